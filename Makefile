@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+ENGINE := $(wildcard runtime/engine/*) hardware/kernel_api.py
+
+.PHONY: install demo test test-vendor fuzz lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml setup.py $(ENGINE)
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: install
+	mkdir -p build
+	$(BIN)/python examples/mlp.py build/mlp.mlir
+	$(BIN)/ttc compile build/mlp.mlir -o build/mlp.ttc
+	$(BIN)/ttc run build/mlp.ttc --check
+
+test: install
+	$(BIN)/pytest -q -n 2
+
+# TTNN_PYTHON is an interpreter that has ttnn 0.81.1 and a card or ttsim.
+test-vendor: install
+	TTNN_PYTHON='$(TTNN_PYTHON)' $(BIN)/pytest -q -n 2 tests/vendor/test_*.py
+
+fuzz: install
+	$(BIN)/python tests/fuzz.py --graphs 2000
+
+# mypy and import-linter need the folders laid out as the package that they install as.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/layout && mkdir -p build/layout
+	cp -rs $(CURDIR)/api build/layout/ttc
+	cp -rs $(addprefix $(CURDIR)/,hardware dialects runtime compiler) build/layout/ttc
+	cd build/layout && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p ttc
+	cd build/layout && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml

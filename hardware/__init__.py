@@ -1,0 +1,1 @@
+"""Card descriptions, data formats and the table of the kernel API."""

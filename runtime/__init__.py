@@ -1,0 +1,1 @@
+"""The `.ttc` format, tensor layouts, launching, the kernel toolchain and the simulator."""
