@@ -1,0 +1,1 @@
+"""The ops and types of ttc's IR, with their verifiers and syntax."""

@@ -1,0 +1,157 @@
+"""Ops whose arguments are index expressions, and the kernel API's calls as such ops.
+
+tile.copy_tile(%cb, %i * 4 + %j, 0)
+tile.add_int_tile<"DataFormat::Int32">(0, 1, 0)
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import ClassVar, Self
+
+from xdsl.dialects.builtin import StringAttr, i32, i64
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from ttc.dialects.index import Access, Expr, Var, var
+from ttc.dialects.syntax import (
+    AccessAttr,
+    parse_exprs,
+    parse_result_types,
+    print_result_types,
+    require,
+)
+from ttc.hardware.kernel_api import CALLS, Call
+
+Arg = Expr | SSAValue | int
+
+
+class ExprOp(IRDLOperation):
+    """In `args`, the key of each variable is one of the op's operands."""
+
+    values = var_operand_def()
+    exprs = prop_def(AccessAttr)
+    template = opt_prop_def(StringAttr)
+    outputs = var_result_def()
+
+    @classmethod
+    def make(
+        cls, args: Sequence[Arg] = (), types: Sequence[Attribute] = (), template: str = ""
+    ) -> Self:
+        op = cls.create(result_types=types)
+        op.args = args
+        if template:
+            op.template = StringAttr(template)
+        return op
+
+    @property
+    def args(self) -> tuple[Expr, ...]:
+        def operand(key: Hashable) -> SSAValue:
+            return self.operands[int(str(key)[1:])]
+
+        return tuple(
+            expr.rekeyed(operand) if expr.terms else expr for expr in self.exprs.data.index
+        )
+
+    @args.setter
+    def args(self, args: Sequence[Arg]) -> None:
+        names: dict[Hashable, str] = {}
+
+        def name(key: Hashable) -> str:
+            return names.setdefault(key, f"v{len(names)}")
+
+        exprs = [as_expr(arg) for arg in args]
+        index = tuple(expr.rekeyed(name) if expr.terms else expr for expr in exprs)
+        domain = dict.fromkeys(a for expr in index for a in expr.atoms() if isinstance(a, Var))
+        self.operands = [value for value in names if isinstance(value, SSAValue)]
+        self.exprs = AccessAttr(Access(tuple(domain), index))
+
+    @property
+    def template_text(self) -> str:
+        return "" if self.template is None else self.template.data
+
+    def print(self, printer: Printer) -> None:
+        def print_arg(expr: Expr) -> None:
+            # The printer alone knows the names of values, so they are printed between the pieces.
+            for position, piece in enumerate(expr.format("\0{}\0".format).split("\0")):
+                if position % 2:
+                    printer.print_ssa_value(self.operands[int(piece[1:])])
+                else:
+                    printer.print_string(piece)
+
+        if self.template is not None:
+            with printer.in_angle_brackets():
+                printer.print_attribute(self.template)
+        with printer.in_parens():
+            printer.print_list(self.exprs.data.index, print_arg)
+        print_result_types(printer, self)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        template = ""
+        if parser.parse_optional_punctuation("<"):
+            template = parser.parse_str_literal()
+            parser.parse_punctuation(">")
+        args = parse_exprs(parser, lambda: var(parser.parse_operand()))
+        return cls.make(args, parse_result_types(parser), template)
+
+
+def as_expr(arg: Arg) -> Expr:
+    if isinstance(arg, Expr):
+        return arg
+    return Expr(arg) if isinstance(arg, int) else var(arg)
+
+
+def as_value(arg: Expr) -> SSAValue | None:
+    """The value that `arg` is, if it is nothing more."""
+    atom = arg.atom
+    return atom.key if isinstance(atom, Var) and isinstance(atom.key, SSAValue) else None
+
+
+class CallOp(ExprOp):
+    CALL: ClassVar[Call]
+
+    def verify_(self) -> None:
+        call, args = self.CALL, self.args
+        fewest = len(call.params) - call.optional
+        require(fewest <= len(args) <= len(call.params), f"{call.name} takes {fewest} arguments")
+        for position, (kind, arg) in enumerate(zip(call.params, args, strict=False)):
+            value = as_value(arg)
+            is_buffer = value is not None and value.type.name == "cb.buffer"
+            wanted = "a circular buffer" if kind == "cb" else "a number"
+            require(is_buffer == (kind == "cb"), f"argument {position} must be {wanted}")
+        require(list(self.result_types) == _result_types(call), f"{call.name} has another result")
+
+
+def _result_types(call: Call) -> list[Attribute]:
+    return [] if call.returns is None else [i64 if call.returns == "uint64_t" else i32]
+
+
+_OPS: dict[str, type[CallOp]] = {}
+
+
+def op_class(name: str) -> type[CallOp]:
+    """Defined on first use: a compilation needs few of the API's calls."""
+    if name not in _OPS:
+        members = {
+            "name": f"{CALLS[name].dialect}.{name}",
+            "CALL": CALLS[name],
+            "__annotations__": {"CALL": ClassVar},
+        }
+        _OPS[name] = irdl_op_definition(type(name, (CallOp,), members))
+    return _OPS[name]
+
+
+def op_classes(dialect: str) -> list[type[CallOp]]:
+    return [op_class(call.name) for call in CALLS.values() if call.dialect == dialect]
+
+
+def call(name: str, *args: Arg, template: str = "") -> CallOp:
+    return op_class(name).make(args, _result_types(CALLS[name]), template)

@@ -1,0 +1,301 @@
+"""The `graph` dialect: the few primitives that all of StableHLO decomposes into."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import ClassVar
+
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, NoneAttr, StringAttr, TensorType
+from xdsl.ir import Attribute, Block, Dialect, Region, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_region_def,
+    var_result_def,
+)
+from xdsl.traits import IsTerminator
+
+from ttc.dialects import elements
+from ttc.dialects.index import Access, reads
+from ttc.dialects.syntax import AccessAttr, Op, require
+
+Shape = tuple[int, ...]
+REDUCTIONS = ("add", "max", "min")
+
+
+@cache
+def tensor_type(shape: Shape, dtype: str, layout: str | None = None) -> Attribute:
+    return TensorType(elements.TYPES[dtype], shape, StringAttr(layout) if layout else NoneAttr())
+
+
+def _tensor(value: SSAValue) -> TensorType[Attribute]:
+    assert isinstance(value.type, TensorType)
+    return value.type
+
+
+def shape_of(value: SSAValue) -> Shape:
+    return _tensor(value).get_shape()
+
+
+def dtype_of(value: SSAValue) -> str:
+    element = _tensor(value).element_type
+    require(element in elements.NAMES, f"{element} is not an element type of the graph")
+    return elements.NAMES[element]
+
+
+def layout_of(value: SSAValue) -> str:
+    encoding = _tensor(value).encoding
+    require(isinstance(encoding, StringAttr), "a tensor has no layout: run place-tensors first")
+    assert isinstance(encoding, StringAttr)
+    return encoding.data
+
+
+def verify_access(access: Access, rank: int, operands: Sequence[SSAValue]) -> None:
+    require(len(access.index) == rank, f"the access must give {rank} indices")
+    for read in reads(access.exprs):
+        assert isinstance(read.key, int)
+        require(read.key < len(operands), f"there is no operand {read.key} to read")
+        tensor = operands[read.key]
+        require(dtype_of(tensor) == "i32", "indices must be i32")
+        require(len(read.index) == len(shape_of(tensor)), "an index tensor is read at another rank")
+
+
+def _verify_domain(access: Access, value: SSAValue) -> None:
+    extents = tuple(dim.extent for dim in access.domain)
+    require(extents == shape_of(value), f"the domain must be {list(shape_of(value))}")
+
+
+def yielded(region: Region | Block) -> Sequence[SSAValue]:
+    last = (region.block if isinstance(region, Region) else region).last_op
+    assert last is not None
+    return last.operands
+
+
+def _verify_alike(values: Sequence[SSAValue], others: Sequence[SSAValue], what: str) -> None:
+    same = [value.type for value in values] == [other.type for other in others]
+    require(same, f"{what} must have the types of the results")
+
+
+@irdl_op_definition
+class ConstantOp(Op):
+    """One value everywhere."""
+
+    name = "graph.constant"
+    HEAD: ClassVar = "value"
+    value = prop_def(StringAttr)
+    result = result_def(TensorType)
+
+    def verify_(self) -> None:
+        elements.verify_literal(self.value.data, dtype_of(self.result))
+
+
+@irdl_op_definition
+class WeightOp(Op):
+    """A constant whose data is kept beside the IR, under `key`."""
+
+    name = "graph.weight"
+    HEAD: ClassVar = "key"
+    key = prop_def(StringAttr)
+    result = result_def(TensorType)
+
+
+@irdl_op_definition
+class IotaOp(Op):
+    """The one index of `access` at each point."""
+
+    name = "graph.iota"
+    access = prop_def(AccessAttr)
+    result = result_def(TensorType)
+
+    def verify_(self) -> None:
+        _verify_domain(self.access.data, self.result)
+        verify_access(self.access.data, 1, ())
+        require(dtype_of(self.result) == "i32", "an iota is i32")
+
+
+@irdl_op_definition
+class MapOp(Op):
+    """One of `elements.FUNCTIONS` on tensors of one shape."""
+
+    name = "graph.map"
+    HEAD: ClassVar = "fn"
+    fn = prop_def(StringAttr)
+    args = var_operand_def(TensorType)
+    result = result_def(TensorType)
+
+    def verify_(self) -> None:
+        same = all(shape_of(arg) == shape_of(self.result) for arg in self.args)
+        require(same, "the operands must have the result's shape")
+        operands = [dtype_of(arg) for arg in self.args]
+        elements.verify_function(self.fn.data, operands, dtype_of(self.result))
+
+
+@irdl_op_definition
+class ViewOp(Op):
+    """The elements of `source` that `access` names, and `fill` where its guard fails.
+
+    An element whose index is outside `source` is unspecified.
+    """
+
+    name = "graph.view"
+    access = prop_def(AccessAttr)
+    fill = opt_prop_def(StringAttr)
+    source = operand_def(TensorType)
+    indices = var_operand_def(TensorType)
+    result = result_def(TensorType)
+
+    def verify_(self) -> None:
+        _verify_domain(self.access.data, self.result)
+        verify_access(self.access.data, len(shape_of(self.source)), self.operands)
+        require(dtype_of(self.source) == dtype_of(self.result), "a view keeps the element type")
+        require(self.fill is not None or not self.access.data.guard, "a guard needs a fill")
+
+
+@irdl_op_definition
+class ReduceOp(Op):
+    name = "graph.reduce"
+    HEAD: ClassVar = "fn"
+    fn = prop_def(StringAttr)
+    over = prop_def(ArrayAttr[IntAttr])
+    source = operand_def(TensorType)
+    result = result_def(TensorType)
+
+    @property
+    def dims(self) -> list[int]:
+        return [dim.data for dim in self.over]
+
+    def verify_(self) -> None:
+        require(self.fn.data in REDUCTIONS, f"a reduction is one of {', '.join(REDUCTIONS)}")
+        kept = tuple(n for dim, n in enumerate(shape_of(self.source)) if dim not in self.dims)
+        require(kept == shape_of(self.result), f"the result's shape must be {list(kept)}")
+
+
+@irdl_op_definition
+class ContractOp(Op):
+    """A sum of products on the matrix unit, as in `einsum`."""
+
+    name = "graph.contract"
+    HEAD: ClassVar = "spec"
+    spec = prop_def(StringAttr)
+    lhs = operand_def(TensorType)
+    rhs = operand_def(TensorType)
+    result = result_def(TensorType)
+
+    @property
+    def letters(self) -> list[str]:
+        """The letters of the left operand, the right operand and the result."""
+        return self.spec.data.replace("->", ",").split(",")
+
+    @property
+    def summed(self) -> dict[str, int]:
+        """The extent of each letter that is summed over."""
+        left, _, out = self.letters
+        return {c: n for c, n in zip(left, shape_of(self.lhs), strict=True) if c not in out}
+
+    def verify_(self) -> None:
+        require(len(self.letters) == 3, "a spec has the form ik,kj->ij")
+        sizes: dict[str, int] = {}
+        for letters, value in zip(self.letters, (*self.operands, self.result), strict=True):
+            require(len(letters) == len(shape_of(value)), f"{letters} has the wrong rank")
+            require(dtype_of(value) in ("bf16", "f32"), "the matrix unit takes bf16 and f32")
+            for letter, size in zip(letters, shape_of(value), strict=True):
+                require(sizes.setdefault(letter, size) == size, f"{letter} has two sizes")
+
+
+@irdl_op_definition
+class YieldOp(Op):
+    name = "graph.yield"
+    values = var_operand_def()
+    traits = traits_def(IsTerminator())
+
+
+@irdl_op_definition
+class ScatterOp(Op):
+    """Each target, with its updates put where `access` says, in row-major order.
+
+    The operands are the targets, their updates, then the index tensors. `combine` maps the old
+    elements and the updates to the new elements; without it the updates replace. Updates whose
+    guard fails are dropped, and all others must lie inside the targets.
+    """
+
+    name = "graph.scatter"
+    access = prop_def(AccessAttr)
+    args = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+    combine = var_region_def("single_block")
+
+    @property
+    def targets(self) -> Sequence[SSAValue]:
+        return self.args[: len(self.outputs)]
+
+    @property
+    def updates(self) -> Sequence[SSAValue]:
+        return self.args[len(self.outputs) : 2 * len(self.outputs)]
+
+    def verify_(self) -> None:
+        require(0 < len(self.updates) == len(self.outputs), "each target needs its updates")
+        for target, update, output in zip(self.targets, self.updates, self.outputs, strict=True):
+            require(shape_of(target) == shape_of(output), "a result has its target's shape")
+            _verify_domain(self.access.data, update)
+            verify_access(self.access.data, len(shape_of(target)), self.operands)
+
+
+@irdl_op_definition
+class WhileOp(Op):
+    """Runs its last region while its first yields true, or has one region and runs it `trips` times."""
+
+    name = "graph.while"
+    trips = opt_prop_def(IntAttr)
+    initial = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+    parts = var_region_def("single_block")
+
+    @property
+    def body(self) -> Block:
+        return self.regions[-1].block
+
+    def verify_(self) -> None:
+        needed = 2 if self.trips is None else 1
+        require(len(self.regions) == needed, "a loop has either a condition or a trip count")
+        _verify_alike(self.initial, self.outputs, "the initial values")
+        _verify_alike(yielded(self.body), self.outputs, "the body's values")
+
+
+@irdl_op_definition
+class CaseOp(Op):
+    """Runs the branch that `index` names, or the last if there is no such branch."""
+
+    name = "graph.case"
+    index = operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+    first = region_def("single_block")
+    others = var_region_def("single_block")
+
+    def verify_(self) -> None:
+        require((shape_of(self.index), dtype_of(self.index)) == ((), "i32"), "the index is one i32")
+        for region in self.regions:
+            _verify_alike(yielded(region), self.outputs, "each branch's values")
+
+
+Graph = Dialect(
+    "graph",
+    [
+        ConstantOp,
+        WeightOp,
+        IotaOp,
+        MapOp,
+        ViewOp,
+        ReduceOp,
+        ContractOp,
+        ScatterOp,
+        WhileOp,
+        CaseOp,
+        YieldOp,
+    ],
+    [AccessAttr],
+)

@@ -1,0 +1,420 @@
+"""The `program` dialect: launches, and what each launch runs.
+
+A program is first a `program.nest`: named axes, and values that are functions of those axes, with
+no loops yet. It then becomes `program.kernels`: circular buffers, and code for each processor.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, StringAttr, TensorType, i1, i32
+from xdsl.ir import Data, Dialect, SSAValue, TypeAttribute
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.traits import IsolatedFromAbove, NoTerminator
+
+from ttc.dialects import elements, graph
+from ttc.dialects.calls import ExprOp
+from ttc.dialects.syntax import AccessAttr, Op, require
+from ttc.hardware.formats import TILE
+
+PAGE = TILE * TILE
+
+
+@dataclass(frozen=True)
+class Field:
+    """A tile for each step of `axes`.
+
+    `lanes` names the axes along the tile's rows and columns. With one lane only the first row has
+    a meaning, unless that axis is a page wide; with none, only the first element.
+    """
+
+    dtype: str
+    axes: tuple[str, ...]
+    lanes: tuple[str, ...]
+
+
+@irdl_attr_definition
+class FieldType(Data[Field], TypeAttribute):
+    """`!program.field<f32 [b, i] (i, j)>`."""
+
+    name = "program.field"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Field:
+        with parser.in_angle_brackets():
+            dtype = parser.parse_keyword_in(elements.TYPES)
+            axes, lanes = (
+                tuple(parser.parse_comma_separated_list(delimiter, parser.parse_identifier))
+                for delimiter in (parser.Delimiter.SQUARE, parser.Delimiter.PAREN)
+            )
+        return Field(dtype, axes, lanes)
+
+    def print_parameter(self, printer: Printer) -> None:
+        field = self.data
+        printer.print_string(
+            f"<{field.dtype} [{', '.join(field.axes)}] ({', '.join(field.lanes)})>"
+        )
+
+
+def field_of(value: SSAValue) -> Field:
+    assert isinstance(value.type, FieldType)
+    return value.type.data
+
+
+@irdl_op_definition
+class LaunchOp(Op):
+    """Runs a program. Its first `in_place` operands are overwritten, and are its first results."""
+
+    name = "program.launch"
+    HEAD: ClassVar = "callee"
+    callee = prop_def(StringAttr)
+    in_place = opt_prop_def(IntAttr)
+    inputs = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+
+    @property
+    def overwritten(self) -> int:
+        return self.in_place.data if self.in_place is not None else 0
+
+    def verify_(self) -> None:
+        count = self.overwritten
+        same = self.operand_types[:count] == self.result_types[:count]
+        require(same, "a result written in place has its operand's type")
+
+
+class Definition(Op):
+    """A program. Its block's arguments are the launch's operands, then its new results."""
+
+    HEAD: ClassVar = "sym_name"
+    sym_name = prop_def(StringAttr)
+    grid = opt_prop_def(ArrayAttr[IntAttr])
+    """The columns and rows of cores that it runs on."""
+    body = region_def("single_block")
+    traits = traits_def(IsolatedFromAbove(), NoTerminator())
+
+    @property
+    def grid_size(self) -> tuple[int, int]:
+        require(self.grid is not None, "the program has no grid: run assign-cores first")
+        assert self.grid is not None
+        columns, rows = self.grid
+        return columns.data, rows.data
+
+
+@irdl_op_definition
+class NestOp(Definition):
+    name = "program.nest"
+    unit = prop_def(StringAttr)
+    """"tile", or "scalar" for the RISC-V cores."""
+    parts = opt_prop_def(ArrayAttr[IntAttr])
+    """Into how many parts the outer and the inner axes are split. A core takes one of each."""
+
+    @property
+    def axes(self) -> dict[str, "AxisOp"]:
+        return {op.axis.data: op for op in self.body.ops if isinstance(op, AxisOp)}
+
+    @property
+    def part_counts(self) -> tuple[int, int]:
+        require(self.parts is not None, "the work is not split: run split-work first")
+        assert self.parts is not None
+        outer, inner = self.parts
+        return outer.data, inner.data
+
+    def verify_(self) -> None:
+        require(self.unit.data in ("tile", "scalar"), "the unit is tile or scalar")
+        axes = self.axes
+        for op in self.body.ops:
+            for value in op.results:
+                unknown = {*field_of(value).axes, *field_of(value).lanes} - axes.keys()
+                require(not unknown, f"{', '.join(sorted(unknown))} is not an axis of the nest")
+
+
+@irdl_op_definition
+class AxisOp(Op):
+    """An axis takes `width` elements a step, and `block` steps at a time.
+
+    "outer" and "inner" axes index the results and are split over cores, "serial" ones index the
+    updates of a scatter in order, and "reduced" ones only appear inside a reduction. A reduction
+    may also run over an axis of another role, which it then hides.
+    """
+
+    name = "program.axis"
+    HEAD: ClassVar = "axis"
+    axis = prop_def(StringAttr)
+    extent = prop_def(IntAttr)
+    width = prop_def(IntAttr)
+    role = prop_def(StringAttr)
+    block = opt_prop_def(IntAttr)
+
+    @property
+    def steps(self) -> int:
+        return -(-self.extent.data // self.width.data)
+
+    @property
+    def block_steps(self) -> int:
+        return 1 if self.block is None else self.block.data
+
+    def verify_(self) -> None:
+        require(self.width.data in (1, TILE, PAGE), f"the width is 1, {TILE} or {PAGE}")
+        require(self.role.data in ("outer", "inner", "serial", "reduced"), "unknown role")
+        require(1 <= self.block_steps <= self.steps, "a block is from one step to the whole axis")
+
+
+@irdl_op_definition
+class SplatOp(Op):
+    name = "program.splat"
+    HEAD: ClassVar = "value"
+    value = prop_def(StringAttr)
+    result = result_def(FieldType)
+
+    def verify_(self) -> None:
+        elements.verify_literal(self.value.data, field_of(self.result).dtype)
+
+
+@irdl_op_definition
+class IndexOp(Op):
+    """The one index of `access`, and 0 where its guard fails."""
+
+    name = "program.index"
+    access = prop_def(AccessAttr)
+    indices = var_operand_def(TensorType)
+    result = result_def(FieldType)
+
+    def verify_(self) -> None:
+        graph.verify_access(self.access.data, 1, self.operands)
+
+
+@irdl_op_definition
+class LoadOp(Op):
+    """As `graph.view`. A bf16 tensor may be loaded as ui32, which gives each element's bits."""
+
+    name = "program.load"
+    access = prop_def(AccessAttr)
+    fill = opt_prop_def(StringAttr)
+    multicast = opt_prop_def(StringAttr)
+    """The kernel, "reader" or "writer", that reads it once for all the cores that need it."""
+    tensor = operand_def(TensorType)
+    indices = var_operand_def(TensorType)
+    result = result_def(FieldType)
+
+    def verify_(self) -> None:
+        graph.verify_access(self.access.data, len(graph.shape_of(self.tensor)), self.operands)
+        require(self.fill is not None or not self.access.data.guard, "a guard needs a fill")
+
+
+@irdl_op_definition
+class StoreOp(Op):
+    """Writes `value` where the guard holds. With `in_place`, all other elements must be kept."""
+
+    name = "program.store"
+    access = prop_def(AccessAttr)
+    in_place = opt_prop_def(IntAttr)
+    tensor = operand_def(TensorType)
+    value = operand_def(FieldType)
+    indices = var_operand_def(TensorType)
+
+    def verify_(self) -> None:
+        graph.verify_access(self.access.data, len(graph.shape_of(self.tensor)), self.operands)
+
+
+@irdl_op_definition
+class MapOp(Op):
+    name = "program.map"
+    HEAD: ClassVar = "fn"
+    fn = prop_def(StringAttr)
+    args = var_operand_def(FieldType)
+    result = result_def(FieldType)
+
+    def verify_(self) -> None:
+        result, args = field_of(self.result), [field_of(arg) for arg in self.args]
+        require(all(arg.lanes == result.lanes for arg in args), "the operands' lanes differ")
+        elements.verify_function(self.fn.data, [arg.dtype for arg in args], result.dtype)
+
+
+@irdl_op_definition
+class BroadcastOp(Op):
+    """Repeats a row or an element along new lanes. It is arithmetic: denormals become zero."""
+
+    name = "program.broadcast"
+    source = operand_def(FieldType)
+    result = result_def(FieldType)
+
+    def verify_(self) -> None:
+        adds = set(field_of(self.source).lanes) < set(field_of(self.result).lanes)
+        require(adds, "a broadcast adds lanes")
+
+
+@irdl_op_definition
+class TransposeOp(Op):
+    name = "program.transpose"
+    source = operand_def(FieldType)
+    result = result_def(FieldType)
+
+    def verify_(self) -> None:
+        lanes = field_of(self.source).lanes
+        swaps = len(lanes) == 2 and field_of(self.result).lanes == lanes[::-1]
+        require(swaps, "a transpose swaps two lanes")
+
+
+class Reduction(Op):
+    over = prop_def(ArrayAttr[StringAttr])
+    result = result_def(FieldType)
+
+    @property
+    def reduced(self) -> tuple[str, ...]:
+        return tuple(axis.data for axis in self.over)
+
+
+@irdl_op_definition
+class FoldOp(Reduction):
+    """Combines the tiles of all steps of the axes `over`, lane by lane."""
+
+    name = "program.fold"
+    HEAD: ClassVar = "fn"
+    fn = prop_def(StringAttr)
+    source = operand_def(FieldType)
+
+    def verify_(self) -> None:
+        require(self.fn.data in graph.REDUCTIONS, "unknown reduction")
+        require(not set(self.reduced) & set(field_of(self.result).axes), "a folded axis remains")
+
+
+@irdl_op_definition
+class CollapseOp(Op):
+    """Combines the elements along the first lane of each tile."""
+
+    name = "program.collapse"
+    HEAD: ClassVar = "fn"
+    fn = prop_def(StringAttr)
+    source = operand_def(FieldType)
+    result = result_def(FieldType)
+
+    def verify_(self) -> None:
+        require(self.fn.data in graph.REDUCTIONS, "unknown reduction")
+        drops = field_of(self.source).lanes[1:] == field_of(self.result).lanes
+        require(drops, "a collapse drops the first lane")
+
+
+@irdl_op_definition
+class ContractOp(Reduction):
+    """Sums tile products over the axes `over`. The lanes of `rhs` may be in either order."""
+
+    name = "program.contract"
+    lhs = operand_def(FieldType)
+    rhs = operand_def(FieldType)
+
+    @property
+    def transposed(self) -> bool:
+        return field_of(self.rhs).lanes[-1] in self.reduced
+
+    def verify_(self) -> None:
+        lhs, rhs, result = (field_of(value).lanes for value in (self.lhs, self.rhs, self.result))
+        require(lhs and lhs[-1] in self.reduced, "the columns of lhs must be summed over")
+        require(result and {*rhs} == {lhs[-1], result[-1]}, "rhs must pair them with the result's")
+
+
+@irdl_op_definition
+class KernelsOp(Definition):
+    name = "program.kernels"
+    scalar = prop_def(IntAttr)
+    """Whether tensor arithmetic runs on the RISC-V cores."""
+    semaphores = prop_def(IntAttr)
+    dst_full_sync = opt_prop_def(IntAttr)
+
+    @property
+    def kernels(self) -> dict[str, "KernelOp"]:
+        return {op.role.data: op for op in self.body.ops if isinstance(op, KernelOp)}
+
+
+@irdl_op_definition
+class KernelOp(Op):
+    name = "program.kernel"
+    HEAD: ClassVar = "role"
+    role = prop_def(StringAttr)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    def verify_(self) -> None:
+        role = self.role.data
+        require(role in ("reader", "compute", "writer"), "a kernel is a reader, compute or writer")
+        foreign = "noc" if role == "compute" else "tile"
+        for op in self.body.walk():
+            require(op.dialect_name() != foreign, f"{op.name} cannot be in the {role} kernel")
+
+
+@irdl_op_definition
+class LetOp(ExprOp):
+    """Names the value of an index expression."""
+
+    name = "program.let"
+
+    def verify_(self) -> None:
+        require(len(self.args) == 1 and self.result_types == (i32,), "let gives one i32")
+
+
+@irdl_op_definition
+class HoldsOp(ExprOp):
+    """Whether none of the expressions is negative."""
+
+    name = "program.holds"
+
+    def verify_(self) -> None:
+        require(self.args and self.result_types == (i1,), "holds tests expressions and gives i1")
+
+
+@irdl_op_definition
+class ScalarOp(Op):
+    """One of `elements.FUNCTIONS` on the RISC-V, or with no operands the literal `fn`."""
+
+    name = "program.scalar"
+    HEAD: ClassVar = "fn"
+    fn = prop_def(StringAttr)
+    args = var_operand_def()
+    result = result_def()
+
+    def verify_(self) -> None:
+        types = [*self.operand_types, self.result.type]
+        require(all(type in elements.NAMES for type in types), "not an element type")
+        *operands, result = (elements.NAMES[type] for type in types)
+        if operands:
+            elements.verify_function(self.fn.data, operands, result)
+        else:
+            elements.verify_literal(self.fn.data, result)
+
+
+Program = Dialect(
+    "program",
+    [
+        LaunchOp,
+        NestOp,
+        AxisOp,
+        SplatOp,
+        IndexOp,
+        LoadOp,
+        StoreOp,
+        MapOp,
+        BroadcastOp,
+        TransposeOp,
+        FoldOp,
+        CollapseOp,
+        ContractOp,
+        KernelsOp,
+        KernelOp,
+        LetOp,
+        HoldsOp,
+        ScalarOp,
+    ],
+    [FieldType],
+)

@@ -1,0 +1,210 @@
+"""The syntax that ttc's ops share.
+
+%r = dialect.op "head"(%a, %b) {size = 4, dims = [0, 1]} : type do { region }
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import ClassVar, Self
+
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, StringAttr
+from xdsl.ir import Attribute, Data, Operation, Region, SSAValue
+from xdsl.irdl import IRDLOperation, irdl_attr_definition
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+from ttc.dialects.index import Access, Expr, Read, Var, of
+
+Property = int | str | Access | Attribute | Sequence[int] | Sequence[str]
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise VerifyException(message)
+
+
+def parse_expr(parser: AttrParser, parse_name: Callable[[], Expr]) -> Expr:
+    """Parse what `Expr.format` prints. `parse_name` parses a variable or a `Read`."""
+
+    def parse_factor() -> Expr:
+        if parser.parse_optional_punctuation("("):
+            value = parse_expr(parser, parse_name)
+            parser.parse_punctuation(")")
+            return value
+        if (number := parser.parse_optional_integer(allow_boolean=False)) is not None:
+            return Expr(number)
+        if not parser.parse_optional_keyword("clamp"):
+            return parse_name()
+        value, low, high = parse_exprs(parser, parse_name)
+        return value.clamp(low.constant, high.constant)
+
+    def parse_product() -> Expr:
+        value = parse_factor()
+        while True:
+            if parser.parse_optional_punctuation("*"):
+                value *= parser.parse_integer()
+            elif word := parser.parse_optional_keyword_in(("floordiv", "mod")):
+                if (by := parser.parse_integer()) <= 0:
+                    parser.raise_error("a divisor must be positive")
+                value = value // by if word == "floordiv" else value % by
+            else:
+                return value
+
+    value = parse_product()
+    while sign := parser.parse_optional_punctuation("+") or parser.parse_optional_punctuation("-"):
+        value += parse_product() * (1 if sign == "+" else -1)
+    return value
+
+
+def parse_exprs(parser: AttrParser, parse_name: Callable[[], Expr]) -> tuple[Expr, ...]:
+    delimiter = parser.Delimiter.PAREN
+    return tuple(
+        parser.parse_comma_separated_list(delimiter, lambda: parse_expr(parser, parse_name))
+    )
+
+
+@irdl_attr_definition
+class AccessAttr(Data[Access]):
+    """`<(i: 4, j: 8) -> (j, op1[i]) if (i - 1)>`, where `op1` reads the op's operand 1."""
+
+    name = "graph.access"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Access:
+        def parse_dim() -> Var:
+            key = parser.parse_identifier()
+            parser.parse_punctuation(":")
+            return Var(key, parser.parse_integer())
+
+        def parse_name() -> Expr:
+            key = parser.parse_identifier()
+            if key in domain:
+                return of(domain[key])
+            if not (key.startswith("op") and key[2:].isdigit()):
+                parser.raise_error(f"{key} is not in the domain")
+            index = parser.parse_comma_separated_list(
+                parser.Delimiter.SQUARE, lambda: parse_expr(parser, parse_name)
+            )
+            return of(Read(int(key[2:]), tuple(index)))
+
+        with parser.in_angle_brackets():
+            dims = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_dim)
+            domain = {dim.key: dim for dim in dims}
+            parser.parse_punctuation("->")
+            index = parse_exprs(parser, parse_name)
+            guard = parse_exprs(parser, parse_name) if parser.parse_optional_keyword("if") else ()
+        return Access(tuple(dims), index, guard)
+
+    def print_parameter(self, printer: Printer) -> None:
+        def name(key: Hashable) -> str:
+            return f"op{key}" if isinstance(key, int) else str(key)
+
+        def listed(exprs: Sequence[Expr]) -> str:
+            return f"({', '.join(expr.format(name) for expr in exprs)})"
+
+        access = self.data
+        domain = ", ".join(f"{dim.key}: {dim.extent}" for dim in access.domain)
+        guard = f" if {listed(access.guard)}" if access.guard else ""
+        printer.print_string(f"<({domain}) -> {listed(access.index)}{guard}>")
+
+
+def attribute(value: Property) -> Attribute:
+    match value:
+        case Attribute():
+            return value
+        case int():
+            return IntAttr(int(value))
+        case str():
+            return StringAttr(value)
+        case Access():
+            return AccessAttr(value)
+    return ArrayAttr([attribute(item) for item in value])
+
+
+def _print_property(printer: Printer, value: Attribute) -> None:
+    if isinstance(value, IntAttr):
+        printer.print_string(str(value.data))
+    elif isinstance(value, ArrayAttr):
+        with printer.in_square_brackets():
+            printer.print_list(value.data, lambda item: _print_property(printer, item))
+    else:
+        printer.print_attribute(value)
+
+
+def _parse_property(parser: Parser) -> Attribute:
+    if (number := parser.parse_optional_integer(allow_boolean=False)) is not None:
+        return IntAttr(number)
+    if (text := parser.parse_optional_str_literal()) is not None:
+        return StringAttr(text)
+    square = parser.Delimiter.SQUARE
+    items = parser.parse_optional_comma_separated_list(square, lambda: _parse_property(parser))
+    return parser.parse_attribute() if items is None else ArrayAttr(items)
+
+
+class Op(IRDLOperation):
+    HEAD: ClassVar[str | None] = None
+    """The string property that is printed first, without its name."""
+
+    @classmethod
+    def make(
+        cls,
+        operands: Sequence[SSAValue] = (),
+        types: Sequence[Attribute] = (),
+        regions: Sequence[Region] = (),
+        **properties: Property | None,
+    ) -> Self:
+        given = {key: attribute(value) for key, value in properties.items() if value is not None}
+        return cls.create(operands=operands, result_types=types, regions=regions, properties=given)
+
+    def set(self, **properties: Property) -> None:
+        self.properties.update({key: attribute(value) for key, value in properties.items()})
+
+    def print(self, printer: Printer) -> None:
+        def print_entry(key: str) -> None:
+            printer.print_string(f"{key} = ")
+            _print_property(printer, self.properties[key])
+
+        if self.HEAD:
+            printer.print_string(" ")
+            printer.print_attribute(self.properties[self.HEAD])
+        with printer.in_parens():
+            printer.print_list(self.operands, printer.print_ssa_value)
+        if keys := sorted(key for key in self.properties if key != self.HEAD):
+            printer.print_string(" ")
+            with printer.in_braces():
+                printer.print_list(keys, print_entry)
+        print_result_types(printer, self)
+        for region in self.regions:
+            printer.print_string(" do ")
+            printer.print_region(region)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        def parse_entry() -> tuple[str, Attribute]:
+            key = parser.parse_identifier()
+            parser.parse_punctuation("=")
+            return key, _parse_property(parser)
+
+        head = {cls.HEAD: StringAttr(parser.parse_str_literal())} if cls.HEAD else {}
+        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+        entries = parser.parse_optional_comma_separated_list(parser.Delimiter.BRACES, parse_entry)
+        types = parse_result_types(parser)
+        regions = []
+        while parser.parse_optional_keyword("do"):
+            regions.append(parser.parse_region())
+        properties = {**head, **dict(entries or [])}
+        return cls.create(
+            operands=operands, result_types=types, regions=regions, properties=properties
+        )
+
+
+def print_result_types(printer: Printer, op: Operation) -> None:
+    if op.results:
+        printer.print_string(" : ")
+        printer.print_list(op.result_types, printer.print_attribute)
+
+
+def parse_result_types(parser: Parser) -> list[Attribute]:
+    if not parser.parse_optional_punctuation(":"):
+        return []
+    return list(parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type))

@@ -1,0 +1,100 @@
+"""A compiled model: its programs, and the steps that launch them.
+
+Steps name tensors by their position in `Model.tensors`. Each is defined once, by a step, as an
+argument of a block or as a constant, and is visible in nested blocks.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ttc.runtime.program import Pages, Program
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """The type of a buffer on the card. `layout.py` describes its pages."""
+
+    dtype: str
+    """One of i1, i32, ui32, i64, ui64, bf16, f32 and f64."""
+    shape: tuple[int, ...]
+    layout: str
+    """"tiled" or "row_major"."""
+
+
+@dataclass(frozen=True)
+class Port:
+    """An argument or a result, as the caller sees it.
+
+    It takes one tensor of the main block, or two if it is complex, or none if it is a token.
+    """
+
+    name: str
+    dtype: str
+    """The name of a NumPy or ml_dtypes type, or "token"."""
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The program's buffers are `inputs`, then those `outputs` that are new.
+
+    The first `in_place` inputs are overwritten and become the first outputs. Nothing reads them
+    afterwards, and they are never constants or arguments of the model.
+    """
+
+    program: int
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    in_place: int = 0
+
+
+@dataclass(frozen=True)
+class While:
+    """Runs `body` either `trips` times or while `condition` gives true."""
+
+    initial: tuple[int, ...]
+    outputs: tuple[int, ...]
+    body: "Block"
+    condition: "Block | None" = None
+    trips: int = 0
+
+
+@dataclass(frozen=True)
+class Case:
+    """Runs the branch that the i32 at `index` names, or the last if there is no such branch."""
+
+    index: int
+    outputs: tuple[int, ...]
+    branches: tuple["Block", ...]
+
+
+Step = Launch | While | Case
+
+
+@dataclass(frozen=True)
+class Block:
+    arguments: tuple[int, ...]
+    steps: tuple[Step, ...]
+    results: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Options:
+    target: str = "p150"
+    opt_level: int = 2
+    precision: str = "default"
+    fidelity: str | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    options: Options
+    arguments: tuple[Port, ...]
+    results: tuple[Port, ...]
+    tensors: tuple[Tensor, ...]
+    constants: Mapping[int, Pages]
+    programs: tuple[Program, ...]
+    main: Block
+    source: bytes
+    """The StableHLO module that it was compiled from, as MLIR bytecode."""
