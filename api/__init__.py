@@ -1,0 +1,51 @@
+"""Compile JAX and StableHLO programs to Tenstorrent kernels, and run them on a simulated card.
+
+exe = ttc.compile(jax.jit(f).lower(x))
+outputs = exe.run(x)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ttc.runtime.errors import (
+    DeviceFaultError,
+    Error,
+    InternalError,
+    InvalidInputError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from ttc.executable import Executable, compile, load
+    from ttc.runtime.report import Report
+
+__version__ = "0.1.0"
+__all__ = [
+    "DeviceFaultError",
+    "Error",
+    "Executable",
+    "InternalError",
+    "InvalidInputError",
+    "Report",
+    "UnsupportedError",
+    "compile",
+    "load",
+]
+
+# JAX imports this package in every process, to find the plugin, so the rest loads on first use.
+_HOMES = {
+    "Executable": "ttc.executable",
+    "Report": "ttc.runtime.report",
+    "compile": "ttc.executable",
+    "load": "ttc.executable",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'ttc' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+    def __dir__():
+        return [*__all__, "__version__"]

@@ -5,12 +5,31 @@ tile in a page, in row-major order. "row_major" is the flat array, padded to who
 """
 
 import math
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
 
 from ttc.runtime.model import Tensor
+from ttc.runtime.program import Pages
+
+Array = npt.NDArray[Any]
 
 TILE = 32
+_FACE = 16
 PAGE = TILE * TILE
 ELEMENT_BYTES = {"i1": 4, "i32": 4, "ui32": 4, "i64": 8, "ui64": 8, "bf16": 2, "f32": 4, "f64": 8}
+# NumPy has no bf16, so the host holds its bits.
+HOST_TYPES = {
+    "i1": "int32",
+    "i32": "int32",
+    "ui32": "uint32",
+    "i64": "int64",
+    "ui64": "uint64",
+    "bf16": "uint16",
+    "f32": "float32",
+    "f64": "float64",
+}
 # Tiles are the fast way, so they are kept until they would take this many times the memory.
 _MAX_INFLATION = 8
 
@@ -36,3 +55,43 @@ def page_count(tensor: Tensor) -> int:
 
 def page_bytes(tensor: Tensor) -> int:
     return PAGE * ELEMENT_BYTES[tensor.dtype]
+
+
+def to_pages(tensor: Tensor, array: Array) -> Pages:
+    """Lay out `array`, which has the tensor's shape and host type. Padding is zero."""
+    pages = page_count(tensor)
+    if tensor.layout == "row_major":
+        flat = np.zeros(pages * PAGE, array.dtype)
+        flat[: array.size].reshape(array.shape)[...] = array
+        return flat.view(np.uint32).reshape(pages, -1)
+    rows, columns, padded_rows, padded_columns = _matrix(tensor)
+    matrices = array.reshape(-1, rows, columns)
+    if (rows, columns) != (padded_rows, padded_columns):
+        padded = np.zeros((len(matrices), padded_rows, padded_columns), array.dtype)
+        padded[:, :rows, :columns] = matrices
+        matrices = padded
+    runs = _face_rows(matrices).reshape(-1, 2, _FACE, padded_columns // TILE, 2)
+    return runs.transpose(0, 3, 1, 4, 2).copy().view(np.uint32).reshape(pages, -1)
+
+
+def from_pages(tensor: Tensor, pages: Pages) -> Array:
+    """The inverse of `to_pages`."""
+    flat = pages.reshape(-1).view(HOST_TYPES[tensor.dtype])[: page_count(tensor) * PAGE]
+    if tensor.layout == "row_major":
+        return flat[: math.prod(tensor.shape)].reshape(tensor.shape).copy()
+    rows, columns, padded_rows, padded_columns = _matrix(tensor)
+    runs = _face_rows(flat).reshape(-1, padded_columns // TILE, 2, 2, _FACE)
+    padded = runs.transpose(0, 2, 4, 1, 3).copy().view(flat.dtype)
+    matrices = padded.reshape(-1, padded_rows, padded_columns)[:, :rows, :columns]
+    return np.ascontiguousarray(matrices).reshape(tensor.shape)
+
+
+def _matrix(tensor: Tensor) -> tuple[int, int, int, int]:
+    """Rows and columns, then the same padded to tiles."""
+    rows, columns = squeezed(tensor.shape)[-2:]
+    return rows, columns, rows + -rows % TILE, columns + -columns % TILE
+
+
+def _face_rows(array: Array) -> Array:
+    """Each run of 16 as one element, which NumPy moves several times faster."""
+    return np.ascontiguousarray(array).reshape(-1).view(f"V{_FACE * array.itemsize}")

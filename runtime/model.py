@@ -4,7 +4,7 @@ Steps name tensors by their position in `Model.tensors`. Each is defined once, b
 argument of a block or as a constant, and is visible in nested blocks.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ttc.runtime.program import Pages, Program
@@ -32,6 +32,10 @@ class Port:
     dtype: str
     """The name of a NumPy or ml_dtypes type, or "token"."""
     shape: tuple[int, ...]
+
+    @property
+    def type(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,16 @@ class Case:
     branches: tuple["Block", ...]
 
 
-Step = Launch | While | Case
+@dataclass(frozen=True)
+class Host:
+    """Calls the Python function that was given to the launcher under `key`."""
+
+    key: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+Step = Launch | While | Case | Host
 
 
 @dataclass(frozen=True)
@@ -76,6 +89,26 @@ class Block:
     arguments: tuple[int, ...]
     steps: tuple[Step, ...]
     results: tuple[int, ...]
+
+    def walk(self) -> Iterator[Step]:
+        """Every step, those of nested blocks included."""
+        for step in self.steps:
+            yield step
+            for block in blocks_of(step):
+                yield from block.walk()
+
+
+def blocks_of(step: Step) -> tuple[Block, ...]:
+    if isinstance(step, While):
+        return (step.body,) if step.condition is None else (step.condition, step.body)
+    return step.branches if isinstance(step, Case) else ()
+
+
+def inputs_of(step: Step) -> tuple[int, ...]:
+    """What a step reads itself, apart from what its blocks read."""
+    if isinstance(step, While):
+        return step.initial
+    return (step.index,) if isinstance(step, Case) else step.inputs
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,100 @@
+"""Compares a model's results with those of XLA on the CPU. No result ever comes from here."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ttc.runtime import ports
+from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.runtime.layout import Array
+from ttc.runtime.model import Model
+
+# A few units in the last place of the narrowest float that the module computes with.
+_BY_TYPE = {r"f[468]E\w+": 0.25, "bf16": 3e-2, "f16": 1e-2, "f32": 1e-4}
+_F64 = 1e-9
+_BY_FIDELITY = {"lofi": 1e-1, "hifi2": 3e-2, "hifi3": 1e-2, "hifi4": 1e-2, None: 1e-2}
+_FAST_FUNCTIONS = 5e-2
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A float passes when |got - want| <= atol + rtol * |want|. All else must be equal."""
+
+    wrong: int
+    text: str
+
+
+def check(
+    model: Model,
+    arrays: Sequence[Array],
+    outputs: Sequence[Array],
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> list[Comparison]:
+    text, expected = _run_on_xla(model, arrays)
+    has_sums = bool(
+        re.search(r"stablehlo\.(dot|conv\w+ion|reduce|fft|while|scatter|tri|cho)", text)
+    )
+    rtol = _default_rtol(model, text) if rtol is None else rtol
+    return [_compare(*pair, rtol, atol, has_sums) for pair in zip(outputs, expected, strict=True)]
+
+
+def _default_rtol(model: Model, text: str) -> float:
+    """What the numerical contract allows this module."""
+    allowed = [_F64]
+    allowed += [rtol for name, rtol in _BY_TYPE.items() if re.search(rf"[<x]{name}>", text)]
+    options = model.options
+    products = re.findall(r"stablehlo\.(?:dot|convolution).*", text)
+    if options.precision != "highest" and any("HIGHEST" not in op for op in products):
+        allowed.append(_BY_FIDELITY[options.fidelity])
+    if options.precision == "fast":
+        allowed.append(_FAST_FUNCTIONS)
+    return max(allowed)
+
+
+def _compare(got: Array, want: Array, rtol: float, atol: float | None, sums: bool) -> Comparison:
+    kind = ports.plain_type(want.dtype.name).kind
+    if kind in "fc":
+        wide = np.complex128 if kind == "c" else np.float64
+        with np.errstate(all="ignore"):
+            got, want = got.astype(wide), want.astype(wide)
+            finite = np.isfinite(want)
+            size = np.abs(want[finite])
+            if atol is None:
+                # Where terms cancel, the error follows their size and not the result's.
+                typical = 0.0 if not size.size else size.max() if sums else np.median(size)
+                atol = max(rtol * float(typical), float(np.finfo(np.float32).tiny))
+            error = np.abs(got - want)
+            same = (got == want) | (np.isnan(got) & np.isnan(want))
+            bad = ~np.where(finite, error <= atol + rtol * np.abs(want), same)
+            worst = error[finite].max(initial=0.0)
+            rms = np.linalg.norm(error[finite]) / (np.linalg.norm(size) or 1.0)
+        text = f"max error {worst:.2g}, relative RMS {rms:.2g} (rtol {rtol:.2g}, atol {atol:.2g})"
+    else:
+        bad, text = np.asarray(got != want), "compared exactly"
+    wrong = int(np.count_nonzero(bad))
+    if wrong:
+        at = tuple(int(i) for i in np.unravel_index(np.argmax(bad), bad.shape))
+        text += f"; {wrong} of {bad.size} differ, first at {list(at)}: {got[at]}, not {want[at]}"
+    return Comparison(wrong, text)
+
+
+def _run_on_xla(model: Model, arrays: Sequence[Array]) -> tuple[str, list[Array]]:
+    os.environ["JAX_PLATFORMS"] = "cpu"  # Only the command line comes here.
+    import jax
+
+    from ttc import jax_internals
+
+    if any(port.dtype == "token" for port in model.arguments + model.results):
+        raise UnsupportedError(f"--check cannot run {model.name}: it takes or gives a token")
+    try:
+        with jax.enable_x64(True):
+            text, outputs = jax_internals.run_module(model.source, arrays, jax.devices("cpu")[0])
+    except jax.errors.JaxRuntimeError as error:
+        raise UnsupportedError(f"--check: XLA cannot run {model.name}: {error}") from None
+    except ValueError as error:
+        raise InvalidInputError(f"--check: {model.name} has a damaged module: {error}") from None
+    return text, outputs

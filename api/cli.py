@@ -1,0 +1,262 @@
+"""The `ttc` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import ttc
+from ttc.failures import as_errors
+from ttc.options import CHOICES
+
+if TYPE_CHECKING:
+    from ttc.runtime.layout import Array
+    from ttc.runtime.model import Model
+
+Command = Callable[..., None]
+_PATH = click.Path(path_type=Path, readable=False)
+# 1 is a failed check, and 2 is also what click gives a wrong command line.
+_EXIT_CODES = {ttc.InvalidInputError: 2, ttc.UnsupportedError: 3, ttc.DeviceFaultError: 4}
+_BUG = 70
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> None:
+        """Errors become a message and an exit code, and warnings a line each."""
+        stop: Exception | None = None
+        try:
+            with warnings.catch_warnings(), as_errors():
+                warnings.showwarning = lambda message, *_, **__: _say(f"note: {message}", err=True)
+                try:
+                    super().invoke(ctx)
+                except (click.ClickException, click.Abort, click.exceptions.Exit) as error:
+                    stop = error
+        except ttc.Error as error:
+            if os.environ.get("TTC_TRACEBACK"):
+                raise
+            _say(f"error: {error}", err=True)
+            ctx.exit(next((c for kind, c in _EXIT_CODES.items() if isinstance(error, kind)), _BUG))
+        if stop is not None:
+            raise stop
+
+
+def _say(text: str, *, err: bool = False) -> None:
+    """Names come from the model, and must not steer the terminal."""
+    click.echo(re.sub(r"[\0-\10\13-\37\177-\237]", lambda c: ascii(c[0])[1:-1], text), err=err)
+
+
+def _shapes(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> Any:
+    for text in texts:
+        if not re.fullmatch(r"([0-9]+([x,][0-9]+)*)?", text):
+            raise click.BadParameter(f"{text!r} is not a shape such as 8x128")
+    return [tuple(map(int, re.findall("[0-9]+", text))) for text in texts] or None
+
+
+def _choice(name: str) -> click.Choice[Any]:
+    return click.Choice([choice for choice in CHOICES[name] if choice is not None])
+
+
+def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+_compile_options = _options(
+    click.argument("source", metavar="MODEL", type=_PATH),
+    click.option("--target", type=_choice("target"), help="The card.  [default: p150]"),
+    click.option(
+        "-O",
+        "--opt-level",
+        type=_choice("opt_level"),
+        help="0 runs op by op, 1 fuses, 2 also keeps tensors in L1.  [default: 2]",
+    ),
+    click.option("--precision", type=_choice("precision"), help="Accuracy against speed."),
+    click.option("--fidelity", type=_choice("fidelity"), help="Phases of the matrix unit."),
+    click.option(
+        "--input-shape",
+        "input_shapes",
+        metavar="8x128",
+        multiple=True,
+        callback=_shapes,
+        help="For dynamic shapes: once for each argument, in order ('' for a scalar).",
+    ),
+    click.option("--entry", metavar="NAME", help="The function to compile."),
+    click.option("--dump-ir", metavar="DIR", type=_PATH, help="Write the IR after each pass."),
+)
+_data_options = _options(
+    click.option(
+        "--inputs",
+        metavar="FILE",
+        type=_PATH,
+        multiple=True,
+        help=".npz, .npy or .safetensors; may be repeated. Without it the data is random.",
+    ),
+    click.option("--seed", type=click.IntRange(0), default=0, help="Of the random data."),
+)
+
+
+def _is_compiled(source: Path) -> bool:
+    if source.suffix == ".ttc":
+        return True
+    if not source.is_file() or not os.access(source, os.R_OK):
+        return False
+    with source.open("rb") as file:
+        return file.read(4) == b"PK\x03\x04"
+
+
+def _model(source: Path, **settings: Any) -> Model:
+    """Load a `.ttc`, or compile anything else. "-" is standard input."""
+    from ttc import executable
+    from ttc.runtime.model import Options
+
+    given = {name: value for name, value in settings.items() if value is not None}
+    if not _is_compiled(source):
+        options = Options(**{name: given.pop(name) for name in CHOICES if name in given})
+        text = sys.stdin.buffer.read() if str(source) == "-" else source
+        return executable.compile_model(text, options, **given)
+    model = executable.load_model(source)
+    for name, value in given.items():
+        if getattr(model.options, name, None) != value:
+            flag = "--" + name.replace("_", "-").replace("shapes", "shape")
+            raise ttc.InvalidInputError(f"{source}: already compiled, so {flag} cannot change it")
+    return model
+
+
+def _arrays(model: Model, inputs: Sequence[Path], seed: int) -> list[Array]:
+    from ttc.runtime import files, ports
+
+    if not inputs:
+        return ports.random_arrays(model.arguments, seed)
+    arrays = files.read_arrays(inputs, [port.name for port in model.arguments])
+    try:
+        return ports.accept(model.arguments, arrays)
+    except ttc.InvalidInputError as error:
+        raise ttc.InvalidInputError(f"{', '.join(map(str, inputs))}: {error}") from None
+
+
+def _refuse_overwriting(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> None:
+    for output in filter(None, outputs):
+        if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
+            raise ttc.InvalidInputError(f"{output}: the output would replace an input")
+
+
+def _count(number: int, noun: str, plural: str = "s") -> str:
+    return f"{number} {noun}{plural * (number != 1)}"
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(ttc.__version__, prog_name="ttc")
+def main() -> None:
+    """Compile JAX and StableHLO programs to Tenstorrent kernels, and run them on a simulated card.
+
+    MODEL is a StableHLO module ("-" for standard input) or a compiled .ttc file.
+    """
+
+
+@main.command("compile")
+@click.option("-o", "--output", metavar="FILE", type=_PATH, help="[default: MODEL, as .ttc]")
+@_compile_options
+def compile_command(source: Path, output: Path | None, **settings: Any) -> None:
+    """Compile a StableHLO module to a .ttc file."""
+    if _is_compiled(source):
+        raise ttc.InvalidInputError(f"{source}: already compiled; give the StableHLO module")
+    if output is None and str(source) == "-":
+        raise click.UsageError("standard input needs -o FILE")
+    _refuse_overwriting([output], [source])
+    model = _model(source, **settings)
+    output = output or source.with_suffix(".ttc")
+    ttc.Executable(model).save(output)
+    _say(f"{output}: {_count(len(model.programs), 'program')} for {model.options.target}", err=True)
+
+
+@main.command()
+@_data_options
+@click.option("--outputs", metavar="FILE", type=_PATH, help="The .npz to write the results to.")
+@click.option("--check", is_flag=True, help="Compare with XLA on the CPU; exit 1 on a mismatch.")
+@click.option("--rtol", type=click.FloatRange(0), help="Relative tolerance of --check.")
+@click.option("--atol", type=click.FloatRange(0), help="Absolute tolerance of --check.")
+@_compile_options
+def run(
+    source: Path,
+    inputs: Sequence[Path],
+    seed: int,
+    outputs: Path | None,
+    check: bool,
+    rtol: float | None,
+    atol: float | None,
+    **settings: Any,
+) -> None:
+    """Run a model on the simulated card."""
+    from ttc.runtime import files
+    from ttc.runtime.units import time_text
+
+    if not check and (rtol, atol) != (None, None):
+        raise click.UsageError("--rtol and --atol need --check")
+    _refuse_overwriting([outputs], [source, *inputs])
+    model = _model(source, **settings)
+    arrays = _arrays(model, inputs, seed)
+    executable = ttc.Executable(model)
+    report = executable.profile(*arrays)
+    if outputs is not None:
+        files.write_arrays(outputs, report.outputs)
+    _say(
+        f"{model.name} on a simulated {model.options.target}: "
+        f"{_count(len(report.programs), 'launch', 'es')}, {time_text(report.device_ns)} predicted"
+        + ("" if inputs or not arrays else f" (random inputs, seed {seed})")
+    )
+    heads = [f"result {position}: {port.type}" for position, port in enumerate(executable.results)]
+    if not check:
+        for head, array in zip(heads, report.outputs, strict=True):
+            first = " ".join(map(str, array.flat[:4]))
+            _say(f"{head} {first}{' ...' * (array.size > 4)}")
+        return
+    from ttc.check import check as compare
+
+    comparisons = compare(model, arrays, report.outputs, rtol, atol)
+    for head, comparison in zip(heads, comparisons, strict=True):
+        _say(f"{head} {'MISMATCH' if comparison.wrong else 'ok'}: {comparison.text}")
+    if any(comparison.wrong for comparison in comparisons):
+        _say("error: the results differ from XLA's on the CPU", err=True)
+        sys.exit(1)
+    _say("The results match XLA on the CPU.")
+
+
+@main.command()
+@click.option("--program", metavar="NAME", help="Only this program (or number), with its C++.")
+@click.option("--source", "with_source", is_flag=True, help="Print the C++ of every kernel.")
+@_compile_options
+def inspect(source: Path, program: str | None, with_source: bool, **settings: Any) -> None:
+    """Show a model's buffers, steps, programs and kernels."""
+    from ttc.describe import describe
+
+    model = _model(source, **settings)
+    _say("\n".join(describe(model, program, with_source or program is not None)).lstrip("\n"))
+
+
+@main.command()
+@_compile_options
+@click.argument("folder", metavar="DIR", type=_PATH)
+def export(source: Path, folder: Path, **settings: Any) -> None:
+    """Write the kernels and a run.py for TT-NN, to run on a card."""
+    ttc.Executable(_model(source, **settings)).export(folder)
+    _say(f"Run it with: python {folder / 'run.py'} --inputs in.npz --outputs out.npz", err=True)
+
+
+@main.command(add_help_option=False, context_settings={"ignore_unknown_options": True})
+@click.argument("args", nargs=-1, type=click.UNPROCESSED)
+def opt(args: Sequence[str]) -> None:
+    """Run single compiler passes on IR."""
+    from ttc.opt import main as run_passes
+
+    run_passes(list(args))

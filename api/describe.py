@@ -1,0 +1,84 @@
+"""The text of `ttc inspect`."""
+
+from collections.abc import Iterator, Sequence
+
+from ttc.runtime import layout
+from ttc.runtime.errors import InvalidInputError
+from ttc.runtime.model import Block, Case, Launch, Model, While, blocks_of, inputs_of
+from ttc.runtime.program import Program
+from ttc.runtime.units import size_text
+
+
+def describe(model: Model, only: str | None, with_source: bool) -> Iterator[str]:
+    chosen = [
+        (index, program)
+        for index, program in enumerate(model.programs)
+        if only in (None, str(index), program.name)
+    ]
+    if only is None:
+        yield from _overview(model)
+    elif not chosen:
+        raise InvalidInputError(f"{model.name} has no program {only!r}")
+    for index, program in chosen:
+        yield ""
+        yield from _program(index, program, with_source)
+
+
+def _overview(model: Model) -> Iterator[str]:
+    options = model.options
+    fidelity = f", fidelity {options.fidelity}" if options.fidelity else ""
+    yield (
+        f"{model.name}: {options.target}, -O{options.opt_level}, "
+        f"precision {options.precision}{fidelity}"
+    )
+    for kind, ports in (("argument", model.arguments), ("result", model.results)):
+        for position, port in enumerate(ports):
+            yield f"  {kind} {position}: {port.type} {port.name}"
+    yield "\nbuffers"
+    for name, tensor in enumerate(model.tensors):
+        constant = model.constants.get(name)
+        pages = layout.page_count(tensor)
+        size = pages * layout.page_bytes(tensor) if constant is None else constant.nbytes
+        yield (
+            f"  %{name}: {tensor.dtype}{list(tensor.shape)}, {tensor.layout}, {size_text(size)}"
+            + ("" if constant is None else ", constant")
+        )
+    yield "\nsteps"
+    yield from _block(model, model.main, "  ")
+
+
+def _names(names: Sequence[int]) -> str:
+    return ", ".join(f"%{name}" for name in names)
+
+
+def _block(model: Model, block: Block, indent: str) -> Iterator[str]:
+    yield f"{indent}given {_names(block.arguments) or 'nothing'}"
+    for step in block.steps:
+        if isinstance(step, Launch):
+            action = model.programs[step.program].name
+        elif isinstance(step, While):
+            action = "while" if step.condition else f"repeat {step.trips} times"
+        else:
+            action = "case" if isinstance(step, Case) else "host"
+        outputs = f"{_names(step.outputs)} = " if step.outputs else ""
+        yield f"{indent}{outputs}{action}({_names(inputs_of(step))})"
+        for inner in blocks_of(step):
+            yield from _block(model, inner, indent + "    ")
+    yield f"{indent}give {_names(block.results) or 'nothing'}"
+
+
+def _program(index: int, program: Program, with_source: bool) -> Iterator[str]:
+    unit = "scalar code" if program.scalar else program.fidelity
+    cores = f"{program.cores} core{'s' * (program.cores != 1)}"
+    yield f"program {index}: {program.name}, {cores} ({program.grid[0]} x {program.grid[1]}), {unit}"
+    for source in program.sources:
+        yield f"  from {source}"
+    for cb in program.circular_buffers:
+        size = size_text(cb.pages * cb.page_bytes)
+        yield f"  circular buffer {cb.index}: {cb.name}, {cb.pages} x {cb.format}, {size}"
+    if program.semaphores:
+        yield f"  semaphores: {program.semaphores}"
+    for kernel in program.kernels:
+        yield f"  {kernel.role} kernel: {len(kernel.source.splitlines())} lines of C++"
+        if with_source:
+            yield from (f"    {line}".rstrip() for line in kernel.source.splitlines())

@@ -1,0 +1,135 @@
+"""Compiling, loading, running and saving a model."""
+
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ttc.failures import as_errors
+from ttc.hardware.cards import CARDS
+from ttc.options import check_option
+from ttc.runtime import archive
+from ttc.runtime.launcher import Launcher
+from ttc.runtime.layout import Array
+from ttc.runtime.model import Model, Options, Port
+from ttc.runtime.report import Report
+
+PathLike = str | os.PathLike[str]
+
+# Neither xDSL nor an MLIR context may be used from two threads.
+_compiling = threading.Lock()
+
+
+class Executable:
+    """A compiled model. `ttc.compile` and `ttc.load` make one."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    @property
+    def arguments(self) -> tuple[Port, ...]:
+        """The `name`, `dtype` and `shape` of each array that `run` takes."""
+        return tuple(port for port in self._model.arguments if port.dtype != "token")
+
+    @property
+    def results(self) -> tuple[Port, ...]:
+        """The `name`, `dtype` and `shape` of each array that `run` returns."""
+        return tuple(port for port in self._model.results if port.dtype != "token")
+
+    def run(self, *arrays: object) -> list[Array]:
+        """Run on the simulated card."""
+        with as_errors():
+            return self._launcher.run(arrays)
+
+    def profile(self, *arrays: object) -> Report:
+        """Run on the simulated card, and predict the time of each launch."""
+        report = Report()
+
+        def observe(_: object, launch: Any) -> None:
+            report.programs.append(launch)
+
+        with as_errors():
+            report.outputs = self._launcher.run(arrays, observe)
+        return report
+
+    def save(self, path: PathLike) -> None:
+        """Write a `.ttc` file."""
+        with as_errors():
+            archive.save(self._model, Path(path))
+
+    def export(self, folder: PathLike) -> None:
+        """Write the kernels, the constants and a `run.py` that needs only ttnn and NumPy."""
+        from ttc.runtime.export import export
+
+        with as_errors():
+            export(self._model, Path(folder))
+
+    def __repr__(self) -> str:
+        arguments, results = (
+            ", ".join(port.type for port in ports) for ports in (self.arguments, self.results)
+        )
+        model = self._model
+        return f"<ttc.Executable {model.name}({arguments}) -> ({results}), {model.options.target}>"
+
+    @cached_property
+    def _launcher(self) -> Launcher:
+        from ttc.runtime.simulator import device_for
+
+        return Launcher(self._model, device_for(CARDS[self._model.options.target]))
+
+
+def compile(
+    source: object,
+    target: str = "p150",
+    opt_level: int = 2,
+    precision: str = "default",
+    fidelity: str | None = None,
+    *,
+    input_shapes: Sequence[Sequence[int]] | None = None,
+    entry: str | None = None,
+    dump_ir: PathLike | None = None,
+) -> Executable:
+    """Compile a path, MLIR text or bytecode, or JAX's `Lowered` or `Exported`.
+
+    `input_shapes` fixes the shapes of a module with dynamic dimensions, one for each argument.
+    `entry` names the function to compile. `dump_ir` is a folder for the IR after each pass.
+    """
+    options = Options(target, opt_level, precision, fidelity)
+    return Executable(compile_model(source, options, input_shapes, entry, dump_ir))
+
+
+def compile_model(
+    source: object,
+    options: Options,
+    input_shapes: Sequence[Sequence[int]] | None = None,
+    entry: str | None = None,
+    dump_ir: PathLike | None = None,
+) -> Model:
+    for name, value in asdict(options).items():
+        check_option(name, value)
+    with as_errors(), _compiling:
+        from ttc.compiler import pipeline
+
+        return pipeline.compile_model(
+            source,
+            options,
+            dump_ir=None if dump_ir is None else Path(dump_ir),
+            input_shapes=None if input_shapes is None else [tuple(s) for s in input_shapes],
+            entry=entry,
+        )
+
+
+def load(path: PathLike) -> Executable:
+    """Read a `.ttc` file. Running it needs no compiler."""
+    return Executable(load_model(Path(path)))
+
+
+def load_model(path: Path) -> Model:
+    with as_errors():
+        model = archive.load(path)
+    for name, value in asdict(model.options).items():
+        check_option(name, value, f"{path}: {name}")
+    return model

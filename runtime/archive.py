@@ -1,0 +1,182 @@
+"""The `.ttc` file: a zip of a JSON manifest, the source module, the kernels and the constants.
+
+The manifest is the records of `model.py`, field for field. Text and data stand in members of their
+own, named by position and never by the model. An export is the same members in a folder.
+"""
+
+import dataclasses
+import json
+import types
+import typing
+import zipfile
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from ttc.runtime import files
+from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.runtime.model import Host, Model, Step
+from ttc.runtime.program import Kernel, Pages
+from ttc.runtime.validate import validate
+
+VERSION = 1
+MANIFEST = "manifest.json"
+# ttc compresses nothing, so only a repacked file can be larger inside than out.
+_MAX_EXPANSION = 100
+_STEPS = typing.get_args(Step)
+
+Members = dict[str, bytes | memoryview]
+
+
+def save(model: Model, path: Path) -> None:
+    members = to_members(model)
+    with files.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, data in members.items():
+            entry = zipfile.ZipInfo(name)  # Its date is fixed, so equal models give equal files.
+            entry.external_attr = 0o644 << 16
+            archive.writestr(entry, data)
+
+
+def load(path: Path) -> Model:
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise InvalidInputError(f"{path}: cannot read: {error.strerror}") from None
+    try:
+        with file, zipfile.ZipFile(file) as archive:
+            size = sum(entry.file_size for entry in archive.infolist())
+            if size > _MAX_EXPANSION * max(path.stat().st_size, 1 << 20):
+                raise ValueError(f"its members claim {size} bytes")
+            return from_members(archive.read, str(path))
+    except (*files.DAMAGED_ZIP, OSError) as error:
+        raise InvalidInputError(f"{path}: not a .ttc file, or a damaged one: {error}") from None
+
+
+def to_members(model: Model) -> Members:
+    if any(isinstance(step, Host) for step in model.main.walk()):
+        raise UnsupportedError(
+            f"{model.name} calls back into Python (jax.debug.print or a callback), "
+            "so it cannot be saved or exported"
+        )
+    members: Members = {MANIFEST: b"", "source.mlirbc": model.source}
+    # Programs often share a kernel, and it is stored once.
+    stems: dict[Kernel, str] = {}
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, Kernel):
+            stem = stems.setdefault(value, f"kernels/{len(stems):03}_{value.role}")
+            members[f"{stem}.cpp"], members[f"{stem}.elf"] = value.source.encode(), value.binary
+            return {"role": value.role, "source": f"{stem}.cpp", "binary": f"{stem}.elf"}
+        if isinstance(value, Mapping):
+            return [constant(name, value[name]) for name in sorted(value)]
+        if isinstance(value, tuple | list):
+            return [encode(item) for item in value]
+        if isinstance(value, bytes):
+            return "source.mlirbc"
+        if not dataclasses.is_dataclass(value):
+            return value
+        kind = {"step": type(value).__name__.lower()} if isinstance(value, _STEPS) else {}
+        return kind | {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
+
+    def constant(name: int, pages: Pages) -> dict[str, Any]:
+        member = f"constants/{name}.bin"
+        members[member] = np.ascontiguousarray(pages).reshape(-1).view(np.uint8).data
+        return {"tensor": name, "page_bytes": 4 * pages.shape[1], "data": member}
+
+    manifest = {"format": "ttc", "version": VERSION, "chips": 1, "model": encode(model)}
+    members[MANIFEST] = json.dumps(manifest, separators=(",", ":")).encode()
+    return members
+
+
+def from_members(read: Callable[[str], bytes], place: str) -> Model:
+    """Rebuild and check a model. `read` raises KeyError for a member that is not there."""
+    try:
+        manifest = json.loads(read(MANIFEST))
+        if not isinstance(manifest, dict) or manifest.get("format") != "ttc":
+            raise ValueError("its manifest is of another format")
+        version = _Decoder(read).decode(int, manifest["version"], "version")
+        if version > VERSION:
+            raise UnsupportedError(
+                f"{place}: format version {version} is newer than this ttc, which reads up to "
+                f"version {VERSION}; upgrade ttc"
+            )
+        if version < 1:
+            raise ValueError(f"there is no format version {version}")
+        if manifest["chips"] != 1:
+            raise UnsupportedError(f"{place}: this ttc runs models on one chip only")
+        model: Model = _Decoder(cache(read)).decode(Model, manifest["model"], "model")
+        validate(model)
+    except KeyError as error:
+        raise InvalidInputError(f"{place}: damaged: something is missing: {error}") from None
+    except (ValueError, RecursionError, InvalidInputError) as error:
+        raise InvalidInputError(f"{place}: damaged: {error}") from None
+    return model
+
+
+@cache
+def _fields(record: type) -> dict[str, Any]:
+    return typing.get_type_hints(record)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Constant:
+    tensor: int
+    page_bytes: int
+    data: bytes
+
+
+@dataclasses.dataclass(frozen=True)
+class _Decoder:
+    """Builds records from JSON, holding each value to its field's annotation."""
+
+    read: Callable[[str], bytes]
+
+    def decode(self, kind: Any, value: Any, place: str) -> Any:
+        origin, parts = typing.get_origin(kind), typing.get_args(kind)
+        if kind is type(value) and (kind is not int or 0 <= value < 1 << 63):
+            if kind is str:
+                value.encode()  # JSON can spell half of a surrogate pair.
+            return value
+        if origin is Literal and value in parts:
+            return value
+        if kind is bytes and isinstance(value, str):
+            return self.read(value)
+        if origin is tuple and isinstance(value, list):
+            kinds = parts[:1] * len(value) if parts[-1] is ... else parts
+            if len(kinds) == len(value):
+                return tuple(self.decode(*pair, place) for pair in zip(kinds, value, strict=True))
+        if origin is Mapping:
+            return dict(map(self._pages, self.decode(tuple[_Constant, ...], value, place)))
+        if parts == _STEPS and isinstance(value, dict):
+            fields = dict(value)
+            name = fields.pop("step")
+            for step in _STEPS:
+                if step.__name__.lower() == name:
+                    return self.decode(step, fields, place)
+        elif origin in (types.UnionType, typing.Union) and type(None) in parts:
+            return None if value is None else self.decode(parts[0], value, place)
+        if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+            return self._record(kind, value, place)
+        raise ValueError(f"{place} cannot be {json.dumps(value)[:40]}")
+
+    def _record(self, kind: type, value: dict[str, Any], place: str) -> Any:
+        hints = _fields(kind) | ({"source": bytes} if kind is Kernel else {})
+        if unknown := value.keys() - hints.keys():
+            raise ValueError(f"{place} has the unknown field {min(unknown)!r}")
+        fields = {name: self.decode(hints[name], value[name], f"{place}.{name}") for name in value}
+        if kind is Kernel:
+            fields["source"] = fields["source"].decode()
+        try:
+            return kind(**fields)
+        except TypeError:
+            raise ValueError(f"{place} lacks {min(hints.keys() - value.keys())!r}") from None
+
+    @staticmethod
+    def _pages(constant: _Constant) -> tuple[int, Pages]:
+        size = constant.page_bytes
+        if size == 0 or size % 4 or len(constant.data) % size:
+            raise ValueError(f"constant {constant.tensor} is not a whole number of pages")
+        return constant.tensor, np.frombuffer(constant.data, np.uint32).reshape(-1, size // 4)

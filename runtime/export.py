@@ -1,0 +1,82 @@
+"""Writes a model as a folder that runs on Tenstorrent's own stack, with no ttc installed."""
+
+import json
+import secrets
+import shutil
+from pathlib import Path
+
+from ttc.hardware.cards import CARDS
+from ttc.runtime import archive
+from ttc.runtime.errors import InvalidInputError
+from ttc.runtime.model import Model
+
+# The launcher that drives the simulator drives the card too, so these modules go along.
+_PACKAGE = "ttc_runtime"
+_MODULES = (
+    "archive",
+    "errors",
+    "exported",
+    "files",
+    "launcher",
+    "layout",
+    "model",
+    "ports",
+    "program",
+    "ttnn_device",
+    "validate",
+)
+_RUN = f'''\
+"""Runs this folder's model on a Tenstorrent card, or on ttsim. It needs ttnn and NumPy.
+
+    python run.py --inputs in.npz --outputs out.npz
+"""
+
+from pathlib import Path
+
+from {_PACKAGE}.exported import main
+
+if __name__ == "__main__":
+    main(Path(__file__).resolve().parent)
+'''
+
+
+def export(model: Model, folder: Path) -> None:
+    """`folder` must be new, empty or an earlier export, whose own files are then replaced."""
+    members = _members(model)
+    staging = folder / f".{secrets.token_hex(8)}.partial"
+    is_new = not folder.exists()
+    try:
+        if not is_new and any(folder.iterdir()) and not (folder / _PACKAGE).is_dir():
+            raise InvalidInputError(f"{folder}: not empty, and not an earlier export")
+        for name in ("kernels", "constants", _PACKAGE):
+            (staging / name).mkdir(parents=True)
+        for name, data in members.items():
+            (staging / name).write_bytes(data)
+        # Until the new manifest is there, a mix of two exports cannot be run.
+        (folder / archive.MANIFEST).unlink(missing_ok=True)
+        for entry in sorted(staging.iterdir(), key=lambda entry: entry.name == archive.MANIFEST):
+            if entry.is_dir():
+                shutil.rmtree(folder / entry.name, ignore_errors=True)
+            entry.replace(folder / entry.name)
+    except OSError as error:
+        if is_new:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise InvalidInputError(f"{folder}: cannot write: {error.strerror}") from None
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _members(model: Model) -> archive.Members:
+    members = archive.to_members(model)
+    members = {name: data for name, data in members.items() if not name.endswith(".elf")}
+    manifest = json.loads(bytes(members[archive.MANIFEST]))
+    manifest = {"arch": CARDS[model.options.target].arch, **manifest}
+    members[archive.MANIFEST] = json.dumps(manifest).encode()
+    members["run.py"] = _RUN.encode()
+    members[f"{_PACKAGE}/__init__.py"] = b""
+    for module in _MODULES:
+        text = Path(__file__).with_name(f"{module}.py").read_bytes()
+        members[f"{_PACKAGE}/{module}.py"] = text.replace(
+            b"from ttc.runtime", f"from {_PACKAGE}".encode()
+        )
+    return members

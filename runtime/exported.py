@@ -1,0 +1,76 @@
+"""The command line of an export's `run.py`."""
+
+import argparse
+import json
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+from ttc.runtime import archive, files, ports
+from ttc.runtime.errors import Error, InvalidInputError, UnsupportedError
+from ttc.runtime.launcher import Launcher
+from ttc.runtime.model import Model
+
+
+def read(folder: Path) -> Model:
+    def member(name: str) -> bytes:
+        # TT-NN builds the kernels itself, and nothing here reads the module.
+        if name.endswith((".elf", ".mlirbc")):
+            return b""
+        try:
+            return (folder / name).read_bytes()
+        except OSError as error:
+            raise InvalidInputError(f"cannot read {name}: {error.strerror}") from None
+
+    return archive.from_members(member, str(folder))
+
+
+def load(folder: Path, device: Any) -> Launcher:
+    """The export in `folder` on an open TT-NN device, ready to `run` any number of times."""
+    from ttc.runtime.ttnn_device import TtnnDevice
+
+    model = read(folder)
+    arch = json.loads((folder / archive.MANIFEST).read_bytes())["arch"]
+    return Launcher(model, TtnnDevice(device, arch, model.programs))
+
+
+def main(folder: Path) -> None:
+    parser = argparse.ArgumentParser(description="Run a model compiled by ttc through TT-NN.")
+    parser.add_argument(
+        "--inputs", type=Path, action="append", default=[], help=".npz, .npy or .safetensors"
+    )
+    parser.add_argument("--outputs", type=Path, help="the .npz to write the results to")
+    parser.add_argument("--seed", type=int, default=0, help="of random data, without --inputs")
+    parser.add_argument("--device-id", type=int, default=0)
+    args = parser.parse_args()
+    warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)
+    try:
+        _run(folder, args)
+    except Error as error:
+        sys.exit(f"error: {error}")
+
+
+def _run(folder: Path, args: argparse.Namespace) -> None:
+    # Opening the device is slow, so bad input is found first.
+    arguments = read(folder).arguments
+    if args.inputs:
+        given = files.read_arrays(args.inputs, [port.name for port in arguments])
+        arrays = ports.accept(arguments, given)
+    else:
+        arrays = ports.random_arrays(arguments, args.seed)
+    try:
+        import ttnn
+
+        device = ttnn.open_device(device_id=args.device_id)
+    except (ImportError, RuntimeError) as error:
+        cause = str(error).partition("backtrace:")[0].strip()
+        raise UnsupportedError(f"cannot open a card through TT-NN: {cause}") from None
+    try:
+        outputs = load(folder, device).run(arrays)
+    finally:
+        ttnn.close_device(device)
+    if args.outputs:
+        files.write_arrays(args.outputs, outputs)
+    for position, output in enumerate(outputs):
+        print(f"result {position}: {output.dtype.name}{list(output.shape)}")

@@ -1,0 +1,179 @@
+"""Runs a model's steps on a device: the simulator, or a card behind TT-NN."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ttc.runtime import layout, ports
+from ttc.runtime.errors import DeviceFaultError, InvalidInputError, UnsupportedError
+from ttc.runtime.layout import Array
+from ttc.runtime.model import Block, Case, Host, Launch, Model, Step, While, blocks_of, inputs_of
+from ttc.runtime.program import Buffer, Device, Program
+
+HostFunction = Callable[[list[Array]], list[Array]]
+"""From the carriers of a host step's inputs to those of its outputs."""
+
+Observer = Callable[[Program, object], None]
+"""Hears of each launch, with what the device returned for it."""
+
+
+@dataclass(frozen=True)
+class _Lifetimes:
+    """The tensors of a block to drop as each step starts, and as it ends."""
+
+    unused: tuple[int, ...]
+    at_start: tuple[tuple[int, ...], ...]
+    at_end: tuple[tuple[int, ...], ...]
+
+
+class Launcher:
+    """A model on a device. Constants are uploaded here, once."""
+
+    def __init__(
+        self, model: Model, device: Device, host: Mapping[str, HostFunction] | None = None
+    ) -> None:
+        self.model = model
+        self.device = device
+        self._host = host or {}
+        self._lifetimes: dict[int, _Lifetimes] = {}
+        self._find_lifetimes(model.main)
+        self._coordinates = {
+            grid: [
+                *(device.noc_coordinates(x, 0)[0] for x in range(grid[0])),
+                *(device.noc_coordinates(0, y)[1] for y in range(grid[1])),
+            ]
+            for grid in {program.grid for program in model.programs}
+        }
+        self._constants = {name: device.upload(pages) for name, pages in model.constants.items()}
+
+    def run(self, arrays: Sequence[object], observer: Observer | None = None) -> list[Array]:
+        """From the caller's arrays to the results. Tokens are neither passed nor returned."""
+        model = self.model
+        given = [port for port in model.arguments if port.dtype != "token"]
+        wide = (
+            part
+            for port, array in zip(given, ports.accept(given, arrays), strict=True)
+            for part in ports.widen(port.dtype, array)
+        )
+        buffers = [self._upload(*pair) for pair in zip(model.main.arguments, wide, strict=True)]
+        results = zip(model.main.results, self.execute(buffers, observer), strict=True)
+        parts = (self._download(*pair) for pair in results)
+        return [
+            ports.narrow(port.dtype, [next(parts) for _ in ports.carriers(port.dtype)])
+            for port in model.results
+            if port.dtype != "token"
+        ]
+
+    def execute(self, buffers: list[Buffer], observer: Observer | None = None) -> list[Buffer]:
+        """From the main block's arguments to its results, all on the device.
+
+        `buffers` is emptied, so that those with no other owner are freed after their last use.
+        """
+        values = dict(self._constants)
+        try:
+            return self._run_block(self.model.main, buffers, values, observer)
+        finally:
+            values.clear()  # A traceback would keep the card's memory in use.
+
+    def _upload(self, name: int, array: Array) -> Buffer:
+        return self.device.upload(layout.to_pages(self.model.tensors[name], array))
+
+    def _download(self, name: int, buffer: Buffer) -> Array:
+        return layout.from_pages(self.model.tensors[name], self.device.download(buffer))
+
+    def _find_lifetimes(self, block: Block) -> set[int]:
+        """Record those of `block` and of the blocks in it. Return the outer tensors it reads."""
+        own = {*block.arguments, *(name for step in block.steps for name in step.outputs)}
+        live = set(block.results)
+        at_start, at_end = [], []
+        for step in reversed(block.steps):
+            captured = {name for inner in blocks_of(step) for name in self._find_lifetimes(inner)}
+            at_end.append(tuple((captured.union(step.outputs) - live) & own))
+            live |= captured
+            at_start.append(tuple((set(inputs_of(step)) - live) & own))
+            live.update(inputs_of(step))
+        unused = tuple(set(block.arguments) - live)
+        self._lifetimes[id(block)] = _Lifetimes(unused, tuple(at_start[::-1]), tuple(at_end[::-1]))
+        return live - own
+
+    def _run_block(
+        self,
+        block: Block,
+        buffers: list[Buffer],
+        values: dict[int, Buffer],
+        observer: Observer | None,
+    ) -> list[Buffer]:
+        lifetimes = self._lifetimes[id(block)]
+        values.update(zip(block.arguments, buffers, strict=True))
+        buffers.clear()
+        for name in lifetimes.unused:
+            del values[name]
+        for step, at_start, at_end in zip(
+            block.steps, lifetimes.at_start, lifetimes.at_end, strict=True
+        ):
+            buffers = [values[name] for name in inputs_of(step)]
+            for name in at_start:
+                del values[name]
+            buffers = self._run_step(step, buffers, values, observer)
+            values.update(zip(step.outputs, buffers, strict=True))
+            buffers.clear()
+            for name in at_end:
+                del values[name]
+        buffers = [values[name] for name in block.results]
+        for names in (block.arguments, *(step.outputs for step in block.steps)):
+            for name in names:
+                values.pop(name, None)
+        return buffers
+
+    def _run_step(
+        self,
+        step: Step,
+        buffers: list[Buffer],
+        values: dict[int, Buffer],
+        observer: Observer | None,
+    ) -> list[Buffer]:
+        match step:
+            case Launch():
+                return self._launch(step, buffers, observer)
+            case While(condition=None):
+                for _ in range(step.trips):
+                    buffers = self._run_block(step.body, buffers, values, observer)
+                return buffers
+            case While(condition=Block() as condition):
+                while self._scalar(self._run_block(condition, [*buffers], values, observer)):
+                    buffers = self._run_block(step.body, buffers, values, observer)
+                return buffers
+            case Case():
+                index = self._scalar(buffers)
+                branch = step.branches[index if 0 <= index < len(step.branches) else -1]
+                return self._run_block(branch, [], values, observer)
+        assert isinstance(step, Host)
+        if step.key not in self._host:
+            raise UnsupportedError(
+                f"{self.model.name} calls back into Python, so it runs only under jax.jit"
+            )
+        arrays = [self._download(*pair) for pair in zip(step.inputs, buffers, strict=True)]
+        arrays = self._host[step.key](arrays)
+        return [self._upload(*pair) for pair in zip(step.outputs, arrays, strict=True)]
+
+    def _scalar(self, buffers: list[Buffer]) -> int:
+        return int(self.device.download(buffers[0]).view("int32")[0, 0])
+
+    def _launch(
+        self, step: Launch, inputs: list[Buffer], observer: Observer | None
+    ) -> list[Buffer]:
+        program = self.model.programs[step.program]
+        try:
+            new = [self._allocate(name) for name in step.outputs[step.in_place :]]
+            buffers = inputs + new
+            args = [buffer.buffer_address() for buffer in buffers] + self._coordinates[program.grid]
+            report = self.device.launch(program, buffers, args)
+        except (DeviceFaultError, InvalidInputError, UnsupportedError) as error:
+            sources = "".join(f"\n  from {source}" for source in program.sources[:8])
+            raise type(error)(f"{error}\n  in program {program.name}{sources}") from None
+        if observer is not None:
+            observer(program, report)
+        return inputs[: step.in_place] + new
+
+    def _allocate(self, name: int) -> Buffer:
+        tensor = self.model.tensors[name]
+        return self.device.allocate(layout.page_count(tensor), layout.page_bytes(tensor))

@@ -1,0 +1,106 @@
+"""A card, or ttsim, behind TT-NN. Each buffer is a row-major uint32 tensor with a row a page."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import ttnn
+
+from ttc.runtime.errors import DeviceFaultError, UnsupportedError
+from ttc.runtime.program import Buffer, Kernel, Pages, Program
+
+
+class TtnnDevice:
+    def __init__(self, device: Any, arch: str, programs: Sequence[Program]) -> None:
+        """Refuse an open TT-NN `device` that cannot run `programs`, compiled for `arch`."""
+        found = device.arch().name.lower()
+        if not found.startswith(arch):
+            raise UnsupportedError(
+                f"the kernels were compiled for {arch}, but the card is {found}; "
+                "compile again with the card's --target"
+            )
+        size = device.compute_with_storage_grid_size()
+        for program in programs:
+            if program.grid[0] > size.x or program.grid[1] > size.y:
+                raise UnsupportedError(
+                    f"{program.name} needs {program.grid[0]} x {program.grid[1]} worker cores, "
+                    f"but the card has {size.x} x {size.y}"
+                )
+        # The cache's key leaves out the number of runtime arguments.
+        device.disable_and_clear_program_cache()
+        self._device = device
+
+    def allocate(self, pages: int, page_bytes: int) -> Buffer:
+        shape = ttnn.Shape([pages, page_bytes // 4])
+        buffer: Buffer = ttnn.allocate_tensor_on_device(
+            shape, ttnn.uint32, ttnn.ROW_MAJOR_LAYOUT, self._device, ttnn.DRAM_MEMORY_CONFIG
+        )
+        return buffer
+
+    def upload(self, data: Pages) -> Buffer:
+        # TT-NN takes no read-only array.
+        host = ttnn.Tensor(tensor=np.require(data, requirements="CW"), data_type=ttnn.uint32)
+        buffer: Buffer = host.to(self._device)
+        return buffer
+
+    def download(self, buffer: Any) -> Pages:
+        return np.array(buffer.cpu().to_numpy(), np.uint32)
+
+    def noc_coordinates(self, x: int, y: int) -> tuple[int, int]:
+        core = self._device.worker_core_from_logical_core(ttnn.CoreCoord(x, y))
+        return core.x, core.y
+
+    def launch(self, program: Program, buffers: Sequence[Buffer], args: Sequence[int]) -> None:
+        corner = ttnn.CoreCoord(program.grid[0] - 1, program.grid[1] - 1)
+        cores = ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(0, 0), corner)])
+        descriptor = ttnn.ProgramDescriptor(
+            kernels=[
+                ttnn.KernelDescriptor(
+                    kernel_source=kernel.source,
+                    source_type=ttnn.KernelDescriptor.SourceType.SOURCE_CODE,
+                    core_ranges=cores,
+                    compile_time_args=[],
+                    runtime_args=[],
+                    common_runtime_args=[] if kernel.role == "compute" else list(args),
+                    config=_config(program, kernel),
+                )
+                for kernel in program.kernels
+            ],
+            semaphores=[
+                ttnn.SemaphoreDescriptor(id=index, core_ranges=cores, initial_value=0)
+                for index in range(program.semaphores)
+            ],
+            cbs=[
+                ttnn.CBDescriptor(
+                    cb.pages * cb.page_bytes,
+                    cores,
+                    [ttnn.CBFormatDescriptor(cb.index, getattr(ttnn, cb.format), cb.page_bytes)],
+                )
+                for cb in program.circular_buffers
+            ],
+        )
+        try:
+            # It wants an input and an output, and only looks at them to find the device.
+            ttnn.generic_op([buffers[0], *buffers], descriptor)
+        except RuntimeError as error:
+            raise DeviceFaultError(str(error).partition("backtrace:")[0].strip()) from None
+
+
+def _config(program: Program, kernel: Kernel) -> Any:
+    if kernel.role == "reader":
+        return ttnn.ReaderConfigDescriptor()
+    if kernel.role == "writer":
+        return ttnn.WriterConfigDescriptor()
+    fidelity = program.fidelity.capitalize().replace("fi", "Fi")
+    config = ttnn.ComputeConfigDescriptor(
+        math_fidelity=getattr(ttnn.MathFidelity, fidelity),
+        math_approx_mode=False,
+        fp32_dest_acc_en=True,
+        dst_full_sync_en=program.dst_full_sync,
+    )
+    direct = {cb.index for cb in program.circular_buffers if cb.unpack_to_dest}
+    modes = ttnn.UnpackToDestMode
+    config.unpack_to_dest_mode = [
+        modes.UnpackToDestFp32 if index in direct else modes.Default for index in range(64)
+    ]
+    return config

@@ -1,0 +1,96 @@
+"""Checks that a model read from a file is one that the launcher can follow."""
+
+from collections.abc import Sequence
+
+from ttc.runtime import layout, ports
+from ttc.runtime.model import Block, Case, Launch, Model, Port, Step, While, blocks_of, inputs_of
+
+_MAX_RANK = 32
+_MAX_PAGES = 1 << 32
+_MAX_GRID = 64
+
+
+def validate(model: Model) -> None:
+    """Raise ValueError at the first contradiction. The device checks the programs themselves."""
+    for name, tensor in enumerate(model.tensors):
+        tiled = tensor.layout == "tiled" and len(layout.squeezed(tensor.shape)) > 1
+        _require(
+            tensor.dtype in layout.ELEMENT_BYTES
+            and len(tensor.shape) <= _MAX_RANK
+            and (tiled or tensor.layout == "row_major")
+            and 0 < layout.page_count(tensor) < _MAX_PAGES,
+            f"tensor {name} has an impossible type",
+        )
+    for program in model.programs:
+        roles = [kernel.role for kernel in program.kernels]
+        _require(len(set(roles)) == len(roles), f"{program.name} has two kernels of one role")
+        _require(all(0 < n <= _MAX_GRID for n in program.grid), f"{program.name} has no such grid")
+    scope = _Scope(model)
+    scope.define(list(model.constants))
+    for name, pages in model.constants.items():
+        whole = len(pages) == layout.page_count(model.tensors[name])
+        _require(whole, f"constant {name} has the wrong size")
+    scope.check_block(model.main)
+    _check_ports(model, model.arguments, model.main.arguments, "arguments")
+    _check_ports(model, model.results, model.main.results, "results")
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)
+
+
+def _check_ports(model: Model, given: Sequence[Port], names: Sequence[int], what: str) -> None:
+    wanted = [(dtype, port.shape) for port in given for dtype in ports.carriers(port.dtype)]
+    found = [(model.tensors[name].dtype, model.tensors[name].shape) for name in names]
+    _require(wanted == found, f"the {what} do not match their tensors")
+
+
+class _Scope:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._visible: set[int] = set()
+
+    def define(self, names: Sequence[int]) -> None:
+        for name in names:
+            _require(name < len(self._model.tensors), f"there is no tensor {name}")
+            _require(name not in self._visible, f"tensor {name} is defined twice")
+            self._visible.add(name)
+
+    def _use(self, names: Sequence[int]) -> None:
+        for name in names:
+            _require(name in self._visible, f"tensor {name} is used where it is not defined")
+
+    def check_block(self, block: Block) -> None:
+        self.define(block.arguments)
+        for step in block.steps:
+            self._use(inputs_of(step))
+            for inner in blocks_of(step):
+                self.check_block(inner)
+            self.define(step.outputs)
+            self._check_types(step)
+        self._use(block.results)
+        self._visible.difference_update(block.arguments, *(step.outputs for step in block.steps))
+
+    def _check_types(self, step: Step) -> None:
+        if isinstance(step, Launch):
+            count = step.in_place
+            _require(step.program < len(self._model.programs), f"no program {step.program}")
+            _require(count <= len(step.inputs), "a launch overwrites more than it has")
+            self._alike(step.inputs[:count], step.outputs[:count])
+        elif isinstance(step, While):
+            for names in (step.initial, step.body.arguments, step.body.results):
+                self._alike(names, step.outputs)
+            if step.condition is not None:
+                self._alike(step.condition.arguments, step.outputs)
+                _require(len(step.condition.results) == 1, "a condition must give one value")
+        elif isinstance(step, Case):
+            _require(bool(step.branches), "a case has no branch")
+            for branch in step.branches:
+                _require(not branch.arguments, "a branch takes no arguments")
+                self._alike(branch.results, step.outputs)
+
+    def _alike(self, names: Sequence[int], others: Sequence[int]) -> None:
+        tensors = self._model.tensors
+        same = [tensors[name] for name in names] == [tensors[name] for name in others]
+        _require(same, f"tensors {list(names)} must have the types of {list(others)}")
