@@ -282,6 +282,17 @@ class CaseOp(Op):
             _verify_alike(yielded(region), self.outputs, "each branch's values")
 
 
+@irdl_op_definition
+class HostOp(Op):
+    """Calls the host's function `key`. Such calls are never dropped, and keep their order."""
+
+    name = "graph.host"
+    HEAD: ClassVar = "key"
+    key = prop_def(StringAttr)
+    args = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+
+
 Graph = Dialect(
     "graph",
     [
@@ -295,6 +306,7 @@ Graph = Dialect(
         ScatterOp,
         WhileOp,
         CaseOp,
+        HostOp,
         YieldOp,
     ],
     [AccessAttr],

@@ -347,3 +347,13 @@ def within(index: Sequence[Expr], shape: Sequence[int]) -> tuple[Expr, ...]:
     """The conditions for `index` to lie in `shape`."""
     pairs = zip(index, shape, strict=True)
     return unproven(bound for part, size in pairs for bound in (part, size - 1 - part))
+
+
+def undilated(
+    index: Sequence[Expr], shape: Sequence[int], dilations: Sequence[int]
+) -> tuple[list[Expr], tuple[Expr, ...]]:
+    """Map an index into a tensor spread out by `dilations` back, with the guard for hitting it."""
+    pairs = list(zip(index, dilations, strict=True))
+    spans = [(size - 1) * step + 1 for size, step in zip(shape, dilations, strict=True)]
+    guard = unproven([*within(index, spans), *(-(part % step) for part, step in pairs)])
+    return [part // step for part, step in pairs], guard

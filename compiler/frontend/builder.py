@@ -1,0 +1,367 @@
+"""Emits graph ops, once each, into the block being built.
+
+Constants stay symbolic until an op needs them, so they fold and belong to no region. An empty
+tensor is a constant too, which is why no op computes one.
+"""
+
+import hashlib
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+from xdsl.dialects.builtin import LocationAttr, UnknownLoc
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from ttc.compiler.frontend import folding
+from ttc.compiler.frontend.dtypes import NUMPY, Array
+from ttc.dialects import elements, graph, index
+from ttc.dialects.graph import Shape
+from ttc.dialects.index import Access, Expr, Read, Var
+from ttc.dialects.syntax import Op, Property
+
+
+def _operator(fn: str, swapped: bool = False) -> Callable[["Node", "Node | float"], "Node"]:
+    return lambda self, other: apply(fn, other, self) if swapped else apply(fn, self, other)
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """A tensor of the graph. Its operators broadcast numbers and tensors of rank 0."""
+
+    shape: Shape
+    dtype: str
+    ssa: SSAValue | None = None
+    data: Array | None = None
+    """A constant's elements, with rank 0 if they are all the same."""
+    fn: str = ""
+    args: tuple["Node", ...] = ()
+    """With `fn`, the map that this is the result of."""
+
+    @property
+    def splat(self) -> Array | None:
+        return self.data if self.data is not None and self.data.ndim == 0 else None
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
+    __lshift__, __rshift__ = _operator("shl"), _operator("shr")
+    __lt__, __le__, __gt__, __ge__ = (_operator(fn) for fn in ("lt", "le", "gt", "ge"))
+    eq, ne, max, min = (_operator(fn) for fn in ("eq", "ne", "max", "min"))
+
+    def __neg__(self) -> "Node":
+        return apply("neg", self) if self.dtype in elements.FLOATS else 0 - self
+
+    def __abs__(self) -> "Node":
+        return apply("abs", self) if self.dtype in elements.FLOATS else self.max(-self)
+
+    def __invert__(self) -> "Node":
+        return self ^ -1
+
+    def to(self, dtype: str) -> "Node":
+        if self.dtype in elements.INTEGERS and dtype.lstrip("u") == self.dtype.lstrip("u"):
+            return self.bitcast(dtype)
+        return self if dtype == self.dtype else _map("convert", (self,), dtype)
+
+    def bitcast(self, dtype: str) -> "Node":
+        if self.fn == "bitcast" and self.dtype != "bf16":
+            return self.args[0].bitcast(dtype)
+        return self if dtype == self.dtype else _map("bitcast", (self,), dtype)
+
+
+@dataclass
+class Builder:
+    precision: str
+    top: Block
+    block: Block
+    location: LocationAttr = field(default_factory=UnknownLoc)
+    weights: dict[str, Array] = field(default_factory=dict)
+    emitted: dict[Hashable, Node] = field(default_factory=dict)
+    """The results of the pure ops in `block`."""
+    loaded: dict[Hashable, SSAValue] = field(default_factory=dict)
+    """The weights, which are all defined in `top`."""
+
+    def append(self, op: Operation, block: Block | None = None) -> None:
+        op.location = self.location
+        (self.block if block is None else block).add_op(op)
+
+
+_BUILDER: ContextVar[Builder] = ContextVar("builder")
+current = _BUILDER.get
+
+
+@contextmanager
+def building(block: Block, precision: str) -> Iterator[Builder]:
+    token = _BUILDER.set(Builder(precision, block, block))
+    try:
+        yield current()
+    finally:
+        _BUILDER.reset(token)
+
+
+def _literal(data: Array, dtype: str) -> str:
+    return elements.from_bits(int.from_bytes(data.tobytes(), "little"), dtype)
+
+
+def _weight(node: Node, data: Array) -> SSAValue:
+    builder = current()
+    if node not in builder.loaded:
+        raw = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+        content = node.dtype, node.shape, hashlib.sha256(raw.data).digest()
+        if content not in builder.loaded:
+            key = f"w{len(builder.weights)}"
+            op = graph.WeightOp.make((), [graph.tensor_type(node.shape, node.dtype)], key=key)
+            builder.append(op, builder.top)
+            builder.weights[key], builder.loaded[content] = data, op.result
+        builder.loaded[node] = builder.loaded[content]
+    return builder.loaded[node]
+
+
+def use(node: Node) -> SSAValue:
+    """The value of `node` in the current block."""
+    if node.data is None:
+        assert node.ssa is not None
+        return node.ssa
+    if 0 in node.shape:
+        return _weight(node, np.zeros(node.shape, NUMPY[node.dtype]))
+    if node.data.ndim:
+        return _weight(node, node.data)
+    value = _literal(node.data, node.dtype)
+    return use(_emit(graph.ConstantOp, (), node.shape, node.dtype, value=value))
+
+
+def _emit(
+    kind: type[Op], operands: Sequence[Node], shape: Shape, dtype: str, **given: Property | None
+) -> Node:
+    builder = current()
+    values = tuple(map(use, operands))
+    key = kind, values, shape, dtype, *given.values()
+    if (node := builder.emitted.get(key)) is None:
+        op = kind.make(values, [graph.tensor_type(shape, dtype)], (), **given)
+        builder.append(op)
+        node = builder.emitted[key] = Node(shape, dtype, op.results[0])
+    return node
+
+
+def _node(value: SSAValue) -> Node:
+    return Node(graph.shape_of(value), graph.dtype_of(value), value)
+
+
+def argument(shape: Shape, dtype: str) -> Node:
+    """A new argument of the current block."""
+    block = current().block
+    value = block.insert_arg(graph.tensor_type(shape, dtype), len(block.args))
+    return full(shape, 0, dtype) if 0 in shape else _node(value)
+
+
+def full(shape: Shape, value: float | Array, dtype: str) -> Node:
+    return Node(shape, dtype, data=folding.scalar(value, dtype))
+
+
+def constant(data: Array, dtype: str) -> Node:
+    if data.size <= 1:
+        return full(data.shape, data.reshape(()) if data.size else 0, dtype)
+    return Node(data.shape, dtype, data=np.ascontiguousarray(data, NUMPY[dtype]))
+
+
+def _map(fn: str, args: tuple[Node, ...], dtype: str) -> Node:
+    shape = args[0].shape
+    if 0 in shape:
+        return full(shape, 0, dtype)
+    splats = [arg.splat for arg in args]
+    if (folded := folding.evaluate(fn, splats, dtype)) is not None:
+        return Node(shape, dtype, data=folded)
+    if (kept := folding.passed_through(fn, splats, dtype)) is not None:
+        return args[kept]
+    if fn == "select" and args[1] is args[2]:
+        return args[1]
+    if fn == "convert" and args[0].fn == "convert":
+        [origin] = args[0].args
+        if (origin.dtype, args[0].dtype) in folding.LOSSLESS:
+            return origin.to(dtype)
+    node = _emit(graph.MapOp, args, shape, dtype, fn=fn)
+    node.fn, node.args = fn, args
+    return node
+
+
+def _alike(args: Sequence[Node | float], shape: Shape = ()) -> tuple[Node, ...]:
+    nodes = [arg for arg in args if isinstance(arg, Node)]
+    shape = next((node.shape for node in nodes if node.shape), shape)
+    return tuple(
+        spread(arg, shape) if isinstance(arg, Node) else full(shape, arg, nodes[0].dtype)
+        for arg in args
+    )
+
+
+def apply(fn: str, *args: Node | float) -> Node:
+    """One of `elements.FUNCTIONS`."""
+    nodes = _alike(args)
+    dtype = elements.result_type(fn, nodes[0].dtype)
+    if nodes[0].dtype == "bf16" and current().precision == "highest":
+        return apply(fn, *(node.to("f32") for node in nodes)).to(dtype)
+    return _map(fn, nodes, dtype)
+
+
+def select(condition: Node, chosen: Node | float, other: Node | float) -> Node:
+    nodes = _alike((chosen, other), condition.shape)
+    return _map("select", (spread(condition, nodes[0].shape), *nodes), nodes[0].dtype)
+
+
+@cache
+def _domain(shape: Shape) -> tuple[Var, ...]:
+    return tuple(Var(f"d{dim}", size) for dim, size in enumerate(shape))
+
+
+def point(shape: Sequence[int]) -> list[Expr]:
+    """The variables that the indices of a view or a scatter over `shape` are written in."""
+    return [index.of(dim) if dim.extent else Expr() for dim in _domain(tuple(shape))]
+
+
+def read(indices: Node, at: Sequence[Expr]) -> Expr:
+    """An element of an i32 tensor, as an index."""
+    if indices.splat is not None:
+        return Expr(int(indices.splat))
+    if indices.data is not None and not any(part.terms for part in at):
+        return Expr(int(indices.data[tuple(part.constant for part in at)]))
+    return index.of(Read(indices, tuple(at)))
+
+
+def _access(
+    shape: Shape, at: Sequence[Expr], guard: Sequence[Expr], first: int
+) -> tuple[Access, list[Node]]:
+    """The access, and the tensors that it reads as the operands from `first` on."""
+    keys = dict.fromkeys(atom.key for atom in index.reads([*at, *guard]))
+    positions: dict[Hashable, Hashable] = {key: first + n for n, key in enumerate(keys)}
+    if positions:
+        at, guard = ([e.rekeyed(lambda k: positions.get(k, k)) for e in es] for es in (at, guard))
+    tensors = [key for key in keys if isinstance(key, Node)]
+    return Access(_domain(shape), tuple(at), tuple(guard)), tensors
+
+
+def iota(shape: Shape, at: Expr) -> Node:
+    if 0 in shape or not at.terms:
+        return full(shape, at.constant, "i32")
+    return _emit(graph.IotaOp, (), shape, "i32", access=Access(_domain(shape), (at,)))
+
+
+def spread(node: Node, shape: Shape) -> Node:
+    """`node` if it has `shape`; else its one element, everywhere."""
+    if node.shape == shape:
+        return node
+    assert math.prod(node.shape) == 1, f"cannot spread {node.shape} over {shape}"
+    return view(node, shape, [Expr()] * len(node.shape))
+
+
+def view(
+    source: Node,
+    shape: Shape,
+    at: Sequence[Expr],
+    guard: Sequence[Expr] = (),
+    fill: Node | None = None,
+) -> Node:
+    """`source[at]` where no guard is negative, and elsewhere `fill`, which has rank 0."""
+    guard = index.unproven(guard)
+    if 0 in shape or 0 in source.shape or any(bound.high < 0 for bound in guard):
+        return full(shape, 0, source.dtype) if fill is None else spread(fill, shape)
+    literal = None
+    if guard:
+        assert fill is not None
+        if fill.splat is None:
+            inside = view(full((), 1, "i1"), shape, (), guard, full((), 0, "i1"))
+            return select(inside, view(source, shape, at), fill)
+        literal = _literal(fill.splat, source.dtype)
+    if source.splat is not None and literal in (None, _literal(source.splat, source.dtype)):
+        return Node(shape, source.dtype, data=source.splat)
+    if not guard and shape == source.shape and list(at) == point(shape):
+        return source
+    access, tensors = _access(shape, at, guard, 1)
+    return _emit(graph.ViewOp, [source, *tensors], shape, source.dtype, access=access, fill=literal)
+
+
+def identity(fn: str, dtype: str) -> Node:
+    """What the reduction `fn` ignores."""
+    return full((), elements.to_number(elements.identity(fn, dtype), dtype), dtype)
+
+
+def reduce(fn: str, source: Node, dims: Sequence[int]) -> Node:
+    shape = tuple(size for dim, size in enumerate(source.shape) if dim not in dims)
+    if 0 in source.shape:
+        return spread(identity(fn, source.dtype), shape)
+    if math.prod(shape) == math.prod(source.shape):
+        kept = iter(point(shape))
+        at = [Expr() if dim in dims else next(kept) for dim in range(len(source.shape))]
+        return view(source, shape, at)
+    if source.dtype == "bf16" and current().precision == "highest":
+        return reduce(fn, source.to("f32"), dims).to("bf16")
+    return _emit(graph.ReduceOp, [source], shape, source.dtype, fn=fn, over=tuple(sorted(dims)))
+
+
+def contract(spec: str, lhs: Node, rhs: Node, shape: Shape, dtype: str) -> Node:
+    if 0 in lhs.shape + rhs.shape:
+        return full(shape, 0, dtype)
+    return _emit(graph.ContractOp, [lhs, rhs], shape, dtype, spec=spec)
+
+
+Body = Callable[[list[Node]], Sequence[Node]]
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A region that no op owns yet."""
+
+    region: Region
+    arguments: list[Node]
+    results: Sequence[Node]
+
+
+def trace(body: Body, like: Sequence[Node] = ()) -> Traced:
+    """Build `body` as a region, whose arguments have the types of `like`."""
+    builder = current()
+    outer = builder.block, builder.emitted
+    builder.block, builder.emitted = Block(), {}
+    try:
+        arguments = [argument(node.shape, node.dtype) for node in like]
+        results = body(arguments)
+        builder.append(graph.YieldOp.make([use(result) for result in results]))
+        return Traced(Region(builder.block), arguments, results)
+    finally:
+        builder.block, builder.emitted = outer
+
+
+def emit_with_regions(
+    kind: type[Op],
+    operands: Sequence[Node],
+    like: Sequence[Node],
+    regions: Sequence[Traced],
+    **given: Property | None,
+) -> list[Node]:
+    """Emit an op whose results have the types of `like`."""
+    if not like:
+        return []
+    types = [graph.tensor_type(node.shape, node.dtype) for node in like]
+    op = kind.make([use(node) for node in operands], types, [r.region for r in regions], **given)
+    current().append(op)
+    return [_node(result) for result in op.results]
+
+
+def scatter(
+    targets: Sequence[Node],
+    updates: Sequence[Node],
+    at: Sequence[Expr],
+    guard: Sequence[Expr] = (),
+    combine: Body | None = None,
+) -> list[Node]:
+    shape, guard = updates[0].shape, index.unproven(guard)
+    if 0 in shape + targets[0].shape or any(bound.high < 0 for bound in guard):
+        return list(targets)
+    if not (guard or combine) and shape == targets[0].shape and list(at) == point(shape):
+        return list(updates)
+    operands = [*targets, *updates]
+    access, tensors = _access(shape, at, guard, len(operands))
+    regions = [trace(combine, [Node((), node.dtype) for node in operands])] if combine else []
+    return emit_with_regions(graph.ScatterOp, operands + tensors, targets, regions, access=access)

@@ -1,0 +1,174 @@
+"""Walks a module from its entry function, inlining calls and giving each op to its rule."""
+
+from collections import ChainMap
+from collections.abc import Sequence
+from typing import Any
+
+from jaxlib.mlir import ir
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, NameLoc, StringAttr
+
+from ttc.compiler.frontend import builder, locations, mlir, values
+from ttc.compiler.frontend.locations import Place
+from ttc.compiler.frontend.rules import ELEMENTWISE, RULES, Source, Type, read_types
+from ttc.compiler.frontend.values import Value
+from ttc.dialects.graph import Shape
+from ttc.runtime.errors import InvalidInputError, UnsupportedError
+
+MAX_OPS = 2_000_000
+"""Counted after inlining. A language model of 100 layers has about 100,000 with its gradient."""
+MAX_DEPTH = 100
+_MAX_LISTED = 50
+_CHLO = "func.func(chlo-legalize-to-stablehlo)"
+
+
+class _LimitError(UnsupportedError):
+    """Ends the walk at once, where other refusals are collected."""
+
+
+class _PlacedError(InvalidInputError):
+    """Its message has its place already."""
+
+
+class Interpreter:
+    def __init__(self, module: Any, origin: str) -> None:
+        self._functions = mlir.functions(module)
+        self._origin = origin
+        self._scope: ChainMap[Any, Sequence[Value]] = ChainMap()
+        self._calls: list[str] = []
+        self._over: Shape | None = None
+        """In a region on scalars, the shape that stands for a scalar."""
+        self._place: Place | None = None
+        self._expanding = False
+        self._ops = 0
+        self._refused: dict[str, None] = {}
+        self._types: dict[Any, list[Type]] = {}
+        self._locations: dict[tuple[str, Place | None], LocationAttr] = {}
+        self._expansions: dict[tuple[str, ...], Any] = {}
+
+    def types(self, mlir_type: Any) -> list[Type]:
+        if (found := self._types.get(mlir_type)) is None:
+            found = self._types[mlir_type] = read_types(mlir_type)
+        return found
+
+    def translate(self, name: str, args: Sequence[Value]) -> list[Value]:
+        """Call a function, and report all that could not be translated in one error."""
+        try:
+            results = self.call(name, args)
+        except _LimitError as error:
+            self._refused[str(error)] = None
+        except _PlacedError as error:
+            raise InvalidInputError(str(error)) from None
+        if not self._refused:
+            return results
+        lines = list(self._refused)
+        if len(lines) == 1:
+            raise UnsupportedError(lines[0])
+        if len(lines) > _MAX_LISTED:
+            lines[_MAX_LISTED:] = [f"and {len(lines) - _MAX_LISTED} more"]
+        raise UnsupportedError("\n  ".join([f"cannot compile {len(self._refused)} ops:", *lines]))
+
+    def call(self, name: str, args: Sequence[Value]) -> list[Value]:
+        if name in self._calls:
+            raise UnsupportedError(f"@{name} calls itself")
+        if name not in self._functions:
+            raise UnsupportedError(f"@{name} has no body")
+        self._calls.append(name)
+        try:
+            return self.run(self._functions[name].regions[0], args)
+        finally:
+            self._calls.pop()
+
+    def expand(self, op: Any, args: Sequence[Value], by: str) -> list[Value]:
+        """Translate what the pass `by` turns `op` into."""
+        types = [str(value.type) for value in (*op.operands, *op.results)]
+        key = op.name, *types, *(f"{name}={op.attributes[name]}" for name in op.attributes)
+        if key not in self._expansions or len(op.regions):
+            self._expansions[key] = mlir.expanded(op, by)
+        if self._expanding or self._expansions[key] is None:
+            raise UnsupportedError("ttc has no rule for this op")
+        self._expanding = True
+        try:
+            return self.run(self._expansions[key].body.operations[0].regions[0], args)
+        finally:
+            self._expanding = False
+
+    def run(self, region: Any, args: Sequence[Value], over: Shape | None = None) -> list[Value]:
+        if len(self._scope.maps) > MAX_DEPTH:
+            raise _LimitError(f"{self._where()}: calls and regions nest more than {MAX_DEPTH} deep")
+        if len(region.blocks) != 1:
+            raise _LimitError(f"{self._where()}: a region must have one block")
+        block, emitter = region.blocks[0], builder.current()
+        outer = self._scope, self._over, self._place, emitter.location
+        self._scope = self._scope.new_child()
+        self._over = self._over if over is None else over
+        try:
+            self._bind(block.arguments, args)
+            *body, last = block.operations
+            for op in body:
+                self._place = outer[2]
+                self._visit(op.operation)
+            return self._operands(last)
+        finally:
+            self._scope, self._over, self._place, emitter.location = outer
+
+    def _bind(self, names: Sequence[Any], leaves: Sequence[Value]) -> None:
+        start = 0
+        for name in names:
+            end = start + len(self.types(name.type))
+            self._scope[name], start = leaves[start:end], end
+
+    def _operands(self, op: Any) -> list[Value]:
+        return [leaf for operand in op.operands for leaf in self._scope[operand]]
+
+    def _where(self) -> str:
+        return locations.describe(self._place, self._origin)
+
+    def _locate(self, op: Any, name: str) -> None:
+        self._place = locations.find(op.location, self._origin) or self._place
+        if (key := (name, self._place)) not in self._locations:
+            file, line, column = self._place or (self._origin, 0, 0)
+            place = FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(column))
+            self._locations[key] = NameLoc(StringAttr(name), place)
+        builder.current().location = self._locations[key]
+
+    def _visit(self, op: Any) -> None:
+        name = label = op.name
+        if name == "stablehlo.custom_call":
+            name = "@" + op.attributes["call_target_name"].value
+            label = f"{label} {name}"
+        if not self._expanding:
+            self._locate(op, label)
+        self._ops += 1
+        if self._ops > MAX_OPS:
+            raise _LimitError(f"{self._origin}: the module has more than {MAX_OPS:,} ops")
+        try:
+            types = [leaf for result in op.results for leaf in self.types(result.type)]
+        except UnsupportedError as error:
+            raise _LimitError(f"{self._where()}: {label}: {error}") from None
+        try:
+            results = self._apply(Source(op, name, types, self), self._operands(op))
+        except (_LimitError, _PlacedError):
+            raise
+        except InvalidInputError as error:
+            raise _PlacedError(f"{self._where()}: {error}") from None
+        except UnsupportedError as error:
+            if self._expanding:
+                raise
+            self._refused[f"{self._where()}: {label}: {error}"] = None
+            results = [values.full(shape, 0, dtype) for shape, dtype in types]
+        self._bind(op.results, results)
+
+    def _apply(self, op: Source, args: list[Value]) -> Sequence[Value]:
+        if op.name not in RULES:
+            if op.name.startswith("chlo."):
+                return self.expand(op.mlir, args, _CHLO)
+            kind = "custom call" if op.name[0] == "@" else "op"
+            raise UnsupportedError(f"ttc has no rule for this {kind}")
+        if self._over and op.name not in ELEMENTWISE:
+            declared = [shape for x in op.mlir.operands for shape, _ in self.types(x.type)]
+            if declared != [arg.shape for arg in args]:
+                if op.name in ("stablehlo.reshape", "stablehlo.broadcast_in_dim") and not op.shape:
+                    return args
+                raise UnsupportedError("a reducer or comparator may only hold ops on scalars")
+        results = RULES[op.name](op, *args)
+        return [results] if isinstance(results, Value) else results

@@ -1,0 +1,156 @@
+"""Matrix products and convolutions."""
+
+import math
+import re
+from string import ascii_letters
+from typing import Any
+
+import numpy as np
+
+from ttc.compiler.frontend import builder, dtypes, mlir, values
+from ttc.compiler.frontend.builder import point
+from ttc.compiler.frontend.dtypes import DType
+from ttc.compiler.frontend.ops.reduction import Window, reduce
+from ttc.compiler.frontend.rules import Source, rule
+from ttc.compiler.frontend.values import Value
+from ttc.runtime.errors import UnsupportedError
+
+
+def einsum(spec: str, x: Value, y: Value, dtype: DType, exact: bool = True) -> Value:
+    """A sum of products. Unless it must be `exact`, floats go to the matrix unit."""
+    if dtype.kind == "complex":
+        x, y = x.to(dtype), y.to(dtype)
+        (rr, ri), (ir, ii) = (
+            [einsum(spec, a, b, dtype.real, exact) for b in (y.real, y.imag)]
+            for a in (x.real, x.imag)
+        )
+        return values.make_complex(rr - ii, ri + ir)
+    left, right, out = re.split(",|->", spec)
+    sizes = dict(zip(left + right, x.shape + y.shape, strict=True))
+    summed = [letter for letter in sizes if letter not in out]
+    carriers = {x.dtype.carrier, y.dtype.carrier, dtype.carrier}
+    if not exact and carriers <= {"bf16", "f32"} and math.prod(sizes[c] for c in summed) > 1:
+        operand = x.dtype.carrier if x.dtype.carrier == y.dtype.carrier else "f32"
+        lhs, rhs = (side.parts[0].to(operand) for side in (x, y))
+        shape = tuple(sizes[letter] for letter in out)
+        return Value.of(builder.contract(spec, lhs, rhs, shape, dtype.carrier)).to(dtype)
+    # The last dimension is the one that tiles are read along, so it stays last in an operand.
+    inner = [c for c in summed if c in left[-1:] + right[-1:] and sizes[c] > 1]
+    order = [*(letter for letter in summed if letter not in inner), *out, *inner]
+    wide = dtypes.widened(x.dtype if x.dtype.bits > dtype.bits else dtype)
+    x, y = (
+        side.to(wide).broadcast([sizes[c] for c in order], [order.index(c) for c in letters])
+        for side, letters in ((x, left), (y, right))
+    )
+    return reduce("add", x * y, [order.index(letter) for letter in summed]).to(dtype)
+
+
+def _is_exact(op: Source) -> bool:
+    """Whether the op, or the whole model, asks for more bits than the matrix unit keeps."""
+    if builder.current().precision == "highest":
+        return True
+    if "algorithm" in op:
+        algorithm = mlir.stablehlo.DotAlgorithm(op["algorithm"])
+        wide = str(algorithm.lhs_precision_type) in ("f32", "f64")
+        return wide or bool(algorithm.num_primitive_operations > 1)
+    return "precision_config" in op and "HIGH" in str(op["precision_config"])
+
+
+def _letters(x: Value, y: Value) -> tuple[list[str], list[str]]:
+    if x.rank + y.rank > len(ascii_letters):
+        raise UnsupportedError(f"the operands have more than {len(ascii_letters)} dimensions")
+    return list(ascii_letters[: x.rank]), list(ascii_letters[x.rank : x.rank + y.rank])
+
+
+@rule("dot_general")
+def _dot_general(op: Source, x: Value, y: Value) -> Value:
+    dims: Any = mlir.stablehlo.DotDimensionNumbers(op["dot_dimension_numbers"])
+    left, right = _letters(x, y)
+    ours = dims.lhs_batching_dimensions + dims.lhs_contracting_dimensions
+    theirs = dims.rhs_batching_dimensions + dims.rhs_contracting_dimensions
+    for dim, paired in zip(ours, theirs, strict=True):
+        right[paired] = left[dim]
+    out = [left[dim] for dim in dims.lhs_batching_dimensions]
+    out += [letter for letter in left + right if (letter in left) != (letter in right)]
+    spec = f"{''.join(left)},{''.join(right)}->{''.join(out)}"
+    return einsum(spec, x, y, op.dtype, _is_exact(op))
+
+
+@rule("dot")
+def _dot(op: Source, x: Value, y: Value) -> Value:
+    left, right = "ik"[-x.rank :], "kj"[: y.rank]
+    return einsum(f"{left},{right}->{left[:-1]}{right[1:]}", x, y, op.dtype, _is_exact(op))
+
+
+@rule("einsum", "unary_einsum")
+def _einsum(op: Source, x: Value, y: Value | None = None) -> Value:
+    spec = op["einsum_config"].value.replace(" ", "")
+    if y is None:
+        spec, y = spec.replace("->", ",->"), values.full((), 1, x.dtype)
+    groups = re.fullmatch("([a-zA-Z]*),([a-zA-Z]*)->([a-zA-Z]*)", spec)
+    if not groups or [len(g) for g in groups.groups()] != [x.rank, y.rank, len(op.shape)]:
+        raise UnsupportedError(f"{spec} does not give a letter to each dimension")
+    left, right, out = groups.groups()
+    plain = len({*left}) + len({*right}) == len(left + right) and {*left} ^ {*right} <= {*out}
+    return einsum(spec, x, y, op.dtype, _is_exact(op) or not plain)
+
+
+@rule("convolution", "dynamic_conv")
+def _convolution(op: Source, x: Value, kernel: Value, padding: Value | None = None) -> Value:
+    """Contract a view of every window with the kernel. Groups are a batch dimension."""
+    dims: Any = mlir.stablehlo.ConvDimensionNumbers(op["dimension_numbers"])
+    rank = x.rank - 2
+    ones = [1] * rank
+    window = Window(
+        [kernel.shape[dim] for dim in dims.kernel_spatial_dimensions],
+        op.numbers("window_strides", ones),
+        op.padding(rank) if padding is None else _constant_padding(padding),
+        op.numbers("lhs_dilation", ones),
+        op.numbers("rhs_dilation", ones),
+    )
+    feature_groups, batch_groups = op.number("feature_group_count"), op.number("batch_group_count")
+    groups = feature_groups * batch_groups
+    places, taps = ascii_letters[26 : 26 + rank], ascii_letters[15 : 15 + rank]
+    sizes = {
+        "g": groups,
+        "n": op.shape[dims.output_batch_dimension],
+        "c": kernel.shape[dims.kernel_input_feature_dimension],
+        "f": op.shape[dims.output_feature_dimension] // groups,
+        **{c: op.shape[d] for c, d in zip(places, dims.output_spatial_dimensions, strict=True)},
+        **dict(zip(taps, window.sizes, strict=True)),
+    }
+    group = "g" * (groups > 1)
+    left, right = f"n{places}{taps}{group}c", f"{taps}c{group}f"
+
+    def domain(letters: str) -> tuple[list[int], dict[str, Any]]:
+        shape = [sizes[letter] for letter in letters]
+        return shape, {"g": 0, **dict(zip(letters, point(shape), strict=True))}
+
+    shape, at = domain(left)
+    extents = [x.shape[dim] for dim in dims.input_spatial_dimensions]
+    spatial, guard = window.source([at[c] for c in places], [at[c] for c in taps], extents)
+    source = dict(zip(dims.input_spatial_dimensions, spatial, strict=True))
+    source[dims.input_batch_dimension] = at["n"] + at["g"] * sizes["n"] * (batch_groups > 1)
+    source[dims.input_feature_dimension] = at["c"] + at["g"] * sizes["c"] * (feature_groups > 1)
+    windows = x.view(shape, [source[dim] for dim in range(x.rank)], guard)
+
+    shape, at = domain(right)
+    flips = zip(taps, op.numbers("window_reversal", [0] * rank), strict=True)
+    spatial = [sizes[c] - 1 - at[c] if flipped else at[c] for c, flipped in flips]
+    source = dict(zip(dims.kernel_spatial_dimensions, spatial, strict=True))
+    source[dims.kernel_input_feature_dimension] = at["c"]
+    source[dims.kernel_output_feature_dimension] = at["f"] + at["g"] * sizes["f"]
+    weights = kernel.view(shape, [source[dim] for dim in range(x.rank)])
+
+    out = dict(zip(dims.output_spatial_dimensions, places, strict=True))
+    out |= {dims.output_batch_dimension: "n", dims.output_feature_dimension: f"{group}f"}
+    spec = f"{left},{right}->{''.join(out[dim] for dim in range(x.rank))}"
+    # With one channel in and out of each group, the matrix unit would use 1 / 1,024 of a tile.
+    depthwise = groups > 1 and sizes["c"] == sizes["f"] == 1
+    return einsum(spec, windows, weights, op.dtype, depthwise or _is_exact(op)).reshape(op.shape)
+
+
+def _constant_padding(padding: Value) -> list[tuple[int, int]]:
+    if padding.node.data is None:
+        raise UnsupportedError("the padding must be constant")
+    return [(low, high) for low, high in np.broadcast_to(padding.node.data, padding.shape).tolist()]

@@ -1,0 +1,159 @@
+"""Calls, loops and branches, and ops that only pass values on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ttc.compiler.frontend import builder, values
+from ttc.compiler.frontend.builder import Node, Traced
+from ttc.compiler.frontend.dtypes import I32, TOKEN
+from ttc.compiler.frontend.rules import RULES, Function, Source, rule
+from ttc.compiler.frontend.values import Value, nodes_of, regrouped
+from ttc.dialects import elements, graph
+from ttc.runtime.errors import UnsupportedError
+
+
+@rule("func.call", elementwise=True)
+def _call(op: Source, *args: Value) -> list[Value]:
+    return op.interpreter.call(op["callee"].value, args)
+
+
+@rule("composite", elementwise=True)
+def _composite(op: Source, *args: Value) -> Value | Sequence[Value]:
+    # Portable artifacts wrap CHLO's ops in composites.
+    if (name := op["name"].value) in ("chlo.erf", "chlo.tan", "chlo.top_k"):
+        return RULES[name](replace(op, name=name), *args)
+    return op.interpreter.call(op["decomposition"].value, args)
+
+
+@rule("tuple", "optimization_barrier", "async_done", elementwise=True)
+def _pass_on(op: Source, *args: Value) -> Sequence[Value]:
+    return args
+
+
+@rule("get_tuple_element", elementwise=True)
+def _get_tuple_element(op: Source, *leaves: Value) -> Sequence[Value]:
+    members = op.mlir.operands[0].type
+    start = sum(len(op.interpreter.types(members.get_type(n))) for n in range(op.number("index")))
+    return leaves[start : start + len(op.types)]
+
+
+@rule("create_token", "after_all")
+def _token(op: Source, *_: Value) -> Value:
+    return Value(TOKEN, ())
+
+
+@rule("async_start")
+def _async_start(op: Source, *args: Value) -> list[Value]:
+    return op.function()(*args[: len(op.mlir.regions[0].blocks[0].arguments)])
+
+
+@rule("infeed", "outfeed", "send", "recv")
+def _transfer(op: Source, *_: Value) -> Value:
+    raise UnsupportedError("a compiled model exchanges data only through arguments and results")
+
+
+def _filled(nodes: Sequence[Node], like: Sequence[Value]) -> list[Value]:
+    """The inverse of `_occupied`."""
+    rest = iter(nodes)
+    return regrouped((node if 0 in node.shape else next(rest) for node in nodes_of(like)), like)
+
+
+def _occupied(xs: Sequence[Value]) -> list[Node]:
+    """The tensors that have elements: regions pass no others."""
+    return [node for node in nodes_of(xs) if 0 not in node.shape]
+
+
+def _trips(initial: Sequence[Node], condition: Traced, body: Traced) -> int | None:
+    """How often a loop runs, if it steps a counter from one constant to another."""
+    [test] = condition.results
+    if test.fn not in ("lt", "le", "gt", "ge"):
+        return None
+    rising, (counter, bound) = test.fn[0] == "l", test.args
+    if counter.splat is not None:
+        rising, counter, bound = not rising, bound, counter
+    if counter not in condition.arguments or counter.dtype not in elements.INTEGERS:
+        return None
+    position = condition.arguments.index(counter)
+    stepped, start = body.results[position], initial[position].splat
+    if stepped.fn not in ("add", "sub") or start is None or bound.splat is None:
+        return None
+    old, by = stepped.args
+    if stepped.fn == "add" and old.splat is not None:
+        old, by = by, old
+    if old is not body.arguments[position] or by.splat is None:
+        return None
+    step = int(by.splat) * (1 if stepped.fn == "add" else -1)
+    if not step or (step > 0) != rising:
+        return None
+    trips = len(range(int(start), int(bound.splat) + (test.fn[1] == "e") * (2 * rising - 1), step))
+    least, greatest = elements.limits(counter.dtype)
+    return trips if least <= int(start) + trips * step <= greatest else None
+
+
+def loop(condition: Function, body: Function, initial: Sequence[Value]) -> list[Value]:
+    nodes = _occupied(initial)
+    test = builder.trace(lambda state: nodes_of(condition(*_filled(state, initial))), nodes)
+    step = builder.trace(lambda state: _occupied(body(*_filled(state, initial))), nodes)
+    trips = _trips(nodes, test, step)
+    if trips == 0:
+        return list(initial)
+    regions = [test, step] if trips is None else [step]
+    results = builder.emit_with_regions(graph.WhileOp, nodes, nodes, regions, trips=trips)
+    return _filled(results, initial)
+
+
+def repeat(count: int, body: Callable[..., Sequence[Value]], *initial: Value) -> list[Value]:
+    """Replace the state `count` times by `body(step, *state)`, where `step` counts from 0."""
+    return loop(
+        lambda step, *_: [step < count],
+        lambda step, *state: [step + 1, *body(step, *state)],
+        [values.full((), 0, I32), *initial],
+    )[1:]
+
+
+@rule("while")
+def _while(op: Source, *initial: Value) -> list[Value]:
+    # JAX carries what a loop only reads. Capturing it instead saves copies and shows constants.
+    block = op.mlir.regions[1].blocks[0]
+    pairs = zip(block.arguments, block.operations[len(block.operations) - 1].operands, strict=True)
+    changes = [old != new for old, new in pairs for _ in op.interpreter.types(old.type)]
+
+    def whole(state: Sequence[Value]) -> list[Value]:
+        rest = iter(state)
+        return [next(rest) if changing else x for x, changing in zip(initial, changes, strict=True)]
+
+    def carried(state: Sequence[Value]) -> list[Value]:
+        return [x for x, changing in zip(state, changes, strict=True) if changing]
+
+    return whole(
+        loop(
+            lambda *state: op.function(0)(*whole(state)),
+            lambda *state: carried(op.function(1)(*whole(state))),
+            carried(initial),
+        )
+    )
+
+
+@rule("case", "if", elementwise=True)
+def _case(op: Source, index: Value) -> list[Value]:
+    branches = [op.function(position) for position in range(len(op.mlir.regions))]
+    if op.name == "stablehlo.if":
+        index, branches = index.to(I32), branches[::-1]
+    if (known := index.node.splat) is not None:
+        return branches[int(known) if 0 <= known < len(branches) else -1]()
+    if index.shape:
+        # In a reducer, each element takes its own branch.
+        results = branches[-1]()
+        for position, branch in enumerate(branches[:-1]):
+            pairs = zip(branch(), results, strict=True)
+            results = [values.where(index.eq(position), *pair) for pair in pairs]
+        return results
+
+    def traced(branch: Function) -> Traced:
+        return builder.trace(lambda _: _occupied(branch()))
+
+    like = [values.full(shape, 0, dtype) for shape, dtype in op.types]
+    regions = [traced(branch) for branch in branches]
+    return _filled(
+        builder.emit_with_regions(graph.CaseOp, [index.node], _occupied(like), regions), like
+    )

@@ -1,0 +1,141 @@
+"""Constants, and ops that work on each element alone."""
+
+from ttc.compiler.frontend import casts, constants, dtypes, values
+from ttc.compiler.frontend.dtypes import DType
+from ttc.compiler.frontend.rules import Source, rule
+from ttc.compiler.frontend.values import Value, compute, where
+
+_SAME = "abs add and atan2 cbrt ceil floor is_finite log logistic not or popcnt rsqrt sign sqrt"
+FUNCTIONS = {
+    **{f"stablehlo.{name}": name for name in (*_SAME.split(), "tan", "tanh", "xor")},
+    "stablehlo.cosine": "cos",
+    "stablehlo.count_leading_zeros": "clz",
+    "stablehlo.divide": "div",
+    "stablehlo.exponential": "exp",
+    "stablehlo.exponential_minus_one": "expm1",
+    "stablehlo.log_plus_one": "log1p",
+    "stablehlo.maximum": "max",
+    "stablehlo.minimum": "min",
+    "stablehlo.multiply": "mul",
+    "stablehlo.negate": "neg",
+    "stablehlo.power": "pow",
+    "stablehlo.remainder": "rem",
+    "stablehlo.round_nearest_afz": "round",
+    "stablehlo.round_nearest_even": "rint",
+    "stablehlo.shift_left": "shl",
+    "stablehlo.shift_right_arithmetic": "shr_arithmetic",
+    "stablehlo.shift_right_logical": "shr_logical",
+    "stablehlo.sine": "sin",
+    "stablehlo.subtract": "sub",
+    "chlo.erf": "erf",
+    "chlo.mulhi": "mulhi",
+    "chlo.tan": "tan",
+    "@mhlo.erf": "erf",
+    "@mhlo.tan": "tan",
+}
+
+
+@rule(*FUNCTIONS, elementwise=True)
+def _function(op: Source, *args: Value) -> Value:
+    return compute(FUNCTIONS[op.name], *args)
+
+
+@rule("constant", "chlo.constant", "arith.constant")
+def _constant(op: Source) -> Value:
+    return constants.read(op.mlir, op.shape, op.dtype)
+
+
+@rule("iota", "dynamic_iota")
+def _iota(op: Source, *_: Value) -> Value:
+    return values.iota(op.shape, op.number("iota_dimension")).to(op.dtype)
+
+
+@rule("chlo.square", elementwise=True)
+def _square(op: Source, x: Value) -> Value:
+    return x * x
+
+
+@rule("compare", elementwise=True)
+def _compare(op: Source, x: Value, y: Value) -> Value:
+    if op.choice("compare_type") == "TOTALORDER" and x.dtype.kind == "float":
+        x, y = (Value.of(casts.ordered(side.node)) for side in (x, y))
+    return compute(op.choice("comparison_direction").lower(), x, y)
+
+
+@rule("select", elementwise=True)
+def _select(op: Source, condition: Value, x: Value, y: Value) -> Value:
+    return where(condition, x, y)
+
+
+@rule("clamp", elementwise=True)
+def _clamp(op: Source, low: Value, x: Value, high: Value) -> Value:
+    return compute("min", compute("max", x, low), high)
+
+
+@rule("convert", elementwise=True)
+def _convert(op: Source, x: Value) -> Value:
+    return x.to(op.dtype)
+
+
+@rule("real", elementwise=True)
+def _real(op: Source, x: Value) -> Value:
+    return x.real
+
+
+@rule("imag", elementwise=True)
+def _imag(op: Source, x: Value) -> Value:
+    return x.imag
+
+
+@rule("complex", elementwise=True)
+def _complex(op: Source, real: Value, imaginary: Value) -> Value:
+    return values.make_complex(real, imaginary)
+
+
+@rule("reduce_precision", elementwise=True)
+def _reduce_precision(op: Source, x: Value) -> Value:
+    bits = op.number("exponent_bits"), op.number("mantissa_bits")
+    return x.each(lambda node: casts.reduce_precision(node, x.dtype, *bits))
+
+
+@rule("map")
+def _map(op: Source, *args: Value) -> list[Value]:
+    return op.elementwise()(*args)
+
+
+@rule("bitcast_convert", elementwise=True)
+def _bitcast_convert(op: Source, x: Value) -> Value:
+    return bitcast(x, op.dtype)
+
+
+def bitcast(x: Value, dtype: DType) -> Value:
+    """Between types of different widths, the pieces lie along a last dimension, lowest first."""
+    if x.dtype is dtype:
+        return x
+    if x.dtype.kind == "complex" or dtype.kind == "complex":
+        return _bitcast_complex(x, dtype)
+    bits, old, new = Value.of(casts.to_bits(x.node, x.dtype)), x.dtype.bits, dtype.bits
+    word = dtypes.unsigned(max(new, 32))
+    if old > new:
+        shape = (*x.shape, old // new)
+        shifts = (values.iota(shape, -1) * new).to(bits.dtype)
+        spread = bits.broadcast(shape, range(x.rank))
+        bits = Value.of((spread.node >> shifts.node) & (1 << new) - 1).to(word)
+    elif old < new:
+        pieces = [bits.slice(-1, n, 1).reshape(x.shape[:-1]).to(word) for n in range(new // old)]
+        bits = pieces[0]
+        for position, piece in enumerate(pieces[1:], 1):
+            bits |= Value.of(piece.node << position * old)
+    return Value(dtype, (casts.from_bits(bits.node, dtype),))
+
+
+def _bitcast_complex(x: Value, dtype: DType) -> Value:
+    shape = x.shape[: -1 if x.dtype.bits < dtype.bits else None]
+    if x.dtype.bits > dtype.bits:
+        shape = (*shape, x.dtype.bits // dtype.bits)
+    flat = values.stack([x.real, x.imag], -1) if x.dtype.kind == "complex" else x
+    if (count := dtype.real.bits // flat.dtype.bits) > 1:
+        flat = flat.reshape((flat.size // count, count))
+    flat = bitcast(flat, dtype.real).reshape((*shape, dtype.parts))
+    parts = [flat.slice(-1, n, 1).reshape(shape) for n in range(dtype.parts)]
+    return Value(dtype, tuple(values.nodes_of(parts)))

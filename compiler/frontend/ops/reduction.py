@@ -1,0 +1,271 @@
+"""Reductions, over dimensions and over windows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ttc.compiler.frontend import builder, values
+from ttc.compiler.frontend.builder import point
+from ttc.compiler.frontend.dtypes import I32
+from ttc.compiler.frontend.ops.elementwise import FUNCTIONS
+from ttc.compiler.frontend.rules import Function, Source, rule
+from ttc.compiler.frontend.values import Value, compute, where
+from ttc.dialects import index
+from ttc.dialects.graph import REDUCTIONS
+from ttc.dialects.index import Expr
+
+_COMMUTATIVE = ("add", "mul", "max", "min", "and", "or", "xor")
+_ON_BOOLEANS = {"add": "max", "or": "max", "mul": "min", "and": "min"}
+_LONGEST_PATTERN = 12
+
+
+def _formulas(block: Any) -> tuple[str, ...]:
+    """What a small block returns, as text such as `add(0,1)`, where numbers are its arguments."""
+    if len(block.operations) > _LONGEST_PATTERN:
+        return ()
+    texts = {arg: str(position) for position, arg in enumerate(block.arguments)}
+    *body, last = (op.operation for op in block.operations)
+    for op in body:
+        fn = FUNCTIONS.get(op.name, op.name.removeprefix("stablehlo."))
+        if fn == "compare" and "TOTALORDER" not in "".join(
+            str(op.attributes[k]) for k in op.attributes
+        ):
+            fn = str(op.attributes["comparison_direction"])[-3:-1].lower()
+        args = [texts.get(operand, "?") for operand in op.operands]
+        args = sorted(args) if fn in (*_COMMUTATIVE, "eq", "ne") else args
+        texts.update(dict.fromkeys(op.results, f"{fn}({','.join(args)})"))
+    return tuple(texts.get(operand, "?") for operand in last.operands)
+
+
+def _arg_extreme(better: str) -> tuple[str, str]:
+    wins = f"or({better}(0,2),ne(0,0))"
+    return f"select({wins},0,2)", f"select(or(and(eq(0,2),lt(1,3)),{wins}),1,3)"
+
+
+_PATTERNS: dict[tuple[str, ...], str] = {
+    **{(f"{fn}(0,1)",): fn for fn in (*_COMMUTATIVE, "ge", "le")},
+    ("1",): "second",
+    _arg_extreme("gt"): "argmax",
+    _arg_extreme("lt"): "argmin",
+}
+
+
+def known_function(op: Source, position: int = 0) -> str | None:
+    """The name of the function that a region computes, if it is a usual one."""
+    return _PATTERNS.get(_formulas(op.mlir.regions[position].blocks[0]))
+
+
+def _primitive(fn: str | None, x: Value) -> str | None:
+    """The graph's reduction that computes `fn` on each part of `x`."""
+    if x.dtype.kind == "bool" and fn:
+        fn = _ON_BOOLEANS.get(fn, fn)
+    return fn if fn in REDUCTIONS and (fn == "add" or x.dtype.kind != "complex") else None
+
+
+def reduce(fn: str, x: Value, dims: Sequence[int], keep: bool = False) -> Value:
+    """Reduce by add, max or min. With `keep`, the dimensions stay, with size 1."""
+    dims = [dim % x.rank for dim in dims]
+    primitive = _primitive(fn, x)
+    assert primitive
+    carried = x.widened() if x.dtype.narrow and primitive == "add" else x
+    result = carried.each(lambda node: builder.reduce(primitive, node, dims)).to(x.dtype)
+    return (
+        result.reshape([1 if d in dims else n for d, n in enumerate(x.shape)]) if keep else result
+    )
+
+
+def arg_extreme(fn: str, x: Value, labels: Value, dims: Sequence[int]) -> list[Value]:
+    """The max or min, and the least label among the elements that equal it. NaN wins."""
+    best = reduce(fn, x, dims, keep=True)
+    found = x.eq(best)
+    if x.dtype.kind == "float":
+        found |= compute("isnan", x)
+    node = labels.node
+    narrow = (
+        Value.of(node.args[0]) if node.fn == "convert" and node.args[0].dtype == "i32" else None
+    )
+    small = narrow if narrow and node.dtype == "i64" else labels
+    label = reduce("min", where(found, small, small.dtype.limits[1]), dims)
+    return [reduce(fn, x, dims), label.to(labels.dtype)]
+
+
+def _tree(
+    combine: Function, xs: Sequence[Value], dims: Sequence[int], ordered: bool
+) -> list[Value]:
+    """Reduce in a logarithmic number of steps. If `ordered`, only neighbours are combined."""
+    kept = [dim for dim in range(xs[0].rank) if dim not in dims]
+    shape = [xs[0].shape[dim] for dim in kept]
+    count = math.prod(xs[0].shape[dim] for dim in dims)
+    xs = [x.transpose([*sorted(dims), *kept]).reshape([count, *shape]) for x in xs]
+    while count > 1:
+        half = (count + 1) // 2
+        if ordered:
+            left = [x.along(0, half, lambda i: i * 2) for x in xs]
+            right = [x.along(0, half, lambda i: i * 2 + 1) for x in xs]
+        else:
+            left, right = ([x.slice(0, start, half) for x in xs] for start in (0, half))
+        xs = combine(*left, *right)
+        if count % 2:
+            paired = values.iota(xs[0].shape, 0) < half - 1
+            xs = [where(paired, x, alone) for x, alone in zip(xs, left, strict=True)]
+        count = half
+    return [x.reshape(shape) for x in xs]
+
+
+def _with_initial(op: Source, initial: Sequence[Value], results: Sequence[Value]) -> list[Value]:
+    if known_function(op) == "add" and all(
+        part.splat is not None and not part.splat for part in initial[0].parts
+    ):
+        return list(results)
+    return op.elementwise()(*initial, *results)
+
+
+def _reduce(op: Source, xs: list[Value], initial: list[Value], dims: list[int]) -> list[Value]:
+    if not xs[0].size:
+        return [x.broadcast(op.shape) for x in initial]
+    fn = known_function(op)
+    if primitive := _primitive(fn, xs[0]):
+        results = [reduce(primitive, xs[0], dims)]
+    elif fn in ("argmax", "argmin") and xs[0].dtype.kind != "complex" and xs[1].dtype.is_integer:
+        results = arg_extreme(fn[3:], xs[0], xs[1], dims)
+    elif fn in _COMMUTATIVE:
+        [wide] = _tree(lambda x, y: [compute(fn, x, y)], [xs[0].widened()], dims, ordered=False)
+        results = [wide.to(op.dtype)]
+    else:
+        results = _tree(op.elementwise(), xs, dims, ordered=True)
+    return _with_initial(op, initial, results)
+
+
+def _promoted(op: Source, args: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+    """The inputs and the initial values, in the types that the reducer works in."""
+    both = [x.to(dtype) for x, (_, dtype) in zip(args, op.types * 2, strict=True)]
+    return both[: len(op.types)], both[len(op.types) :]
+
+
+@rule("reduce")
+def _reduce_dims(op: Source, *args: Value) -> list[Value]:
+    return _reduce(op, *_promoted(op, args), op.numbers("dimensions"))
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a window moves over a tensor, in each dimension."""
+
+    sizes: list[int]
+    strides: list[int]
+    padding: list[tuple[int, int]]
+    base_dilations: list[int]
+    dilations: list[int]
+
+    @staticmethod
+    def of(op: Source, rank: int) -> "Window":
+        names = "window_dimensions", "window_strides", "base_dilations", "window_dilations"
+        sizes, strides, base, dilations = (op.numbers(name, [1] * rank) for name in names)
+        return Window(sizes, strides, op.padding(rank), base, dilations)
+
+    def source(
+        self, places: Sequence[Expr], taps: Sequence[Expr], shape: Sequence[int]
+    ) -> tuple[list[Expr], tuple[Expr, ...]]:
+        """The element under `taps` of the window at `places`, and the guard for there being one."""
+        dims = zip(places, self.strides, taps, self.dilations, self.padding, strict=True)
+        spread = [place * stride + tap * gap - low for place, stride, tap, gap, (low, _) in dims]
+        return index.undilated(spread, shape, self.base_dilations)
+
+    @property
+    def taps(self) -> list[int]:
+        """The sizes above 1."""
+        return [size for size in self.sizes if size > 1]
+
+    def gather(self, x: Value, places: Sequence[int], fill: Value) -> Value:
+        """Every window's elements, with the dimensions of `taps` in front."""
+        shape = [*self.taps, *places]
+        at = iter(point(shape))
+        taps = [next(at) if size > 1 else Expr() for size in self.sizes]
+        return x.view(shape, *self.source(list(at), taps, x.shape), fill)
+
+    def running(self, shape: Sequence[int]) -> tuple[int, bool] | None:
+        """The dimension of a cumulative op, and whether it runs backwards."""
+        if len(self.taps) != 1 or {*self.strides, *self.base_dilations, *self.dilations} != {1}:
+            return None
+        dim = self.sizes.index(self.taps[0])
+        reach, others = self.sizes[dim] - 1, self.padding[:dim] + self.padding[dim + 1 :]
+        if reach < shape[dim] - 1 or any(map(any, others)):
+            return None
+        return {(reach, 0): (dim, False), (0, reach): (dim, True)}.get(self.padding[dim])
+
+
+def _scan(combine: Function, xs: list[Value], dim: int, backwards: bool) -> list[Value]:
+    """Hillis and Steele's scan: each step doubles the run that an element has absorbed."""
+    size, position = xs[0].shape[dim], values.iota(xs[0].shape, dim)
+    for step in (1 << n for n in range((size - 1).bit_length())):
+        others = [x.slice(dim, step if backwards else -step, size) for x in xs]
+        joined = combine(*xs, *others) if backwards else combine(*others, *xs)
+        exists = position < size - step if backwards else position >= step
+        xs = [where(exists, new, old) for new, old in zip(joined, xs, strict=True)]
+    return xs
+
+
+@rule("reduce_window")
+def _reduce_window(op: Source, *args: Value) -> list[Value]:
+    xs, initial = _promoted(op, args)
+    window, fn = Window.of(op, xs[0].rank), known_function(op)
+    if running := window.running(xs[0].shape):
+        if fn in ("add", "mul"):
+            [wide] = _scan(lambda x, y: [compute(fn, x, y)], [xs[0].widened()], *running)
+            return _with_initial(op, initial, [wide.to(op.dtype)])
+        return _with_initial(op, initial, _scan(op.elementwise(), xs, *running))
+    fills = initial
+    if fn in ("add", "mul") and op.dtype.kind != "bool":
+        # XLA counts the initial value once, however much padding a window covers.
+        fills = [values.full((), fn == "mul", op.dtype)]
+    windows = [window.gather(x, op.shape, fill) for x, fill in zip(xs, fills, strict=True)]
+    return _reduce(op, windows, initial, list(range(len(window.taps))))
+
+
+def _selected(op: Source, x: Value, window: Window, places: Sequence[int]) -> Value:
+    """The position in `x`, flattened, of the element that each window selects, or -1."""
+    positions = Value.of(builder.iota(x.shape, index.linearize(point(x.shape), x.shape)))
+    labels = window.gather(positions, places, values.full((), -1, I32))
+    elements = window.gather(x, places, values.full((), 0, x.dtype))
+    count = math.prod(window.taps)
+    labels, elements = (part.reshape([count, *places]) for part in (labels, elements))
+
+    def choose(x: Value, i: Value, y: Value, j: Value) -> list[Value]:
+        keep = (j < 0) | ((i >= 0) & op.elementwise(0)(x, y)[0])
+        return [where(keep, x, y), where(keep, i, j)]
+
+    return _tree(choose, [elements, labels], [0], ordered=True)[1]
+
+
+@rule("select_and_scatter")
+def _select_and_scatter(op: Source, x: Value, source: Value, initial: Value) -> Value:
+    """Each element collects from the windows that cover it and selected it."""
+    source, initial = source.to(op.dtype), initial.to(op.dtype)
+    if not (x.size and source.size):
+        return initial.broadcast(x.shape)
+    window = Window.of(op, x.rank)
+    covers = [-(-size // stride) for size, stride in zip(window.sizes, window.strides, strict=True)]
+    shape = (*covers, *x.shape)
+    backs, at = point(shape)[: x.rank], point(shape)[x.rank :]
+    dims = zip(at, window.padding, window.strides, covers, backs, strict=True)
+    places = [(i + low) // stride - (n - 1) + back for i, (low, _), stride, n, back in dims]
+    guard = index.within(places, source.shape)
+    selected = _selected(op, x, window, source.shape)
+    mine = selected.view(shape, places, guard, values.full((), -1, I32)).eq(
+        Value.of(builder.iota(shape, index.linearize(at, x.shape)))
+    )
+    offered, over = source.view(shape, places), range(x.rank)
+    if known_function(op, 1) == "add":
+        total = reduce("add", where(mine, offered, 0), over)
+        return (
+            total
+            if all(p.splat is not None and not p.splat for p in initial.parts)
+            else total + initial
+        )
+
+    def collect(x: Value, has_x: Value, y: Value, has_y: Value) -> list[Value]:
+        return [where(has_x & has_y, op.elementwise(1)(x, y)[0], where(has_x, x, y)), has_x | has_y]
+
+    total, any_mine = _tree(collect, [offered, mine], over, ordered=True)
+    return where(any_mine, op.elementwise(1)(initial, total)[0], initial)
