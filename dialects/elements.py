@@ -26,6 +26,7 @@ FLOATS = ("bf16", "f32", "f64")
 INTEGERS = ("i32", "ui32", "i64", "ui64")
 BYTES = {"i1": 4, "i32": 4, "ui32": 4, "i64": 8, "ui64": 8, "bf16": 2, "f32": 4, "f64": 8}
 """The size of an element in memory. A boolean is an int32 that holds 0 or 1."""
+_F32_OVERFLOW = 2.0**128 - 2.0**103
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _GROUPS: list[tuple[str, int, Sequence[str]]] = [
@@ -88,6 +89,8 @@ def literal(value: float, dtype: str) -> str:
         return from_bits(int(value) % 2 ** (8 * BYTES[dtype]), dtype)
     if dtype == "f64":
         return from_bits(int.from_bytes(struct.pack("<d", value), "little"), dtype)
+    if abs(value) >= _F32_OVERFLOW:
+        value *= float("inf")
     word = int.from_bytes(struct.pack("<f", value), "little")
     if dtype == "bf16":
         word = (word + 0x7FFF + (word >> 16 & 1)) >> 16

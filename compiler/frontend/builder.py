@@ -341,8 +341,6 @@ def emit_with_regions(
     **given: Property | None,
 ) -> list[Node]:
     """Emit an op whose results have the types of `like`."""
-    if not like:
-        return []
     types = [graph.tensor_type(node.shape, node.dtype) for node in like]
     op = kind.make([use(node) for node in operands], types, [r.region for r in regions], **given)
     current().append(op)

@@ -4,7 +4,6 @@ from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
 
-from jaxlib.mlir import ir
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, NameLoc, StringAttr
 
 from ttc.compiler.frontend import builder, locations, mlir, values
@@ -78,12 +77,12 @@ class Interpreter:
         finally:
             self._calls.pop()
 
-    def expand(self, op: Any, args: Sequence[Value], by: str) -> list[Value]:
-        """Translate what the pass `by` turns `op` into."""
+    def _expand(self, op: Any, args: Sequence[Value]) -> list[Value]:
+        """Translate the StableHLO that jaxlib turns a CHLO op into."""
         types = [str(value.type) for value in (*op.operands, *op.results)]
         key = op.name, *types, *(f"{name}={op.attributes[name]}" for name in op.attributes)
         if key not in self._expansions or len(op.regions):
-            self._expansions[key] = mlir.expanded(op, by)
+            self._expansions[key] = mlir.expanded(op, _CHLO)
         if self._expanding or self._expansions[key] is None:
             raise UnsupportedError("ttc has no rule for this op")
         self._expanding = True
@@ -161,7 +160,7 @@ class Interpreter:
     def _apply(self, op: Source, args: list[Value]) -> Sequence[Value]:
         if op.name not in RULES:
             if op.name.startswith("chlo."):
-                return self.expand(op.mlir, args, _CHLO)
+                return self._expand(op.mlir, args)
             kind = "custom call" if op.name[0] == "@" else "op"
             raise UnsupportedError(f"ttc has no rule for this {kind}")
         if self._over and op.name not in ELEMENTWISE:

@@ -1,16 +1,21 @@
 """The parts of jaxlib's MLIR that the frontend uses. Importing jax itself would take much longer."""
 
 import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import numpy as np
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _mlirHlo, _sdy, _stablehlo
 
 from ttc.compiler.frontend import locations
 
 stablehlo: Any = _stablehlo
-chlo: Any = _chlo
+_BRACKET_STEPS = bytes.maketrans(b"([{<)]}>", b"\x01" * 4 + b"\xff" * 4)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"([{<)]}>"))
 
 
 def new_context() -> Any:
@@ -44,6 +49,31 @@ def explain(error: Any, origin: str) -> str:
         place = locations.describe(locations.find(diagnostic.location, origin), origin)
         return f"{place}: {diagnostic.message[:500]}"
     return f"{origin}: {error.message}"
+
+
+@contextmanager
+def diagnostics() -> Iterator[list[str]]:
+    """Collect the messages that MLIR would print."""
+    messages: list[str] = []
+
+    def collect(diagnostic: Any) -> bool:
+        messages.append(diagnostic.message)
+        return True
+
+    with ir.Context.current.attach_diagnostic_handler(collect):
+        yield messages
+
+
+def nesting(text: bytes) -> int:
+    """How deep the brackets outside strings and comments go."""
+    plain = re.sub(rb'"[^"\\\n]*(?:\\.[^"\\\n]*)*"|//.*|->', b"", text)
+    steps = plain.translate(_BRACKET_STEPS, _NOT_BRACKETS)
+    return int(np.frombuffer(steps, np.int8).cumsum(dtype=np.int32).max(initial=0))
+
+
+def has_loaded(op_name: str) -> bool:
+    """Whether anything has needed the dialect of this op."""
+    return bool(ir.Context.current.is_registered_operation(op_name))
 
 
 @cache

@@ -132,6 +132,8 @@ def scatter(op, args, call):
 
 
 def execute(op, args, call, weights):
+    if not op.results:
+        return []
     shape, dtype = graph.shape_of(op.results[0]), graph.dtype_of(op.results[0])
     assert 0 not in shape or isinstance(op, graph.WeightOp)
     match op:

@@ -1,5 +1,15 @@
 """The rules that decompose each op. Importing a module registers its rules."""
 
-from ttc.compiler.frontend.ops import contraction, control, elementwise, movement, reduction
-
-__all__ = ["contraction", "control", "elementwise", "movement", "reduction"]
+from ttc.compiler.frontend.ops import (  # noqa: F401
+    contraction,
+    control,
+    devices,
+    elementwise,
+    fourier,
+    generators,
+    linear_algebra,
+    movement,
+    normalization,
+    reduction,
+    sorting,
+)

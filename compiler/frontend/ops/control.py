@@ -9,7 +9,6 @@ from ttc.compiler.frontend.dtypes import I32, TOKEN
 from ttc.compiler.frontend.rules import RULES, Function, Source, rule
 from ttc.compiler.frontend.values import Value, nodes_of, regrouped
 from ttc.dialects import elements, graph
-from ttc.runtime.errors import UnsupportedError
 
 
 @rule("func.call", elementwise=True)
@@ -45,11 +44,6 @@ def _token(op: Source, *_: Value) -> Value:
 @rule("async_start")
 def _async_start(op: Source, *args: Value) -> list[Value]:
     return op.function()(*args[: len(op.mlir.regions[0].blocks[0].arguments)])
-
-
-@rule("infeed", "outfeed", "send", "recv")
-def _transfer(op: Source, *_: Value) -> Value:
-    raise UnsupportedError("a compiled model exchanges data only through arguments and results")
 
 
 def _filled(nodes: Sequence[Node], like: Sequence[Value]) -> list[Value]:

@@ -196,3 +196,15 @@ def scatter(
     return regrouped(
         builder.scatter(nodes_of(targets), nodes_of(updates), at, guard, body), targets
     )
+
+
+@rule("get_dimension_size")
+def _get_dimension_size(op: Source, x: Value) -> Value:
+    return values.full((), x.shape[op.number("dimension")], op.dtype)
+
+
+@rule("set_dimension_size")
+def _set_dimension_size(op: Source, x: Value, size: Value) -> Value:
+    if size.node.splat is None:
+        raise UnsupportedError("the size must be constant")
+    return x.slice(op.number("dimension"), 0, int(size.node.splat))

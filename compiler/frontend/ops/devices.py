@@ -1,0 +1,76 @@
+"""Ops about devices and the host. A model runs on one device."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ttc.compiler.frontend import builder, values
+from ttc.compiler.frontend.rules import Source, rule
+from ttc.compiler.frontend.values import Value, nodes_of, regrouped
+from ttc.dialects import graph
+from ttc.runtime.errors import UnsupportedError
+
+
+@rule("replica_id", "partition_id")
+def _device_number(op: Source) -> Value:
+    return values.full((), 0, op.dtype)
+
+
+def _has_device(op: Source, key: str) -> bool:
+    """Whether a table of devices names the only one."""
+    if not hasattr(op[key], "is_splat"):
+        return True
+    devices = np.asarray(op[key])
+    if devices.max(initial=0) > 0:
+        raise UnsupportedError(f"it needs {devices.max() + 1} devices, and ttc compiles for one")
+    return bool(devices.size)
+
+
+@rule("all_reduce", "all_gather", "all_to_all", "reduce_scatter", "cross-replica-sum")
+@rule("collective_broadcast", "collective_reduce")
+def _collective(op: Source, *xs: Value) -> list[Value]:
+    _has_device(op, "replica_groups")
+    if any(x.shape != shape for x, (shape, _) in zip(xs, op.types, strict=False)):
+        raise UnsupportedError("it needs several devices, and ttc compiles for one")
+    return [x.to(dtype) for x, (_, dtype) in zip(xs, op.types, strict=False)]
+
+
+@rule("collective_permute")
+def _collective_permute(op: Source, x: Value) -> Value:
+    return x if _has_device(op, "source_target_pairs") else values.full(x.shape, 0, x.dtype)
+
+
+@rule("sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier", "sdy.sharding_group")
+@rule("@Sharding", "@LayoutConstraint", "@annotate_device_placement", "@xla.sdy.FuncResultSharding")
+@rule("@SPMDFullToShardShape", "@SPMDShardToFullShape", "sdy.all_reduce")
+def _annotation(op: Source, *xs: Value) -> Sequence[Value]:
+    if op.types and [x.shape for x in xs] != [shape for shape, _ in op.types]:
+        raise UnsupportedError("it needs several devices, and ttc compiles for one")
+    return xs
+
+
+@rule("sdy.manual_computation", "sdy.named_computation")
+def _on_each_device(op: Source, *xs: Value) -> Sequence[Value]:
+    arguments = op.mlir.regions[0].blocks[0].arguments
+    if [x.type for x in arguments] != [x.type for x in op.mlir.operands]:
+        raise UnsupportedError("it needs several devices, and ttc compiles for one")
+    return _annotation(op, *op.function()(*xs))
+
+
+@rule("@AllocateBuffer")
+def _allocate(op: Source) -> Value:
+    return values.full(op.shape, 0, op.dtype)
+
+
+@rule("@ttc.host")
+def _host(op: Source, *xs: Value) -> list[Value]:
+    """What ttc's JAX backend lowers callbacks to."""
+    like = [values.full(shape, 0, dtype) for shape, dtype in op.types]
+    key = op["backend_config"].value
+    results = builder.emit_with_regions(graph.HostOp, nodes_of(xs), nodes_of(like), (), key=key)
+    return regrouped(results, like)
+
+
+@rule("infeed", "outfeed", "send", "recv")
+def _transfer(op: Source, *_: Value) -> Value:
+    raise UnsupportedError("a compiled model exchanges data only through arguments and results")

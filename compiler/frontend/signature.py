@@ -1,0 +1,191 @@
+"""Gives a module one entry function, `main`, with static shapes and the caller's arguments."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxlib.mlir import ir
+
+from ttc.compiler.frontend import mlir
+from ttc.compiler.frontend.dtypes import BY_MLIR
+from ttc.compiler.frontend.reader import Loaded
+from ttc.runtime.errors import InvalidInputError, UnsupportedError
+
+InputShapes = Sequence[Sequence[int] | None] | Mapping[int | str, Sequence[int]]
+"""A shape for each argument or for each dynamic one, or shapes by position or name."""
+
+_UNQUANTIZE = "func.func(stablehlo-legalize-quantized-op-to-qdq,stablehlo-legalize-quant-to-math)"
+
+
+def prepare(loaded: Loaded, entry: str | None, shapes: InputShapes | None) -> tuple[Any, list[str]]:
+    """The module to translate, and the names of its arguments."""
+    module, origin = loaded.module, loaded.origin
+    _require_one_device(module, origin)
+    _make_main(module, entry, origin)
+    _match_caller(mlir.functions(module)["main"], loaded)
+    arguments = _block(mlir.functions(module)["main"]).arguments
+    names = [
+        arg.location.name_str if isinstance(arg.location, ir.NameLoc) else f"arg{position}"
+        for position, arg in enumerate(arguments)
+    ]
+    declared = [arg.type for arg in arguments]
+    static = _static_types(names, declared, shapes or {}, origin)
+    try:
+        if static != declared or not all(map(_is_static, type_of(module).results)):
+            module = _refined(module, static, origin)
+        if mlir.has_loaded("quant.dcast"):
+            mlir.run_passes(module, _UNQUANTIZE)
+    except ir.MLIRError as error:
+        raise InvalidInputError(mlir.explain(error, origin)) from None
+    return module, names
+
+
+def type_of(module: Any) -> Any:
+    return mlir.functions(module)["main"].attributes["function_type"].value
+
+
+def _block(function: Any) -> Any:
+    return function.regions[0].blocks[0]
+
+
+def _require_one_device(module: Any, origin: str) -> None:
+    attributes = module.operation.attributes
+    for key in ("mhlo.num_partitions", "mhlo.num_replicas"):
+        if key in attributes and (count := getattr(attributes[key], "value", 1)) != 1:
+            raise UnsupportedError(
+                f"{origin}: the module needs {count} devices; ttc compiles for one"
+            )
+
+
+def _make_main(module: Any, entry: str | None, origin: str) -> None:
+    functions = mlir.functions(module)
+    if not functions:
+        raise InvalidInputError(f"{origin}: there is no function to compile")
+    public = [
+        name
+        for name, op in functions.items()
+        if "sym_visibility" not in op.attributes
+        or op.attributes["sym_visibility"].value == "public"
+    ]
+    choices = ", ".join(public or functions)
+    if entry is None:
+        if "main" not in functions and len(public or functions) > 1:
+            raise InvalidInputError(f"{origin}: choose a function with --entry: {choices}")
+        entry = "main" if "main" in functions else choices
+    entry = entry.removeprefix("@")
+    if entry not in functions:
+        raise InvalidInputError(f"{origin}: there is no function {entry}; there are: {choices}")
+    if entry == "main":
+        return
+    spare = "main_" + max(functions, key=len)
+    for old, new in (("main", spare), (entry, "main")):
+        if old in functions:
+            for function in functions.values():
+                ir.SymbolTable.replace_all_symbol_uses(old, new, function)
+            ir.SymbolTable.set_symbol_name(functions[old], new)
+    ir.SymbolTable.set_visibility(functions[entry], "public")
+
+
+def _match_caller(main: Any, loaded: Loaded) -> None:
+    """Fix the platform of an export for several, and put back the arguments that JAX dropped."""
+    block = _block(main)
+    old = list(block.arguments)
+    empty = ir.DictAttr.get({})
+    has_notes = "arg_attrs" in main.attributes
+    notes = list(main.attributes["arg_attrs"]) if has_notes else [empty] * len(old)
+    chooses = int(bool(old) and '"_platform_index"' in str(notes[0]))
+    new = list(zip(old, notes, strict=True))[chooses:]
+    if len(new) == loaded.dropped.count(None):
+        kept = iter(new)
+        new = [next(kept) if aval is None else (aval, empty) for aval in loaded.dropped]
+    if not chooses and len(new) == len(old):
+        return
+    if chooses:
+        with ir.InsertionPoint.at_block_begin(block), main.location:
+            value = ir.Attribute.parse(f"dense<{loaded.platform}> : {old[0].type}")
+            platform = ir.Operation.create(
+                "stablehlo.constant", [old[0].type], [], {"value": value}
+            )
+        old[0].replace_all_uses_with(platform.result)
+    for arg, _ in new:
+        if isinstance(arg, ir.Value):
+            arg.replace_all_uses_with(block.add_argument(arg.type, arg.location))
+        else:
+            block.add_argument(_tensor_type(arg), main.location)
+    for _ in old:
+        block.erase_argument(0)
+    results = main.attributes["function_type"].value.results
+    function_type = ir.FunctionType.get([arg.type for arg in block.arguments], results)
+    main.attributes["function_type"] = ir.TypeAttr.get(function_type)
+    main.attributes["arg_attrs"] = ir.ArrayAttr.get([note for _, note in new])
+
+
+def _tensor_type(aval: Any) -> Any:
+    sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in aval.shape)
+    names = {dtype.name: name for name, dtype in BY_MLIR.items()}
+    # What is not an array of numbers is a random key, which is passed as its two words.
+    return ir.Type.parse(f"tensor<{sizes}{names.get(aval.dtype.name, '2xui32')}>")
+
+
+def _is_static(mlir_type: Any) -> bool:
+    return not isinstance(mlir_type, ir.ShapedType) or bool(mlir_type.has_static_shape)
+
+
+def _static_types(
+    names: list[str], declared: list[Any], shapes: InputShapes, origin: str
+) -> list[Any]:
+    dynamic = [position for position, old in enumerate(declared) if not _is_static(old)]
+    if not isinstance(shapes, Mapping):
+        if len(shapes) not in (len(dynamic), len(names)):
+            raise InvalidInputError(
+                f"{origin}: {len(shapes)} input shapes were given for {len(names)} arguments, "
+                f"of which {len(dynamic)} are dynamic"
+            )
+        positions = dynamic if len(shapes) == len(dynamic) else range(len(names))
+        shapes = {n: shape for n, shape in zip(positions, shapes, strict=True) if shape is not None}
+    static = list(declared)
+    for key, shape in shapes.items():
+        position = names.index(key) if key in names else key
+        if not isinstance(position, int) or not 0 <= position < len(names):
+            raise InvalidInputError(f"{origin}: there is no argument {key}: {', '.join(names)}")
+        if not _fits(shape, old := declared[position]):
+            raise InvalidInputError(f"{origin}: {names[position]} is {old}, not {list(shape)}")
+        static[position] = ir.RankedTensorType.get(
+            list(shape), old.element_type, loc=ir.Location.unknown()
+        )
+    if missing := [f"{names[n]} is {declared[n]}" for n in dynamic if not _is_static(static[n])]:
+        raise InvalidInputError(
+            f"{origin}: {', '.join(missing)}: give the sizes of dynamic dimensions with "
+            "--input-shape (input_shapes in Python)"
+        )
+    return static
+
+
+def _fits(shape: Sequence[int], declared: Any) -> bool:
+    if not isinstance(declared, ir.ShapedType) or not all(0 <= size < 2**31 for size in shape):
+        return False
+    if not declared.has_rank:
+        return True
+    pairs = zip(declared.shape, shape, strict=False)
+    return bool(declared.rank == len(shape)) and all(old < 0 or old == new for old, new in pairs)
+
+
+def _refined(module: Any, static: list[Any], origin: str) -> Any:
+    from jaxlib import _jax
+
+    if static:
+        mlir.run_passes(
+            module, f"stablehlo-refine-arguments{{types='{','.join(map(str, static))}'}}"
+        )
+    try:
+        refined = _jax.mlir.refine_polymorphic_shapes(
+            mlir.bytecode(module),
+            enable_shape_assertions=True,
+            validate_static_shapes=False,
+            enable_shardy=True,
+        )
+    except (RuntimeError, ValueError) as error:
+        found = re.search("error: (.*)", str(error))
+        why = found[1] if found else str(error).splitlines()[0]
+        raise InvalidInputError(f"{origin}: the input shapes do not fit: {why}") from None
+    return ir.Module.parse(refined)
