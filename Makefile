@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-ENGINE := $(wildcard runtime/engine/*) hardware/kernel_api.py
+ENGINE := $(wildcard runtime/engine/*) api/plugin/trampoline.cpp hardware/kernel_api.py
 
 .PHONY: install demo test test-vendor fuzz lint
 

@@ -17,6 +17,7 @@ from ttc.runtime.errors import (
 
 if TYPE_CHECKING:
     from ttc.executable import Executable, compile, load
+    from ttc.profiling import profile
     from ttc.runtime.report import Report
 
 __version__ = "0.1.0"
@@ -30,6 +31,7 @@ __all__ = [
     "UnsupportedError",
     "compile",
     "load",
+    "profile",
 ]
 
 # JAX imports this package in every process, to find the plugin, so the rest loads on first use.
@@ -38,6 +40,7 @@ _HOMES = {
     "Report": "ttc.runtime.report",
     "compile": "ttc.executable",
     "load": "ttc.executable",
+    "profile": "ttc.profiling",
 }
 
 if not TYPE_CHECKING:

@@ -37,8 +37,7 @@ def _overview(model: Model) -> Iterator[str]:
     yield "\nbuffers"
     for name, tensor in enumerate(model.tensors):
         constant = model.constants.get(name)
-        pages = layout.page_count(tensor)
-        size = pages * layout.page_bytes(tensor) if constant is None else constant.nbytes
+        size = layout.size_bytes(tensor) if constant is None else constant.nbytes
         yield (
             f"  %{name}: {tensor.dtype}{list(tensor.shape)}, {tensor.layout}, {size_text(size)}"
             + ("" if constant is None else ", constant")
@@ -70,7 +69,8 @@ def _block(model: Model, block: Block, indent: str) -> Iterator[str]:
 def _program(index: int, program: Program, with_source: bool) -> Iterator[str]:
     unit = "scalar code" if program.scalar else program.fidelity
     cores = f"{program.cores} core{'s' * (program.cores != 1)}"
-    yield f"program {index}: {program.name}, {cores} ({program.grid[0]} x {program.grid[1]}), {unit}"
+    columns, rows = program.grid
+    yield f"program {index}: {program.name}, {cores} ({columns} x {rows}), {unit}"
     for source in program.sources:
         yield f"  from {source}"
     for cb in program.circular_buffers:

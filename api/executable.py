@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
+from ttc import profiling
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
 from ttc.options import check_option
@@ -42,17 +42,13 @@ class Executable:
     def run(self, *arrays: object) -> list[Array]:
         """Run on the simulated card."""
         with as_errors():
-            return self._launcher.run(arrays)
+            return self._launcher.run(arrays, profiling.observer())
 
     def profile(self, *arrays: object) -> Report:
         """Run on the simulated card, and predict the time of each launch."""
         report = Report()
-
-        def observe(_: object, launch: Any) -> None:
-            report.programs.append(launch)
-
         with as_errors():
-            report.outputs = self._launcher.run(arrays, observe)
+            report.outputs = self._launcher.run(arrays, profiling.observer(report))
         return report
 
     def save(self, path: PathLike) -> None:

@@ -5,6 +5,7 @@ own, named by position and never by the model. An export is the same members in 
 """
 
 import dataclasses
+import io
 import json
 import types
 import typing
@@ -12,13 +13,13 @@ import zipfile
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 
 from ttc.runtime import files
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
-from ttc.runtime.model import Host, Model, Step
+from ttc.runtime.model import Model, Step
 from ttc.runtime.program import Kernel, Pages
 from ttc.runtime.validate import validate
 
@@ -33,7 +34,18 @@ Members = dict[str, bytes | memoryview]
 
 def save(model: Model, path: Path) -> None:
     members = to_members(model)
-    with files.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with files.replacing(path) as file:
+        _write(members, file)
+
+
+def to_bytes(model: Model) -> bytes:
+    file = io.BytesIO()
+    _write(to_members(model), file)
+    return file.getvalue()
+
+
+def _write(members: Members, file: BinaryIO) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, data in members.items():
             entry = zipfile.ZipInfo(name)  # Its date is fixed, so equal models give equal files.
             entry.external_attr = 0o644 << 16
@@ -42,21 +54,26 @@ def save(model: Model, path: Path) -> None:
 
 def load(path: Path) -> Model:
     try:
-        file = path.open("rb")
+        with path.open("rb") as file:
+            return read(file, str(path))
     except OSError as error:
         raise InvalidInputError(f"{path}: cannot read: {error.strerror}") from None
+
+
+def read(file: BinaryIO, place: str) -> Model:
     try:
-        with file, zipfile.ZipFile(file) as archive:
+        limit = _MAX_EXPANSION * max(file.seek(0, io.SEEK_END), 1 << 20)
+        with zipfile.ZipFile(file) as archive:
             size = sum(entry.file_size for entry in archive.infolist())
-            if size > _MAX_EXPANSION * max(path.stat().st_size, 1 << 20):
+            if size > limit:
                 raise ValueError(f"its members claim {size} bytes")
-            return from_members(archive.read, str(path))
+            return from_members(archive.read, place)
     except (*files.DAMAGED_ZIP, OSError) as error:
-        raise InvalidInputError(f"{path}: not a .ttc file, or a damaged one: {error}") from None
+        raise InvalidInputError(f"{place}: not a .ttc file, or a damaged one: {error}") from None
 
 
 def to_members(model: Model) -> Members:
-    if any(isinstance(step, Host) for step in model.main.walk()):
+    if model.has_host_steps:
         raise UnsupportedError(
             f"{model.name} calls back into Python (jax.debug.print or a callback), "
             "so it cannot be saved or exported"

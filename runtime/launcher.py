@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ttc.runtime import layout, ports
 from ttc.runtime.errors import DeviceFaultError, InvalidInputError, UnsupportedError
 from ttc.runtime.layout import Array
@@ -17,12 +19,35 @@ Observer = Callable[[Program, object], None]
 
 
 @dataclass(frozen=True)
-class _Lifetimes:
+class Lifetimes:
     """The tensors of a block to drop as each step starts, and as it ends."""
 
     unused: tuple[int, ...]
     at_start: tuple[tuple[int, ...], ...]
     at_end: tuple[tuple[int, ...], ...]
+
+
+def find_lifetimes(main: Block) -> dict[int, Lifetimes]:
+    """Those of `main` and of each block in it, by the block's `id`."""
+    found = {}
+
+    def visit(block: Block) -> set[int]:
+        """Return the outer tensors that the block reads."""
+        own = {*block.arguments, *(name for step in block.steps for name in step.outputs)}
+        live = set(block.results)
+        at_start, at_end = [], []
+        for step in reversed(block.steps):
+            captured = {name for inner in blocks_of(step) for name in visit(inner)}
+            at_end.append(tuple(sorted((captured.union(step.outputs) - live) & own)))
+            live |= captured
+            at_start.append(tuple(sorted((set(inputs_of(step)) - live) & own)))
+            live.update(inputs_of(step))
+        unused = tuple(name for name in block.arguments if name not in live)
+        found[id(block)] = Lifetimes(unused, tuple(at_start[::-1]), tuple(at_end[::-1]))
+        return live - own
+
+    visit(main)
+    return found
 
 
 class Launcher:
@@ -34,8 +59,7 @@ class Launcher:
         self.model = model
         self.device = device
         self._host = host or {}
-        self._lifetimes: dict[int, _Lifetimes] = {}
-        self._find_lifetimes(model.main)
+        self._lifetimes = find_lifetimes(model.main)
         self._coordinates = {
             grid: [
                 *(device.noc_coordinates(x, 0)[0] for x in range(grid[0])),
@@ -74,26 +98,21 @@ class Launcher:
         finally:
             values.clear()  # A traceback would keep the card's memory in use.
 
+    def launch_alone(self, step: Launch, observer: Observer) -> None:
+        """Launch one step, with zeros for all inputs but the constants."""
+        inputs = []
+        for name in step.inputs:
+            tensor = self.model.tensors[name]
+            zeros = np.zeros((layout.page_count(tensor), layout.page_bytes(tensor) // 4), np.uint32)
+            is_constant = name in self._constants
+            inputs.append(self._constants[name] if is_constant else self.device.upload(zeros))
+        self._launch(step, inputs, observer)
+
     def _upload(self, name: int, array: Array) -> Buffer:
         return self.device.upload(layout.to_pages(self.model.tensors[name], array))
 
     def _download(self, name: int, buffer: Buffer) -> Array:
         return layout.from_pages(self.model.tensors[name], self.device.download(buffer))
-
-    def _find_lifetimes(self, block: Block) -> set[int]:
-        """Record those of `block` and of the blocks in it. Return the outer tensors it reads."""
-        own = {*block.arguments, *(name for step in block.steps for name in step.outputs)}
-        live = set(block.results)
-        at_start, at_end = [], []
-        for step in reversed(block.steps):
-            captured = {name for inner in blocks_of(step) for name in self._find_lifetimes(inner)}
-            at_end.append(tuple((captured.union(step.outputs) - live) & own))
-            live |= captured
-            at_start.append(tuple((set(inputs_of(step)) - live) & own))
-            live.update(inputs_of(step))
-        unused = tuple(set(block.arguments) - live)
-        self._lifetimes[id(block)] = _Lifetimes(unused, tuple(at_start[::-1]), tuple(at_end[::-1]))
-        return live - own
 
     def _run_block(
         self,

@@ -57,6 +57,10 @@ def page_bytes(tensor: Tensor) -> int:
     return PAGE * ELEMENT_BYTES[tensor.dtype]
 
 
+def size_bytes(tensor: Tensor) -> int:
+    return page_count(tensor) * page_bytes(tensor)
+
+
 def to_pages(tensor: Tensor, array: Array) -> Pages:
     """Lay out `array`, which has the tensor's shape and host type. Padding is zero."""
     pages = page_count(tensor)

@@ -131,3 +131,7 @@ class Model:
     main: Block
     source: bytes
     """The StableHLO module that it was compiled from, as MLIR bytecode."""
+
+    @property
+    def has_host_steps(self) -> bool:
+        return any(isinstance(step, Host) for step in self.main.walk())

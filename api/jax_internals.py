@@ -1,0 +1,151 @@
+"""All that the backend and `--check` take from JAX's private modules.
+
+The plugin's tests cover it on jax 0.10 and 0.12.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import callback, checkify, compilation_cache, compiler, debugging, xla_bridge
+from jax._src.interpreters import mlir
+from jax._src.lax import ann, linalg
+from jax._src.lib import xla_client
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+
+from ttc.runtime.layout import Array
+
+RegisterCallback = Callable[[Callable[..., Any], Sequence[Any], Sequence[Any]], tuple[str, object]]
+"""From a function and the types that it takes and gives, to its key and what keeps it alive."""
+
+
+def register_platform(
+    platform: str,
+    c_api: object,
+    register_callback: RegisterCallback,
+    rules: Mapping[str, Callable[..., Any]],
+) -> None:
+    """Add the platform, with the features that JAX grants only to platforms that it knows.
+
+    Each of `rules` is a primitive's lowering as a JAX function. It takes the operands, the
+    primitive's parameters and `results`, the types of its results.
+    """
+    xla_bridge.register_plugin(platform, c_api=c_api)
+    xla_bridge._backend_factories[platform].experimental = False
+    mlir._platforms_with_donation.append(platform)
+    _allow_callbacks(platform, register_callback)
+    _allow_persistent_cache(platform)
+    for name, rule in rules.items():
+        primitive = getattr(ann if name == "approx_top_k" else linalg, f"{name}_p")
+        mlir.register_lowering(primitive, _lowering(rule), platform=platform)
+
+
+def _lowering(rule: Callable[..., Any]) -> Callable[..., Any]:
+    def lower(ctx: Any, *operands: Any, **parameters: Any) -> Any:
+        def traced(*arrays: Any) -> Any:
+            return rule(*arrays, results=ctx.avals_out, **parameters)
+
+        return mlir.lower_fun(traced, multiple_results=True)(ctx, *operands)
+
+    return lower
+
+
+def _allow_callbacks(platform: str, register: RegisterCallback) -> None:
+    emit_elsewhere = callback.emit_python_callback
+
+    def emit(
+        ctx: Any,
+        callback: Callable[..., Any],
+        token: Any,
+        operands: Sequence[Any],
+        operand_avals: Sequence[Any],
+        result_avals: Sequence[Any],
+        **options: Any,
+    ) -> Any:
+        if tuple(ctx.module_context.platforms) != (platform,):
+            return emit_elsewhere(
+                ctx, callback, token, operands, operand_avals, result_avals, **options
+            )
+        key, owner = register(callback, operand_avals, result_avals)
+        ctx.module_context.add_keepalive(owner)
+        call = stablehlo.CustomCallOp(
+            [
+                ir.RankedTensorType.get(a.shape, mlir.dtype_to_ir_type(a.dtype))
+                for a in result_avals
+            ],
+            list(operands),
+            ir.StringAttr.get("ttc.host"),
+            has_side_effect=ir.BoolAttr.get(options["has_side_effect"]),
+            backend_config=ir.StringAttr.get(key),
+        )
+        # Host steps keep their order, so the token need not pass through them.
+        return list(call.results), token, owner
+
+    callback.emit_python_callback = emit
+    for primitive in (debugging.debug_callback_p, debugging.debug_print_p, checkify.check_p):
+        rule = mlir._platform_specific_lowerings["cpu"][primitive].rule
+        mlir.register_lowering(primitive, rule, platform=platform)
+
+
+def _allow_persistent_cache(platform: str) -> None:
+    is_used_elsewhere = compilation_cache.is_cache_used
+
+    def is_used(backend: Any) -> Any:
+        if backend.platform == platform:
+            return compilation_cache._is_cache_enabled()
+        return is_used_elsewhere(backend)
+
+    compilation_cache.is_cache_used = is_used
+
+
+def stablehlo_version() -> list[int]:
+    return [int(part) for part in stablehlo.get_current_version().split(".")]
+
+
+@dataclass(frozen=True)
+class CompileRequest:
+    devices: int
+    overrides: dict[str, Any]
+    """The caller's `compiler_options`."""
+
+
+def read_compile_options(serialized: bytes) -> CompileRequest:
+    options = xla_client.CompileOptions.ParseFromString(serialized)
+    devices = options.num_replicas * options.num_partitions
+    return CompileRequest(devices, dict(options.env_option_overrides))
+
+
+def single_device_assignment(device_id: int) -> bytes:
+    serialized: bytes = xla_client.DeviceAssignment.create(np.array([[device_id]])).serialize()
+    return serialized
+
+
+def donated_arguments(artifact: bytes) -> list[int]:
+    """The positions of the arguments that the caller of this portable artifact gives up."""
+    marks = ("tf.aliasing_output", "jax.buffer_donor")
+    if not any(mark.encode() in artifact for mark in marks):
+        return []
+    with mlir.make_ir_context() as context:
+        module = stablehlo.deserialize_portable_artifact(context, artifact)
+        attributes = ir.SymbolTable(module.operation)["main"].attributes
+        if "arg_attrs" not in attributes:
+            return []
+        arguments = enumerate(attributes["arg_attrs"])
+        return [position for position, given in arguments if any(m in given for m in marks)]
+
+
+def run_module(source: bytes, arrays: Sequence[Array], device: Any) -> tuple[str, list[Array]]:
+    """The text of a module, and its results on one of JAX's devices."""
+    with mlir.make_ir_context(), ir.Location.unknown():
+        try:
+            module = ir.Module.parse(source)
+        except ir.MLIRError as error:
+            raise ValueError(str(error)) from None
+        text = module.operation.get_asm(large_elements_limit=16)
+        options = compiler.get_compile_options(num_replicas=1, num_partitions=1)
+        loaded = device.client.compile_and_load(module, xla_client.DeviceList((device,)), options)
+    results = loaded.execute_sharded([jax.device_put(array, device) for array in arrays])
+    return text, [np.asarray(part) for (part,) in results.disassemble_into_single_device_arrays()]

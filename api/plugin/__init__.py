@@ -1,0 +1,19 @@
+"""The JAX backend: a PJRT plugin whose one device is a simulated card."""
+
+PLATFORM = "ttc"
+
+
+def initialize() -> None:
+    """JAX calls this in every process, so nothing is loaded unless the platform is asked for."""
+    import jax
+
+    platforms = (jax.config.values["jax_platforms"] or "").split(",")
+    if PLATFORM not in platforms:
+        return
+    from ttc import jax_internals
+    from ttc.plugin import abi, arrays, callbacks, client, executables, linalg  # noqa: F401
+
+    jax_internals.register_platform(PLATFORM, abi.table(), callbacks.register, linalg.RULES)
+    if "cpu" not in platforms:
+        # JAX puts the arguments of callbacks on the CPU. The first platform stays the default.
+        jax.config.update("jax_platforms", ",".join([*platforms, "cpu"]))

@@ -1,0 +1,267 @@
+"""The PJRT functions that compile, describe and run executables."""
+
+import ctypes
+import io
+import json
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from ttc import jax_internals, profiling
+from ttc.hardware.cards import CARDS
+from ttc.plugin import abi, callbacks, settings, store
+from ttc.plugin.abi import Args, forever, function, objects
+from ttc.plugin.arrays import DeviceArray, array_type
+from ttc.plugin.client import MEMORY_KIND, Chip, require_one_device
+from ttc.runtime import archive, estimate, layout
+from ttc.runtime.errors import InvalidInputError
+from ttc.runtime.launcher import Launcher
+from ttc.runtime.model import Model, Tensor
+from ttc.runtime.program import Buffer, Device
+from ttc.runtime.simulator import device_for
+
+_Program = abi.layout("code size format format_size")
+_ExecuteOptions = abi.layout("sends receives send_count receive_count launch:int kept kept_count")
+
+
+class Loaded:
+    """Stands for both of PJRT's kinds of executable."""
+
+    def __init__(self, chip: Chip, model: Model, donated: Sequence[int]) -> None:
+        self.chip = chip
+        self.model = model
+        self.donated = donated
+        self.memory = abi.Memory()
+        # JAX holds a token as an empty array.
+        self.results = [
+            array_type(*(("bool", (0,)) if port.dtype == "token" else (port.dtype, port.shape)))
+            for port in model.results
+        ]
+        self._callbacks = callbacks.used_by(model)
+        self._device = device_for(CARDS[model.options.target])
+        store.save_if_asked(model)
+
+    @cached_property
+    def _launcher(self) -> Launcher:
+        return Launcher(self.model, self._device, self._callbacks)
+
+    @cached_property
+    def cost(self) -> estimate.Cost:
+        return estimate.cost(self._launcher)
+
+    def run(self, arguments: Sequence[DeviceArray]) -> list[DeviceArray]:
+        model, home, device = self.model, self.chip.device, self._device
+        if len(arguments) != len(model.arguments):
+            count = len(model.arguments)
+            raise InvalidInputError(f"{model.name} takes {count} arguments, not {len(arguments)}")
+        wanted = (model.tensors[name] for name in model.main.arguments)
+        buffers = []
+        for port, array in zip(model.arguments, arguments, strict=True):
+            if port.dtype == "token":
+                continue
+            if (port.dtype, port.shape) != (array.type.dtype, array.type.shape):
+                found = f"{array.type.dtype}{list(array.type.shape)}"
+                raise InvalidInputError(f"{model.name} takes {port.type}, but got {found}")
+            for tensor, buffer in zip(array.type.tensors, array.buffers(), strict=True):
+                buffers.append(_move(buffer, home, tensor, device, next(wanted)))
+        outputs = self._launcher.execute(buffers, profiling.observer())
+        return list(self._wrap(zip(model.main.results, outputs, strict=True)))
+
+    def _wrap(self, outputs: Iterator[tuple[int, Buffer]]) -> Iterator[DeviceArray]:
+        home, tensors = self.chip.device, self.model.tensors
+        for port, kind in zip(self.model.results, self.results, strict=True):
+            if port.dtype == "token":
+                parts = [home.allocate(1, layout.page_bytes(kind.tensors[0]))]
+            else:
+                parts = [
+                    _move(buffer, self._device, tensors[name], home, tensor)
+                    for tensor, (name, buffer) in zip(kind.tensors, outputs, strict=False)
+                ]
+            yield DeviceArray(self.chip, kind, parts)
+
+
+def _move(buffer: Buffer, source: Device, held: Tensor, target: Device, wanted: Tensor) -> Buffer:
+    """A program for another card than the backend's gets its arrays through the host."""
+    if source is target and held.layout == wanted.layout:
+        return buffer
+    return target.upload(layout.to_pages(wanted, layout.from_pages(held, source.download(buffer))))
+
+
+@function(
+    20,
+    fields="client program options options_size executable",
+    can_fail=True,
+    if_interrupted=abi.cancel,
+)
+def _client_compile(args: Args) -> None:
+    client = objects[args.client]
+    program = _Program.from_address(args.program)
+    artifact = abi.read_bytes(program.code, program.size)
+    request = jax_internals.read_compile_options(abi.read_bytes(args.options, args.options_size))
+    require_one_device(request.devices)
+    model = store.compile_or_reuse(artifact, settings.override(client.options, request.overrides))
+    loaded = Loaded(client.chips[0], model, jax_internals.donated_arguments(artifact))
+    args.executable = abi.new_handle(loaded)
+
+
+def _give(args: Args, results: Sequence[DeviceArray]) -> None:
+    if results:
+        (outputs,) = abi.words(args.outputs, 1)
+        abi.words(outputs, len(results))[:] = [abi.new_handle(array) for array in results]
+    if args.events:
+        abi.words(args.events, 1)[0] = abi.READY_EVENT
+
+
+def _give_nothing(args: Args) -> None:
+    """An error would reach the caller in place of the KeyboardInterrupt that is on its way."""
+    loaded = objects[args.executable]
+    _give(args, [DeviceArray(loaded.chip, kind, None) for kind in loaded.results])
+
+
+@function(
+    55,
+    fields="executable options inputs devices count outputs events",
+    can_fail=True,
+    if_interrupted=_give_nothing,
+)
+def _loaded_executable_execute(args: Args) -> None:
+    loaded = objects[args.executable]
+    require_one_device(args.devices)
+    handles = abi.words(abi.words(args.inputs, 1)[0], args.count) if args.count else ()
+    arguments = [objects[handle] for handle in handles]
+    results = loaded.run(arguments)
+    if loaded.donated:
+        options = _ExecuteOptions.from_address(args.options)
+        for position in set(loaded.donated).difference(abi.words(options.kept, options.kept_count)):
+            arguments[position].delete()
+    _give(args, results)
+
+
+@function(51, fields="loaded executable")
+def _loaded_executable_get_executable(args: Args) -> None:
+    args.executable = abi.new_handle(objects[args.loaded])
+
+
+@function(52, fields="loaded devices count")
+def _loaded_executable_addressable_devices(args: Args) -> None:
+    args.devices, args.count = forever.array([objects[args.loaded].chip.handle])
+
+
+@function(130, fields="loaded ids count")
+def _loaded_executable_addressable_device_logical_ids(args: Args) -> None:
+    args.ids, args.count = forever.array([0, 0], "i")[0], 1
+
+
+@function(117, fields="loaded data size owner deleter")
+def _loaded_executable_get_device_assignment(args: Args) -> None:
+    assignment = jax_internals.single_device_assignment(objects[args.loaded].chip.id)
+    args.data, args.size = forever.data(assignment)
+    args.owner, args.deleter = 0, abi.NO_DELETER
+
+
+@function(53, fields="loaded")
+def _loaded_executable_delete(args: Args) -> None:
+    vars(objects[args.loaded]).pop("_launcher", None)
+
+
+@function(54, fields="loaded answer:bool")
+def _loaded_executable_is_deleted(args: Args) -> None:
+    args.answer = False
+
+
+@function(41, fields="executable text size")
+def _executable_name(args: Args) -> None:
+    loaded = objects[args.executable]
+    args.text, args.size = loaded.memory.text(loaded.model.name)
+
+
+# Executable_NumReplicas and Executable_NumPartitions.
+@function(42, 43, fields="executable count")
+def _executable_num_devices(args: Args) -> None:
+    args.count = 1
+
+
+@function(44, fields="executable count")
+def _executable_num_outputs(args: Args) -> None:
+    args.count = len(objects[args.executable].results)
+
+
+@function(90, fields="executable types count")
+def _executable_output_element_types(args: Args) -> None:
+    loaded = objects[args.executable]
+    args.types, args.count = loaded.memory.array([kind.code for kind in loaded.results], "i")
+
+
+@function(91, fields="executable count dims ranks")
+def _executable_output_dimensions(args: Args) -> None:
+    loaded = objects[args.executable]
+    args.dims, _ = loaded.memory.array([size for kind in loaded.results for size in kind.shape])
+    args.ranks, args.count = loaded.memory.array([len(kind.shape) for kind in loaded.results])
+
+
+@function(47, fields="executable count kinds sizes")
+def _executable_output_memory_kinds(args: Args) -> None:
+    loaded = objects[args.executable]
+    args.count = len(loaded.results)
+    args.kinds, args.sizes = (
+        loaded.memory.array([word] * args.count)[0] for word in forever.text(MEMORY_KIND)
+    )
+
+
+@function(45, fields="executable size")
+def _executable_size_of_generated_code_in_bytes(args: Args) -> None:
+    args.size = estimate.footprint(objects[args.executable].model).code_bytes
+
+
+@function(46, fields="executable count properties", can_fail=True, if_interrupted=abi.cancel)
+def _executable_get_cost_analysis(args: Args) -> None:
+    loaded = objects[args.executable]
+    cost = loaded.cost
+    figures = {
+        "device_ns": cost.device_ns,
+        "dram_bytes": cost.dram_bytes,
+        "launches": cost.launches,
+        "bytes accessed": cost.dram_bytes,  # XLA's name for it
+    }
+    args.properties, args.count = loaded.memory.named_values(
+        {name: float(figure) for name, figure in figures.items()}
+    )
+
+
+@function(96, fields="executable code arguments outputs aliased temporary")
+def _executable_get_compiled_memory_stats(args: Args) -> None:
+    footprint = estimate.footprint(objects[args.executable].model)
+    ctypes.memset(ctypes.addressof(args) + 24, 0, args.struct_size - 24)
+    args.code = footprint.code_bytes + footprint.constant_bytes
+    args.arguments, args.outputs = footprint.argument_bytes, footprint.result_bytes
+    args.temporary = footprint.temporary_bytes
+    # Five figures for the host come before the peak.
+    abi.words(ctypes.addressof(args) + ctypes.sizeof(args), 6)[5] = footprint.peak_bytes
+
+
+@function(48, fields="executable program")
+def _executable_optimized_program(args: Args) -> None:
+    """jaxlib asks twice: for the size, then for the bytes."""
+    source = objects[args.executable].model.source
+    program = _Program.from_address(args.program)
+    program.format, program.format_size = forever.text("mlir")
+    if program.code:
+        ctypes.memmove(program.code, source, min(program.size, len(source)))
+    else:
+        program.size = len(source)
+
+
+@function(49, fields="executable data size owner deleter", can_fail=True)
+def _executable_serialize(args: Args) -> None:
+    """A line of JSON with the donated arguments, then a `.ttc` file."""
+    loaded = objects[args.executable]
+    data = json.dumps(loaded.donated).encode() + b"\n" + archive.to_bytes(loaded.model)
+    args.data, args.size = loaded.memory.data(data)
+    args.owner, args.deleter = 0, abi.NO_DELETER
+
+
+@function(56, fields="client data size executable", can_fail=True)
+def _executable_deserialize_and_load(args: Args) -> None:
+    donated, _, data = abi.read_bytes(args.data, args.size).partition(b"\n")
+    model = archive.read(io.BytesIO(data), "the serialised executable")
+    loaded = Loaded(objects[args.client].chips[0], model, json.loads(donated))
+    args.executable = abi.new_handle(loaded)

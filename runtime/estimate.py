@@ -1,0 +1,97 @@
+"""What a model will cost, worked out without its arguments."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ttc.runtime import layout
+from ttc.runtime.launcher import Launcher, find_lifetimes
+from ttc.runtime.model import Block, Case, Launch, Model, Step, While, blocks_of
+
+
+@dataclass(frozen=True, order=True)
+class Cost:
+    device_ns: float = 0
+    dram_bytes: int = 0
+    launches: int = 0
+
+    def plus(self, other: "Cost", times: int = 1) -> "Cost":
+        return Cost(
+            self.device_ns + times * other.device_ns,
+            self.dram_bytes + times * other.dram_bytes,
+            self.launches + times * other.launches,
+        )
+
+
+def cost(launcher: Launcher) -> Cost:
+    """Each program is launched once, on zeros, and no host step runs.
+
+    A loop whose length depends on data counts once, and a case counts its dearest branch.
+    """
+    by_program: dict[int, Cost] = {}
+
+    def of_block(block: Block) -> Cost:
+        total = Cost()
+        for step in block.steps:
+            total = total.plus(of_step(step))
+        return total
+
+    def of_step(step: Step) -> Cost:
+        if isinstance(step, Launch):
+            if step.program not in by_program:
+                reports: list[Any] = []
+                launcher.launch_alone(step, lambda _, report: reports.append(report))
+                by_program[step.program] = Cost(reports[0].device_ns, reports[0].dram_bytes, 1)
+            return by_program[step.program]
+        if isinstance(step, While):
+            if step.condition is None:
+                return Cost().plus(of_block(step.body), step.trips)
+            return of_block(step.condition).plus(of_block(step.body))
+        return max(map(of_block, step.branches)) if isinstance(step, Case) else Cost()
+
+    return of_block(launcher.model.main)
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Bytes of DRAM, padding included."""
+
+    code_bytes: int
+    constant_bytes: int
+    argument_bytes: int
+    result_bytes: int
+    temporary_bytes: int
+
+    @property
+    def peak_bytes(self) -> int:
+        return self.constant_bytes + self.argument_bytes + self.result_bytes + self.temporary_bytes
+
+
+def footprint(model: Model) -> Footprint:
+    sizes = [layout.size_bytes(tensor) for tensor in model.tensors]
+    lifetimes = find_lifetimes(model.main)
+
+    def size(names: Any) -> int:
+        return sum(sizes[name] for name in names)
+
+    def peak(block: Block, freed_never: set[int]) -> int:
+        """The most that the block adds to what is in use as it starts."""
+        times = lifetimes[id(block)]
+        now = most = 0
+        for step, at_start, at_end in zip(block.steps, times.at_start, times.at_end, strict=True):
+            reused = size(step.outputs[: step.in_place]) if isinstance(step, Launch) else 0
+            inner = max((peak(part, set()) for part in blocks_of(step)), default=0)
+            carried = size(step.outputs) if isinstance(step, While) else 0
+            most = max(most, now + max(size(step.outputs) - reused, carried + inner))
+            now += size(step.outputs) - size({*at_start, *at_end} - freed_never)
+        return most
+
+    main = model.main
+    results = size(set(main.results))
+    kernels = {kernel for program in model.programs for kernel in program.kernels}
+    return Footprint(
+        code_bytes=sum(len(kernel.binary) for kernel in kernels),
+        constant_bytes=sum(pages.nbytes for pages in model.constants.values()),
+        argument_bytes=size(main.arguments),
+        result_bytes=results,
+        temporary_bytes=max(0, peak(main, set(main.arguments)) - results),
+    )
