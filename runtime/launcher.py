@@ -1,12 +1,13 @@
 """Runs a model's steps on a device: the simulator, or a card behind TT-NN."""
 
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ttc.runtime import layout, ports
-from ttc.runtime.errors import DeviceFaultError, InvalidInputError, UnsupportedError
+from ttc.runtime.errors import Error, UnsupportedError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Block, Case, Host, Launch, Model, Step, While, blocks_of, inputs_of
 from ttc.runtime.program import Buffer, Device, Program
@@ -95,8 +96,11 @@ class Launcher:
         values = dict(self._constants)
         try:
             return self._run_block(self.model.main, buffers, values, observer)
-        finally:
-            values.clear()  # A traceback would keep the card's memory in use.
+        except Error as error:
+            # Its traceback would keep the card's memory in use.
+            values.clear()
+            traceback.clear_frames(error.__traceback__)
+            raise
 
     def launch_alone(self, step: Launch, observer: Observer) -> None:
         """Launch one step, with zeros for all inputs but the constants."""
@@ -186,9 +190,10 @@ class Launcher:
             buffers = inputs + new
             args = [buffer.buffer_address() for buffer in buffers] + self._coordinates[program.grid]
             report = self.device.launch(program, buffers, args)
-        except (DeviceFaultError, InvalidInputError, UnsupportedError) as error:
+        except Error as error:
             sources = "".join(f"\n  from {source}" for source in program.sources[:8])
-            raise type(error)(f"{error}\n  in program {program.name}{sources}") from None
+            error.args = (f"{error}\n  in program {program.name}{sources}",)
+            raise
         if observer is not None:
             observer(program, report)
         return inputs[: step.in_place] + new

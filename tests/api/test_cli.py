@@ -1,0 +1,158 @@
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from ttc import cli
+from ttc.compiler import pipeline
+from ttc.runtime import archive
+
+RANDOM = np.random.default_rng(0)
+X, W = (RANDOM.standard_normal(shape, np.float32) for shape in ((40, 50), (50, 7)))
+
+
+def layer(x, w):
+    return jnp.tanh(x @ w / 8).astype(jnp.bfloat16), x[0] > 0
+
+
+def ttc(*args, code=0, **options):
+    result = CliRunner().invoke(cli.main, list(map(str, args)), catch_exceptions=False, **options)
+    assert result.exit_code == code, result.output
+    return result.output
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("modèle one")
+    (folder / "m.mlir").write_text(jax.jit(layer).lower(X, W).as_text(debug_info=True))
+    np.savez(folder / "in.npz", x=X, w=W)
+    ttc("compile", folder / "m.mlir")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _inside(built, monkeypatch):
+    monkeypatch.chdir(built)
+
+
+def test_run_checks_and_writes_the_results(tmp_path):
+    output = ttc("run", "m.ttc", "--inputs", "in.npz", "--outputs", tmp_path / "o.npz", "--check")
+    assert "predicted" in output and "rtol 0.03" in output and "match XLA" in output
+    with np.load(tmp_path / "o.npz") as written:
+        assert written["arr_0"].dtype == np.float32
+        np.testing.assert_allclose(written["arr_0"], np.tanh(X @ W / 8), atol=1e-2)
+        np.testing.assert_array_equal(written["arr_1"], X[0] > 0)
+
+
+def test_random_data_follows_the_seed():
+    first, again, other = (ttc("run", "m.ttc", "--seed", n).split("\n", 1)[1] for n in (1, 1, 2))
+    assert first == again != other
+
+
+def test_a_mismatch_fails_the_check_unless_tolerated(tmp_path):
+    def shifted(x, w):
+        return layer(x, w)[0] + 0.5, x[0] > 0
+
+    source = jax.jit(shifted).lower(X, W).as_text().encode()
+    archive.save(replace(archive.load(Path("m.ttc")), source=source), tmp_path / "wrong.ttc")
+    assert "MISMATCH" in ttc("run", tmp_path / "wrong.ttc", "--check", code=1)
+    assert "atol 0.6" in ttc("run", tmp_path / "wrong.ttc", "--check", "--atol", 0.6)
+
+
+def test_compiling_is_deterministic_and_reads_standard_input(tmp_path):
+    ttc("compile", "-", "-o", tmp_path / "again.ttc", input=Path("m.mlir").read_bytes())
+    assert (tmp_path / "again.ttc").read_bytes() == Path("m.ttc").read_bytes()
+
+
+def test_options_reach_the_file_and_inspect_shows_them(tmp_path):
+    options = ["--target", "n150", "-O0", "--fidelity", "lofi", "--dump-ir", tmp_path / "ir"]
+    ttc("compile", "m.mlir", "-o", tmp_path / "o.ttc", *options)
+    assert list((tmp_path / "ir").iterdir())
+    text = ttc("inspect", tmp_path / "o.ttc")
+    for part in ("n150, -O0", "lofi", "float32[40, 50]", "circular buffer", "test_cli.py"):
+        assert part in text
+    assert "kernel_main" not in text
+    assert "void kernel_main()" in ttc("inspect", tmp_path / "o.ttc", "--program", 0)
+
+
+def test_dynamic_shapes_and_other_entries(tmp_path):
+    (tmp_path / "d.mlir").write_text(
+        """func.func @minus(%x: tensor<?x3xf32>) -> tensor<?x3xf32> {
+             %y = stablehlo.negate %x : tensor<?x3xf32>
+             return %y : tensor<?x3xf32> }
+           func.func @same(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"""
+    )
+    options = ["--entry", "minus", "--input-shape", "5x3", "--check"]
+    assert "float32[5, 3] ok" in ttc("run", tmp_path / "d.mlir", *options)
+
+
+def test_float64_is_taken_with_a_notice(tmp_path):
+    np.save(tmp_path / "x.npy", X.astype(np.float64))
+    np.save(tmp_path / "w.npy", np.asfortranarray(W.astype(">f4")))
+    output = ttc("run", "m.ttc", "--inputs", tmp_path / "x.npy", "--inputs", tmp_path / "w.npy")
+    note, rest = output.split("\n", 1)
+    assert note.startswith("note: argument 0") and rest == ttc("run", "m.ttc", "--inputs", "in.npz")
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("compile none.mlir -o out", "none.mlir"),
+        ("compile broken.mlir -o out", "broken.mlir:2"),
+        ("compile m.mlir -o none/out", "none/out: cannot write"),
+        ("compile m.mlir -o m.mlir", "would replace an input"),
+        ("compile m.ttc -o out", "already compiled"),
+        ("run none.ttc", "none.ttc: cannot read"),
+        ("run cut.ttc", "cut.ttc: not a .ttc file"),
+        ("run m.ttc --target n150", "--target cannot change it"),
+        ("run m.ttc --inputs none.npz --outputs out", "none.npz: cannot read"),
+        ("run m.ttc --inputs few.npz --outputs out", "few.npz: the model takes 2 arguments"),
+        ("run m.ttc --inputs turned.npz --outputs out", "must be float32[50, 7], but is"),
+        ("inspect m.ttc --program none", "no program 'none'"),
+        ("export m.ttc .", "not empty"),
+    ],
+)
+def test_bad_input_gets_one_message_and_no_file(args, message):
+    Path("broken.mlir").write_text("module {\n  nonsense\n}")
+    Path("cut.ttc").write_bytes(Path("m.ttc").read_bytes()[:999])
+    np.savez("few.npz", X)
+    np.savez("turned.npz", X, W.T)
+    before = set(Path().iterdir())
+    output = ttc(*args.split(), code=2)
+    assert output.startswith("error: ") and message in output and "Traceback" not in output
+    assert set(Path().iterdir()) == before
+
+
+def test_a_bug_is_called_one(monkeypatch):
+    monkeypatch.setattr(pipeline, "compile_model", lambda *_, **__: 1 / 0)
+    assert "a bug in ttc: ZeroDivisionError" in ttc("run", "m.mlir", code=70)
+
+
+@pytest.mark.parametrize(
+    ("args", "absent"), [("--help", "numpy"), ("run m.ttc", "jax jaxlib xdsl ziglang")]
+)
+def test_only_what_is_needed_is_imported(args, absent):
+    command = [sys.executable, "-X", "importtime", "-m", "ttc", *args.split()]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert not {line.split()[-1] for line in log.splitlines()} & set(absent.split())
+
+
+def test_an_export_stands_alone_with_the_simulated_kernels(tmp_path):
+    for _ in range(2):
+        ttc("export", "m.ttc", tmp_path)
+    programs = archive.load(Path("m.ttc")).programs
+    kernels = {kernel.source for program in programs for kernel in program.kernels}
+    assert {path.read_text() for path in tmp_path.glob("kernels/*")} == kernels
+    alone = (
+        "import runpy, sys; sys.modules.update(ttc=None, ml_dtypes=None, ttnn=None);"
+        f"sys.path.insert(0, '{tmp_path}'); runpy.run_module('run', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", alone, "--inputs", "in.npz"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stderr.startswith("error: cannot open a card through TT-NN")

@@ -1,0 +1,62 @@
+"""The algorithms of the lowering rules, on the CPU, where many shapes are cheap to try."""
+
+import jax
+import numpy as np
+import pytest
+
+from ttc.plugin.linalg import RULES
+
+
+def matrices(shape, dtype):
+    """A plain one, one of lower rank, zeros, and one whose squares overflow."""
+    random = np.random.default_rng(0)
+    a = random.standard_normal(shape) + 1j * random.standard_normal(shape)
+    a = a if dtype == "complex64" else a.real
+    return np.stack([a, np.outer(a[:, 0], a[0]), 0 * a, 1e25 * a]).astype(dtype)
+
+
+def rule(name, *arrays, **parameters):
+    results = jax.jit(lambda *a: RULES[name](*a, results=(), **parameters))(*arrays)
+    return [np.asarray(result) for result in results]
+
+
+def adjoint(a):
+    return a.conj().swapaxes(-1, -2)
+
+
+def assert_near(got, wanted):
+    scale = np.abs(wanted).max(axis=(-1, -2), keepdims=True)
+    assert (np.abs(got - wanted) <= 1e-5 * scale).all()
+
+
+def assert_orthonormal(columns):
+    assert_near(adjoint(columns) @ columns, np.eye(columns.shape[-1]))
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((1, 1), "float32"), ((7, 4), "complex64")])
+def test_qr(shape, dtype):
+    a = matrices(shape, dtype)
+    packed, taus = rule("geqrf", a)
+    (q,) = rule("householder_product", packed, taus)
+    assert_orthonormal(q)
+    assert_near(q @ np.triu(packed[:, : shape[1]]), a)
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(2, "float32"), (9, "complex64")])
+def test_eigh_reads_one_triangle(size, dtype):
+    a = matrices((size, size), dtype)
+    a = a + adjoint(a)
+    vectors, values = rule("eigh", np.triu(a), lower=False, subset_by_index=None)
+    assert (np.diff(values) >= 0).all()
+    assert_orthonormal(vectors)
+    assert_near(vectors * values[:, None] @ adjoint(vectors), a)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((9, 5), "float32"), ((4, 6), "complex64")])
+def test_svd(shape, dtype):
+    a, rank = matrices(shape, dtype), min(shape)
+    s, u, vh = rule("svd", a, full_matrices=True, compute_uv=True, subset_by_index=None)
+    assert (np.diff(s) <= 0).all()
+    assert_orthonormal(u)
+    assert_orthonormal(vh)
+    assert_near(u[..., :rank] * s[:, None] @ vh[:, :rank], a)

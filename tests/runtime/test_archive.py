@@ -1,0 +1,121 @@
+import contextlib
+import copy
+import io
+import json
+import random
+import zipfile
+from dataclasses import replace
+
+import pytest
+from runtime.models import ADD, DOUBLE, HostDevice, model_of
+
+import ttc
+from ttc.runtime import archive
+from ttc.runtime.launcher import Launcher
+from ttc.runtime.model import Block, Case, Host, Launch, While
+
+BODY = Block((2,), (Launch(ADD, (2, 15), (3,)),), (3,))
+BRANCHES = (Block((), (Launch(DOUBLE, (4,), (5,)),), (5,)), Block((), (), (4,)))
+MODEL = model_of(
+    Block((0, 1), (While((0,), (4,), BODY, trips=2), Case(1, (6,), BRANCHES)), (6,)), {15: 7}
+)
+MEMBERS = archive.to_members(MODEL)
+MANIFEST = json.loads(MEMBERS[archive.MANIFEST])
+
+
+def read(data):
+    return archive.read(io.BytesIO(data), "m.ttc")
+
+
+def with_manifest(manifest):
+    members = MEMBERS | {archive.MANIFEST: json.dumps(manifest).encode()}
+    return archive.from_members(lambda name: bytes(members[name]), "m.ttc")
+
+
+def test_a_model_round_trips_to_the_same_bytes(tmp_path):
+    archive.save(MODEL, tmp_path / "m.ttc")
+    loaded = archive.load(tmp_path / "m.ttc")
+    assert replace(loaded, constants={}) == replace(MODEL, constants={})
+    assert archive.to_bytes(loaded) == (tmp_path / "m.ttc").read_bytes()
+    assert Launcher(loaded, HostDevice()).run([1, 0]) == [30]
+
+
+def test_names_from_the_model_never_name_a_member():
+    programs = tuple(replace(program, name="../x") for program in MODEL.programs)
+    assert archive.to_members(replace(MODEL, name="/y", programs=programs)).keys() == MEMBERS.keys()
+
+
+def test_a_model_with_a_host_step_is_not_saved(tmp_path):
+    with pytest.raises(ttc.UnsupportedError, match="cannot be saved"):
+        archive.save(model_of(Block((), (Host("f", (), ()),), ())), tmp_path / "m.ttc")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"version": 2}, "version 2 is newer"), ({"chips": 2}, "one chip")]
+)
+def test_a_file_from_a_later_ttc_is_refused(change, message):
+    with pytest.raises(ttc.UnsupportedError, match=message):
+        with_manifest(MANIFEST | change | {"model": "unknown"})
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ((Launch(DOUBLE, (9,), (1,)),), "tensor 9 is used where it is not defined"),
+        ((Launch(DOUBLE, (0,), (0,)),), "tensor 0 is defined twice"),
+        ((Launch(DOUBLE, (0,), (99,)),), "there is no tensor 99"),
+        ((Launch(7, (0,), (1,)),), "no program 7"),
+        ((While((0, 0), (1,), Block((2,), (), (2,))),), "must have the types"),
+        ((While((0,), (1,), BODY), Launch(DOUBLE, (3,), (4,))), "tensor 3 is used where"),
+    ],
+)
+def test_contradictions_are_refused(steps, message):
+    with pytest.raises(ttc.InvalidInputError, match=f"m.ttc: damaged: .*{message}"):
+        read(archive.to_bytes(model_of(Block((0,), steps, (0,)), {15: 1})))
+
+
+def test_a_file_that_unpacks_to_a_vast_size_is_refused():
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as bomb:
+        bomb.writestr(archive.MANIFEST, bytes(101 << 20))
+    with pytest.raises(ttc.InvalidInputError, match="members claim"):
+        read(file.getvalue())
+
+
+def test_damaged_bytes_give_an_error_or_the_same_model():
+    whole, generator = archive.to_bytes(MODEL), random.Random(0)
+    for size in range(0, len(whole), 61):
+        with pytest.raises(ttc.InvalidInputError, match=r"m\.ttc"):
+            read(whole[:size])
+    for _ in range(1000):
+        data = bytearray(whole)
+        data[generator.choice([generator.randrange(len(data)), -generator.randrange(700)])] ^= (
+            1 << generator.randrange(8)
+        )
+        with contextlib.suppress(ttc.InvalidInputError):
+            assert archive.to_bytes(read(data)) == whole
+
+
+def places(value):
+    if isinstance(value, dict | list):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places(value[key])
+
+
+def test_any_change_to_the_manifest_gives_an_error_or_a_model():
+    generator, refused = random.Random(0), 0
+    values = [None, True, -1, 0, 3, 1 << 70, 0.5, "", "\ud800", "case", [], [0], [[]], {}]
+    for _ in range(1000):
+        manifest = copy.deepcopy(MANIFEST)
+        owner, key = generator.choice(list(places(manifest)))
+        if generator.random() < 0.2:
+            del owner[key]
+        else:
+            owner[key] = generator.choice(values)
+        try:
+            Launcher(with_manifest(manifest), HostDevice())
+        except (ttc.InvalidInputError, ttc.UnsupportedError):
+            refused += 1
+    assert refused > 700

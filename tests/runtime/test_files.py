@@ -1,0 +1,81 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ttc
+from ttc.runtime import files
+
+
+def safetensors(path, tensors):
+    header, data = {"__metadata__": {"format": "np"}}, b""
+    for name, (dtype, array) in tensors.items():
+        offsets = [len(data), len(data) + array.nbytes]
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": offsets}
+        data += array.tobytes()
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+    return path
+
+
+def test_arrays_come_in_the_order_of_the_files(tmp_path):
+    np.savez_compressed(tmp_path / "a b.npz", z=1, a=2)
+    np.save(tmp_path / "é.npy", np.asfortranarray(np.array([[1, 2], [3, 4]], ">i4")))
+    arrays = files.read_arrays([tmp_path / "a b.npz", tmp_path / "é.npy"])
+    assert [array.tolist() for array in arrays] == [1, 2, [[1, 2], [3, 4]]]
+
+
+def test_safetensors_are_matched_by_name_or_sorted(tmp_path):
+    tensors = {"w10": ("BF16", np.array([1.5], "bfloat16")), "w9": ("I16", np.int16([[3]]))}
+    path = safetensors(tmp_path / "w.safetensors", tensors)
+    assert [array.dtype.name for array in files.read_arrays([path])] == ["int16", "bfloat16"]
+    assert [a.tolist() for a in files.read_arrays([path], ["w10", "w9"])] == [[1.5], [[3]]]
+
+
+def test_types_that_npz_lacks_are_widened(tmp_path):
+    arrays = [np.ones(2, dtype) for dtype in ("bfloat16", "float8_e5m2", "int4", "float16")]
+    files.write_arrays(tmp_path / "out", arrays)
+    written = {name: array.dtype.name for name, array in np.load(tmp_path / "out").items()}
+    assert written == {"arr_0": "float32", "arr_1": "float32", "arr_2": "int8", "arr_3": "float16"}
+
+
+def test_pickles_are_refused(tmp_path):
+    np.savez(tmp_path / "a.npz", np.array([{}], object))
+    with pytest.raises(ttc.InvalidInputError, match=r"a\.npz: not a readable"):
+        files.read_arrays([tmp_path / "a.npz"])
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.npy", "a.safetensors"])
+def test_a_truncated_file_is_refused(tmp_path, name):
+    array = np.ones(3, np.float32)
+    np.savez(tmp_path / "a.npz", array)
+    np.save(tmp_path / "a.npy", array)
+    safetensors(tmp_path / "a.safetensors", {"x": ("F32", array)})
+    whole = (tmp_path / name).read_bytes()
+    for size in range(len(whole)):
+        (tmp_path / name).write_bytes(whole[:size])
+        with pytest.raises(ttc.InvalidInputError, match=name):
+            files.read_arrays([tmp_path / name])
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(28, "No space left on device")])
+def test_a_failed_write_keeps_the_old_file(tmp_path, error):
+    path = tmp_path / "kept"
+    path.write_text("old")
+    with pytest.raises((KeyboardInterrupt, ttc.InvalidInputError)), files.replacing(path) as file:
+        file.write(b"new")
+        raise error
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+
+
+def test_links_and_pipes_are_written_through(tmp_path):
+    (tmp_path / "link").symlink_to("target")
+    reading, writing = os.pipe()
+    for path in (tmp_path / "link", Path(f"/dev/fd/{writing}")):
+        with files.replacing(path) as file:
+            file.write(b"new")
+    assert (tmp_path / "target").read_bytes() == os.read(reading, 9) == b"new"
+    os.close(reading)
+    os.close(writing)
