@@ -1,10 +1,12 @@
 """The values that each compile option may take."""
 
+from typing import Any
+
 from ttc.hardware.cards import CARDS
 from ttc.hardware.formats import FIDELITIES
 from ttc.runtime.errors import InvalidInputError
 
-CHOICES: dict[str, tuple[object, ...]] = {
+CHOICES: dict[str, tuple[Any, ...]] = {
     "target": tuple(CARDS),
     "opt_level": (0, 1, 2),
     "precision": ("fast", "default", "highest"),

@@ -39,7 +39,7 @@ class TtnnDevice:
 
     def upload(self, data: Pages) -> Buffer:
         # TT-NN takes no read-only array.
-        host = ttnn.Tensor(tensor=np.require(data, requirements="CW"), data_type=ttnn.uint32)
+        host = ttnn.Tensor(tensor=np.require(data, requirements=["C", "W"]), data_type=ttnn.uint32)
         buffer: Buffer = host.to(self._device)
         return buffer
 

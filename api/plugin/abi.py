@@ -19,8 +19,26 @@ from ttc.runtime.errors import DeviceFaultError, Error, InvalidInputError, Unsup
 _VERSION = (0, 114)
 _SLOTS = 138
 _TYPES = {"": ctypes.c_size_t, "int": ctypes.c_int, "bool": ctypes.c_bool}
-_CANCELLED, _UNKNOWN, _UNIMPLEMENTED, _INTERNAL = 1, 2, 12, 13
-_CODES = {InvalidInputError: 3, UnsupportedError: _UNIMPLEMENTED, DeviceFaultError: 10}
+
+
+class CallbackError(Error):
+    """The user's own Python raised."""
+
+
+class _CancelledError(Error):
+    pass
+
+
+# PJRT_Error_Code.
+_UNIMPLEMENTED, _INTERNAL = 12, 13
+_CODES: dict[type[Exception], int] = {
+    _CancelledError: 1,
+    CallbackError: 2,
+    Warning: 2,
+    InvalidInputError: 3,
+    DeviceFaultError: 10,
+    UnsupportedError: _UNIMPLEMENTED,
+}
 
 Args = Any
 Function = Callable[[Args], None]
@@ -39,10 +57,6 @@ NO_DELETER = _succeed
 objects: dict[int, Any] = {}
 """What each handle stands for, until jaxlib destroys it."""
 _handles = itertools.count(1 << 12, 8)
-
-
-class CallbackError(Error):
-    """The user's own Python raised."""
 
 
 def new_handle(value: object) -> int:
@@ -97,10 +111,6 @@ def cancel(_: Args) -> None:
     raise _CancelledError("interrupted")
 
 
-class _CancelledError(Error):
-    pass
-
-
 def _dispatch(slot: int, address: int, interrupted: int) -> int:
     entry = _entries.get(slot)
     if entry is None:
@@ -113,8 +123,7 @@ def _dispatch(slot: int, address: int, interrupted: int) -> int:
         with as_errors():
             run(entry.view(address))
     except (Error, Warning) as error:
-        codes = {**_CODES, _CancelledError: _CANCELLED, CallbackError: _UNKNOWN, Warning: _UNKNOWN}
-        code = next((code for kind, code in codes.items() if isinstance(error, kind)), _INTERNAL)
+        code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), _INTERNAL)
         return _error(code, str(error))
     return 0
 

@@ -72,7 +72,8 @@ def _host_array(address: int, kind: ArrayType, strides: Sequence[int]) -> Array:
     reaches = [(size - 1) * stride for size, stride in zip(kind.shape, strides, strict=True)]
     below = sum(-reach for reach in reaches if reach < 0)
     memory = ctypes.c_char * (sum(map(abs, reaches)) + dtype.itemsize)
-    return np.ndarray(kind.shape, dtype, memory.from_address(address - below), below, strides)
+    data = memoryview(memory.from_address(address - below))
+    return np.ndarray(kind.shape, dtype, data, below, strides)
 
 
 @function(

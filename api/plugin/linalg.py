@@ -9,8 +9,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
+# jax.numpy's annotations give Any for much of its arithmetic.
+Array = Any
 Rule = Callable[..., Sequence[Array]]
 
 # Jacobi's method converges quadratically, in about ten sweeps.
@@ -38,7 +40,9 @@ def _on_matrices(rule: Rule) -> Rule:
 def _identity_like(result: Any) -> Array:
     if result.size == 0:
         return jnp.zeros(result.shape, result.dtype)
-    return jnp.broadcast_to(jnp.eye(*result.shape[-2:], dtype=result.dtype), result.shape)
+    return jnp.broadcast_to(
+        jnp.eye(result.shape[-2], result.shape[-1], dtype=result.dtype), result.shape
+    )
 
 
 def _squares(x: Array) -> Array:
@@ -79,7 +83,7 @@ def _geqrf(a: Array) -> Sequence[Array]:
         a = jnp.where((columns == j)[None, :], packed[:, None], a)
         return a, jnp.where(diagonal == j, tau, taus)
 
-    return _repeat(len(diagonal), step, (a, jnp.zeros(len(diagonal), a.dtype)))
+    return tuple(_repeat(len(diagonal), step, (a, jnp.zeros(len(diagonal), a.dtype))))
 
 
 def _repeat(trips: int, step: Callable[[Array, Any], Any], state: Any) -> Any:
@@ -101,8 +105,7 @@ def _product(a: Array, taus: Array, width: int) -> Array:
         v = jnp.where(rows > j, column, (rows == j).astype(a.dtype))
         return _reflect(q, v, lax.dynamic_index_in_dim(taus, j, keepdims=False))
 
-    q: Array = _repeat(len(taus), step, jnp.eye(len(a), width, dtype=a.dtype))
-    return q
+    return _repeat(len(taus), step, jnp.eye(len(a), width, dtype=a.dtype))
 
 
 def _householder_product(a: Array, taus: Array) -> Sequence[Array]:
@@ -149,7 +152,7 @@ def _jacobi(step: Callable[[Array, Array], tuple[Array, Array, Array]], a: Array
 
 
 def _diagonal(a: Array, offset: int = 0) -> Array:
-    return jnp.sum(jnp.where(jnp.eye(*a.shape, offset, dtype=bool), a, 0), axis=1)
+    return jnp.sum(jnp.where(jnp.eye(len(a), a.shape[1], offset, dtype=bool), a, 0), axis=1)
 
 
 def _eigh(
