@@ -11,6 +11,35 @@ SEEN  observed with ttnn 0.81.1 on ttsim, for Blackhole; Wormhole is taken to be
 
 from dataclasses import dataclass, replace
 
+from ttc.hardware.timing import BLACKHOLE, WORMHOLE, Timing
+
+Node = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class FloorPlan:
+    """The nodes of the NoC, in physical coordinates.
+
+    Which Tensix are disabled varies by card. Here they are the last columns or rows.
+    """
+
+    size: tuple[int, int]
+    tensix_x: tuple[int, ...]
+    tensix_y: tuple[int, ...]
+    """Every Tensix of the die is in one of these columns and rows."""
+    worker_x: tuple[int, ...]
+    worker_y: tuple[int, ...]
+    """Where each logical column and row of workers is."""
+    translated_x: tuple[int, ...]
+    translated_y: tuple[int, ...]
+    """What kernels call them in a NoC address."""
+    banks: tuple[tuple[Node, Node], ...]
+    """Where each DRAM bank is reached on NoC 0 and on NoC 1. A card may use only the first few."""
+    dram: tuple[Node, ...]
+    ethernet: tuple[Node, ...]
+    pcie: tuple[Node, ...]
+    arc: Node
+
 
 @dataclass(frozen=True)
 class Card:
@@ -25,11 +54,62 @@ class Card:
     dram_bank_bytes_per_cycle: float
     noc_bytes_per_cycle: int
     circular_buffers: int
+    dram_alignment: int
+    """The addresses of a DRAM read are congruent modulo this. All others are modulo 16."""
+    packet_bytes: int
+    floor_plan: FloorPlan
+    timing: Timing
     l1_base: int = 111_744  # SEEN: the first byte that a circular buffer may use
     semaphores: int = 16  # SEEN
     code_bytes: int = 70_656  # SEEN: all binaries, arguments and buffer settings of one core
     dst_tiles: int = 8  # ISA: 32-bit tiles; twice as many of 16 bits, half when double-buffered
+    runtime_args: int = 4094  # SEEN: words for each kernel and core, common ones included
+    static_bytes: int = 4672  # SEEN: of a data-movement kernel
+    compute_static_bytes: int = 1792  # SEEN
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+_BLACKHOLE_X = (*range(1, 8), *range(10, 17))
+_BLACKHOLE = FloorPlan(  # SOC
+    size=(17, 12),
+    tensix_x=_BLACKHOLE_X,
+    tensix_y=tuple(range(2, 12)),
+    worker_x=_BLACKHOLE_X[:11],
+    worker_y=tuple(range(2, 12)),
+    translated_x=_BLACKHOLE_X[:11],  # SEEN
+    translated_y=tuple(range(2, 12)),
+    banks=tuple(
+        ((x, y0), (x, y1))
+        for x, rows in ((0, (11, 2, 9, 5)), (9, (11, 3, 8, 6)))
+        for y0, y1 in zip(rows, (1, 10, 4, 7), strict=True)
+    ),
+    dram=tuple((x, y) for x in (0, 9) for y in range(12)),
+    ethernet=tuple((x, 1) for x in _BLACKHOLE_X),
+    pcie=((2, 0), (11, 0)),
+    arc=(8, 0),
+)
+_WORMHOLE_X = (1, 2, 3, 4, 6, 7, 8, 9)
+_WORMHOLE_Y = (1, 2, 3, 4, 5, 7, 8, 9, 10, 11)
+_WORMHOLE = FloorPlan(  # SOC
+    size=(10, 12),
+    tensix_x=_WORMHOLE_X,
+    tensix_y=_WORMHOLE_Y,
+    worker_x=_WORMHOLE_X,
+    worker_y=_WORMHOLE_Y[:8],
+    translated_x=tuple(range(18, 26)),  # ISA
+    translated_y=tuple(range(18, 26)),
+    banks=tuple(
+        ((x, y), (x, y))
+        for x, rows in ((0, (11, 1, 5, 7)), (5, (1, 11, 2, 9, 8, 3, 5, 7)))
+        for y in rows
+    ),
+    dram=(*((0, y) for y in (0, 1, 5, 6, 7, 11)), *((5, y) for y in range(12))),
+    ethernet=tuple((x, y) for y in (0, 6) for x in _WORMHOLE_X),
+    pcie=((0, 3),),
+    arc=(0, 10),
+)
 
 _P150 = Card(
     name="p150",
@@ -42,6 +122,10 @@ _P150 = Card(
     dram_bank_bytes_per_cycle=47.4,  # ISA
     noc_bytes_per_cycle=64,  # ISA
     circular_buffers=64,  # circular_buffer_constants.h
+    dram_alignment=64,  # NOCP
+    packet_bytes=16_384,  # NOCP
+    floor_plan=_BLACKHOLE,
+    timing=BLACKHOLE,
 )
 _N150 = Card(
     name="n150",
@@ -54,6 +138,10 @@ _N150 = Card(
     dram_bank_bytes_per_cycle=24,  # ISA
     noc_bytes_per_cycle=32,  # ISA
     circular_buffers=32,  # circular_buffer_constants.h
+    dram_alignment=32,  # NOCP
+    packet_bytes=8192,  # NOCP
+    floor_plan=_WORMHOLE,
+    timing=WORMHOLE,
 )
 
 CARDS = {card.name: card for card in (_P150, replace(_P150, name="p100", dram_banks=7), _N150)}

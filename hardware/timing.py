@@ -1,0 +1,62 @@
+"""The constants of the timing model, in cycles or bytes a cycle."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Timing:
+    load: float = 2
+    multiply: float = 2
+    divide: float = 20
+    branch: float = 2
+
+    link_bytes: float = 64
+    hop: float = 9
+    packet_gap: float = 1
+    read_issue: float = 23
+    write_issue: float = 20
+    read_latency: float = 80
+    write_latency: float = 60
+    router_buffer: float = 32
+    write_queue: float = 2
+    read_queue: float = 128
+    multicast_setup: float = 50
+    multicast_hop: float = 9
+    multicast_slowdown: float = 1.1
+
+    dram_bytes: float = 47.1
+    dram_read_latency: float = 200
+    dram_write_latency: float = 100
+    dram_request: float = 8
+    dram_write_factor: float = 1
+    dram_turnaround: float = 0
+    dram_queue: float = 200
+
+    unpack_bytes: float = 128
+    unpack_joint_bytes: float = 160
+    unpack_overhead: float = 4
+    pack_bytes: float = 128
+    pack_overhead: float = 8
+    pack_accumulate: float = 1.5
+    matmul_phase: float = 16
+    elementwise_phase: float = 8
+    math_overhead: float = 4
+    transpose_dest: float = 100
+    dst_clear: float = 16
+    buffer_call: float = 10
+    tile_call: float = 12
+    init: float = 40
+
+    dispatch_ns: float = 2500
+
+
+BLACKHOLE = Timing()
+WORMHOLE = replace(
+    BLACKHOLE,
+    link_bytes=32,
+    dram_bytes=22.3,
+    unpack_bytes=64,
+    unpack_joint_bytes=80,
+    pack_bytes=64,
+    dispatch_ns=3100,
+)

@@ -1,0 +1,105 @@
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import numpy.typing as npt
+
+from ttc.hardware.cards import Card
+from ttc.hardware.timing import Timing
+from ttc.runtime.binary import Routine
+
+TRAP_BASE: int
+CODE_BASE: int
+DATA_BASE: int
+DRAM_COLUMN: int
+APPROXIMATE: int
+PRECISE_INPUT: int
+
+def routine_names() -> list[str]:
+    """Those that the engine has, apart from the SFPU's."""
+
+class Fault(Exception):
+    """Its arguments are a title and a list of `faults.Site`."""
+
+class Image:
+    def __init__(
+        self, code: bytes, data: bytes, entry: int, routines: Mapping[int, Routine], /
+    ) -> None: ...
+    @property
+    def call_sites(self) -> list[int]: ...
+
+class Plan:
+    def add_kernel(
+        self,
+        image: Image,
+        role: int,
+        cores: Sequence[int],
+        args: Sequence[Sequence[int]],
+        common_args: Sequence[int],
+        phases: int,
+        dst32: bool,
+        full_sync: bool,
+        precise_pack: bool,
+        unpack_to_dest: int,
+        /,
+    ) -> None: ...
+    def add_buffer(
+        self,
+        index: int,
+        name: str,
+        format: int,
+        address: int,
+        page_bytes: int,
+        pages: int,
+        backed: bool,
+        cores: Sequence[int],
+        /,
+    ) -> None: ...
+    def add_semaphore(self, id: int, value: int, cores: Sequence[int], /) -> None: ...
+
+class Allocation:
+    def buffer_address(self) -> int: ...
+
+class DramBuffer(Allocation):
+    @property
+    def pages(self) -> int: ...
+    @property
+    def page_bytes(self) -> int: ...
+    def write(self, data: npt.NDArray[np.generic], /) -> None: ...
+    def read(self, data: npt.NDArray[np.generic], /) -> None: ...
+
+class Result:
+    @property
+    def cycles(self) -> float: ...
+    @property
+    def dram_bytes(self) -> float: ...
+    @property
+    def cores(self) -> list[int]: ...
+    def spent(self) -> bytes: ...
+    def counters(self) -> bytes: ...
+    def links(self) -> bytes: ...
+    def banks(self) -> bytes: ...
+    def stalls(self) -> bytes: ...
+
+class Machine:
+    def __init__(self, card: Card, timing: Timing, /) -> None: ...
+    def allocate(self, pages: int, page_bytes: int, /) -> DramBuffer | None: ...
+    def allocate_l1(self, columns: int, rows: int, size: int, /) -> Allocation | None: ...
+    def dram_stats(self) -> dict[str, int]: ...
+    def l1_stats(self) -> dict[str, int]: ...
+    def l1_tensor_bytes(self) -> int: ...
+    def read_l1(self, core: int, address: int, size: int, /) -> bytes: ...
+    def write_l1(self, core: int, address: int, data: bytes, /) -> None: ...
+    def launch(
+        self,
+        plan: Plan,
+        buffers: Sequence[DramBuffer],
+        common_args: Sequence[int] | None,
+        exact: bool,
+        seed: int | None,
+        timing_only: bool,
+        timeline: bool,
+        cycle_limit: float,
+        progress: Callable[[float, list[int]], object] | None,
+        /,
+    ) -> Result: ...
+    def take_printed(self) -> list[tuple[int, int, int, str, list[object]]]: ...

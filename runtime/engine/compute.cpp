@@ -1,0 +1,459 @@
+// The calls of a compute kernel. One interpreter runs them in order, and keeps a clock for each of
+// the unpack, math and pack threads.
+#include <cmath>
+
+#include "machine.h"
+
+namespace ttc {
+namespace {
+
+enum Arithmetic { ADD, SUB, MUL };
+enum Spread { WHOLE, COLUMNS, ROWS, SCALAR };
+// The orders of PoolType and ReduceDim in the kernel headers.
+enum Pool { SUM, AVG, MAX };
+enum Dimension { REDUCE_ROW, REDUCE_COL, REDUCE_SCALAR };
+
+struct Unit {
+    Unit(Processor& p, const Import& call)
+        : p(p), call(call), core(*p.core), t(core.tensix), config(p.kernel->config), timing(p.machine->chip.timing),
+          computes(!p.machine->options.timing_only) {
+        if (p.role != COMPUTE) p.fault("only a compute kernel can call ", call.name);
+        if (!t.started) p.fault(call.name, " comes before compute_kernel_hw_startup");
+        charge(p, call);
+    }
+
+    u32 halves() const { return config.full_sync ? 1 : 2; }
+    u32 capacity() const { return p.machine->chip.dst_tiles * (config.dst32 ? 1 : 2) / halves(); }
+    FpuConfig fpu() const { return {config.phases, config.dst32, p.machine->options.exact}; }
+    // f32 reaches the FPU with 11 significant bits, or with 8 if DST is narrow.
+    u32 source_mask() const { return config.dst32 ? 0xFFFFE000 : 0xFFFF0000; }
+
+    Tensix::Operand operand(u32 index) const {
+        Format format = p.buffer(index).plan->format;
+        bool wide_integer = format == Format::Int32 || format == Format::UInt32;
+        bool asked = format == Format::Float32 && config.dst32 && config.unpack_to_dest >> index & 1;
+        return {format, wide_integer || asked};
+    }
+
+    Tile& slot_in(u64 section, u32 index, bool overwrite) {
+        if (index >= capacity())
+            p.fault(call.name, " uses DST slot ", index, ", but DST holds ", capacity(), " tiles of ", config.dst32 ? 32 : 16, " bits");
+        u32 half = section % halves();
+        Tile& tile = core.dst[half * capacity() + index];
+        if (!overwrite && computes && !(t.written[half] >> index & 1)) std::memset(&tile, 0, sizeof tile);
+        t.written[half] |= 1 << index;
+        return tile;
+    }
+
+    Tile& slot(u32 index, bool overwrite = false) {
+        if (t.acquired == t.committed) p.fault(call.name, " uses DST outside tile_regs_acquire and tile_regs_commit");
+        if (t.packing && t.released == t.committed)
+            p.fault(call.name, " follows a pack_tile of the same DST section, but would run before it");
+        return slot_in(t.committed, index, overwrite);
+    }
+
+    // The bytes of a tile that the unpack thread has waited for.
+    const u8* input(u32 index, u32 tile, bool src_b, bool for_fpu) {
+        CircularBuffer& buffer = p.buffer(index);
+        const BufferPlan& plan = *buffer.plan;
+        Tensix::Operand wanted = operand(index), set = src_b ? t.src_b : t.src_a;
+        if (for_fpu && (wanted.to_dest || is_integer(plan.format)))
+            p.fault(call.name, " cannot take ", buffer.name(), is_integer(plan.format) ? ", which holds integers" : ", which unpacks to DST");
+        if (wanted.to_dest && !config.dst32) p.fault(call.name, " of ", name_of(plan.format), " needs a 32-bit DST");
+        if (wanted != set)
+            p.fault(call.name, " unpacks ", buffer.name(), " of ", name_of(plan.format), wanted.to_dest ? " to DST" : "",
+                    ", but the unpacker is set up for ", name_of(set.format), set.to_dest ? " to DST" : "",
+                    ": reconfig_data_format_src", src_b ? "b" : "a", " is missing");
+        u64 page = buffer.popped + tile;
+        if (page >= buffer.waited[COMPUTE] && !(plan.backed && buffer.producer < 0))
+            p.fault(call.name, " unpacks tile ", tile, " of ", buffer.name(), ", but the kernel has waited for ",
+                    std::max(buffer.waited[COMPUTE], buffer.popped) - buffer.popped,
+                    buffer.producer == COMPUTE ? ": the pack thread may not have written it yet" : "");
+        return bytes_of(buffer, buffer.popped, tile, false);
+    }
+
+    u8* bytes_of(CircularBuffer& buffer, u64 first, u32 tile, bool overwrite) {
+        const BufferPlan& plan = *buffer.plan;
+        u32 size = tile_bytes(plan.format);
+        u64 address = buffer.address_of(first) + u64(tile) * plan.page_bytes;
+        if (address + size > buffer.end() || size > plan.page_bytes)
+            p.fault(call.name, " of tile ", tile, " runs past the end of ", size > plan.page_bytes ? "a page of " : "", buffer.name());
+        p.machine->spend(computes ? 2048 : 16);
+        return computes ? core.l1.bytes(address, size, overwrite) : nullptr;
+    }
+
+    void fpu_operand(u32 index, u32 tile, bool src_b, u32 mask, Tile& to) {
+        const u8* from = input(index, tile, src_b, true);
+        if (computes) decode_operand(from, p.buffer(index).plan->format, mask & source_mask(), to);
+    }
+
+    u32 size_of(u32 index) const { return tile_bytes(p.buffer(index).plan->format); }
+
+    bool set_mode(const char* init, u32 detail = 0, u32 flag = 0) {
+        t.mode = {init, detail, flag};
+        return reconfigured();
+    }
+
+    // A thread lets its unit drain before it changes the settings.
+    bool reconfigured() {
+        for (Thread thread : {UNPACK, MATH, PACK})
+            if (call.threads >> (thread - UNPACK) & 1) work(thread, call.cycles[0]);
+        core.counters[ESTIMATED_CYCLES] += call.estimated[0] ? call.cycles[0] : 0;
+        return true;
+    }
+
+    void need_mode(const char* init, u32 detail = 0) {
+        if (!t.mode.init) p.fault(call.name, " needs ", init, ", and there has been no init");
+        if (t.mode.init != init && std::strcmp(t.mode.init, init))
+            p.fault(call.name, " needs ", init, ", but the last init was ", t.mode.init);
+        if (t.mode.detail != detail) p.fault(call.name, " does not match the arguments of the last ", init, ", which is stale");
+    }
+
+    // Gives a thread's unit work that can start at `ready`, and returns when it does start.
+    Time work(Thread thread, Time cycles, Time ready = 0) {
+        Clock& clock = issued(p, thread);
+        clock.wait_until(ready, HANDOVER);
+        Time start = t.issuers[thread - UNPACK].now = clock.now;
+        clock.work(cycles);
+        return start;
+    }
+
+    // Operands pass through double-buffered registers, so unpacking leads the math by two tiles at most.
+    void unpack_and_compute(u32 bytes_a, u32 bytes_b, Time math, u32 steps = 1) {
+        Time unpack = std::max(std::max(bytes_a, bytes_b) / timing.unpack_bytes, (bytes_a + bytes_b) / timing.unpack_joint_bytes);
+        unpack += timing.unpack_overhead;
+        Time start = work(UNPACK, unpack, t.sources_free_at[0]);
+        Time ready = std::max(start + unpack / steps, start + unpack - math + math / steps);
+        work(MATH, math + timing.math_overhead, ready);
+        Time done = core.clocks[MATH].now;
+        t.sources_free_at[0] = steps > 1 ? done - 2 * math / steps : t.sources_free_at[1];
+        t.sources_free_at[1] = done;
+        core.counters[FPU_CYCLES] += math;
+    }
+
+    Processor& p;
+    const Import& call;
+    Core& core;
+    Tensix& t;
+    const ComputeConfig& config;
+    const Timing& timing;
+    const bool computes;
+};
+
+// Integers and unpacking to DST each take a routine of their own.
+u32 copy_path(Tensix::Operand operand) { return operand.to_dest ? 1 : operand.format == Format::UInt16 ? 2 : 0; }
+
+bool copy(Processor& p, const Import& call, const char* init, bool transposed) {
+    Unit u(p, call);
+    u32 index = p.arg(0);
+    Tensix::Operand operand = u.operand(index);
+    const u8* from = u.input(index, p.arg(1), false, false);
+    u.need_mode(init, copy_path(operand));
+    Tile& dst = u.slot(p.arg(2), true);
+    if (operand.to_dest) {
+        // The unpacker writes DST itself, while the math thread waits.
+        u.work(UNPACK, u.size_of(index) / u.timing.unpack_bytes + u.timing.unpack_overhead, issued(p, MATH).now);
+        u.work(MATH, u.timing.math_overhead + (transposed ? u.timing.transpose_dest : 0), u.core.clocks[UNPACK].now);
+    } else {
+        u.unpack_and_compute(u.size_of(index), 0, u.timing.elementwise_phase);
+    }
+    if (!u.computes) return true;
+    // A copy into a 32-bit DST is an FPU addition of zero. One into a 16-bit DST is a move.
+    bool moved = operand.to_dest || (!u.config.dst32 && operand.format != Format::Float32);
+    if (moved) decode(from, operand.format, dst);
+    else decode_operand(from, operand.format, u.source_mask(), dst);
+    if (transposed) transpose(dst);
+    return true;
+}
+
+u32 block_shape(u32 columns, u32 rows, u32 stride) { return columns | rows << 8 | (rows > 1 ? stride << 16 : 0); }
+
+bool multiply_block(Unit& u, u32 columns, u32 rows, u32 stride) {
+    Processor& p = u.p;
+    u32 left = p.arg(0), right = p.arg(1), phases = u.config.phases;
+    if (!columns || !rows) p.fault(u.call.name, " is given an empty block");
+    u.slot(p.arg(4));
+    u.slot(std::min<u64>(p.arg(4) + u64(columns) * rows - 1, ~0u));
+    Tile wide, narrow[16];
+    for (u32 column = 0; column < columns; column++) {
+        u.fpu_operand(right, p.arg(3) + column, false, narrow_mask(phases), narrow[column]);
+        if (u.t.mode.flag && u.computes) transpose(narrow[column]);
+    }
+    for (u32 row = 0; row < rows; row++) {
+        u.fpu_operand(left, p.arg(2) + row * stride, true, wide_mask(phases), wide);
+        for (u32 column = 0; column < columns; column++) {
+            Tile& dst = u.slot(p.arg(4) + row * columns + column);
+            if (u.computes) matmul(wide, narrow[column], u.fpu(), dst);
+        }
+    }
+    u32 products = rows * columns;
+    u.unpack_and_compute(columns * u.size_of(right), rows * u.size_of(left), products * phases * u.timing.matmul_phase, products);
+    u.core.counters[FLOPS] += 2.0 * products * SIDE * ELEMENTS;
+    return true;
+}
+
+const char* const BINARY_INITS[3][4] = {
+    {"add_init", "add_bcast_cols_init", "add_bcast_rows_init", "add_bcast_scalar_init"},
+    {"sub_init", "sub_bcast_cols_init", "sub_bcast_rows_init", "sub_bcast_scalar_init"},
+    {"mul_init", "mul_bcast_cols_init", "mul_bcast_rows_init", "mul_bcast_scalar_init"},
+};
+
+template <Arithmetic op, Spread spread> bool binary_init(Processor& p, const Import& call) {
+    p.buffer(p.arg(0));
+    p.buffer(p.arg(1));
+    return Unit(p, call).set_mode(BINARY_INITS[op][spread], 0, spread == WHOLE && p.arg(2) & 1);
+}
+
+bool binary(Processor& p, const Import& call, Arithmetic op, Spread spread) {
+    Unit u(p, call);
+    u.need_mode(BINARY_INITS[op][spread]);
+    Tile a, b;
+    u.fpu_operand(p.arg(0), p.arg(2), false, ~0u, a);
+    u.fpu_operand(p.arg(1), p.arg(3), true, ~0u, b);
+    Tile& dst = u.slot(p.arg(4));
+    u32 from_row = spread == ROWS ? p.arg(5) : 0;
+    if (from_row >= SIDE) p.fault(call.name, " is given row ", from_row, " of a tile");
+    u.unpack_and_compute(u.size_of(p.arg(0)), u.size_of(p.arg(1)), u.timing.elementwise_phase * (op == MUL ? u.config.phases : 1));
+    u.core.counters[FLOPS] += ELEMENTS;
+    if (!u.computes) return true;
+    if (spread != WHOLE) {
+        const Tile whole = b;
+        for (int row = 0; row < SIDE; row++)
+            for (int column = 0; column < SIDE; column++)
+                b.at(row, column) = whole.at(spread == COLUMNS ? row : from_row, spread == ROWS ? column : 0);
+    }
+    if (op != MUL && !u.t.mode.flag) std::memset(&dst, 0, sizeof dst);
+    if (op == MUL) multiply(a, b, u.fpu(), dst);
+    else add(a, b, op == SUB, u.fpu(), dst);
+    return true;
+}
+
+bool reduce(Processor& p, const Import& call) {
+    Unit u(p, call);
+    u32 pool = p.arg(5), dimension = p.arg(6), phases = u.config.phases;
+    u.need_mode("reduce_init", pool << 8 | dimension);
+    Tile data, scaler;
+    u.fpu_operand(p.arg(0), p.arg(2), false, pool == MAX ? ~0u : narrow_mask(phases), data);
+    u.fpu_operand(p.arg(1), p.arg(3), true, wide_mask(phases), scaler);
+    bool fresh = !(u.t.written[u.t.committed % u.halves()] >> p.arg(4) % 32 & 1);
+    Tile& dst = u.slot(p.arg(4));
+    Time math = u.timing.matmul_phase * (pool == MAX ? 1 : phases) + (dimension == REDUCE_COL ? 0 : u.timing.transpose_dest / 2);
+    u.unpack_and_compute(u.size_of(p.arg(0)), u.size_of(p.arg(1)), math);
+    u.core.counters[FLOPS] += ELEMENTS;
+    if (!u.computes) return true;
+    // A maximum takes only the scaler's exponent. A whole tile is reduced twice, and so scaled twice.
+    double scale = as_float(pool == MAX ? scaler.bits[0] & INFINITE : scaler.bits[0]);
+    if (dimension == REDUCE_SCALAR) scale *= scale;
+    auto combine = [&](double a, double b) { return pool == MAX ? std::max(a, b) : a + b; };
+    int results = dimension == REDUCE_SCALAR ? 1 : SIDE;
+    for (int kept = 0; kept < results; kept++) {
+        u32& out = dimension == REDUCE_ROW ? dst.at(kept, 0) : dst.at(0, kept);
+        double total = fresh && pool == MAX ? -INFINITY : as_float(out);
+        for (int i = 0; i < ELEMENTS / results; i++) {
+            u32 bits = results == 1 ? data.bits[i] : dimension == REDUCE_ROW ? data.at(kept, i) : data.at(i, kept);
+            total = combine(total, scale * as_float(bits));
+        }
+        out = plain(as_bits(float(total)));
+        if (!u.config.dst32) out = bf16_ties_away(out);
+    }
+    return true;
+}
+
+bool pack_tile(Processor& p, const Import& call) {
+    if (!finish_reserve(p)) return false;
+    Unit u(p, call);
+    Tensix& t = u.t;
+    CircularBuffer& buffer = p.buffer(p.arg(1));
+    Format format = buffer.plan->format;
+    if (t.awaited == t.released) p.fault("pack_tile uses DST outside tile_regs_wait and tile_regs_release");
+    if (format != t.pack_format)
+        p.fault("pack_tile packs into ", buffer.name(), " of ", name_of(format), ", but the packer is set up for ",
+                name_of(t.pack_format), ": pack_reconfig_data_format is missing");
+    if (t.reduce_mask >= 0 && std::strcmp(t.mode.init, "reduce_init"))
+        p.fault("pack_tile would keep only the edge of the tile: reduce_uninit is missing");
+    u32 tile = p.arg(3) ? p.arg(2) : buffer.packed++;
+    u64 reserved = buffer.producer == COMPUTE ? buffer.reserved - buffer.pushed : 0;
+    if (tile >= reserved && !buffer.plan->backed)
+        p.fault("pack_tile writes tile ", tile, " of ", buffer.name(), ", but the kernel has reserved ", reserved);
+    u32 address = buffer.address_of(buffer.pushed) + tile * buffer.plan->page_bytes, size = tile_bytes(format);
+    u8* to = u.bytes_of(buffer, buffer.pushed, tile, !t.accumulate);
+    check_settled(p, address, address + size, true, "pack_tile");
+    Tile& dst = u.slot_in(t.released, p.arg(0), false);
+    t.packing = true;
+    // The packer reads DST no faster than it writes L1.
+    Time cycles = std::max(size, u.config.dst32 ? 4096u : 2048u) / u.timing.pack_bytes * (t.accumulate ? u.timing.pack_accumulate : 1);
+    Time ready = t.committed > t.released ? t.committed_at[t.released % u.halves()] : u.core.clocks[MATH].now;
+    u.work(PACK, cycles + u.timing.pack_overhead, ready);
+    if (!u.computes) return true;
+    PackConfig config{format, u.config.dst32, u.config.precise_pack, t.accumulate, t.relu};
+    if (t.reduce_mask < 0) return pack(dst, config, to), true;
+    Tile edge = {};
+    for (int i = 0; i < (t.reduce_mask == REDUCE_SCALAR ? 1 : SIDE); i++) {
+        int index = t.reduce_mask == REDUCE_ROW ? Tile::index(i, 0) : Tile::index(0, i);
+        edge.bits[index] = dst.bits[index];
+    }
+    return pack(edge, config, to), true;
+}
+
+#define BINARY(name, op)                                                               \
+    {#name "_init", binary_init<op, WHOLE>},                                           \
+    {#name "_bcast_cols_init", binary_init<op, COLUMNS>},                              \
+    {#name "_bcast_rows_init", binary_init<op, ROWS>},                                 \
+    {#name "_bcast_scalar_init", binary_init<op, SCALAR>},                             \
+    {#name "_tiles", ROUTINE { return binary(p, call, op, WHOLE); }},                  \
+    {#name "_tiles_bcast_cols", ROUTINE { return binary(p, call, op, COLUMNS); }},     \
+    {#name "_tiles_bcast_rows", ROUTINE { return binary(p, call, op, ROWS); }},        \
+    {#name "_tiles_bcast_scalar", ROUTINE { return binary(p, call, op, SCALAR); }}
+
+const Routines routines{
+    {"compute_kernel_hw_startup", ROUTINE {
+         p.core->tensix.started |= p.role == COMPUTE;
+         Unit u(p, call);
+         u.t.src_a = u.operand(p.arg(0));
+         u.t.src_b = u.operand(p.arg(1));
+         u.t.pack_format = u.operand(p.arg(2)).format;
+         return u.reconfigured();
+     }},
+    {"reconfig_data_format_srca", ROUTINE {
+         Unit u(p, call);
+         u.t.src_a = u.operand(p.arg(0));
+         return u.reconfigured();
+     }},
+    {"reconfig_data_format_srcb", ROUTINE {
+         Unit u(p, call);
+         u.t.src_b = u.operand(p.arg(0));
+         return u.reconfigured();
+     }},
+    {"pack_reconfig_data_format", ROUTINE {
+         Unit u(p, call);
+         u.t.pack_format = u.operand(p.arg(0)).format;
+         return u.reconfigured();
+     }},
+    {"pack_reconfig_l1_acc", ROUTINE {
+         Unit u(p, call);
+         u.t.accumulate = p.arg(0);
+         return u.reconfigured();
+     }},
+    {"pack_relu_config", ROUTINE {
+         Unit u(p, call);
+         u.t.relu = p.arg(0);
+         return u.reconfigured();
+     }},
+    {"tile_regs_acquire", ROUTINE {
+         Unit u(p, call);
+         if (u.t.acquired != u.t.committed) p.fault("tile_regs_acquire while DST is held: tile_regs_commit is missing");
+         if (u.t.acquired - u.t.released == u.halves())
+             p.fault("tile_regs_acquire would wait forever for DST: tile_regs_release is missing");
+         u32 half = u.t.acquired++ % u.halves();
+         u.t.written[half] = 0;
+         u.work(MATH, 0, u.t.released_at[half]);
+         return true;
+     }},
+    {"tile_regs_commit", ROUTINE {
+         Unit u(p, call);
+         if (u.t.acquired == u.t.committed) p.fault("tile_regs_commit without tile_regs_acquire");
+         u.t.committed_at[u.t.committed++ % u.halves()] = issued(p, MATH).now;
+         return true;
+     }},
+    {"tile_regs_wait", ROUTINE {
+         Unit u(p, call);
+         if (u.t.acquired == u.t.released) p.fault("tile_regs_wait would wait forever: no DST section was acquired");
+         u.t.awaited = u.t.released + 1;
+         return true;
+     }},
+    {"tile_regs_release", ROUTINE {
+         Unit u(p, call);
+         if (u.t.awaited == u.t.released) p.fault("tile_regs_release without tile_regs_wait");
+         if (u.t.committed == u.t.released) p.fault("tile_regs_release without tile_regs_commit");
+         u32 half = u.t.released++ % u.halves();
+         u.work(PACK, u.timing.dst_clear, u.t.committed_at[half]);
+         u.t.released_at[half] = u.core.clocks[PACK].now;
+         u.t.packing = false;
+         return true;
+     }},
+    {"pack_tile", pack_tile},
+    {"copy_init", ROUTINE {
+         Unit u(p, call);
+         return u.set_mode("copy_init", copy_path(u.operand(p.arg(0))));
+     }},
+    {"copy_tile", ROUTINE { return copy(p, call, "copy_init", false); }},
+    {"transpose_init", ROUTINE {
+         Unit u(p, call);
+         return u.set_mode("transpose_init", copy_path(u.operand(p.arg(0))));
+     }},
+    {"transpose_tile", ROUTINE { return copy(p, call, "transpose_init", true); }},
+    {"transpose_dest_init", ROUTINE { return Unit(p, call).set_mode("transpose_dest_init", p.arg(0)); }},
+    {"transpose_dest", ROUTINE {
+         Unit u(p, call);
+         u.need_mode("transpose_dest_init", p.arg(1));
+         if (bool(p.arg(1)) != u.config.dst32) p.fault("transpose_dest's is_32bit does not match the width of DST");
+         Tile& dst = u.slot(p.arg(0));
+         u.work(MATH, u.timing.transpose_dest, issued(p, UNPACK).now);
+         if (u.computes) transpose(dst);
+         return true;
+     }},
+    {"matmul_init", ROUTINE { return Unit(p, call).set_mode("matmul_init", block_shape(1, 1, 1), p.arg(2)); }},
+    {"matmul_block_init", ROUTINE {
+         return Unit(p, call).set_mode("matmul_init", block_shape(p.arg(3), p.arg(4), p.arg(5)), p.arg(2));
+     }},
+    {"matmul_tiles", ROUTINE {
+         Unit u(p, call);
+         u.need_mode("matmul_init", block_shape(1, 1, 1));
+         return multiply_block(u, 1, 1, 1);
+     }},
+    {"matmul_block", ROUTINE {
+         Unit u(p, call);
+         u32 stride;  // the ninth argument is on the stack
+         std::memcpy(&stride, p.bytes(p.x[2], 4, false, "a load"), 4);
+         u.need_mode("matmul_init", block_shape(p.arg(6), p.arg(7), stride));
+         if (bool(p.arg(5)) != bool(u.t.mode.flag)) p.fault("matmul_block's transpose does not match its init, which is stale");
+         return multiply_block(u, p.arg(6), p.arg(7), stride);
+     }},
+    BINARY(add, ADD),
+    BINARY(sub, SUB),
+    BINARY(mul, MUL),
+    {"reduce_init", ROUTINE {
+         Unit u(p, call);
+         if (p.arg(0) > MAX || p.arg(1) > REDUCE_SCALAR) p.fault("the FPU cannot do this reduction");
+         u.t.reduce_mask = p.arg(1);
+         return u.set_mode("reduce_init", p.arg(0) << 8 | p.arg(1));
+     }},
+    {"reduce_tile", reduce},
+    {"reduce_uninit", ROUTINE {
+         Unit u(p, call);
+         u.t.reduce_mask = -1;
+         return u.set_mode("reduce_uninit");
+     }},
+};
+
+}  // namespace
+
+bool init_sfpu(Processor& p, const Import& call) {
+    Unit u(p, call);
+    u.t.sfpu_init = &call;
+    u.t.sfpu_template = p.arg(0);
+    return u.reconfigured();
+}
+
+bool run_sfpu(Processor& p, const Import& call) {
+    Unit u(p, call);
+    SfpuCall work{{}, p.arg(1 + call.slots), p.arg(0), u.config.dst32};
+    if (!u.t.sfpu_init) p.fault(call.name, " needs ", call.init, ", and the SFPU has had no init");
+    if (u.t.sfpu_init->name != call.init)
+        p.fault(call.name, " needs ", call.init, ", but the SFPU's last init was ", u.t.sfpu_init->name);
+    if ((u.t.sfpu_template ^ work.options) & call.init_mask)
+        p.fault(call.name, " does not match the template arguments of the last ", call.init, ", which is stale");
+    for (u32 i = 0; i < 4; i++) work.slots[i] = i < call.slots ? &u.slot(p.arg(1 + i)) : work.slots[0];
+    int variant = (work.options & APPROXIMATE ? 2 : 0) + u.config.dst32;
+    Time cycles = call.cycles[variant];
+    u.work(MATH, cycles);
+    u.core.counters[SFPU_CYCLES] += cycles;
+    u.core.counters[SFPU_TILES]++;
+    if (call.estimated[variant]) u.core.counters[ESTIMATED_CYCLES] += cycles;
+    if (!u.computes) return true;
+    p.machine->spend(2048);
+    if (const char* problem = call.sfpu(work)) p.fault(call.name, " ", problem);
+    return true;
+}
+
+}  // namespace ttc

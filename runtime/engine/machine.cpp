@@ -1,0 +1,294 @@
+// A launch: set the cores up, run the events in order, and sum up.
+#include "machine.h"
+
+#include <cmath>
+#include <unordered_map>
+
+namespace ttc {
+
+static std::unordered_map<std::string, Routine>& registry() {
+    static std::unordered_map<std::string, Routine> routines;
+    return routines;
+}
+
+Routines::Routines(std::initializer_list<std::pair<const char*, Routine>> entries) {
+    registry().insert(entries.begin(), entries.end());
+}
+
+Routine Routines::find(const std::string& name) {
+    auto found = registry().find(name);
+    return found == registry().end() ? nullptr : found->second;
+}
+
+std::vector<std::string> Routines::names() {
+    std::vector<std::string> all;
+    for (auto& entry : registry()) all.push_back(entry.first);
+    return all;
+}
+
+void Clock::record(Time until, Cause cause) {
+    constexpr size_t MOST_STALLS = 1 << 22;
+    if (timeline->size() < MOST_STALLS) timeline->push_back({core, u16(thread), u16(cause), now, until});
+}
+
+Site Processor::site(std::string message, u32 at) const {
+    return {core->x, core->y, kernel_index, at, std::move(message)};
+}
+
+Clock& Processor::clock() {
+    Clock& own = core->clocks[role];
+    own.work(cycles - charged);
+    charged = cycles;
+    return own;
+}
+
+Time Processor::time() const {
+    if (role != COMPUTE) return core->clocks[role].now + cycles - charged;
+    Time earliest = INFINITY;
+    for (auto& issuer : core->tensix.issuers) earliest = std::min(earliest, issuer.now + cycles - issuer.instructions);
+    return earliest;
+}
+
+bool Processor::catch_up() {
+    Time at = time();
+    if (at > machine->now && !machine->is_next(at)) return false;
+    machine->now = std::max(machine->now, at);
+    return true;
+}
+
+void charge(Processor& p, const Import& call) {
+    p.effects++;
+    p.quiet = 0;
+    if (p.role != COMPUTE) {
+        p.cycles += call.issue + p.machine->jitter();
+        return;
+    }
+    for (int thread = 0; thread < 3; thread++)
+        if (call.threads >> thread & 1) p.core->tensix.issuers[thread].now += call.issue + p.machine->jitter();
+}
+
+Clock& issued(Processor& p, Thread thread) {
+    Tensix::Issuer& issuer = p.core->tensix.issuers[thread - UNPACK];
+    Clock& unit = p.core->clocks[thread];
+    issuer.now += p.cycles - issuer.instructions;
+    issuer.instructions = p.cycles;
+    if (issuer.now > unit.now) unit.work(issuer.now - unit.now);
+    return unit;
+}
+
+void Core::wake(Processor::State state, Time at) {
+    for (Processor& p : processors) {
+        if (p.state != state) continue;
+        if (state == Processor::ON_MEMORY && p.role != COMPUTE) p.clock().wait_until(at, SEMAPHORE);
+        p.state = Processor::READY;
+        machine->schedule(at, Event::RUN, &p);
+    }
+}
+
+Machine::Machine(Chip description)
+    : chip(std::move(description)),
+      // No buffer starts near 0, so an address that was never set is caught.
+      dram(std::make_shared<Allocator>(1 << 20, chip.bank_bytes, false)),
+      l1(std::make_shared<Allocator>(chip.l1_base, chip.l1_bytes, true)),
+      cores(chip.grid[0] * chip.grid[1]), network(*this) {
+    column_of.fill(-1);
+    row_of.fill(-1);
+    for (size_t index = 0; index < cores.size(); index++) {
+        Core& core = cores[index];
+        core.machine = this;
+        core.index = index;
+        core.x = index % chip.grid[0];
+        core.y = index / chip.grid[0];
+        core.node = network.node_at({chip.physical_x.at(core.x), chip.physical_y.at(core.y)});
+        core.l1.resize(chip.l1_bytes);
+        column_of.at(chip.noc_x.at(core.x)) = core.x;
+        row_of.at(chip.noc_y.at(core.y)) = core.y;
+    }
+}
+
+void Machine::schedule(Time at, Event::Kind kind, void* subject) {
+    events_.push({std::max(at, now), u64(kind) << 56 | serial_++, subject});
+}
+
+void Machine::spend(u64 effort) {
+    constexpr u64 POLL_EFFORT = 1 << 23;  // about as many instructions
+    effort_ += effort;
+    if (effort_ < POLL_EFFORT) return;
+    effort_ = 0;
+    poll_();
+}
+
+Time Machine::jitter() {
+    if (!options.shuffle) return 0;
+    random_ = random_ * 6364136223846793005u + 1442695040888963407u;
+    u32 bits = random_ >> 32;
+    // Mostly short, but now and then long enough to let whole transfers overtake.
+    u32 range = bits >> 29 ? 64 : bits >> 26 ? 2048 : 32768;
+    return bits % range;
+}
+
+Core& Machine::activate(int index) {
+    Core& core = cores.at(index);
+    if (core.active) return core;
+    core.active = true;
+    active.push_back(&core);
+    core.l1.forget(0, l1_floor_);
+    core.buffer_at.fill(-1);
+    std::fill_n(core.counters, COUNTERS, 0);
+    for (int thread = 0; thread < THREADS; thread++)
+        core.clocks[thread] = {0, {}, options.timeline ? &stalls_ : nullptr, index, thread};
+    return core;
+}
+
+static void start(Processor& p) {
+    const Image& image = *p.kernel->image;
+    p.local.resize(STACK_BYTES + image.data.size());
+    std::memcpy(p.local.data() + STACK_BYTES, image.data.data(), image.data.size());
+    std::fill_n(p.x, 33, POISON);
+    p.x[0] = p.x[1] = 0;  // returning to address 0 ends the kernel
+    p.x[2] = LOCAL_BASE + STACK_BYTES;
+    p.pc = image.entry;
+    p.state = Processor::READY;
+    p.cycles = p.charged = 0;
+    p.effects = p.quiet = 0;
+    p.held_back = false;
+    p.last_landing.clear();
+    for (Traffic& traffic : p.traffic) {
+        traffic.incoming.clear();
+        traffic.outgoing.clear();
+        traffic.reads = traffic.unsent = traffic.writes = traffic.atomics = traffic.recent_count = 0;
+        traffic.read_at = traffic.sent_at = traffic.written_at = traffic.incremented_at = 0;
+        traffic.linked = false;
+    }
+    if (p.role == COMPUTE) {
+        p.core->tensix = {};
+        p.core->dst.resize(2 * p.machine->chip.dst_tiles);
+    }
+}
+
+void Machine::prepare(const Plan& plan, const std::vector<u32>* common_args) {
+    // The last launch may have stopped anywhere.
+    for (Core* core : active) {
+        core->active = false;
+        core->buffers.clear();
+        core->semaphores = 0;
+        std::fill_n(core->mapped_args, 2 * ROLES, 0);
+        for (Processor& p : core->processors) p.state = Processor::ABSENT;
+    }
+    active.clear();
+    events_ = {};
+    stalls_.clear();
+    printed.clear();
+    print_values.clear();
+    network.reset();
+    now = serial_ = 0;
+    random_ = options.seed * 0x9E3779B97F4A7C15u + 1;
+    l1_tensors = l1->blocks();
+    l1_floor_ = l1_tensors.empty() ? chip.l1_bytes : l1_tensors.front().address;
+
+    for (const BufferPlan& buffer : plan.buffers) {
+        u64 end = buffer.address + u64(buffer.pages) * buffer.page_bytes;
+        u32 limit = buffer.backed ? chip.l1_bytes : l1_floor_;
+        CircularBuffer fresh{&buffer};
+        if (end > limit)
+            throw Fault{text(fresh.name(), " ends at ", end, ", but the L1 that is free of tensors ends at ", limit), {}};
+        for (int index : buffer.cores) {
+            Core& core = activate(index);
+            core.buffer_at.at(buffer.index) = core.buffers.size();
+            CircularBuffer& added = core.buffers.emplace_back(fresh);
+            added.pushed_at.resize(buffer.pages);
+            added.popped_at.resize(buffer.pages);
+        }
+    }
+    for (const SemaphorePlan& semaphore : plan.semaphores)
+        for (int index : semaphore.cores) {
+            Core& core = activate(index);
+            core.semaphores |= 1 << semaphore.id;
+            core.semaphore(semaphore.id) = semaphore.value;
+        }
+    static const std::vector<u32> none;
+    for (const KernelPlan& kernel : plan.kernels)
+        for (size_t i = 0; i < kernel.cores.size(); i++) {
+            Core& core = activate(kernel.cores[i]);
+            Processor& p = core.processors[kernel.role];
+            p.role = Role(kernel.role);
+            p.machine = this;
+            p.core = &core;
+            p.kernel = &kernel;
+            p.kernel_index = &kernel - plan.kernels.data();
+            p.args = i < kernel.args.size() ? &kernel.args[i] : &none;
+            p.common_args = common_args && p.role != COMPUTE ? common_args : &kernel.common_args;
+            start(p);
+            p.cycles = jitter();
+            schedule(p.cycles, Event::RUN, &p);
+        }
+}
+
+static std::string describe_wait(Processor& p) {
+    const auto& [call, buffer, address, value] = p.waiting;
+    if (buffer) {
+        u64 filled = buffer->pushed - buffer->popped;
+        if (std::strcmp(call, "cb_wait_front") == 0)
+            return text(call, " waits for ", value, " pages of ", buffer->name(), ", which holds ", filled);
+        return text(call, " waits for room for ", value, " pages in ", buffer->name(), ", which has room for ",
+                    buffer->plan->pages - filled);
+    }
+    if (!call) return "spins in a loop that nothing can end";
+    u32 held;
+    std::memcpy(&held, p.core->l1.bytes(address, 4), 4);
+    return text(call, " waits for ", p.core->describe(address), " to be ", value, ", and it is ", held);
+}
+
+void Machine::check_finished() {
+    Fault deadlock{"deadlock", {}};
+    for (Core* core : active)
+        for (Processor& p : core->processors) {
+            if (p.state == Processor::ABSENT || p.state == Processor::DONE) continue;
+            bool packer = p.role == COMPUTE && p.waiting.buffer && std::strcmp(p.waiting.call, "cb_reserve_back") == 0;
+            deadlock.sites.push_back(p.site(describe_wait(p), packer ? core->tensix.reserving_pc : p.pc));
+        }
+    if (!deadlock.sites.empty()) throw deadlock;
+}
+
+Result Machine::summarize() {
+    Result result;
+    result.cycles = now;
+    for (Core* core : active) {
+        auto runs = [](Processor& p) { return p.state == Processor::DONE; };
+        if (std::none_of(core->processors, core->processors + ROLES, runs)) continue;
+        result.cores.push_back(core->index);
+        for (Clock& clock : core->clocks) {
+            result.cycles = std::max(result.cycles, clock.now);
+            result.spent.insert(result.spent.end(), clock.spent, clock.spent + CAUSES);
+        }
+        result.counters.insert(result.counters.end(), core->counters, core->counters + COUNTERS);
+    }
+    for (int link : network.used_links) result.links.insert(result.links.end(), {double(link), network.links[link].bytes});
+    for (auto& bank : network.banks) {
+        result.banks.insert(result.banks.end(), {bank.bytes_read, bank.bytes_written});
+        result.dram_bytes += bank.bytes_read + bank.bytes_written;
+    }
+    result.stalls = std::move(stalls_);
+    return result;
+}
+
+Result Machine::launch(const Plan& plan, std::vector<DramBuffer*> given, const std::vector<u32>* common_args,
+                       const Options& chosen, std::function<void()> poll) {
+    options = chosen;
+    poll_ = std::move(poll);
+    buffers = std::move(given);
+    std::sort(buffers.begin(), buffers.end(), [](auto* a, auto* b) { return a->address < b->address; });
+    prepare(plan, common_args);
+    while (!events_.empty()) {
+        Event event = events_.top();
+        events_.pop();
+        now = event.time;
+        spend(64);
+        if (event.kind() == Event::RUN) static_cast<Processor*>(event.subject)->run();
+        else network.handle(event);
+    }
+    check_finished();
+    return summarize();
+}
+
+}  // namespace ttc

@@ -1,0 +1,207 @@
+// The Python face of the engine. _engine.pyi describes it, and runtime/simulator.py checks the arguments.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "machine.h"
+
+namespace py = pybind11;
+using namespace ttc;
+
+namespace {
+
+template <class T> T get(py::handle object, const char* name) { return object.attr(name).cast<T>(); }
+
+Chip chip_of(py::handle card, py::handle timing) {
+    py::object plan = card.attr("floor_plan");
+    Chip chip{};
+    chip.grid = get<Point>(card, "grid");
+    chip.noc_grid = get<Point>(plan, "size");
+    chip.physical_x = get<std::vector<int>>(plan, "worker_x");
+    chip.physical_y = get<std::vector<int>>(plan, "worker_y");
+    chip.noc_x = get<std::vector<int>>(plan, "translated_x");
+    chip.noc_y = get<std::vector<int>>(plan, "translated_y");
+    chip.banks = get<decltype(chip.banks)>(plan, "banks");
+    chip.banks.resize(get<u32>(card, "dram_banks"));
+    chip.l1_base = get<u32>(card, "l1_base");
+    chip.l1_bytes = get<u32>(card, "l1_bytes");
+    chip.dram_alignment = get<u32>(card, "dram_alignment");
+    chip.packet_bytes = get<u32>(card, "packet_bytes");
+    chip.dst_tiles = get<u32>(card, "dst_tiles");
+    chip.bank_bytes = get<u64>(card, "dram_bank_bytes");
+#define X(name) chip.timing.name = get<double>(timing, #name);
+    TTC_TIMING_FIELDS(X)
+#undef X
+    return chip;
+}
+
+Import import_of(py::handle routine) {
+    Import import;
+    import.name = get<std::string>(routine, "name");
+    import.issue = get<double>(routine, "issue");
+    import.cycles = get<decltype(import.cycles)>(routine, "cycles");
+    import.estimated = get<decltype(import.estimated)>(routine, "estimated");
+    import.threads = get<u32>(routine, "threads");
+    import.init = get<std::string>(routine, "init");
+    import.init_mask = get<u32>(routine, "init_mask");
+    import.slots = get<u32>(routine, "slots");
+    import.sfpu = find_sfpu(import.name);
+    bool is_init = get<bool>(routine, "sfpu") && import.init.empty();
+    import.routine = import.sfpu ? run_sfpu : is_init ? init_sfpu : Routines::find(import.name);
+    if (!import.routine) throw std::invalid_argument("it calls " + import.name + ", which this version of ttc lacks");
+    return import;
+}
+
+// The memory of a contiguous array of exactly `size` bytes.
+struct View {
+    View(py::handle array, size_t size, bool writable) {
+        if (PyObject_GetBuffer(array.ptr(), &buffer, writable ? PyBUF_WRITABLE : PyBUF_SIMPLE)) throw py::error_already_set();
+        if (size_t(buffer.len) == size) return;
+        PyBuffer_Release(&buffer);
+        throw std::invalid_argument("the array is not the size of the buffer");
+    }
+    ~View() { PyBuffer_Release(&buffer); }
+    u8* bytes() const { return static_cast<u8*>(buffer.buf); }
+    Py_buffer buffer;
+};
+
+u8* l1_of(Machine& machine, size_t core, u64 address, u64 size) {
+    if (address + size > machine.chip.l1_bytes) throw std::invalid_argument("the bytes are outside L1");
+    return machine.cores.at(core).l1.bytes(address, size);
+}
+
+template <class T> py::bytes raw(const std::vector<T>& values) {
+    return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
+}
+
+u64 round_up(u64 size, u64 unit) { return (size + unit - 1) / unit * unit; }
+
+std::shared_ptr<DramBuffer> allocate(Machine& machine, u64 pages, u64 page_bytes) {
+    u64 banks = machine.chip.banks.size(), stride = round_up(page_bytes, machine.chip.dram_alignment);
+    // A row that belongs to no buffer follows each, so that an overrun is caught.
+    auto address = machine.dram->allocate(round_up(pages, banks) / banks * stride + std::min<u64>(stride, 8192));
+    return address ? std::make_shared<DramBuffer>(machine.dram, *address, pages, page_bytes, stride, banks) : nullptr;
+}
+
+std::shared_ptr<Allocation> allocate_l1(Machine& machine, int columns, int rows, u64 size) {
+    size = round_up(size, machine.chip.dram_alignment);
+    auto address = machine.l1->allocate(size, columns, rows);
+    if (!address) return nullptr;
+    auto allocation = std::make_shared<Allocation>(machine.l1, *address);
+    for (int y = 0; y < rows; y++)
+        for (int x = 0; x < columns; x++) machine.core_at(x, y).l1.forget(*address, size);
+    return allocation;
+}
+
+Result launch(Machine& machine, const Plan& plan, const std::vector<std::shared_ptr<DramBuffer>>& buffers,
+              const std::optional<std::vector<u32>>& common_args, bool exact, std::optional<u64> seed, bool timing_only,
+              bool timeline, double cycle_limit, py::object progress) {
+    std::vector<DramBuffer*> pointers;
+    for (auto& buffer : buffers) {
+        if (!buffer || buffer->allocator != machine.dram) throw std::invalid_argument("a buffer belongs to another device");
+        pointers.push_back(buffer.get());
+    }
+    // Short launches keep the GIL: taking it back can cost more than they do.
+    std::optional<py::gil_scoped_release> released;
+    auto poll = [&] {
+        released.reset();
+        if (PyErr_CheckSignals()) throw py::error_already_set();
+        if (!progress.is_none()) {
+            std::vector<int> running;
+            auto runs = [](Processor& p) { return p.state != Processor::ABSENT && p.state != Processor::DONE; };
+            for (Core* core : machine.active)
+                if (std::any_of(core->processors, core->processors + ROLES, runs)) running.push_back(core->index);
+            progress(machine.now, running);
+        }
+        released.emplace();
+    };
+    Options options{exact, timing_only, timeline, seed.has_value(), seed.value_or(0), cycle_limit};
+    return machine.launch(plan, std::move(pointers), common_args ? &*common_args : nullptr, options, poll);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_engine, module) {
+    static py::handle fault_type = py::exception<Fault>(module, "Fault").release();
+    py::register_local_exception_translator([](std::exception_ptr thrown) {
+        try {
+            std::rethrow_exception(thrown);
+        } catch (const Fault& fault) {
+            py::list sites;
+            for (const Site& site : fault.sites) sites.append(py::make_tuple(site.x, site.y, site.kernel, site.pc, site.message));
+            PyErr_SetObject(fault_type.ptr(), py::make_tuple(fault.title, sites).ptr());
+        }
+    });
+    module.attr("TRAP_BASE") = TRAP_BASE;
+    module.attr("CODE_BASE") = CODE_BASE;
+    module.attr("DATA_BASE") = LOCAL_BASE + STACK_BYTES;
+    module.attr("DRAM_COLUMN") = DRAM_COLUMN;
+    module.attr("APPROXIMATE") = APPROXIMATE;
+    module.attr("PRECISE_INPUT") = PRECISE_INPUT;
+    module.def("routine_names", Routines::names);
+
+    py::class_<Image, std::shared_ptr<Image>>(module, "Image")
+        .def(py::init([](py::bytes code, py::bytes data, u32 entry, py::dict routines) {
+            std::vector<std::pair<u32, Import>> imports;
+            for (auto [address, routine] : routines) imports.emplace_back(address.cast<u32>(), import_of(routine));
+            return std::make_shared<Image>(code, data, entry, std::move(imports));
+        }))
+        .def_readonly("call_sites", &Image::call_sites);
+
+    py::class_<Plan>(module, "Plan")
+        .def(py::init<>())
+        .def("add_kernel", [](Plan& plan, std::shared_ptr<Image> image, int role, std::vector<int> cores,
+                              std::vector<std::vector<u32>> args, std::vector<u32> common_args, int phases, bool dst32,
+                              bool full_sync, bool precise_pack, u64 unpack_to_dest) {
+            plan.kernels.push_back({image, role, cores, args, common_args, {phases, dst32, full_sync, precise_pack, unpack_to_dest}});
+        })
+        .def("add_buffer", [](Plan& plan, u32 index, std::string name, u32 format, u32 address, u32 page_bytes, u32 pages,
+                              bool backed, std::vector<int> cores) {
+            plan.buffers.push_back({index, name, Format(format), address, page_bytes, pages, backed, cores});
+        })
+        .def("add_semaphore", [](Plan& plan, u32 id, u32 value, std::vector<int> cores) {
+            plan.semaphores.push_back({id, value, cores});
+        });
+
+    py::class_<Allocation, std::shared_ptr<Allocation>>(module, "Allocation")
+        .def("buffer_address", [](const Allocation& allocation) { return allocation.address; });
+
+    py::class_<DramBuffer, Allocation, std::shared_ptr<DramBuffer>>(module, "DramBuffer")
+        .def_readonly("pages", &DramBuffer::pages)
+        .def_readonly("page_bytes", &DramBuffer::page_bytes)
+        .def("write", [](DramBuffer& buffer, py::handle from) { buffer.write(View(from, buffer.pages * buffer.page_bytes, false).bytes()); })
+        .def("read", [](DramBuffer& buffer, py::handle to) { buffer.read(View(to, buffer.pages * buffer.page_bytes, true).bytes()); });
+
+    py::class_<Result>(module, "Result")
+        .def_readonly("cycles", &Result::cycles)
+        .def_readonly("dram_bytes", &Result::dram_bytes)
+        .def_readonly("cores", &Result::cores)
+        .def("spent", [](const Result& result) { return raw(result.spent); })
+        .def("counters", [](const Result& result) { return raw(result.counters); })
+        .def("links", [](const Result& result) { return raw(result.links); })
+        .def("banks", [](const Result& result) { return raw(result.banks); })
+        .def("stalls", [](const Result& result) { return raw(result.stalls); });
+
+    py::class_<Machine>(module, "Machine")
+        .def(py::init([](py::handle card, py::handle timing) { return std::make_unique<Machine>(chip_of(card, timing)); }))
+        .def("allocate", allocate)
+        .def("allocate_l1", allocate_l1)
+        .def("dram_stats", [](Machine& machine) { return machine.dram->stats(); })
+        .def("l1_stats", [](Machine& machine) { return machine.l1->stats(); })
+        .def("l1_tensor_bytes", [](Machine& machine) {
+            auto tensors = machine.l1->blocks();
+            return tensors.empty() ? 0 : machine.chip.l1_bytes - tensors.front().address;
+        })
+        .def("read_l1", [](Machine& machine, size_t core, u32 address, u32 size) {
+            return py::bytes(reinterpret_cast<char*>(l1_of(machine, core, address, size)), size);
+        })
+        .def("write_l1", [](Machine& machine, size_t core, u32 address, const std::string& bytes) {
+            std::memcpy(l1_of(machine, core, address, bytes.size()), bytes.data(), bytes.size());
+        })
+        .def("launch", launch)
+        .def("take_printed", [](Machine& machine) {
+            py::list lines;
+            for (Printed& line : machine.printed) lines.append(py::make_tuple(line.x, line.y, line.kernel, line.format, line.values));
+            machine.printed.clear();
+            return lines;
+        });
+}

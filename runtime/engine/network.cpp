@@ -1,0 +1,198 @@
+// The two NoCs and the DRAM banks.
+//
+// A packet waits its turn at its source, then its head claims each link of its route in order.
+// While the head waits, the links behind it stay taken, beyond what the routers can buffer.
+#include <cmath>
+
+#include "machine.h"
+
+namespace ttc {
+
+Network::Network(Machine& machine)
+    : banks(machine.chip.banks.size()), machine_(machine), timing_(machine.chip.timing),
+      width_(machine.chip.noc_grid[0]), height_(machine.chip.noc_grid[1]), nodes_(width_ * height_), ports_(2 * nodes_) {
+    links.resize(2 * nodes_ * DIRECTIONS);
+    for (int port = 0; port < 2 * nodes_; port++) ports_[port].link = port * DIRECTIONS + INJECT;
+}
+
+void Network::reset() {
+    for (int link : used_links) links[link] = {};
+    used_links.clear();
+    std::fill(banks.begin(), banks.end(), Bank{});
+    if (spare_.size() == packets_.size() && packets_.size() < 1024) return;
+    for (Port& port : ports_) port.queue.clear();
+    spare_.clear();
+    packets_.clear();
+}
+
+Packet& Network::new_packet() {
+    if (spare_.empty()) return packets_.emplace_back();
+    Packet* packet = spare_.back();
+    spare_.pop_back();
+    return *packet;
+}
+
+int Network::node_at(Point point) const { return point[1] * width_ + point[0]; }
+
+int Network::hops(u32 noc, int from, int to) const {
+    if (noc) std::swap(from, to);
+    return (to % width_ - from % width_ + width_) % width_ + (to / width_ - from / width_ + height_) % height_;
+}
+
+// Adds to the route the links from `node` to the column or row of `target`, and returns the last node.
+int Network::walk(u32 noc, int node, Direction direction, int target) {
+    int x = node % width_, y = node / width_;
+    int& moving = direction == ALONG_X ? x : y;
+    int size = direction == ALONG_X ? width_ : height_, goal = direction == ALONG_X ? target % width_ : target / width_;
+    while (moving != goal) {
+        route_.push_back(link_at(noc, y * width_ + x, direction));
+        moving += noc ? size - 1 : 1;
+        if (moving >= size) moving -= size;
+    }
+    return y * width_ + x;
+}
+
+void Network::occupy(int index, Time until, u32 bytes) {
+    Link& link = links[index];
+    if (!link.bytes) used_links.push_back(index);
+    link.bytes += bytes;
+    link.free_at = std::max(link.free_at, until);
+}
+
+Time Network::duration(u32 bytes) const { return std::ceil(bytes / timing_.link_bytes) + timing_.packet_gap; }
+
+// Returns when the bank starts on the packet.
+Time Network::serve(Packet& packet, Time at) {
+    Bank& bank = banks[packet.remote.bank];
+    bool writing = packet.kind != Packet::READ;
+    (writing ? bank.bytes_written : bank.bytes_read) += packet.size;
+    Time start = std::max(at, bank.free_at + (writing != bank.writing ? timing_.dram_turnaround : 0));
+    Time cycles = packet.size / timing_.dram_bytes * (writing ? timing_.dram_write_factor : 1);
+    bank.free_at = start + std::max(cycles, timing_.dram_request);
+    bank.writing = writing;
+    return start;
+}
+
+// Both return when the packet has left its source, and when it has arrived.
+std::pair<Time, Time> Network::unicast(Packet& packet, int from, int to) {
+    u32 noc = packet.noc;
+    route_.assign(1, link_at(noc, from, INJECT));
+    walk(noc, walk(noc, from, noc ? ALONG_Y : ALONG_X, to), noc ? ALONG_X : ALONG_Y, to);
+    route_.push_back(link_at(noc, to, EJECT));
+    heads_.resize(route_.size());
+    Time head = machine_.now, length = duration(packet.size);
+    for (size_t i = 0; i < route_.size(); i++) {
+        heads_[i] = head = std::max(head, links[route_[i]].free_at);
+        if (i && i + 1 < route_.size()) head += timing_.hop;
+    }
+    Time tail = head + length, arrival = tail;
+    if (packet.kind != Packet::READ && packet.remote.buffer) {
+        serve(packet, head);
+        Time done = banks[packet.remote.bank].free_at;
+        tail = std::max(tail, done - timing_.dram_queue);
+        arrival = std::max(arrival, done) + timing_.dram_write_latency;
+    }
+    for (size_t i = route_.size(); i--;) {
+        tail = std::max(tail, heads_[i] + length);
+        occupy(route_[i], tail, packet.size);
+        tail -= timing_.hop + timing_.router_buffer;
+    }
+    return {links[route_[0]].free_at, arrival};
+}
+
+// A multicast reserves its whole tree before it starts, unless the last one kept it linked.
+std::pair<Time, Time> Network::multicast(Packet& packet, int from) {
+    u32 noc = packet.noc;
+    auto [x0, y0, x1, y1] = packet.rectangle;
+    int first = machine_.core_at(x0, y0).node, last = machine_.core_at(x1, y1).node;
+    if (noc) std::swap(first, last);
+    Direction trunk = noc ? ALONG_Y : ALONG_X, branch = noc ? ALONG_X : ALONG_Y;
+    route_.assign(1, link_at(noc, from, INJECT));
+    int corner = walk(noc, walk(noc, from, trunk, first), branch, first);
+    walk(noc, corner, trunk, last);
+    int depth = hops(noc, from, first) + hops(noc, first, last);
+    for (int y = y0; y <= y1; y++)
+        for (int x = x0; x <= x1; x++) {
+            int node = machine_.core_at(x, y).node;
+            if (noc ? x == x1 : y == y0) walk(noc, node, branch, last);
+            if (packet.loopback || node != from) route_.push_back(link_at(noc, node, EJECT));
+        }
+    Time start = machine_.now;
+    for (int link : route_) start = std::max(start, links[link].free_at);
+    if (!packet.follows_link) start += timing_.multicast_setup + timing_.multicast_hop * depth;
+    Time end = start + duration(packet.size) * timing_.multicast_slowdown;
+    for (int link : route_) occupy(link, end, packet.size);
+    packet.remote.node = last;
+    return {end, end + depth * timing_.hop};
+}
+
+void Network::issue(Packet& packet, Time at) {
+    if (packet.kind != Packet::READ) return machine_.schedule(at, Event::SEND, &packet);
+    at += hops(packet.noc, packet.issuer->core->node, packet.remote.node) * timing_.hop + timing_.read_latency;
+    machine_.schedule(at + machine_.jitter(), packet.remote.buffer ? Event::REQUEST : Event::SEND, &packet);
+}
+
+void Network::send(Packet& packet) {
+    int from = packet.kind == Packet::READ ? packet.remote.node : packet.issuer->core->node;
+    Port& port = ports_[packet.noc * nodes_ + from];
+    Time free_at = links[port.link].free_at;
+    if (port.queue.empty() && free_at <= machine_.now) return inject(packet);
+    if (port.queue.empty()) machine_.schedule(free_at, Event::PORT, &port);
+    port.queue.push_back(&packet);
+}
+
+static void resume(Processor& p) {
+    if (p.state != Processor::ON_NOC) return;
+    p.state = Processor::READY;
+    p.machine->schedule(p.machine->now, Event::RUN, &p);
+}
+
+void Network::inject(Packet& packet) {
+    Processor& p = *packet.issuer;
+    if (packet.kind == Packet::READ)
+        return machine_.schedule(unicast(packet, packet.remote.node, p.core->node).second, Event::LAND, &packet);
+    auto [sent, arrival] = packet.multicast ? multicast(packet, p.core->node) : unicast(packet, p.core->node, packet.remote.node);
+    if (machine_.options.shuffle) {
+        // Packets on one route keep their order.
+        p.last_landing.resize(2 * (nodes_ + 1));
+        Time& last = p.last_landing[2 * (packet.multicast ? nodes_ : packet.remote.node) + packet.noc];
+        arrival = last = std::max(last, arrival + machine_.jitter());
+    }
+    machine_.schedule(arrival, Event::LAND, &packet);
+    Traffic& traffic = p.traffic[packet.noc];
+    traffic.unsent--;
+    traffic.sent_at = sent;
+    resume(p);
+}
+
+void Network::handle(const Event& event) {
+    if (event.kind() == Event::PORT) {
+        Port& port = *static_cast<Port*>(event.subject);
+        inject(*port.queue.front());
+        port.queue.pop_front();
+        if (!port.queue.empty()) machine_.schedule(links[port.link].free_at, Event::PORT, &port);
+        return;
+    }
+    Packet& packet = *static_cast<Packet*>(event.subject);
+    if (event.kind() == Event::SEND) return send(packet);
+    if (event.kind() == Event::REQUEST)
+        return machine_.schedule(serve(packet, machine_.now) + timing_.dram_read_latency, Event::SEND, &packet);
+    land(packet);
+    Processor& p = *packet.issuer;
+    Traffic& traffic = p.traffic[packet.noc];
+    u32 left;
+    if (packet.kind == Packet::READ) {
+        left = --traffic.reads;
+        traffic.read_at = machine_.now;
+    } else {
+        bool write = packet.kind == Packet::WRITE;
+        Time back = hops(packet.noc, packet.remote.node, p.core->node) * timing_.hop + timing_.write_latency;
+        Time& acknowledged = write ? traffic.written_at : traffic.incremented_at;
+        acknowledged = std::max(acknowledged, machine_.now + back);
+        left = --(write ? traffic.writes : traffic.atomics);
+    }
+    if (!left || left + 1 >= timing_.read_queue) resume(p);
+    spare_.push_back(&packet);
+}
+
+}  // namespace ttc

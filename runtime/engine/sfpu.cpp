@@ -1,0 +1,313 @@
+// The vector unit. Its functions are computed to f32 accuracy, not by the chip's polynomials, but
+// they lose NaN, flush denormals and fail outside their range where the chip's do.
+#include <cmath>
+#include <unordered_map>
+
+#include "tiles.h"
+
+namespace ttc {
+namespace {
+
+using Call = const SfpuCall&;
+using Problem = const char*;
+
+INLINE bool is_nan(u32 bits) { return (bits & ~SIGN) > INFINITE; }
+INLINE float input(u32 bits) { return as_float(flushed(bits)); }
+INLINE u32 output(float value) { return value != value ? QUIET_NAN : flushed(as_bits(value)); }
+// Where the chip's result means nothing.
+INLINE float garbage() { return as_float(POISON); }
+// The order in which the chip compares floats: -NaN is the least and +NaN the greatest.
+INLINE i32 rank(u32 bits) { return bits & SIGN ? ~bits ^ SIGN : bits; }
+
+// Unary calls work in place. The others write to their last slot.
+template <int arity, class F> SIMD Problem raw(Call call, F f) {
+    const u32 *a = call.slots[0]->bits, *b = call.slots[1]->bits, *c = call.slots[2]->bits;
+    Tile result;
+    for (int i = 0; i < ELEMENTS; i++) {
+        if constexpr (arity == 1) result.bits[i] = f(a[i]);
+        else if constexpr (arity == 2) result.bits[i] = f(a[i], b[i]);
+        else result.bits[i] = f(a[i], b[i], c[i]);
+    }
+    *call.slots[arity == 1 ? 0 : arity] = result;
+    return nullptr;
+}
+
+Problem narrow(Call call, Tile& tile, bool truncate = false) {
+    if (!call.dst32)
+        for (u32& bits : tile.bits) bits = truncate ? bits & 0xFFFF0000 : bf16_ties_even(bits);
+    return nullptr;
+}
+
+template <class F> Problem unary(Call call, F f) {
+    raw<1>(call, [f](u32 a) { return output(f(input(a))); });
+    return narrow(call, *call.slots[0]);
+}
+
+template <class F> Problem binary(Call call, F f, bool truncate = false) {
+    raw<2>(call, [f](u32 a, u32 b) { return output(f(input(a), input(b))); });
+    return narrow(call, *call.slots[2], truncate);
+}
+
+// A coarse form keeps `bits` bits: about the size of the chip's error, though not its shape.
+Problem coarsen(Call call, bool coarse, int bits) {
+    u32 unit = 1 << (24 - bits);
+    if (coarse) raw<1>(call, [unit](u32 a) { return is_nan(a) ? a : (a + unit / 2) & -unit; });
+    return nullptr;
+}
+
+template <class F> Problem approximable(Call call, int bits, F f) {
+    unary(call, f);
+    return coarsen(call, call.options & APPROXIMATE, bits);
+}
+
+// Branch-free and in doubles, so that it vectorizes and rounds once.
+INLINE double exponential(double x) {
+    constexpr double ROUND = 0x1.8p52, LN2 = 0.6931471805599453;
+    x = x < -200 ? -200 : x > 200 ? 200 : x;
+    double shifted = x * (1 / LN2) + ROUND, r = x - (shifted - ROUND) * LN2, sum = 1.0 / 362880;
+    for (double term : {1.0 / 40320, 1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1.0, 1.0}) sum = sum * r + term;
+    return sum * bit_cast<double>((bit_cast<u64>(shifted) + 1023) << 52);
+}
+
+INLINE float hyperbolic_tangent(float x) {
+    double e = exponential(2.0 * x);
+    float general = (e - 1) / (e + 1);
+    return std::fabs(x) < 0x1p-12f ? x : general;
+}
+
+INLINE float logistic(float x) {
+    float value = 1 / (1 + exponential(-x));
+    return x != x ? 0 : value;
+}
+
+// The chip multiplies by adding a product to +0.
+INLINE float times(float a, float b) { return input(as_bits(a * b)) + 0.0f; }
+INLINE float reciprocal(float x) { return x != x ? as_float(as_bits(x) & SIGN) : 1 / x; }
+INLINE float quotient(float a, float b) {
+    float exact = input(as_bits(a / b)) + 0.0f, vanished = a * 0.0f + 0.0f;
+    return std::fabs(b) > 0x1p126f ? vanished : exact;
+}
+
+float power(float base, float exponent) {
+    bool ordinary = std::isfinite(base) && std::fabs(exponent) < 32768 && (base >= 0 || exponent == std::trunc(exponent));
+    return ordinary ? std::pow(base, exponent) : garbage();
+}
+
+template <class F> Problem periodic(Call call, F f) {
+    return unary(call, [f](float x) { return std::fabs(x) > 0x1p17f ? garbage() : f(x); });
+}
+
+// Rounding works on the bits, so a denormal still has its sign.
+template <class F> Problem rounding(Call call, F f) {
+    return raw<1>(call, [f](u32 a) { return is_nan(a) ? a : as_bits(f(input(a))); });
+}
+
+template <class F> Problem float_test(Call call, F f) {
+    return raw<1>(call, [f](u32 a) { return as_bits(f(as_float(a)) ? 1.0f : 0.0f); });
+}
+
+template <class F> Problem float_relation(Call call, F f) {
+    return raw<2>(call, [f](u32 a, u32 b) { return as_bits(f(as_float(a), as_float(b)) ? 1.0f : 0.0f); });
+}
+
+template <class F> Problem integer_relation(Call call, F f) {
+    u32 bias = Format(call.option(0)) == Format::Int32 ? SIGN : 0;
+    return raw<2>(call, [f, bias](u32 a, u32 b) { return u32(f(a ^ bias, b ^ bias)); });
+}
+
+INLINE u32 shift_left(u32 a, u32 by) { return by < 32 ? a << by % 32 : 0; }
+INLINE u32 shift_right(u32 a, u32 by, bool arithmetic) {
+    return by >= 32 ? 0 : arithmetic ? u32(i32(a) >> by % 32) : a >> by % 32;
+}
+bool is_signed(Call call) { return Format(call.option(0)) == Format::Int32; }
+
+Problem fill(Call call, u32 bits) {
+    std::fill_n(call.slots[0]->bits, ELEMENTS, bits);
+    return nullptr;
+}
+
+Problem fill_float(Call call) {
+    fill(call, flushed(call.scalar));
+    return narrow(call, *call.slots[0], true);
+}
+
+template <class F> Problem broadcast(Call call, bool rows, F f) {
+    Tile spread;
+    const Tile& from = *call.slots[1];
+    for (int row = 0; row < SIDE; row++) {
+        // The chip picks column 0 by multiplying the others by zero.
+        u32 first = from.at(row, 0);
+        for (int column = 1; !rows && column < SIDE; column++)
+            if ((from.at(row, column) & INFINITE) == INFINITE) first = QUIET_NAN;
+        for (int half = 0; half < SIDE; half += FACE) {
+            if (rows) std::copy_n(from.bits + Tile::index(0, half), FACE, &spread.at(row, half));
+            else std::fill_n(&spread.at(row, half), FACE, first);
+        }
+    }
+    return binary({{call.slots[0], &spread, call.slots[0]}, 0, 0, call.dst32}, f, true);
+}
+
+// The result is in row 0 or column 0. The rest of the tile holds partial results on the chip.
+Problem reduce(Call call) {
+    enum { SUM, AVG, MAX, MIN };
+    u32 pool = call.option(0);
+    Format format = Format(call.option(1));
+    bool integer = is_integer(format), along_rows = call.option(2) == 0;
+    if (call.option(2) > 1) return "reduces rows or columns, not whole tiles";
+    Tile& tile = *call.slots[0];
+    if (along_rows) transpose(tile);
+    u32 bias = format == Format::Int32 ? 0 : SIGN;
+    auto fold = [&](auto combine) {
+        for (int rows = SIDE / 2; rows; rows /= 2)
+            for (int row = 0; row < rows; row++)
+                for (int half = 0; half < SIDE; half += FACE) {
+                    u32 *into = &tile.at(row, half), *from = &tile.at(row + rows, half);
+                    for (int i = 0; i < FACE; i++) into[i] = combine(into[i], from[i]);
+                }
+    };
+    auto order = [=](u32 bits) { return integer ? i32(bits ^ bias) : rank(bits); };
+    if (pool >= MAX) fold([&](u32 a, u32 b) { return (order(a) < order(b)) == (pool == MAX) ? b : a; });
+    else if (integer) fold([](u32 a, u32 b) { return a + b; });
+    else fold([](u32 a, u32 b) { return output(input(a) + input(b)); });
+    for (int column = 0; column < SIDE; column++) {
+        u32& bits = tile.at(0, column);
+        if (pool == AVG) bits = !integer ? output(as_float(bits) / SIDE) : bias ? bits / SIDE : i32(bits) / SIDE;
+        for (int row = 1; row < SIDE; row++) tile.at(row, column) = POISON;
+    }
+    if (along_rows) transpose(tile);
+    return integer ? nullptr : narrow(call, tile, true);
+}
+
+Problem typecast(Call call) {
+    Format from = Format(call.option(0)), to = Format(call.option(1));
+    // The packer takes a 16-bit integer from the high half of a 32-bit DST.
+    int lift = call.dst32 ? 16 : 0;
+    if (is_integer(from) && to == Format::UInt16) {
+        bool clamps_below = from == Format::Int32;
+        return raw<1>(call, [=](u32 a) { return (clamps_below && a & SIGN ? 0 : std::min(a, 0xFFFFu)) << lift; });
+    }
+    if (is_integer(from) && is_integer(to)) return nullptr;
+    if (is_integer(from)) {
+        if (from == Format::Int32) raw<1>(call, [](u32 a) { return as_bits(float(i32(a))); });
+        else raw<1>(call, [](u32 a) { return as_bits(float(a)); });
+    } else if (to == Format::Int32) {
+        return raw<1>(call, [](u32 a) {
+            bool fits = (a & ~SIGN) < as_bits(0x1p31f);
+            return fits ? u32(i32(as_float(fits ? a : 0))) : a & SIGN ? SIGN : ~SIGN;
+        });
+    } else if (to == Format::UInt32) {
+        return raw<1>(call, [](u32 a) { return a & SIGN ? 0 : a >= as_bits(0x1p32f) ? ~0u : u32(as_float(a)); });
+    } else if (to == Format::UInt16) {
+        return raw<1>(call, [=](u32 a) { return (a & SIGN ? 0 : a >= as_bits(65535.0f) ? 0xFFFF : u32(as_float(a) + 0.5f)) << lift; });
+    }
+    return to == Format::Bf16 ? raw<1>(call, [](u32 a) { return bf16_ties_even(a); }) : nullptr;
+}
+
+#define FUNCTION [](Call call) -> Problem
+#define UNARY(expression) FUNCTION { return unary(call, [s = input(call.scalar)](float x) { (void)s; return float(expression); }); }
+#define COARSE(bits, expression) FUNCTION { return approximable(call, bits, [](float x) { return float(expression); }); }
+#define BINARY(expression) FUNCTION { return binary(call, [](float a, float b) { return expression; }); }
+// With a 16-bit DST these truncate, unless they are told to round.
+#define SUM(expression) FUNCTION { return binary(call, [](float a, float b) { return expression; }, !call.option(0)); }
+#define BITS(expression) FUNCTION { return raw<1>(call, [s = call.scalar](u32 a) { (void)s; return u32(expression); }); }
+#define BITS2(expression) FUNCTION { return raw<2>(call, [](u32 a, u32 b) { return u32(expression); }); }
+#define ROUND(name) {#name "_tile", FUNCTION { return rounding(call, [](float x) { return std::name(x); }); }}
+#define PERIODIC(name) {#name "_tile", FUNCTION { return periodic(call, [](float x) { return std::name(x); }); }}
+#define BITWISE(name, op) {"bitwise_" #name "_tile", BITS(a op s)}, {"bitwise_" #name "_binary_tile", BITS2(a op b)}
+#define BROADCAST(name, expression)                                                                                     \
+    {"sfpu_" #name "_bcast_row", FUNCTION { return broadcast(call, true, [](float a, float b) { return expression; }); }}, \
+    {"sfpu_" #name "_bcast_col", FUNCTION { return broadcast(call, false, [](float a, float b) { return expression; }); }}
+#define RELATION(name, op)                                                                                        \
+    {#name "z_tile", FUNCTION { return float_test(call, [](float x) { return x op 0; }); }},                      \
+    {#name "_binary_tile", FUNCTION { return float_relation(call, [](float a, float b) { return a op b; }); }},   \
+    {#name "_int_tile", FUNCTION { return integer_relation(call, [](u32 a, u32 b) { return a op b; }); }}
+
+const std::unordered_map<std::string, SfpuFunction> FUNCTIONS{
+    {"copy_dest_values", FUNCTION { return *call.slots[1] = *call.slots[0], nullptr; }},
+    {"abs_tile", BITS(is_nan(a) ? a : a & ~SIGN)},
+    {"negative_tile", BITS(a ^ SIGN)},
+    {"sign_tile", BITS(a << 1 ? (a & SIGN) | as_bits(1.0f) : 0)},
+    {"relu_tile", BITS(a & SIGN ? 0 : flushed(a))},
+    {"square_tile", UNARY(x * x)},
+    {"exp_tile", COARSE(6, exponential(x))},
+    {"exp2_tile", UNARY(std::exp2(x))},
+    {"expm1_tile", COARSE(8, std::expm1(x))},
+    {"log_tile", COARSE(8, std::log(x))},
+    {"log1p_tile", COARSE(8, std::log1p(x))},
+    {"tanh_tile", COARSE(4, hyperbolic_tangent(x))},
+    {"sigmoid_tile", COARSE(4, logistic(x))},
+    {"silu_tile", UNARY(times(x, logistic(x)))},
+    {"sqrt_tile", UNARY(std::sqrt(x))},
+    {"rsqrt_tile", UNARY(1 / std::sqrt(double(x)))},
+    {"recip_tile", FUNCTION {
+         raw<1>(call, [](u32 a) { return output(reciprocal(input(a))); });
+         return narrow(call, *call.slots[0]);
+     }},
+    {"cbrt_tile", UNARY(std::cbrt(x))},
+    {"erf_tile", FUNCTION {
+         approximable(call, 5, [](float x) { return x != x ? 1 : std::erf(x) + 0.0f; });
+         return coarsen(call, !(call.options & PRECISE_INPUT), 8);
+     }},
+    {"gelu_tile", COARSE(6, times(0.5f * x, std::erfc(x * -0.70710678f)))},
+    {"gelu_tanh_tile", UNARY(x / (1 + exponential(-1.5957691216057308 * (x + 0.044715 * x * x * x))))},
+    PERIODIC(sin), PERIODIC(cos), PERIODIC(tan),
+    ROUND(floor), ROUND(ceil), ROUND(trunc),
+    {"round_tile", FUNCTION {
+         if (!call.scalar) return rounding(call, [](float x) { return std::nearbyint(x); });
+         return unary(call, [scale = std::pow(10.0f, float(i32(call.scalar)))](float x) { return std::nearbyint(x * scale) / scale; });
+     }},
+    {"isnan_tile", FUNCTION { return float_test(call, [](float x) { return x != x; }); }},
+    {"isinf_tile", FUNCTION { return float_test(call, [](float x) { return std::isinf(x); }); }},
+    {"isfinite_tile", FUNCTION { return float_test(call, [](float x) { return std::isfinite(x); }); }},
+    RELATION(eq, ==), RELATION(ne, !=), RELATION(lt, <), RELATION(le, <=), RELATION(gt, >), RELATION(ge, >=),
+    {"typecast_tile", typecast},
+    {"fill_tile", fill_float},
+    {"fill_tile_bitcast", fill_float},
+    {"fill_tile_int", FUNCTION { return fill(call, call.scalar); }},
+    {"where_tile", FUNCTION { return raw<3>(call, [](u32 a, u32 b, u32 c) { return a ? b : c; }); }},
+    {"add_unary_tile", UNARY(x + s)},
+    {"sub_unary_tile", UNARY(x - s)},
+    {"rsub_unary_tile", UNARY(s - x)},
+    {"mul_unary_tile", UNARY(times(x, s))},
+    {"div_unary_tile", UNARY(times(x, s))},  // the caller passes the reciprocal
+    {"add_unary_tile_int32", BITS(a + s)},
+    {"sub_unary_tile_int32", BITS(a - s)},
+    BITWISE(and, &), BITWISE(or, |), BITWISE(xor, ^),
+    {"left_shift_tile", BITS(shift_left(a, s))},
+    {"right_shift_tile", FUNCTION {
+         return raw<1>(call, [by = call.scalar, arithmetic = is_signed(call)](u32 a) { return shift_right(a, by, arithmetic); });
+     }},
+    {"binary_left_shift_tile", BITS2(shift_left(a, b))},
+    {"binary_right_shift_tile", BITS2(shift_right(a, b, true))},
+    {"binary_logical_right_shift_tile", BITS2(shift_right(a, b, false))},
+    {"add_binary_tile", SUM(a + b)},
+    {"sub_binary_tile", SUM(a - b)},
+    {"rsub_binary_tile", SUM(b - a)},
+    {"mul_binary_tile", BINARY(times(a, b))},
+    {"div_binary_tile", BINARY(quotient(a, b))},
+    {"power_binary_tile", BINARY(power(a, b))},
+    {"atan2_binary_tile", BINARY(std::atan2(a, b))},
+    {"binary_max_tile", BITS2(rank(a) < rank(b) ? b : a)},
+    {"binary_min_tile", BITS2(rank(a) < rank(b) ? a : b)},
+    {"binary_max_int32_tile", BITS2(std::max(i32(a), i32(b)))},
+    {"binary_min_int32_tile", BITS2(std::min(i32(a), i32(b)))},
+    {"binary_max_uint32_tile", BITS2(std::max(a, b))},
+    {"binary_min_uint32_tile", BITS2(std::min(a, b))},
+    {"add_int_tile", BITS2(a + b)},
+    {"sub_int_tile", BITS2(a - b)},
+    {"mul_int_tile", BITS2(a * b)},
+    {"div_int32_trunc_tile", BITS2(b ? i64(i32(a)) / i32(b) : POISON)},
+    {"fmod_int32_tile", BITS2(b ? i64(i32(a)) % i32(b) : POISON)},
+    {"remainder_uint32_tile", BITS2(b ? a % b : POISON)},
+    BROADCAST(add, a + b), BROADCAST(sub, a - b), BROADCAST(mul, times(a, b)),
+    {"sfpu_reduce", reduce},
+};
+
+}  // namespace
+
+SfpuFunction find_sfpu(const std::string& name) {
+    auto found = FUNCTIONS.find(name);
+    return found == FUNCTIONS.end() ? nullptr : found->second;
+}
+
+}  // namespace ttc

@@ -1,0 +1,74 @@
+// Tile arithmetic, with no state: the unpacker, the FPU, the SFPU and the packer.
+#pragma once
+
+#include "base.h"
+
+namespace ttc {
+
+// DataFormat in tensix_types.h.
+enum class Format : u32 { Float32 = 0, Bf16 = 5, Bfp8 = 6, Bfp4 = 7, Int32 = 8, UInt16 = 9, UInt32 = 24, None = 255 };
+
+const char* name_of(Format format);
+u32 tile_bytes(Format format);
+inline bool is_integer(Format f) { return f == Format::Int32 || f == Format::UInt32 || f == Format::UInt16; }
+
+constexpr int SIDE = 32, FACE = 16, ELEMENTS = SIDE * SIDE;
+constexpr u32 SIGN = 0x80000000, INFINITE = 0x7F800000, QUIET_NAN = 0x7FC00000;
+
+// Elements keep the order that they have in memory: four faces. Floats are held as f32.
+struct alignas(64) Tile {
+    static constexpr int index(int row, int column) {
+        return (row / FACE * 2 + column / FACE) * FACE * FACE + row % FACE * FACE + column % FACE;
+    }
+    u32& at(int row, int column) { return bits[index(row, column)]; }
+    u32 at(int row, int column) const { return bits[index(row, column)]; }
+    u32 bits[ELEMENTS];
+};
+
+// Denormals become zeros of the same sign.
+INLINE u32 flushed(u32 bits) { return bits & INFINITE ? bits : bits & SIGN; }
+// What the FPU and the packer make of a float: no NaN, no denormal and no -0.
+INLINE u32 plain(u32 bits) {
+    u32 exponent = bits & INFINITE;
+    return exponent == 0 ? 0 : exponent == INFINITE ? bits & (SIGN | INFINITE) : bits;
+}
+INLINE u32 bf16_ties_away(u32 bits) { return (bits + 0x8000) & 0xFFFF0000; }
+INLINE u32 bf16_ties_even(u32 bits) { return (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000; }
+
+void decode(const u8* from, Format format, Tile& to);
+// As the FPU sees a tile: plain floats with only the bits of `mask`.
+void decode_operand(const u8* from, Format format, u32 mask, Tile& to);
+void transpose(Tile& tile);
+
+struct PackConfig {
+    Format format;
+    bool dst32, precise, accumulate;
+    u32 relu;
+};
+void pack(const Tile& from, const PackConfig& config, u8* to);
+
+struct FpuConfig {
+    int phases;
+    bool dst32, exact;
+};
+// The bits of each factor that the phases use. The wide factor is split 7 + 4, the narrow 5 + 5.
+inline u32 wide_mask(int phases) { return phases > 2 ? 0xFFFFE000 : 0xFFFE0000; }
+inline u32 narrow_mask(int phases) { return phases > 1 ? 0xFFFFC000 : 0xFFF80000; }
+// Each adds to `dst`.
+void matmul(const Tile& wide, const Tile& narrow, const FpuConfig& config, Tile& dst);
+void multiply(const Tile& narrow, const Tile& wide, const FpuConfig& config, Tile& dst);
+void add(const Tile& a, const Tile& b, bool subtract, const FpuConfig& config, Tile& dst);
+
+// The template arguments of an SFPU call are bytes of one word, with flags above them.
+constexpr u32 APPROXIMATE = 1 << 24, PRECISE_INPUT = 1 << 25;
+struct SfpuCall {
+    u32 option(int index) const { return options >> 8 * index & 255; }
+    Tile* slots[4];  // in the order of the call's arguments
+    u32 scalar, options;
+    bool dst32;
+};
+// Returns what is wrong with the call, or null.
+using SfpuFunction = const char* (*)(const SfpuCall&);
+SfpuFunction find_sfpu(const std::string& name);
+
+}  // namespace ttc

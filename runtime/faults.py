@@ -1,0 +1,48 @@
+"""Turns what the engine stopped on into a message that names cores, kernels and source lines."""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from ttc.runtime import binary
+from ttc.runtime.errors import DeviceFaultError
+from ttc.runtime.launch import Launch
+from ttc.runtime.program import Kernel
+
+Site = tuple[int, int, int, int, str]
+"""A core's x and y, the index of a kernel, an address in it, and a message."""
+
+_MOST_CORES = 4
+_MOST_PLACES = 12
+
+
+def _place(kernel: Kernel, pc: int) -> tuple[str, str]:
+    """The file and line, and that line's text if it is the kernel's own."""
+    found = binary.source_line(kernel.binary, pc)
+    if found is None:
+        return f"address {pc:#x}", ""
+    name, line = found
+    lines = kernel.source.splitlines()
+    in_header = re.search(r"\.(h|hpp|inc)$", name) or line > len(lines)
+    return f"{PurePath(name).name}:{line}", "" if in_header else lines[line - 1].strip()
+
+
+def _cores(cores: list[str]) -> str:
+    more = f" and {len(cores) - _MOST_CORES} more" if len(cores) > _MOST_CORES else ""
+    return f"core{'s' * (len(cores) > 1)} {', '.join(cores[:_MOST_CORES])}{more}"
+
+
+def fault_error(launch: Launch, title: str, sites: Sequence[Site]) -> DeviceFaultError:
+    groups: dict[tuple[int, int, str], list[str]] = {}
+    for x, y, index, pc, message in sites:
+        groups.setdefault((index, pc, message), []).append(f"({x}, {y})")
+    lines = [f"{launch.name} faults" + (f": {title}" if title else "")]
+    for (index, pc, message), cores in list(groups.items())[:_MOST_PLACES]:
+        kernel = launch.kernels[index].kernel
+        place, text = _place(kernel, pc)
+        lines.append(f"  {_cores(cores)}, {kernel.role} kernel, {place}: {message}")
+        if text:
+            lines.append(f"      {text}")
+    if len(groups) > _MOST_PLACES:
+        lines.append(f"  and {len(groups) - _MOST_PLACES} more places")
+    return DeviceFaultError("\n".join(lines))

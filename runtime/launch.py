@@ -1,0 +1,195 @@
+"""A launch in full generality, and the chip's limits on it.
+
+A compiled `Program` is one kind of launch. `ttc.nn` makes the others.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ttc.hardware.cards import Card
+from ttc.hardware.formats import FIDELITIES, FORMATS
+from ttc.runtime import _engine, binary
+from ttc.runtime.errors import DeviceFaultError, InvalidInputError
+from ttc.runtime.measurements import Region
+from ttc.runtime.program import CircularBuffer, Kernel, Program
+
+Cores = tuple[tuple[int, int], ...]
+
+_ROLES = ("reader", "writer", "compute")
+
+
+@dataclass(frozen=True)
+class ComputeConfig:
+    fidelity: str = "hifi4"
+    dst32: bool = True
+    dst_full_sync: bool = False
+    precise_pack: bool = False
+    unpack_to_dest: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True)
+class PlacedKernel:
+    kernel: Kernel
+    cores: Cores
+    args: tuple[Sequence[int], ...] = ()
+    """Those of each core, or none at all."""
+    common_args: Sequence[int] = ()
+    config: ComputeConfig = ComputeConfig()
+
+
+@dataclass(frozen=True)
+class PlacedBuffer:
+    views: tuple[CircularBuffer, ...]
+    """Circular buffers that share their memory."""
+    cores: Cores
+    address: int | None = None
+    """That of a tensor in L1, if they lie over one."""
+
+
+@dataclass(frozen=True)
+class Semaphore:
+    id: int
+    cores: Cores
+    value: int = 0
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str
+    kernels: tuple[PlacedKernel, ...]
+    buffers: tuple[PlacedBuffer, ...] = ()
+    semaphores: tuple[Semaphore, ...] = ()
+    scalar: bool = False
+
+    @staticmethod
+    def of(program: Program) -> "Launch":
+        columns, rows = program.grid
+        if not (0 < columns <= 64 and 0 < rows <= 64):
+            raise InvalidInputError(f"{program.name} has a grid of {columns} x {rows} cores")
+        cores = tuple((x, y) for y in range(rows) for x in range(columns))
+        to_dest = frozenset(cb.index for cb in program.circular_buffers if cb.unpack_to_dest)
+        config = ComputeConfig(program.fidelity, True, program.dst_full_sync, False, to_dest)
+        return Launch(
+            program.name,
+            tuple(PlacedKernel(kernel, cores, config=config) for kernel in program.kernels),
+            tuple(PlacedBuffer((cb,), cores) for cb in program.circular_buffers),
+            tuple(Semaphore(id, cores) for id in range(min(program.semaphores, 64))),
+            program.scalar,
+        )
+
+
+class Prepared:
+    """A launch that is within the card's limits, in the form that the engine runs."""
+
+    def __init__(self, card: Card, launch: Launch) -> None:
+        self.card, self.launch = card, launch
+        self.plan = _engine.Plan()
+        self._indices: dict[int, list[int]] = {}
+        self._taken: set[tuple[str, int]] = set()
+        self._code_bytes = Counter[int]()
+        self.regions = self._place_buffers()
+        for semaphore in launch.semaphores:
+            self._add_semaphore(semaphore)
+        for placed in launch.kernels:
+            self._add_kernel(placed)
+        self.cores = len({core for placed in launch.kernels for core in placed.cores})
+        self.code_bytes = max(self._code_bytes.values(), default=0)
+        self.check_args(0)
+
+    def _limit(self, value: int, limit: int, what: str) -> None:
+        if value > limit:
+            raise DeviceFaultError(
+                f"{self.launch.name} is over the limits of {self.card.name}: "
+                f"{what.format(f'{value:,}')}, but the most is {limit:,}"
+            )
+
+    def _require(self, holds: bool, problem: str) -> None:
+        if not holds:
+            raise InvalidInputError(f"{self.launch.name}: {problem}")
+
+    def check_args(self, common_args: int) -> None:
+        """`common_args` are given to the reader and the writer at launch."""
+        self._limit(common_args, self.card.runtime_args, "a kernel has {} runtime arguments")
+        code = "a core's code, arguments and buffer settings would take {} bytes"
+        self._limit(self.code_bytes + 8 * common_args, self.card.code_bytes, code)
+
+    def _claim(self, cores: Cores, what: str) -> list[int]:
+        """The engine's numbers for `cores`, each of which can have only one `what`."""
+        if id(cores) not in self._indices:
+            columns, rows = self.card.grid
+            for x, y in cores:
+                if not (0 <= x < columns and 0 <= y < rows):
+                    grid = f"{self.card.name} has {columns} x {rows}"
+                    self._require(False, f"{what} is on core ({x}, {y}), but {grid}")
+            self._indices[id(cores)] = [y * columns + x for x, y in cores]
+        indices = self._indices[id(cores)]
+        before = len(self._taken)
+        self._taken.update((what, index) for index in indices)
+        self._require(len(self._taken) == before + len(indices), f"a core has {what} twice")
+        return indices
+
+    def _place_buffers(self) -> tuple[Region, ...]:
+        """Each has one address on all its cores: the lowest that is free on every one."""
+        card, regions = self.card, []
+        free: dict[tuple[int, int], int] = {}
+        for placed in self.launch.buffers:
+            size = max(view.pages * view.page_bytes for view in placed.views)
+            address = placed.address
+            if address is None:
+                address = max((free.get(core, card.l1_base) for core in placed.cores), default=0)
+                address += -address % card.dram_alignment
+                free.update(dict.fromkeys(placed.cores, address + size))
+            for view in placed.views:
+                name = f"circular buffer {view.index}" + (f" ({view.name})" if view.name else "")
+                self._add_view(view, name, address, placed)
+            regions.append(Region(placed.views[0].name or name, address, size))
+        return tuple(regions)
+
+    def _add_view(
+        self, view: CircularBuffer, name: str, address: int, placed: PlacedBuffer
+    ) -> None:
+        card, pages, page_bytes = self.card, view.pages, view.page_bytes
+        self._require(view.index >= 0 and pages > 0 and page_bytes > 0, f"{name} is empty")
+        self._require(view.format in FORMATS, f"{name} has the unknown format {view.format}")
+        self._limit(view.index, card.circular_buffers - 1, "a circular buffer has the index {}")
+        used = address + pages * page_bytes - card.l1_base
+        room = card.l1_bytes - card.l1_base
+        self._limit(used, room, "the circular buffers take {} bytes of L1")
+        cores = self._claim(placed.cores, f"circular buffer {view.index}")
+        code, backed = FORMATS[view.format].code, placed.address is not None
+        self.plan.add_buffer(view.index, view.name, code, address, page_bytes, pages, backed, cores)
+        self._code_bytes.update(dict.fromkeys(cores, 16))
+
+    def _add_semaphore(self, semaphore: Semaphore) -> None:
+        self._require(semaphore.id >= 0, f"a semaphore has the id {semaphore.id}")
+        self._limit(semaphore.id, self.card.semaphores - 1, "a semaphore has the id {}")
+        cores = self._claim(semaphore.cores, f"semaphore {semaphore.id}")
+        self.plan.add_semaphore(semaphore.id, semaphore.value, cores)
+
+    def _add_kernel(self, placed: PlacedKernel) -> None:
+        card, role, config = self.card, placed.kernel.role, placed.config
+        self._require(role in _ROLES, f"a kernel has the unknown role {role}")
+        self._require(config.fidelity in FIDELITIES, f"the fidelity {config.fidelity} is unknown")
+        loaded = binary.load(card, placed.kernel.binary)
+        room = card.compute_static_bytes if role == "compute" else card.static_bytes
+        self._limit(loaded.static_bytes, room, f"the {role} kernel has {{}} bytes of static data")
+        args = max(map(len, placed.args), default=0) + len(placed.common_args)
+        self._limit(args, card.runtime_args, f"the {role} kernel has {{}} runtime arguments")
+        cores = self._claim(placed.cores, f"a {role} kernel")
+        self._code_bytes.update(dict.fromkeys(cores, loaded.code_bytes + 4 * args))
+        self.plan.add_kernel(
+            loaded.image,
+            _ROLES.index(role),
+            cores,
+            placed.args,
+            placed.common_args,
+            FIDELITIES[config.fidelity],
+            config.dst32,
+            config.dst_full_sync,
+            config.precise_pack,
+            sum(1 << index for index in config.unpack_to_dest if 0 <= index < 64),
+        )
+
+    def dispatch_ns(self, common_args: int) -> float:
+        return self.card.timing.dispatch_ns

@@ -1,0 +1,257 @@
+"""The simulated card."""
+
+import os
+import re
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ttc.hardware.cards import Card
+from ttc.runtime import _engine
+from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.runtime.faults import fault_error
+from ttc.runtime.launch import Launch, Prepared
+from ttc.runtime.measurements import ProgramReport
+from ttc.runtime.program import Buffer, Pages, Program
+
+Progress = Callable[[float, list[int]], object]
+"""Gets the cycles simulated so far, and the cores that still run, numbered row by row."""
+
+_CYCLE_LIMIT = 2 * 10**10
+
+
+class MemoryStats(NamedTuple):
+    """Bytes of DRAM over all banks, and of each core's L1."""
+
+    bytes_in_use: int
+    peak_bytes_in_use: int
+    bytes_limit: int
+    largest_free_block_bytes: int
+    num_allocs: int
+    l1_bytes_in_use: int
+
+
+@dataclass(frozen=True, eq=False)
+class L1Buffer:
+    """The same addresses on every core of a grid that starts at (0, 0)."""
+
+    grid: tuple[int, int]
+    bytes_per_core: int
+    _allocation: _engine.Allocation
+
+    def buffer_address(self) -> int:
+        return self._allocation.buffer_address()
+
+
+def _whole_number(name: str) -> int | None:
+    value = os.environ.get(name)
+    if not value:
+        return None
+    if not re.fullmatch(r"-?[0-9]{1,30}", value):
+        raise InvalidInputError(f"{name} must be a whole number, not {value!r}")
+    return int(value) % 2**64
+
+
+def _exact_numerics() -> bool:
+    mode = os.environ.get("TTC_NUMERICS") or "fast"
+    if mode not in ("fast", "exact"):
+        raise InvalidInputError(f"TTC_NUMERICS must be fast or exact, not {mode!r}")
+    return mode == "exact"
+
+
+class Simulator:
+    """Any thread may use it. Buffers are freed when they are collected, and may outlive it."""
+
+    def __init__(self, card: Card) -> None:
+        self.card = card
+        self.observers: list[Callable[[ProgramReport], object]] = []
+        """Each is given the report of every launch."""
+        self._machine = _engine.Machine(card, card.timing)
+        self._lock = threading.RLock()
+        self._prepared = weakref.WeakKeyDictionary[Program, Prepared]()
+
+    def allocate(self, pages: int, page_bytes: int) -> Buffer:
+        if pages < 1 or page_bytes < 1:
+            raise InvalidInputError(f"a buffer cannot have {pages} pages of {page_bytes} bytes")
+        conceivable = pages * page_bytes <= self.card.dram_banks * self.card.dram_bank_bytes
+        buffer = self._machine.allocate(pages, page_bytes) if conceivable else None
+        if buffer is None:
+            stats = self.memory_stats()
+            raise UnsupportedError(
+                f"{self.card.name} is out of DRAM: a buffer needs {pages * page_bytes:,} bytes, "
+                f"but {stats.bytes_in_use:,} of {stats.bytes_limit:,} are in use and the largest "
+                f"free block has {stats.largest_free_block_bytes:,}"
+            )
+        return buffer
+
+    def allocate_l1(self, grid: tuple[int, int], bytes_per_core: int) -> L1Buffer:
+        """Placed from the top of L1 down. Its contents last from one launch to the next."""
+        if not all(0 < size <= most for size, most in zip(grid, self.card.grid, strict=True)):
+            raise InvalidInputError(f"{self.card.name} has no grid of {grid[0]} x {grid[1]} cores")
+        if bytes_per_core < 1:
+            raise InvalidInputError(f"a buffer cannot have {bytes_per_core} bytes")
+        with self._lock:
+            allocation = self._machine.allocate_l1(*grid, min(bytes_per_core, 2**32))
+        if allocation is None:
+            raise UnsupportedError(
+                f"{self.card.name} is out of L1: a buffer needs {bytes_per_core:,} bytes on each "
+                f"core, but the largest free block has {self._machine.l1_stats()['largest']:,}"
+            )
+        return L1Buffer(grid, bytes_per_core, allocation)
+
+    def upload(self, data: Pages) -> Buffer:
+        buffer = self.allocate(len(data), data[:1].nbytes)
+        self.write(buffer, data)
+        return buffer
+
+    def write(self, buffer: Buffer, data: Pages) -> None:
+        """Replace all of a buffer. One in L1 has a row for each core, in reading order."""
+        with self._lock:
+            if isinstance(buffer, L1Buffer):
+                for core, row in zip(self._cores_of(buffer), data, strict=True):
+                    content = row.tobytes()[: buffer.bytes_per_core]
+                    self._machine.write_l1(core, buffer.buffer_address(), content)
+            else:
+                assert isinstance(buffer, _engine.DramBuffer)
+                buffer.write(np.ascontiguousarray(data))
+
+    def download(self, buffer: Buffer) -> Pages:
+        with self._lock:
+            if isinstance(buffer, L1Buffer):
+                address, size = buffer.buffer_address(), -(-buffer.bytes_per_core // 4) * 4
+                rows = [
+                    self._machine.read_l1(core, address, size) for core in self._cores_of(buffer)
+                ]
+                return np.stack([np.frombuffer(row, np.uint32) for row in rows])
+            assert isinstance(buffer, _engine.DramBuffer)
+            data = np.empty((buffer.pages, buffer.page_bytes // 4), np.uint32)
+            buffer.read(data)
+            return data
+
+    def _cores_of(self, buffer: L1Buffer) -> list[int]:
+        columns, rows = buffer.grid
+        return [y * self.card.grid[0] + x for y in range(rows) for x in range(columns)]
+
+    def memory_stats(self) -> MemoryStats:
+        dram, banks = self._machine.dram_stats(), self.card.dram_banks
+        used, peak, limit, largest = (
+            banks * dram[name] for name in ("used", "peak", "capacity", "largest")
+        )
+        l1 = self._machine.l1_stats()["used"]
+        return MemoryStats(used, peak, limit, largest, dram["count"], l1)
+
+    def noc_coordinates(self, x: int, y: int) -> tuple[int, int]:
+        columns, rows = self.card.grid
+        if not (0 <= x < columns and 0 <= y < rows):
+            raise InvalidInputError(f"{self.card.name} has {columns} x {rows} cores: no ({x}, {y})")
+        return self.card.floor_plan.translated_x[x], self.card.floor_plan.translated_y[y]
+
+    def launch(
+        self,
+        program: Program | Launch,
+        buffers: Sequence[Buffer],
+        args: Sequence[int] | None = None,
+        *,
+        timing_only: bool = False,
+        timeline: bool = False,
+        progress: Progress | None = None,
+    ) -> ProgramReport:
+        """Run `program` to its end. Its kernels may touch no DRAM but that of `buffers`.
+
+        `args` replace the common arguments of the reader and the writer. `timing_only` skips the
+        tile math, and `timeline` records each stall.
+        """
+        exact, seed = _exact_numerics(), _whole_number("TTC_SHUFFLE")
+        limit = _whole_number("TTC_CYCLE_LIMIT") or _CYCLE_LIMIT
+        in_dram = [buffer for buffer in buffers if isinstance(buffer, _engine.DramBuffer)]
+        with self._lock:
+            prepared = self._prepare(program)
+            if args:
+                prepared.check_args(len(args))
+                args = [arg & 0xFFFFFFFF for arg in args]
+            l1_bytes = self._machine.l1_tensor_bytes()
+            try:
+                result = self._machine.launch(
+                    prepared.plan,
+                    in_dram,
+                    args,
+                    exact,
+                    seed,
+                    timing_only,
+                    timeline,
+                    limit,
+                    progress,
+                )
+            except _engine.Fault as fault:
+                raise fault_error(prepared.launch, *fault.args) from None
+            except MemoryError:
+                raise UnsupportedError("the host has too little memory for this launch") from None
+            finally:
+                self._print(prepared.launch)
+        dispatch_ns = prepared.dispatch_ns(len(args or ()))
+        report = ProgramReport(
+            prepared.launch.name,
+            prepared.cores,
+            dispatch_ns + result.cycles / self.card.clock_ghz,
+            prepared.launch.scalar,
+            int(result.dram_bytes),
+            dispatch_ns,
+            prepared.regions,
+            l1_bytes,
+            self.card,
+            result,
+        )
+        for observer in self.observers:
+            observer(report)
+        return report
+
+    def _prepare(self, program: Program | Launch) -> Prepared:
+        if isinstance(program, Launch):
+            return Prepared(self.card, program)
+        prepared = self._prepared.get(program)
+        if prepared is None:
+            prepared = self._prepared[program] = Prepared(self.card, Launch.of(program))
+        return prepared
+
+    def _print(self, launch: Launch) -> None:
+        """What the kernels gave to DPRINT, a line at a time."""
+        texts: dict[tuple[int, int, int], str] = {}
+        for x, y, kernel, pattern, values in self._machine.take_printed():
+            texts[x, y, kernel] = texts.get((x, y, kernel), "") + _formatted(pattern, values)
+        for (x, y, kernel), text in texts.items():
+            prefix = f"({x}, {y}) {launch.kernels[kernel].kernel.role}: "
+            sys.stdout.writelines(f"{prefix}{line}\n" for line in text.splitlines())
+
+
+def _formatted(pattern: str, values: list[object]) -> str:
+    """Only plain fields are filled in: a kernel's text must not reach Python's attributes."""
+    pending = iter(values)
+
+    def fill(field: re.Match[str]) -> str:
+        if field[0] in ("{{", "}}"):
+            return field[0][0]
+        try:
+            value = values[int(field[1])] if field[1] else next(pending)
+            plain_float = isinstance(value, float) and not field[2]
+            return format(value, "g" if plain_float else field[2] or "")
+        except (ValueError, IndexError, StopIteration, OverflowError):
+            return field[0]
+
+    return re.sub(r"\{\{|\}\}|\{(\d*)(?::(\D{0,4}\d{0,3}(?:\.\d\d?)?[a-zA-Z]?))?\}", fill, pattern)
+
+
+_devices: dict[Card, Simulator] = {}
+_devices_lock = threading.Lock()
+
+
+def device_for(card: Card) -> Simulator:
+    """The one device of this kind that the process shares."""
+    with _devices_lock:
+        if card not in _devices:
+            _devices[card] = Simulator(card)
+        return _devices[card]

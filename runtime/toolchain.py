@@ -1,0 +1,163 @@
+"""Cross-compiles kernels for RV32IM with the clang and lld of the `ziglang` wheel."""
+
+import functools
+import importlib.util
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from ttc.hardware.cards import Card
+from ttc.hardware.kernel_api import CALLS
+from ttc.runtime import _engine, cache, headers
+from ttc.runtime.errors import InternalError, InvalidInputError, UnsupportedError
+from ttc.runtime.program import Role
+
+# The compiler proper, not its driver, which would start one more process for each file.
+_COMPILE = (
+    *("clang", "-cc1", "-triple", "riscv32-unknown-elf", "-target-abi", "ilp32", "-emit-obj"),
+    *("-target-feature", "+m", "-target-feature", "+relax", "-mrelocation-model", "static"),
+    *("-std=gnu++17", "-fgnuc-version=4.2.1", "-O1", "-fno-rtti", "-fno-threadsafe-statics"),
+    *("-fno-signed-char", "-ffp-contract=off", "-relaxed-aliasing", "-fno-finite-loops"),
+    *("-nostdsysteminc", "-nobuiltininc", "-fno-jump-tables", "-disable-llvm-verifier"),
+    *("-discard-value-names", "-disable-free", "-ferror-limit", "5"),
+    # Each call keeps a place of its own, so that a fault can name its line.
+    *("-fno-optimize-sibling-calls", "-debug-info-kind=line-tables-only", "-dwarf-version=4"),
+    *("-fdebug-compilation-dir=.", f"-fdebug-prefix-map={headers.INCLUDE}=include"),
+    # What the vendor's -Wall -Werror rejects, as far as clang agrees with GCC.
+    *(f"-Werror={name}" for name in ("misleading-indentation", "sign-compare", "return-type")),
+    *("-Werror=uninitialized", "-Wno-c++11-narrowing", "-Wno-vla-cxx-extension"),
+    *("-isystem", str(headers.INCLUDE), "-isystem", str(headers.INCLUDE / "std")),
+    *("-isystem", "generated"),
+)
+_LINK = ("ld.lld", "--threads=1", "--nmagic", "--entry=kernel_main", "--script=kernel.ld")
+_ROLE_PREAMBLES = {
+    "reader": "#define COMPILE_FOR_NCRISC\n#ifndef NOC_INDEX\n#define NOC_INDEX 0\n#endif\n",
+    "writer": "#define COMPILE_FOR_BRISC\n#ifndef NOC_INDEX\n#define NOC_INDEX 1\n#endif\n",
+    "compute": "#define COMPILE_FOR_TRISC\n",
+}
+_TIMEOUT_S = 300
+
+
+@functools.cache
+def _zig() -> str:
+    spec = importlib.util.find_spec("ziglang")
+    if spec is None or spec.origin is None:
+        raise UnsupportedError("building kernels needs the ziglang package")
+    return str(Path(spec.origin).with_name("zig"))
+
+
+@functools.cache
+def _linker_script() -> str:
+    """Each routine gets an address of its own. A binary keeps the names of those that it calls."""
+    names = [*sorted(_engine.routine_names()), *(call.name for call in CALLS.values() if call.sfpu)]
+    routines = "".join(
+        f"PROVIDE({name} = {_engine.TRAP_BASE + 4 * position});\n"
+        for position, name in enumerate(names)
+    )
+    return f"""{routines}SECTIONS {{
+    .text {_engine.CODE_BASE} : {{ *(.text .text.*) }}
+    .data {_engine.DATA_BASE} : {{ *(.rodata* .srodata* .data* .sdata* .sbss* .bss* COMMON) }}
+    .formats {_engine.DATA_BASE} + SIZEOF(.data) : {{ *(.formats) }}
+    .init_array : {{ KEEP(*(.init_array*)) }}
+    /DISCARD/ : {{ *(.comment .eh_frame .debug_frame) }}
+}}
+"""
+
+
+@functools.cache
+def _fingerprint() -> str:
+    """Everything but the source that decides a binary."""
+    files = sorted(path for path in headers.INCLUDE.rglob("*") if path.is_file())
+    flags = " ".join(_COMPILE + _LINK).replace(str(headers.INCLUDE), "")
+    texts = [*(path.read_bytes() for path in files), *headers.generated().values()]
+    return cache.key_of(flags, str(Path(_zig()).stat().st_size), _linker_script(), *texts)
+
+
+@functools.cache
+def _card_preamble(card: Card) -> str:
+    def letters(values: Sequence[int]) -> str:
+        return '"' + "".join(f"\\{value:o}" for value in values) + '"'
+
+    macros = {
+        f"ARCH_{card.arch.upper()}": 1,
+        "NUM_DRAM_BANKS": card.dram_banks,
+        "NUM_L1_BANKS": card.grid[0] * card.grid[1],
+        "DRAM_ALIGNMENT": card.dram_alignment,
+        "L1_ALIGNMENT": 16,
+        "TTC_PACKET_BYTES": card.packet_bytes,
+        "TTC_DRAM_COLUMN": _engine.DRAM_COLUMN,
+        "TTC_GRID_X": card.grid[0],
+        "TTC_WORKER_X": letters(card.floor_plan.translated_x),
+        "TTC_WORKER_Y": letters(card.floor_plan.translated_y),
+    }
+    return "".join(f"#define {name} {value}\n" for name, value in macros.items())
+
+
+def translation_unit(card: Card, role: Role, source: str, macros: str = "", name: str = "") -> str:
+    """The text that is compiled. Errors and faults give lines of `source`, in the file `name`."""
+    # As on the vendor's stack, a data-movement kernel has its API without asking for it.
+    implied = "ttc/kernel.h" if role == "compute" else "api/dataflow/dataflow_api.h"
+    quoted = re.sub(r'["\\]', r"\\\g<0>", name or f"{role}.cpp")
+    preamble = macros + _card_preamble(card) + _ROLE_PREAMBLES[role]
+    return f'{preamble}#include "{implied}"\n#line 1 "{quoted}"\n{source}\n'
+
+
+def build_kernels(card: Card, kernels: Sequence[tuple[Role, str]]) -> list[bytes]:
+    """The binary of each role and source."""
+    return build([translation_unit(card, role, source) for role, source in kernels])
+
+
+def build(units: Sequence[str], include_dirs: Sequence[Path] = ()) -> list[bytes]:
+    """Units that may include the user's own files are not cached, since those can change."""
+    keys = [cache.key_of(_fingerprint(), unit) for unit in units]
+    binaries = {} if include_dirs else {key: cache.get(key) for key in set(keys)}
+    missing = {key: unit for key, unit in zip(keys, units, strict=True) if not binaries.get(key)}
+    if missing:
+        with tempfile.TemporaryDirectory(prefix="ttc-") as folder:
+            built = _compile(Path(folder), missing, include_dirs)
+        binaries |= built
+        for key, binary in () if include_dirs else built.items():
+            cache.put(key, binary)
+    return [binaries[key] or b"" for key in keys]
+
+
+def _compile(folder: Path, units: dict[str, str], include_dirs: Sequence[Path]) -> dict[str, bytes]:
+    generated = headers.generated()
+    for header in generated if include_dirs else headers.included_by("".join(units.values())):
+        path = folder / "generated" / header
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(generated[header])
+    (folder / "kernel.ld").write_text(_linker_script())
+    # A file's name ends up in its binary, so it must not depend on the other files.
+    stems = {key: key[:16] for key in units}
+    for key, unit in units.items():
+        (folder / f"{stems[key]}.cpp").write_text(unit, encoding="utf-8", errors="replace")
+    sources = [f"{stem}.cpp" for stem in stems.values()]
+    _run(folder, [*_COMPILE, *(f"-I{path}" for path in include_dirs), *sources], "compile")
+    for stem in stems.values():
+        _run(folder, [*_LINK, f"{stem}.o", "-o", stem], "link")
+    return {key: (folder / stem).read_bytes() for key, stem in stems.items()}
+
+
+def _run(folder: Path, arguments: list[str], verb: str) -> None:
+    try:
+        done = subprocess.run(
+            [_zig(), *arguments],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_TIMEOUT_S,
+        )
+    except subprocess.TimeoutExpired:
+        raise InvalidInputError(f"a kernel does not {verb} within {_TIMEOUT_S} s") from None
+    except OSError as error:
+        raise UnsupportedError(f"cannot run the cross-compiler {_zig()}: {error}") from None
+    message = done.stderr.decode(errors="replace").strip()
+    if done.returncode < 0:
+        raise InternalError(f"the cross-compiler died of signal {-done.returncode}\n{message}")
+    if "cannot find entry symbol" in message:
+        raise InvalidInputError("a kernel does not link: it must define void kernel_main()")
+    if done.returncode:
+        raise InvalidInputError(f"a kernel does not {verb}:\n{message}")
