@@ -1,0 +1,1 @@
+"""From StableHLO to kernels. `pipeline.py` lists the stages."""

@@ -20,7 +20,7 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from ttc.dialects.index import Access, Expr, Var, var
+from ttc.dialects.index import Access, Expr, Read, Var, of, var
 from ttc.dialects.syntax import (
     AccessAttr,
     parse_exprs,
@@ -34,7 +34,10 @@ Arg = Expr | SSAValue | int
 
 
 class ExprOp(IRDLOperation):
-    """In `args`, the key of each variable is one of the op's operands."""
+    """In `args`, the key of each variable is one of the op's operands.
+
+    `%x` is never negative. `%x[]` may be.
+    """
 
     values = var_operand_def()
     exprs = prop_def(AccessAttr)
@@ -95,12 +98,23 @@ class ExprOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
+        def parse_name() -> Expr:
+            value = parser.parse_operand()
+            if not parser.parse_optional_punctuation("["):
+                return var(value)
+            parser.parse_punctuation("]")
+            return signed(value)
+
         template = ""
         if parser.parse_optional_punctuation("<"):
             template = parser.parse_str_literal()
             parser.parse_punctuation(">")
-        args = parse_exprs(parser, lambda: var(parser.parse_operand()))
+        args = parse_exprs(parser, parse_name)
         return cls.make(args, parse_result_types(parser), template)
+
+
+def signed(value: SSAValue) -> Expr:
+    return of(Read(value, ()))
 
 
 def as_expr(arg: Arg) -> Expr:

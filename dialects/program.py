@@ -4,11 +4,13 @@ A program is first a `program.nest`: named axes, and values that are functions o
 no loops yet. It then becomes `program.kernels`: circular buffers, and code for each processor.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from xdsl.dialects.builtin import ArrayAttr, IntAttr, StringAttr, TensorType, i1, i32
-from xdsl.ir import Data, Dialect, SSAValue, TypeAttribute
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, ModuleOp, StringAttr, TensorType, i1, i32
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Data, Dialect, SSAValue, TypeAttribute
 from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
@@ -35,7 +37,7 @@ PAGE = TILE * TILE
 
 @dataclass(frozen=True)
 class Field:
-    """A tile for each step of `axes`.
+    """A tile for each step of `axes`, which leaves out those that have only one step.
 
     `lanes` names the axes along the tile's rows and columns. With one lane only the first row has
     a meaning, unless that axis is a page wide; with none, only the first element.
@@ -74,6 +76,12 @@ def field_of(value: SSAValue) -> Field:
     return value.type.data
 
 
+def main_block(module: ModuleOp) -> Block:
+    found = [op for op in module.ops if isinstance(op, FuncOp) and op.sym_name.data == "main"]
+    require(found, "the module has no function @main")
+    return found[0].body.block
+
+
 @irdl_op_definition
 class LaunchOp(Op):
     """Runs a program. Its first `in_place` operands are overwritten, and are its first results."""
@@ -102,6 +110,8 @@ class Definition(Op):
     sym_name = prop_def(StringAttr)
     grid = opt_prop_def(ArrayAttr[IntAttr])
     """The columns and rows of cores that it runs on."""
+    sources = opt_prop_def(ArrayAttr[StringAttr])
+    """The source ops that were fused into it."""
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove(), NoTerminator())
 
@@ -124,6 +134,11 @@ class NestOp(Definition):
     @property
     def axes(self) -> dict[str, "AxisOp"]:
         return {op.axis.data: op for op in self.body.ops if isinstance(op, AxisOp)}
+
+    @property
+    def tiling(self) -> dict[str, tuple[int, int]]:
+        """The extent and the width of each axis."""
+        return {name: (axis.extent.data, axis.width.data) for name, axis in self.axes.items()}
 
     @property
     def part_counts(self) -> tuple[int, int]:
@@ -185,7 +200,7 @@ class SplatOp(Op):
 
 @irdl_op_definition
 class IndexOp(Op):
-    """The one index of `access`, and 0 where its guard fails."""
+    """The one index of `access`."""
 
     name = "program.index"
     access = prop_def(AccessAttr)
@@ -204,7 +219,7 @@ class LoadOp(Op):
     access = prop_def(AccessAttr)
     fill = opt_prop_def(StringAttr)
     multicast = opt_prop_def(StringAttr)
-    """The kernel, "reader" or "writer", that reads it once for all the cores that need it."""
+    """The parts, "outer" or "inner", that all need the same tiles, which one of them reads."""
     tensor = operand_def(TensorType)
     indices = var_operand_def(TensorType)
     result = result_def(FieldType)
@@ -224,6 +239,11 @@ class StoreOp(Op):
     tensor = operand_def(TensorType)
     value = operand_def(FieldType)
     indices = var_operand_def(TensorType)
+
+    @property
+    def packs_bf16(self) -> bool:
+        """Whether the packer makes bf16 of floats, losing NaN, rather than being given the bits."""
+        return graph.dtype_of(self.tensor) == "bf16" and field_of(self.value).dtype != "ui32"
 
     def verify_(self) -> None:
         graph.verify_access(self.access.data, len(graph.shape_of(self.tensor)), self.operands)
@@ -266,6 +286,15 @@ class TransposeOp(Op):
         lanes = field_of(self.source).lanes
         swaps = len(lanes) == 2 and field_of(self.result).lanes == lanes[::-1]
         require(swaps, "a transpose swaps two lanes")
+
+
+@irdl_op_definition
+class PackOp(Op):
+    """Hands a value to the matrix unit, in the format of the result's type."""
+
+    name = "program.pack"
+    source = operand_def(FieldType)
+    result = result_def(FieldType)
 
 
 class Reduction(Op):
@@ -351,7 +380,14 @@ class KernelOp(Op):
         require(role in ("reader", "compute", "writer"), "a kernel is a reader, compute or writer")
         foreign = "noc" if role == "compute" else "tile"
         for op in self.body.walk():
-            require(op.dialect_name() != foreign, f"{op.name} cannot be in the {role} kernel")
+            allowed = op.dialect_name() != foreign or "get_absolute_logical" in op.name
+            require(allowed, f"{op.name} cannot be in the {role} kernel")
+
+
+def compute_kernels(module: ModuleOp) -> Iterator[tuple[KernelsOp, KernelOp]]:
+    for op in module.ops:
+        if isinstance(op, KernelsOp) and "compute" in op.kernels:
+            yield op, op.kernels["compute"]
 
 
 @irdl_op_definition
@@ -407,6 +443,7 @@ Program = Dialect(
         MapOp,
         BroadcastOp,
         TransposeOp,
+        PackOp,
         FoldOp,
         CollapseOp,
         ContractOp,

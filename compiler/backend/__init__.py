@@ -1,0 +1,1 @@
+"""Prints kernels as C++, and gathers them into a model."""

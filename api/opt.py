@@ -1,0 +1,38 @@
+"""`ttc opt`: xDSL's driver, with ttc's dialects and passes."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from xdsl.dialects import arith, builtin, func, scf
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.xdsl_opt_main import xDSLOptMain
+
+from ttc.compiler.pipeline import PASSES
+from ttc.dialects import cb, graph, noc, program, tile
+from ttc.runtime.errors import InvalidInputError
+
+T = TypeVar("T")
+
+
+def _giving(value: T) -> Callable[[], T]:
+    return lambda: value
+
+
+class Driver(xDSLOptMain):
+    def register_all_dialects(self) -> None:
+        own = (graph.Graph, program.Program, tile.dialect(), noc.dialect(), cb.dialect())
+        for dialect in (builtin.Builtin, func.Func, arith.Arith, scf.Scf, *own):
+            self.ctx.register_dialect(dialect.name, _giving(dialect))
+
+    def register_all_passes(self) -> None:
+        for kind in PASSES:
+            self.register_pass(kind.name, _giving(kind))
+
+
+def main(args: list[str]) -> None:
+    try:
+        Driver("Run passes on ttc's IR.", args).run()
+    except OSError as error:
+        raise InvalidInputError(f"{error.filename}: {error.strerror}") from None
+    except (DiagnosticException, ParseError, ValueError) as error:
+        raise InvalidInputError("\n".join([str(error), *getattr(error, "__notes__", ())])) from None

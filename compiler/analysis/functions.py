@@ -1,0 +1,130 @@
+"""The SFPU calls that compute each elementwise function."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from ttc.dialects import elements, program
+from ttc.dialects.program import field_of
+from ttc.dialects.syntax import require
+from ttc.hardware.formats import FORMATS
+
+_FORMATS = {"f32": "float32", "bf16": "float32", "i1": "int32", "i32": "int32", "ui32": "uint32"}
+
+_UNARY = {
+    **{fn: f"{fn}_tile" for fn in "exp expm1 log log1p sqrt rsqrt cbrt tanh erf".split()},  # noqa: SIM905
+    **{fn: f"{fn}_tile" for fn in ("sin", "cos", "tan", "abs", "floor", "ceil", "trunc", "isnan")},
+    "logistic": "sigmoid_tile",
+    "neg": "negative_tile",
+    "rint": "round_tile",
+}
+_FLOAT = {
+    **{fn: f"{fn}_binary_tile" for fn in ("add", "sub", "mul", "div", "atan2")},
+    **{fn: f"{fn}_binary_tile" for fn in elements.COMPARISONS},
+    "pow": "power_binary_tile",
+    "max": "binary_max_tile",
+    "min": "binary_min_tile",
+}
+_INTEGER = {
+    **{fn: f"{fn}_int_tile" for fn in ("add", "sub", "mul", *elements.COMPARISONS)},
+    **{fn: f"bitwise_{fn}_binary_tile" for fn in ("and", "or", "xor")},
+    "shl": "binary_left_shift_tile",
+}
+_SIGNED = {
+    "div": "div_int32_trunc_tile",
+    "rem": "fmod_int32_tile",
+    "max": "binary_max_int32_tile",
+    "min": "binary_min_int32_tile",
+    "shr": "binary_right_shift_tile",
+}
+_UNSIGNED = {
+    "rem": "remainder_uint32_tile",
+    "max": "binary_max_uint32_tile",
+    "min": "binary_min_uint32_tile",
+    "shr": "binary_logical_right_shift_tile",
+}
+# With a constant on the right.
+_FLOAT_CONSTANT = {fn: f"{fn}_unary_tile" for fn in ("add", "sub", "mul")}
+_INTEGER_CONSTANT = {
+    **{fn: f"{fn}_unary_tile_int32" for fn in ("add", "sub")},
+    **{fn: f"bitwise_{fn}_tile" for fn in ("and", "or", "xor")},
+    "shl": "left_shift_tile",
+    "shr": "right_shift_tile",
+}
+_COMMUTES = ("add", "mul", "and", "or", "xor")
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """With one operand the call works in place. With more, its last argument is the result's slot.
+
+    With none, it works in place on the result of the instruction before.
+    """
+
+    call: str
+    operands: tuple[SSAValue, ...] = ()
+    template: str = ""
+    constant: int | None = None
+
+
+def format_of(dtype: str) -> str:
+    """The format that keeps all that a register holds."""
+    return _FORMATS[dtype]
+
+
+def format_argument(dtype: str) -> str:
+    return f"DataFormat::{FORMATS[format_of(dtype)].metalium}"
+
+
+def typecast(source: str, result: str) -> str:
+    return f"{FORMATS[source].code}, {FORMATS[result].code}"
+
+
+def binary(fn: str, dtype: str) -> tuple[str, str]:
+    """The call and its template argument."""
+    own = _UNSIGNED if dtype == "ui32" else _SIGNED
+    table = _FLOAT if dtype in elements.FLOATS else _INTEGER | own
+    require(fn in table, f"the SFPU has no {fn} of {dtype}: run guard-math first")
+    typed = dtype not in elements.FLOATS and (fn in _INTEGER or fn == "shr")
+    return table[fn], format_argument(dtype) if typed else ""
+
+
+def instructions(op: program.MapOp) -> list[Instruction]:
+    fn, args = op.fn.data, tuple(op.args)
+    dtype, result = field_of(args[-1]).dtype, field_of(op.result).dtype
+    if fn == "select":
+        return [Instruction("where_tile", args, "DataFormat::Int32")]
+    if fn == "convert":
+        target = "bfloat16" if result == "bf16" else format_of(result)
+        return [Instruction("typecast_tile", args, typecast(format_of(dtype), target))]
+    if fn in _UNARY:
+        template, constant = "false" if fn == "erf" else "", 0 if fn == "rint" else None
+        first = Instruction(_UNARY[fn], args, template, constant)
+    else:
+        call, template = binary(fn, dtype)
+        first = _with_constant(fn, args, dtype) or Instruction(call, args, template)
+    if result == "i1" and dtype in elements.FLOATS and not _only_selects(op.result):
+        # A float comparison gives 1.0, whose bit 29 is the highest that is set.
+        return [first, Instruction("right_shift_tile", (), "DataFormat::UInt32", 29)]
+    return [first]
+
+
+def _with_constant(fn: str, args: Sequence[SSAValue], dtype: str) -> Instruction | None:
+    value, other = args
+    is_float = dtype in elements.FLOATS
+    call = (_FLOAT_CONSTANT if is_float else _INTEGER_CONSTANT).get(fn)
+    if isinstance(value.owner, program.SplatOp):
+        value, other = other, value
+        call = "rsub_unary_tile" if is_float and fn == "sub" else call if fn in _COMMUTES else None
+    if call is None or not isinstance(other.owner, program.SplatOp):
+        return None
+    template = "" if fn in _FLOAT_CONSTANT else format_argument(dtype)
+    return Instruction(call, (value,), template, elements.to_word(other.owner.value.data, dtype))
+
+
+def _only_selects(condition: SSAValue) -> bool:
+    return all(
+        isinstance(op := use.operation, program.MapOp) and op.fn.data == "select" and not use.index
+        for use in condition.uses
+    )

@@ -1,0 +1,136 @@
+"""Which elements of its operands a graph op needs for an element of its result."""
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from ttc.dialects import elements, graph
+from ttc.dialects.index import Expr, Read, Var, of, reads, var, variables
+
+Index = tuple[Expr, ...]
+
+
+class Axes:
+    """The variables of one program, in the order that they were made."""
+
+    def __init__(self) -> None:
+        self.extents: dict[str, int] = {}
+        self.outputs: list[str] = []
+
+    def index(self, shape: Sequence[int]) -> Index:
+        """An index over the program's results."""
+        index = tuple(self._new("i", size) for size in shape)
+        self.outputs = list(self.extents)
+        return index
+
+    def reduced(self, extent: int, taken: set[str], *, hide_outputs: bool) -> Expr:
+        """A variable to reduce over, other than those `taken`, to which it is added.
+
+        Reusing one gives a softmax's exponentials the same index inside its sum and outside, so
+        that they are one value.
+        """
+        for key, size in reversed(self.extents.items()):
+            if size == extent and key not in taken and (hide_outputs or key not in self.outputs):
+                taken.add(key)
+                return var(key, extent)
+        new = self._new("k", extent)
+        taken.update(names([new]))
+        return new
+
+    def _new(self, prefix: str, extent: int) -> Expr:
+        if extent == 1:
+            return Expr()
+        key = f"{prefix}{sum(key.startswith(prefix) for key in self.extents)}"
+        self.extents[key] = extent
+        return var(key, extent)
+
+
+def names(exprs: Iterable[Expr]) -> list[str]:
+    return [str(key) for key in variables(exprs)]
+
+
+def points(index: Index) -> int:
+    """How many values the variables of `index` take together."""
+    return math.prod(variables(index).values())
+
+
+def is_plain(index: Index) -> bool:
+    """Whether every part of `index` is a constant or a variable of its own."""
+    atoms = [part.atom for part in index if part.terms]
+    return all(isinstance(atom, Var) for atom in atoms) and len(set(atoms)) == len(atoms)
+
+
+def follow(op: graph.ViewOp | graph.IotaOp | graph.ScatterOp, index: Index) -> tuple[Index, Index]:
+    """The index and the guard of the op's access at `index`. Each `Read` is keyed by its tensor."""
+
+    def read(key: Hashable, at: Index) -> Expr:
+        assert isinstance(key, int)
+        return _read(op.operands[key], at)
+
+    return op.access.data.at(index, read)
+
+
+def is_read_through(op: Operation) -> bool:
+    """Whether an index that reads the result of `op` can do without that result."""
+    if isinstance(op, graph.ViewOp):
+        return not op.access.data.guard
+    return isinstance(op, graph.ConstantOp | graph.IotaOp)
+
+
+def _read(tensor: SSAValue, index: Index) -> Expr:
+    match op := tensor.owner:
+        case graph.ConstantOp():
+            return Expr(int(op.value.data))
+        case graph.IotaOp():
+            return follow(op, index)[0][0]
+        case graph.ViewOp() if is_read_through(op):
+            return _read(op.source, follow(op, index)[0])
+    return of(Read(tensor, index))
+
+
+def read_tensors(exprs: Iterable[Expr]) -> list[SSAValue]:
+    keys = dict.fromkeys(read.key for read in reads(exprs))
+    return [key for key in keys if isinstance(key, SSAValue)]
+
+
+def reduction(
+    op: graph.ReduceOp | graph.ContractOp, index: Index, axes: Axes
+) -> tuple[list[Index], list[str]]:
+    """The index of each operand, and the variables that are reduced over."""
+    taken = set(names(index))
+    if isinstance(op, graph.ReduceOp):
+        kept, dims, shape = iter(index), op.dims, graph.shape_of(op.source)
+        over = {d: axes.reduced(shape[d], taken, hide_outputs=True) for d in reversed(sorted(dims))}
+        source = tuple(over[d] if d in over else next(kept) for d in range(len(shape)))
+        return [source], names(over[d] for d in sorted(dims))
+    left, right, out = op.letters
+    summed = {c: axes.reduced(n, taken, hide_outputs=False) for c, n in op.summed.items()}
+    letters = dict(zip(out, index, strict=True)) | summed
+    return [tuple(letters[c] for c in side) for side in (left, right)], names(summed.values())
+
+
+def distinct(index: Index) -> set[str]:
+    """The variables whose values can be told from the value of `index`."""
+    known: set[str] = set()
+    for _ in index:
+        for part in index:
+            unknown = [atom for atom in part.terms if not set(names([of(atom)])) <= known]
+            if len(unknown) == 1 and isinstance(unknown[0], Var):
+                known.add(str(unknown[0].key))
+    return known
+
+
+def is_scalar(op: Operation) -> bool:
+    """Whether only the RISC-V cores can do this op."""
+    dtypes = [graph.dtype_of(value) for value in (*op.operands, *op.results)]
+    if any(elements.BYTES[dtype] == 8 for dtype in dtypes):
+        return True
+    if isinstance(op, graph.MapOp):
+        # The SFPU's remainder subtracts a rounded product, which loses every bit of large quotients.
+        return op.fn.data == "rem" and dtypes[0] in elements.FLOATS
+    if isinstance(op, graph.ScatterOp):
+        access = op.access.data
+        ordered = {str(dim.key) for dim in access.domain if dim.extent > 1} - distinct(access.index)
+        return bool(ordered) or any(is_scalar(inner) for r in op.combine for inner in r.ops)
+    return False

@@ -1,0 +1,105 @@
+"""Chooses the axes that run along the rows and columns of tiles."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from ttc.compiler.analysis import costs, transfers
+from ttc.compiler.analysis.indexing import names
+from ttc.compiler.analysis.terms import Formula, Term
+from ttc.compiler.analysis.transfers import Tiling, Transfer
+from ttc.dialects.index import Access
+from ttc.dialects.program import PAGE
+from ttc.hardware.cards import Card
+from ttc.hardware.formats import TILE
+
+Lanes = tuple[str, ...]
+_MOST_CANDIDATES = 7
+_CYCLES_PER_CORE = 30
+
+
+def wide(axes: Iterable[str], tiling: Tiling) -> Lanes:
+    chosen = set(axes)
+    return tuple(axis for axis, (_, width) in tiling.items() if width > 1 and axis in chosen)
+
+
+def product_lanes(term: Term, tiling: Tiling) -> tuple[Lanes, str, Lanes] | None:
+    """The left, summed and right lanes of a contraction, if the matrix unit can do it."""
+    summed = wide(term.over, tiling)
+    left, right = (wide(arg.axes.difference(term.over), tiling) for arg in term.args)
+    if len(summed) != 1 or len(left) > 1 or len(right) > 1 or left == right:
+        return None
+    if any(tiling[axis][1] != TILE for axis in (*left, *summed, *right)):
+        return None
+    return left, summed[0], right
+
+
+def best_transfer(term: Term, tiling: Tiling) -> tuple[Lanes, Transfer]:
+    """The order of a load's or a store's lanes that moves it fastest."""
+    assert term.tensor is not None
+    tensor, access = transfers.tensor_of(term.tensor), Access.over(term.index, term.guard)
+    kind: Literal["load", "store", "update"] = "load"
+    if term.kind == "store" or term.kind == "update":
+        kind = term.kind
+    columns = names([part for part in term.index if part.terms][-1:])
+    lanes = tuple(sorted(wide(term.axes, tiling), key=lambda axis: axis in columns))
+    options = []
+    for order in dict.fromkeys((lanes, lanes[::-1])):
+        options.append((order, transfers.plan(access, tensor, order, tiling, kind)))
+        if options[-1][1].mode != "elements":
+            break
+    return min(options, key=lambda option: costs.issue_cycles(option[1]))
+
+
+def choose(formula: Formula, card: Card) -> dict[str, tuple[int, int]]:
+    terms = formula.terms()
+    tilings = [tiling for tiling in _candidates(formula, terms) if _is_possible(terms, tiling)]
+    # The widest come first, and seldom lose, so the rest are soon given up.
+    best, least = tilings[0], math.inf
+    for tiling in tilings:
+        cores = min(card.grid[0] * card.grid[1], _tiles(formula.axes.outputs, tiling))
+        cycles = float(cores * _CYCLES_PER_CORE)
+        for term in terms:
+            cycles += _cycles(term, tiling) / cores
+            if cycles >= least:
+                break
+        else:
+            best, least = tiling, cycles
+    return best
+
+
+def _candidates(formula: Formula, terms: list[Term]) -> Iterator[dict[str, tuple[int, int]]]:
+    extents = formula.axes.extents
+    useful = {axis for term in terms for axis in names([p for p in term.index if p.terms][-2:])}
+    useful.update(max(term.over, key=extents.__getitem__) for term in terms if term.over)
+    axes = sorted(sorted(useful), key=lambda axis: -min(extents[axis], TILE))[:_MOST_CANDIDATES]
+    for count in reversed(range(len(axes) + 1)):
+        for chosen in itertools.combinations(axes, count):
+            for width in (PAGE, TILE) if count == 1 else (TILE,):
+                yield {a: (n, width if a in chosen else 1) for a, n in extents.items()}
+
+
+def _is_possible(terms: list[Term], tiling: Tiling) -> bool:
+    def fits(term: Term) -> bool:
+        on_matrix_unit = term.kind == "contract" and product_lanes(term, tiling)
+        return bool(on_matrix_unit) or len(wide(term.axes.union(term.over), tiling)) <= 2
+
+    return all(map(fits, terms))
+
+
+def _tiles(axes: Iterable[str], tiling: Tiling) -> int:
+    return math.prod(-(-tiling[axis][0] // tiling[axis][1]) for axis in axes)
+
+
+def _cycles(term: Term, tiling: Tiling) -> float:
+    tiles = _tiles(term.axes.union(term.over), tiling)
+    lanes = len(wide(term.axes.union(term.over), tiling))
+    if term.tensor is not None:
+        return tiles * (costs.issue_cycles(best_transfer(term, tiling)[1]) + costs.VECTOR_CYCLES)
+    if term.kind == "contract" and product_lanes(term, tiling):
+        return tiles * costs.VECTOR_CYCLES / 2
+    repeated = [a for a in term.args if a.kind != "splat" and len(wide(a.axes, tiling)) < lanes]
+    broadcasts = sum(_tiles(arg.axes, tiling) for arg in repeated)
+    collapses = _tiles(term.axes, tiling) * len(wide(term.over, tiling))
+    return (tiles * len(term.args) + 4 * (broadcasts + collapses)) * costs.VECTOR_CYCLES

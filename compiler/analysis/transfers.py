@@ -1,0 +1,178 @@
+"""The cheapest way to move a tile between a tensor and L1.
+
+A transfer's expressions are over the step of each axis, named as the axis is, and over the place
+in the tile: `ROW`, then `RUN` and `AT` along the row.
+"""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Literal
+
+from xdsl.ir import SSAValue
+
+from ttc.dialects import elements, graph, program
+from ttc.dialects.index import Access, Expr, Reader, Var, linearize, of, var, variables
+from ttc.hardware.formats import FACE, TILE
+from ttc.runtime import layout
+from ttc.runtime.model import Tensor
+
+ROW, RUN, AT = "row", "run", "at"
+LANES = (ROW, RUN, AT)
+L1_ALIGNMENT = 16  # noc_parameters.h
+STAGING_SLOT = 64  # noc_parameters.h: the largest alignment of a DRAM read on any card
+
+Tiling = Mapping[str, tuple[int, int]]
+"""The extent and the width of each axis."""
+
+
+@dataclass(frozen=True)
+class Transfer:
+    mode: Literal["tile", "runs", "elements"]
+    """One NoC request for the tile, one for each run of a row, or a copy of each element."""
+    counts: tuple[int, int, int]
+    """How many values `ROW`, `RUN` and `AT` take."""
+    position: Expr
+    """Of the element in the tile."""
+    page: Expr
+    offset: Expr
+    """Of the element in the tensor's page. For `program.index`, the value."""
+    guard: tuple[Expr, ...]
+    inside: tuple[Expr, ...]
+    """None is negative for an element that has a meaning."""
+    run_bytes: int = 0
+
+    def at(self, values: Mapping[Hashable, Expr], read: Reader | None = None) -> "Transfer":
+        return replace(
+            self,
+            position=self.position.substitute(values),
+            page=self.page.substitute(values, read),
+            offset=self.offset.substitute(values, read),
+            guard=tuple(expr.substitute(values, read) for expr in self.guard),
+            inside=tuple(expr.substitute(values, read) for expr in self.inside),
+        )
+
+    @property
+    def requests(self) -> int:
+        rows, runs, _ = self.counts
+        return 1 if self.mode == "tile" else rows * runs
+
+    def is_staged(self, element_bytes: int, alignment: int) -> bool:
+        """Whether a read may land out of line with its source, and so must go by another place."""
+        gap = (self.offset - self.position) * element_bytes
+        return self.mode == "runs" and not gap.is_multiple_of(alignment)
+
+
+def tensor_of(value: SSAValue) -> Tensor:
+    return Tensor(graph.dtype_of(value), graph.shape_of(value), graph.layout_of(value))
+
+
+def tile_position(row: Expr, column: Expr) -> Expr:
+    face = row % TILE // FACE * 2 + column % TILE // FACE
+    return face * FACE**2 + row % FACE * FACE + column % FACE
+
+
+def locate(index: Sequence[Expr], tensor: Tensor) -> tuple[Expr, Expr]:
+    """The page of an element, and its place in the page."""
+    if tensor.layout == "row_major":
+        position = linearize(index, tensor.shape)
+        return position // program.PAGE, position % program.PAGE
+    *batch, row, column = (p for p, size in zip(index, tensor.shape, strict=True) if size != 1)
+    *sizes, rows, columns = layout.squeezed(tensor.shape)
+    tiles = (*sizes, -(-rows // TILE), -(-columns // TILE))
+    return linearize((*batch, row // TILE, column // TILE), tiles), tile_position(row, column)
+
+
+def plan(
+    access: Access,
+    tensor: Tensor | None,
+    lanes: tuple[str, ...],
+    tiling: Tiling,
+    kind: Literal["load", "store", "update"] = "load",
+) -> Transfer:
+    """An update must leave the tensor's other elements alone. An index has no `tensor`."""
+    axes = {axis: tiling[axis] for axis in lanes}
+    axes |= {str(dim.key): (dim.extent, tiling[str(dim.key)][1]) for dim in access.domain}
+    return _plan(access, tensor, lanes, tuple(axes.items()), kind)
+
+
+@lru_cache(maxsize=4096)
+def _plan(
+    access: Access,
+    tensor: Tensor | None,
+    lanes: tuple[str, ...],
+    tiling: tuple[tuple[str, tuple[int, int]], ...],
+    kind: str,
+) -> Transfer:
+    axes = dict(tiling)
+    rows, columns = ([1, 1] + [min(axes[lane]) for lane in lanes])[-2:]
+    counts = (rows, -(-columns // FACE), min(columns, FACE))
+    row, column = var(ROW, rows), var(RUN, counts[1]) * FACE + var(AT, counts[2])
+    is_page = bool(lanes) and axes[lanes[0]][1] == program.PAGE
+    position = column if is_page else tile_position(row, column)
+    within_tile = dict(zip(reversed(lanes), (column, row), strict=False))
+    point: dict[Hashable, Expr] = {
+        axis: var(axis, -(-extent // width)) * width + within_tile.get(axis, 0)
+        for axis, (extent, width) in axes.items()
+    }
+    index = [expr.substitute(point) for expr in access.index]
+    guard = tuple(expr.substitute(point) for expr in access.guard)
+    inside = [extent - 1 - point[axis] for axis, (extent, _) in axes.items()]
+    if tensor is None:
+        return Transfer("elements", counts, position, Expr(), index[0], (), tuple(inside))
+    page, offset = locate(index, tensor)
+    if kind == "load":
+        for whole, part, size in zip(access.index, index, tensor.shape, strict=True):
+            inside += [part] * (whole.low < 0) + [size - 1 - part] * (whole.high >= size)
+    transfer = Transfer("elements", counts, position, page, offset, guard, tuple(inside))
+
+    fixed = [page, *(guard if kind != "load" else ())]
+    spills = kind == "update" and any(
+        axes[lane][0] % axes[lane][1]
+        and (of(Var(lane, axes[lane][0])), axes[lane][0])
+        not in zip(access.index, tensor.shape, strict=True)
+        for lane in lanes
+    )
+    if (is_page or len(lanes) == 2) and offset == position and not spills:
+        if not variables(fixed).keys() & LANES:
+            return replace(transfer, mode="tile")
+    size = elements.BYTES[tensor.dtype]
+    run_bytes = max(L1_ALIGNMENT, size << (counts[2] - 1).bit_length())
+    start = offset - var(AT, counts[2])
+    if lanes and AT not in variables([start, *fixed]) and (start * size).is_multiple_of(run_bytes):
+        return replace(transfer, mode="runs", run_bytes=run_bytes)
+    return transfer
+
+
+def of_op(op: program.LoadOp | program.StoreOp | program.IndexOp, tiling: Tiling) -> Transfer:
+    if isinstance(op, program.StoreOp):
+        lanes = program.field_of(op.value).lanes
+        kind: Literal["store", "update"] = "store" if op.in_place is None else "update"
+        return plan(op.access.data, tensor_of(op.tensor), lanes, tiling, kind)
+    tensor = tensor_of(op.tensor) if isinstance(op, program.LoadOp) else None
+    return plan(op.access.data, tensor, program.field_of(op.result).lanes, tiling)
+
+
+def extreme(condition: Expr, keys: Collection[str], *, greatest: bool) -> Expr | None:
+    """The least or greatest that `condition` gets over `keys`, if it is linear in them."""
+    result = Expr(condition.constant)
+    for atom, factor in condition.terms.items():
+        if isinstance(atom, Var) and atom.key in keys:
+            result += factor * (atom.extent - 1) if (factor > 0) == greatest else 0
+        elif variables([of(atom)]).keys() & keys:
+            return None
+        else:
+            result += of(atom) * factor
+    return result
+
+
+def somewhere(conditions: Sequence[Expr], keys: Collection[str]) -> list[Expr]:
+    """Conditions without `keys`, which hold if `conditions` do for any value of them."""
+    bounds = (extreme(condition, keys, greatest=True) for condition in conditions)
+    return [bound for bound in bounds if bound is not None]
+
+
+def everywhere(conditions: Sequence[Expr], keys: Collection[str]) -> list[Expr]:
+    """Conditions without `keys`, which hold only if `conditions` do for every value of them."""
+    bounds = (extreme(condition, keys, greatest=False) for condition in conditions)
+    return [Expr(-1) if bound is None else bound for bound in bounds]

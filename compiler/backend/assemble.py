@@ -1,0 +1,107 @@
+"""Builds every kernel of a lowered module, and gathers them with `@main`'s steps into a model."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy.typing as npt
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
+
+from ttc.compiler.analysis.transfers import tensor_of
+from ttc.compiler.backend.cpp import print_kernel
+from ttc.compiler.frontend import Imported
+from ttc.dialects import cb, graph, program
+from ttc.hardware.cards import CARDS
+from ttc.runtime import layout, model, toolchain
+from ttc.runtime.program import CircularBuffer, Kernel, Pages, Program, Role
+
+_ROLES: tuple[Role, ...] = ("reader", "compute", "writer")
+
+
+def _programs(module: ModuleOp, options: model.Options) -> Iterator[Program]:
+    fidelity = options.fidelity or "hifi4"
+    definitions = [op for op in module.ops if isinstance(op, program.KernelsOp)]
+    sources = [
+        [(r, print_kernel(op, op.kernels[r], fidelity)) for r in _ROLES if r in op.kernels]
+        for op in definitions
+    ]
+    every = [kernel for kernels in sources for kernel in kernels]
+    binaries = iter(toolchain.build_kernels(CARDS[options.target], every))
+    for op, kernels in zip(definitions, sources, strict=True):
+        yield Program(
+            name=op.sym_name.data,
+            grid=op.grid_size,
+            kernels=tuple(Kernel(role, source, next(binaries)) for role, source in kernels),
+            circular_buffers=tuple(map(_circular_buffer, cb.buffers_of(op))),
+            semaphores=op.semaphores.data,
+            fidelity=fidelity,
+            dst_full_sync=op.dst_full_sync is not None,
+            scalar=bool(op.scalar.data),
+            sources=tuple(source.data for source in op.sources or ()),
+        )
+
+
+def _circular_buffer(op: cb.BufferOp) -> CircularBuffer:
+    assert op.index is not None
+    exact = op.unpack_to_dest is not None
+    label, pages = op.label.data, op.pages.data
+    return CircularBuffer(op.index.data, label, op.format.data, op.page_bytes, pages, exact)
+
+
+class Steps:
+    def __init__(self, programs: Iterable[Program]) -> None:
+        self.programs = {entry.name: number for number, entry in enumerate(programs)}
+        self.numbers: dict[SSAValue, int] = {}
+        self.weights: dict[SSAValue, str] = {}
+
+    def _numbered(self, values: Iterable[SSAValue]) -> tuple[int, ...]:
+        return tuple(self.numbers.setdefault(value, len(self.numbers)) for value in values)
+
+    def block(self, block: Block) -> model.Block:
+        arguments, steps = self._numbered(block.args), list[model.Step]()
+        for op in block.ops:
+            inputs, outputs = self._numbered(op.operands), self._numbered(op.results)
+            blocks = [self.block(region.block) for region in op.regions]
+            match op:
+                case program.LaunchOp():
+                    number = self.programs[op.callee.data]
+                    steps.append(model.Launch(number, inputs, outputs, op.overwritten))
+                case graph.WhileOp() if op.trips is not None:
+                    steps.append(model.While(inputs, outputs, blocks[0], trips=op.trips.data))
+                case graph.WhileOp():
+                    steps.append(model.While(inputs, outputs, blocks[1], blocks[0]))
+                case graph.CaseOp():
+                    steps.append(model.Case(inputs[0], outputs, tuple(blocks)))
+                case graph.HostOp():
+                    steps.append(model.Host(op.key.data, inputs, outputs))
+                case graph.WeightOp():
+                    self.weights[op.result] = op.key.data
+        return model.Block(arguments, tuple(steps), self._numbered(graph.yielded(block)))
+
+
+def _pages(tensor: model.Tensor, weight: npt.NDArray[Any]) -> Pages:
+    host = layout.HOST_TYPES[tensor.dtype]
+    return layout.to_pages(
+        tensor, weight.astype(host) if tensor.dtype == "i1" else weight.view(host)
+    )
+
+
+def assemble(module: ModuleOp, imported: Imported, options: model.Options) -> model.Model:
+    programs = tuple(_programs(module, options))
+    steps = Steps(programs)
+    main = steps.block(program.main_block(module))
+    constants = {
+        steps.numbers[value]: _pages(tensor_of(value), imported.weights[key])
+        for value, key in steps.weights.items()
+    }
+    return model.Model(
+        name=imported.name,
+        options=options,
+        arguments=imported.arguments,
+        results=imported.results,
+        tensors=tuple(map(tensor_of, steps.numbers)),
+        constants=constants,
+        programs=programs,
+        main=main,
+        source=imported.source,
+    )

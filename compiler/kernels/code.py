@@ -1,0 +1,132 @@
+"""Builds the ops of one kernel, folding what index expressions settle."""
+
+from collections import ChainMap
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from xdsl.dialects import arith, scf
+from xdsl.dialects.builtin import IntegerAttr, i1, i32
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from ttc.dialects import calls, program
+from ttc.dialects.calls import Arg, ExprOp
+from ttc.dialects.index import INT_MAX, Expr, Var, unproven, var
+
+
+class Code:
+    def __init__(self) -> None:
+        self.top = self.block = Block()
+        self._known: ChainMap[Hashable, SSAValue] = ChainMap()
+
+    def add(self, op: Operation) -> None:
+        self.block.add_op(op)
+
+    def call(self, name: str, *args: Arg, template: str = "") -> None:
+        self.add(calls.call(name, *args, template=template))
+
+    def ask(self, name: str, *args: Arg, hint: str, extent: int = INT_MAX) -> Expr:
+        """The result of a call, which is below `extent`."""
+        op = calls.call(name, *args)
+        self.add(op)
+        op.results[0].name_hint = hint
+        return var(op.results[0], extent)
+
+    def pure(
+        self,
+        kind: type[ExprOp],
+        args: Sequence[Arg],
+        type: Attribute,
+        hint: str,
+        template: str = "",
+    ) -> SSAValue:
+        """An op without effects, unless its value is at hand."""
+        key = (kind, *args, type, template)
+        if key not in self._known:
+            op = kind.make(args, [type], template)
+            self.add(op)
+            op.results[0].name_hint = hint
+            self._known[key] = op.results[0]
+        return self._known[key]
+
+    def let(self, expr: Expr, hint: str) -> Expr:
+        if all(isinstance(atom, Var) for atom in expr.terms) and len(expr.terms) <= 1:
+            return expr
+        value = self.pure(program.LetOp, [expr], i32, hint)
+        return (
+            var(value, expr.high + 1)
+            if 0 <= expr.low <= expr.high < INT_MAX
+            else calls.signed(value)
+        )
+
+    def constant(self, number: int) -> SSAValue:
+        known = self._known.maps[-1]
+        if number not in known:
+            op = arith.ConstantOp(IntegerAttr(number, i32))
+            if self.top.first_op is None:
+                self.top.add_op(op)
+            else:
+                self.top.insert_op_before(op, self.top.first_op)
+            op.result.name_hint = f"c{number}"
+            known[number] = op.result
+        return known[number]
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        outside, self.block = self.block, block
+        self._known = self._known.new_child()
+        yield
+        self.block, self._known = outside, self._known.parents
+
+    def start_loop(self, count: int, hint: str, initial: Sequence[SSAValue] = ()) -> scf.ForOp:
+        body = Block(arg_types=[i32, *(value.type for value in initial)])
+        body.args[0].name_hint = hint
+        loop = scf.ForOp(self.constant(0), self.constant(count), self.constant(1), initial, body)
+        self.add(loop)
+        return loop
+
+    @contextmanager
+    def loop(self, count: int, hint: str) -> Iterator[Expr]:
+        if count == 1:
+            yield Expr()
+            return
+        loop = self.start_loop(count, hint)
+        with self.inside(loop.body.block):
+            yield var(loop.body.block.args[0], count)
+        self._close(loop, loop.body.block)
+
+    @contextmanager
+    def when(self, conditions: Iterable[Expr], holds: bool = True) -> Iterator[None]:
+        """What is built inside runs if no condition is negative, or with `holds` off if one is."""
+        tests = unproven(conditions)
+        never = any(test.high < 0 for test in tests)
+        if never or not tests:
+            with self.inside(self.block if never != holds else Block()):
+                yield
+            return
+        body = Block()
+        regions = (
+            [Region(body), Region()] if holds else [Region(Block([scf.YieldOp()])), Region(body)]
+        )
+        branch = scf.IfOp(self.holds(tests), [], *regions)
+        self.add(branch)
+        with self.inside(body):
+            yield
+        self._close(branch, body)
+
+    def holds(self, conditions: Sequence[Expr]) -> SSAValue:
+        op = program.HoldsOp.make(conditions, [i1])
+        self.add(op)
+        return op.results[0]
+
+    def _close(self, op: Operation, body: Block) -> None:
+        if body.is_empty:
+            self.block.erase_op(op)
+        else:
+            body.add_op(scf.YieldOp())
+
+    def finish(self, role: str) -> program.KernelOp:
+        for op in list(self.top.walk(reverse=True)):
+            unused = op.results and not any(result.uses for result in op.results)
+            if unused and op.parent is not None and not op.regions:
+                op.parent.erase_op(op)
+        return program.KernelOp.make(regions=[Region(self.top)], role=role)

@@ -1,0 +1,154 @@
+"""Makes up for what the SFPU's functions get wrong or lack.
+
+Expects nests as keep-bits leaves them, whose functions mean what they do in StableHLO. Leaves only
+functions that the SFPU has, used only where it is right. NaN is guarded only where it can show.
+
+    %1 = program.map "logistic"(%0)   =>   %1 = program.map "logistic"(%0)
+                                           %2 = program.map "isnan"(%0)
+                                           %3 = program.map "select"(%2, %0, %1)
+"""
+
+import math
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ttc.compiler.fields import Fields, nests, number_of, source_of, watched
+from ttc.dialects import elements, program
+from ttc.dialects.program import field_of
+
+_NAN = {"max": "0x7fc00000", "min": "0xffc00000"}
+"""The SFPU orders by sign and magnitude, so only a NaN of the right sign wins."""
+_LARGE_DIVISOR = 2.0**100
+_LARGE_ANGLE = 2.0**13
+_TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410
+"""The first 192 bits of 1 / (2 pi)."""
+
+
+class Guard:
+    def __init__(self, nest: program.NestOp) -> None:
+        self.fields = Fields(nest)
+        self.map = self.fields.map
+        self.watched = watched(nest)
+
+    def visit(self, op: Operation) -> SSAValue | None:
+        if not isinstance(op, program.MapOp | program.FoldOp):
+            return None
+        fn, args, dtype = op.fn.data, op.operands, field_of(op.result).dtype
+        x, shows = args[0], op.result in self.watched
+        if fn == "convert" and dtype == "i1":
+            return self.map("ne", x, 0)
+        if fn == "div" and dtype == "ui32":
+            return self._divide_unsigned(*args)
+        if dtype not in elements.FLOATS:
+            return None
+        if fn == "div":
+            return self._divide(x, args[1], shows)
+        if fn == "pow":
+            return self._power(*args)
+        if fn in ("sin", "cos", "tan"):
+            return self.map(fn, self._small_angle(x))
+        if not shows:
+            return None
+        if isinstance(op, program.FoldOp):
+            return None if fn == "add" else self.fields.like(op, [self._winning(x, fn)], dtype)
+        if fn in _NAN:
+            return self.map(fn, *(self._winning(arg, fn) for arg in args))
+        if fn in ("logistic", "erf"):
+            return self.map("select", self.map("isnan", x), x, self.map(fn, x))
+        if fn == "convert" and dtype == "bf16":
+            # Rounding adds to the bits, and the carry out of a NaN's would change its sign.
+            return self.fields.convert(self._winning(x, "max"), dtype)
+        return None
+
+    def _winning(self, x: SSAValue, fn: str) -> SSAValue:
+        number = number_of(x)
+        if number is not None and not math.isnan(number):
+            return x
+        return self.map("select", self.map("isnan", x), _NAN[fn], x)
+
+    def _divide(self, a: SSAValue, b: SSAValue, shows: bool) -> SSAValue | None:
+        """The SFPU multiplies by a reciprocal, which for the largest divisors is flushed to zero."""
+        number = number_of(b)
+        if number is not None and 1 / _LARGE_DIVISOR < abs(number) < _LARGE_DIVISOR:
+            exact = abs(math.frexp(number)[0]) == 0.5
+            return self.map("mul", a, 1 / number) if exact or not shows else None
+        lanes = field_of(b).lanes
+        if not shows and isinstance(b.owner, program.BroadcastOp):
+            return self.map("mul", a, self.fields.fit(self.map("div", 1.0, source_of(b)), lanes))
+        large = self.map("gt", self.map("abs", b), _LARGE_DIVISOR)
+        scale = self.map("select", large, 2.0**-32, 1.0, dtype="f32")
+        return self.map("div", self.map("mul", a, scale), self.map("mul", b, scale))
+
+    def _divide_unsigned(self, a: SSAValue, b: SSAValue) -> SSAValue:
+        """Half of `a` is a valid signed number, and the quotient from it is at most one short."""
+        fields, m = self.fields, self.map
+        half, divisor = fields.bitcast(m("shr", a, 1), "i32"), fields.bitcast(b, "i32")
+        quotient = m("shl", fields.bitcast(m("div", half, divisor), "ui32"), 1)
+        quotient = m("select", m("lt", divisor, 0), 0, quotient)
+        short = m("ge", m("sub", a, m("mul", quotient, b)), b)
+        return m("add", quotient, fields.convert(short, "ui32"))
+
+    def _power(self, x: SSAValue, y: SSAValue) -> SSAValue:
+        """The SFPU's is right for a positive base and a result well inside the range of f32."""
+        m = self.map
+        size = m("abs", x)
+        exponent = m("mul", y, m("log", size))
+        result = m("select", m("lt", m("abs", exponent), 80), m("pow", size, y), m("exp", exponent))
+        result = m("select", m("and", m("eq", size, 1), m("eq", y, y)), 1, result)
+        whole, half = m("eq", m("trunc", y), y), m("mul", y, 0.5)
+        odd = m("and", whole, m("ne", m("trunc", half), half))
+        negative = m("lt", self.fields.bitcast(x, "i32"), 0)
+        result = m("select", m("and", negative, odd), m("neg", result), result)
+        real = m("or", whole, m("or", m("ge", x, 0), m("eq", size, math.inf)))
+        result = m("select", real, result, _NAN["max"])
+        return m("select", m("or", m("eq", y, 0), m("eq", x, 1)), 1, result)
+
+    def _small_angle(self, x: SSAValue) -> SSAValue:
+        """The same angle, within what the SFPU can reduce.
+
+        For `x = significand * 2**e`, the fraction of a turn is the significand times the bits of
+        1 / (2 pi) from the e-th on, in 32-bit integers whose overflow drops the whole turns.
+        """
+        fields, m = self.fields, self.map
+        bits = fields.bitcast(x, "ui32")
+        significand = m("or", m("and", bits, 0x7FFFFF), 0x800000)
+        # With a word of zeros before the constant, e = -32 is its bit 0.
+        start = m("sub", m("and", m("shr", bits, 23), 0xFF), 150 - 32)
+        words = [0, *(_TURNS_PER_RADIAN >> shift & 0xFFFFFFFF for shift in range(160, -1, -32))]
+
+        def word(first: int) -> SSAValue:
+            chosen = fields.splat(words[first], "ui32", field_of(x).lanes)
+            for skipped in range(1, 5):
+                chosen = m("select", m("ge", start, 32 * skipped), words[first + skipped], chosen)
+            return chosen
+
+        shift = m("and", start, 31)
+        upper, lower = (
+            m(
+                "or",
+                m("shl", word(n), shift),
+                m("shr", m("shr", word(n + 1), 1), m("xor", shift, 31)),
+            )
+            for n in (0, 1)
+        )
+        top, high = m("shr", significand, 8), m("shr", lower, 16)
+        turns = m("add", m("mul", significand, upper), m("shr", m("mul", top, high), 8))
+        turns = m("add", turns, m("shr", m("mul", m("and", significand, 0xFF), high), 16))
+        turns = m("add", turns, m("shr", m("mul", top, m("and", lower, 0xFFFF)), 24))
+        angle = m("mul", fields.convert(fields.bitcast(turns, "i32"), "f32"), math.tau / 2**32)
+        angle = m("add", m("select", m("lt", x, 0), m("neg", angle), angle), m("sub", x, x))
+        return m("select", m("lt", m("abs", x), _LARGE_ANGLE), x, angle)
+
+
+@dataclass(frozen=True)
+class GuardMathPass(ModulePass):
+    name = "guard-math"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for nest in nests(op, "tile"):
+            guard = Guard(nest)
+            guard.fields.rewrite(guard.visit)

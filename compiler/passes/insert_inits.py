@@ -1,0 +1,129 @@
+"""Configures the compute units for each call, as seldom as it can.
+
+Expects compute kernels without inits. Leaves `compute_kernel_hw_startup` first, and before each call
+the inits and format changes that it needs and does not have. What a whole loop needs goes before it.
+
+    scf.for ... {                     tile.copy_init(%cb)
+      tile.copy_tile(%cb, %i, 0)      tile.exp_tile_init()
+      tile.exp_tile(0)           =>   scf.for ... {
+    }                                   tile.copy_tile(%cb, %i, 0) ...
+"""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+from xdsl.passes import ModulePass
+
+from ttc.dialects import program
+from ttc.dialects.calls import Arg, CallOp, as_expr, as_value, call
+from ttc.dialects.cb import buffer_of
+
+_UNITS = ("srca", "srcb", "pack", "math", "sfpu")
+
+
+@dataclass(frozen=True)
+class Need:
+    """`unit` must be set to `setting`, which the call `init` does."""
+
+    unit: str
+    setting: Hashable
+    init: str = field(compare=False)
+    args: tuple[Arg, ...] = field(compare=False, default=())
+    template: str = field(compare=False, default="")
+
+    def undoes(self, other: "Need") -> bool:
+        """All but a plain copy keep instructions in the replay buffer, which the SFPU uses too."""
+        pair = {self.unit: self, other.unit: other}
+        return pair.keys() == {"math", "sfpu"} and pair["math"].init != "copy_init"
+
+
+def _format(unit: str, buffer: Arg) -> Need:
+    op = buffer_of(as_value(as_expr(buffer)))
+    init = "pack_reconfig_data_format" if unit == "pack" else f"reconfig_data_format_{unit}"
+    exact = unit != "pack" and op.unpack_to_dest is not None
+    return Need(unit, (op.format.data, exact), init, (buffer,))
+
+
+def _needs(op: Operation) -> Iterator[Need]:
+    if not isinstance(op, CallOp):
+        return
+    name, args, template = op.CALL.name, op.args, op.template_text
+    if name == "pack_tile":
+        yield _format("pack", args[1])
+    elif name in ("copy_tile", "transpose_tile"):
+        yield (source := _format("srca", args[0]))
+        yield Need("math", (name, source.setting), name.replace("_tile", "_init"), args[:1])
+    elif name == "transpose_dest":
+        yield Need("math", name, "transpose_dest_init", (), template)
+    elif name == "matmul_block":
+        # The left operand goes to SrcB.
+        yield _format("srca", args[1])
+        yield _format("srcb", args[0])
+        setup = (*args[:2], *args[5:])
+        yield Need("math", setup, "matmul_block_init", setup)
+    elif init := op.CALL.init:
+        template = template if op.CALL.init_takes_template or name == "sfpu_reduce" else ""
+        yield Need("sfpu", (init, template), init, (), template)
+
+
+State = dict[str, Need]
+
+
+def _satisfy(need: Need, state: State, before: Operation) -> None:
+    if state.get(need.unit) == need:
+        return
+    assert before.parent is not None
+    before.parent.insert_op_before(call(need.init, *need.args, template=need.template), before)
+    for other in list(state.values()):
+        if need.undoes(other):
+            del state[other.unit]
+    state[need.unit] = need
+
+
+def _visit(block: Block, state: State) -> None:
+    for op in list(block.ops):
+        for need in _needs(op):
+            _satisfy(need, state, op)
+        if not op.regions:
+            continue
+        needs = list(dict.fromkeys(need for inner in op.walk() for need in _needs(inner)))
+        for need in sorted(needs, key=lambda need: _UNITS.index(need.unit)):
+            if _lasts(need, needs):
+                _satisfy(need, state, op)
+        for kept in list(state.values()):
+            if not _lasts(kept, needs):
+                del state[kept.unit]
+        # Every loop runs at least once, so what holds at its end holds after it.
+        _visit(op.regions[0].block, state)
+
+
+def _lasts(need: Need, others: list[Need]) -> bool:
+    return not any(o != need and (o.unit == need.unit or o.undoes(need)) for o in others)
+
+
+def _start(kernel: program.KernelOp) -> None:
+    first: State = {}
+    for op in kernel.walk():
+        for need in _needs(op):
+            first.setdefault(need.unit, need)
+    units = ("srcb", "srca", "pack") if "srcb" in first else ("srca", "pack")
+    buffers = [first.get(unit, first["pack"]).args[0] for unit in units]
+    order = "SrcOrder::Reverse" if "srcb" in first else ""
+    block = kernel.body.block
+    assert block.first_op is not None
+    block.insert_op_before(
+        call("compute_kernel_hw_startup", *buffers, template=order), block.first_op
+    )
+    _visit(block, {unit: first[unit] for unit in units if unit in first})
+
+
+@dataclass(frozen=True)
+class InsertInitsPass(ModulePass):
+    name = "insert-inits"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for _, kernel in program.compute_kernels(op):
+            _start(kernel)

@@ -1,0 +1,122 @@
+"""Turns each nest into circular buffers and reader, compute and writer kernels.
+
+Expects nests as assign-cores leaves them. Leaves `program.kernels`, whose compute kernel has no
+inits and no numbers for its DST slots. Every wait, push and pop comes from the one schedule.
+
+    %0 = program.load(%x)             program.kernel "reader"():  cb_reserve_back, noc_async_read, ...
+    %1 = program.map "exp"(%0)   =>   program.kernel "compute"(): copy_tile, exp_tile, pack_tile, ...
+    program.store(%y, %1)             program.kernel "writer"():  cb_wait_front, noc_async_write, ...
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Region, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ttc.compiler.analysis.schedule import Node, Schedule
+from ttc.compiler.analysis.split import Split
+from ttc.compiler.fields import nests
+from ttc.compiler.kernels.code import Code
+from ttc.compiler.kernels.compute import Compute
+from ttc.compiler.kernels.dataflow import Dataflow
+from ttc.compiler.kernels.loops import Loops
+from ttc.compiler.kernels.memory import Memory
+from ttc.compiler.kernels.multicast import SEMAPHORES
+from ttc.compiler.kernels.scalar import Scalar
+from ttc.dialects import cb, program
+from ttc.hardware.cards import CARDS, Card
+
+
+class Lowering:
+    def __init__(self, nest: program.NestOp, card: Card) -> None:
+        self.nest, self.card, self.split = nest, card, Split.of(nest)
+        self.body = Block(arg_types=nest.body.block.arg_types)
+        self.tensors: dict[SSAValue, SSAValue] = {}
+        written = {op.tensor for op in nest.body.ops if isinstance(op, program.StoreOp)}
+        self.labels: Counter[str] = Counter()
+        for old, new in zip(nest.body.block.args, self.body.args, strict=True):
+            new.name_hint = self._label("out" if old in written else "in")
+            self.tensors[old] = new
+        self.kernels: list[program.KernelOp] = []
+        self.semaphores = 0
+
+    def _label(self, stem: str) -> str:
+        self.labels[stem] += 1
+        return f"{stem}{self.labels[stem] - 1}"
+
+    def _loops(self) -> Loops:
+        return Loops(Code(), self.split, self.nest.grid_size, self.nest.tiling)
+
+    def _finish(self, code: Code, role: str, memory: Memory | None = None) -> None:
+        kernel = code.finish(role)
+        if memory and memory.buffer.result.uses:
+            self.body.add_op(memory.buffer)
+        if not kernel.body.block.is_empty:
+            self.kernels.append(kernel)
+
+    def lower(self) -> program.KernelsOp:
+        scalar = self.nest.unit.data == "scalar"
+        if scalar:
+            loops = self._loops()
+            memory = Memory(loops.code, "reader", self.tensors)
+            Scalar(self.nest, loops, memory).write()
+            self._finish(loops.code, "reader", memory)
+        else:
+            self._lower_tiles(Schedule(self.nest, self.split, self.card.dst_tiles))
+        self.body.add_ops(self.kernels)
+        kept = {key: self.nest.properties.get(key) for key in ("sym_name", "grid", "sources")}
+        return program.KernelsOp.make(
+            (), (), [Region(self.body)], scalar=int(scalar), semaphores=self.semaphores, **kept
+        )
+
+    def _lower_tiles(self, schedule: Schedule) -> None:
+        buffers = {node: self._buffer(node) for node in schedule.nodes if node.held}
+        buffers |= {node: buffers[node.args[0]] for node in schedule.nodes if node.is_passed_on}
+        for role in ("reader", "compute", "writer"):
+            loops = self._loops()
+            if role == "compute":
+                Compute(loops, buffers, self.card.dst_tiles).run(schedule.root)
+                self._finish(loops.code, role)
+                continue
+            memory = Memory(loops.code, role, self.tensors)
+            dataflow = Dataflow(role, schedule, loops, memory, buffers, self.card)
+            dataflow.write(schedule.root)
+            self._finish(loops.code, role, memory)
+            if dataflow.multicast:
+                self.semaphores = SEMAPHORES * (1 + (role == "writer"))
+
+    def _buffer(self, node: Node) -> SSAValue:
+        op = node.op
+        if isinstance(op, program.LoadOp | program.StoreOp):
+            stem = f"cb_{self.tensors[op.tensor].name_hint}"
+            label = self._label(f"{stem}_again") if self.labels[stem] else stem
+            self.labels[stem] += 1
+        elif isinstance(op, program.MapOp | program.CollapseOp):
+            label = self._label(f"cb_{op.fn.data}")
+        else:
+            label = self._label(f"cb_{op.name.split('.')[1]}")
+        exact = node.format == "float32" and node.users and not node.feeds_matrix_unit
+        buffer = cb.BufferOp.make(
+            types=[cb.BufferType()],
+            label=label,
+            format=node.format,
+            pages=self.split.tiles(node.axes) * node.depth,
+            unpack_to_dest=1 if exact else None,
+        )
+        buffer.result.name_hint = label
+        self.body.add_op(buffer)
+        return buffer.result
+
+
+@dataclass(frozen=True)
+class LowerToKernelsPass(ModulePass):
+    name = "lower-to-kernels"
+    target: str = "p150"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for nest in nests(op):
+            Rewriter.replace_op(nest, Lowering(nest, CARDS[self.target]).lower())

@@ -1,0 +1,135 @@
+"""Chooses the size of each axis's blocks, and into how many parts the results are split.
+
+Expects nests whose values are final. Leaves a `block` on each axis, the result's axes divided into
+"outer" and "inner", and `parts` on the nest: the fastest by the cost model that fits L1.
+
+    program.axis "i0"() {extent = 1024, role = "outer", width = 32}
+      =>   program.axis "i0"() {block = 4, extent = 1024, role = "outer", width = 32}
+"""
+
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ttc.compiler.analysis.costs import Costs
+from ttc.compiler.analysis.schedule import Schedule, loops_of
+from ttc.compiler.analysis.split import Split
+from ttc.compiler.fields import nests
+from ttc.dialects import program
+from ttc.hardware.cards import CARDS, Card
+from ttc.hardware.formats import FIDELITIES
+
+_SCALAR_OPS_PER_CORE = 256
+_ROUNDS = 4
+
+Limits = tuple[int, int | None]
+"""The most outer and inner parts. `None` takes the cores that the outer parts leave."""
+
+
+class Search:
+    def __init__(self, nest: program.NestOp, card: Card, phases: int) -> None:
+        self.nest, self.card, self.phases = nest, card, phases
+        self.cores = card.grid[0] * card.grid[1]
+        self.steps = {name: axis.steps for name, axis in nest.axes.items()}
+        roles = {name: axis.role.data for name, axis in nest.axes.items() if axis.steps > 1}
+        self.outputs = [name for name, role in roles.items() if role != "reduced"]
+        reductions = [op for op in nest.body.ops if isinstance(op, program.Reduction)]
+        self.reduced = {axis for op in reductions for axis in op.reduced}
+        self.sizes = {name: self._sizes(nest.axes[name]) for name in roles}
+        self.costs: dict[Hashable, Costs] = {}
+
+    def _sizes(self, axis: program.AxisOp) -> list[int]:
+        steps = axis.steps
+        parts = (1, *self.card.grid, self.cores) if axis.role.data != "reduced" else (1, 5, 16)
+        sizes = {-(-steps // (count * trips)) for count in parts for trips in (1, 2, 3, 4, 6, 8)}
+        sizes |= {size for size in (1, 2, 4, 8, 12, 16) if size < steps}
+        if axis.axis.data in self.reduced and axis.extent.data % axis.width.data == 0:
+            # Nothing masks this axis, so no block may reach past its end.
+            sizes = {size for size in {*sizes, *range(1, 17)} if steps % size == 0}
+        return sorted(sizes)
+
+    def best(self) -> Split:
+        found = (self._descend(boundary, limits) for boundary, limits in self._layouts())
+        return min(found, key=lambda pair: pair[0])[1]
+
+    def _layouts(self) -> Iterator[tuple[int, Limits]]:
+        columns, rows = self.card.grid
+        yield len(self.outputs), (self.cores, 1)
+        for boundary in range(1, len(self.outputs)):
+            for limits in dict.fromkeys([(rows, columns), (columns, rows), (self.cores, None)]):
+                yield boundary, limits
+            yield boundary, (1, self.cores)
+
+    def _descend(self, boundary: int, limits: Limits) -> tuple[tuple[int, float], Split]:
+        """Improve one axis at a time, from blocks of one tile."""
+        blocks = dict.fromkeys(self.steps, 1)
+        best = self._try(blocks, boundary, limits)
+        for _ in range(_ROUNDS):
+            before = blocks
+            for axis, sizes in self.sizes.items():
+                for size in sizes:
+                    if size == blocks[axis]:
+                        continue
+                    trial = blocks | {axis: size}
+                    if (found := self._try(trial, boundary, limits))[0] < best[0]:
+                        best, blocks = found, trial
+            if blocks is before:
+                break
+        return best
+
+    def _try(
+        self, blocks: dict[str, int], boundary: int, limits: Limits
+    ) -> tuple[tuple[int, float], Split]:
+        counts = {axis: -(-steps // blocks[axis]) for axis, steps in self.steps.items()}
+        outer, inner = (
+            tuple([axis for axis in side if counts[axis] > 1])
+            for side in (self.outputs[:boundary], self.outputs[boundary:])
+        )
+        first = _parts(math.prod([counts[axis] for axis in outer]), limits[0])
+        second = _parts(
+            math.prod([counts[axis] for axis in inner]), limits[1] or self.cores // first
+        )
+        split = Split(blocks, counts, outer, inner, (first, second))
+        *loops, several = loops_of(split)
+        key = (*loops, several & self.reduced)
+        if key not in self.costs:
+            schedule = Schedule(self.nest, split, self.card.dst_tiles)
+            self.costs[key] = Costs(schedule, self.card, self.phases)
+        estimate = self.costs[key].estimate(split)
+        excess = max(0, estimate.l1_bytes - (self.card.l1_bytes - self.card.l1_base))
+        return (excess, estimate.cycles), split
+
+
+def _parts(count: int, most: int) -> int:
+    """The fewest parts that leave none longer than `most` parts would."""
+    return -(-count // -(-count // most))
+
+
+def _split_scalar(nest: program.NestOp, card: Card) -> None:
+    axes = nest.axes.values()
+    work = math.prod(axis.steps for axis in axes) * len(nest.body.block.ops)
+    most = min(card.grid[0] * card.grid[1], -(-work // _SCALAR_OPS_PER_CORE))
+    nest.set(parts=[_parts(math.prod(a.steps for a in axes if a.role.data == "outer"), most), 1])
+
+
+@dataclass(frozen=True)
+class SplitWorkPass(ModulePass):
+    name = "split-work"
+    target: str = "p150"
+    fidelity: str = "hifi4"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        card = CARDS[self.target]
+        for nest in nests(op, "scalar"):
+            _split_scalar(nest, card)
+        for nest in nests(op, "tile"):
+            split = Search(nest, card, FIDELITIES[self.fidelity]).best()
+            nest.set(parts=split.parts)
+            for name, axis in nest.axes.items():
+                axis.set(block=split.blocks[name])
+                if name in split.inner:
+                    axis.set(role="inner")

@@ -1,0 +1,115 @@
+"""The compiler from end to end."""
+
+import dataclasses
+import math
+import warnings
+from pathlib import Path
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.printer import Printer
+
+from ttc.compiler.backend.assemble import assemble
+from ttc.compiler.frontend import translate
+from ttc.compiler.passes.allocate_l1 import AllocateL1Pass
+from ttc.compiler.passes.assign_cores import AssignCoresPass
+from ttc.compiler.passes.assign_dst import AssignDstPass
+from ttc.compiler.passes.form_loops import FormLoopsPass
+from ttc.compiler.passes.fuse_ops import FuseOpsPass
+from ttc.compiler.passes.guard_math import GuardMathPass
+from ttc.compiler.passes.insert_copies import InsertCopiesPass
+from ttc.compiler.passes.insert_inits import InsertInitsPass
+from ttc.compiler.passes.keep_bits import KeepBitsPass
+from ttc.compiler.passes.lower_to_kernels import LowerToKernelsPass
+from ttc.compiler.passes.mask_padding import MaskPaddingPass
+from ttc.compiler.passes.place_tensors import PlaceTensorsPass
+from ttc.compiler.passes.round_bf16 import RoundBf16Pass
+from ttc.compiler.passes.split_work import SplitWorkPass
+from ttc.compiler.passes.verify import TooLargeError, VerifyPass
+from ttc.runtime.errors import InternalError, InvalidInputError
+from ttc.runtime.model import Launch, Model, Options
+
+PASSES: tuple[type[ModulePass], ...] = (
+    FuseOpsPass,
+    InsertCopiesPass,
+    PlaceTensorsPass,
+    FormLoopsPass,
+    MaskPaddingPass,
+    RoundBf16Pass,
+    KeepBitsPass,
+    GuardMathPass,
+    SplitWorkPass,
+    AssignCoresPass,
+    LowerToKernelsPass,
+    AssignDstPass,
+    InsertInitsPass,
+    AllocateL1Pass,
+    VerifyPass,
+)
+
+# The size of a program is known only at the end, so one that overflows is fused again with less.
+_BUDGETS = (256, 128, 64, 0)
+_LARGE_SCALAR_ELEMENTS = 1 << 16
+
+
+def compile_model(
+    source: Any,
+    options: Options,
+    *,
+    dump_ir: Path | None = None,
+    input_shapes: Any = None,
+    entry: str | None = None,
+) -> Model:
+    for budget in _BUDGETS:
+        imported = translate(
+            source, precision=options.precision, input_shapes=input_shapes, entry=entry
+        )
+        try:
+            lower(imported.module, options, budget, dump_ir)
+        except TooLargeError as error:
+            overflow = error
+            continue
+        model = assemble(imported.module, imported, options)
+        _warn_of_scalar_programs(model)
+        return model
+    raise InternalError(str(overflow))
+
+
+def lower(module: ModuleOp, options: Options, budget: int, dump_ir: Path | None = None) -> None:
+    """Run every pass, giving each the settings that it has fields for."""
+    settings = {k: v for k, v in vars(options).items() if v is not None} | {"budget": budget}
+    _dump(module, dump_ir, "00-frontend")
+    for number, kind in enumerate(PASSES, 1):
+        own = {field.name for field in dataclasses.fields(kind)} & settings.keys()
+        kind(**{key: settings[key] for key in own}).apply(Context(), module)
+        _dump(module, dump_ir, f"{number:02}-{kind.name}")
+
+
+def _dump(module: ModuleOp, folder: Path | None, name: str) -> None:
+    if folder is None:
+        return
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / f"{name}.mlir").open("w", encoding="utf-8") as file:
+            Printer(file).print_op(module)
+            file.write("\n")
+    except OSError as error:
+        raise InvalidInputError(f"cannot write the IR to {folder}: {error.strerror}") from None
+    module.verify()
+
+
+def _warn_of_scalar_programs(model: Model) -> None:
+    sizes: dict[int, int] = {}
+    for step in model.main.walk():
+        if isinstance(step, Launch) and model.programs[step.program].scalar:
+            # A scatter's cost is that of its updates.
+            tensors = step.inputs[step.in_place :] + step.outputs[step.in_place :]
+            shapes = (model.tensors[tensor].shape for tensor in tensors)
+            sizes[step.program] = max(map(math.prod, shapes), default=0)
+    for number, size in sizes.items():
+        if size >= _LARGE_SCALAR_ELEMENTS:
+            where = model.programs[number].sources[-1:] or (model.programs[number].name,)
+            message = f"{where[0]} runs on {size:,} elements as scalar code, which is slow"
+            warnings.warn(message, stacklevel=4)

@@ -1,0 +1,83 @@
+"""The `noc` dialect: Metalium's data movement calls, and access to single elements of tensors."""
+
+from xdsl.dialects.builtin import TensorType, i64
+from xdsl.ir import Dialect, ParametrizedAttribute, TypeAttribute
+from xdsl.irdl import irdl_attr_definition, irdl_op_definition
+
+from ttc.dialects.calls import ExprOp, as_value, op_classes
+from ttc.dialects.syntax import require
+
+CACHE_PAGES = 7
+"""A prime, so that a walk with a regular stride uses every line."""
+STAGING_BYTES = 1024
+
+
+@irdl_attr_definition
+class CacheType(ParametrizedAttribute, TypeAttribute):
+    name = "noc.cache"
+
+
+def _verify(op: ExprOp, first: type, count: int, results: int) -> None:
+    require(len(op.args) == count, f"{op.name} takes {count} arguments")
+    require(len(op.results) == results, f"{op.name} has {results} results")
+    subject = as_value(op.args[0])
+    require(subject is not None and isinstance(subject.type, first), "the first argument is wrong")
+
+
+@irdl_op_definition
+class AddressOp(ExprOp):
+    """`noc.address(tensor, page, byte)` is where that byte is on the NoC."""
+
+    name = "noc.address"
+
+    def verify_(self) -> None:
+        _verify(self, TensorType, 3, 1)
+        require(self.result_types == (i64,), "an address is an i64")
+
+
+@irdl_op_definition
+class CacheOp(ExprOp):
+    """`noc.cache(tensor, address)` keeps some of a tensor's pages in L1, from that address.
+
+    It takes `STAGING_BYTES`, then `CACHE_PAGES` pages or as many as the tensor has.
+    """
+
+    name = "noc.cache"
+
+    def verify_(self) -> None:
+        _verify(self, TensorType, 2, 1)
+
+
+@irdl_op_definition
+class LoadOp(ExprOp):
+    """`noc.load(cache, page, element)`. Outside the tensor, the value is unspecified."""
+
+    name = "noc.load"
+
+    def verify_(self) -> None:
+        _verify(self, CacheType, 3, 1)
+
+
+@irdl_op_definition
+class StoreOp(ExprOp):
+    """`noc.store(cache, page, element, value)` changes that element alone."""
+
+    name = "noc.store"
+
+    def verify_(self) -> None:
+        _verify(self, CacheType, 4, 0)
+
+
+@irdl_op_definition
+class FlushOp(ExprOp):
+    """`noc.flush(cache)` waits until every store has reached the tensor."""
+
+    name = "noc.flush"
+
+    def verify_(self) -> None:
+        _verify(self, CacheType, 1, 0)
+
+
+def dialect() -> Dialect:
+    ops = [AddressOp, CacheOp, LoadOp, StoreOp, FlushOp, *op_classes("noc")]
+    return Dialect("noc", ops, [CacheType])
