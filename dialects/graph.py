@@ -247,7 +247,7 @@ class ScatterOp(Op):
 
 @irdl_op_definition
 class WhileOp(Op):
-    """Runs its last region while its first yields true, or has one region and runs it `trips` times."""
+    """Runs its last region while its first yields true, or its only region `trips` times."""
 
     name = "graph.while"
     trips = opt_prop_def(IntAttr)

@@ -132,8 +132,8 @@ class Expr:
         for atom, factor in rest.terms.items():
             if factor == 1 and isinstance(atom, Div):
                 return whole + (atom.value + (rest - of(atom)) * atom.by) // (atom.by * by)
-        if isinstance(atom := rest.atom, Mod) and atom.by % by == 0:
-            return whole + atom.value // by % (atom.by // by)
+        if isinstance(only := rest.atom, Mod) and only.by % by == 0:
+            return whole + only.value // by % (only.by // by)
         return whole + of(Div(rest, by))
 
     def __mod__(self, by: int) -> "Expr":

@@ -1,5 +1,6 @@
 """Walks a module from its entry function, inlining calls and giving each op to its rule."""
 
+import re
 from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +18,7 @@ MAX_OPS = 2_000_000
 """Counted after inlining. A language model of 100 layers has about 100,000 with its gradient."""
 MAX_DEPTH = 100
 _MAX_LISTED = 50
-_CHLO = "func.func(chlo-legalize-to-stablehlo)"
+_FROM_CHLO = re.compile(r"chlo\.(\w+)|@?mhlo\.(a?(?:sin|cos|tan)h?)")
 
 
 class _LimitError(UnsupportedError):
@@ -38,7 +39,7 @@ class Interpreter:
         """In a region on scalars, the shape that stands for a scalar."""
         self._place: Place | None = None
         self._expanding = False
-        self._ops = 0
+        self._sizes: dict[str, int] = {}
         self._refused: dict[str, None] = {}
         self._types: dict[Any, list[Type]] = {}
         self._locations: dict[tuple[str, Place | None], LocationAttr] = {}
@@ -51,6 +52,8 @@ class Interpreter:
 
     def translate(self, name: str, args: Sequence[Value]) -> list[Value]:
         """Call a function, and report all that could not be translated in one error."""
+        if self._size(name, 0) > MAX_OPS:
+            raise UnsupportedError(f"{self._origin}: the module has more than {MAX_OPS:,} ops")
         try:
             results = self.call(name, args)
         except _LimitError as error:
@@ -66,6 +69,14 @@ class Interpreter:
             lines[_MAX_LISTED:] = [f"and {len(lines) - _MAX_LISTED} more"]
         raise UnsupportedError("\n  ".join([f"cannot compile {len(self._refused)} ops:", *lines]))
 
+    def _size(self, name: str, depth: int) -> int:
+        """How many ops a function has once its calls are inlined."""
+        if name not in self._sizes and name in self._functions and depth <= MAX_DEPTH:
+            self._sizes[name] = 0
+            count, callees = mlir.census(self._functions[name])
+            self._sizes[name] = count + sum(self._size(callee, depth + 1) for callee in callees)
+        return self._sizes.get(name, 0)
+
     def call(self, name: str, args: Sequence[Value]) -> list[Value]:
         if name in self._calls:
             raise UnsupportedError(f"@{name} calls itself")
@@ -77,12 +88,12 @@ class Interpreter:
         finally:
             self._calls.pop()
 
-    def _expand(self, op: Any, args: Sequence[Value]) -> list[Value]:
+    def _expand(self, op: Any, chlo: str, args: Sequence[Value]) -> list[Value]:
         """Translate the StableHLO that jaxlib turns a CHLO op into."""
         types = [str(value.type) for value in (*op.operands, *op.results)]
         key = op.name, *types, *(f"{name}={op.attributes[name]}" for name in op.attributes)
         if key not in self._expansions or len(op.regions):
-            self._expansions[key] = mlir.expanded(op, _CHLO)
+            self._expansions[key] = mlir.expanded(op, chlo)
         if self._expanding or self._expansions[key] is None:
             raise UnsupportedError("ttc has no rule for this op")
         self._expanding = True
@@ -137,9 +148,6 @@ class Interpreter:
             label = f"{label} {name}"
         if not self._expanding:
             self._locate(op, label)
-        self._ops += 1
-        if self._ops > MAX_OPS:
-            raise _LimitError(f"{self._origin}: the module has more than {MAX_OPS:,} ops")
         try:
             types = [leaf for result in op.results for leaf in self.types(result.type)]
         except UnsupportedError as error:
@@ -159,8 +167,8 @@ class Interpreter:
 
     def _apply(self, op: Source, args: list[Value]) -> Sequence[Value]:
         if op.name not in RULES:
-            if op.name.startswith("chlo."):
-                return self._expand(op.mlir, args)
+            if found := _FROM_CHLO.fullmatch(op.name):
+                return self._expand(op.mlir, f"chlo.{found[1] or found[2]}", args)
             kind = "custom call" if op.name[0] == "@" else "op"
             raise UnsupportedError(f"ttc has no rule for this {kind}")
         if self._over and op.name not in ELEMENTWISE:

@@ -1,4 +1,4 @@
-"""The parts of jaxlib's MLIR that the frontend uses. Importing jax itself would take much longer."""
+"""The parts of jaxlib's MLIR that the frontend uses. Importing jax would take much longer."""
 
 import io
 import re
@@ -14,6 +14,7 @@ from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _mlirHlo, _sdy, _stable
 from ttc.compiler.frontend import locations
 
 stablehlo: Any = _stablehlo
+_CALLEE_KEYS = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 _BRACKET_STEPS = bytes.maketrans(b"([{<)]}>", b"\x01" * 4 + b"\xff" * 4)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"([{<)]}>"))
 
@@ -37,6 +38,21 @@ def functions(module: Any) -> dict[str, Any]:
     return {op.attributes["sym_name"].value: op for op in defined}
 
 
+def census(function: Any) -> tuple[int, list[str]]:
+    """How many ops a function has, and the function that each of its calls names."""
+    count, callees = 0, []
+
+    def visit(op: Any) -> Any:
+        nonlocal count
+        count += 1
+        if key := _CALLEE_KEYS.get(op.name):
+            callees.append(op.attributes[key].value)
+        return ir.WalkResult.ADVANCE
+
+    function.walk(visit)
+    return count, callees
+
+
 def bytecode(module: Any) -> bytes:
     buffer = io.BytesIO()
     module.operation.write_bytecode(buffer)
@@ -46,7 +62,8 @@ def bytecode(module: Any) -> bytes:
 def explain(error: Any, origin: str) -> str:
     """The first diagnostic of an `MLIRError`, with its place."""
     for diagnostic in error.error_diagnostics:
-        place = locations.describe(locations.find(diagnostic.location, origin), origin)
+        location = ir.Location.from_attr(diagnostic.location.attr)
+        place = locations.describe(locations.find(location, origin), origin)
         return f"{place}: {diagnostic.message[:500]}"
     return f"{origin}: {error.message}"
 
@@ -71,9 +88,17 @@ def nesting(text: bytes) -> int:
     return int(np.frombuffer(steps, np.int8).cumsum(dtype=np.int32).max(initial=0))
 
 
-def has_loaded(op_name: str) -> bool:
-    """Whether anything has needed the dialect of this op."""
-    return bool(ir.Context.current.is_registered_operation(op_name))
+def load_quantized_types() -> None:
+    """jaxlib offers their dialect only as something that this pass depends on."""
+    run_passes(ir.Module.parse(""), "vhlo-legalize-to-stablehlo")
+
+
+def is_quantized(function: Any) -> bool:
+    if not ir.Context.current.is_registered_operation("quant.dcast"):
+        return False
+    return "!quant." in function.get_asm(
+        large_elements_limit=1, use_local_scope=True, assume_verified=True
+    )
 
 
 @cache
@@ -86,19 +111,26 @@ def run_passes(module: Any, pipeline: str) -> None:
     passmanager.PassManager.parse(f"builtin.module({pipeline})").run(module.operation)
 
 
-def expanded(op: Any, pipeline: str) -> Any | None:
-    """A module whose one function is `op` after `pipeline`, or None if that fails."""
+def expanded(op: Any, name: str) -> Any | None:
+    """A module whose one function does the CHLO op `name` in StableHLO, if jaxlib knows how.
+
+    `op` gives the types, and is copied if it is that op.
+    """
     inputs, outputs = ([value.type for value in group] for group in (op.operands, op.results))
     module = ir.Module.parse(f"func.func private @expanded{ir.FunctionType.get(inputs, outputs)}")
     with op.location:
         block = module.body.operations[0].regions[0].blocks.append(*inputs)
         with ir.InsertionPoint(block):
-            copy = op.clone()
+            copy = (
+                op.clone()
+                if op.name == name
+                else ir.Operation.create(name, outputs, list(block.arguments))
+            )
             for position, argument in enumerate(block.arguments):
                 copy.operands[position] = argument
             ir.Operation.create("func.return", operands=list(copy.results))
     try:
-        run_passes(module, pipeline)
+        run_passes(module, "func.func(chlo-legalize-to-stablehlo)")
     except ir.MLIRError:
         return None
     return module

@@ -98,6 +98,8 @@ def _from_exported(exported: Any, origin: str) -> Loaded:
 def _from_bytes(data: bytes, origin: str) -> Loaded:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", errors="replace").encode()
+    if b"!quant." in data or b"\0quant\0" in data:
+        mlir.load_quantized_types()
     try:
         if data.startswith(_BYTECODE):
             return Loaded(_from_bytecode(data, origin), origin)

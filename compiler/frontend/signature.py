@@ -33,7 +33,7 @@ def prepare(loaded: Loaded, entry: str | None, shapes: InputShapes | None) -> tu
     try:
         if static != declared or not all(map(_is_static, type_of(module).results)):
             module = _refined(module, static, origin)
-        if mlir.has_loaded("quant.dcast"):
+        if any(map(mlir.is_quantized, mlir.functions(module).values())):
             mlir.run_passes(module, _UNQUANTIZE)
     except ir.MLIRError as error:
         raise InvalidInputError(mlir.explain(error, origin)) from None
@@ -83,7 +83,7 @@ def _make_main(module: Any, entry: str | None, origin: str) -> None:
             for function in functions.values():
                 ir.SymbolTable.replace_all_symbol_uses(old, new, function)
             ir.SymbolTable.set_symbol_name(functions[old], new)
-    ir.SymbolTable.set_visibility(functions[entry], "public")
+    functions[entry].attributes["sym_visibility"] = ir.StringAttr.get("public")
 
 
 def _match_caller(main: Any, loaded: Loaded) -> None:

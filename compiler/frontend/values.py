@@ -14,6 +14,8 @@ from ttc.dialects.graph import Shape
 from ttc.dialects.index import Expr
 from ttc.runtime.errors import UnsupportedError
 
+_MOST_PIECES = 8
+
 
 def _operator(fn: str, swapped: bool = False) -> Callable[["Value", "Value | float"], "Value"]:
     return lambda self, other: compute(fn, other, self) if swapped else compute(fn, self, other)
@@ -146,6 +148,9 @@ class Value:
     def as_index(self) -> Node:
         """This integer tensor as i32, saturated."""
         node = self.node
+        if node.data is not None and node.splat is None and node.dtype != "i32":
+            clipped = node.data.astype(np.float64).clip(-index.INT_MAX, index.INT_MAX)
+            return builder.constant(clipped.astype(np.int32), "i32")
         if node.fn == "convert" and node.args[0].dtype == "i32" and node.dtype == "i64":
             return node.args[0]
         if self.dtype.limits[1] > index.INT_MAX:
@@ -216,6 +221,9 @@ def concatenate(pieces: Sequence[Value], dim: int) -> Value:
         # JAX writes constant indices and shapes this way.
         return constant(np.stack(known), pieces[0].dtype)
 
+    if len(pieces) > _MOST_PIECES:
+        return _assembled(pieces, dim, tuple(shape))
+
     def join(pieces: Sequence[Value], start: int) -> Value:
         if len(pieces) == 1:
             return pieces[0].slice(dim, -start, shape[dim])
@@ -224,6 +232,19 @@ def concatenate(pieces: Sequence[Value], dim: int) -> Value:
         return where(iota(shape, dim) < middle, join(first, start), join(second, middle))
 
     return join(pieces, 0)
+
+
+def _assembled(pieces: Sequence[Value], dim: int, shape: Shape) -> Value:
+    """Selecting costs the whole result for each piece, so many pieces are written in groups."""
+    whole, start = full(shape, 0, pieces[0].dtype), 0
+    for first in range(0, len(pieces), _MOST_PIECES):
+        group = concatenate(pieces[first : first + _MOST_PIECES], dim)
+        at = point(group.shape)
+        at[dim] += start
+        pairs = zip(whole.parts, group.parts, strict=True)
+        [whole] = regrouped([builder.scatter([x], [new], at)[0] for x, new in pairs], [whole])
+        start += group.shape[dim]
+    return whole
 
 
 def stack(pieces: Sequence[Value], dim: int) -> Value:

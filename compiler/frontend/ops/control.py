@@ -24,7 +24,7 @@ def _composite(op: Source, *args: Value) -> Value | Sequence[Value]:
     return op.interpreter.call(op["decomposition"].value, args)
 
 
-@rule("tuple", "optimization_barrier", "async_done", elementwise=True)
+@rule("tuple", "optimization_barrier", "async_done", "mhlo.copy", elementwise=True)
 def _pass_on(op: Source, *args: Value) -> Sequence[Value]:
     return args
 
@@ -41,9 +41,9 @@ def _token(op: Source, *_: Value) -> Value:
     return Value(TOKEN, ())
 
 
-@rule("async_start")
-def _async_start(op: Source, *args: Value) -> list[Value]:
-    return op.function()(*args[: len(op.mlir.regions[0].blocks[0].arguments)])
+@rule("async_start", "mhlo.fusion")
+def _enclosed(op: Source, *args: Value) -> list[Value]:
+    return op.function()(*args)
 
 
 def _filled(nodes: Sequence[Node], like: Sequence[Value]) -> list[Value]:

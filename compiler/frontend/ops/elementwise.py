@@ -30,6 +30,8 @@ FUNCTIONS = {
     "chlo.erf": "erf",
     "chlo.mulhi": "mulhi",
     "chlo.tan": "tan",
+    "mhlo.erf": "erf",
+    "mhlo.mulhi": "mulhi",
     "@mhlo.erf": "erf",
     "@mhlo.tan": "tan",
 }

@@ -1,16 +1,22 @@
 """Ops that move elements: all are views, but for the two that write into a tensor."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from ttc.compiler.frontend import builder, mlir, values
 from ttc.compiler.frontend.builder import Node, point, read
-from ttc.compiler.frontend.ops.reduction import known_function
+from ttc.compiler.frontend.dtypes import I32
+from ttc.compiler.frontend.ops.reduction import known_function, reduce
 from ttc.compiler.frontend.rules import Function, Source, rule
-from ttc.compiler.frontend.values import Value, nodes_of, regrouped
+from ttc.compiler.frontend.values import Value, compute, nodes_of, regrouped, where
 from ttc.dialects import index
+from ttc.dialects.graph import REDUCTIONS
 from ttc.dialects.index import Expr
 from ttc.runtime.errors import UnsupportedError
+
+_TILE_SPEEDUP = 32
+"""The vector unit's lanes: roughly how many elements it handles while scalar code handles one."""
 
 
 @rule("reshape", "dynamic_reshape")
@@ -149,34 +155,69 @@ def _torch_index_select(op: Source, x: Value, indices: Value) -> Value:
 
 @rule("scatter")
 def _scatter(op: Source, *args: Value) -> list[Value]:
-    count = len(args) // 2
-    targets, indices, updates = args[:count], args[count], args[count + 1 :]
+    types, indices = [dtype for _, dtype in op.types], args[len(op.types)]
+    targets, updates = (
+        [x.to(dtype) for x, dtype in zip(group, types, strict=True)]
+        for group in (args[: len(types)], args[len(types) + 1 :])
+    )
     dims: Any = mlir.stablehlo.ScatterDimensionNumbers(op["scatter_dimension_numbers"])
-    shape, vector_dim = targets[0].shape, dims.index_vector_dim
+    shape, vector_dim, fn = targets[0].shape, dims.index_vector_dim, known_function(op)
     skipped = dims.inserted_window_dims + dims.input_batching_dims
     batch, at = _split(point(updates[0].shape), dims.update_window_dims, skipped, len(shape))
+    for dim, own in zip(dims.input_batching_dims, dims.scatter_indices_batching_dims, strict=True):
+        at[dim] = batch[own - (own > vector_dim)]
+    starts = _starts(indices, batch, vector_dim, dims.scattered_dims_to_operand_dims)
+    if not (targets[0].size and updates[0].size):
+        return targets
+    if fn and (total := _scatter_densely(fn, targets[0], updates[0], indices, at, starts)):
+        return [total]
     guard = []
-    for dim, start in _starts(
-        indices, batch, vector_dim, dims.scattered_dims_to_operand_dims
-    ).items():
+    for dim, start in starts.items():
         # As in XLA, a window that lies partly outside is dropped whole.
         guard += [start, shape[dim] - 1 - at[dim].high - start]
         at[dim] += start
-    for dim, paired in zip(
-        dims.input_batching_dims, dims.scatter_indices_batching_dims, strict=True
-    ):
-        at[dim] = batch[paired - (paired > vector_dim)]
-    types = [dtype for _, dtype in op.types]
-    targets, updates = (
-        tuple(x.to(dtype) for x, dtype in zip(group, types, strict=True))
-        for group in (targets, updates)
-    )
-    combine = None if known_function(op) == "second" else op.elementwise()
-    if combine and updates[0].size and not any(i.terms for i in batch):
+    combine = None if fn == "second" else op.elementwise()
+    if combine and not any(i.terms for i in batch):
         # One window meets no element twice, so it can be combined before it is written.
         olds = [target.view(updates[0].shape, at, guard) for target in targets]
         return scatter(targets, combine(*olds, *updates), at, guard)
     return scatter(targets, updates, at, guard, combine)
+
+
+def _scatter_densely(
+    fn: str, target: Value, update: Value, indices: Value, at: list[Expr], starts: dict[int, Expr]
+) -> Value | None:
+    """Offer every update to every place that it could go to, if that is not much more work.
+
+    This keeps segment sums and the gradient of picking a label on the tile units.
+    """
+    if fn not in REDUCTIONS or target.dtype.kind not in ("int", "uint", "float"):
+        return None
+    spans = [1 if dim in starts else size for dim, size in enumerate(target.shape)]
+    if [i.high + 1 for i in at] != spans or not index.reads(starts.values()):
+        return None
+    own = point(update.shape)
+    free = [dim for dim, i in enumerate(own) if i.terms and i not in at]
+    shape = (*(update.shape[dim] for dim in free), *target.shape)
+    is_blank = target.node.splat is not None and math.prod(shape) <= 4 * target.size
+    if not is_blank and math.prod(shape) > _TILE_SPEEDUP * update.size:
+        return None
+    offers, places = point(shape)[: len(free)], point(shape)[len(free) :]
+    source = [
+        offers[free.index(dim)] if dim in free else places[at.index(i)] if i.terms else i
+        for dim, i in enumerate(own)
+    ]
+    renamed = {key: source[own.index(index.var(key, n))] for key, n in index.variables(own).items()}
+    offered = update.view(shape, source).widened()
+    nothing = Value.of(builder.identity(fn, offered.dtype.carrier))
+    for dim, start in starts.items():
+        chosen = values.full((), start.constant, I32)
+        for atom in index.reads([start]):
+            chosen = Value.of(indices.as_index()).view(
+                shape, [i.substitute(renamed) for i in atom.index]
+            )
+        offered = where(chosen.eq(values.iota(shape, len(free) + dim)), offered, nothing)
+    return compute(fn, target.widened(), reduce(fn, offered, range(len(free)))).to(target.dtype)
 
 
 def scatter(

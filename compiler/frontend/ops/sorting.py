@@ -9,6 +9,7 @@ from ttc.compiler.frontend.ops.control import repeat
 from ttc.compiler.frontend.ops.reduction import reduce
 from ttc.compiler.frontend.rules import Source, rule
 from ttc.compiler.frontend.values import Value, where
+from ttc.runtime.errors import UnsupportedError
 
 Before = Callable[[Sequence[Value], Sequence[Value]], Value]
 
@@ -72,6 +73,8 @@ def _sort(op: Source, *xs: Value) -> list[Value]:
 
 def _largest(x: Value, count: int, dim: int, reverse: bool = False) -> Value:
     """The positions of the `count` largest elements, or with `reverse` the smallest, best first."""
+    if x.dtype.kind == "complex":
+        raise UnsupportedError("complex numbers have no order")
     key = Value.of(casts.ordered(x.node)) if x.dtype.kind == "float" else x
     key, size = ~key if reverse else key, x.shape[dim]
     if not 0 < count * 2 <= _steps(size):
@@ -90,7 +93,7 @@ def _largest(x: Value, count: int, dim: int, reverse: bool = False) -> Value:
     return repeat(count, pick, free, values.full(x.shape, 0, I32).slice(dim, 0, count))[1]
 
 
-@rule("chlo.top_k", "@mhlo.topk", "@TopK", "@stablehlo.dynamic_top_k")
+@rule("chlo.top_k", "mhlo.topk", "@mhlo.topk", "@TopK", "@stablehlo.dynamic_top_k")
 def _top_k(op: Source, x: Value, *_: Value) -> list[Value]:
     positions = _largest(x, op.shape[-1], -1)
     return [take(x, positions, -1), positions]

@@ -1,0 +1,95 @@
+import functools
+import zlib
+
+import pytest
+from frontend import examples, oracle
+from frontend.reference import assert_matches, xla
+from jaxlib.mlir.dialects import stablehlo
+
+from ttc.compiler.frontend.rules import RULES
+
+OTHER_TYPES = ["i1", "i8", "ui16", "i32", "ui32", "i64", "bf16", "f16", "f64", "complex<f32>"]
+XLA_LACKS = {(name, "complex<f32>") for name in ("cbrt", "remainder", "sort", "chlo.top_k")}
+XLA_LACKS |= {("chlo.bessel_i1e", "complex<f32>"), ("batch_norm_grad", "f16")}
+
+
+@functools.cache
+def case(name, choice):
+    """The op on f32, or on a type that its name picks among the others that it takes."""
+    start = zlib.crc32(name.encode()) % len(OTHER_TYPES)
+    types = ["f32"] * (choice == "f32") + OTHER_TYPES[start:] + OTHER_TYPES[:start]
+    if name == "rng_bit_generator":
+        types = ["ui32" if choice == "f32" else "ui8"]
+    allowed = (element for element in types if (name, element) not in XLA_LACKS)
+    element, text = next((t, text) for t in allowed if (text := examples.module(name, t)))
+    arrays = examples.inputs(name, element)
+    return text, arrays, xla(text, *arrays)
+
+
+@pytest.mark.parametrize("choice", ["f32", "other"])
+@pytest.mark.parametrize("name", examples.EXAMPLES)
+def test_op_matches_xla(run, name, choice):
+    text, arrays, expected = case(name, choice)
+    assert_matches(run(text, *arrays, precision="highest"), expected)
+
+
+def test_every_op_of_stablehlo_has_a_rule():
+    names = {getattr(op, "OPERATION_NAME", "") for op in vars(stablehlo).values()}
+    handled_apart = {
+        "stablehlo.custom_call",
+        "stablehlo.return",
+        "stablehlo.uniform_quantize",
+        "stablehlo.uniform_dequantize",
+    }
+    assert {name for name in names if name.startswith("stablehlo.")} - set(RULES) == handled_apart
+
+
+@pytest.mark.parametrize("algorithm", ["THREE_FRY", "PHILOX", "DEFAULT"])
+@pytest.mark.parametrize(
+    "signature",
+    ["2xui64 -> 2xui64 3x4xui16", "2xui64 -> 2xui64 ui32", "2xui64 -> 2xui64 7xui64"],
+)
+def test_random_bits_match_xla(algorithm, signature):
+    attributes = f"{{rng_algorithm = #stablehlo<rng_algorithm {algorithm}>}}"
+    text = examples.module("rng_bit_generator", "ui32", signature, attributes)
+    [state] = examples.inputs("rng_bit_generator", "ui32", signature)
+    state[1] = 2**32 - 2
+    assert_matches(oracle.run(text, state), xla(text, state))
+
+
+@pytest.mark.parametrize(
+    ("name", "signature", "attributes"),
+    [
+        ("dot", "5x9 9 -> 5", ""),
+        ("einsum", "5x9 9x3 -> 3x5", '{einsum_config = "ij,jk->ki"}'),
+        ("broadcast", "5 -> 2x5", f"{{{examples.array(broadcast_sizes=[2])}}}"),
+        ("bitcast_convert", "3x5 -> 3x5x4xi8", ""),
+        ("bitcast_convert", "3x2xbf16 -> 3xui32", ""),
+        ("bitcast_convert", "3xf64 -> 3x4xui16", ""),
+        ("get_dimension_size", "3x5 -> i32", "{dimension = 1}"),
+        ("replica_id", "-> ui32", ""),
+        ("reduce", "3x0 _ -> 3", f"({examples.ADD}) {{{examples.array(dimensions=[1])}}}"),
+        ("reduce", "3x5 _ -> 3", f"({examples.ADD}) {{{examples.array(dimensions=[1])}}}"),
+        ("chlo.next_after", "9 9 -> 9", ""),
+        ("chlo.broadcast_add", "3x5 5 -> 3x5", ""),
+    ],
+)
+def test_rarer_forms_match_xla(name, signature, attributes):
+    text = examples.module(name, "f32", signature, attributes)
+    arrays = examples.inputs(name, "f32", signature)
+    assert_matches(oracle.run(text, *arrays), xla(text, *arrays))
+
+
+@pytest.mark.parametrize(
+    ("distribution", "mean", "deviation"), [("UNIFORM", 3, 3**-0.5), ("NORMAL", 2, 4)]
+)
+def test_rng_has_its_distribution(distribution, mean, deviation):
+    [x] = oracle.run(f"""func.func @main() -> tensor<20000xf32> {{
+      %a = stablehlo.constant dense<2.0> : tensor<f32>
+      %b = stablehlo.constant dense<4.0> : tensor<f32>
+      %s = stablehlo.constant dense<20000> : tensor<1xi64>
+      %x = stablehlo.rng %a, %b, %s, distribution = {distribution}
+        : (tensor<f32>, tensor<f32>, tensor<1xi64>) -> tensor<20000xf32>
+      return %x : tensor<20000xf32>
+    }}""")
+    assert (x.mean(), x.std()) == pytest.approx((mean, deviation), rel=0.04)

@@ -1,0 +1,77 @@
+"""Compile random graphs at every opt level and compare their results with XLA's.
+
+    python tests/fuzz.py --graphs 2000 --seed 0
+
+Graph `n` depends on `n` alone, so `--seed n --graphs 1 --show` repeats and prints a failure.
+"""
+
+import argparse
+import sys
+
+import numpy as np
+from frontend import oracle
+from frontend.reference import is_float, xla
+from random_graphs import generate
+
+import ttc
+
+TARGETS = ("p150", "n150", "p100")
+
+
+def difference(got, want, error):
+    if (got.dtype, got.shape) != (want.dtype, want.shape):
+        return f"{got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
+    if is_float(want.dtype):
+        # XLA is as far from the true value as ttc may be.
+        wrong = ~(abs(got.astype(np.float64) - want.astype(np.float64)) <= 2 * error)
+    else:
+        wrong = np.asarray(got != want)
+    if not wrong.any():
+        return None
+    at = tuple(np.argwhere(wrong)[0].tolist())
+    return f"{wrong.sum()} of {wrong.size} differ; at {list(at)} is {got[at]}, not {want[at]}"
+
+
+def failures(seed, levels=(0, 1, 2), show=False):
+    """What goes wrong with one graph. The level "graph" stands for the frontend alone."""
+    precision = "highest" if seed % 4 == 3 else "default"
+    text, arrays, errors = generate(seed, precision)
+    if show:
+        print(text)
+    expected, target = xla(text, *arrays), TARGETS[seed % len(TARGETS)]
+    for level in levels:
+        where = f"graph {seed} on {target}, level {level}, precision {precision}"
+        try:
+            if level == "graph":
+                outputs = oracle.run(text, *arrays, precision=precision)
+            else:
+                options = {"target": target, "opt_level": int(level), "precision": precision}
+                outputs = ttc.compile(text, **options).run(*arrays)
+        except ttc.Error as error:
+            yield f"{where}: {type(error).__name__}: {str(error).splitlines()[0]}"
+            continue
+        for position, result in enumerate(zip(outputs, expected, errors, strict=True)):
+            if why := difference(*result):
+                yield f"{where}: result {position}: {why}"
+                break
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--graphs", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0, help="the number of the first graph")
+    parser.add_argument("--levels", nargs="+", choices=["graph", *"012"], default=[*"012"])
+    parser.add_argument("--show", action="store_true", help="print each module")
+    args = parser.parse_args()
+    failed = 0
+    for seed in range(args.seed, args.seed + args.graphs):
+        found = list(failures(seed, args.levels, args.show))
+        failed += bool(found)
+        for line in found:
+            print(line, flush=True)
+    print(f"{args.graphs - failed} of {args.graphs} graphs match")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
