@@ -13,3 +13,7 @@ def time_text(ns: float) -> str:
         if ns >= scale:
             return f"{ns / scale:.2f} {unit}"
     return f"{ns / 1e3:.1f} us"
+
+
+def count_text(number: int, noun: str, plural: str = "s") -> str:
+    return f"{number} {noun}{plural * (number != 1)}"

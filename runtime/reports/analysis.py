@@ -1,0 +1,157 @@
+"""From a launch's measurements to how well it uses the card, and what limits it."""
+
+from dataclasses import dataclass
+
+from ttc.hardware.cards import Card
+from ttc.hardware.formats import FIDELITIES, TILE
+from ttc.runtime.measurements import CAUSES, PROCESSORS, ProgramReport
+from ttc.runtime.program import Program
+
+# A resource that is busy for less of the time than this is not called the limit.
+_SATURATED = 0.6
+
+
+@dataclass(eq=False)
+class Group:
+    """The launches of one program. Its first stands for all in what is not added up."""
+
+    first: ProgramReport
+    program: Program | None
+    launches: int = 0
+    device_ns: float = 0
+    dram_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Row:
+    """Times and traffic are sums over the launches. docs/profiling.md defines the shares."""
+
+    name: str
+    sources: list[str]
+    launches: int
+    device_ns: float
+    dispatch_ns: float
+    cores: int
+    scalar: bool
+    flops: int
+    matrix_use: float
+    vector_use: float
+    dram_bytes: int
+    dram_use: float
+    noc_bytes: int
+    link_use: float
+    l1_bytes: int
+    roofline_share: float
+    estimated_share: float
+    limit: str
+    advice: str
+
+
+def core_count(card: Card) -> int:
+    return card.grid[0] * card.grid[1]
+
+
+def peak_dram_rate(card: Card) -> float:
+    """Bytes a nanosecond."""
+    return card.dram_banks * card.dram_bank_bytes_per_cycle * card.clock_ghz
+
+
+def peak_flop_rate(card: Card, fidelity: str) -> float:
+    """Of all matrix units, a nanosecond."""
+    cycles = card.timing.matmul_phase * FIDELITIES[fidelity]
+    return core_count(card) * card.clock_ghz * 2 * TILE**3 / cycles
+
+
+def analyse(group: Group) -> Row:
+    launch, card = group.first, group.first.card
+    cycles, counters = max(launch.kernel_cycles, 1), launch.counters
+    matrix, vector = (float(counters[name].sum()) for name in ("fpu_cycles", "sfpu_cycles"))
+    busiest_bank = float(launch.bank_bytes.sum(axis=1).max(initial=0))
+    dram_use = busiest_bank / card.dram_bank_bytes_per_cycle / cycles
+    busiest_link = max((link.bytes for link in launch.links), default=0)
+    link_use = busiest_link / card.noc_bytes_per_cycle / cycles
+    floor_ns = max(
+        launch.dram_bytes / peak_dram_rate(card),
+        max(matrix, vector) / core_count(card) / card.clock_ghz,
+    )
+    limit = _limit(launch, dram_use, link_use)
+    moved = counters["bytes_read"].sum() + counters["bytes_written"].sum()
+    buffers = sum(dict((region.address, region.bytes) for region in launch.l1_regions).values())
+    return Row(
+        name=launch.name,
+        sources=list(group.program.sources) if group.program else [],
+        launches=group.launches,
+        device_ns=group.device_ns,
+        dispatch_ns=launch.dispatch_ns * group.launches,
+        cores=launch.cores,
+        scalar=launch.scalar,
+        flops=launch.flops * group.launches,
+        matrix_use=matrix / max(launch.cores, 1) / cycles,
+        vector_use=vector / max(launch.cores, 1) / cycles,
+        dram_bytes=group.dram_bytes,
+        dram_use=dram_use,
+        noc_bytes=int(moved) * group.launches,
+        link_use=link_use,
+        l1_bytes=buffers + launch.l1_tensor_bytes,
+        roofline_share=floor_ns / launch.device_ns,
+        estimated_share=launch.estimated_share,
+        limit=limit,
+        advice=_advice(group, limit, matrix, vector),
+    )
+
+
+def _share(launch: ProgramReport, processors: tuple[str, ...], causes: tuple[str, ...]) -> float:
+    """The most of the launch that one of these processors, on any core, spends on `causes`."""
+    spent = launch.cycles[:, [PROCESSORS.index(name) for name in processors]]
+    most = spent[..., [CAUSES.index(name) for name in causes]].sum(axis=-1).max(initial=0)
+    return float(most) / max(launch.kernel_cycles, 1)
+
+
+def _limit(launch: ProgramReport, dram_use: float, link_use: float) -> str:
+    if launch.dispatch_ns > launch.kernel_ns:
+        return "dispatch"
+    compute = ("unpack", "math", "pack")
+    shares = {
+        "DRAM": dram_use,
+        "a NoC link": link_use,
+        "math": _share(launch, compute, ("busy",)),
+        "the reader": _share(launch, ("reader",), ("busy",)),
+        "the writer": _share(launch, ("writer",), ("busy",)),
+    }
+    if max(shares.values()) < _SATURATED:
+        # Nothing is full, so the time goes to latencies that nothing hides.
+        shares["math"] = _share(launch, ("math",), ("busy", "handover")) - _share(
+            launch, ("unpack",), ("input",)
+        )
+        shares["the reader"] = _share(launch, ("reader",), ("busy", "noc_read", "semaphore"))
+        shares["the writer"] = _share(launch, ("writer",), ("busy", "noc_write"))
+    limit = max(shares, key=lambda name: shares[name])
+    is_local = limit not in ("DRAM", "a NoC link")
+    return "idle cores" if is_local and 2 * launch.cores <= core_count(launch.card) else limit
+
+
+def _advice(group: Group, limit: str, matrix_cycles: float, vector_cycles: float) -> str:
+    launch = group.first
+    if limit == "dispatch":
+        return "Launching it takes longer than running it: batch the work, or jit more at once."
+    if launch.scalar:
+        return "It computes on the RISC-V cores: prefer f32 or bf16, and ops that work on tiles."
+    if limit == "DRAM":
+        return "Move fewer bytes: use a narrower type, or jit it with what makes or uses its data."
+    if limit == "a NoC link":
+        link = max(launch.links, key=lambda link: link.bytes)
+        return f"A link of NoC {link.noc} at {link.node} is the busiest: use a narrower type."
+    if limit == "idle cores":
+        return (
+            f"Only {launch.cores} of {core_count(launch.card)} cores have work: "
+            "a larger batch would cost little more."
+        )
+    if limit != "math":
+        if _share(launch, (limit.removeprefix("the "),), ("busy",)) < _SATURATED:
+            return "It waits for transfers that too little work hides: larger tensors do better."
+        return "It moves small pieces: keep slices and the last two dimensions multiples of 32."
+    if vector_cycles > matrix_cycles:
+        return "The vector unit is the busiest: try bf16, fewer functions or --precision fast."
+    if group.program and group.program.fidelity != "lofi":
+        return f"The matrix unit runs at {group.program.fidelity}: a lower --fidelity is faster."
+    return "The compute units are busy: only less arithmetic helps."

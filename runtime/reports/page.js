@@ -1,0 +1,211 @@
+// Draws the report. Names come from the model, so they only ever become text nodes.
+"use strict";
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const ACCENT = "var(--accent)", IDLE = "var(--idle)", LINE = "var(--line)";
+const STATE_COLOURS = ["#2f9e6e", "#f0b429", "#e8743b", "#4c9be8", "#2b5fb0", "#c45ab3", "#aab4c2"];
+const NOC_COLOURS = ["#1d8fe0", "#ec6a2c"];
+const NODE_LABELS = { dram: "DRAM", ethernet: "ETH", pcie: "PCIe", arc: "ARC" };
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) node[name] = value;
+    else node.setAttribute(name, value);
+  }
+  for (const child of children.flat(2)) node.append(child);
+  return node;
+}
+const html = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, children);
+const svg = (tag, attributes, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+const show = (id, ...children) => document.getElementById(id).replaceChildren(...children.flat());
+const canvas = (width, height, ...shapes) => svg("svg", { viewBox: `0 0 ${width} ${height}` }, ...shapes);
+const tip = (text) => svg("title", {}, text);
+const label = (x, y, text, anchor = "start", style = "") => svg("text", { x, y, "text-anchor": anchor, style }, text);
+const box = (x, y, width, height, colour, text, more = {}) =>
+  svg("rect", { x, y, width, height, fill: colour, ...more }, text ? tip(text) : []);
+const legend = (entries) =>
+  html("div", { class: "legend" }, entries.map(([colour, text]) =>
+    html("span", {}, colour ? html("i", { style: `background: ${colour}` }) : [], text)));
+
+const percent = (share) => `${Math.round(100 * share)}%`;
+const time = (ns) => (ns >= 1e6 ? `${(ns / 1e6).toFixed(2)} ms` : `${(ns / 1e3).toFixed(1)} \u00b5s`);
+function size(bytes) {
+  const power = Math.min(3, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
+  return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB"][power]}`;
+}
+
+function drawLaunches(chosen) {
+  const total = data.order.reduce((sum, [, , ns]) => sum + ns, 0), scale = 1200 / total;
+  let now = 0;
+  const bars = data.order.map(([number, dispatch, ns]) => {
+    const start = (now += ns) - ns, text = `${data.programs[number].name}: ${time(ns)}`;
+    return [
+      box(start * scale, 6, dispatch * scale, 8, LINE, `dispatch: ${time(dispatch)}`),
+      box((start + dispatch) * scale, 0, (ns - dispatch) * scale, 20, ACCENT, text,
+        { class: "pick", opacity: number === chosen ? 1 : 0.35, onclick: () => choose(number) }),
+    ];
+  });
+  const which = data.order.length < data.launches ? `the first ${data.order.length} launches` : "launches";
+  show("launches", canvas(1200, 42, bars, label(0, 34, `${which} in order, each after its dispatch`),
+    label(1200, 34, time(total), "end")));
+}
+
+function drawTable() {
+  const columns = {
+    program: (p) => p.name, limit: (p) => p.limit, runs: (p) => p.launches, time: (p) => time(p.device_ns),
+    share: (p) => percent(p.device_ns / data.device_ns), cores: (p) => p.cores,
+    matrix: (p) => percent(p.matrix_use), vector: (p) => percent(p.vector_use), DRAM: (p) => size(p.dram_bytes),
+    NoC: (p) => size(p.noc_bytes), L1: (p) => size(p.l1_bytes), roofline: (p) => percent(p.roofline_share),
+  };
+  const rows = data.programs.map((program, number) =>
+    html("tr", { tabindex: 0, onfocus: () => choose(number), onclick: () => choose(number) },
+      Object.values(columns).map((cell) => html("td", {}, String(cell(program))))));
+  const headings = html("tr", {}, Object.keys(columns).map((name) => html("th", {}, name)));
+  show("programs", html("table", {}, html("thead", {}, headings), html("tbody", {}, rows)));
+}
+
+function drawFloor(detail, chosenCore) {
+  const card = data.cards[detail.card], step = 46, side = 30, margin = 38;
+  const at = (index) => margin + index * step, shapes = [], ports = {};
+  const width = card.nodes[0].length, height = card.nodes.length;
+  for (const [noc, x, y, direction, bytes] of detail.links) {
+    const use = bytes / card.link_rate / detail.kernel_ns, text = `NoC ${noc} ${direction}: ${size(bytes)}, ${percent(use)}`;
+    if (direction !== "x" && direction !== "y") {
+      ports[[x, y]] = `${ports[[x, y]] ?? ""}\n${text}`;
+      continue;
+    }
+    // A link that wraps around the torus is drawn as a stub at the edge.
+    const sign = noc ? -1 : 1, [dx, dy] = direction === "x" ? [sign, 0] : [0, sign];
+    const reach = card.nodes[y + dy]?.[x + dx] ? step : step / 2;
+    const x1 = at(x) + 6 * dy, y1 = at(y) - 6 * dx;
+    shapes.push(svg("line", {
+      class: "link", x1, y1, x2: x1 + reach * dx, y2: y1 + reach * dy, stroke: NOC_COLOURS[noc],
+      "stroke-width": 1 + 10 * Math.min(use, 1), opacity: 0.45 + 0.55 * Math.min(use, 1),
+    }, tip(`from (${x}, ${y}) on ${text}`)));
+  }
+  const node = (x, y, colour, text, more) =>
+    box(at(x) - side / 2, at(y) - side / 2, side, side, colour, text, { rx: 4, ...more });
+  card.nodes.forEach((row, y) => row.forEach((kind, x) => {
+    const text = `(${x}, ${y}) ${data.kinds[kind]}${ports[[x, y]] ?? ""}`;
+    const outline = { worker: { stroke: "var(--dim)" }, tensix: { stroke: LINE, "stroke-dasharray": 3 } }[kind];
+    if (kind === "router") shapes.push(svg("circle", { cx: at(x), cy: at(y), r: 9, fill: IDLE }, tip(text)));
+    else shapes.push(node(x, y, outline ? "var(--panel)" : IDLE, text, { class: kind, ...outline }));
+    if (NODE_LABELS[kind]) shapes.push(label(at(x), at(y) + 3, NODE_LABELS[kind], "middle", "font-size: 9px"));
+  }));
+  detail.cores.forEach((core, number) => {
+    const x = card.worker_x[core.at[0]], y = card.worker_y[core.at[1]], use = Math.max(...core.busy);
+    const busy = data.processors.map((name, index) => `${name} ${percent(core.busy[index])}`).join(", ");
+    const text = `core (${core.at.join(", ")}) at (${x}, ${y})\nbusy: ${busy}\n` +
+      `matrix unit ${percent(core.matrix)}, vector unit ${percent(core.vector)}${ports[[x, y]] ?? ""}`;
+    const pick = core.timeline ? { class: "used pick", onclick: () => drawCore(detail, number) } : { class: "used" };
+    const outline = number === chosenCore ? { stroke: "var(--ink)", "stroke-width": 3 } : {};
+    shapes.push(node(x, y, ACCENT, text, { "fill-opacity": 0.08 + 0.92 * use, ...pick, ...outline }));
+    shapes.push(label(at(x), at(y) + 4, String(Math.round(100 * use)), "middle",
+      `fill: var(--${use > 0.6 ? "panel" : "ink"})`));
+  });
+  for (let x = 0; x < width; x++) shapes.push(label(at(x), 10, String(x), "middle"));
+  for (let y = 0; y < height; y++) shapes.push(label(6, at(y) + 4, String(y), "middle"));
+  const picture = canvas(at(width) - 20, at(height) - 20, shapes);
+  picture.style.maxHeight = "560px";
+  show("floor", picture, legend([
+    [ACCENT, "% of the time that a core's busiest processor works"], [NOC_COLOURS[0], "NoC 0, right and down"],
+    [NOC_COLOURS[1], "NoC 1, up and left"], [null, "A wider link carries more. Click a core for its timeline."],
+  ]));
+}
+
+function drawCore(detail, number) {
+  drawFloor(detail, number);
+  const core = detail.cores[number], left = 56, scale = (600 - left) / data.samples;
+  if (!core) return show("timeline");
+  const tracks = ["reader", "unpack", "math", "pack", "writer"].map((name, row) => [
+    label(0, 24 * row + 14, name),
+    [...core.timeline[data.processors.indexOf(name)].matchAll(/(.)\1*/g)].map((run) =>
+      box(left + run.index * scale, 24 * row, run[0].length * scale, 20, STATE_COLOURS[run[1]],
+        `${name} ${data.states[run[1]]}`, { "shape-rendering": "crispEdges" })),
+  ].flat());
+  show("core", `Timeline of core (${core.at.join(", ")})${number === detail.slowest ? ", the last to end" : ""}`);
+  show("timeline", canvas(600, 136, tracks, label(left, 132, "0"), label(600, 132, time(detail.kernel_ns), "end")),
+    legend(data.states.map((state, index) => [STATE_COLOURS[index], state])));
+}
+
+function drawRoofline(chosen) {
+  const card = data.cards[data.details[chosen].card], peak = card.flop_rates.lofi;
+  const within = (low, value, high) => Math.min(high, Math.max(low, value));
+  const x = (intensity) => 56 + (470 * (within(-1, Math.log10(intensity), 4) + 1)) / 5;
+  const y = (gflops) => 190 - 30 * within(0, Math.log10(gflops), 6);
+  const line = (x1, y1, x2, y2, stroke) => svg("line", { x1, y1, x2, y2, stroke });
+  const shapes = [];
+  for (const value of [0.1, 1, 10, 100, 1e3, 1e4])
+    shapes.push(line(x(value), 10, x(value), 190, IDLE), label(x(value), 205, String(value), "middle"));
+  for (const value of [0.001, 0.1, 10, 1e3])
+    shapes.push(line(56, y(1e3 * value), 526, y(1e3 * value), IDLE), label(50, y(1e3 * value) + 4, String(value), "end"));
+  shapes.push(line(x(0.1), y(0.1 * card.dram_rate), x(peak / card.dram_rate), y(peak), "var(--dim)"));
+  shapes.push(label(x(0.7), y(0.7 * card.dram_rate) - 28, `DRAM, ${Math.round(card.dram_rate)} GB/s`, "middle"));
+  for (const name of ["lofi", "hifi2", "hifi4"]) {
+    const rate = card.flop_rates[name];
+    shapes.push(line(x(rate / card.dram_rate), y(rate), 526, y(rate), "var(--dim)"));
+    shapes.push(label(530, y(rate) + 3, `${name} ${Math.round(rate / 1e3)}`, "start", "font-size: 10px"));
+  }
+  data.programs.forEach((program, number) => {
+    if (!program.flops) return;
+    const gflops = program.flops / program.device_ns;
+    shapes.push(svg("circle", {
+      class: "pick", cx: x(program.flops / program.dram_bytes), cy: y(gflops), r: number === chosen ? 7 : 5,
+      fill: ACCENT, opacity: number === chosen ? 1 : 0.4, onclick: () => choose(number),
+    }, tip(`${program.name}: ${(gflops / 1e3).toPrecision(3)} TFLOP/s`)));
+  });
+  const note = data.programs[chosen].flops ? "" : " This program does not use the matrix unit.";
+  show("roofline", canvas(600, 210, shapes), legend([[null, `The matrix units' TFLOP/s against FLOPs a DRAM byte.${note}`]]));
+}
+
+function drawMemory(detail) {
+  const card = data.cards[detail.card], scale = 600 / card.l1_bytes;
+  const parts = [
+    ["firmware and code", 0, card.l1_base, "#aab4c2"],
+    ...detail.regions.map((region, index) => [...region, `hsl(${(250 + 47 * index) % 360} 55% 58%)`]),
+    ["tensors", card.l1_bytes - detail.l1_tensor_bytes, detail.l1_tensor_bytes, "#2b5fb0"],
+  ].filter(([, , bytes]) => bytes);
+  const boxes = parts.map(([name, address, bytes, colour]) =>
+    box(address * scale, 0, bytes * scale, 36, colour, `${name}: ${size(bytes)} at 0x${address.toString(16)}`));
+  show("l1", canvas(600, 54, box(0, 0, 600, 36, IDLE, "free"), boxes, label(0, 51, "0"), label(600, 51, size(card.l1_bytes), "end")),
+    legend(parts.map(([name, , bytes, colour]) => [colour, `${name} ${size(bytes)}`])));
+
+  const step = 600 / detail.banks.length, capacity = (card.dram_rate / detail.banks.length) * detail.kernel_ns;
+  const banks = detail.banks.map(([read, written], bank) => {
+    const [low, high] = [read, written].map((bytes) => (56 * bytes) / capacity), left = bank * step + 4;
+    return [
+      box(left, 0, step - 8, 56, IDLE), box(left, 56 - low, step - 8, low, NOC_COLOURS[0], `read ${size(read)}`),
+      box(left, 56 - low - high, step - 8, high, NOC_COLOURS[1], `written ${size(written)}`),
+      label((bank + 0.5) * step, 71, percent((read + written) / capacity), "middle"),
+    ];
+  });
+  show("banks", canvas(600, 74, banks),
+    legend([[NOC_COLOURS[0], "read"], [NOC_COLOURS[1], "written"], [null, "as a share of each bank's peak rate"]]));
+}
+
+function choose(number) {
+  const program = data.programs[number], detail = data.details[number];
+  document.querySelectorAll("#programs tbody tr").forEach((row, index) => row.setAttribute("aria-selected", index === number));
+  show("name", `${program.name} is limited by ${program.limit}`);
+  show("advice", program.advice);
+  show("sources", program.sources.join("\n"));
+  show("kernels", Object.entries(detail.kernels).map(([role, source]) =>
+    html("details", {}, html("summary", {}, role), html("pre", {}, source))));
+  drawLaunches(number);
+  drawCore(detail, detail.slowest);
+  drawRoofline(number);
+  drawMemory(detail);
+}
+
+document.title = `${data.name}: ttc profile`;
+show("title", `${data.name}: ${time(data.device_ns)} predicted`);
+if (data.programs.length) {
+  show("totals", `Simulated ${data.target}. Launches: ${data.launches}. DRAM traffic: ${size(data.dram_bytes)}. ` +
+    `${percent(data.estimated_share)} of the time rests on estimated costs.`);
+  drawTable();
+  choose(data.programs.reduce((best, p, number) => (p.device_ns > data.programs[best].device_ns ? number : best), 0));
+} else {
+  show("totals", "Nothing was launched.");
+  document.querySelector("main").remove();
+}

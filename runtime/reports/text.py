@@ -1,0 +1,59 @@
+"""A report's summary, for the terminal."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ttc.runtime.reports.units import count_text, size_text, time_text
+
+_HEADINGS = (
+    *("program", "limit", "runs", "time", "share", "cores"),
+    *("matrix", "vector", "DRAM", "NoC", "L1", "roofline"),
+)
+_MAX_SOURCES = 12
+
+
+def headline(summary: Mapping[str, Any]) -> str:
+    card = f" on a simulated {summary['target']}" if summary["target"] else ""
+    launches = count_text(summary["launches"], "launch", "es")
+    return f"{summary['name']}{card}: {launches}, {time_text(summary['device_ns'])} predicted"
+
+
+def lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    yield headline(summary)
+    rows = summary["programs"]
+    if not rows:
+        return
+    yield (
+        f"{size_text(summary['dram_bytes'])} of DRAM traffic; "
+        f"{summary['estimated_share']:.0%} of the time rests on estimated costs\n"
+    )
+    yield from table([_HEADINGS, *(_cells(row, summary["device_ns"]) for row in rows)], left=2)
+    for row in rows:
+        yield f"\n{row['name']}{' (scalar code)' * row['scalar']}: {row['advice']}"
+        yield from (f"  {source}" for source in row["sources"][:_MAX_SOURCES])
+        if (more := len(row["sources"]) - _MAX_SOURCES) > 0:
+            yield f"  and {more} more"
+
+
+def _cells(row: Mapping[str, Any], total_ns: float) -> list[str]:
+    return [
+        row["name"],
+        row["limit"],
+        str(row["launches"]),
+        time_text(row["device_ns"]),
+        f"{row['device_ns'] / total_ns:.0%}",
+        str(row["cores"]),
+        *(f"{row[name]:.0%}" for name in ("matrix_use", "vector_use")),
+        *(size_text(row[name]) for name in ("dram_bytes", "noc_bytes", "l1_bytes")),
+        f"{row['roofline_share']:.0%}",
+    ]
+
+
+def table(rows: Sequence[Sequence[str]], left: int) -> Iterator[str]:
+    """The first `left` columns hold words, and the rest figures."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(
+            cell.ljust(width) if position < left else cell.rjust(width)
+            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
