@@ -18,7 +18,7 @@ from ttc.runtime.errors import (
 if TYPE_CHECKING:
     from ttc.executable import Executable, compile, load
     from ttc.profiling import profile
-    from ttc.runtime.report import Report
+    from ttc.runtime.reports import Report
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,7 +37,7 @@ __all__ = [
 # JAX imports this package in every process, to find the plugin, so the rest loads on first use.
 _HOMES = {
     "Executable": "ttc.executable",
-    "Report": "ttc.runtime.report",
+    "Report": "ttc.runtime.reports",
     "compile": "ttc.executable",
     "load": "ttc.executable",
     "profile": "ttc.profiling",

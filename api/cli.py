@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import sys
@@ -14,6 +15,7 @@ import click
 
 import ttc
 from ttc.failures import as_errors
+from ttc.hardware.cards import CARDS
 from ttc.options import CHOICES
 
 if TYPE_CHECKING:
@@ -119,12 +121,14 @@ def _model(source: Path, **settings: Any) -> Model:
     """Load a `.ttc`, or compile anything else. "-" is standard input."""
     from ttc import executable
     from ttc.runtime.model import Options
+    from ttc.terminal import showing_progress
 
     given = {name: value for name, value in settings.items() if value is not None}
     if not _is_compiled(source):
         options = Options(**{name: given.pop(name) for name in CHOICES if name in given})
         text = sys.stdin.buffer.read() if str(source) == "-" else source
-        return executable.compile_model(text, options, **given)
+        with showing_progress():
+            return executable.compile_model(text, options, **given)
     model = executable.load_model(source)
     for name, value in given.items():
         if getattr(model.options, name, None) != value:
@@ -151,10 +155,6 @@ def _refuse_overwriting(outputs: Sequence[Path | None], inputs: Sequence[Path]) 
             raise ttc.InvalidInputError(f"{output}: the output would replace an input")
 
 
-def _count(number: int, noun: str, plural: str = "s") -> str:
-    return f"{number} {noun}{plural * (number != 1)}"
-
-
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(ttc.__version__, prog_name="ttc")
 def main() -> None:
@@ -169,6 +169,8 @@ def main() -> None:
 @_compile_options
 def compile_command(source: Path, output: Path | None, **settings: Any) -> None:
     """Compile a StableHLO module to a .ttc file."""
+    from ttc.runtime.reports.units import count_text
+
     if _is_compiled(source):
         raise ttc.InvalidInputError(f"{source}: already compiled; give the StableHLO module")
     if output is None and str(source) == "-":
@@ -177,7 +179,8 @@ def compile_command(source: Path, output: Path | None, **settings: Any) -> None:
     model = _model(source, **settings)
     output = output or source.with_suffix(".ttc")
     ttc.Executable(model).save(output)
-    _say(f"{output}: {_count(len(model.programs), 'program')} for {model.options.target}", err=True)
+    programs = count_text(len(model.programs), "program")
+    _say(f"{output}: {programs} for {model.options.target}", err=True)
 
 
 @main.command()
@@ -199,7 +202,8 @@ def run(
 ) -> None:
     """Run a model on the simulated card."""
     from ttc.runtime import files
-    from ttc.runtime.units import time_text
+    from ttc.runtime.reports import text
+    from ttc.terminal import showing_progress
 
     if not check and (rtol, atol) != (None, None):
         raise click.UsageError("--rtol and --atol need --check")
@@ -207,14 +211,12 @@ def run(
     model = _model(source, **settings)
     arrays = _arrays(model, inputs, seed)
     executable = ttc.Executable(model)
-    report = executable.profile(*arrays)
+    with showing_progress():
+        report = executable.profile(*arrays)
     if outputs is not None:
         files.write_arrays(outputs, report.outputs)
-    _say(
-        f"{model.name} on a simulated {model.options.target}: "
-        f"{_count(len(report.programs), 'launch', 'es')}, {time_text(report.device_ns)} predicted"
-        + ("" if inputs or not arrays else f" (random inputs, seed {seed})")
-    )
+    data = "" if inputs or not arrays else f" (random inputs, seed {seed})"
+    _say(text.headline(report.summary()) + data)
     heads = [f"result {position}: {port.type}" for position, port in enumerate(executable.results)]
     if not check:
         for head, array in zip(heads, report.outputs, strict=True):
@@ -230,6 +232,52 @@ def run(
         _say("error: the results differ from XLA's on the CPU", err=True)
         sys.exit(1)
     _say("The results match XLA on the CPU.")
+
+
+@main.command()
+@_data_options
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+@click.option("--trace", metavar="FILE", type=_PATH, help="Write a trace for Perfetto.")
+@click.option("--html", metavar="FILE", type=_PATH, help="Write a page that works offline.")
+@click.option("--timing-only", is_flag=True, help="Skip the tile math, which is quicker.")
+@_compile_options
+def profile(
+    source: Path,
+    inputs: Sequence[Path],
+    seed: int,
+    as_json: bool,
+    trace: Path | None,
+    html: Path | None,
+    timing_only: bool,
+    **settings: Any,
+) -> None:
+    """Predict a model's time, and show where it goes."""
+    from ttc.terminal import showing_progress
+
+    _refuse_overwriting([trace, html], [source, *inputs])
+    model = _model(source, **settings)
+    arrays = _arrays(model, inputs, seed)
+    with showing_progress():
+        report = ttc.Executable(model).profile(*arrays, timing_only=timing_only)
+    if trace is not None:
+        report.save_trace(trace)
+    if html is not None:
+        report.save_html(html)
+    _say(json.dumps(report.summary(), indent=2) if as_json else str(report))
+
+
+@main.command()
+@click.argument("card", type=_choice("target"), required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print the facts as JSON.")
+def devices(card: str | None, as_json: bool) -> None:
+    """List the simulated cards, and draw a floor plan."""
+    from ttc.devices import facts, floor_plan, listing
+
+    cards = [CARDS[card]] if card else list(CARDS.values())
+    if as_json:
+        click.echo(json.dumps([facts(each) for each in cards]))
+    else:
+        click.echo("\n".join([*listing(cards), "", *floor_plan(cards[0])]))
 
 
 @main.command()

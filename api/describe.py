@@ -6,7 +6,7 @@ from ttc.runtime import layout
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.model import Block, Case, Launch, Model, While, blocks_of, inputs_of
 from ttc.runtime.program import Program
-from ttc.runtime.units import size_text
+from ttc.runtime.reports.units import count_text, size_text
 
 
 def describe(model: Model, only: str | None, with_source: bool) -> Iterator[str]:
@@ -68,7 +68,7 @@ def _block(model: Model, block: Block, indent: str) -> Iterator[str]:
 
 def _program(index: int, program: Program, with_source: bool) -> Iterator[str]:
     unit = "scalar code" if program.scalar else program.fidelity
-    cores = f"{program.cores} core{'s' * (program.cores != 1)}"
+    cores = count_text(program.cores, "core")
     columns, rows = program.grid
     yield f"program {index}: {program.name}, {cores} ({columns} x {rows}), {unit}"
     for source in program.sources:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
@@ -11,11 +12,12 @@ from ttc import profiling
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
 from ttc.options import check_option
-from ttc.runtime import archive
+from ttc.runtime import archive, estimate
 from ttc.runtime.launcher import Launcher
 from ttc.runtime.layout import Array
-from ttc.runtime.model import Model, Options, Port
-from ttc.runtime.report import Report
+from ttc.runtime.model import Model, Options, Port, While
+from ttc.runtime.reports import Report
+from ttc.runtime.simulator import device_for
 
 PathLike = str | os.PathLike[str]
 
@@ -42,13 +44,26 @@ class Executable:
     def run(self, *arrays: object) -> list[Array]:
         """Run on the simulated card."""
         with as_errors():
-            return self._launcher.run(arrays, profiling.observer())
+            return self._launcher.run(arrays, profiling.recorder())
 
-    def profile(self, *arrays: object) -> Report:
-        """Run on the simulated card, and predict the time of each launch."""
-        report = Report()
+    def profile(self, *arrays: object, timing_only: bool = False) -> Report:
+        """Run on the simulated card, and predict the time of each launch.
+
+        `timing_only` skips the tile math. It is quicker, and gives no outputs.
+        """
+        model, without_math = self._model, set()
+        if timing_only:
+            if any(isinstance(step, While) and step.condition for step in model.main.walk()):
+                warnings.warn(
+                    "a loop's length depends on data, so no math is skipped", stacklevel=2
+                )
+            else:
+                without_math = estimate.float_programs(model)
+        report = Report(model.name)
         with as_errors():
-            report.outputs = self._launcher.run(arrays, profiling.observer(report))
+            recorder = profiling.recorder(report, without_math=without_math)
+            outputs = self._launcher.run(arrays, recorder)
+        report.outputs = [] if timing_only else outputs
         return report
 
     def save(self, path: PathLike) -> None:
@@ -72,8 +87,6 @@ class Executable:
 
     @cached_property
     def _launcher(self) -> Launcher:
-        from ttc.runtime.simulator import device_for
-
         return Launcher(self._model, device_for(CARDS[self._model.options.target]))
 
 

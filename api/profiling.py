@@ -1,12 +1,13 @@
 """`with ttc.profile()`: a report of every launch, whoever makes it."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
-from ttc.runtime.launcher import Observer
-from ttc.runtime.program import Program
-from ttc.runtime.report import Report
+from ttc.runtime.launcher import LaunchFunction
+from ttc.runtime.program import Buffer, Device, Program
+from ttc.runtime.reports import Report
+from ttc.runtime.simulator import Simulator
+from ttc.terminal import Activity
 
 _open: dict[int, Report] = {}
 
@@ -22,12 +23,29 @@ def profile() -> Iterator[Report]:
         del _open[id(report)]
 
 
-def observer(*also: Report) -> Observer | None:
-    """What adds a launch to the open reports, and to `also`."""
+def recorder(*also: Report, without_math: Container[int] = ()) -> LaunchFunction | None:
+    """What launches a program and adds it to the open reports and to `also`, if there are any.
+
+    `without_math` holds the `id` of each program that is only timed.
+    """
     reports = [*_open.values(), *also]
+    activity = Activity.shown
 
-    def observe(program: Program, launch: Any) -> None:
+    def launch(
+        device: Device, program: Program, buffers: Sequence[Buffer], args: Sequence[int]
+    ) -> None:
+        assert isinstance(device, Simulator)
+        measured = device.launch(
+            program,
+            buffers,
+            args,
+            timing_only=id(program) in without_math,
+            timeline=not all(report._has_seen(program) for report in reports),
+            progress=activity.launching(device.card, program) if activity else None,
+        )
         for report in reports:
-            report.programs.append(launch)
+            report._add(measured, program)
+        if activity:
+            activity.launched(measured.device_ns)
 
-    return observe if reports else None
+    return launch if reports else None

@@ -6,6 +6,7 @@ from typing import Any
 from ttc.runtime import layout
 from ttc.runtime.launcher import Launcher, find_lifetimes
 from ttc.runtime.model import Block, Case, Launch, Model, Step, While, blocks_of
+from ttc.runtime.program import Program
 
 
 @dataclass(frozen=True, order=True)
@@ -22,12 +23,31 @@ class Cost:
         )
 
 
+def float_programs(model: Model) -> set[int]:
+    """The `id` of each program that can be timed without its math.
+
+    Integers become addresses and counts, so the programs that make them must compute.
+    """
+    needed = {
+        step.program
+        for step in model.main.walk()
+        if isinstance(step, Launch) and any("i" in model.tensors[n].dtype for n in step.outputs)
+    }
+    return {id(program) for number, program in enumerate(model.programs) if number not in needed}
+
+
 def cost(launcher: Launcher) -> Cost:
     """Each program is launched once, on zeros, and no host step runs.
 
     A loop whose length depends on data counts once, and a case counts its dearest branch.
     """
     by_program: dict[int, Cost] = {}
+    measured: list[Cost] = []
+    without_math = float_programs(launcher.model)
+
+    def measure(device: Any, program: Program, *arguments: object) -> None:
+        report = device.launch(program, *arguments, timing_only=id(program) in without_math)
+        measured.append(Cost(report.device_ns, report.dram_bytes, 1))
 
     def of_block(block: Block) -> Cost:
         total = Cost()
@@ -38,9 +58,8 @@ def cost(launcher: Launcher) -> Cost:
     def of_step(step: Step) -> Cost:
         if isinstance(step, Launch):
             if step.program not in by_program:
-                reports: list[Any] = []
-                launcher.launch_alone(step, lambda _, report: reports.append(report))
-                by_program[step.program] = Cost(reports[0].device_ns, reports[0].dram_bytes, 1)
+                launcher.launch_alone(step, measure)
+                by_program[step.program] = measured.pop()
             return by_program[step.program]
         if isinstance(step, While):
             if step.condition is None:

@@ -15,8 +15,8 @@ from ttc.runtime.program import Buffer, Device, Program
 HostFunction = Callable[[list[Array]], list[Array]]
 """From the carriers of a host step's inputs to those of its outputs."""
 
-Observer = Callable[[Program, object], None]
-"""Hears of each launch, with what the device returned for it."""
+LaunchFunction = Callable[[Device, Program, Sequence[Buffer], Sequence[int]], object]
+"""Takes the place of the device's own `launch`, to measure it."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Launcher:
         }
         self._constants = {name: device.upload(pages) for name, pages in model.constants.items()}
 
-    def run(self, arrays: Sequence[object], observer: Observer | None = None) -> list[Array]:
+    def run(self, arrays: Sequence[object], launch: LaunchFunction | None = None) -> list[Array]:
         """From the caller's arrays to the results. Tokens are neither passed nor returned."""
         model = self.model
         given = [port for port in model.arguments if port.dtype != "token"]
@@ -80,7 +80,7 @@ class Launcher:
             for part in ports.widen(port.dtype, array)
         )
         buffers = [self._upload(*pair) for pair in zip(model.main.arguments, wide, strict=True)]
-        results = zip(model.main.results, self.execute(buffers, observer), strict=True)
+        results = zip(model.main.results, self.execute(buffers, launch), strict=True)
         parts = (self._download(*pair) for pair in results)
         return [
             ports.narrow(port.dtype, [next(parts) for _ in ports.carriers(port.dtype)])
@@ -88,21 +88,21 @@ class Launcher:
             if port.dtype != "token"
         ]
 
-    def execute(self, buffers: list[Buffer], observer: Observer | None = None) -> list[Buffer]:
+    def execute(self, buffers: list[Buffer], launch: LaunchFunction | None = None) -> list[Buffer]:
         """From the main block's arguments to its results, all on the device.
 
         `buffers` is emptied, so that those with no other owner are freed after their last use.
         """
         values = dict(self._constants)
         try:
-            return self._run_block(self.model.main, buffers, values, observer)
+            return self._run_block(self.model.main, buffers, values, launch)
         except Error as error:
             # Its traceback would keep the card's memory in use.
             values.clear()
             traceback.clear_frames(error.__traceback__)
             raise
 
-    def launch_alone(self, step: Launch, observer: Observer) -> None:
+    def launch_alone(self, step: Launch, launch: LaunchFunction) -> None:
         """Launch one step, with zeros for all inputs but the constants."""
         inputs = []
         for name in step.inputs:
@@ -110,7 +110,7 @@ class Launcher:
             zeros = np.zeros((layout.page_count(tensor), layout.page_bytes(tensor) // 4), np.uint32)
             is_constant = name in self._constants
             inputs.append(self._constants[name] if is_constant else self.device.upload(zeros))
-        self._launch(step, inputs, observer)
+        self._launch(step, inputs, launch)
 
     def _upload(self, name: int, array: Array) -> Buffer:
         return self.device.upload(layout.to_pages(self.model.tensors[name], array))
@@ -123,7 +123,7 @@ class Launcher:
         block: Block,
         buffers: list[Buffer],
         values: dict[int, Buffer],
-        observer: Observer | None,
+        launch: LaunchFunction | None,
     ) -> list[Buffer]:
         lifetimes = self._lifetimes[id(block)]
         values.update(zip(block.arguments, buffers, strict=True))
@@ -136,7 +136,7 @@ class Launcher:
             buffers = [values[name] for name in inputs_of(step)]
             for name in at_start:
                 del values[name]
-            buffers = self._run_step(step, buffers, values, observer)
+            buffers = self._run_step(step, buffers, values, launch)
             values.update(zip(step.outputs, buffers, strict=True))
             buffers.clear()
             for name in at_end:
@@ -152,23 +152,23 @@ class Launcher:
         step: Step,
         buffers: list[Buffer],
         values: dict[int, Buffer],
-        observer: Observer | None,
+        launch: LaunchFunction | None,
     ) -> list[Buffer]:
         match step:
             case Launch():
-                return self._launch(step, buffers, observer)
+                return self._launch(step, buffers, launch)
             case While(condition=None):
                 for _ in range(step.trips):
-                    buffers = self._run_block(step.body, buffers, values, observer)
+                    buffers = self._run_block(step.body, buffers, values, launch)
                 return buffers
             case While(condition=Block() as condition):
-                while self._scalar(self._run_block(condition, [*buffers], values, observer)):
-                    buffers = self._run_block(step.body, buffers, values, observer)
+                while self._scalar(self._run_block(condition, [*buffers], values, launch)):
+                    buffers = self._run_block(step.body, buffers, values, launch)
                 return buffers
             case Case():
                 index = self._scalar(buffers)
                 branch = step.branches[index if 0 <= index < len(step.branches) else -1]
-                return self._run_block(branch, [], values, observer)
+                return self._run_block(branch, [], values, launch)
         assert isinstance(step, Host)
         if step.key not in self._host:
             raise UnsupportedError(
@@ -182,20 +182,18 @@ class Launcher:
         return int(self.device.download(buffers[0]).view("int32")[0, 0])
 
     def _launch(
-        self, step: Launch, inputs: list[Buffer], observer: Observer | None
+        self, step: Launch, inputs: list[Buffer], launch: LaunchFunction | None
     ) -> list[Buffer]:
         program = self.model.programs[step.program]
         try:
             new = [self._allocate(name) for name in step.outputs[step.in_place :]]
             buffers = inputs + new
             args = [buffer.buffer_address() for buffer in buffers] + self._coordinates[program.grid]
-            report = self.device.launch(program, buffers, args)
+            (launch or type(self.device).launch)(self.device, program, buffers, args)
         except Error as error:
             sources = "".join(f"\n  from {source}" for source in program.sources[:8])
             error.args = (f"{error}\n  in program {program.name}{sources}",)
             raise
-        if observer is not None:
-            observer(program, report)
         return inputs[: step.in_place] + new
 
     def _allocate(self, name: int) -> Buffer:

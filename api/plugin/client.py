@@ -169,9 +169,15 @@ def _memory_kind_id(args: Args) -> None:
 @function(34, fields="chip in_use")
 def _device_memory_stats(args: Args) -> None:
     """After the bytes in use come pairs of a figure and whether it is set, as many as fit."""
-    usage = objects[args.chip].device.dram_usage()
-    args.in_use = usage.in_use
+    stats = objects[args.chip].device.memory_stats()
+    args.in_use = stats.bytes_in_use
     pairs = ctypes.addressof(args) + ctypes.sizeof(args)
     ctypes.memset(pairs, 0, args.struct_size - ctypes.sizeof(args))
-    abi.words(pairs, 2)[:] = usage.peak, True
-    abi.words(pairs + 3 * 16, 2)[:] = usage.limit, True
+    figures = {
+        0: stats.peak_bytes_in_use,
+        1: stats.num_allocs,
+        3: stats.bytes_limit,
+        7: stats.largest_free_block_bytes,
+    }
+    for position, figure in figures.items():
+        abi.words(pairs + 16 * position, 2)[:] = figure, True

@@ -63,7 +63,7 @@ class Loaded:
                 raise InvalidInputError(f"{model.name} takes {port.type}, but got {found}")
             for tensor, buffer in zip(array.type.tensors, array.buffers(), strict=True):
                 buffers.append(_move(buffer, home, tensor, device, next(wanted)))
-        outputs = self._launcher.execute(buffers, profiling.observer())
+        outputs = self._launcher.execute(buffers, profiling.recorder())
         return list(self._wrap(zip(model.main.results, outputs, strict=True)))
 
     def _wrap(self, outputs: Iterator[tuple[int, Buffer]]) -> Iterator[DeviceArray]:

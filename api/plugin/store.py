@@ -18,7 +18,7 @@ from ttc.runtime.errors import Error, InvalidInputError
 from ttc.runtime.model import Model, Options
 
 # A larger model is mostly constants, and would push everything else out of the cache.
-_MAX_CACHED_BYTES = 32 << 20
+_MAX_CACHED_BYTES = 8 << 20
 _saved = itertools.count()
 
 
@@ -38,7 +38,7 @@ def build_id() -> str:
 
 
 def compile_or_reuse(artifact: bytes, options: Options) -> Model:
-    key = hashlib.sha256(f"{build_id()} {options}".encode() + artifact).hexdigest()
+    key = cache.key_of(build_id(), repr(options), artifact)
     if (data := cache.get(key)) is not None:
         with suppress(Error):
             return archive.read(io.BytesIO(data), key)

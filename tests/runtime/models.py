@@ -71,7 +71,7 @@ class HostDevice:
     def noc_coordinates(self, x, y):
         return 10 + x, 20 + y
 
-    def launch(self, program, buffers, args):
+    def launch(self, program, buffers, args, timing_only=False):
         """With no buffer to spare, the result goes over the first."""
         self.args.append(list(args))
         function = FUNCTIONS[program.name]

@@ -93,9 +93,8 @@ def test_a_fault_names_the_source_and_holds_no_memory():
         raise ttc.DeviceFaultError("deadlock")
 
     device = HostDevice()
-    device.launch = fail
     with pytest.raises(ttc.DeviceFaultError, match=r"(?s)deadlock.*double at model\.py:7") as kept:
-        Launcher(model_of(CHAIN), device).run([1])
+        Launcher(model_of(CHAIN), device).run([1], fail)
     assert kept.value and not device.live
 
 
