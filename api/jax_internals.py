@@ -123,20 +123,6 @@ def single_device_assignment(device_id: int) -> bytes:
     return serialized
 
 
-def donated_arguments(artifact: bytes) -> list[int]:
-    """The positions of the arguments that the caller of this portable artifact gives up."""
-    marks = ("tf.aliasing_output", "jax.buffer_donor")
-    if not any(mark.encode() in artifact for mark in marks):
-        return []
-    with mlir.make_ir_context() as context:
-        module = stablehlo.deserialize_portable_artifact(context, artifact)
-        attributes = ir.SymbolTable(module.operation)["main"].attributes
-        if "arg_attrs" not in attributes:
-            return []
-        arguments = enumerate(attributes["arg_attrs"])
-        return [position for position, given in arguments if any(m in given for m in marks)]
-
-
 def run_module(source: bytes, arrays: Sequence[Array], device: Any) -> tuple[str, list[Array]]:
     """The text of a module, and its results on one of JAX's devices."""
     with mlir.make_ir_context(), ir.Location.unknown():

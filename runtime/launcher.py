@@ -69,6 +69,11 @@ class Launcher:
             for grid in {program.grid for program in model.programs}
         }
         self._constants = {name: device.upload(pages) for name, pages in model.constants.items()}
+        self._constant_ids = {id(buffer) for buffer in self._constants.values()}
+
+    def is_constant(self, buffer: Buffer) -> bool:
+        """A result may be one of the model's constants, which nothing may overwrite."""
+        return id(buffer) in self._constant_ids
 
     def run(self, arrays: Sequence[object], launch: LaunchFunction | None = None) -> list[Array]:
         """From the caller's arrays to the results. Tokens are neither passed nor returned."""

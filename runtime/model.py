@@ -32,6 +32,8 @@ class Port:
     dtype: str
     """The name of a NumPy or ml_dtypes type, or "token"."""
     shape: tuple[int, ...]
+    donated: bool = False
+    """The caller gives the argument up, so launches may overwrite it."""
 
     @property
     def type(self) -> str:
@@ -43,7 +45,7 @@ class Launch:
     """The program's buffers are `inputs`, then those `outputs` that are new.
 
     The first `in_place` inputs are overwritten and become the first outputs. Nothing reads them
-    afterwards, and they are never constants or arguments of the model.
+    afterwards, and they are never constants, or arguments of the model that were not donated.
     """
 
     program: int

@@ -42,15 +42,16 @@ array_type = lru_cache(maxsize=1024)(ArrayType)
 
 
 class DeviceArray:
-    """Its buffers are never written again, so several arrays may share them."""
+    """Its buffers are written again only if it is donated, so several arrays may share them."""
 
-    __slots__ = ("chip", "deleted", "parts", "type")
+    __slots__ = ("chip", "deleted", "parts", "shared", "type")
 
     def __init__(self, chip: Chip, type: ArrayType, parts: Sequence[Buffer] | None) -> None:
         self.chip = chip
         self.type = type
         self.parts = parts
         self.deleted = False
+        self.shared = False
 
     def buffers(self) -> Sequence[Buffer]:
         if (parts := self.parts) is None:
@@ -156,7 +157,9 @@ def _buffer_is_deleted(args: Args) -> None:
 @function(69, 92, fields="buffer chip copy", can_fail=True)
 def _buffer_copy(args: Args) -> None:
     array = objects[args.buffer]
-    args.copy = abi.new_handle(DeviceArray(objects[args.chip], array.type, array.buffers()))
+    copy = DeviceArray(objects[args.chip], array.type, array.buffers())
+    array.shared = copy.shared = True
+    args.copy = abi.new_handle(copy)
 
 
 @function(71, fields="buffer answer:bool")

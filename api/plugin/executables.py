@@ -2,8 +2,8 @@
 
 import ctypes
 import io
-import json
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 
 from ttc import jax_internals, profiling
@@ -26,10 +26,9 @@ _ExecuteOptions = abi.layout("sends receives send_count receive_count launch:int
 class Loaded:
     """Stands for both of PJRT's kinds of executable."""
 
-    def __init__(self, chip: Chip, model: Model, donated: Sequence[int]) -> None:
+    def __init__(self, chip: Chip, model: Model) -> None:
         self.chip = chip
         self.model = model
-        self.donated = donated
         self.memory = abi.Memory()
         # JAX holds a token as an empty array.
         self.results = [
@@ -48,23 +47,42 @@ class Loaded:
     def cost(self) -> estimate.Cost:
         return estimate.cost(self._launcher)
 
-    def run(self, arguments: Sequence[DeviceArray]) -> list[DeviceArray]:
-        model, home, device = self.model, self.chip.device, self._device
+    def run(self, arguments: Sequence[DeviceArray], kept: Container[int]) -> list[DeviceArray]:
+        """Donated arguments are deleted, except those at the positions in `kept`."""
+        buffers = list(self._unwrap(arguments, kept))
+        launcher = self._launcher
+        for position, port in enumerate(self.model.arguments):
+            if port.donated and position not in kept:
+                arguments[position].delete()
+        outputs = launcher.execute(buffers, profiling.recorder())
+        results = list(self._wrap(zip(self.model.main.results, outputs, strict=True)))
+        owners: dict[int, DeviceArray] = {}
+        for array in (*arguments, *results):
+            for part in array.parts or ():
+                if launcher.is_constant(part):
+                    array.shared = True
+                elif id(part) in owners:
+                    array.shared = owners[id(part)].shared = True
+                owners[id(part)] = array
+        return results
+
+    def _unwrap(self, arguments: Sequence[DeviceArray], kept: Container[int]) -> Iterator[Buffer]:
+        model, home = self.model, self.chip.device
         if len(arguments) != len(model.arguments):
             count = len(model.arguments)
             raise InvalidInputError(f"{model.name} takes {count} arguments, not {len(arguments)}")
         wanted = (model.tensors[name] for name in model.main.arguments)
-        buffers = []
-        for port, array in zip(model.arguments, arguments, strict=True):
+        uses = Counter(arguments)
+        for position, (port, array) in enumerate(zip(model.arguments, arguments, strict=True)):
             if port.dtype == "token":
                 continue
             if (port.dtype, port.shape) != (array.type.dtype, array.type.shape):
                 found = f"{array.type.dtype}{list(array.type.shape)}"
                 raise InvalidInputError(f"{model.name} takes {port.type}, but got {found}")
+            must_copy = port.donated and (array.shared or uses[array] > 1 or position in kept)
             for tensor, buffer in zip(array.type.tensors, array.buffers(), strict=True):
-                buffers.append(_move(buffer, home, tensor, device, next(wanted)))
-        outputs = self._launcher.execute(buffers, profiling.recorder())
-        return list(self._wrap(zip(model.main.results, outputs, strict=True)))
+                own = home.upload(home.download(buffer)) if must_copy else buffer
+                yield _move(own, home, tensor, self._device, next(wanted))
 
     def _wrap(self, outputs: Iterator[tuple[int, Buffer]]) -> Iterator[DeviceArray]:
         home, tensors = self.chip.device, self.model.tensors
@@ -99,8 +117,7 @@ def _client_compile(args: Args) -> None:
     request = jax_internals.read_compile_options(abi.read_bytes(args.options, args.options_size))
     require_one_device(request.devices)
     model = store.compile_or_reuse(artifact, settings.override(client.options, request.overrides))
-    loaded = Loaded(client.chips[0], model, jax_internals.donated_arguments(artifact))
-    args.executable = abi.new_handle(loaded)
+    args.executable = abi.new_handle(Loaded(client.chips[0], model))
 
 
 def _give(args: Args, results: Sequence[DeviceArray]) -> None:
@@ -128,12 +145,8 @@ def _loaded_executable_execute(args: Args) -> None:
     require_one_device(args.devices)
     handles = abi.words(abi.words(args.inputs, 1)[0], args.count) if args.count else ()
     arguments = [objects[handle] for handle in handles]
-    results = loaded.run(arguments)
-    if loaded.donated:
-        options = _ExecuteOptions.from_address(args.options)
-        for position in set(loaded.donated).difference(abi.words(options.kept, options.kept_count)):
-            arguments[position].delete()
-    _give(args, results)
+    options = _ExecuteOptions.from_address(args.options)
+    _give(args, loaded.run(arguments, set(abi.words(options.kept, options.kept_count))))
 
 
 @function(51, fields="loaded executable")
@@ -252,16 +265,12 @@ def _executable_optimized_program(args: Args) -> None:
 
 @function(49, fields="executable data size owner deleter", can_fail=True)
 def _executable_serialize(args: Args) -> None:
-    """A line of JSON with the donated arguments, then a `.ttc` file."""
     loaded = objects[args.executable]
-    data = json.dumps(loaded.donated).encode() + b"\n" + archive.to_bytes(loaded.model)
-    args.data, args.size = loaded.memory.data(data)
+    args.data, args.size = loaded.memory.data(archive.to_bytes(loaded.model))
     args.owner, args.deleter = 0, abi.NO_DELETER
 
 
 @function(56, fields="client data size executable", can_fail=True)
 def _executable_deserialize_and_load(args: Args) -> None:
-    donated, _, data = abi.read_bytes(args.data, args.size).partition(b"\n")
-    model = archive.read(io.BytesIO(data), "the serialised executable")
-    loaded = Loaded(objects[args.client].chips[0], model, json.loads(donated))
-    args.executable = abi.new_handle(loaded)
+    model = archive.read(io.BytesIO(abi.read_bytes(args.data, args.size)), "the executable")
+    args.executable = abi.new_handle(Loaded(objects[args.client].chips[0], model))

@@ -76,7 +76,7 @@ def analyse(group: Group) -> Row:
     )
     limit = _limit(launch, dram_use, link_use)
     moved = counters["bytes_read"].sum() + counters["bytes_written"].sum()
-    buffers = sum(dict((region.address, region.bytes) for region in launch.l1_regions).values())
+    buffers = sum({region.address: region.bytes for region in launch.l1_regions}.values())
     return Row(
         name=launch.name,
         sources=list(group.program.sources) if group.program else [],

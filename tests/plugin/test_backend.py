@@ -38,6 +38,16 @@ def test_a_donated_array_is_deleted(card):
     assert given.is_deleted() and not kept.is_deleted()
 
 
+def test_donating_an_array_spares_those_that_share_its_memory(card):
+    update = jax.jit(lambda x: x.at[0].set(9.0), donate_argnums=0)
+    source = jax.jit(lambda x: (x + 1, x + 1, jnp.asarray(X)))
+    x = jax.device_put(X, card)
+    first, second, constant = source(x)
+    for given in (first, constant, jax.device_put(x, may_alias=False), jnp.copy(x)):
+        assert np.asarray(update(given))[0, 0] == 9
+    np.testing.assert_array_equal([x, second - 1, source(x)[2]], [X] * 3)
+
+
 def test_a_compiled_function_describes_itself_and_survives_serialising(card):
     x = jax.device_put(np.ones((64, 64), np.float32), card)
     compiled = jax.jit(lambda x: x * x, donate_argnums=0).lower(x).compile()
