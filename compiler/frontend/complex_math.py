@@ -152,6 +152,8 @@ FUNCTIONS: dict[str, Callable[..., tuple[Node, ...]]] = {
     "abs": lambda z: (_abs(z),),
     "sign": _sign,
     "exp": _exp,
+    "exp2": lambda z: _exp((z[0] * math.log(2), z[1] * math.log(2))),
+    "log2": lambda z: tuple(part / math.log(2) for part in _log(z)),
     "expm1": _expm1,
     "log": _log,
     "log1p": _log1p,

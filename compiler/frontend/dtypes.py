@@ -75,6 +75,7 @@ NUMPY = {carrier: dtype.numpy for carrier, dtype in CARRIED.items()}
 
 BOOL, I32, U32, F32 = (BY_MLIR[name] for name in ("i1", "i32", "ui32", "f32"))
 TOKEN = DType("token", "token", 0, "i1")
+BY_NAME = {dtype.name: dtype for dtype in (*BY_MLIR.values(), TOKEN)}
 
 
 def unsigned(bits: int) -> DType:

@@ -1,6 +1,5 @@
 """Builds the graph's `main` from the module's entry function."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +8,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Region
 
 from ttc.compiler.frontend import builder, mlir, ops, reader, signature  # noqa: F401
-from ttc.compiler.frontend.dtypes import Array, DType
+from ttc.compiler.frontend.dtypes import BY_NAME, Array
 from ttc.compiler.frontend.interpreter import Interpreter
-from ttc.compiler.frontend.rules import Type, read_types
+from ttc.compiler.frontend.rules import read_types
 from ttc.compiler.frontend.values import Value, nodes_of
+from ttc.dialects.syntax import attribute
 from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.model import Port
 
@@ -40,48 +40,51 @@ def translate(
     with mlir.new_context():
         loaded = reader.load(source)
         module, names = signature.prepare(loaded, entry, input_shapes)
-        origin = loaded.origin
-        arguments = _ports(names, signature.type_of(module).inputs, origin)
-        results = _ports(_result_names(module), signature.type_of(module).results, origin)
+        arguments, results = _ports(module, names, loaded.origin)
         block = Block()
         with builder.building(block, precision) as emitter:
-            inputs = [_argument(*leaf) for _, leaf in arguments]
-            outputs = nodes_of(Interpreter(module, origin).translate("main", inputs))
+            inputs = [_argument(port) for port in arguments]
+            outputs = nodes_of(Interpreter(module, loaded.origin).translate("main", inputs))
             returned = [builder.use(node) for node in outputs]
         block.add_op(func.ReturnOp(*returned))
-        types = block.arg_types, [value.type for value in returned]
+        main = func.FuncOp("main", (block.arg_types, [x.type for x in returned]), Region(block))
+        owners = (port for port, x in zip(arguments, inputs, strict=True) for _ in x.parts)
+        if donated := [position for position, port in enumerate(owners) if port.donated]:
+            main.attributes["donated"] = attribute(donated)
         attributes = module.operation.attributes
-        name = attributes["sym_name"].value if "sym_name" in attributes else "main"
+        name = loaded.name or (attributes["sym_name"].value if "sym_name" in attributes else "main")
         return Imported(
-            loaded.name or name,
-            ModuleOp([func.FuncOp("main", types, Region(block))]),
-            emitter.weights,
-            tuple(Port(name, dtype.name, shape) for name, (shape, dtype) in arguments),
-            tuple(Port(name, dtype.name, shape) for name, (shape, dtype) in results),
-            mlir.bytecode(module),
+            name, ModuleOp([main]), emitter.weights, arguments, results, mlir.bytecode(module)
         )
 
 
-def _argument(shape: tuple[int, ...], dtype: DType) -> Value:
-    return Value(dtype, tuple(builder.argument(shape, dtype.carrier) for _ in range(dtype.parts)))
+def _argument(port: Port) -> Value:
+    dtype = BY_NAME[port.dtype]
+    parts = (builder.argument(port.shape, dtype.carrier) for _ in range(dtype.parts))
+    return Value(dtype, tuple(parts))
 
 
-def _result_names(module: Any) -> list[str]:
-    function = mlir.functions(module)["main"]
-    names = [f"result{position}" for position in range(len(signature.type_of(module).results))]
-    if "res_attrs" in function.attributes:
-        for position, attributes in enumerate(function.attributes["res_attrs"]):
-            if "jax.result_info" in attributes:
-                names[position] = attributes["jax.result_info"].value or names[position]
-    return names
+def _ports(module: Any, names: list[str], origin: str) -> tuple[tuple[Port, ...], ...]:
+    """The arguments and the results. Each leaf of a tuple is a port."""
+    main, types = mlir.functions(module)["main"], signature.type_of(module)
 
-
-def _ports(names: Sequence[str], types: Sequence[Any], origin: str) -> list[tuple[str, Type]]:
-    ports = []
-    for name, mlir_type in zip(names, types, strict=True):
+    def leaves(name: str, mlir_type: Any, donated: bool = False) -> list[Port]:
         try:
-            leaves = read_types(mlir_type)
+            found = read_types(mlir_type)
         except UnsupportedError as error:
             raise UnsupportedError(f"{origin}: {name}: {error}") from None
-        ports += [(f"{name}[{n}]" if len(leaves) > 1 else name, x) for n, x in enumerate(leaves)]
-    return ports
+        return [
+            Port(f"{name}[{n}]" if len(found) > 1 else name, dtype.name, shape, donated)
+            for n, (shape, dtype) in enumerate(found)
+        ]
+
+    arguments, results = [], []
+    notes = mlir.notes(main, "arg_attrs", len(names))
+    for name, mlir_type, note in zip(names, types.inputs, notes, strict=True):
+        donor = "jax.buffer_donor" in note and note["jax.buffer_donor"].value
+        arguments += leaves(name, mlir_type, donor or "tf.aliasing_output" in note)
+    notes = mlir.notes(main, "res_attrs", len(types.results))
+    for position, (mlir_type, note) in enumerate(zip(types.results, notes, strict=True)):
+        name = note["jax.result_info"].value if "jax.result_info" in note else ""
+        results += leaves(name or f"result{position}", mlir_type)
+    return tuple(arguments), tuple(results)

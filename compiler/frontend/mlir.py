@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 from jaxlib.mlir import ir, passmanager
-from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _mlirHlo, _sdy, _stablehlo
+from jaxlib.mlir._mlir_libs import _jax_mlir_ext
+from jaxlib.mlir.dialects import chlo, mhlo, sdy
+from jaxlib.mlir.dialects import stablehlo as _stablehlo
 
 from ttc.compiler.frontend import locations
 
@@ -25,9 +27,9 @@ def new_context() -> Any:
     context.enable_multithreading(False)
     _jax_mlir_ext.register_dialects(registry)
     context.append_dialect_registry(registry)
-    for register in (_stablehlo, _chlo, _sdy):
-        register.register_dialect(context, load=False)
-    _mlirHlo.register_mhlo_dialect(context, load=False)
+    for dialect in (stablehlo, chlo, sdy):
+        dialect.register_dialect(context, load=False)
+    mhlo.register_mhlo_dialect(context, load=False)
     return context
 
 
@@ -36,6 +38,12 @@ def functions(module: Any) -> dict[str, Any]:
     ops = (op.operation for op in module.body.operations)
     defined = (op for op in ops if op.name == "func.func" and len(op.regions[0].blocks))
     return {op.attributes["sym_name"].value: op for op in defined}
+
+
+def notes(function: Any, key: str, count: int) -> list[Any]:
+    """The attributes of each of a function's `count` arguments or results."""
+    present = key in function.attributes
+    return list(function.attributes[key]) if present else [ir.DictAttr.get({})] * count
 
 
 def census(function: Any) -> tuple[int, list[str]]:
@@ -103,7 +111,7 @@ def is_quantized(function: Any) -> bool:
 
 @cache
 def _register_passes() -> None:
-    _stablehlo.register_stablehlo_passes()
+    stablehlo.register_stablehlo_passes()
 
 
 def run_passes(module: Any, pipeline: str) -> None:

@@ -124,7 +124,7 @@ def _from_bytecode(data: bytes, origin: str) -> Any:
     with mlir.diagnostics() as messages:
         try:
             return mlir.stablehlo.deserialize_portable_artifact(ir.Context.current, data)
-        except ValueError as error:
+        except (ValueError, TypeError, RuntimeError) as error:
             why = messages[0] if messages else error
     raise InvalidInputError(f"{origin}: cannot read this portable artifact: {why}")
 

@@ -1,6 +1,7 @@
 """StableHLO's elementwise functions on booleans, integers and floats, from the graph's."""
 
 import math
+from collections.abc import Callable
 
 from ttc.compiler.frontend import casts
 from ttc.compiler.frontend.builder import Node, apply, full, select
@@ -8,6 +9,8 @@ from ttc.compiler.frontend.dtypes import CARRIED, DType, signed, unsigned, widen
 from ttc.dialects.elements import COMPARISONS
 
 _ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and", "sub": "xor"}
+_LAYOUTS = {"f32": ("i32", 23, 127), "f64": ("i64", 52, 1023)}
+"""The integer of a float's width, the bits of its mantissa, and the bias of its exponent."""
 _NEVER_ROUND = ("neg", "abs", "max", "min", "rem")
 
 
@@ -33,10 +36,48 @@ def _on_floats(fn: str, dtype: DType, *args: Node) -> Node:
             whole = apply("trunc", x)
             away = whole + select(x < 0, -1, full((), 1, x.dtype))
             return select(abs(x - whole) >= 0.5, away, whole).to(dtype.carrier)
+        case "exp2" | "log2" | "fma":
+            formulas: dict[str, Callable[..., Node]] = {"exp2": _exp2, "log2": _log2, "fma": _fma}
+            wide = formulas[fn](*(arg.to(widened(dtype).carrier) for arg in args))
+            return casts.convert(wide, widened(dtype), dtype)
         case "pow" if args[1].splat is not None and float(args[1].splat) == 2:
             return casts.fit(x * x, dtype)
     result = apply(fn, *args)
     return result if fn in _NEVER_ROUND and dtype.bits > 8 else casts.fit(result, dtype)
+
+
+def _exp2(x: Node) -> Node:
+    """Exact on whole numbers."""
+    word, bits, bias = _LAYOUTS[x.dtype]
+    x = x.max(2 - 2 * bias).min(2 * bias - 2)
+    whole = apply("rint", x)
+    exponent = select(apply("isnan", x), 0, whole).to(word)
+    result = apply("exp", (x - whole) * math.log(2))
+    for half in (exponent >> 1, exponent - (exponent >> 1)):
+        result *= (half + bias << bits).bitcast(x.dtype)
+    return result
+
+
+def _log2(x: Node) -> Node:
+    """Exact on powers of two."""
+    word, bits, bias = _LAYOUTS[x.dtype]
+    # This leaves a mantissa between the square roots of a half and of two.
+    exponent = x.bitcast(word) - full((), 0.5**0.5, x.dtype).bitcast(word) >> bits
+    ordinary = (x >= 2.0 ** (1 - bias)) & (x < math.inf)
+    exponent = select(ordinary, exponent, 0)
+    mantissa = (x.bitcast(word) - (exponent << bits)).bitcast(x.dtype)
+    return exponent.to(x.dtype) + apply("log", mantissa) * (1 / math.log(2))
+
+
+def _fma(x: Node, y: Node, z: Node) -> Node:
+    """Adds back what the product and the sum rounded off, by Dekker's and Knuth's methods."""
+    word, bits, _ = _LAYOUTS[x.dtype]
+    x1, y1 = ((v.bitcast(word) & -1 << (bits + 2) // 2).bitcast(v.dtype) for v in (x, y))
+    x0, y0, product = x - x1, y - y1, x * y
+    total = product + z
+    lost = x1 * y1 - product + x1 * y0 + x0 * y1 + x0 * y0
+    lost += product - (total - (total - product)) + (z - (total - product))
+    return select((abs(lost) < math.inf) & lost.ne(0), total + lost, total)
 
 
 def _on_integers(fn: str, dtype: DType, *args: Node) -> Node:

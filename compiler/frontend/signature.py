@@ -91,8 +91,7 @@ def _match_caller(main: Any, loaded: Loaded) -> None:
     block = _block(main)
     old = list(block.arguments)
     empty = ir.DictAttr.get({})
-    has_notes = "arg_attrs" in main.attributes
-    notes = list(main.attributes["arg_attrs"]) if has_notes else [empty] * len(old)
+    notes = mlir.notes(main, "arg_attrs", len(old))
     chooses = int(bool(old) and '"_platform_index"' in str(notes[0]))
     new = list(zip(old, notes, strict=True))[chooses:]
     if len(new) == loaded.dropped.count(None):

@@ -9,6 +9,7 @@ import re
 import numpy as np
 from frontend.reference import sample
 from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 from ttc.compiler.frontend import mlir
 from ttc.compiler.frontend.dtypes import BY_MLIR
@@ -31,7 +32,7 @@ def comparison(direction):
 
 UNARY = """cbrt ceil cosine count_leading_zeros exponential exponential_minus_one floor log
     log_plus_one logistic negate not optimization_barrier popcnt round_nearest_afz
-    round_nearest_even rsqrt sign sine sqrt tan tanh"""
+    round_nearest_even exp2 log2 rsqrt sign sine sqrt tan tanh"""
 BINARY = """add and atan2 divide maximum minimum multiply or power remainder shift_left
     shift_right_arithmetic shift_right_logical subtract xor"""
 CHLO = "acos acosh asin asinh atan atanh bessel_i1e cosh digamma erf erf_inv erfc lgamma sinh"
@@ -50,6 +51,7 @@ ELEMENTWISE = {
     "compare": ("5x37 5x37 -> 5x37xi1", f"{{{comparison('LE')}}}"),
     "complex": ("5x37xr 5x37xr -> 5x37", ""),
     "convert": ("5x37xf32 -> 5x37", ""),
+    "fma": ("5x37 5x37 5x37 -> 5x37", ""),
     "is_finite": ("5x37 -> 5x37xi1", ""),
     "reduce_precision": ("5x37 -> 5x37", "{exponent_bits = 3 : i32, mantissa_bits = 2 : i32}"),
     "select": ("5x37xi1 5x37 5x37 -> 5x37", ""),
@@ -122,6 +124,13 @@ EXAMPLES = ELEMENTWISE | {
         "transpose_a = #stablehlo<transpose ADJOINT>}",
     ),
     "chlo.top_k": ("3x37 -> 3x4 3x4xi32", "{k = 4}"),
+}
+OP_NAMES = {getattr(op, "OPERATION_NAME", None) for op in vars(stablehlo).values()} - {None}
+# Later releases of StableHLO have more ops.
+EXAMPLES = {
+    name: example
+    for name, example in EXAMPLES.items()
+    if "." in name or f"stablehlo.{name}" in OP_NAMES
 }
 
 

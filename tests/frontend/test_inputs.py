@@ -14,6 +14,7 @@ from frontend.reference import assert_matches, xla
 from jax import export
 
 from ttc.compiler.frontend import interpreter, mlir, translate
+from ttc.dialects.syntax import attribute
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -88,6 +89,12 @@ def test_ports_have_jax_names():
         ("z", "complex64"),
     ]
     assert "out" in imported.results[0].name
+
+
+def test_donated_arguments_are_marked():
+    imported = translate(jax.jit(lambda z, x: (z, x + 1), donate_argnums=1).lower(1j * X, X))
+    assert [port.donated for port in imported.arguments] == [False, True]
+    assert imported.module.body.block.first_op.attributes["donated"] == attribute([2])
 
 
 def test_tuples_and_tokens():

@@ -1,10 +1,10 @@
 import functools
 import zlib
 
+import numpy as np
 import pytest
 from frontend import examples, oracle
 from frontend.reference import assert_matches, xla
-from jaxlib.mlir.dialects import stablehlo
 
 from ttc.compiler.frontend.rules import RULES
 
@@ -34,14 +34,13 @@ def test_op_matches_xla(run, name, choice):
 
 
 def test_every_op_of_stablehlo_has_a_rule():
-    names = {getattr(op, "OPERATION_NAME", "") for op in vars(stablehlo).values()}
     handled_apart = {
         "stablehlo.custom_call",
         "stablehlo.return",
         "stablehlo.uniform_quantize",
         "stablehlo.uniform_dequantize",
     }
-    assert {name for name in names if name.startswith("stablehlo.")} - set(RULES) == handled_apart
+    assert examples.OP_NAMES - set(RULES) == handled_apart
 
 
 @pytest.mark.parametrize("algorithm", ["THREE_FRY", "PHILOX", "DEFAULT"])
@@ -93,3 +92,17 @@ def test_rng_has_its_distribution(distribution, mean, deviation):
       return %x : tensor<20000xf32>
     }}""")
     assert (x.mean(), x.std()) == pytest.approx((mean, deviation), rel=0.04)
+
+
+@pytest.mark.skipif("fma" not in examples.EXAMPLES, reason="this jaxlib's StableHLO lacks the ops")
+def test_base_two_functions_and_fma_are_exact(run):
+    def apply(name, *arrays):
+        sizes = f"{arrays[0].size} "
+        return run(examples.module(name, "f32", f"{sizes * len(arrays)} -> {sizes}", ""), *arrays)[
+            0
+        ]
+
+    exponents, near_one = np.arange(-126, 128, dtype=np.float32), np.float32([1 + 2**-20])
+    assert (apply("exp2", exponents) == 2.0 ** exponents.astype(float)).all()
+    assert (apply("log2", np.float32(2.0 ** exponents.astype(float))) == exponents).all()
+    assert apply("fma", near_one, near_one, -(near_one * near_one)) == 2.0**-40

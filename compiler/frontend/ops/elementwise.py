@@ -7,7 +7,10 @@ from ttc.compiler.frontend.values import Value, compute, where
 
 _SAME = "abs add and atan2 cbrt ceil floor is_finite log logistic not or popcnt rsqrt sign sqrt"
 FUNCTIONS = {
-    **{f"stablehlo.{name}": name for name in (*_SAME.split(), "tan", "tanh", "xor")},
+    **{
+        f"stablehlo.{name}": name
+        for name in (*_SAME.split(), "tan", "tanh", "xor", "exp2", "log2", "fma")
+    },
     "stablehlo.cosine": "cos",
     "stablehlo.count_leading_zeros": "clz",
     "stablehlo.divide": "div",
