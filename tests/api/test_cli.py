@@ -65,9 +65,13 @@ def test_a_mismatch_fails_the_check_unless_tolerated(tmp_path):
     assert "atol 0.6" in ttc("run", tmp_path / "wrong.ttc", "--check", "--atol", 0.6)
 
 
-def test_compiling_is_deterministic_and_reads_standard_input(tmp_path):
-    ttc("compile", "-", "-o", tmp_path / "again.ttc", input=Path("m.mlir").read_bytes())
+def test_compiling_is_deterministic(built, tmp_path):
+    ttc("compile", built / "m.mlir", "-o", tmp_path / "again.ttc")
     assert (tmp_path / "again.ttc").read_bytes() == Path("m.ttc").read_bytes()
+
+
+def test_standard_input_is_a_model():
+    assert ttc("run", "-", input=Path("m.mlir").read_bytes()) == ttc("run", "m.ttc")
 
 
 def test_options_reach_the_file_and_inspect_shows_them(tmp_path):

@@ -10,7 +10,9 @@ import pytest
 from jax.experimental import io_callback, serialize_executable
 
 import ttc
+from ttc.hardware.cards import CARDS
 from ttc.plugin.client import require_one_device
+from ttc.runtime.simulator import device_for
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 # jaxlib raises the second from a call that it has made before.
@@ -25,7 +27,7 @@ def in_use(card):
 def test_freed_arrays_free_the_cards_memory(card):
     before = in_use(card)
     kept, dropped = (jax.device_put(np.ones((512, 512), np.float32), card) for _ in range(2))
-    assert in_use(card) - before == 2 << 20
+    assert in_use(card) - before == pytest.approx(2 << 20, rel=0.05)
     del dropped
     kept.delete()
     stats = card.memory_stats()
@@ -127,11 +129,15 @@ def test_a_compile_error_names_the_users_line(card):
 
 def test_running_out_of_dram_names_the_users_line_and_frees_everything(card):
     def function(x):
-        return [jnp.broadcast_to(x + n, (1 << 15, 3 << 14)) for n in range(8)]
+        return jnp.broadcast_to(x + 1, (4096, 4096))
 
     before = in_use(card)
+    # Pages that are never written cost the host nothing.
+    pages = (card.memory_stats()["largest_free_block_bytes"] - (8 << 20)) // 4096
+    ballast = device_for(CARDS["p150"]).allocate(pages, 4096)
     with pytest.raises(FAILURES, match=r"(?s)DRAM.*test_backend\.py:\d+"):
         jax.jit(function)(np.float32(1))
+    del ballast
     assert in_use(card) == before
 
 

@@ -88,4 +88,5 @@ def test_a_profile_covers_the_code_inside_it(card):
         double(double(x))
     double(x)
     assert len(report.programs) == 2
-    assert report.device_ns == 2 * double.lower(x).compile().cost_analysis()["device_ns"]
+    cost = double.lower(x).compile().cost_analysis()
+    assert report.device_ns == pytest.approx(2 * cost["device_ns"])

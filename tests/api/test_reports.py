@@ -1,0 +1,184 @@
+import itertools
+import json
+import os
+import pty
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import ttc
+from ttc import cli, terminal
+from ttc.executable import compile_model
+from ttc.hardware.cards import CARDS
+from ttc.runtime.model import Options
+
+NAME = "</script><img src=x onerror=alert(1)> \x1b[2J/*DATA*/"
+
+
+def ones(*shapes):
+    return [np.ones(shape, "bfloat16") for shape in shapes]
+
+
+def profile(function, arrays, **options):
+    return ttc.compile(jax.jit(function).lower(*arrays)).profile(*arrays, **options)
+
+
+def tanh_chain(x):
+    for _ in range(12):
+        x = jnp.tanh(x)
+    return x
+
+
+def invoke(*args):
+    result = CliRunner().invoke(cli.main, list(map(str, args)), catch_exceptions=False)
+    assert (result.exit_code, result.stderr) == (0, "")
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """A matmul in a loop of three trips, with markup in all its names."""
+
+    def function(x):
+        return jax.lax.scan(lambda y, _: (jnp.tanh(y @ x), None), x, length=3)[0]
+
+    model = compile_model(jax.jit(function).lower(*ones((96, 96))), Options())
+    programs = tuple(replace(p, name=NAME + p.name, sources=(NAME,)) for p in model.programs)
+    path = tmp_path_factory.mktemp("profile") / "m.ttc"
+    ttc.Executable(replace(model, name=NAME, programs=programs)).save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "limit"),
+    [
+        (jnp.negative, [(32, 32)], "dispatch"),
+        (jnp.add, [(2048, 2048)] * 2, "DRAM"),
+        (tanh_chain, [(1024, 1024)], "math"),
+        (tanh_chain, [(32, 64)], "idle cores"),
+    ],
+)
+def test_the_limit_is_found(function, shapes, limit):
+    (row,) = profile(function, ones(*shapes), timing_only=True).summary()["programs"]
+    assert row["limit"] == limit
+    assert all(0 <= row[name] <= 1 for name in row if name.endswith(("_use", "_share")))
+
+
+def test_timing_only_gives_the_same_times_and_no_outputs():
+    def function(table, x):
+        return table[jnp.argmax(x @ x, axis=1)]
+
+    arrays = ones((64, 64), (64, 64))
+    full, quick = (profile(function, arrays, timing_only=flag) for flag in (False, True))
+    assert quick.summary() == full.summary()
+    assert (len(full.outputs), quick.outputs) == (1, [])
+
+
+def test_timing_only_still_ends_a_loop_that_depends_on_data():
+    def function(x):
+        return jax.lax.while_loop(lambda x: x[0] < 9, lambda x: 2 * x, x)
+
+    with pytest.warns(UserWarning, match="no math is skipped"):
+        report = profile(function, ones((4,)), timing_only=True)
+    assert report.device_ns == profile(function, ones((4,))).device_ns
+
+
+def test_text_and_json_add_up_the_launches(saved):
+    summary = json.loads(invoke("profile", saved, "--json"))
+    rows = summary["programs"]
+    (matmul,) = (row for row in rows if row["flops"] >= 3 * 2 * 96**3)
+    assert matmul["launches"] == 3 and matmul["matrix_use"] > 0
+    assert sum(row["device_ns"] for row in rows) == pytest.approx(summary["device_ns"])
+    text = invoke("profile", saved)
+    assert "predicted" in text and matmul["advice"] in text and "\x1b" not in text
+
+
+def test_the_trace_has_a_track_for_each_processor_and_no_overlaps(saved, tmp_path):
+    summary = json.loads(invoke("profile", saved, "--json", "--trace", tmp_path / "t.json"))
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    threads = [event["args"]["name"] for event in events if event["name"] == "thread_name"]
+    assert threads.count("reader") == max(row["cores"] for row in summary["programs"])
+    slices = sorted((e["tid"], e["ts"], e["ts"] + e["dur"]) for e in events if e["ph"] == "X")
+    for (track, _, end), (next_track, begin, _) in itertools.pairwise(slices):
+        assert track != next_track or end <= begin + 1e-6
+    assert max(end for *_, end in slices) == pytest.approx(summary["device_ns"] / 1e3, abs=1e-3)
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.classes, self.text = [], [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.classes += (dict(attributes).get("class") or "").split()
+
+    def handle_data(self, data):
+        self.text += data * (self.tags[-1:] != ["script"])
+
+
+def test_the_page_draws_the_chip_and_keeps_names_as_text(saved, tmp_path):
+    browser = shutil.which("chromium") or shutil.which("google-chrome")
+    if browser is None:
+        pytest.skip("needs Chromium")
+    summary = json.loads(invoke("profile", saved, "--json", "--html", tmp_path / "p.html"))
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync dump-dom" + " no-sandbox" * (os.geteuid() == 0)
+    command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}/b"]
+    done = subprocess.run(
+        [*command, (tmp_path / "p.html").as_uri()], capture_output=True, timeout=120
+    )
+    text = done.stdout.decode()
+    page = Page(text)
+    longest = max(summary["programs"], key=lambda row: row["device_ns"])
+    counts = [page.classes.count(name) for name in ("worker", "dram", "used")]
+    assert counts == [110, 24, longest["cores"]] and "link" in page.classes
+    assert page.tags.count("svg") == 6 and '="NaN' not in text
+    assert f"{longest['name']} is limited by" in page.text and "void kernel_main()" in page.text
+    assert "img" not in page.tags and page.tags.count("script") == 2
+
+
+def test_an_empty_profile_has_every_form(tmp_path):
+    with ttc.profile() as report:
+        pass
+    report.save_trace(tmp_path / "t.json")
+    report.save_html(tmp_path / "p.html")
+    assert str(report) == "profile: 0 launches, 0.0 us predicted"
+    assert len(json.loads((tmp_path / "t.json").read_text())["traceEvents"]) == 1
+
+
+def test_devices_lists_and_draws_the_cards():
+    cards = json.loads(invoke("devices", "--json"))
+    assert [(card["name"], card["cores"], card["dram_gb_per_s"]) for card in cards] == [
+        ("p150", 110, 512),
+        ("p100", 110, 448),
+        ("n150", 64, 288),
+    ]
+    assert " 1  D  T  T  T  T  D  T  T  T  T " in invoke("devices", "n150")
+
+
+def test_a_terminal_shows_progress_and_the_cores(saved, monkeypatch):
+    ours, theirs = pty.openpty()
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(terminal, "_QUIET_SECONDS", 0)
+    with open(theirs, "w") as screen, open(ours, "rb", buffering=0) as shown:
+        monkeypatch.setattr(sys, "stderr", screen)
+        with terminal.showing_progress():
+            report = ttc.load(saved).profile(*ones((96, 96)))
+        screen.write("end")
+        screen.flush()
+        text = b""
+        while not text.endswith(b"end"):
+            text += shown.read(1 << 16)
+    last = text.decode().rpartition(f"{len(report.programs)} launches done")[2]
+    assert last.count("# ") == report.programs[-1].cores and "\x1b[2J" not in text.decode()
+    assert last.count("# ") + last.count(". ") == np.prod(CARDS["p150"].grid)
