@@ -4,6 +4,7 @@ A transfer's expressions are over the step of each axis, named as the axis is, a
 in the tile: `ROW`, then `RUN` and `AT` along the row.
 """
 
+import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -91,7 +92,7 @@ def plan(
     kind: Literal["load", "store", "update"] = "load",
 ) -> Transfer:
     """An update must leave the tensor's other elements alone. An index has no `tensor`."""
-    axes = {axis: tiling[axis] for axis in lanes}
+    axes = {axis: (tiling[axis][1], tiling[axis][1]) for axis in lanes}
     axes |= {str(dim.key): (dim.extent, tiling[str(dim.key)][1]) for dim in access.domain}
     return _plan(access, tensor, lanes, tuple(axes.items()), kind)
 
@@ -127,14 +128,10 @@ def _plan(
     transfer = Transfer("elements", counts, position, page, offset, guard, tuple(inside))
 
     fixed = [page, *(guard if kind != "load" else ())]
-    spills = kind == "update" and any(
-        axes[lane][0] % axes[lane][1]
-        and (of(Var(lane, axes[lane][0])), axes[lane][0])
-        not in zip(access.index, tensor.shape, strict=True)
-        for lane in lanes
-    )
-    if (is_page or len(lanes) == 2) and offset == position and not spills:
-        if not variables(fixed).keys() & LANES:
+    is_whole = is_page if tensor.layout == "row_major" else len(lanes) == 2
+    if is_whole and offset == position and not variables(fixed).keys() & LANES:
+        ragged = [Var(lane, axes[lane][0]) for lane in lanes if axes[lane][0] % axes[lane][1]]
+        if kind != "update" or all(_ends_in_padding(lane, access, tensor) for lane in ragged):
             return replace(transfer, mode="tile")
     size = elements.BYTES[tensor.dtype]
     run_bytes = max(L1_ALIGNMENT, size << (counts[2] - 1).bit_length())
@@ -142,6 +139,12 @@ def _plan(
     if lanes and AT not in variables([start, *fixed]) and (start * size).is_multiple_of(run_bytes):
         return replace(transfer, mode="runs", run_bytes=run_bytes)
     return transfer
+
+
+def _ends_in_padding(lane: Var, access: Access, tensor: Tensor) -> bool:
+    if tensor.layout == "row_major":
+        return lane.extent == math.prod(tensor.shape)
+    return (of(lane), lane.extent) in zip(access.index, tensor.shape, strict=True)
 
 
 def of_op(op: program.LoadOp | program.StoreOp | program.IndexOp, tiling: Tiling) -> Transfer:

@@ -17,6 +17,8 @@ class Code:
     def __init__(self) -> None:
         self.top = self.block = Block()
         self._known: ChainMap[Hashable, SSAValue] = ChainMap()
+        self._facts: frozenset[Expr] = frozenset()
+        """What the enclosing conditions have shown not to be negative."""
 
     def add(self, op: Operation) -> None:
         self.block.add_op(op)
@@ -97,8 +99,8 @@ class Code:
     @contextmanager
     def when(self, conditions: Iterable[Expr], holds: bool = True) -> Iterator[None]:
         """What is built inside runs if no condition is negative, or with `holds` off if one is."""
-        tests = unproven(conditions)
-        never = any(test.high < 0 for test in tests)
+        tests = [test for test in unproven(conditions) if test not in self._facts]
+        never = any(test.high < 0 or -1 - test in self._facts for test in tests)
         if never or not tests:
             with self.inside(self.block if never != holds else Block()):
                 yield
@@ -109,8 +111,11 @@ class Code:
         )
         branch = scf.IfOp(self.holds(tests), [], *regions)
         self.add(branch)
+        known = self._facts
+        self._facts = known.union(tests if holds else [-1 - tests[0]] * (len(tests) == 1))
         with self.inside(body):
             yield
+        self._facts = known
         self._close(branch, body)
 
     def holds(self, conditions: Sequence[Expr]) -> SSAValue:

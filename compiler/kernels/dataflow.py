@@ -156,7 +156,7 @@ class Dataflow:
                     code.call("noc_async_read", source, address, size * program.PAGE)
                 return
             with code.when(wanted), self._lanes(node, tile, (ROW, RUN)) as (run, steps):
-                rest = [c for c in somewhere(run.guard + run.inside, [AT]) if c not in wanted]
+                rest = somewhere(run.guard + run.inside, [AT])
                 if tile.mode == "elements":
                     with code.when(rest), self._lanes(node, run, [AT]) as (element, _):
                         value = self.memory.load(op.tensor, element.page, element.offset)
@@ -216,19 +216,19 @@ class Dataflow:
                     target = self._address(op.tensor, tile.page, 0)
                     code.call("noc_async_write", address, target, size * program.PAGE)
                 else:
-                    self._store_pieces(node, tile, address, wanted)
+                    self._store_pieces(node, tile, address)
         if node.transfer.mode != "elements":
             code.call("noc_async_writes_flushed")
         self._signal("cb_pop_front", node)
 
-    def _store_pieces(self, node: Node, tile: Transfer, address: Expr, known: list[Expr]) -> None:
+    def _store_pieces(self, node: Node, tile: Transfer, address: Expr) -> None:
         code, size, tensor = self.code, _element_bytes(node), node.op.operands[0]
         with self._lanes(node, tile, LANES if tile.mode == "elements" else (ROW, RUN)) as (
             piece,
             _,
         ):
             start = piece.at({AT: Expr()})
-            with code.when(c for c in start.guard + start.inside if c not in known):
+            with code.when(start.guard + start.inside):
                 source = address + start.position * size
                 if tile.mode == "elements":
                     value = code.pure(cb.LoadOp, [source], i32, "value", f"uint{8 * size}_t")
