@@ -37,6 +37,8 @@ class Call:
     """An SFPU function or its init. The table alone gives its C++ declaration."""
     template: str = ""
     """The template parameters in that declaration."""
+    trailing: str = ""
+    """More parameters in it, which have defaults and are not in `params`."""
 
 
 # A signature has a letter for each argument; those after `?` are optional.
@@ -82,6 +84,7 @@ def _sfpu(
     template: str = "",
     init: str = "{}_init",
     init_template: str | None = None,
+    trailing: str = "",
 ) -> Iterator[Call]:
     """SFPU functions and their inits, which share `template` unless `init_template` is given."""
     init_template = template if init_template is None else init_template
@@ -89,9 +92,8 @@ def _sfpu(
         (setup,) = _tile(header, init.format(call.name), "", "m")
         yield replace(setup, sfpu=True, template=init_template)
         shared = bool(template) and template == init_template
-        yield replace(
-            call, sfpu=True, template=template, init=setup.name, init_takes_template=shared
-        )
+        declared = replace(call, sfpu=True, template=template, trailing=trailing)
+        yield replace(declared, init=setup.name, init_takes_template=shared)
 
 
 def _unary(header: str, names: str, signature: str = "d", **options: str) -> Iterator[Call]:
@@ -105,6 +107,10 @@ def _each(pattern: str, words: str) -> str:
 _FORMAT = "DataFormat format"
 _ACCURATE = "bool approximate = false"
 _COARSE = "bool approximate = true"
+# With false, the function takes its shorter routine for bf16, whatever the width of DST.
+_WIDE = "bool wide = DST_ACCUM_MODE"
+_FACES = "VectorMode faces = VectorMode::RC"
+_CLAMPING = "InputClamping clamping = InputClamping::ClampToNegative"
 _RELATIONS = "eq ne lt le gt ge"
 _BROADCASTS = " ".join(_each(op + "{{0}}_{}", "rows cols scalar") for op in ("add", "sub", "mul"))
 _POOL = "PoolType pool, DataFormat format"
@@ -148,12 +154,14 @@ _TABLE = (
     _tile("reduce", "reduce_tile", "cciid", "um"),
     _tile("reduce", "reduce_uninit", "", "mp"),
     _sfpu("copy_dest_values", "copy_dest_values", "dd", _FORMAT, init_template=""),
-    _sfpu("compute_kernel_api", "abs_tile sign_tile square_tile silu_tile exp2_tile"),
-    _sfpu("compute_kernel_api", "log_tile expm1_tile tanh_tile", "d", _ACCURATE),
+    _sfpu("compute_kernel_api", "abs_tile sign_tile"),
+    _sfpu("compute_kernel_api", "square_tile silu_tile", "d", _WIDE, init_template=""),
+    _sfpu("compute_kernel_api", "exp2_tile", "d", _WIDE),
+    _sfpu("compute_kernel_api", "log_tile expm1_tile tanh_tile", "d", f"{_ACCURATE}, {_WIDE}"),
     _sfpu(
         "compute_kernel_api",
         "sigmoid_tile",
-        template=f"VectorMode mode = VectorMode::RC, {_ACCURATE}",
+        template=f"{_FACES}, {_ACCURATE}, {_WIDE}",
         init_template=_ACCURATE,
     ),
     _sfpu(
@@ -166,22 +174,30 @@ _TABLE = (
           "sfpu_bcast_row_init"),
     _sfpu("sfpu_binary_bcast", _each("sfpu_{}_bcast_col", "add sub mul"), "dd", "",
           "sfpu_bcast_col_init"),
-    _unary("exp", "exp_tile", template=_ACCURATE),
-    _unary("log1p", "log1p_tile", template=_ACCURATE),
-    _unary("sqrt", "sqrt_tile"),
-    _unary("rsqrt", "rsqrt_tile"),
-    _unary("recip", "recip_tile"),
-    _unary("cbrt", "cbrt_tile"),
+    _unary(
+        "exp",
+        "exp_tile",
+        template=f"{_ACCURATE}, bool scaled = false, {_CLAMPING}, int fixed_steps = 8, {_WIDE}",
+        init_template=f"{_ACCURATE}, uint32_t fixed_scale = 0x3F800000, {_CLAMPING}, {_WIDE}",
+        trailing=f"{_FACES}, uint16_t scale = 0x3F80",
+    ),
+    _unary("log1p", "log1p_tile", template=f"{_ACCURATE}, {_WIDE}"),
+    _unary("sqrt", "sqrt_tile", template=f"bool fast = false, {_WIDE}", init_template=""),
+    _unary("rsqrt", "rsqrt_tile", template=f"RsqrtMode fast = RsqrtMode::Default, {_WIDE}",
+           init_template=""),
+    _unary("recip", "recip_tile", trailing=_FACES,
+           template="ReciprocalDestAcc wide = ReciprocalDestAcc(DST_ACCUM_MODE)"),
+    _unary("cbrt", "cbrt_tile", template=_WIDE, init_template=""),
     _unary("negative", "negative_tile"),
     _unary("relu", "relu_tile"),
-    _unary("trigonometry", "sin_tile cos_tile tan_tile"),
+    _unary("trigonometry", "sin_tile cos_tile tan_tile", template=_WIDE, init_template=""),
     _unary("rounding", "floor_tile ceil_tile trunc_tile", init="rounding_op_tile_init"),
     _unary("rounding", "round_tile", "di", init="rounding_op_tile_init"),
     _unary("isinf_isnan", "isnan_tile isinf_tile isfinite_tile"),
     _unary("comp", _each("{}z_tile", _RELATIONS)),
     _unary("erf_erfc", "erf_tile", template=_COARSE),
-    _unary("gelu", "gelu_tile", template=_COARSE),
-    _unary("gelu", "gelu_tanh_tile"),
+    _unary("gelu", "gelu_tile", template=f"{_COARSE}, {_WIDE}"),
+    _unary("gelu", "gelu_tanh_tile", template=_WIDE, init_template=""),
     _unary("typecast", "typecast_tile", template="uint32_t from, uint32_t to"),
     _unary("fill", "fill_tile fill_tile_bitcast", "di", init="fill_tile_init"),
     _unary("fill", "fill_tile_int", "di", template=_FORMAT, init="fill_tile_init",
@@ -196,10 +212,13 @@ _TABLE = (
     _unary("shift", "left_shift_tile right_shift_tile", "di", template=_FORMAT, init_template=""),
     _sfpu("eltwise_binary_sfpu", _each("{}_binary_tile", "add sub rsub"), "ddd",
           "DstRoundingMode rounding = DstRoundingMode::Default", init_template=""),
-    _sfpu("eltwise_binary_sfpu", _each("{}_binary_tile", f"mul div power {_RELATIONS}"), "ddd"),
-    _sfpu("atan2", "atan2_binary_tile", "ddd"),
-    _sfpu("binary_max_min", _each("binary_max_{}", "tile int32_tile uint32_tile"), "ddd"),
-    _sfpu("binary_max_min", _each("binary_min_{}", "tile int32_tile uint32_tile"), "ddd"),
+    _sfpu("eltwise_binary_sfpu", _each("{}_binary_tile", "mul div power"), "ddd", _WIDE,
+          init_template=""),
+    _sfpu("eltwise_binary_sfpu", _each("{}_binary_tile", _RELATIONS), "ddd"),
+    _sfpu("atan2", "atan2_binary_tile", "ddd", _WIDE),
+    _sfpu("binary_max_min", "binary_max_tile binary_min_tile", "ddd", trailing=_FACES),
+    _sfpu("binary_max_min", _each("binary_max_{}", "int32_tile uint32_tile"), "ddd"),
+    _sfpu("binary_max_min", _each("binary_min_{}", "int32_tile uint32_tile"), "ddd"),
     _sfpu("add_int_sfpu", "add_int_tile", "ddd", _FORMAT, init_template=""),
     _sfpu("sub_int_sfpu", "sub_int_tile", "ddd", _FORMAT, init_template=""),
     _sfpu("mul_int_sfpu", "mul_int_tile", "ddd", _FORMAT),

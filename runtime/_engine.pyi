@@ -13,6 +13,8 @@ DATA_BASE: int
 DRAM_COLUMN: int
 APPROXIMATE: int
 PRECISE_INPUT: int
+NARROW: int
+FACES: int
 
 def routine_names() -> list[str]:
     """Those that the engine has, apart from the SFPU's."""

@@ -1,4 +1,4 @@
-"""A bounded store of bytes by key, on disk. It may be missing, damaged or read-only: it then misses."""
+"""A bounded store of bytes on disk. If it is missing, damaged or read-only, it only misses."""
 
 import contextlib
 import hashlib
@@ -60,7 +60,7 @@ def put(key: str, value: bytes) -> None:
 
 
 def _trim(shard: Path, room: int) -> None:
-    """Drop the least recently used entries. Each shard has its share, so no write scans them all."""
+    """Drop the least recently used entries. Each shard has a share, so no write scans all."""
     entries = [
         (entry.stat(), entry.path)
         for entry in os.scandir(shard)

@@ -14,41 +14,54 @@ INCLUDE = Path(__file__).parent / "include"
 _PREAMBLE = '#pragma once\n#include "api/compute/common.h"\n'
 
 
-def _template_names(call: Call) -> list[str]:
-    return [part.split()[1] for part in call.template.split(",") if part]
+# The engine gets a call's options in one word. These have bits of their own; the rest get a byte.
+_FLAGS = {
+    "approximate": ("uint32_t(approximate)", _engine.APPROXIMATE, 1),
+    "wide": ("uint32_t(!bool(wide))", _engine.NARROW, 1),
+    "faces": ("uint32_t(faces)", _engine.FACES, 3),
+}
 
 
-def _shift_of(call: Call) -> dict[str, int]:
-    """Where each template argument lies in the word of options that the engine gets."""
-    names = [name for name in _template_names(call) if name != "approximate"]
-    return {name: 8 * position for position, name in enumerate(names)}
+def _names(parameters: str) -> list[str]:
+    return [part.split()[1] for part in parameters.split(",") if part]
+
+
+def _options(call: Call) -> dict[str, tuple[str, int, int]]:
+    """Each option's value in C++, its lowest bit, and its largest value."""
+    names = [name for name in _names(call.template) if not name.startswith("fixed_")]
+    plain = [name for name in names if name not in _FLAGS]
+    flags = [name for name in names + _names(call.trailing) if name in _FLAGS]
+    return {name: _FLAGS[name] for name in flags} | {
+        name: (f"uint32_t({name})", 1 << 8 * position, 255) for position, name in enumerate(plain)
+    }
 
 
 def shared_options(call: Call) -> int:
-    """The bits of that word in which an SFPU function must agree with its init."""
+    """The bits of the options in which an SFPU function must agree with its init."""
     if call.init is None:
         return 0
-    init = CALLS[call.init]
-    mask = sum(255 << shift for shift in _shift_of(init).values())
-    return mask | (_engine.APPROXIMATE if "approximate" in _template_names(init) else 0)
+    own, init = _options(call), _options(CALLS[call.init])
+    return sum(bit * most for _, bit, most in set(own.values()) & set(init.values()))
 
 
 def _declaration(call: Call) -> str:
-    options = [f"uint32_t({name}) << {shift}" for name, shift in _shift_of(call).items()]
-    if "approximate" in _template_names(call):
-        options.append(f"(approximate ? {_engine.APPROXIMATE} : 0)")
-    options.append("TTC_OPTIONS")
+    options = [f"{value} * {bit}" for value, bit, _ in _options(call).values()] + ["TTC_OPTIONS"]
     names = [f"a{position}" for position in range(len(call.params))]
-    params = [f"uint32_t {name}" for name in names]
+    params = [f"uint32_t {name}" for name in names] + [call.trailing] * bool(call.trailing)
     if call.name == "fill_tile":
         params[1], names[1] = "float a1", "__builtin_bit_cast(uint32_t, a1)"
+    names += [name for name in _names(call.trailing) if name not in _FLAGS]
+    checks = "".join(
+        f'static_assert({name} == {default}, "the simulator models only the default"); '
+        for name, default in re.findall(r"(fixed_\w+) = (\w+)", call.template)
+    )
     template = f"template <{call.template}> " if call.template else ""
     native = ", ".join(["uint32_t"] * (1 + len(names)))
     arguments = ", ".join([" | ".join(options), *names])
     return (
         f"void native_{call.name}({native}) TTC_NATIVE({call.name});\n"
         f"{template}TTC_INLINE void {call.name}({', '.join(params)}) "
-        f"{{ native_{call.name}({arguments}); }}\n"
+        f"{{ {checks}native_{call.name}({arguments}); }}\n"
     )
 
 

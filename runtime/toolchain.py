@@ -2,11 +2,13 @@
 
 import functools
 import importlib.util
+import os
 import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ttc.hardware.cards import Card
 from ttc.hardware.kernel_api import CALLS
@@ -95,32 +97,58 @@ def _card_preamble(card: Card) -> str:
     return "".join(f"#define {name} {value}\n" for name, value in macros.items())
 
 
-def translation_unit(card: Card, role: Role, source: str, macros: str = "", name: str = "") -> str:
-    """The text that is compiled. Errors and faults give lines of `source`, in the file `name`."""
+class Unit(NamedTuple):
+    text: str
+    include_dirs: tuple[Path, ...] = ()
+    """Where the user's own headers are. Those can change, so such a unit is never cached."""
+
+
+def is_foreign(header: str) -> bool:
+    """Whether `header` is not one of the kernel API's."""
+    own = (headers.INCLUDE / header, headers.INCLUDE / "std" / header)
+    known = header in headers.generated() or any(map(os.path.isfile, own))
+    return not known or os.path.isabs(header)
+
+
+def unit(
+    card: Card,
+    role: Role,
+    source: str,
+    macros: str = "",
+    name: str = "",
+    include_dirs: tuple[Path, ...] = (),
+) -> Unit:
+    """Errors and faults give lines of `source`, in the file `name`."""
     # As on the vendor's stack, a data-movement kernel has its API without asking for it.
     implied = "ttc/kernel.h" if role == "compute" else "api/dataflow/dataflow_api.h"
     quoted = re.sub(r'["\\]', r"\\\g<0>", name or f"{role}.cpp")
     preamble = macros + _card_preamble(card) + _ROLE_PREAMBLES[role]
-    return f'{preamble}#include "{implied}"\n#line 1 "{quoted}"\n{source}\n'
+    return Unit(f'{preamble}#include "{implied}"\n#line 1 "{quoted}"\n{source}\n', include_dirs)
 
 
 def build_kernels(card: Card, kernels: Sequence[tuple[Role, str]]) -> list[bytes]:
     """The binary of each role and source."""
-    return build([translation_unit(card, role, source) for role, source in kernels])
+    return build([unit(card, role, source) for role, source in kernels])
 
 
-def build(units: Sequence[str], include_dirs: Sequence[Path] = ()) -> list[bytes]:
-    """Units that may include the user's own files are not cached, since those can change."""
-    keys = [cache.key_of(_fingerprint(), unit) for unit in units]
-    binaries = {} if include_dirs else {key: cache.get(key) for key in set(keys)}
-    missing = {key: unit for key, unit in zip(keys, units, strict=True) if not binaries.get(key)}
-    if missing:
-        with tempfile.TemporaryDirectory(prefix="ttc-") as folder:
-            built = _compile(Path(folder), missing, include_dirs)
-        binaries |= built
-        for key, binary in () if include_dirs else built.items():
-            cache.put(key, binary)
-    return [binaries[key] or b"" for key in keys]
+def build(units: Sequence[Unit]) -> list[bytes]:
+    keys = [cache.key_of(_fingerprint(), text, *map(str, folders)) for text, folders in units]
+    binaries: dict[str, bytes] = {}
+    batches: dict[tuple[Path, ...], dict[str, str]] = {}
+    for key, (text, folders) in dict(zip(keys, units, strict=True)).items():
+        if not folders and (cached := cache.get(key)):
+            binaries[key] = cached
+        else:
+            batches.setdefault(folders, {})[key] = text
+    for folders, texts in batches.items():
+        try:
+            with tempfile.TemporaryDirectory(prefix="ttc-") as scratch:
+                binaries |= _compile(Path(scratch), texts, folders)
+        except OSError as error:
+            raise UnsupportedError(f"kernels cannot be built here: {error}") from None
+        for key in () if folders else texts:
+            cache.put(key, binaries[key])
+    return [binaries[key] for key in keys]
 
 
 def _compile(folder: Path, units: dict[str, str], include_dirs: Sequence[Path]) -> dict[str, bytes]:
@@ -132,8 +160,8 @@ def _compile(folder: Path, units: dict[str, str], include_dirs: Sequence[Path]) 
     (folder / "kernel.ld").write_text(_linker_script())
     # A file's name ends up in its binary, so it must not depend on the other files.
     stems = {key: key[:16] for key in units}
-    for key, unit in units.items():
-        (folder / f"{stems[key]}.cpp").write_text(unit, encoding="utf-8", errors="replace")
+    for key, text in units.items():
+        (folder / f"{stems[key]}.cpp").write_text(text, encoding="utf-8", errors="replace")
     sources = [f"{stem}.cpp" for stem in stems.values()]
     _run(folder, [*_COMPILE, *(f"-I{path}" for path in include_dirs), *sources], "compile")
     for stem in stems.values():
@@ -152,8 +180,6 @@ def _run(folder: Path, arguments: list[str], verb: str) -> None:
         )
     except subprocess.TimeoutExpired:
         raise InvalidInputError(f"a kernel does not {verb} within {_TIMEOUT_S} s") from None
-    except OSError as error:
-        raise UnsupportedError(f"cannot run the cross-compiler {_zig()}: {error}") from None
     message = done.stderr.decode(errors="replace").strip()
     if done.returncode < 0:
         raise InternalError(f"the cross-compiler died of signal {-done.returncode}\n{message}")

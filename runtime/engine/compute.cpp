@@ -228,33 +228,57 @@ bool binary(Processor& p, const Import& call, Arithmetic op, Spread spread) {
     return true;
 }
 
+// Sums are products with the first row of each face of the scaler.
+void sum_lines(Unit& u, const Tile& data, const Tile& scaler, bool rows, Tile& dst) {
+    Tile weights = {};
+    bool uneven = false;
+    for (int k = 0; k < SIDE; k++) {
+        u32 weight = rows ? scaler.at(0, k) : scaler.at(k / FACE * FACE, k % FACE);
+        uneven |= weight != (rows ? scaler.at(FACE, k) : scaler.at(k / FACE * FACE, FACE + k % FACE));
+        (rows ? weights.at(k, 0) : weights.at(0, k)) = weight;
+    }
+    if (uneven) u.p.fault("reduce_tile needs the same first row in each face of its scaler");
+    matmul(rows ? data : weights, rows ? weights : data, u.fpu(), dst);
+}
+
 bool reduce(Processor& p, const Import& call) {
     Unit u(p, call);
     u32 pool = p.arg(5), dimension = p.arg(6), phases = u.config.phases;
     u.need_mode("reduce_init", pool << 8 | dimension);
+    // A sum along rows has its operands the other way round.
+    bool swapped = pool != MAX && dimension == REDUCE_ROW;
+    auto mask = [&](bool src_b) { return pool == MAX ? ~0u : src_b ? wide_mask(phases) : narrow_mask(phases); };
     Tile data, scaler;
-    u.fpu_operand(p.arg(0), p.arg(2), false, pool == MAX ? ~0u : narrow_mask(phases), data);
-    u.fpu_operand(p.arg(1), p.arg(3), true, wide_mask(phases), scaler);
+    u.fpu_operand(p.arg(0), p.arg(2), swapped, mask(swapped), data);
+    u.fpu_operand(p.arg(1), p.arg(3), !swapped, mask(!swapped), scaler);
     bool fresh = !(u.t.written[u.t.committed % u.halves()] >> p.arg(4) % 32 & 1);
     Tile& dst = u.slot(p.arg(4));
-    Time math = u.timing.matmul_phase * (pool == MAX ? 1 : phases) + (dimension == REDUCE_COL ? 0 : u.timing.transpose_dest / 2);
+    bool turns = dimension == REDUCE_SCALAR || (dimension == REDUCE_ROW && !swapped);
+    Time math = u.timing.matmul_phase / 2 * (pool == MAX ? 1 : phases) + (turns ? u.timing.transpose_dest / 2 : 0);
     u.unpack_and_compute(u.size_of(p.arg(0)), u.size_of(p.arg(1)), math);
     u.core.counters[FLOPS] += ELEMENTS;
     if (!u.computes) return true;
-    // A maximum takes only the scaler's exponent. A whole tile is reduced twice, and so scaled twice.
-    double scale = as_float(pool == MAX ? scaler.bits[0] & INFINITE : scaler.bits[0]);
+    if (pool != MAX && dimension != REDUCE_SCALAR) return sum_lines(u, data, scaler, swapped, dst), true;
+    if (pool != MAX) {
+        // The columns' sums go round again as an operand, and so are scaled twice.
+        Tile columns = {};
+        sum_lines(u, data, scaler, false, columns);
+        transpose(columns);
+        for (u32& bits : columns.bits) bits = plain(bits) & narrow_mask(phases);
+        return sum_lines(u, columns, scaler, false, dst), true;
+    }
+    // A maximum takes only the scaler's exponent.
+    float scale = as_float(scaler.bits[0] & INFINITE);
     if (dimension == REDUCE_SCALAR) scale *= scale;
-    auto combine = [&](double a, double b) { return pool == MAX ? std::max(a, b) : a + b; };
-    int results = dimension == REDUCE_SCALAR ? 1 : SIDE;
-    for (int kept = 0; kept < results; kept++) {
-        u32& out = dimension == REDUCE_ROW ? dst.at(kept, 0) : dst.at(0, kept);
-        double total = fresh && pool == MAX ? -INFINITY : as_float(out);
-        for (int i = 0; i < ELEMENTS / results; i++) {
-            u32 bits = results == 1 ? data.bits[i] : dimension == REDUCE_ROW ? data.at(kept, i) : data.at(i, kept);
-            total = combine(total, scale * as_float(bits));
-        }
-        out = plain(as_bits(float(total)));
-        if (!u.config.dst32) out = bf16_ties_away(out);
+    if (dimension == REDUCE_ROW) transpose(data);
+    float most[SIDE];
+    std::fill_n(most, SIDE, -INFINITY);
+    for (int row = 0; row < SIDE; row++)
+        for (int column = 0; column < SIDE; column++) most[column] = std::max(most[column], as_float(data.at(row, column)));
+    if (dimension == REDUCE_SCALAR) most[0] = *std::max_element(most, most + SIDE);
+    for (int i = 0; i < SIDE; i++) {
+        u32& out = dimension == REDUCE_ROW ? dst.at(i, 0) : dst.at(0, i);
+        out = plain(as_bits(fresh ? scale * most[i] : std::max(as_float(out), scale * most[i])));
     }
     return true;
 }
@@ -444,15 +468,21 @@ bool run_sfpu(Processor& p, const Import& call) {
     if ((u.t.sfpu_template ^ work.options) & call.init_mask)
         p.fault(call.name, " does not match the template arguments of the last ", call.init, ", which is stale");
     for (u32 i = 0; i < 4; i++) work.slots[i] = i < call.slots ? &u.slot(p.arg(1 + i)) : work.slots[0];
-    int variant = (work.options & APPROXIMATE ? 2 : 0) + u.config.dst32;
-    Time cycles = call.cycles[variant];
+    int variant = (work.options & APPROXIMATE ? 2 : 0) + (u.config.dst32 && !(work.options & NARROW));
+    constexpr u32 FACE_SETS[] = {0b1111, 0b0011, 0b0101, 0b0001};  // by VectorMode
+    u32 faces = FACE_SETS[work.options / FACES % 4];
+    Time cycles = call.cycles[variant] * __builtin_popcount(faces) / 4;
     u.work(MATH, cycles);
     u.core.counters[SFPU_CYCLES] += cycles;
     u.core.counters[SFPU_TILES]++;
     if (call.estimated[variant]) u.core.counters[ESTIMATED_CYCLES] += cycles;
     if (!u.computes) return true;
     p.machine->spend(2048);
+    Tile &result = *work.slots[call.slots - 1], before;
+    if (faces != FACE_SETS[0]) before = result;
     if (const char* problem = call.sfpu(work)) p.fault(call.name, " ", problem);
+    for (int face = 0, area = FACE * FACE; face < 4; face++)
+        if (!(faces >> face & 1)) std::copy_n(before.bits + face * area, area, result.bits + face * area);
     return true;
 }
 

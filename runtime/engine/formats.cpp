@@ -129,7 +129,7 @@ SIMD void pack(const Tile& dst, const PackConfig& config, u8* __restrict to) {
                 old.bits[i] = flushed(as_bits(as_float(flushed(old.bits[i])) + as_float(flushed(fresh[i]))));
         else
             for (int i = 0; i < ELEMENTS; i++)
-                old.bits[i] = as_bits(as_float(old.bits[i]) + as_float(bf16_ties_away(plain(fresh[i]))));
+                old.bits[i] = bf16_ties_even(as_bits(as_float(old.bits[i]) + as_float(bf16_ties_away(plain(fresh[i])))));
         from = &old;
     }
     auto halves = [&](auto convert) __attribute__((always_inline)) {

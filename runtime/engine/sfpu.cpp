@@ -13,7 +13,7 @@ using Problem = const char*;
 
 INLINE bool is_nan(u32 bits) { return (bits & ~SIGN) > INFINITE; }
 INLINE float input(u32 bits) { return as_float(flushed(bits)); }
-INLINE u32 output(float value) { return value != value ? QUIET_NAN : flushed(as_bits(value)); }
+INLINE u32 output(float value) { return value != value && as_bits(value) != POISON ? QUIET_NAN : flushed(as_bits(value)); }
 // Where the chip's result means nothing.
 INLINE float garbage() { return as_float(POISON); }
 // The order in which the chip compares floats: -NaN is the least and +NaN the greatest.
@@ -32,9 +32,12 @@ template <int arity, class F> SIMD Problem raw(Call call, F f) {
     return nullptr;
 }
 
-Problem narrow(Call call, Tile& tile, bool truncate = false) {
-    if (!call.dst32)
-        for (u32& bits : tile.bits) bits = truncate ? bits & 0xFFFF0000 : bf16_ties_even(bits);
+bool is_narrow(Call call) { return !call.dst32 || call.options & NARROW; }
+
+// Rounding to bf16 turns NaN into infinity.
+SIMD Problem narrow(Call call, Tile& tile, bool truncate = false) {
+    if (is_narrow(call))
+        for (u32& bits : tile.bits) bits = truncate ? bits & 0xFFFF0000 : bf16_ties_even(plain(bits));
     return nullptr;
 }
 
@@ -81,11 +84,20 @@ INLINE float logistic(float x) {
 }
 
 // The chip multiplies by adding a product to +0.
-INLINE float times(float a, float b) { return input(as_bits(a * b)) + 0.0f; }
-INLINE float reciprocal(float x) { return x != x ? as_float(as_bits(x) & SIGN) : 1 / x; }
-INLINE float quotient(float a, float b) {
-    float exact = input(as_bits(a / b)) + 0.0f, vanished = a * 0.0f + 0.0f;
-    return std::fabs(b) > 0x1p126f ? vanished : exact;
+INLINE float times(float a, float b) { return a * b + 0.0f; }
+INLINE float reciprocal(float x) { return x != x ? as_float(as_bits(x) & SIGN) : input(as_bits(1 / x)); }
+
+// The chip divides the smaller side by the larger with a reciprocal, which may flush.
+u32 angle(u32 y_bits, u32 x_bits) {
+    float y = input(y_bits), x = input(x_bits), larger = std::max(std::fabs(x), std::fabs(y));
+    if (x == 0 && y == 0 && (x_bits | y_bits) << 1) return POISON;
+    return std::isfinite(larger) && larger > 0x1p126f ? POISON : output(std::atan2(y, x));
+}
+
+// Roots see the sign and exponent of a denormal.
+template <class F> Problem root(Call call, u32 of_denormal, F f) {
+    raw<1>(call, [=](u32 a) { return flushed(a) == a ? output(f(as_float(a))) : a & SIGN ? QUIET_NAN : of_denormal; });
+    return narrow(call, *call.slots[0]);
 }
 
 float power(float base, float exponent) {
@@ -97,9 +109,8 @@ template <class F> Problem periodic(Call call, F f) {
     return unary(call, [f](float x) { return std::fabs(x) > 0x1p17f ? garbage() : f(x); });
 }
 
-// Rounding works on the bits, so a denormal still has its sign.
 template <class F> Problem rounding(Call call, F f) {
-    return raw<1>(call, [f](u32 a) { return is_nan(a) ? a : as_bits(f(input(a))); });
+    return raw<1>(call, [f](u32 a) { return is_nan(a) ? a : as_bits(f(as_float(a))); });
 }
 
 template <class F> Problem float_test(Call call, F f) {
@@ -107,7 +118,7 @@ template <class F> Problem float_test(Call call, F f) {
 }
 
 template <class F> Problem float_relation(Call call, F f) {
-    return raw<2>(call, [f](u32 a, u32 b) { return as_bits(f(as_float(a), as_float(b)) ? 1.0f : 0.0f); });
+    return raw<2>(call, [f](u32 a, u32 b) { return as_bits(f(input(a), input(b)) ? 1.0f : 0.0f); });
 }
 
 template <class F> Problem integer_relation(Call call, F f) {
@@ -200,7 +211,7 @@ Problem typecast(Call call) {
     } else if (to == Format::UInt16) {
         return raw<1>(call, [=](u32 a) { return (a & SIGN ? 0 : a >= as_bits(65535.0f) ? 0xFFFF : u32(as_float(a) + 0.5f)) << lift; });
     }
-    return to == Format::Bf16 ? raw<1>(call, [](u32 a) { return bf16_ties_even(a); }) : nullptr;
+    return to == Format::Bf16 ? raw<1>(call, [](u32 a) { return flushed(bf16_ties_even(a)); }) : nullptr;
 }
 
 #define FUNCTION [](Call call) -> Problem
@@ -223,22 +234,32 @@ Problem typecast(Call call) {
     {#name "_int_tile", FUNCTION { return integer_relation(call, [](u32 a, u32 b) { return a op b; }); }}
 
 const std::unordered_map<std::string, SfpuFunction> FUNCTIONS{
-    {"copy_dest_values", FUNCTION { return *call.slots[1] = *call.slots[0], nullptr; }},
-    {"abs_tile", BITS(is_nan(a) ? a : a & ~SIGN)},
-    {"negative_tile", BITS(a ^ SIGN)},
+    {"copy_dest_values", FUNCTION {
+         bool integer = is_integer(Format(call.option(0)));
+         *call.slots[1] = *call.slots[0];
+         return integer ? nullptr : raw<1>({{call.slots[1], call.slots[1], call.slots[1]}}, [](u32 a) { return flushed(a); });
+     }},
+    {"abs_tile", BITS(is_nan(a) ? a : flushed(a & ~SIGN))},
+    {"negative_tile", BITS(flushed(a ^ SIGN))},
     {"sign_tile", BITS(a << 1 ? (a & SIGN) | as_bits(1.0f) : 0)},
-    {"relu_tile", BITS(a & SIGN ? 0 : flushed(a))},
+    {"relu_tile", BITS(a & SIGN ? 0 : a)},
     {"square_tile", UNARY(x * x)},
-    {"exp_tile", COARSE(6, exponential(x))},
+    {"exp_tile", FUNCTION {
+         float scale = call.option(0) ? as_float(call.scalar << 16) : 1;
+         return approximable(call, 6, [scale](float x) { return float(exponential(x * scale)); });
+     }},
     {"exp2_tile", UNARY(std::exp2(x))},
     {"expm1_tile", COARSE(8, std::expm1(x))},
     {"log_tile", COARSE(8, std::log(x))},
     {"log1p_tile", COARSE(8, std::log1p(x))},
-    {"tanh_tile", COARSE(4, hyperbolic_tangent(x))},
+    {"tanh_tile", FUNCTION {
+         if (is_narrow(call) || call.options & APPROXIMATE) raw<1>(call, [](u32 a) { return plain(a); });
+         return approximable(call, 4, [](float x) { return hyperbolic_tangent(x); });
+     }},
     {"sigmoid_tile", COARSE(4, logistic(x))},
     {"silu_tile", UNARY(times(x, logistic(x)))},
-    {"sqrt_tile", UNARY(std::sqrt(x))},
-    {"rsqrt_tile", UNARY(1 / std::sqrt(double(x)))},
+    {"sqrt_tile", FUNCTION { return root(call, 0, [](float x) { return std::sqrt(x); }); }},
+    {"rsqrt_tile", FUNCTION { return root(call, as_bits(3.56e19f), [](double x) { return float(1 / std::sqrt(x)); }); }},
     {"recip_tile", FUNCTION {
          raw<1>(call, [](u32 a) { return output(reciprocal(input(a))); });
          return narrow(call, *call.slots[0]);
@@ -248,8 +269,8 @@ const std::unordered_map<std::string, SfpuFunction> FUNCTIONS{
          approximable(call, 5, [](float x) { return x != x ? 1 : std::erf(x) + 0.0f; });
          return coarsen(call, !(call.options & PRECISE_INPUT), 8);
      }},
-    {"gelu_tile", COARSE(6, times(0.5f * x, std::erfc(x * -0.70710678f)))},
-    {"gelu_tanh_tile", UNARY(x / (1 + exponential(-1.5957691216057308 * (x + 0.044715 * x * x * x))))},
+    {"gelu_tile", COARSE(6, times(0.5f * x, 1 + std::erf(x * 0.70710678f)))},
+    {"gelu_tanh_tile", UNARY(times(0.5f * x, 1 + hyperbolic_tangent(0.79788456f * (x + 0.044715f * x * x * x))))},
     PERIODIC(sin), PERIODIC(cos), PERIODIC(tan),
     ROUND(floor), ROUND(ceil), ROUND(trunc),
     {"round_tile", FUNCTION {
@@ -284,11 +305,14 @@ const std::unordered_map<std::string, SfpuFunction> FUNCTIONS{
     {"sub_binary_tile", SUM(a - b)},
     {"rsub_binary_tile", SUM(b - a)},
     {"mul_binary_tile", BINARY(times(a, b))},
-    {"div_binary_tile", BINARY(quotient(a, b))},
+    {"div_binary_tile", FUNCTION {
+         if (is_narrow(call)) return binary(call, [](float a, float b) { return times(a, reciprocal(b)); });
+         return binary(call, [](float a, float b) { return a / b + 0.0f; });
+     }},
     {"power_binary_tile", BINARY(power(a, b))},
-    {"atan2_binary_tile", BINARY(std::atan2(a, b))},
-    {"binary_max_tile", BITS2(rank(a) < rank(b) ? b : a)},
-    {"binary_min_tile", BITS2(rank(a) < rank(b) ? a : b)},
+    {"atan2_binary_tile", FUNCTION { return raw<2>(call, angle), narrow(call, *call.slots[2]); }},
+    {"binary_max_tile", BITS2(flushed(rank(a) < rank(b) ? b : a))},
+    {"binary_min_tile", BITS2(flushed(rank(a) < rank(b) ? a : b))},
     {"binary_max_int32_tile", BITS2(std::max(i32(a), i32(b)))},
     {"binary_min_int32_tile", BITS2(std::min(i32(a), i32(b)))},
     {"binary_max_uint32_tile", BITS2(std::max(a, b))},

@@ -60,7 +60,7 @@ void multiply(const Tile& narrow, const Tile& wide, const FpuConfig& config, Til
 void add(const Tile& a, const Tile& b, bool subtract, const FpuConfig& config, Tile& dst);
 
 // The template arguments of an SFPU call are bytes of one word, with flags above them.
-constexpr u32 APPROXIMATE = 1 << 24, PRECISE_INPUT = 1 << 25;
+constexpr u32 APPROXIMATE = 1 << 24, PRECISE_INPUT = 1 << 25, NARROW = 1 << 26, FACES = 1 << 27;
 struct SfpuCall {
     u32 option(int index) const { return options >> 8 * index & 255; }
     Tile* slots[4];  // in the order of the call's arguments

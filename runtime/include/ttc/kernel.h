@@ -37,6 +37,20 @@ template <uint32_t... values> struct Arguments {
     template <uint32_t index> static constexpr uint32_t at = compile_time_arg<index, values...>();
 };
 using CompileTimeArgs = Arguments<KERNEL_COMPILE_TIME_ARGS>;
+
+#ifdef TTC_NAMED_ARGS
+struct NamedArg {
+    const char* name;
+    uint32_t value;
+};
+constexpr NamedArg named_args[] = {TTC_NAMED_ARGS{"", 0}};
+constexpr uint32_t named_arg(const char* name) {
+    for (const NamedArg& arg : named_args)
+        if (__builtin_strcmp(arg.name, name) == 0) return arg.value;
+    unsupported("a compile-time argument that the kernel was not given");
+}
+#define get_named_compile_time_arg_val(name) ([] { constexpr uint32_t value = ttc::named_arg(name); return value; }())
+#endif
 }  // namespace ttc
 
 #define get_compile_time_arg_val(index) (ttc::CompileTimeArgs::at<(index)>)

@@ -7,6 +7,13 @@
 
 #include "ttc/kernel.h"
 
+#ifndef DST_ACCUM_MODE
+#define DST_ACCUM_MODE true
+#endif
+#ifndef APPROX
+#define APPROX false
+#endif
+
 // One interpreter stands for the three threads.
 #define UNPACK(...) __VA_ARGS__
 #define MATH(...) __VA_ARGS__
@@ -15,7 +22,10 @@
 namespace ckernel {
 
 enum class SrcOrder { Regular, Reverse };
-enum class VectorMode { None, R, C, RC = 4 };
+enum class VectorMode { RC, R, C, None };
+enum class InputClamping { None, ClampToNegative };
+enum class RsqrtMode { Default, Fast };
+enum class ReciprocalDestAcc { BF16, FP32 };
 enum class DstRoundingMode { Default, NearestEven };
 enum class PoolType { SUM, AVG, MAX, MIN };
 enum class ReduceDim { REDUCE_ROW, REDUCE_COL, REDUCE_SCALAR };

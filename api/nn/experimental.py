@@ -1,0 +1,5 @@
+"""TT-NN's `experimental` namespace."""
+
+from ttc.nn import profiler
+
+__all__ = ["profiler"]

@@ -1,0 +1,195 @@
+"""`generic_op`: builds hand-written kernels and launches them."""
+
+import json
+import operator
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ttc import profiling
+from ttc.hardware.cards import Card
+from ttc.hardware.formats import FORMATS
+from ttc.nn.cores import CoreRangeSet, corerange_to_cores
+from ttc.nn.descriptors import (
+    CBDescriptor,
+    ComputeConfigDescriptor,
+    DataMovementConfigDescriptor,
+    DataMovementProcessor,
+    KernelDescriptor,
+    ProgramDescriptor,
+    UnpackToDestMode,
+)
+from ttc.nn.tensor import Tensor
+from ttc.runtime import toolchain
+from ttc.runtime.errors import DeviceFaultError, InvalidInputError
+from ttc.runtime.launch import ComputeConfig, Cores, Launch, PlacedBuffer, PlacedKernel, Semaphore
+from ttc.runtime.program import CircularBuffer, Kernel, Program, Role
+
+
+def generic_op(io_tensors: Sequence[Tensor], program_descriptor: ProgramDescriptor) -> Tensor:
+    """Run the program to its end, and return the last tensor."""
+    devices = {tensor._stored.device for tensor in io_tensors}
+    if len(devices) != 1:
+        raise InvalidInputError("generic_op needs tensors, all of them on one device")
+    (simulator,), device = devices, io_tensors[0]._device
+    assert device is not None
+    buffers = tuple(map(_buffer, program_descriptor.cbs))
+    semaphores = tuple(
+        Semaphore(each.id, _cores(each.core_ranges), *_words([each.initial_value], "semaphore"))
+        for each in program_descriptor.semaphores
+    )
+    kernels = _kernels(simulator.card, program_descriptor.kernels, buffers)
+    launch = Launch("generic_op", kernels, buffers, semaphores)
+    # As on a card, kernels can reach any tensor whose address they are given.
+    live = [tensor._storage.buffer for tensor in list(device._tensors) if tensor._storage]
+    reports = [*profiling._open.values(), *[device._profile] * device._profiling]
+    measured = simulator.launch(launch, live, timeline=bool(reports))
+    for report in reports:
+        report._add(measured, _summary(launch))
+    return io_tensors[-1]
+
+
+def _summary(launch: Launch) -> Program:
+    """The launch as a profile shows it."""
+    cores = [core for placed in launch.kernels for core in placed.cores]
+    columns, rows = (1 + max((core[axis] for core in cores), default=0) for axis in (0, 1))
+    views = tuple(view for placed in launch.buffers for view in placed.views)
+    kernels = tuple(placed.kernel for placed in launch.kernels)
+    computes = (placed.config for placed in launch.kernels if placed.kernel.role == "compute")
+    fidelity = next(computes, ComputeConfig()).fidelity
+    return Program(launch.name, (columns, rows), kernels, views, len(launch.semaphores), fidelity)
+
+
+def _cores(ranges: CoreRangeSet) -> Cores:
+    if not isinstance(ranges, CoreRangeSet):
+        raise InvalidInputError(f"core_ranges must be a CoreRangeSet, not {ranges!r}")
+    return tuple(corerange_to_cores(ranges, row_wise=True))
+
+
+def _words(values: Iterable[int], what: str) -> list[int]:
+    try:
+        words = [operator.index(value) for value in values]
+    except TypeError as error:
+        raise InvalidInputError(f"a {what} value must be an integer: {error}") from None
+    for word in words:
+        if not 0 <= word < 2**32:
+            raise InvalidInputError(f"the {what} value {word} is not an unsigned 32-bit integer")
+    return words
+
+
+def _buffer(descriptor: CBDescriptor) -> PlacedBuffer:
+    if not descriptor.format_descriptors:
+        raise InvalidInputError("a CBDescriptor needs a CBFormatDescriptor")
+    views = []
+    for view in descriptor.format_descriptors:
+        index, size, page = _words(
+            [view.buffer_index, descriptor.total_size, view.page_size], "circular buffer"
+        )
+        if not page or size % page:
+            pages = f"whole pages of {page}"
+            raise InvalidInputError(f"the {size} bytes of circular buffer {index} are not {pages}")
+        views.append(CircularBuffer(index, "", view.data_format.value, page, size // page))
+    tensor = descriptor._tensor
+    address = None if tensor is None else tensor.buffer_address() + descriptor.address_offset
+    return PlacedBuffer(tuple(views), _cores(descriptor.core_ranges), address)
+
+
+def _role(kernel: KernelDescriptor) -> Role:
+    if isinstance(kernel.config, ComputeConfigDescriptor):
+        return "compute"
+    if not isinstance(kernel.config, DataMovementConfigDescriptor):
+        raise InvalidInputError("a KernelDescriptor needs a reader, writer or compute config")
+    return "reader" if kernel.config.processor is DataMovementProcessor.RISCV_1 else "writer"
+
+
+def _source(kernel: KernelDescriptor) -> tuple[str, Path | None]:
+    if kernel.source_type is KernelDescriptor.SourceType.SOURCE_CODE:
+        return kernel.kernel_source, None
+    path = Path(kernel.kernel_source).absolute()
+    try:
+        return path.read_text(encoding="utf-8", errors="replace"), path
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        hint = "; set source_type=SOURCE_CODE for text" if "\n" in str(path) else ""
+        name = str(kernel.kernel_source).strip().partition("\n")[0]
+        raise InvalidInputError(f"cannot read the kernel {name}: {reason}{hint}") from None
+
+
+def _macros(kernel: KernelDescriptor, buffers: Sequence[PlacedBuffer]) -> str:
+    cores = set(_cores(kernel.core_ranges))
+    formats = {
+        view.index: FORMATS[view.format]
+        for placed in buffers
+        if cores.intersection(placed.cores)
+        for view in placed.views
+    }
+    args = _words(kernel.compile_time_args, "compile-time")
+    named = [
+        f"{{{json.dumps(name)}, {_words([value], 'compile-time')[0]}}},"
+        for name, value in kernel.named_compile_time_args
+    ]
+    macros = {
+        "KERNEL_COMPILE_TIME_ARGS": ",".join(map(str, args)),
+        "TTC_NAMED_ARGS": "".join(named),
+    }
+    if isinstance(kernel.config, DataMovementConfigDescriptor):
+        macros["NOC_INDEX"] = str(kernel.config.noc.value)
+        macros["TTC_TILE_SIZES"] = "".join(f"cb=={i}?{f.tile_bytes}:" for i, f in formats.items())
+        macros["TTC_DATA_FORMATS"] = "".join(f"cb=={i}?{f.code}:" for i, f in formats.items())
+    elif kernel.config is not None:
+        macros["DST_ACCUM_MODE"] = str(bool(kernel.config.fp32_dest_acc_en)).lower()
+        macros["APPROX"] = str(bool(kernel.config.math_approx_mode)).lower()
+    macros |= {name: str(value).replace("\n", " ") for name, value in kernel.defines}
+    return "".join(f"#define {name} {value}\n" for name, value in macros.items())
+
+
+def _config(config: object) -> ComputeConfig:
+    if not isinstance(config, ComputeConfigDescriptor):
+        return ComputeConfig()
+    modes = enumerate(config.unpack_to_dest_mode)
+    return ComputeConfig(
+        config.math_fidelity.name.lower(),
+        bool(config.fp32_dest_acc_en),
+        bool(config.dst_full_sync_en),
+        bool(config.bfp8_pack_precise),
+        frozenset(index for index, mode in modes if mode is UnpackToDestMode.UnpackToDestFp32),
+    )
+
+
+def _check_nocs(kernels: Sequence[KernelDescriptor]) -> None:
+    """Two processors on one NoC would share its counters, and their barriers would hang."""
+    users: dict[tuple[tuple[int, int], int], Role] = {}
+    for kernel in kernels:
+        if isinstance(kernel.config, DataMovementConfigDescriptor):
+            noc, role = kernel.config.noc.value, _role(kernel)
+            for core in _cores(kernel.core_ranges):
+                if users.setdefault((core, noc), role) != role:
+                    both = f"both data-movement kernels of core {tuple(core)}"
+                    raise DeviceFaultError(f"generic_op faults: {both} use NoC {noc}")
+
+
+def _kernels(
+    card: Card, kernels: Sequence[KernelDescriptor], buffers: Sequence[PlacedBuffer]
+) -> tuple[PlacedKernel, ...]:
+    _check_nocs(kernels)
+    sources, units = [], []
+    for kernel in kernels:
+        source, path = _source(kernel)
+        folders = [Path(folder).absolute() for folder in kernel.compiler_include_paths]
+        if any(map(toolchain.is_foreign, re.findall(r'#\s*include\s*["<]?([^\s">]*)', source))):
+            folders += [Path.cwd()] if path is None else [path.parent, Path.cwd()]
+        macros = _macros(kernel, buffers)
+        name = str(path or "")
+        sources.append(source)
+        units.append(toolchain.unit(card, _role(kernel), source, macros, name, tuple(folders)))
+    placed = []
+    for kernel, source, binary in zip(kernels, sources, toolchain.build(units), strict=True):
+        cores = _cores(kernel.core_ranges)
+        given = {tuple(core): _words(args, "runtime") for core, args in kernel.runtime_args}
+        if stray := given.keys() - set(cores):
+            raise InvalidInputError(f"core {min(stray)} has runtime arguments but not their kernel")
+        own = tuple(given.get(core, []) for core in cores)
+        common = _words(kernel.common_runtime_args, "runtime")
+        built = Kernel(_role(kernel), source, binary)
+        placed.append(PlacedKernel(built, cores, own, common, _config(kernel.config)))
+    return tuple(placed)

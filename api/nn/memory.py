@@ -1,0 +1,157 @@
+"""Where a tensor lies on the device."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from ttc.hardware.formats import TILE
+from ttc.nn.cores import CoreCoord, CoreGrid, CoreRange, CoreRangeSet, corerange_to_cores
+from ttc.nn.formats import Layout, Units
+from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.runtime.program import Buffer
+from ttc.runtime.simulator import Simulator
+
+BufferType = Enum("BufferType", "DRAM L1")
+TensorMemoryLayout = Enum(
+    "TensorMemoryLayout", "INTERLEAVED HEIGHT_SHARDED WIDTH_SHARDED BLOCK_SHARDED"
+)
+ShardOrientation = Enum("ShardOrientation", "ROW_MAJOR COL_MAJOR")
+ShardStrategy = Enum("ShardStrategy", "HEIGHT WIDTH BLOCK")
+
+_L1_ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class ShardSpec:
+    grid: CoreRangeSet
+    shard_shape: Sequence[int]
+    shard_orientation: ShardOrientation = ShardOrientation.ROW_MAJOR
+
+    @property
+    def shape(self) -> list[int]:
+        return list(self.shard_shape)
+
+    @property
+    def orientation(self) -> ShardOrientation:
+        return self.shard_orientation
+
+
+@dataclass(frozen=True)
+class MemoryConfig:
+    memory_layout: TensorMemoryLayout = TensorMemoryLayout.INTERLEAVED
+    buffer_type: BufferType = BufferType.DRAM
+    shard_spec: ShardSpec | None = None
+
+    def is_sharded(self) -> bool:
+        return self.memory_layout is not TensorMemoryLayout.INTERLEAVED
+
+
+DRAM_MEMORY_CONFIG = MemoryConfig()
+L1_MEMORY_CONFIG = MemoryConfig(buffer_type=BufferType.L1)
+
+
+def create_sharded_memory_config(
+    shape: Sequence[int],
+    core_grid: CoreGrid | CoreRangeSet,
+    strategy: ShardStrategy,
+    orientation: ShardOrientation | None = None,
+    use_height_and_width_as_shard_shape: bool = False,
+) -> MemoryConfig:
+    if isinstance(core_grid, CoreGrid):
+        last = CoreCoord(core_grid.x - 1, core_grid.y - 1)
+        core_grid = CoreRangeSet([CoreRange(CoreCoord(0, 0), last)])
+    orientation = orientation or ShardOrientation.ROW_MAJOR
+    by_rows = orientation is ShardOrientation.ROW_MAJOR
+    count, (x, y) = core_grid.num_cores(), core_grid.bounding_box().grid_size()
+    splits = {"HEIGHT": (count, 1), "WIDTH": (1, count), "BLOCK": (y, x) if by_rows else (x, y)}
+    down, across = (1, 1) if use_height_and_width_as_shard_shape else splits[strategy.name]
+    height, width = math.prod(shape[:-1]), shape[-1]
+    if height % down or width % across:
+        raise InvalidInputError(f"{height} x {width} does not split into {down} x {across} shards")
+    spec = ShardSpec(core_grid, (height // down, width // across), orientation)
+    return MemoryConfig(TensorMemoryLayout[f"{strategy.name}_SHARDED"], BufferType.L1, spec)
+
+
+class Storage:
+    """A tensor's pages in a buffer. A page is a tile, or a row of the tensor or of a shard."""
+
+    def __init__(
+        self, device: Simulator, shape: tuple[int, int, int], layout: Layout, config: MemoryConfig
+    ) -> None:
+        self.device, self.shape = device, shape
+        height, width, unit_bytes = shape
+        self.in_dram = config.buffer_type is BufferType.DRAM
+        shard = self._shard_shape(config, layout) if config.is_sharded() else (height, width)
+        self.page_units = 1 if layout is Layout.TILE else shard[1]
+        self.page_bytes = self.page_units * unit_bytes
+        alignment = device.card.dram_alignment if self.in_dram else _L1_ALIGNMENT
+        self.stride = self.page_bytes + -self.page_bytes % alignment
+        self.pages_across = -(-width // self.page_units)
+        self.pages = height * self.pages_across
+        self.buffer: Buffer
+        if self.in_dram:
+            self.buffer = device.allocate(self.pages, self.page_bytes + -self.page_bytes % 4)
+            return
+        # For each page, the core that holds it and its place there.
+        grid, page = device.card.grid, np.arange(self.pages)
+        self.banks = grid[0] * grid[1]
+        self.slots, self.cores = divmod(page, self.banks)
+        pages_per_core = int(self.slots[-1]) + 1
+        if config.shard_spec is not None and config.is_sharded():
+            shard_pages = shard[1] // self.page_units
+            down, row = divmod(page // self.pages_across, shard[0])
+            across, column = divmod(page % self.pages_across, shard_pages)
+            self.slots, pages_per_core = row * shard_pages + column, shard[0] * shard_pages
+            owners = _owners(config, config.shard_spec, int(down[-1]) + 1, int(across[-1]) + 1)
+            for x, y in owners:
+                device.noc_coordinates(x, y)
+            indices = np.array([y * grid[0] + x for x, y in owners])
+            self.cores = indices[down * (across[-1] + 1) + across]
+        self.bytes_per_core = pages_per_core * self.stride
+        self.buffer = device.allocate_l1(grid, self.bytes_per_core)
+
+    def _shard_shape(self, config: MemoryConfig, layout: Layout) -> tuple[int, int]:
+        if self.in_dram:
+            raise UnsupportedError("tensors can be sharded only in L1")
+        if config.shard_spec is None:
+            raise InvalidInputError("a sharded MemoryConfig needs a ShardSpec")
+        unit, (height, width) = TILE if layout is Layout.TILE else 1, config.shard_spec.shape
+        if min(height, width) < 1 or height % unit or width % unit:
+            raise InvalidInputError(f"a shard of {height} x {width} is not whole tiles or rows")
+        return height // unit, width // unit
+
+    def write(self, units: Units) -> None:
+        spare = self.pages_across * self.page_units - self.shape[1]
+        pages = np.pad(units, [(0, 0), (0, spare), (0, 0)]) if spare else units
+        pages = pages.reshape(self.pages, self.page_bytes)
+        if self.in_dram:
+            whole = np.pad(pages, [(0, 0), (0, -self.page_bytes % 4)])
+        else:
+            whole = np.zeros((self.banks, self.bytes_per_core), np.uint8)
+            self._by_page(whole)[self.cores, self.slots] = pages
+        self.device.write(self.buffer, whole.view(np.uint32))
+
+    def read(self) -> Units:
+        whole = self.device.download(self.buffer).view(np.uint8)
+        pages = whole if self.in_dram else self._by_page(whole)[self.cores, self.slots]
+        height, width, unit_bytes = self.shape
+        return pages[:, : self.page_bytes].reshape(height, -1, unit_bytes)[:, :width]
+
+    def _by_page(self, whole: Units) -> Units:
+        return whole.reshape(self.banks, -1, self.stride)[:, :, : self.page_bytes]
+
+
+def _owners(config: MemoryConfig, spec: ShardSpec, down: int, across: int) -> list[CoreCoord]:
+    """The core of each shard, in reading order."""
+    by_rows = spec.orientation is ShardOrientation.ROW_MAJOR
+    cores = corerange_to_cores(spec.grid, down * across, by_rows)
+    if config.memory_layout is TensorMemoryLayout.BLOCK_SHARDED:
+        x, y = spec.grid.bounding_box().start
+        steps = [(j, i) if by_rows else (i, j) for i in range(down) for j in range(across)]
+        cores = [CoreCoord(x + dx, y + dy) for dx, dy in steps]
+    if len(cores) < down * across or not all(map(spec.grid.contains, cores)):
+        raise InvalidInputError(f"{down} x {across} shards do not fit on {spec.grid}")
+    return cores
