@@ -33,6 +33,6 @@ lint: install
 	$(BIN)/ruff format --check .
 	rm -rf build/layout && mkdir -p build/layout
 	cp -rs $(CURDIR)/api build/layout/ttc
-	cp -rs $(addprefix $(CURDIR)/,hardware dialects runtime compiler) build/layout/ttc
+	cp -rs $(addprefix $(CURDIR)/,hardware dialects runtime compiler models) build/layout/ttc
 	cd build/layout && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p ttc
 	cd build/layout && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml

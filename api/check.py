@@ -11,6 +11,7 @@ from ttc.runtime import ports
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Model
+from ttc.weights import with_weights
 
 # A few units in the last place of the narrowest float that the module computes with.
 _BY_TYPE = {r"f[468]E\w+": 0.25, "bf16": 3e-2, "f16": 1e-2, "f32": 1e-4}
@@ -34,7 +35,7 @@ def check(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> list[Comparison]:
-    text, expected = _run_on_xla(model, arrays)
+    text, expected = _run_on_xla(model, with_weights(model, arrays))
     has_sums = bool(
         re.search(r"stablehlo\.(dot|conv\w+ion|reduce|fft|while|scatter|tri|cho)", text)
     )

@@ -17,6 +17,7 @@ import ttc
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
 from ttc.options import CHOICES
+from ttc.zoo.commands import zoo
 
 if TYPE_CHECKING:
     from ttc.runtime.layout import Array
@@ -94,6 +95,12 @@ _compile_options = _options(
         help="For dynamic shapes: once for each argument, in order ('' for a scalar).",
     ),
     click.option("--entry", metavar="NAME", help="The function to compile."),
+    click.option(
+        "--weights",
+        metavar="FILE",
+        type=_PATH,
+        help=".safetensors or .npz; the arguments that it names become constants.",
+    ),
     click.option("--dump-ir", metavar="DIR", type=_PATH, help="Write the IR after each pass."),
 )
 _data_options = _options(
@@ -149,9 +156,10 @@ def _arrays(model: Model, inputs: Sequence[Path], seed: int) -> list[Array]:
         raise ttc.InvalidInputError(f"{', '.join(map(str, inputs))}: {error}") from None
 
 
-def _refuse_overwriting(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> None:
+def _refuse_overwriting(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
+    existing = [path for path in inputs if path and path.exists()]
     for output in filter(None, outputs):
-        if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
+        if output.is_file() and any(map(output.samefile, existing)):
             raise ttc.InvalidInputError(f"{output}: the output would replace an input")
 
 
@@ -162,6 +170,9 @@ def main() -> None:
 
     MODEL is a StableHLO module ("-" for standard input) or a compiled .ttc file.
     """
+
+
+main.add_command(zoo)
 
 
 @main.command("compile")
@@ -175,7 +186,7 @@ def compile_command(source: Path, output: Path | None, **settings: Any) -> None:
         raise ttc.InvalidInputError(f"{source}: already compiled; give the StableHLO module")
     if output is None and str(source) == "-":
         raise click.UsageError("standard input needs -o FILE")
-    _refuse_overwriting([output], [source])
+    _refuse_overwriting([output], [source, settings["weights"]])
     model = _model(source, **settings)
     output = output or source.with_suffix(".ttc")
     ttc.Executable(model).save(output)
@@ -207,7 +218,7 @@ def run(
 
     if not check and (rtol, atol) != (None, None):
         raise click.UsageError("--rtol and --atol need --check")
-    _refuse_overwriting([outputs], [source, *inputs])
+    _refuse_overwriting([outputs], [source, *inputs, settings["weights"]])
     model = _model(source, **settings)
     arrays = _arrays(model, inputs, seed)
     executable = ttc.Executable(model)
@@ -254,7 +265,7 @@ def profile(
     """Predict a model's time, and show where it goes."""
     from ttc.terminal import showing_progress
 
-    _refuse_overwriting([trace, html], [source, *inputs])
+    _refuse_overwriting([trace, html], [source, *inputs, settings["weights"]])
     model = _model(source, **settings)
     arrays = _arrays(model, inputs, seed)
     with showing_progress():

@@ -18,6 +18,7 @@ from ttc.runtime.layout import Array
 from ttc.runtime.model import Model, Options, Port, While
 from ttc.runtime.reports import Report
 from ttc.runtime.simulator import device_for
+from ttc.weights import Weights, by_name
 
 PathLike = str | os.PathLike[str]
 
@@ -100,14 +101,16 @@ def compile(
     input_shapes: Sequence[Sequence[int]] | None = None,
     entry: str | None = None,
     dump_ir: PathLike | None = None,
+    weights: Weights | None = None,
 ) -> Executable:
     """Compile a path, MLIR text or bytecode, or JAX's `Lowered` or `Exported`.
 
     `input_shapes` fixes the shapes of a module with dynamic dimensions, one for each argument.
     `entry` names the function to compile. `dump_ir` is a folder for the IR after each pass.
+    `weights` binds arguments as constants, by name: a mapping, or a `.safetensors` or `.npz` file.
     """
     options = Options(target, opt_level, precision, fidelity)
-    return Executable(compile_model(source, options, input_shapes, entry, dump_ir))
+    return Executable(compile_model(source, options, input_shapes, entry, dump_ir, weights))
 
 
 def compile_model(
@@ -116,6 +119,7 @@ def compile_model(
     input_shapes: Sequence[Sequence[int]] | None = None,
     entry: str | None = None,
     dump_ir: PathLike | None = None,
+    weights: Weights | None = None,
 ) -> Model:
     for name, value in asdict(options).items():
         check_option(name, value)
@@ -128,6 +132,7 @@ def compile_model(
             dump_ir=None if dump_ir is None else Path(dump_ir),
             input_shapes=None if input_shapes is None else [tuple(s) for s in input_shapes],
             entry=entry,
+            weights=None if weights is None else by_name(weights),
         )
 
 

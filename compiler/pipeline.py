@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 from xdsl.printer import Printer
 
 from ttc.compiler.backend.assemble import assemble
+from ttc.compiler.bind import Weights, bind
 from ttc.compiler.frontend import translate
 from ttc.compiler.passes.allocate_l1 import AllocateL1Pass
 from ttc.compiler.passes.assign_cores import AssignCoresPass
@@ -61,11 +62,13 @@ def compile_model(
     dump_ir: Path | None = None,
     input_shapes: Any = None,
     entry: str | None = None,
+    weights: Weights | None = None,
 ) -> Model:
     for budget in _BUDGETS:
         imported = translate(
             source, precision=options.precision, input_shapes=input_shapes, entry=entry
         )
+        imported, bound = bind(imported, weights)
         try:
             lower(imported.module, options, budget, dump_ir)
         except TooLargeError as error:
@@ -73,7 +76,7 @@ def compile_model(
             continue
         model = assemble(imported.module, imported, options)
         _warn_of_scalar_programs(model)
-        return model
+        return dataclasses.replace(model, weights=bound)
     raise InternalError(str(overflow))
 
 

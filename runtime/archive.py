@@ -19,7 +19,7 @@ import numpy as np
 
 from ttc.runtime import files
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
-from ttc.runtime.model import Model, Step
+from ttc.runtime.model import Model, Step, Weight
 from ttc.runtime.program import Kernel, Pages
 from ttc.runtime.validate import validate
 
@@ -87,6 +87,9 @@ def to_members(model: Model) -> Members:
             stem = stems.setdefault(value, f"kernels/{len(stems):03}_{value.role}")
             members[f"{stem}.cpp"], members[f"{stem}.elf"] = value.source.encode(), value.binary
             return {"role": value.role, "source": f"{stem}.cpp", "binary": f"{stem}.elf"}
+        if isinstance(value, Weight):
+            members[member := f"weights/{value.position}.bin"] = value.data
+            return {"position": value.position, "port": encode(value.port), "data": member}
         if isinstance(value, Mapping):
             return [constant(name, value[name]) for name in sorted(value)]
         if isinstance(value, tuple | list):

@@ -3,6 +3,7 @@
 import json
 import secrets
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from ttc.hardware.cards import CARDS
@@ -67,7 +68,7 @@ def export(model: Model, folder: Path) -> None:
 
 
 def _members(model: Model) -> archive.Members:
-    members = archive.to_members(model)
+    members = archive.to_members(replace(model, weights=()))
     members = {name: data for name, data in members.items() if not name.endswith(".elf")}
     manifest = json.loads(bytes(members[archive.MANIFEST]))
     manifest = {"arch": CARDS[model.options.target].arch, **manifest}

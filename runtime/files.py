@@ -73,39 +73,41 @@ def read_arrays(paths: Sequence[Path], names: Sequence[str] = ()) -> list[Array]
     A `.safetensors` file does not keep the order in which it was written. Its arrays are matched
     to `names` if it has only such names, and are otherwise sorted by name, numbers by value.
     """
-    arrays = []
-    for path in paths:
-        try:
-            with path.open("rb") as file:
-                arrays += _read(file, names)
-        except OSError as error:
-            raise InvalidInputError(f"{path}: cannot read: {error.strerror or error}") from None
-        except (*DAMAGED_ZIP, KeyError, TypeError, AttributeError, MemoryError) as error:
-            raise InvalidInputError(f"{path}: not a readable file of arrays: {error}") from None
-    return arrays
+    return [array for path in paths for array in read_named(path, names).values()]
 
 
-def _read(file: BinaryIO, names: Sequence[str]) -> list[Array]:
+def read_named(path: Path, names: Sequence[str] = ()) -> dict[str, Array]:
+    """The arrays of one file, by name."""
+    try:
+        with path.open("rb") as file:
+            return _read(file, names)
+    except OSError as error:
+        raise InvalidInputError(f"{path}: cannot read: {error.strerror or error}") from None
+    except (*DAMAGED_ZIP, KeyError, TypeError, AttributeError, MemoryError) as error:
+        raise InvalidInputError(f"{path}: not a readable file of arrays: {error}") from None
+
+
+def _read(file: BinaryIO, names: Sequence[str]) -> dict[str, Array]:
     head = file.read(9)
     file.seek(0)
     if head.startswith(b"\x93NUMPY"):
-        return [np.load(file, allow_pickle=False)]
+        return {"arr_0": np.load(file, allow_pickle=False)}
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         with np.load(file, allow_pickle=False) as archive:
-            return [archive[name] for name in archive.files]
+            return {name: archive[name] for name in archive.files}
     if head[8:] != b"{":
         raise ValueError("expected .npz, .npy or .safetensors")
     header = json.loads(file.read(8 + int.from_bytes(head[:8], "little"))[8:])
     header.pop("__metadata__", None)
     data = memoryview(file.read())
-    arrays = []
+    arrays = {}
     for name in sorted(header, key=names.index if header.keys() <= set(names) else _natural):
         entry = header[name]
         start, end = entry["data_offsets"]
         dtype = _SAFETENSORS[entry["dtype"]]
         stored = np.dtype("V2" if dtype == "bfloat16" else dtype)
         array = np.frombuffer(data[start:end], stored).reshape(entry["shape"])
-        arrays.append(ports.narrow(dtype, [array.view(np.uint16)]) if stored == "V2" else array)
+        arrays[name] = ports.narrow(dtype, [array.view(np.uint16)]) if stored == "V2" else array
     return arrays
 
 

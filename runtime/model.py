@@ -41,6 +41,15 @@ class Port:
 
 
 @dataclass(frozen=True)
+class Weight:
+    """An argument of the source module that became a constant. Only `--check` reads it."""
+
+    position: int
+    port: Port
+    data: bytes
+
+
+@dataclass(frozen=True)
 class Launch:
     """The program's buffers are `inputs`, then those `outputs` that are new.
 
@@ -133,6 +142,7 @@ class Model:
     main: Block
     source: bytes
     """The StableHLO module that it was compiled from, as MLIR bytecode."""
+    weights: tuple[Weight, ...] = ()
 
     @property
     def has_host_steps(self) -> bool:

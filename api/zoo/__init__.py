@@ -1,0 +1,1 @@
+"""`ttc zoo`: compiles and runs the models of `ttc.models`."""

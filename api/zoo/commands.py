@@ -1,0 +1,226 @@
+"""The subcommands of `ttc zoo`. Each imports what it needs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import ttc
+from ttc.failures import as_errors
+from ttc.options import CHOICES
+
+if TYPE_CHECKING:
+    from ttc.zoo.trial import Request
+
+Command = Callable[..., None]
+_PATH = click.Path(path_type=Path, readable=False)
+_COUNT = click.IntRange(1)
+
+_MODEL = (
+    click.option(
+        "--variant",
+        type=click.Choice(["pretrained", "random", "tiny"]),
+        help="The weights.  [default: the first that `list` shows]",
+    ),
+    click.option(
+        "--dtype", type=click.Choice(["bfloat16", "float32"]), default="bfloat16", show_default=True
+    ),
+    click.option("--seed", type=click.IntRange(0), default=0, help="Of random weights."),
+    click.option("--batch", type=_COUNT, help="Inputs are repeated to fill it."),
+)
+_INPUTS = (
+    click.argument("name"),
+    click.option("--folder", metavar="DIR", type=_PATH, help="A checkpoint, instead of the hub's."),
+    click.option("--prompt", "prompts", multiple=True, help="Encoders take several."),
+    click.option("--image", "images", metavar="FILE", type=_PATH, multiple=True),
+    click.option("--chat", is_flag=True, help="Put the prompt in the model's chat template."),
+    click.option(
+        "--tokens", "new_tokens", type=_COUNT, help="How many to generate.  [default: 20]"
+    ),
+    click.option("--context", type=_COUNT, help="The tokens that the cache or a sequence holds."),
+)
+_COMPILER = tuple(
+    click.option(
+        *["-O"] * (name == "opt_level"),
+        "--" + name.replace("_", "-"),
+        type=click.Choice([choice for choice in choices if choice is not None]),
+        help="As for `ttc compile`.",
+    )
+    for name, choices in CHOICES.items()
+)
+
+
+def _with(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _say(text: str) -> None:
+    """Generated text and labels must not steer the terminal."""
+    click.echo(re.sub(r"[\0-\10\13-\37\177-\237]", lambda c: ascii(c[0])[1:-1], text), nl=False)
+
+
+@contextmanager
+def _model_errors() -> Iterator[None]:
+    from ttc.models import ModelError
+
+    try:
+        yield
+    except ModelError as error:
+        raise ttc.InvalidInputError(str(error)) from None
+
+
+def _request(name: str, **settings: Any) -> Request:
+    from ttc.runtime.model import Options
+    from ttc.zoo.trial import Request
+
+    chosen = {key: value for key in CHOICES if (value := settings.pop(key, None)) is not None}
+    return Request(name, Options(**chosen), **settings)
+
+
+@click.group()
+def zoo() -> None:
+    """Run pretrained models."""
+    os.environ["JAX_PLATFORMS"] = "cpu"  # JAX only traces the models, and checks the results.
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+
+@zoo.command("list")
+def list_command() -> None:
+    """List the models."""
+    from ttc.models import ZOO
+    from ttc.runtime.reports.text import table
+
+    rows = [(m.name, m.task, ", ".join(m.variants), m.repository or "") for m in ZOO.values()]
+    for line in table([("model", "task", "variants", "weights"), *rows], left=4):
+        click.echo(line.rstrip())
+
+
+@zoo.command()
+@_with(*_INPUTS, *_MODEL, *_COMPILER)
+@click.option("--check", is_flag=True, help="Compare with JAX in f32; exit 1 on a mismatch.")
+@click.option("--profile", is_flag=True, help="Show where the time goes.")
+@click.option("--timing-only", is_flag=True, help="Skip the tile math: quicker, but no answer.")
+def run(check: bool, profile: bool, timing_only: bool, **settings: Any) -> None:
+    """Run a model on the simulated card, and predict its speed."""
+    from ttc.runtime.reports.units import time_text
+    from ttc.zoo import trial
+
+    if check and timing_only:
+        raise click.UsageError("--timing-only leaves nothing for --check to compare")
+    request = _request(**settings)
+    with _model_errors():
+        outcome = trial.run(request, _say, check=check, math=not timing_only)
+    speed = f"{outcome.per_second:,.1f} {outcome.unit}/s"
+    if outcome.first_token_ns is not None:
+        speed += f", the first after {time_text(outcome.first_token_ns)}"
+    if profile:
+        _say(f"{outcome.report}\n")
+    click.echo(f"Predicted on a {request.options.target}: {speed}")
+    seconds = outcome.compile_seconds, outcome.wall_seconds
+    click.echo("Compiled in {:.1f} s and simulated in {:.1f} s.".format(*seconds))
+    if outcome.correlation is not None:
+        needed = trial.least_correlation(request.options)
+        found = f"correlation {outcome.correlation:.6f}, at least {needed} needed"
+        if not outcome.correlation >= needed:
+            click.echo(f"error: the results differ from JAX's on the CPU: {found}", err=True)
+            sys.exit(1)
+        click.echo(f"The results match JAX in f32 on the CPU: {found}.")
+
+
+@zoo.command()
+@_with(*_INPUTS, *_MODEL)
+@click.option("-o", "--output", metavar="FILE", type=_PATH, help="[default: NAME.mlir]")
+@click.option(
+    "--stage",
+    type=click.Choice(["forward", "prefill", "decode"]),
+    default="forward",
+    show_default=True,
+    help="The last two work on a cache.",
+)
+def export(output: Path | None, stage: str, **settings: Any) -> None:
+    """Write a model's StableHLO, with its weights and its inputs beside it."""
+    from ttc.zoo.export import write
+
+    request = _request(**settings)
+    with _model_errors():
+        module, weights, inputs = write(request, stage, output or Path(f"{request.name}.mlir"))
+    click.echo(f"Run it with: ttc run {module} --weights {weights} --inputs {inputs}", err=True)
+
+
+@zoo.command()
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@_with(*_MODEL, *_COMPILER)
+@click.option("-o", "--output", metavar="FILE", type=_PATH, help="Append the lines to a file too.")
+def survey(names: Sequence[str], output: Path | None, **settings: Any) -> None:
+    """Try every model, and print a line of JSON for each. Exit 1 if any fails."""
+    from ttc.models import ZOO
+
+    requests = [_request(name, **settings) for name in names or ZOO]
+    loaders = [request.loader for request in requests]
+    passed = True
+    _append(output, "")
+    for request, loader in zip(requests, loaders, strict=True):
+        record = {
+            "model": loader.name,
+            "variant": request.variant or loader.variants[0],
+            "task": loader.task,
+            "dtype": request.dtype,
+            **vars(request.options),
+            **_attempt(request),
+        }
+        passed &= record["status"] == "ok"
+        click.echo(line := json.dumps(record))
+        _append(output, f"{line}\n")
+    sys.exit(0 if passed else 1)
+
+
+def _append(path: Path | None, text: str) -> None:
+    if path is None:
+        return
+    try:
+        with path.open("a", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise ttc.InvalidInputError(f"{path}: cannot write: {error.strerror}") from None
+
+
+def _attempt(request: Request) -> dict[str, Any]:
+    from dataclasses import replace
+    from math import isfinite
+
+    from ttc.zoo import trial
+
+    keys = "status", "compile_seconds", "correlation", "predicted_per_second", "unit"
+    record: dict[str, Any] = dict.fromkeys((*keys, "scalar_programs", "error_class", "error"))
+    if request.loader.task == "text-generation":
+        request = replace(request, new_tokens=4)
+    try:
+        with as_errors(), _model_errors():
+            outcome = trial.run(request, lambda _: None, check=True)
+    except ttc.Error as error:
+        cause = {"error_class": type(error).__name__, "error": str(error)}
+        return record | {"status": "error"} | cause
+    assert outcome.correlation is not None
+    matches = outcome.correlation >= trial.least_correlation(request.options)
+    return record | {
+        "status": "ok" if matches else "mismatch",
+        "compile_seconds": round(outcome.compile_seconds, 2),
+        "correlation": round(outcome.correlation, 6) if isfinite(outcome.correlation) else None,
+        "predicted_per_second": round(outcome.per_second, 1),
+        "unit": outcome.unit,
+        "scalar_programs": [name for stage in outcome.loaded for name in stage.scalar_programs],
+    }

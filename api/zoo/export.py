@@ -1,0 +1,43 @@
+"""Writes a stage of a model as files that `ttc run` and `ttc compile` take."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from ttc import models
+from ttc.models.errors import optional
+from ttc.runtime import files
+from ttc.runtime.errors import InvalidInputError
+from ttc.zoo import stages
+from ttc.zoo.generation import context_for
+from ttc.zoo.trial import NEW_TOKENS, Request
+
+
+def write(request: Request, kind: str, module: Path) -> tuple[Path, Path, Path]:
+    """The module, its weights and its inputs."""
+    if module.suffix != ".mlir":
+        raise InvalidInputError(f"{module}: the name must end in .mlir")
+    serialize = optional("safetensors.numpy").save
+    model, inputs = request.load()
+    if not isinstance(model, models.Decoder):
+        if kind != "forward":
+            raise InvalidInputError(f"{request.name} has no cache, and so no {kind} stage")
+        stage = stages.forward(model, inputs)
+    elif kind == "forward":
+        length = inputs[0].shape[1]
+        padding = context_for(model, length, 1, request.context or length) - length
+        stage = stages.forward(model, [np.pad(inputs[0], ((0, 0), (0, padding)))])
+    else:
+        batch, length = inputs[0].shape
+        context = context_for(model, length, request.new_tokens or NEW_TOKENS, request.context)
+        stage = (stages.prefill if kind == "prefill" else stages.decode)(model, batch, context)
+        given = min(length, stage.inputs[0].shape[1])
+        stage.inputs[0][:, :given] = inputs[0][:, :given]
+    paths = module, module.with_suffix(".safetensors"), module.with_suffix(".inputs.npz")
+    with files.replacing(module) as file:
+        file.write(stage.lower().as_text(debug_info=True).encode())
+    with files.replacing(paths[1]) as file:
+        file.write(serialize(model.weights))
+    files.write_arrays(paths[2], [np.asarray(leaf) for leaf in jax.tree.leaves(stage.inputs)])
+    return paths

@@ -1,0 +1,128 @@
+"""Turns arguments whose values are known at compile time into constants.
+
+func.func @main(%w, %x) { ... }   =>   func.func @main(%x) { %w = graph.weight "bound0" ... }
+"""
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from xdsl.dialects import func
+from xdsl.dialects.builtin import FunctionType
+
+from ttc.compiler.frontend import Imported
+from ttc.compiler.frontend.dtypes import NUMPY
+from ttc.dialects import graph
+from ttc.dialects.syntax import attribute
+from ttc.runtime import ports
+from ttc.runtime.errors import InvalidInputError
+from ttc.runtime.layout import Array
+from ttc.runtime.model import Port, Weight
+
+Weights = Mapping[str | int, object]
+"""Arrays by the name or the position of their argument."""
+
+_MAX_LISTED = 5
+
+
+def bind(imported: Imported, weights: Weights | None) -> tuple[Imported, tuple[Weight, ...]]:
+    """Changes `imported.module` in place. Also returns what was bound, for `--check`."""
+    if weights is None:
+        return imported, ()
+    arrays = _match(imported.arguments, weights)
+    main = imported.module.body.block.first_op
+    assert isinstance(main, func.FuncOp)
+    block, data = main.body.block, dict(imported.weights)
+    values, donated = iter(block.args), []
+    for position, port in enumerate(imported.arguments):
+        own = [next(values) for _ in ports.carriers(port.dtype)]
+        if position not in arrays:
+            donated += [value for value in own if port.donated]
+            continue
+        for value, part in zip(own, ports.widen(port.dtype, arrays[position]), strict=True):
+            key, carrier = f"bound{len(data)}", NUMPY[graph.dtype_of(value)]
+            data[key] = (
+                part.view(carrier) if port.dtype == "bfloat16" else np.asarray(part, carrier)
+            )
+            if value.first_use is not None:
+                op = graph.WeightOp.make((), [value.type], key=key)
+                assert block.first_op is not None
+                block.insert_op_before(op, block.first_op)
+                value.replace_all_uses_with(op.result)
+            block.erase_arg(value)
+    main.function_type = FunctionType.from_lists(block.arg_types, main.function_type.outputs.data)
+    if donated:
+        main.attributes["donated"] = attribute([value.index for value in donated])
+    else:
+        main.attributes.pop("donated", None)
+    left = tuple(port for n, port in enumerate(imported.arguments) if n not in arrays)
+    bound = (Weight(n, imported.arguments[n], _frozen(arrays[n])) for n in sorted(arrays))
+    return replace(imported, weights=data, arguments=left), tuple(bound)
+
+
+def _frozen(array: Array) -> bytes:
+    """The array's bytes, copied only if the caller could still change them."""
+    if array.flags.writeable or not array.flags.c_contiguous:
+        return array.tobytes()
+    return array.reshape(-1).view(np.uint8).data  # type: ignore[return-value]
+
+
+def _path(name: str) -> tuple[str, ...]:
+    """`params['dense'][0].w`, `params.dense.0.w` and `params/dense/0/w` are the same."""
+    return tuple(re.findall(r"[\w-]+", name))
+
+
+def _match(arguments: Sequence[Port], weights: Weights) -> dict[int, Array]:
+    """A key names the argument whose path it is, or else the one whose path ends with it."""
+    by_ending: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    whole: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for position, port in enumerate(arguments):
+        if port.dtype != "token":
+            path = _path(port.name)
+            whole[path].append(position)
+            for start in range(1, len(path)):
+                by_ending[path[start:]].append(position)
+            for alias in (f"arg{position}", f"arr_{position}"):
+                by_ending[alias,].append(position)
+    keys: dict[int, str | int] = {}
+    unused = []
+    for key in weights:
+        path = (f"arr_{key}",) if isinstance(key, int) else _path(key)
+        found = whole.get(path) or by_ending.get(path)
+        if not found:
+            unused.append(key)
+        elif len(found) > 1:
+            names = _listed([arguments[position].name for position in found])
+            raise InvalidInputError(f"the weight {key} could be any of: {names}")
+        elif (other := keys.setdefault(found[0], key)) != key:
+            name = arguments[found[0]].name
+            raise InvalidInputError(f"the weights {other} and {key} both name the argument {name}")
+    if weights and not keys:
+        raise InvalidInputError(
+            f"no weight ({_listed(unused)}) is named after an argument "
+            f"({_listed([port.name for port in arguments])}); "
+            "JAX's as_text() keeps the names only with debug_info=True"
+        )
+    if unused:
+        warnings.warn(f"no argument takes these weights: {_listed(unused)}", stacklevel=2)
+    return {n: _converted(key, arguments[n], weights[key]) for n, key in keys.items()}
+
+
+def _converted(key: str | int, port: Port, given: object) -> Array:
+    """Checkpoints come in any type of float."""
+    array = np.asarray(given)
+    if array.shape == port.shape and "float" in array.dtype.name and "float" in port.dtype:
+        return array.astype(ports.host_type(port.dtype), copy=False)
+    try:
+        return ports.accept([port], [array])[0]
+    except InvalidInputError as error:
+        cause = str(error).removeprefix(f"argument 0 ({port.name})")
+        raise InvalidInputError(f"the weight {key}{cause}") from None
+
+
+def _listed(names: Sequence[object]) -> str:
+    more = len(names) - _MAX_LISTED
+    return ", ".join(map(str, names[:_MAX_LISTED])) + (f" and {more} more" if more > 0 else "")

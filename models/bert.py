@@ -1,0 +1,105 @@
+"""BERT, with its head for masked words or with the mean pooling of sentence-transformers."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ttc.models import layers, text
+from ttc.models.errors import ModelError
+from ttc.models.layers import Params
+from ttc.models.sources import Array, Config, Weights
+from ttc.models.tasks import Encoder
+
+_WORDS = "embeddings.word_embeddings.weight"
+_POSITIONS = "embeddings.position_embeddings.weight"
+_HEAD = "cls.predictions"
+
+
+class _Bert(Encoder):
+    TYPE = "bert"
+    FIXED: ClassVar[Config] = {
+        "hidden_act": "gelu",
+        "position_embedding_type": "absolute",
+        "is_decoder": False,
+    }
+
+    def _gather(self, weights: Weights) -> None:
+        config = self.config
+        width, inner = config["hidden_size"], config["intermediate_size"]
+        weights.copy(_WORDS, config["vocab_size"], width)
+        # All tokens are of the first type.
+        kinds = "embeddings.token_type_embeddings.weight", config["type_vocab_size"], width
+        positions = weights.read(_POSITIONS, self.max_tokens, width)
+        weights.put(_POSITIONS, positions + weights.read(*kinds)[0])
+        weights.layer_norm("embeddings.LayerNorm", width)
+        for layer in range(config["num_hidden_layers"]):
+            at = f"encoder.layer.{layer}"
+            parts = tuple(f"{at}.attention.self.{name}" for name in ("query", "key", "value"))
+            weights.linear(f"{at}.attention.self.qkv", width, width, parts)
+            weights.linear(f"{at}.attention.output.dense", width, width)
+            weights.layer_norm(f"{at}.attention.output.LayerNorm", width)
+            weights.linear(f"{at}.intermediate.dense", width, inner)
+            weights.linear(f"{at}.output.dense", inner, width)
+            weights.layer_norm(f"{at}.output.LayerNorm", width)
+
+    def _norm(self, w: Params, name: str, x: jax.Array) -> jax.Array:
+        return layers.layer_norm(w, f"{name}.LayerNorm", x, self.config["layer_norm_eps"])
+
+    def _hidden(self, w: Params, tokens: jax.Array, mask: jax.Array) -> jax.Array:
+        x = layers.lookup(w[_WORDS], tokens) + w[_POSITIONS][: tokens.shape[1]]
+        x = self._norm(w, "embeddings", x)
+        visible = mask[:, None, None] != 0
+        for layer in range(self.config["num_hidden_layers"]):
+            at = f"encoder.layer.{layer}"
+            y = layers.linear(w, f"{at}.attention.self.qkv", x)
+            y = layers.self_attention(y, self.config["num_attention_heads"], visible)
+            y = layers.linear(w, f"{at}.attention.output.dense", y)
+            x = self._norm(w, f"{at}.attention.output", x + y)
+            y = layers.gelu(layers.linear(w, f"{at}.intermediate.dense", x))
+            x = self._norm(w, f"{at}.output", x + layers.linear(w, f"{at}.output.dense", y))
+        return x
+
+
+class MaskedBert(_Bert):
+    """Its answer is the logits of the one masked word."""
+
+    PROMPT = f"The capital of France is {text.MASK}."
+
+    def inputs(self, given: Sequence[str | None], tokens: int | None) -> tuple[Array, ...]:
+        """Also the position of each row's masked word."""
+        ids, mask = super().inputs(given, tokens)
+        masked = np.asarray(ids == self.tokenizer.mask)
+        if (masked.sum(1) != 1).any():
+            raise ModelError(f"the prompt must hold {text.MASK} exactly once")
+        return ids, mask, masked.argmax(1).astype(np.int32)
+
+    def _gather(self, weights: Weights) -> None:
+        super()._gather(weights)
+        width = self.config["hidden_size"]
+        weights.linear(f"{_HEAD}.transform.dense", width, width)
+        weights.layer_norm(f"{_HEAD}.transform.LayerNorm", width)
+        weights.copy(f"{_HEAD}.bias", self.config["vocab_size"])
+
+    def apply(self, weights: Params, *inputs: Any) -> tuple[jax.Array, jax.Array]:
+        tokens, mask, position = inputs
+        hidden = self._hidden(weights, tokens, mask)
+        x = jnp.take_along_axis(hidden, position[:, None, None], 1, mode="clip")[:, 0]
+        x = layers.gelu(layers.linear(weights, f"{_HEAD}.transform.dense", x))
+        x = self._norm(weights, f"{_HEAD}.transform", x)
+        logits = jnp.einsum("bd,vd->bv", x, weights[_WORDS], preferred_element_type=jnp.float32)
+        return hidden, logits + weights[f"{_HEAD}.bias"]
+
+
+class SentenceBert(_Bert):
+    """Its answer is an embedding of length 1."""
+
+    PROMPT = "A cat sits on the mat."
+
+    def apply(self, weights: Params, *inputs: Any) -> tuple[jax.Array, jax.Array]:
+        tokens, mask = inputs
+        hidden = self._hidden(weights, tokens, mask)
+        total = jnp.where(mask[..., None] != 0, hidden.astype(jnp.float32), 0).sum(1)
+        return hidden, total * jax.lax.rsqrt((total * total).sum(-1, keepdims=True))

@@ -1,0 +1,76 @@
+"""GPT-2: learned positions, layer norms before each block, and a head tied to the embedding."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from ttc.models import layers
+from ttc.models.layers import KeysAndValues, Params
+from ttc.models.sources import Config, Weights
+from ttc.models.tasks import Decoder
+
+
+class Gpt2(Decoder):
+    TYPE = "gpt2"
+    FIXED: ClassVar[Config] = {
+        "activation_function": "gelu_new",
+        "scale_attn_weights": True,
+        "scale_attn_by_inverse_layer_idx": False,
+        "tie_word_embeddings": True,
+    }
+
+    @property
+    def max_tokens(self) -> int:
+        return int(self.config["n_positions"])
+
+    @property
+    def _cache_sizes(self) -> tuple[int, int, int]:
+        config = self.config
+        return config["n_layer"], config["n_head"], config["n_embd"] // config["n_head"]
+
+    def _gather(self, weights: Weights) -> None:
+        width = self.config["n_embd"]
+        inner = self.config.get("n_inner") or 4 * width
+        weights.copy("wte.weight", self.config["vocab_size"], width)
+        weights.copy("wpe.weight", self.max_tokens, width)
+        for layer in range(self.config["n_layer"]):
+            weights.layer_norm(f"h.{layer}.ln_1", width)
+            weights.layer_norm(f"h.{layer}.ln_2", width)
+            for name, inputs, outputs in (
+                ("attn.c_attn", width, 3 * width),
+                ("attn.c_proj", width, width),
+                ("mlp.c_fc", width, inner),
+                ("mlp.c_proj", inner, width),
+            ):
+                weights.copy(f"h.{layer}.{name}.weight", inputs, outputs, deviation=inputs**-0.5)
+                weights.copy(f"h.{layer}.{name}.bias", outputs)
+        weights.layer_norm("ln_f", width)
+
+    def _layers(
+        self,
+        w: Params,
+        tokens: jax.Array,
+        start: jax.Array | int,
+        cache: Sequence[KeysAndValues | None],
+    ) -> tuple[jax.Array, list[KeysAndValues]]:
+        epsilon, updated = self.config["layer_norm_epsilon"], []
+        x = layers.lookup(w["wte.weight"], tokens)
+        x += layers.lookup(w["wpe.weight"], start + jnp.arange(tokens.shape[1]))
+        for layer, old in enumerate(cache):
+            at = f"h.{layer}"
+            y = layers.layer_norm(w, f"{at}.ln_1", x, epsilon)
+            parts = jnp.split(layers.linear(w, f"{at}.attn.c_attn", y), 3, -1)
+            q, k, v = (layers.split_heads(part, self.config["n_head"]) for part in parts)
+            y, new = layers.causal_attention(q, k, v, start, old)
+            updated.append(new)
+            x += layers.linear(w, f"{at}.attn.c_proj", y)
+            y = layers.layer_norm(w, f"{at}.ln_2", x, epsilon)
+            y = layers.gelu(layers.linear(w, f"{at}.mlp.c_fc", y), approximate=True)
+            x += layers.linear(w, f"{at}.mlp.c_proj", y)
+        return x, updated
+
+    def _logits(self, w: Params, hidden: jax.Array) -> jax.Array:
+        hidden = layers.layer_norm(w, "ln_f", hidden, self.config["layer_norm_epsilon"])
+        return self._scores(hidden, w["wte.weight"])

@@ -1,0 +1,127 @@
+"""Llama: rotary positions, RMS norms, grouped queries and a gated MLP. BitNet quantises it."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ttc.models import layers
+from ttc.models.errors import ModelError
+from ttc.models.layers import KeysAndValues, Params
+from ttc.models.sources import Array, Config, Weights
+from ttc.models.tasks import Decoder
+
+
+def _frequencies(config: Config, width: int) -> Array:
+    """Radians per position, for each pair of a head's elements."""
+    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    plain: Array = rope.get("rope_theta", config["rope_theta"]) ** -(np.arange(0, width, 2) / width)
+    kind = rope.get("rope_type", rope.get("type", "default"))
+    if kind == "default":
+        return plain
+    if kind != "llama3":
+        raise ModelError(f"rotary embedding of type {kind!r} is not implemented")
+    turns = plain * rope["original_max_position_embeddings"] / (2 * np.pi)
+    span = rope["low_freq_factor"], rope["high_freq_factor"]
+    return np.asarray(plain * np.interp(turns, span, (1 / rope["factor"], 1)))
+
+
+def _rotate(x: jax.Array, cos: jax.Array, sin: jax.Array) -> jax.Array:
+    """`sin` is negated in its first half, so the halves of `x` need only change places."""
+    swapped = jnp.flip(x.reshape(*x.shape[:-1], 2, -1), -2).reshape(x.shape)
+    return (x * cos + swapped * sin).astype(x.dtype)
+
+
+class Llama(Decoder):
+    TYPE = "llama"
+    FIXED: ClassVar[Config] = {"hidden_act": "silu", "attention_bias": False, "mlp_bias": False}
+
+    @property
+    def _cache_sizes(self) -> tuple[int, int, int]:
+        config = self.config
+        width = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+        return config["num_hidden_layers"], config["num_key_value_heads"], width
+
+    def _gather(self, weights: Weights) -> None:
+        config, (depth, shared, head) = self.config, self._cache_sizes
+        width, inner = config["hidden_size"], config["intermediate_size"]
+        queries = config["num_attention_heads"] * head
+        self._head = "embed_tokens.weight" if config["tie_word_embeddings"] else "lm_head.weight"
+        for name in dict.fromkeys(("embed_tokens.weight", self._head)):
+            weights.copy(name, config["vocab_size"], width)
+        self._frequencies = np.tile(_frequencies(config, head), 2).astype(np.float32)
+        self._frequencies[: head // 2] *= -1
+        for layer in range(depth):
+            at = f"layers.{layer}"
+            sizes = {"q": queries, "k": shared * head, "v": shared * head}
+            parts = [weights.matrix(f"{at}.self_attn.{n}_proj", width, sizes[n]) for n in sizes]
+            self._put(weights, f"{at}.self_attn.qkv_proj", np.hstack(parts))
+            for name, inputs, outputs in (
+                ("self_attn.o_proj", queries, width),
+                ("mlp.gate_proj", width, inner),
+                ("mlp.up_proj", width, inner),
+                ("mlp.down_proj", inner, width),
+            ):
+                self._put(weights, f"{at}.{name}", weights.matrix(f"{at}.{name}", inputs, outputs))
+            weights.copy(f"{at}.input_layernorm.weight", width, mean=1)
+            weights.copy(f"{at}.post_attention_layernorm.weight", width, mean=1)
+        weights.copy("norm.weight", width, mean=1)
+
+    def _put(self, weights: Weights, name: str, matrix: Array) -> None:
+        weights.put(f"{name}.weight", matrix)
+
+    def _linear(self, w: Params, name: str, x: jax.Array) -> jax.Array:
+        return layers.linear(w, name, x)
+
+    def _layers(
+        self,
+        w: Params,
+        tokens: jax.Array,
+        start: jax.Array | int,
+        cache: Sequence[KeysAndValues | None],
+    ) -> tuple[jax.Array, list[KeysAndValues]]:
+        epsilon, updated = self.config["rms_norm_eps"], []
+        heads, (_, shared, head) = self.config["num_attention_heads"], self._cache_sizes
+        angles = (start + jnp.arange(tokens.shape[1]))[:, None] * self._frequencies
+        cos, sin = jnp.cos(angles), jnp.sin(angles)
+        x = layers.lookup(w["embed_tokens.weight"], tokens)
+        for layer, old in enumerate(cache):
+            at = f"layers.{layer}"
+            y = layers.rms_norm(w, f"{at}.input_layernorm", x, epsilon)
+            y = self._linear(w, f"{at}.self_attn.qkv_proj", y)
+            q, k, v = jnp.split(y, [heads * head, (heads + shared) * head], -1)
+            q = _rotate(layers.split_heads(q, heads), cos, sin)
+            k = _rotate(layers.split_heads(k, shared), cos, sin)
+            y, new = layers.causal_attention(q, k, layers.split_heads(v, shared), start, old)
+            updated.append(new)
+            x += self._linear(w, f"{at}.self_attn.o_proj", y)
+            y = layers.rms_norm(w, f"{at}.post_attention_layernorm", x, epsilon)
+            gate = jax.nn.silu(self._linear(w, f"{at}.mlp.gate_proj", y).astype(jnp.float32))
+            y = (gate * self._linear(w, f"{at}.mlp.up_proj", y)).astype(x.dtype)
+            x += self._linear(w, f"{at}.mlp.down_proj", y)
+        return x, updated
+
+    def _logits(self, w: Params, hidden: jax.Array) -> jax.Array:
+        hidden = layers.rms_norm(w, "norm", hidden, self.config["rms_norm_eps"])
+        return self._scores(hidden, w[self._head])
+
+
+class BitNet(Llama):
+    """Each matrix is -1, 0 or 1 times a scale, and each token's activations are 8-bit integers.
+
+    Both are held as floats, which the matrix unit takes and which hold such integers exactly.
+    """
+
+    def _put(self, weights: Weights, name: str, matrix: Array) -> None:
+        scale = np.abs(matrix).mean() + np.float32(1e-8)
+        weights.put(f"{name}.weight", np.clip(np.rint(matrix / scale), -1, 1))
+        weights.put(f"{name}.scale", np.array(scale))
+
+    def _linear(self, w: Params, name: str, x: jax.Array) -> jax.Array:
+        wide = x.astype(jnp.float32)
+        step = jnp.maximum(jnp.abs(wide).max(-1, keepdims=True), 1e-5) / 127
+        levels = jnp.round(wide / step).astype(x.dtype)
+        sums = jnp.matmul(levels, w[f"{name}.weight"], preferred_element_type=jnp.float32)
+        return jnp.asarray(sums * (step * w[f"{name}.scale"]), x.dtype)

@@ -1,0 +1,89 @@
+"""ResNet with bottleneck blocks (v1.5), in NHWC, with batch norms folded into the kernels."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ttc.models import layers
+from ttc.models.layers import Params
+from ttc.models.sources import Config, Weights
+from ttc.models.tasks import Classifier
+
+_STEM = "embedder.embedder"
+_EPSILON = 1e-5
+_NARROWING = 4
+
+
+def _fold(weights: Weights, name: str, side: int, inputs: int, outputs: int) -> None:
+    deviation = (inputs * side * side) ** -0.5
+    kernel = weights.read(
+        f"{name}.convolution.weight", outputs, inputs, side, side, deviation=deviation
+    )
+    gain, bias, mean, variance = (
+        weights.read(f"{name}.normalization.{part}", outputs, mean=typical)
+        for part, typical in (("weight", 1), ("bias", 0), ("running_mean", 0), ("running_var", 1))
+    )
+    gain = gain / np.sqrt(variance + _EPSILON)
+    weights.put(f"{name}.weight", kernel.transpose(2, 3, 1, 0) * gain)
+    weights.put(f"{name}.bias", bias - mean * gain)
+
+
+def _convolve(w: Params, name: str, x: jax.Array, stride: int = 1) -> jax.Array:
+    kernel = w[f"{name}.weight"]
+    y = jax.lax.conv_general_dilated(
+        x,
+        kernel,
+        (stride, stride),
+        [(len(kernel) // 2,) * 2] * 2,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        preferred_element_type=jnp.float32,
+    )
+    return jnp.asarray(y + w[f"{name}.bias"], x.dtype)
+
+
+class ResNet(Classifier):
+    TYPE = "resnet"
+    FIXED: ClassVar[Config] = {
+        "layer_type": "bottleneck",
+        "hidden_act": "relu",
+        "downsample_in_first_stage": False,
+        "downsample_in_bottleneck": False,
+        "num_channels": 3,
+    }
+
+    def _blocks(self) -> Iterator[tuple[str, int, int, int]]:
+        """Each block's name, channels in and out, and stride."""
+        inputs = self.config["embedding_size"]
+        stages = zip(self.config["depths"], self.config["hidden_sizes"], strict=False)
+        for stage, (depth, outputs) in enumerate(stages):
+            for block in range(depth):
+                stride = 2 if stage and not block else 1
+                yield f"encoder.stages.{stage}.layers.{block}", inputs, outputs, stride
+                inputs = outputs
+
+    def _gather(self, weights: Weights) -> None:
+        _fold(weights, _STEM, 7, 3, self.config["embedding_size"])
+        for at, inputs, outputs, stride in self._blocks():
+            narrow = outputs // _NARROWING
+            if (inputs, stride) != (outputs, 1):
+                _fold(weights, f"{at}.shortcut", 1, inputs, outputs)
+            _fold(weights, f"{at}.layer.0", 1, inputs, narrow)
+            _fold(weights, f"{at}.layer.1", 3, narrow, narrow)
+            _fold(weights, f"{at}.layer.2", 1, narrow, outputs)
+        weights.linear("classifier.1", self.config["hidden_sizes"][-1], len(self.labels))
+
+    def apply(self, weights: Params, *inputs: Any) -> jax.Array:
+        w, (x,) = weights, inputs
+        x = jax.nn.relu(_convolve(w, _STEM, x, 2))
+        padding = (0, 0), (1, 1), (1, 1), (0, 0)
+        x = jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
+        for at, _, _, stride in self._blocks():
+            y = jax.nn.relu(_convolve(w, f"{at}.layer.0", x))
+            y = jax.nn.relu(_convolve(w, f"{at}.layer.1", y, stride))
+            if f"{at}.shortcut.weight" in w:
+                x = _convolve(w, f"{at}.shortcut", x, stride)
+            x = jax.nn.relu(x + _convolve(w, f"{at}.layer.2", y))
+        return layers.linear(w, "classifier.1", x.mean((1, 2)))
