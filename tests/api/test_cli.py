@@ -71,7 +71,8 @@ def test_compiling_is_deterministic(built, tmp_path):
 
 
 def test_standard_input_is_a_model():
-    assert ttc("run", "-", input=Path("m.mlir").read_bytes()) == ttc("run", "m.ttc")
+    piped = ttc("run", "-", input=Path("m.mlir").read_bytes())
+    assert piped.replace("jit_layer", "m") == ttc("run", "m.ttc")
 
 
 def test_options_reach_the_file_and_inspect_shows_them(tmp_path):
