@@ -58,6 +58,8 @@ class Interpreter:
             results = self.call(name, args)
         except _LimitError as error:
             self._refused[str(error)] = None
+        except RecursionError:
+            self._refused[f"{self._origin}: calls and regions nest too deep"] = None
         except _PlacedError as error:
             raise InvalidInputError(str(error)) from None
         if not self._refused:
@@ -169,6 +171,8 @@ class Interpreter:
         if op.name not in RULES:
             if found := _FROM_CHLO.fullmatch(op.name):
                 return self._expand(op.mlir, f"chlo.{found[1] or found[2]}", args)
+            if op.name.endswith("_callback"):
+                raise UnsupportedError("callbacks run only on the JAX backend (JAX_PLATFORMS=ttc)")
             kind = "custom call" if op.name[0] == "@" else "op"
             raise UnsupportedError(f"ttc has no rule for this {kind}")
         if self._over and op.name not in ELEMENTWISE:

@@ -11,7 +11,7 @@ from ttc.dialects.elements import COMPARISONS
 _ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and", "sub": "xor"}
 _LAYOUTS = {"f32": ("i32", 23, 127), "f64": ("i64", 52, 1023)}
 """The integer of a float's width, the bits of its mantissa, and the bias of its exponent."""
-_NEVER_ROUND = ("neg", "abs", "max", "min", "rem")
+_NEVER_ROUND = ("neg", "abs", "max", "min", "rem", "floor", "ceil", "rint")
 
 
 def compute(fn: str, dtype: DType, *args: Node) -> Node:

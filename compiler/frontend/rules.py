@@ -94,7 +94,8 @@ class Source:
 
         def mapped(*args: Value) -> list[Value]:
             shape = next((arg.shape for arg in args if arg.shape), ())
-            results = self.interpreter.run(self.mlir.regions[position], args, shape)
+            spread = [arg.broadcast(shape) for arg in args]
+            results = self.interpreter.run(self.mlir.regions[position], spread, shape)
             return [result.broadcast(shape) for result in results]
 
         return mapped

@@ -220,5 +220,10 @@ def test_limits(source, message):
         translate(source)
 
 
+def test_callbacks_point_to_the_backend():
+    with pytest.raises(UnsupportedError, match="JAX_PLATFORMS=ttc"):
+        translate(jax.jit(lambda x: jax.debug.print("{}", x)).lower(X))
+
+
 def test_calls_may_nest_up_to_the_limit():
     assert_matches(oracle.run(calls(interpreter.MAX_DEPTH - 1, 1), X), [-X])

@@ -2,6 +2,7 @@ import functools
 import zlib
 
 import numpy as np
+import op_table
 import pytest
 from frontend import examples, oracle
 from frontend.reference import assert_matches, xla
@@ -69,6 +70,16 @@ def test_random_bits_match_xla(algorithm, signature):
         ("replica_id", "-> ui32", ""),
         ("reduce", "3x0 _ -> 3", f"({examples.ADD}) {{{examples.array(dimensions=[1])}}}"),
         ("reduce", "3x5 _ -> 3", f"({examples.ADD}) {{{examples.array(dimensions=[1])}}}"),
+        (
+            "convolution",
+            "2x9x3 3x3x4 -> 2x7x4",
+            examples.EXAMPLES["convolution"][1][:-1] + ", window_reversal = array<i1: true>}",
+        ),
+        (
+            "if",
+            "i1 3 3 -> 3",
+            "({stablehlo.return %x1 : tensor<3xf32>}, {stablehlo.return %x2 : tensor<3xf32>})",
+        ),
         ("chlo.next_after", "9 9 -> 9", ""),
         ("chlo.broadcast_add", "3x5 5 -> 3x5", ""),
     ],
@@ -106,3 +117,31 @@ def test_base_two_functions_and_fma_are_exact(run):
     assert (apply("exp2", exponents) == 2.0 ** exponents.astype(float)).all()
     assert (apply("log2", np.float32(2.0 ** exponents.astype(float))) == exponents).all()
     assert apply("fma", near_one, near_one, -(near_one * near_one)) == 2.0**-40
+
+
+@pytest.mark.parametrize("name", ["add", "remainder", "dot_general", "gather", "scatter"])
+def test_the_op_table_is_current(name):
+    assert op_table.documented(name) == op_table.row(name)
+
+
+def test_dynamic_forms_with_static_results():
+    x, fill, one = np.float32([1, 2, 3, 4, 5]), np.float32(9), np.int32([1])
+
+    def apply(name, signature, attributes, *arrays):
+        return oracle.run(examples.module(name, "f32", signature, attributes), *arrays)[0].tolist()
+
+    selected = apply("torch_index_select", "5 1xi32 -> 1", "{dim = 0, batch_dims = 0}", x, one)
+    assert selected == [2]
+    assert apply("dynamic_reshape", "5 2xi32 -> 1x5", "", x, np.int32([1, 5])) == [x.tolist()]
+    text = """func.func @main(%x: tensor<5xf32>, %fill: tensor<f32>, %at: !I) -> tensor<4xf32> {
+      %one = stablehlo.constant dense<1> : !I
+      %two = stablehlo.constant dense<2> : !I
+      %zero = stablehlo.subtract %at, %one : !I
+      %end = stablehlo.constant dense<5> : !I
+      %s = stablehlo.real_dynamic_slice %x, %at, %end, %two
+        : (tensor<5xf32>, !I, !I, !I) -> tensor<2xf32>
+      %y = stablehlo.dynamic_pad %s, %fill, %at, %zero, %one
+        : (tensor<2xf32>, tensor<f32>, !I, !I, !I) -> tensor<4xf32>
+      return %y : tensor<4xf32>
+    }""".replace("!I", "tensor<1xi32>")
+    assert oracle.run(text, x, fill, one)[0].tolist() == [9, 2, 9, 4]

@@ -84,6 +84,12 @@ PROGRAMS = {
         "3x13xi32 3x13xi32",
         lambda a, b: lax.reduce((a | 1, b), (np.int32(1), np.int32(0)), affine, (1,)),
     ),
+    "reducer_with_a_branch": (
+        "3x9 _",
+        lambda x, start: lax.reduce(
+            x, start, lambda a, b: lax.cond(a > b, lambda: a, lambda: b), (1,)
+        ),
+    ),
     "argmax_with_nan": ("9x37", lambda x: (jnp.log(x + 4).argmax(1), jnp.round(x).argmin(0))),
     "sort_is_stable": ("3x21xi32 3x21", lambda k, v: lax.sort((k % 3, v), num_keys=1)),
     "argsort_columns": ("13x3", lambda x: jnp.argsort(jnp.log(x + 2), 0, descending=True)),
@@ -177,6 +183,23 @@ def test_trip_counts(start, test, step, trips):
     assert_matches(
         oracle.run(lower(fn, np.int32(0)), np.int32(0)), xla(lower(fn, np.int32(0)), np.int32(0))
     )
+
+
+def test_a_counted_loop_leaves_no_trace_of_its_condition():
+    text = """func.func @main(%x: tensor<i32>) -> tensor<i32> {
+      %zero = stablehlo.constant dense<0> : tensor<i32>
+      %y = stablehlo.while(%i = %zero) : tensor<i32> cond {
+        %unused = stablehlo.add %i, %x : tensor<i32>
+        %go = stablehlo.compare LT, %i, %zero : (tensor<i32>, tensor<i32>) -> tensor<i1>
+        stablehlo.return %go : tensor<i1>
+      } do {
+        %one = stablehlo.constant dense<1> : tensor<i32>
+        %next = stablehlo.add %i, %one : tensor<i32>
+        stablehlo.return %next : tensor<i32>
+      }
+      return %y : tensor<i32>
+    }"""
+    assert not list(translate(text).module.body.block.first_op.args[0].uses)
 
 
 def test_a_loop_carries_only_what_changes():

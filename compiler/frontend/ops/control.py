@@ -89,7 +89,10 @@ def loop(condition: Function, body: Function, initial: Sequence[Value]) -> list[
     test = builder.trace(lambda state: nodes_of(condition(*_filled(state, initial))), nodes)
     step = builder.trace(lambda state: _occupied(body(*_filled(state, initial))), nodes)
     trips = _trips(nodes, test, step)
+    if trips is not None:
+        test.region.drop_all_references()
     if trips == 0:
+        step.region.drop_all_references()
         return list(initial)
     regions = [test, step] if trips is None else [step]
     results = builder.emit_with_regions(graph.WhileOp, nodes, nodes, regions, trips=trips)
