@@ -26,6 +26,7 @@ from ttc.compiler.passes.keep_bits import KeepBitsPass
 from ttc.compiler.passes.lower_to_kernels import LowerToKernelsPass
 from ttc.compiler.passes.mask_padding import MaskPaddingPass
 from ttc.compiler.passes.place_tensors import PlaceTensorsPass
+from ttc.compiler.passes.read_kernels import ReadKernelsPass
 from ttc.compiler.passes.round_bf16 import RoundBf16Pass
 from ttc.compiler.passes.split_work import SplitWorkPass
 from ttc.compiler.passes.verify import TooLargeError, VerifyPass
@@ -33,6 +34,7 @@ from ttc.runtime.errors import InternalError, InvalidInputError
 from ttc.runtime.model import Launch, Model, Options
 
 PASSES: tuple[type[ModulePass], ...] = (
+    ReadKernelsPass,
     FuseOpsPass,
     InsertCopiesPass,
     PlaceTensorsPass,

@@ -90,6 +90,8 @@ class LaunchOp(Op):
     HEAD: ClassVar = "callee"
     callee = prop_def(StringAttr)
     in_place = opt_prop_def(IntAttr)
+    definition = opt_prop_def(StringAttr)
+    """The callee as text, until read-kernels has put it in the module."""
     inputs = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
 
@@ -254,6 +256,8 @@ class MapOp(Op):
     name = "program.map"
     HEAD: ClassVar = "fn"
     fn = prop_def(StringAttr)
+    accuracy = opt_prop_def(StringAttr)
+    """"bf16" or "fast", where less than that of f32 will do."""
     args = var_operand_def(FieldType)
     result = result_def(FieldType)
 
@@ -261,6 +265,27 @@ class MapOp(Op):
         result, args = field_of(self.result), [field_of(arg) for arg in self.args]
         require(all(arg.lanes == result.lanes for arg in args), "the operands' lanes differ")
         elements.verify_function(self.fn.data, [arg.dtype for arg in args], result.dtype)
+
+
+@irdl_op_definition
+class EltwiseOp(Op):
+    """An add, sub or mul on the matrix unit, which keeps 11 bits. `rhs` may be a row to repeat."""
+
+    name = "program.eltwise"
+    HEAD: ClassVar = "fn"
+    fn = prop_def(StringAttr)
+    lhs = operand_def(FieldType)
+    rhs = operand_def(FieldType)
+    result = result_def(FieldType)
+
+    @property
+    def repeats_row(self) -> bool:
+        return len(field_of(self.rhs).lanes) == 1
+
+    def verify_(self) -> None:
+        require(self.fn.data in ("add", "sub", "mul"), "the matrix unit has add, sub and mul")
+        lhs, rhs, result = (field_of(value).lanes for value in (self.lhs, self.rhs, self.result))
+        require(len(lhs) == 2 and lhs == result and rhs in (lhs, lhs[1:]), "the lanes differ")
 
 
 @irdl_op_definition
@@ -355,12 +380,31 @@ class ContractOp(Reduction):
 
 
 @irdl_op_definition
+class AccumulateOp(Reduction):
+    """Sums products over the steps of the axes `over`, lane by lane, on the matrix unit."""
+
+    name = "program.accumulate"
+    lhs = operand_def(FieldType)
+    rhs = operand_def(FieldType)
+
+    def verify_(self) -> None:
+        lanes = {field_of(value).lanes for value in (self.lhs, self.rhs, self.result)}
+        require(len(lanes) == 1, "the lanes differ")
+
+
+MATRIX_OPS = (ContractOp, AccumulateOp, EltwiseOp)
+"""These take their operands from circular buffers, and not from DST."""
+
+
+@irdl_op_definition
 class KernelsOp(Definition):
     name = "program.kernels"
     scalar = prop_def(IntAttr)
     """Whether tensor arithmetic runs on the RISC-V cores."""
     semaphores = prop_def(IntAttr)
     dst_full_sync = opt_prop_def(IntAttr)
+    checked = opt_prop_def(IntAttr)
+    """Its cores differ in what they push and pop, and that has been checked core by core."""
 
     @property
     def kernels(self) -> dict[str, "KernelOp"]:
@@ -447,6 +491,8 @@ Program = Dialect(
         FoldOp,
         CollapseOp,
         ContractOp,
+        EltwiseOp,
+        AccumulateOp,
         KernelsOp,
         KernelOp,
         LetOp,

@@ -9,19 +9,23 @@ the inits and format changes that it needs and does not have. What a whole loop 
     }                                   tile.copy_tile(%cb, %i, 0) ...
 """
 
+import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from xdsl.context import Context
+from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
+from ttc.compiler.analysis import functions
 from ttc.dialects import program
 from ttc.dialects.calls import Arg, CallOp, as_expr, as_value, call
 from ttc.dialects.cb import buffer_of
 
 _UNITS = ("srca", "srcb", "pack", "math", "sfpu")
+_REPLAYS = ("matmul", "transpose")
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,9 @@ class Need:
     template: str = field(compare=False, default="")
 
     def undoes(self, other: "Need") -> bool:
-        """All but a plain copy keep instructions in the replay buffer, which the SFPU uses too."""
+        """Some settings keep instructions in the replay buffer, which the SFPU uses too."""
         pair = {self.unit: self, other.unit: other}
-        return pair.keys() == {"math", "sfpu"} and pair["math"].init != "copy_init"
+        return pair.keys() == {"math", "sfpu"} and pair["math"].init.startswith(_REPLAYS)
 
 
 def _format(unit: str, buffer: Arg) -> Need:
@@ -64,8 +68,13 @@ def _needs(op: Operation) -> Iterator[Need]:
         yield _format("srcb", args[0])
         setup = (*args[:2], *args[5:])
         yield Need("math", setup, "matmul_block_init", setup)
+    elif re.match("(add|sub|mul)_tiles", name):
+        yield (left := _format("srca", args[0]))
+        yield (right := _format("srcb", args[1]))
+        setting = (name, left.setting, right.setting)
+        yield Need("math", setting, f"{name.replace('_tiles', '')}_init", args[:2])
     elif init := op.CALL.init:
-        template = template if op.CALL.init_takes_template or name == "sfpu_reduce" else ""
+        template = functions.init_template(op.CALL, template)
         yield Need("sfpu", (init, template), init, (), template)
 
 
@@ -96,8 +105,10 @@ def _visit(block: Block, state: State) -> None:
         for kept in list(state.values()):
             if not _lasts(kept, needs):
                 del state[kept.unit]
-        # Every loop runs at least once, so what holds at its end holds after it.
-        _visit(op.regions[0].block, state)
+        # A loop with a constant end runs at least once, so what holds at its end holds after it.
+        is_certain = isinstance(op, scf.ForOp) and isinstance(op.ub.owner, arith.ConstantOp)
+        for inner in (inner for region in op.regions for inner in region.blocks):
+            _visit(inner, state if is_certain else dict(state))
 
 
 def _lasts(need: Need, others: list[Need]) -> bool:
@@ -109,6 +120,8 @@ def _start(kernel: program.KernelOp) -> None:
     for op in kernel.walk():
         for need in _needs(op):
             first.setdefault(need.unit, need)
+    if "pack" not in first:
+        return
     units = ("srcb", "srca", "pack") if "srcb" in first else ("srca", "pack")
     buffers = [first.get(unit, first["pack"]).args[0] for unit in units]
     order = "SrcOrder::Reverse" if "srcb" in first else ""

@@ -15,6 +15,7 @@ from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import VerifyException
 
+from ttc.compiler.analysis import placement
 from ttc.dialects import cb, program
 from ttc.dialects.calls import CallOp, as_value
 from ttc.hardware.cards import CARDS, Card
@@ -94,10 +95,10 @@ def code_bytes(definition: program.KernelsOp) -> int:
     return sum(sizes) + _KERNEL_BYTES * (len(definition.kernels) + 2)
 
 
-def _verify_size(definition: program.KernelsOp, card: Card) -> None:
+def _verify_size(definition: program.KernelsOp, card: Card, l1_bytes: int) -> None:
     buffers = cb.buffers_of(definition)
     limits = {
-        "bytes of L1": (sum(b.size_bytes for b in buffers), card.l1_bytes - card.l1_base),
+        "bytes of L1": (sum(b.size_bytes for b in buffers), l1_bytes),
         "circular buffers": (len(buffers), card.circular_buffers),
         "semaphores": (definition.semaphores.data, card.semaphores),
         "bytes of code": (code_bytes(definition), card.code_bytes),
@@ -113,11 +114,13 @@ class VerifyPass(ModulePass):
     target: str = "p150"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        card = CARDS[self.target]
         for definition in op.ops:
             if isinstance(definition, program.KernelsOp):
                 try:
-                    _verify_balance(definition)
-                    _verify_dst(definition, CARDS[self.target])
-                    _verify_size(definition, CARDS[self.target])
+                    if definition.checked is None:
+                        _verify_balance(definition)
+                    _verify_dst(definition, card)
+                    _verify_size(definition, card, placement.l1_for_buffers(op, card))
                 except VerifyException as error:
                     raise type(error)(f"program {definition.sym_name.data}: {error}") from None

@@ -7,6 +7,7 @@ from ttc.compiler.frontend.ops import (  # noqa: F401
     elementwise,
     fourier,
     generators,
+    kernels,
     linear_algebra,
     movement,
     normalization,

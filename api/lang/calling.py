@@ -1,0 +1,207 @@
+"""`@kernel`, and the ways to call one: on NumPy arrays, from JAX, and on `ttc.nn` tensors."""
+
+import functools
+import operator
+import os
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ttc import executable
+from ttc.compiler.lang import lower
+from ttc.compiler.lang.blocks import dtype_named
+from ttc.compiler.lang.buffers import Tensor
+from ttc.compiler.lang.interpreter import Function
+from ttc.failures import as_errors
+from ttc.runtime.errors import Error, InvalidInputError
+
+Grid = tuple[int, int]
+_CACHED = 64
+
+
+def _checked_grid(grid: Any) -> Grid:
+    try:
+        columns, rows = map(operator.index, (grid.x, grid.y) if hasattr(grid, "x") else grid)
+    except (TypeError, ValueError):
+        columns = rows = 0
+    if not (0 < columns < 64 and 0 < rows < 64):
+        raise InvalidInputError(f"a grid is the card's (columns, rows) or fewer, not {grid!r}")
+    return columns, rows
+
+
+def _is_tensor(value: object) -> bool:
+    return hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, np.generic)
+
+
+def _padded(array: Any, tensor: Tensor) -> jax.Array:
+    """Whole tiles: a lone row or column is repeated, and anything else is filled up with zeros."""
+    shape = lower.padded_shape(tensor)
+    array = jnp.atleast_2d(array)
+    sizes = [full if n == 1 else n for n, full in zip(array.shape, shape, strict=True)]
+    widths = [(0, full - n) for n, full in zip(sizes, shape, strict=True)]
+    array = jnp.broadcast_to(array, sizes)
+    return jnp.pad(array, widths) if tuple(sizes) != shape else array
+
+
+def _trimmed(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    *_, rows, columns = (1, 1, *shape)
+    return array[..., :rows, :columns].reshape(shape)
+
+
+class Call:
+    """A kernel with its constants and its tensors' types fixed, as a JAX function of the tensors."""
+
+    def __init__(self, function: Function, grid: Grid, arguments: Mapping[str, Any]) -> None:
+        self.__name__ = function.node.name
+        self.tensors = {k: v for k, v in arguments.items() if isinstance(v, Tensor)}
+        with as_errors():
+            self.lowered = lower.lower(function, grid, arguments)
+        written = self.lowered.updated + self.lowered.replaced
+        self.written = [name for name in self.tensors if name in written]
+        self.executables: dict[str, executable.Executable] = {}
+
+    def __call__(self, *arrays: Any) -> list[jax.Array]:
+        lowered, given = self.lowered, dict(zip(self.tensors, arrays, strict=True))
+        written = lowered.updated + lowered.replaced
+        types = [
+            jax.ShapeDtypeStruct(lower.padded_shape(self.tensors[name]), given[name].dtype)
+            for name in written
+        ]
+        launch = jax.ffi.ffi_call(
+            "ttc.kernel",
+            types,
+            vmap_method="sequential",
+            input_output_aliases={n: n for n in range(len(lowered.updated))},
+            custom_call_api_version=2,
+            legacy_backend_config=lowered.text,
+        )
+        operands = (_padded(given[n], self.tensors[n]) for n in lowered.updated + lowered.read)
+        results = dict(zip(written, launch(*operands), strict=True))
+        return [_trimmed(results[name], self.tensors[name].shape) for name in self.written]
+
+    def compile(self, **options: Any) -> executable.Executable:
+        types = [jax.ShapeDtypeStruct(t.shape, jnp.dtype(t.dtype)) for t in self.tensors.values()]
+        return executable.compile(jax.jit(self, keep_unused=True).lower(*types), **options)
+
+
+class Kernel:
+    """Calling it returns the tensors that it writes: one, or a tuple in the parameters' order.
+
+    A `ttc.nn` tensor or a NumPy array is also changed in place. Other arguments are constants.
+    """
+
+    def __init__(self, function: Callable[..., None], grid: Any) -> None:
+        if not hasattr(function, "__code__"):
+            raise InvalidInputError(f"@kernel takes a function, not {function!r}")
+        functools.update_wrapper(self, function)
+        self._function, self.grid = function, _checked_grid(grid)
+        self._calls: dict[Hashable, Call] = {}
+
+    def on(self, grid: Any) -> "Kernel":
+        """The same kernel on another grid."""
+        other = Kernel(self._function, grid)
+        other._calls = self._calls
+        return other
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        call, arrays = self._bind(args, kwargs)
+        if any(type(array).__module__.startswith("ttc.nn") for array in arrays):
+            from ttc.nn.running import call_kernel
+
+            results = call_kernel(call, arrays, list(map(list(call.tensors).index, call.written)))
+        elif any(isinstance(array, jax.Array) for array in arrays):
+            results = _from_jax(call, arrays)
+        else:
+            results = _from_numpy(call, arrays)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def compile(self, *args: Any, options: Mapping[str, Any] | None = None, **kwargs: Any) -> Any:
+        """An `Executable` from the tensors to those that are written. See `ttc.compile`."""
+        return self._bind(args, kwargs)[0].compile(**options or {})
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, list[Any]]:
+        function = Function.of(self._function)
+        try:
+            bound = function.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise function.place.error(f"{function.node.name}: {error}") from None
+        bound.apply_defaults()
+        arguments, arrays, key = dict(bound.arguments), [], list[Hashable]([self.grid])
+        for name, value in arguments.items():
+            try:
+                if isinstance(value, int) and name in lower.addresses(function):
+                    value = _tensor_at(value)
+                if not _is_tensor(value):
+                    key.append((type(value), value))
+                    continue
+                tensor = arguments[name] = Tensor(name, tuple(value.shape), _storage(value))
+                if 0 in tensor.shape:
+                    raise InvalidInputError("it is empty")
+            except Error as error:
+                raise function.place.error(f"argument {name}: {error}", type(error)) from None
+            arrays.append(value)
+            key.append((tensor.shape, tensor.storage))
+        key += lower.constants(function)
+        try:
+            call = self._calls.pop(tuple(key), None)
+        except TypeError as error:
+            raise function.place.error(f"arguments are tensors or constants: {error}") from None
+        call = self._calls[tuple(key)] = call or Call(function, self.grid, arguments)
+        if len(self._calls) > _CACHED:
+            del self._calls[next(iter(self._calls))]
+        return call, arrays
+
+
+def _storage(tensor: Any) -> str:
+    """`ttc.nn` hands over its block floats as bfloat16."""
+    is_block_float = str(getattr(tensor.dtype, "value", "")).endswith("_b")
+    return "bf16" if is_block_float else dtype_named(tensor.dtype)
+
+
+def _tensor_at(address: int) -> Any:
+    if "ttc.nn" not in sys.modules:
+        raise InvalidInputError(f"{address} is not a tensor, nor the address of one")
+    from ttc.nn.device import tensor_at
+
+    return tensor_at(address)
+
+
+def _from_jax(call: Call, arrays: list[Any]) -> list[jax.Array]:
+    arrays = [jnp.zeros_like(a) if isinstance(a, jax.ShapeDtypeStruct) else a for a in arrays]
+    for array in arrays:
+        if isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer):
+            platform = next(iter(array.devices())).platform
+            if platform != "ttc" and not any(isinstance(a, jax.core.Tracer) for a in arrays):
+                raise InvalidInputError(
+                    f"{call.__name__} runs on the ttc backend, and these arrays are on {platform}"
+                )
+    return list(jax.jit(call)(*arrays))
+
+
+def _from_numpy(call: Call, arrays: list[Any]) -> list[Any]:
+    target = os.environ.get("TTC_TARGET") or "p150"
+    if target not in call.executables:
+        call.executables[target] = call.compile(target=target)
+    arrays = [
+        np.zeros(a.shape, a.dtype) if isinstance(a, jax.ShapeDtypeStruct) else a for a in arrays
+    ]
+    results, given = (
+        call.executables[target].run(*arrays),
+        dict(zip(call.tensors, arrays, strict=True)),
+    )
+    for position, name in enumerate(call.written):
+        if isinstance(given[name], np.ndarray) and given[name].flags.writeable:
+            given[name][...] = results[position]
+            results[position] = given[name]
+    return results
+
+
+def kernel(grid: Any = (1, 1)) -> Callable[[Callable[..., None]], Kernel]:
+    """Make a kernel that runs on `grid = (columns, rows)` of cores."""
+    if callable(grid):
+        raise InvalidInputError("write @kernel(grid=(columns, rows)), with the parentheses")
+    return functools.partial(Kernel, grid=_checked_grid(grid))

@@ -1,0 +1,168 @@
+"""What the three kernels have in common: loops, branches, and blocks that wait in L1."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import i32
+from xdsl.ir import Block as Body
+from xdsl.ir import Region, SSAValue
+
+from ttc.compiler.analysis import functions
+from ttc.compiler.kernels.code import Code
+from ttc.compiler.lang.blocks import Block
+from ttc.compiler.lang.buffers import CircularBuffer
+from ttc.compiler.lang.indices import Product
+from ttc.compiler.lang.plan import Plan
+from ttc.compiler.lang.statements import Branch, Loop, Statement, tiles_of
+from ttc.dialects import calls, cb, program
+from ttc.dialects.index import INT_MAX, Expr, Read, Var, var
+
+
+def identifier(name: str) -> str:
+    """Without what C++ or the IR would refuse, or take for a number of their own."""
+    return re.sub(r"[^A-Za-z0-9_]|_(?=\d+$)", "", name).strip("_")
+
+
+@dataclass(frozen=True)
+class Room:
+    """A circular buffer, and the blocks that it takes."""
+
+    buffer: SSAValue
+    tiles: int
+    storage: str
+    exact: bool
+    depth: int
+
+    @property
+    def tile_bytes(self) -> int:
+        return cb.buffer_of(self.buffer).page_bytes
+
+
+class Rooms:
+    def __init__(self, body: Body, plans: Mapping[str, Plan]) -> None:
+        self.body = body
+        self.exact = {buffer for plan in plans.values() for buffer in plan.exact}
+        self._named: dict[CircularBuffer, Room] = {}
+
+    def new(self, name: str, tiles: int, storage: str, exact: bool, depth: int) -> Room:
+        label = identifier(name).lstrip("0123456789") or "block"
+        op = cb.BufferOp.make(
+            types=[cb.BufferType()],
+            label=label,
+            format="bfloat16" if storage == "bf16" else functions.format_of(storage),
+            pages=tiles * depth,
+            unpack_to_dest=1 if exact and storage == "f32" else None,
+        )
+        op.result.name_hint = f"{label}_cb"
+        self.body.add_op(op)
+        return Room(op.result, tiles, storage, exact, depth)
+
+    def of(self, buffer: CircularBuffer) -> Room:
+        if buffer not in self._named:
+            assert buffer.shape and buffer.storage
+            rows, columns = tiles_of(buffer.shape)
+            settings = (rows * columns, buffer.storage, buffer in self.exact, buffer.depth)
+            self._named[buffer] = self.new(buffer.name, *settings)
+        return self._named[buffer]
+
+
+class Kernel:
+    def __init__(self, role: str, plan: Plan, rooms: Rooms, grid: tuple[int, int]) -> None:
+        self.role, self.plan, self.rooms, self.grid = role, plan, rooms, grid
+        self.code = Code()
+        self.held: dict[Block, Room] = {}
+        self._spare: dict[Hashable, list[Room]] = defaultdict(list)
+        self._values: dict[Hashable, Expr] = {
+            axis: self.code.ask(f"get_absolute_logical_{axis}", hint=axis, extent=size)
+            for axis, size in zip("xy", grid, strict=True)
+        }
+
+    def index(self, expr: Expr) -> Expr:
+        """`expr` in the values of this kernel."""
+        values = dict(self._values)
+        for atom in expr.atoms():
+            if isinstance(atom, Var | Read) and isinstance(atom.key, Product):
+                factors = [self._named(self.index(f), "factor") for f in atom.key.factors]
+                op = program.ScalarOp.make(factors, [i32], fn="mul")
+                self.code.add(op)
+                is_small = isinstance(atom, Var)
+                values[atom.key] = (
+                    var(op.result, getattr(atom, "extent", 0))
+                    if is_small
+                    else calls.signed(op.result)
+                )
+        return expr.substitute(values, lambda key, _: values[key])
+
+    def _named(self, expr: Expr, hint: str) -> SSAValue:
+        return self.code.pure(program.LetOp, [expr], i32, hint)
+
+    def signal(self, room: Room, *names: str) -> None:
+        for name in names:
+            self.code.call(f"cb_{name}", room.buffer, room.tiles)
+
+    @contextmanager
+    def pushing(self, room: Room) -> Iterator[None]:
+        self.signal(room, "reserve_back")
+        yield
+        self.signal(room, "push_back")
+
+    def take_room(self, name: str, tiles: int, storage: str, exact: bool, depth: int = 1) -> Room:
+        """A buffer for this kernel alone. Values whose lives do not meet share one."""
+        spare = self._spare[tiles, storage, exact, depth]
+        return spare.pop() if spare else self.rooms.new(name, tiles, storage, exact, depth)
+
+    def give_back(self, room: Room) -> None:
+        self.signal(room, "pop_front")
+        self._spare[room.tiles, room.storage, room.exact, room.depth].append(room)
+
+    def run(self, body: list[Statement]) -> None:
+        for statement in body:
+            if isinstance(statement, Loop):
+                self.loop(statement)
+            elif isinstance(statement, Branch):
+                tests = [self.index(test) for test in statement.tests]
+                for holds, inner in zip((True, False), statement.bodies, strict=True):
+                    with self.code.when(tests, holds):
+                        self.run(inner)
+            elif isinstance(statement, Block) and statement.op == "pop":
+                self._pop(statement)
+            else:
+                self.statement(statement)
+            for block in self.plan.released.get(statement, ()):
+                if block.op == "pop" and block not in self.plan.copied:
+                    self.signal(self.held.pop(block), "pop_front")
+                else:
+                    self.give_back(self.held.pop(block))
+
+    def loop(self, loop: Loop) -> None:
+        code, trips = self.code, self.index(loop.trips)
+        end = self._named(trips, "trips") if trips.terms else code.constant(trips.constant)
+        body = Body(arg_types=[i32])
+        body.args[0].name_hint = f"{identifier(loop.counter.name)}_trip".lstrip("_")
+        code.add(scf.ForOp(code.constant(0), end, code.constant(1), [], Region(body)))
+        self._values[loop.counter] = var(body.args[0], max(1, min(trips.high, INT_MAX)))
+        with code.inside(body):
+            self.run(loop.inner)
+        body.add_op(scf.YieldOp())
+
+    def _pop(self, block: Block) -> None:
+        room = self.held[block] = self.rooms.of(block.data)
+        self.signal(room, "wait_front")
+        if block in self.plan.copied:
+            kept = self.take_room(block.name, room.tiles, room.storage, room.exact)
+            with self.pushing(kept):
+                self.copy(block, kept)
+            self.signal(room, "pop_front")
+            self.signal(kept, "wait_front")
+            self.held[block] = kept
+
+    def copy(self, block: Block, room: Room) -> None:
+        """Put `block` in the place that `room` has reserved."""
+        raise NotImplementedError
+
+    def statement(self, statement: Statement) -> None:
+        raise NotImplementedError

@@ -1,0 +1,127 @@
+"""From a Python function and its arguments to the text of a `program.kernels` op."""
+
+import ast
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from string import digits
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block as Body
+from xdsl.ir import Region
+
+from ttc.compiler.lang import dataflow
+from ttc.compiler.lang.blocks import Block
+from ttc.compiler.lang.buffers import Tensor
+from ttc.compiler.lang.check import Check
+from ttc.compiler.lang.compute import Compute
+from ttc.compiler.lang.interpreter import Function
+from ttc.compiler.lang.kernels import Kernel, Rooms, identifier
+from ttc.compiler.lang.plan import Plan, resolve_types
+from ttc.compiler.lang.statements import RECORDING, ROLES, Receive, Recording, Send, Write, walk
+from ttc.dialects import graph, program
+from ttc.hardware.formats import TILE
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """The launch takes `updated`, then `read`, and gives `updated`, then `replaced`."""
+
+    text: str
+    updated: tuple[str, ...]
+    read: tuple[str, ...]
+    replaced: tuple[str, ...]
+    """The tensors that are written whole and never read."""
+
+
+def padded_shape(tensor: Tensor) -> tuple[int, ...]:
+    *batch, rows, columns = tensor.tiles
+    return *batch, rows * TILE, columns * TILE
+
+
+def addresses(function: Function) -> set[str]:
+    """The names that a `Buffer` is given as `src` or `dst`."""
+    return {
+        node.value.id
+        for node in ast.walk(function.node)
+        if isinstance(node, ast.keyword) and node.arg in ("src", "dst")
+        if isinstance(node.value, ast.Name)
+    }
+
+
+def constants(function: Function) -> list[tuple[str, str]]:
+    """The numbers that it takes from outside, which a cached lowering must agree with."""
+    names = {node.id for node in ast.walk(function.node) if isinstance(node, ast.Name)}
+    values = ((name, function.outer.get(name)) for name in sorted(names))
+    return [
+        (name, repr(v)) for name, v in values if isinstance(v, int | float | str | tuple | list)
+    ]
+
+
+def _record(function: Function, grid: tuple[int, int], arguments: Mapping[str, Any]) -> Recording:
+    recording = Recording(grid, function.place)
+    token = RECORDING.set(recording)
+    try:
+        function.run(dict(arguments))
+        for role in ROLES:
+            if (own := recording.functions.get(role)) is None:
+                continue
+            if not isinstance(own, Function) or own.signature.parameters:
+                place = getattr(own, "place", function.place)
+                raise place.error(f"@{role} takes a def inside the kernel, without parameters")
+            recording.role = role
+            with recording.inside(recording.kernels.setdefault(role, [])):
+                own()
+    finally:
+        RECORDING.reset(token)
+    return recording
+
+
+def lower(function: Function, grid: tuple[int, int], arguments: Mapping[str, Any]) -> Lowered:
+    """`arguments` has a `Tensor` for each tensor, and constants otherwise."""
+    recording = _record(function, grid, arguments)
+    resolve_types(recording)
+    plans = {role: Plan(recording.kernels[role]) for role in ROLES if role in recording.kernels}
+    check = Check(grid, plans)
+    check.run()
+    statements = [statement for plan in plans.values() for statement in walk(plan.body)]
+    written = {s.region.tensor for s in statements if isinstance(s, Write)}
+    read = {s.data.tensor for s in statements if isinstance(s, Block) and s.op == "tiles"}
+    if not written:
+        raise function.place.error(f"{function.node.name} writes to no tensor")
+    whole = {t for t in written - read if len(check.written[t]) == math.prod(t.tiles)}
+    given = [value for value in arguments.values() if isinstance(value, Tensor)]
+    groups = [
+        [t for t in given if t in group] for group in (written - whole, read - written, whole)
+    ]
+    order = [tensor for group in groups for tensor in group]
+    types = [graph.tensor_type(padded_shape(t), str(t.storage), "tiled") for t in order]
+    body = Body(arg_types=types)
+    tensors = dict(zip(order, body.args, strict=True))
+    for tensor, value in tensors.items():
+        value.name_hint = f"{identifier(tensor.name).lstrip(digits)}_tensor"
+    sent = {s.buffer for s in statements if isinstance(s, Send | Receive)}
+    piped = [buffer for buffer in recording.buffers if buffer in sent]
+    rooms, kernels = Rooms(body, plans), []
+    for role, plan in plans.items():
+        kernel: Kernel
+        if role == "compute":
+            kernel = Compute(plan, rooms, grid, any(t.storage != "bf16" for t in written))
+            kernel.run(plan.body)
+        else:
+            kernel = dataflow.Dataflow(role, plan, rooms, grid, tensors, piped)
+            kernel.write()
+        kernels.append(kernel.code.finish(role))
+    body.add_ops(kernel for kernel in kernels if not kernel.body.block.is_empty)
+    definition = program.KernelsOp.make(
+        regions=[Region(body)],
+        sym_name=identifier(function.node.name) or "kernel",
+        grid=grid,
+        sources=[f"{function.node.name} at {function.place}"],
+        scalar=0,
+        semaphores=dataflow.semaphores(piped),
+        checked=1,
+    )
+    updated, inputs, replaced = (tuple(tensor.name for tensor in group) for group in groups)
+    return Lowered(str(ModuleOp([definition])), updated, inputs, replaced)

@@ -1,0 +1,191 @@
+"""What a kernel does, as it is recorded from its Python source."""
+
+import linecache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ttc.dialects.index import Expr
+from ttc.hardware.formats import TILE
+from ttc.runtime.errors import Error, InvalidInputError
+
+if TYPE_CHECKING:
+    from ttc.compiler.lang.blocks import Block
+    from ttc.compiler.lang.buffers import CircularBuffer, Region, Tensor
+
+ROLES = ("reader", "compute", "writer")
+Shape = tuple[int, int]
+"""In elements: whole tiles, or 1 for a value that is repeated all along its tiles."""
+
+
+def tiles_of(shape: Shape) -> Shape:
+    return -(-shape[0] // TILE), -(-shape[1] // TILE)
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    def error(self, message: str, kind: type[Error] = InvalidInputError) -> Error:
+        error = kind(f"{self}: {message}\n    {linecache.getline(self.file, self.line).strip()}")
+        error.__dict__["placed"] = True
+        return error
+
+
+class Statement:
+    """It joins the open body as it is made."""
+
+    place: Place
+    body: list["Statement"]
+
+    def __post_init__(self) -> None:
+        recording = current()
+        self.place, self.body = recording.place, recording.bodies[-1]
+        for block in self.operands:
+            if not any(block.body is body for body in recording.bodies):
+                raise InvalidInputError(
+                    f"the block from line {block.place.line} belongs to a loop, "
+                    "a branch or a function that has ended"
+                )
+        self.body.append(self)
+
+    @property
+    def operands(self) -> tuple["Block", ...]:
+        return (self.value,) if hasattr(self, "value") else ()
+
+    @property
+    def bodies(self) -> tuple[list["Statement"], ...]:
+        return ()
+
+
+def walk(body: list[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        for inner in statement.bodies:
+            yield from walk(inner)
+
+
+@dataclass(eq=False)
+class Counter:
+    name: str
+
+
+@dataclass(eq=False)
+class Loop(Statement):
+    counter: Counter
+    trips: Expr
+    inner: list[Statement]
+
+    @property
+    def bodies(self) -> tuple[list[Statement], ...]:
+        return (self.inner,)
+
+
+@dataclass(eq=False)
+class Branch(Statement):
+    tests: tuple[Expr, ...]
+    yes: list[Statement]
+    no: list[Statement]
+
+    @property
+    def bodies(self) -> tuple[list[Statement], ...]:
+        return self.yes, self.no
+
+
+@dataclass(eq=False)
+class Require(Statement):
+    """None of `tests` may be negative on any core. `message` is formatted with `shown`."""
+
+    tests: tuple[Expr, ...]
+    message: str
+    shown: tuple[Expr, ...] = ()
+
+
+@dataclass(eq=False)
+class Push(Statement):
+    buffer: "CircularBuffer"
+    value: "Block"
+
+
+@dataclass(eq=False)
+class Write(Statement):
+    region: "Region"
+    value: "Block"
+
+
+@dataclass(eq=False)
+class Send(Statement):
+    """Pushes to `buffer` on the rectangle of cores that has `size` and starts at `first`."""
+
+    buffer: "CircularBuffer"
+    value: "Block"
+    first: tuple[Expr, Expr]
+    size: tuple[int, int]
+    includes_sender: bool | None = None
+
+
+@dataclass(eq=False)
+class Receive(Statement):
+    buffer: "CircularBuffer"
+    source: tuple[Expr, Expr]
+
+
+@dataclass(eq=False)
+class Assign(Statement):
+    """Gives a variable its first value, or the one that it has after the next `Advance`."""
+
+    variable: "Block"
+    value: "Block"
+
+
+@dataclass(eq=False)
+class Advance(Statement):
+    variable: "Block"
+
+
+@dataclass
+class Recording:
+    grid: tuple[int, int]
+    place: Place
+    role: str | None = None
+    bodies: list[list[Statement]] = field(default_factory=lambda: [[]])
+    """Those that are open. The first is that of the kernel's own function, which never runs."""
+    functions: dict[str, Any] = field(default_factory=dict)
+    kernels: dict[str, list[Statement]] = field(default_factory=dict)
+    buffers: list["CircularBuffer"] = field(default_factory=list)
+    unnamed: dict[str, "CircularBuffer"] = field(default_factory=dict)
+    """The buffers behind a plain `push` and `pop`, by the role that pushes."""
+    copies: list[tuple["Tensor | CircularBuffer", "Tensor | CircularBuffer", Place]] = field(
+        default_factory=list
+    )
+    """Where tiles move bit for bit, so that both ends have one type."""
+    lanes: "Block | None" = None
+
+    @contextmanager
+    def inside(self, body: list[Statement], depth: int | None = None) -> Iterator[None]:
+        outside = self.bodies
+        self.bodies = [*outside[:depth], body]
+        try:
+            yield
+        finally:
+            self.bodies = outside
+
+    def expect(self, what: str, *roles: str) -> str:
+        if self.role is None or self.role not in roles:
+            places = " or ".join(f"@{role}" for role in roles)
+            raise InvalidInputError(f"{what} belongs in a {places} function")
+        return self.role
+
+
+RECORDING: ContextVar[Recording] = ContextVar("recording")
+
+
+def current() -> Recording:
+    if (recording := RECORDING.get(None)) is None:
+        raise InvalidInputError("this is part of the kernel language: use it inside a @kernel")
+    return recording
