@@ -13,6 +13,10 @@ class UnsupportedError(Error):
     """The input is valid, but ttc or the card cannot run it."""
 
 
+class OutOfMemoryError(UnsupportedError):
+    """The card's DRAM or L1 is full."""
+
+
 class DeviceFaultError(Error):
     """A kernel did what would hang or corrupt a real card."""
 

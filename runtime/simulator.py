@@ -13,7 +13,7 @@ import numpy as np
 
 from ttc.hardware.cards import Card
 from ttc.runtime import _engine
-from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.runtime.errors import InvalidInputError, OutOfMemoryError
 from ttc.runtime.faults import fault_error
 from ttc.runtime.launch import Launch, Prepared
 from ttc.runtime.measurements import ProgramReport
@@ -82,7 +82,7 @@ class Simulator:
         buffer = self._machine.allocate(pages, page_bytes) if conceivable else None
         if buffer is None:
             stats = self.memory_stats()
-            raise UnsupportedError(
+            raise OutOfMemoryError(
                 f"{self.card.name} is out of DRAM: a buffer needs {pages * page_bytes:,} bytes, "
                 f"but {stats.bytes_in_use:,} of {stats.bytes_limit:,} are in use and the largest "
                 f"free block has {stats.largest_free_block_bytes:,}"
@@ -98,7 +98,7 @@ class Simulator:
         with self._lock:
             allocation = self._machine.allocate_l1(*grid, min(bytes_per_core, 2**32))
         if allocation is None:
-            raise UnsupportedError(
+            raise OutOfMemoryError(
                 f"{self.card.name} is out of L1: a buffer needs {bytes_per_core:,} bytes on each "
                 f"core, but the largest free block has {self._machine.l1_stats()['largest']:,}"
             )
@@ -190,7 +190,7 @@ class Simulator:
             except _engine.Fault as fault:
                 raise fault_error(prepared.launch, *fault.args) from None
             except MemoryError:
-                raise UnsupportedError("the host has too little memory for this launch") from None
+                raise OutOfMemoryError("the host has too little memory for this launch") from None
             finally:
                 self._print(prepared.launch)
         dispatch_ns = prepared.dispatch_ns(len(args or ()))
