@@ -1,6 +1,5 @@
 """Compares a model's results with those of XLA on the CPU. No result ever comes from here."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -84,13 +83,14 @@ def _compare(got: Array, want: Array, rtol: float, atol: float | None, sums: boo
 
 
 def _run_on_xla(model: Model, arrays: Sequence[Array]) -> tuple[str, list[Array]]:
-    os.environ["JAX_PLATFORMS"] = "cpu"  # Only the command line comes here.
     import jax
 
     from ttc import jax_internals
 
     if any(port.dtype == "token" for port in model.arguments + model.results):
         raise UnsupportedError(f"--check cannot run {model.name}: it takes or gives a token")
+    if "cpu" not in (jax.config.values["jax_platforms"] or "cpu"):
+        jax.config.update("jax_platforms", "cpu")
     try:
         with jax.enable_x64(True):
             text, outputs = jax_internals.run_module(model.source, arrays, jax.devices("cpu")[0])

@@ -3,6 +3,7 @@
 The plugin's tests cover it on jax 0.10 and 0.12.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from jax._src import callback, checkify, compilation_cache, compiler, debugging, xla_bridge
 from jax._src.interpreters import mlir
 from jax._src.lax import ann, linalg
-from jax._src.lib import xla_client
+from jax._src.lib import lapack, xla_client
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
@@ -131,6 +132,12 @@ def run_module(source: bytes, arrays: Sequence[Array], device: Any) -> tuple[str
         except ir.MLIRError as error:
             raise ValueError(str(error)) from None
         text = module.operation.get_asm(large_elements_limit=16)
+        for target in re.findall(r"custom_call @(\S+?)\(", text):
+            # A callback's attributes hold an address, which a file must not get to choose.
+            if "callback" in target:
+                raise ValueError(f"it calls {target}")
+            if target.startswith("lapack_"):
+                lapack._lapack.initialize()
         options = compiler.get_compile_options(num_replicas=1, num_partitions=1)
         loaded = device.client.compile_and_load(module, xla_client.DeviceList((device,)), options)
     results = loaded.execute_sharded([jax.device_put(array, device) for array in arrays])

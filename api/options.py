@@ -11,6 +11,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "opt_level": (0, 1, 2),
     "precision": ("fast", "default", "highest"),
     "fidelity": (*FIDELITIES, None),
+    "weight_dtype": ("bfp8_b", "bfp4_b", None),
 }
 
 

@@ -1,7 +1,9 @@
 """Runs a model's steps on a device: the simulator, or a card behind TT-NN."""
 
+import threading
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,6 +53,22 @@ def find_lifetimes(main: Block) -> dict[int, Lifetimes]:
     return found
 
 
+@dataclass(frozen=True)
+class L1Part:
+    """A tensor's place in the L1 that a run holds."""
+
+    whole: Buffer
+    offset: int
+
+    def buffer_address(self) -> int:
+        return self.whole.buffer_address() + self.offset
+
+
+# A program's circular buffers may take all the L1 that its own model's tensors leave, so no other
+# may run while a model holds any.
+_L1_LOCK = threading.RLock()
+
+
 class Launcher:
     """A model on a device. Constants are uploaded here, once."""
 
@@ -61,12 +79,16 @@ class Launcher:
         self.device = device
         self._host = host or {}
         self._lifetimes = find_lifetimes(model.main)
+        in_l1 = [tensor for tensor in model.tensors if tensor.l1_grid]
+        self._l1_grid = in_l1[0].l1_grid if in_l1 else None
+        self._l1_bytes = max((t.l1_offset + layout.l1_bytes(t) for t in in_l1), default=0)
+        self._l1: Buffer | None = None
         self._coordinates = {
             grid: [
                 *(device.noc_coordinates(x, 0)[0] for x in range(grid[0])),
                 *(device.noc_coordinates(0, y)[1] for y in range(grid[1])),
             ]
-            for grid in {program.grid for program in model.programs}
+            for grid in {self._l1_grid or (0, 0), *(program.grid for program in model.programs)}
         }
         self._constants = {name: device.upload(pages) for name, pages in model.constants.items()}
         self._constant_ids = {id(buffer) for buffer in self._constants.values()}
@@ -100,7 +122,8 @@ class Launcher:
         """
         values = dict(self._constants)
         try:
-            return self._run_block(self.model.main, buffers, values, launch)
+            with self._holding_l1():
+                return self._run_block(self.model.main, buffers, values, launch)
         except Error as error:
             # Its traceback would keep the card's memory in use.
             values.clear()
@@ -109,13 +132,29 @@ class Launcher:
 
     def launch_alone(self, step: Launch, launch: LaunchFunction) -> None:
         """Launch one step, with zeros for all inputs but the constants."""
-        inputs = []
-        for name in step.inputs:
-            tensor = self.model.tensors[name]
-            zeros = np.zeros((layout.page_count(tensor), layout.page_bytes(tensor) // 4), np.uint32)
-            is_constant = name in self._constants
-            inputs.append(self._constants[name] if is_constant else self.device.upload(zeros))
-        self._launch(step, inputs, launch)
+        with self._holding_l1():
+            self._launch(step, [self._zeros(name) for name in step.inputs], launch)
+
+    def _zeros(self, name: int) -> Buffer:
+        if name in self._constants:
+            return self._constants[name]
+        tensor = self.model.tensors[name]
+        if tensor.l1_grid:
+            return self._allocate(name)
+        shape = (layout.page_count(tensor), layout.page_bytes(tensor) // 4)
+        return self.device.upload(np.zeros(shape, np.uint32))
+
+    @contextmanager
+    def _holding_l1(self) -> Iterator[None]:
+        if self._l1_grid is None:
+            yield
+            return
+        with _L1_LOCK:
+            self._l1 = self.device.allocate_l1(self._l1_grid, self._l1_bytes)
+            try:
+                yield
+            finally:
+                self._l1 = None
 
     def _upload(self, name: int, array: Array) -> Buffer:
         return self.device.upload(layout.to_pages(self.model.tensors[name], array))
@@ -194,7 +233,10 @@ class Launcher:
             new = [self._allocate(name) for name in step.outputs[step.in_place :]]
             buffers = inputs + new
             args = [buffer.buffer_address() for buffer in buffers] + self._coordinates[program.grid]
-            (launch or type(self.device).launch)(self.device, program, buffers, args)
+            args += self._coordinates[self._l1_grid or (0, 0)]
+            buffers = [b.whole if isinstance(b, L1Part) else b for b in buffers]
+            with _L1_LOCK:
+                (launch or type(self.device).launch)(self.device, program, buffers, args)
         except Error as error:
             sources = "".join(f"\n  from {source}" for source in program.sources[:8])
             error.args = (f"{error}\n  in program {program.name}{sources}",)
@@ -203,4 +245,6 @@ class Launcher:
 
     def _allocate(self, name: int) -> Buffer:
         tensor = self.model.tensors[name]
+        if tensor.l1_grid and self._l1 is not None:
+            return L1Part(self._l1, tensor.l1_offset)
         return self.device.allocate(layout.page_count(tensor), layout.page_bytes(tensor))

@@ -57,6 +57,11 @@ def page_bytes(tensor: Tensor) -> int:
     return PAGE * ELEMENT_BYTES[tensor.dtype]
 
 
+def l1_bytes(tensor: Tensor) -> int:
+    """What a tensor in L1 takes on each core."""
+    return -(-page_count(tensor) // math.prod(tensor.l1_grid or ())) * page_bytes(tensor)
+
+
 def size_bytes(tensor: Tensor) -> int:
     return page_count(tensor) * page_bytes(tensor)
 

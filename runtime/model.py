@@ -19,6 +19,12 @@ class Tensor:
     shape: tuple[int, ...]
     layout: str
     """"tiled" or "row_major"."""
+    block_format: str | None = None
+    """"bfloat8_b" or "bfloat4_b", for a constant whose tiles are stored so."""
+    l1_grid: tuple[int, int] | None = None
+    """The cores whose L1 holds its pages, dealt out in reading order, if it is not in DRAM."""
+    l1_offset: int = 0
+    """Where it starts in the part of L1 that the model's tensors share."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +134,7 @@ class Options:
     opt_level: int = 2
     precision: str = "default"
     fidelity: str | None = None
+    weight_dtype: str | None = None
 
 
 @dataclass(frozen=True)

@@ -19,21 +19,37 @@ class TtnnDevice:
                 f"the kernels were compiled for {arch}, but the card is {found}; "
                 "compile again with the card's --target"
             )
-        size = device.compute_with_storage_grid_size()
+        self._device = device
         for program in programs:
-            if program.grid[0] > size.x or program.grid[1] > size.y:
-                raise UnsupportedError(
-                    f"{program.name} needs {program.grid[0]} x {program.grid[1]} worker cores, "
-                    f"but the card has {size.x} x {size.y}"
-                )
+            self._require_cores(program.grid, f"{program.name} needs")
         # The cache's key leaves out the number of runtime arguments.
         device.disable_and_clear_program_cache()
-        self._device = device
+
+    def _require_cores(self, grid: tuple[int, int], who: str) -> None:
+        size = self._device.compute_with_storage_grid_size()
+        if grid[0] > size.x or grid[1] > size.y:
+            raise UnsupportedError(
+                f"{who} {grid[0]} x {grid[1]} worker cores, but the card has {size.x} x {size.y}"
+            )
 
     def allocate(self, pages: int, page_bytes: int) -> Buffer:
         shape = ttnn.Shape([pages, page_bytes // 4])
         buffer: Buffer = ttnn.allocate_tensor_on_device(
             shape, ttnn.uint32, ttnn.ROW_MAJOR_LAYOUT, self._device, ttnn.DRAM_MEMORY_CONFIG
+        )
+        return buffer
+
+    def allocate_l1(self, grid: tuple[int, int], bytes_per_core: int) -> Buffer:
+        self._require_cores(grid, "the model's L1 tensors need")
+        shard = ttnn.ShardSpec(
+            _cores(grid), [1, bytes_per_core // 4], ttnn.ShardOrientation.ROW_MAJOR
+        )
+        memory = ttnn.MemoryConfig(
+            ttnn.TensorMemoryLayout.HEIGHT_SHARDED, ttnn.BufferType.L1, shard
+        )
+        shape = ttnn.Shape([grid[0] * grid[1], bytes_per_core // 4])
+        buffer: Buffer = ttnn.allocate_tensor_on_device(
+            shape, ttnn.uint32, ttnn.ROW_MAJOR_LAYOUT, self._device, memory
         )
         return buffer
 
@@ -51,8 +67,7 @@ class TtnnDevice:
         return core.x, core.y
 
     def launch(self, program: Program, buffers: Sequence[Buffer], args: Sequence[int]) -> None:
-        corner = ttnn.CoreCoord(program.grid[0] - 1, program.grid[1] - 1)
-        cores = ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(0, 0), corner)])
+        cores = _cores(program.grid)
         descriptor = ttnn.ProgramDescriptor(
             kernels=[
                 ttnn.KernelDescriptor(
@@ -84,6 +99,11 @@ class TtnnDevice:
             ttnn.generic_op([buffers[0], *buffers], descriptor)
         except RuntimeError as error:
             raise DeviceFaultError(str(error).partition("backtrace:")[0].strip()) from None
+
+
+def _cores(grid: tuple[int, int]) -> Any:
+    corner = ttnn.CoreCoord(grid[0] - 1, grid[1] - 1)
+    return ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(0, 0), corner)])
 
 
 def _config(program: Program, kernel: Kernel) -> Any:

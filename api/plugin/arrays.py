@@ -172,6 +172,12 @@ def _buffer_ready_event(args: Args) -> None:
     args.event = abi.READY_EVENT
 
 
+# Buffer_IncreaseExternalReferenceCount and Buffer_OpaqueDeviceMemoryDataPointer.
+@function(74, 76, fields="buffer", can_fail=True)
+def _buffer_share(_: Args) -> None:
+    raise UnsupportedError("the card's memory cannot be shared through DLPack: use np.asarray")
+
+
 @function(73, fields="buffer address", can_fail=True)
 def _buffer_unsafe_pointer(args: Args) -> None:
     args.address = next((part.buffer_address() for part in objects[args.buffer].buffers()), 0)

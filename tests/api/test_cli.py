@@ -65,6 +65,19 @@ def test_a_mismatch_fails_the_check_unless_tolerated(tmp_path):
     assert "atol 0.6" in ttc("run", tmp_path / "wrong.ttc", "--check", "--atol", 0.6)
 
 
+def test_check_starts_lapack_in_a_new_process(tmp_path):
+    lowered = jax.jit(lambda x: jnp.linalg.cholesky(x * 0 + jnp.eye(3))).lower(X[:3, :3])
+    (tmp_path / "c.mlir").write_text(lowered.as_text())
+    command = [sys.executable, "-m", "ttc", "run", tmp_path / "c.mlir", "--check"]
+    assert "match XLA" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def test_check_refuses_a_module_that_would_call_host_code(tmp_path):
+    source = jax.jit(lambda x, w: jax.debug.print("{}", x)).lower(X, W).as_text().encode()
+    archive.save(replace(archive.load(Path("m.ttc")), source=source), tmp_path / "c.ttc")
+    assert "it calls xla_ffi_python" in ttc("run", tmp_path / "c.ttc", "--check", code=2)
+
+
 def test_compiling_is_deterministic(built, tmp_path):
     ttc("compile", built / "m.mlir", "-o", tmp_path / "again.ttc")
     assert (tmp_path / "again.ttc").read_bytes() == Path("m.ttc").read_bytes()
