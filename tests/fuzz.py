@@ -48,7 +48,8 @@ def failures(seed, levels=(0, 1, 2), show=False):
                 options = {"target": target, "opt_level": int(level), "precision": precision}
                 outputs = ttc.compile(text, **options).run(*arrays)
         except ttc.Error as error:
-            yield f"{where}: {type(error).__name__}: {str(error).splitlines()[0]}"
+            message = " ".join(str(error).split())
+            yield f"{where}: {type(error).__name__}: {message[:300]}"
             continue
         for position, result in enumerate(zip(outputs, expected, errors, strict=True)):
             if why := difference(*result):

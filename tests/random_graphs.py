@@ -17,6 +17,7 @@ from jax import lax
 SIZES = [1, 2, 3, 5, 7, 16, 17, 31, 32, 33, 40, 64, 65, 96, 100, 130, 257]
 DTYPES = ["float32"] * 6 + ["bfloat16"] * 4 + ["int32"] * 2
 DTYPES += ["bool", "float16", "uint32", "int8", "uint8", "int16", "int64", "float64"]
+LONG_SIZES = [512, 1024, 1030, 2049, 4100, 12_000]
 MAX_ELEMENTS = 60_000
 TAME = 8
 MATRIX_UNIT_ERROR = 2.0**-8
@@ -71,6 +72,7 @@ class Generator:
     def __init__(self, seed, precision, arguments=None):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.precision, self.arguments = precision, arguments
+        self.sizes = SIZES + LONG_SIZES * 2 * (seed % 5 == 0)
         self.inputs, self.pool, self.depth = [], [], 0
 
     def choose(self, *options):
@@ -79,7 +81,7 @@ class Generator:
     def shape(self, rank=None):
         rank = self.choose(0, 1, 1, 2, 2, 2, 2, 3, 3, 4) if rank is None else rank
         while True:
-            shape = tuple(self.choose(*SIZES) for _ in range(rank))
+            shape = tuple(self.choose(*self.sizes) for _ in range(rank))
             if math.prod(shape) <= MAX_ELEMENTS // 2:
                 return shape
 

@@ -75,11 +75,6 @@ def test_random_bits_match_xla(algorithm, signature):
             "2x9x3 3x3x4 -> 2x7x4",
             examples.EXAMPLES["convolution"][1][:-1] + ", window_reversal = array<i1: true>}",
         ),
-        (
-            "if",
-            "i1 3 3 -> 3",
-            "({stablehlo.return %x1 : tensor<3xf32>}, {stablehlo.return %x2 : tensor<3xf32>})",
-        ),
         ("chlo.next_after", "9 9 -> 9", ""),
         ("chlo.broadcast_add", "3x5 5 -> 3x5", ""),
     ],
@@ -145,3 +140,18 @@ def test_dynamic_forms_with_static_results():
       return %y : tensor<4xf32>
     }""".replace("!I", "tensor<1xi32>")
     assert oracle.run(text, x, fill, one)[0].tolist() == [9, 2, 9, 4]
+
+
+@pytest.mark.parametrize(("flag", "expected"), [(True, -3), (False, 6)])
+def test_if(run, flag, expected):
+    text = """func.func @main(%p: tensor<i1>, %x: tensor<i32>) -> tensor<i32> {
+      %y = "stablehlo.if"(%p) ({
+        %a = stablehlo.negate %x : tensor<i32>
+        stablehlo.return %a : tensor<i32>
+      }, {
+        %b = stablehlo.add %x, %x : tensor<i32>
+        stablehlo.return %b : tensor<i32>
+      }) : (tensor<i1>) -> tensor<i32>
+      return %y : tensor<i32>
+    }"""
+    assert run(text, np.bool_(flag), np.int32(3)) == [expected]
