@@ -217,12 +217,29 @@ def upstream(
     return found
 
 
-def watched(nest: program.NestOp) -> set[SSAValue]:
-    """The values whose NaNs and last bits can show. Others only reach bf16 or the matrix unit."""
-    seen = []
+def _exposed(nest: program.NestOp) -> list[SSAValue]:
+    """The values that are stored with all their bits, or that decide an integer."""
+    found = []
     for op in nest.body.ops:
         if isinstance(op, program.StoreOp) and not op.packs_bf16:
-            seen.append(op.value)
+            found.append(op.value)
         elif isinstance(op, program.MapOp) and field_of(op.result).dtype not in elements.FLOATS:
-            seen += op.args
-    return upstream(seen, lambda op: () if isinstance(op, program.ContractOp) else op.operands)
+            found += op.args
+    return found
+
+
+def watched(nest: program.NestOp) -> set[SSAValue]:
+    """The values whose NaNs can show. Others only reach bf16 or the matrix unit."""
+    return upstream(
+        _exposed(nest), lambda op: () if isinstance(op, program.MATRIX_OPS) else op.operands
+    )
+
+
+def precise(nest: program.NestOp) -> set[SSAValue]:
+    """The values that reach a result other than through bf16."""
+
+    def operands(op: Operation) -> Iterable[SSAValue]:
+        narrows = isinstance(op, program.PackOp) and field_of(op.result).dtype == "bf16"
+        return () if narrows else op.operands
+
+    return upstream(_exposed(nest), operands)

@@ -17,32 +17,46 @@ from ttc.compiler.frontend import translate
 from ttc.compiler.passes.allocate_l1 import AllocateL1Pass
 from ttc.compiler.passes.assign_cores import AssignCoresPass
 from ttc.compiler.passes.assign_dst import AssignDstPass
+from ttc.compiler.passes.defer_division import DeferDivisionPass
 from ttc.compiler.passes.form_loops import FormLoopsPass
 from ttc.compiler.passes.fuse_ops import FuseOpsPass
 from ttc.compiler.passes.guard_math import GuardMathPass
 from ttc.compiler.passes.insert_copies import InsertCopiesPass
 from ttc.compiler.passes.insert_inits import InsertInitsPass
 from ttc.compiler.passes.keep_bits import KeepBitsPass
+from ttc.compiler.passes.lay_out_weights import LayOutWeightsPass
 from ttc.compiler.passes.lower_to_kernels import LowerToKernelsPass
 from ttc.compiler.passes.mask_padding import MaskPaddingPass
 from ttc.compiler.passes.place_tensors import PlaceTensorsPass
 from ttc.compiler.passes.read_kernels import ReadKernelsPass
+from ttc.compiler.passes.recognise_functions import RecogniseFunctionsPass
+from ttc.compiler.passes.relax_accuracy import RelaxAccuracyPass
 from ttc.compiler.passes.round_bf16 import RoundBf16Pass
+from ttc.compiler.passes.split_reductions import SplitReductionsPass
 from ttc.compiler.passes.split_work import SplitWorkPass
+from ttc.compiler.passes.stage_windows import StageWindowsPass
+from ttc.compiler.passes.use_matrix_unit import UseMatrixUnitPass
 from ttc.compiler.passes.verify import TooLargeError, VerifyPass
 from ttc.runtime.errors import InternalError, InvalidInputError
 from ttc.runtime.model import Launch, Model, Options
 
 PASSES: tuple[type[ModulePass], ...] = (
     ReadKernelsPass,
+    LayOutWeightsPass,
+    DeferDivisionPass,
+    SplitReductionsPass,
     FuseOpsPass,
     InsertCopiesPass,
+    StageWindowsPass,
     PlaceTensorsPass,
     FormLoopsPass,
     MaskPaddingPass,
     RoundBf16Pass,
     KeepBitsPass,
+    RecogniseFunctionsPass,
     GuardMathPass,
+    RelaxAccuracyPass,
+    UseMatrixUnitPass,
     SplitWorkPass,
     AssignCoresPass,
     LowerToKernelsPass,

@@ -90,6 +90,8 @@ class LaunchOp(Op):
     HEAD: ClassVar = "callee"
     callee = prop_def(StringAttr)
     in_place = opt_prop_def(IntAttr)
+    offsets = opt_prop_def(ArrayAttr[IntAttr])
+    """Where each result that is in L1 starts, in the part of L1 that tensors share."""
     definition = opt_prop_def(StringAttr)
     """The callee as text, until read-kernels has put it in the module."""
     inputs = var_operand_def(TensorType)

@@ -1,28 +1,39 @@
-"""Predicts the cycles and the L1 that a nest takes under a split, quickly enough to search with."""
+"""Predicts the cycles and the L1 that a nest takes under a split, quickly enough to search with.
+
+The figures of the hardware are the simulator's. Those here stand for the code that we generate.
+"""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 
 from ttc.compiler.analysis import functions
+from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.analysis.schedule import Node, Schedule, Scope, Stage
 from ttc.compiler.analysis.split import Split
-from ttc.compiler.analysis.transfers import STAGING_SLOT, Transfer, tensor_of
+from ttc.compiler.analysis.transfers import L1_ALIGNMENT, STAGING_SLOT, Transfer
 from ttc.dialects import noc, program
 from ttc.dialects.program import field_of
 from ttc.hardware.cards import Card
-from ttc.hardware.formats import FORMATS
+from ttc.hardware.costs import unit_cost
 from ttc.runtime import layout
 from ttc.runtime.model import Tensor
 
-VECTOR_CYCLES = 150
-_SLOW_CALLS = {"exp_tile": 700, "div_binary_tile": 900, "tanh_tile": 800, "sigmoid_tile": 1200}
-_COPY_CYCLES = 70
-_STAGE_CYCLES = 100
+VECTOR_CYCLES = 200
+"""A simple SFPU function, for choices that do not need more."""
 _REQUEST_CYCLES = 50
 _ELEMENT_CYCLES = 25
 _LATENCY_CYCLES = 700
+_STAGE_CYCLES = 100
 _CORE_CYCLES = 10
+# Shares of the peak that interleaved traffic reaches, and that a sender gets of its column's link.
+_DRAM_SHARE = 0.85
+_LINK_SHARE = 0.6
+_LANE_CALLS = {
+    program.BroadcastOp: ("fill_tile_int", "sfpu_add_bcast_row"),
+    program.CollapseOp: ("sfpu_reduce",),
+}
 
 
 def issue_cycles(transfer: Transfer) -> float:
@@ -38,11 +49,15 @@ def cache_bytes(tensor: Tensor) -> int:
 
 
 def staging_bytes(node: Node, card: Card) -> int:
-    """For each tile of a load whose runs may be out of line with their place in DRAM."""
-    assert node.transfer is not None
-    size = FORMATS[node.format].tile_bytes // program.PAGE
-    staged = isinstance(node.op, program.LoadOp) and node.transfer.is_staged(size, STAGING_SLOT)
-    return node.transfer.requests * STAGING_SLOT if staged else 0
+    """For each tile of a load whose pieces may be out of line with their place in DRAM."""
+    if not isinstance(node.op, program.LoadOp) or node.transfer is None:
+        return 0
+    alignment = L1_ALIGNMENT if tensor_of(node.op.tensor).l1_grid else card.dram_alignment
+    if not node.transfer.is_staged(node.element_bytes, alignment):
+        return 0
+    if node.transfer.mode == "bands":
+        return node.tile_bytes + 2 * STAGING_SLOT
+    return node.transfer.requests * STAGING_SLOT
 
 
 @cache
@@ -55,7 +70,9 @@ def subblock(rows: int, columns: int, slots: int) -> tuple[int, int]:
 
 def product_axes(node: Node) -> tuple[str | None, str | None]:
     """The axes along which one call of the matrix unit can cover several tiles of the result."""
-    *rows, columns = field_of(node.op.results[0]).lanes
+    if not isinstance(node.op, program.ContractOp):
+        return None, None
+    *rows, columns = field_of(node.op.result).lanes
     adjacent = node.args[1].axes[-1:] == (columns,)
     return rows[0] if rows else None, columns if adjacent else None
 
@@ -66,99 +83,134 @@ class Estimate:
     l1_bytes: int
 
 
+@dataclass(frozen=True)
+class Move:
+    """What one tile of a load or a store takes of its core, and of the memory that all share."""
+
+    core_cycles: float
+    memory_cycles: float
+
+
 class Costs:
     """The figures of one schedule that no block size changes."""
 
     def __init__(self, schedule: Schedule, card: Card, phases: int) -> None:
-        self.schedule, self.card, self.phases = schedule, card, phases
-        self.bytes = {n: FORMATS[n.format].tile_bytes for n in schedule.nodes if n.held}
-        moved = [node for node in schedule.nodes if node.transfer and not node.free]
-        self.staging = {node: staging_bytes(node, card) for node in moved}
+        self.schedule, self.card, self.timing, self.phases = schedule, card, card.timing, phases
         self.l1 = [
-            (n.axes, size * n.depth + self.staging.get(n, 0)) for n, size in self.bytes.items()
+            (node.axes, node.tile_bytes * node.depth + staging_bytes(node, card))
+            for node in schedule.nodes
+            if node.held
         ]
-        cached = {t for node in moved for t in node.cached_tensors}
+        moved = [node for node in schedule.nodes if node.transfer and not node.free]
+        cached = {tensor for node in moved for tensor in node.cached_tensors}
         self.fixed_l1 = 2 * sum(cache_bytes(tensor_of(tensor)) for tensor in cached)
         self.moves = {node: self._move(node) for node in moved}
         stages = {node.stage for node in schedule.nodes if node.stage}
-        self.per_tile = {stage: sum(map(_node_cycles, stage.nodes)) for stage in stages}
+        self.per_tile = {stage: sum(map(self._node_cycles, stage.nodes)) for stage in stages}
+        self.products = {
+            stage: product_axes(stage.reduction) for stage in stages if stage.reduction
+        }
 
-    def _move(self, node: Node) -> tuple[float, float, bool]:
-        """The cycles and DRAM bytes of a tile, and whether it is worth a multicast."""
+    def _move(self, node: Node) -> Move:
         assert node.transfer is not None
-        transfer, size = node.transfer, FORMATS[node.format].tile_bytes
-        issue = issue_cycles(transfer) * (2 if self.staging[node] else 1)
+        transfer, card, timing = node.transfer, self.card, self.timing
         if isinstance(node.op, program.IndexOp):
-            return math.prod(transfer.counts) * 4, 0, False
-        if transfer.mode == "runs":
-            size = transfer.requests * _LATENCY_CYCLES // 4
-        shareable = isinstance(node.op, program.LoadOp) and is_worth_sharing(node.op)
-        return max(issue, size / self.card.noc_bytes_per_cycle), size, shareable
+            return Move(math.prod(transfer.counts) * 4, 0)
+        size = transfer.requests * transfer.run_bytes or node.tile_bytes
+        issue = issue_cycles(transfer) * (2 if staging_bytes(node, card) else 1)
+        tensor = tensor_of(node.op.operands[0])
+        if tensor.l1_grid:
+            memory = size / (timing.link_bytes * min(sum(card.grid), layout.page_count(tensor)))
+        else:
+            bank = max(size / timing.dram_bytes, transfer.requests * timing.dram_request)
+            memory = bank / (_DRAM_SHARE * min(card.dram_banks, layout.page_count(tensor)))
+        return Move(max(issue, size / (_LINK_SHARE * timing.link_bytes)), memory)
+
+    def _unpack_cycles(self, node: Node) -> float:
+        return node.tile_bytes / self.timing.unpack_bytes + self.timing.unpack_overhead
+
+    def _pack_cycles(self, node: Node) -> float:
+        return node.tile_bytes / self.timing.pack_bytes + self.timing.pack_overhead
+
+    def _node_cycles(self, node: Node) -> float:
+        op, timing = node.op, self.timing
+        cycles = sum(self._unpack_cycles(arg) for arg in node.args if arg.stage is not node.stage)
+        cycles += self._pack_cycles(node) if node.held else 0
+        calls = [(call, False) for call in _LANE_CALLS.get(type(op), ())]
+        if isinstance(op, program.MapOp):
+            calls = [(step.call, op.accuracy is not None) for step in functions.instructions(op)]
+        elif isinstance(op, program.FoldOp):
+            calls = [(functions.binary(op.fn.data, field_of(op.result).dtype)[0], False)]
+        elif isinstance(op, program.BroadcastOp | program.TransposeOp):
+            cycles += timing.transpose_dest
+        return cycles + sum(
+            unit_cost(self.card, c, not short).cycles + timing.init for c, short in calls
+        )
 
     def estimate(self, split: Split) -> Estimate:
-        card, grid = self.card, split.grid(self.card.grid)
-        cores = split.parts[0] * split.parts[1]
-        rate = 0.8 * card.dram_banks * card.dram_bank_bytes_per_cycle
-        busy = {"reader": 0.0, "writer": 0.0, "dram": 0.0}
-        compute = fill = drain = 0.0
+        grid, cores = split.grid(self.card.grid), split.parts[0] * split.parts[1]
+        reading = writing = memory = compute = fill = drain = 0.0
         most_runs = 1
         todo = [(self.schedule.root, 1)]
         for scope, runs in todo:
-            once = {"reader": 0.0, "writer": 0.0, "dram": 0.0}
-            for node in scope.loads:
-                cycles, size, shareable = self.moves[node]
-                tiles = split.tiles(node.axes)
-                shared = split.shared_over(node.axes, grid) if shareable else None
-                kernel = split.sender(shared)
-                once[kernel] += tiles * cycles + (0 if once[kernel] else _LATENCY_CYCLES)
-                readers = split.parts[shared == "outer"] if shared else cores
-                once["dram"] += tiles * size * readers / rate
-                if shared:
-                    once[kernel] += tiles * self.bytes[node] / card.noc_bytes_per_cycle
-                    once[kernel] += _LATENCY_CYCLES
-            fill += max(once.values())
-            most_runs = max(most_runs, runs if scope.loads else 1)
+            if scope.loads:
+                own, shared = self._load_cycles(scope, split, grid)
+                reading, memory = reading + runs * own, memory + runs * shared
+                fill, most_runs = fill + max(own, shared), max(most_runs, runs)
             for node in scope.stores:
-                cycles, size, _ = self.moves[node]
-                tiles = split.tiles(node.axes)
-                once["writer"] += tiles * cycles + _LATENCY_CYCLES / 4
-                once["dram"] += tiles * size * cores / rate
-                drain += tiles * max(cycles, size * cores / rate)
-            for key, cycles in once.items():
-                busy[key] += runs * cycles
+                move, tiles = self.moves[node], split.tiles(node.axes)
+                writing += runs * (tiles * move.core_cycles + _STAGE_CYCLES)
+                memory += runs * tiles * move.memory_cycles * cores
+                drain += tiles * max(move.core_cycles, move.memory_cycles * cores)
             for item in scope.items:
                 if isinstance(item, Scope):
                     todo.append((item, runs * item.trips(split)))
                 else:
                     compute += runs * (self._stage_cycles(item, split) + _STAGE_CYCLES)
-        cycles = max(fill + compute + drain, max(busy.values()) + compute / most_runs)
+        moving = max(reading + drain, writing + fill, memory)
+        cycles = max(fill + compute + drain, moving + compute / most_runs)
         # Of two plans with the same bottleneck, the one that loads the rest less has more slack.
-        cycles += 0.05 * (compute + sum(busy.values())) + _CORE_CYCLES * grid[0] * grid[1]
+        cycles += 0.05 * (compute + reading + writing + memory) + _CORE_CYCLES * grid[0] * grid[1]
         l1_bytes = self.fixed_l1 + sum(split.tiles(axes) * size for axes, size in self.l1)
         return Estimate(cycles, l1_bytes)
 
+    def _load_cycles(
+        self, scope: Scope, split: Split, grid: tuple[int, int]
+    ) -> tuple[float, float]:
+        """What one trip's loads take of the slowest reader, and of the memory."""
+        streams: dict[str | None, float] = defaultdict(float)
+        memory, sending = 0.0, 0.0
+        for node in scope.loads:
+            move, tiles = self.moves[node], split.tiles(node.axes)
+            side = split.shared_over(node.axes, grid) if move.memory_cycles else None
+            readers = split.parts[side == "outer"] if side else split.parts[0] * split.parts[1]
+            memory += tiles * move.memory_cycles * readers
+            streams[side] += tiles * move.core_cycles
+            if side:
+                sending = max(sending, tiles * node.tile_bytes / self.timing.link_bytes)
+        own = streams.pop(None) + _LATENCY_CYCLES if None in streams else 0
+        if streams:
+            own += max(memory, *streams.values()) + sending + 2 * _LATENCY_CYCLES
+        return own, memory
+
     def _stage_cycles(self, stage: Stage, split: Split) -> float:
-        node, tiles = stage.reduction, split.tiles(stage.axes)
+        node, tiles, timing = stage.reduction, split.tiles(stage.axes), self.timing
         if node is None:
             return tiles * self.per_tile[stage]
         results = split.tiles(node.axes)
         if isinstance(node.op, program.FoldOp):
-            return tiles * self.per_tile[stage] + results * 2 * _COPY_CYCLES
-        sizes = [split.blocks[axis] if axis else 1 for axis in product_axes(node)]
+            return tiles * self.per_tile[stage] + results * _STAGE_CYCLES
+        sizes = [split.blocks[axis] if axis else 1 for axis in self.products[stage]]
         rows, columns = subblock(sizes[0], sizes[1], self.card.dst_tiles // 2)
-        unpack = (self.bytes[node.args[0]] / columns + self.bytes[node.args[1]] / rows) / 80
-        multiply = tiles * max(16 * self.phases, unpack)
-        return max(multiply, results * _COPY_CYCLES) + results * _STAGE_CYCLES / (rows * columns)
-
-
-def is_worth_sharing(load: program.LoadOp) -> bool:
-    """A single row costs less to read on every core than to agree on who reads it."""
-    return len(field_of(load.result).lanes) == 2
-
-
-def _node_cycles(node: Node) -> float:
-    cycles = _COPY_CYCLES * (node.held + sum(arg.stage is not node.stage for arg in node.args))
-    if isinstance(node.op, program.MapOp):
-        calls = [instruction.call for instruction in functions.instructions(node.op)]
-        return cycles + sum(_SLOW_CALLS.get(call, VECTOR_CYCLES) for call in calls)
-    return cycles + (0 if isinstance(node.op, program.StoreOp | program.PackOp) else VECTOR_CYCLES)
+        lhs, rhs = node.args
+        unpack = (lhs.tile_bytes / columns + rhs.tile_bytes / rows) / timing.unpack_joint_bytes
+        phase = (
+            timing.matmul_phase
+            if isinstance(node.op, program.ContractOp)
+            else timing.elementwise_phase
+        )
+        multiply = tiles * max(
+            phase * self.phases + timing.math_overhead / (rows * columns), unpack
+        )
+        pack = results * self._pack_cycles(node) * timing.pack_accumulate
+        return max(multiply, pack) + results * _STAGE_CYCLES / (2 * rows * columns)

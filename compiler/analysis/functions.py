@@ -9,12 +9,14 @@ from ttc.dialects import elements, program
 from ttc.dialects.program import field_of
 from ttc.dialects.syntax import require
 from ttc.hardware.formats import FORMATS
+from ttc.hardware.kernel_api import Call
 
 _FORMATS = {"f32": "float32", "bf16": "float32", "i1": "int32", "i32": "int32", "ui32": "uint32"}
 
 _UNARY = {
     **{fn: f"{fn}_tile" for fn in "exp expm1 log log1p sqrt rsqrt cbrt tanh erf".split()},  # noqa: SIM905
     **{fn: f"{fn}_tile" for fn in ("sin", "cos", "tan", "abs", "floor", "ceil", "trunc", "isnan")},
+    **{fn: f"{fn}_tile" for fn in ("relu", "silu", "gelu", "gelu_tanh")},
     "logistic": "sigmoid_tile",
     "neg": "negative_tile",
     "rint": "round_tile",
@@ -54,6 +56,25 @@ _INTEGER_CONSTANT = {
 }
 _COMMUTES = ("add", "mul", "and", "or", "xor")
 
+TEMPLATES: dict[str, dict[str | None, str]] = {
+    "exp": {"bf16": "false, false, InputClamping::ClampToNegative, 8, false", "fast": "true"},
+    "tanh": {"bf16": "false, false", "fast": "true"},
+    "logistic": {"bf16": "VectorMode::RC, false, false", "fast": "VectorMode::RC, true"},
+    "gelu": {None: "false", "bf16": "false, false", "fast": "true"},
+    "gelu_tanh": {"bf16": "false"},
+    "silu": {"bf16": "false"},
+    "erf": {None: "false"},
+}
+"""By accuracy. A last `false` picks the shorter routine that is meant for a 16-bit DST."""
+_INIT_TEMPLATES = {
+    (
+        "exp_tile",
+        TEMPLATES["exp"]["bf16"],
+    ): "false, 0x3F800000, InputClamping::ClampToNegative, false",
+    ("exp_tile", "true"): "true",
+    ("sigmoid_tile", TEMPLATES["logistic"]["fast"]): "true",
+}
+
 
 @dataclass(frozen=True)
 class Instruction:
@@ -90,19 +111,26 @@ def binary(fn: str, dtype: str) -> tuple[str, str]:
     return table[fn], format_argument(dtype) if typed else ""
 
 
+def init_template(call: Call, template: str) -> str:
+    shared = call.init_takes_template or call.name == "sfpu_reduce"
+    return template if shared else _INIT_TEMPLATES.get((call.name, template), "")
+
+
 def instructions(op: program.MapOp) -> list[Instruction]:
     fn, args = op.fn.data, tuple(op.args)
     dtype, result = field_of(args[-1]).dtype, field_of(op.result).dtype
+    accuracy = op.accuracy and op.accuracy.data
     if fn == "select":
         return [Instruction("where_tile", args, "DataFormat::Int32")]
     if fn == "convert":
         target = "bfloat16" if result == "bf16" else format_of(result)
         return [Instruction("typecast_tile", args, typecast(format_of(dtype), target))]
     if fn in _UNARY:
-        template, constant = "false" if fn == "erf" else "", 0 if fn == "rint" else None
-        first = Instruction(_UNARY[fn], args, template, constant)
+        template = TEMPLATES.get(fn, {}).get(accuracy, "")
+        first = Instruction(_UNARY[fn], args, template, 0 if fn == "rint" else None)
     else:
         call, template = binary(fn, dtype)
+        template = TEMPLATES.get(fn, {}).get(accuracy, template)
         first = _with_constant(fn, args, dtype) or Instruction(call, args, template)
     if result == "i1" and dtype in elements.FLOATS and not _only_selects(op.result):
         # A float comparison gives 1.0, whose bit 29 is the highest that is set.

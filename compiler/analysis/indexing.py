@@ -10,6 +10,9 @@ from ttc.dialects.index import Expr, Read, Var, of, reads, var, variables
 
 Index = tuple[Expr, ...]
 
+FREE_OPS = (graph.ConstantOp, graph.IotaOp, graph.ViewOp)
+HEAVY_OPS = (graph.ReduceOp, graph.ContractOp)
+
 
 class Axes:
     """The variables of one program, in the order that they were made."""
@@ -69,6 +72,12 @@ def follow(op: graph.ViewOp | graph.IotaOp | graph.ScatterOp, index: Index) -> t
         return _read(op.operands[key], at)
 
     return op.access.data.at(index, read)
+
+
+def index_tensors(op: Operation) -> Sequence[SSAValue]:
+    if isinstance(op, graph.ScatterOp):
+        return op.args[2 * len(op.outputs) :]
+    return op.indices if isinstance(op, graph.ViewOp) else ()
 
 
 def is_read_through(op: Operation) -> bool:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from ttc.compiler.analysis import costs, transfers
 from ttc.compiler.analysis.indexing import names
+from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.analysis.terms import Formula, Term
 from ttc.compiler.analysis.transfers import Tiling, Transfer
 from ttc.dialects.index import Access
@@ -38,7 +39,7 @@ def product_lanes(term: Term, tiling: Tiling) -> tuple[Lanes, str, Lanes] | None
 def best_transfer(term: Term, tiling: Tiling) -> tuple[Lanes, Transfer]:
     """The order of a load's or a store's lanes that moves it fastest."""
     assert term.tensor is not None
-    tensor, access = transfers.tensor_of(term.tensor), Access.over(term.index, term.guard)
+    tensor, access = tensor_of(term.tensor), Access.over(term.index, term.guard)
     kind: Literal["load", "store", "update"] = "load"
     if term.kind == "store" or term.kind == "update":
         kind = term.kind
@@ -96,7 +97,10 @@ def _cycles(term: Term, tiling: Tiling) -> float:
     tiles = _tiles(term.axes.union(term.over), tiling)
     lanes = len(wide(term.axes.union(term.over), tiling))
     if term.tensor is not None:
-        return tiles * (costs.issue_cycles(best_transfer(term, tiling)[1]) + costs.VECTOR_CYCLES)
+        transfer = best_transfer(term, tiling)[1]
+        if tensor_of(term.tensor).block_format and transfer.mode != "tile":
+            return math.inf
+        return tiles * (costs.issue_cycles(transfer) + costs.VECTOR_CYCLES)
     if term.kind == "contract" and product_lanes(term, tiling):
         return tiles * costs.VECTOR_CYCLES / 2
     repeated = [a for a in term.args if a.kind != "splat" and len(wide(a.axes, tiling)) < lanes]

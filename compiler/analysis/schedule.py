@@ -8,17 +8,20 @@ buffers.
 
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from xdsl.ir import Operation, SSAValue
 
 from ttc.compiler.analysis import functions, transfers
+from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.analysis.split import Split
 from ttc.compiler.analysis.transfers import Transfer
 from ttc.compiler.fields import is_renaming
-from ttc.dialects import graph, program
+from ttc.dialects import program
 from ttc.dialects.index import reads, variables
 from ttc.dialects.program import field_of
+from ttc.hardware.formats import FORMATS
 
 
 @dataclass(eq=False)
@@ -43,7 +46,10 @@ class Node:
         op = self.op
         if isinstance(op, program.LoadOp | program.StoreOp):
             value = op.result if isinstance(op, program.LoadOp) else op.value
-            dtype = graph.dtype_of(op.tensor)
+            tensor = tensor_of(op.tensor)
+            dtype = tensor.dtype
+            if tensor.block_format:
+                return tensor.block_format
             if dtype == "bf16":
                 return "uint16" if field_of(value).dtype == "ui32" else "bfloat16"
         else:
@@ -51,9 +57,17 @@ class Node:
         packed = isinstance(op, program.PackOp) and dtype == "bf16"
         return "bfloat16" if packed else functions.format_of(dtype)
 
+    @cached_property
+    def tile_bytes(self) -> int:
+        return FORMATS[self.format].tile_bytes
+
+    @property
+    def element_bytes(self) -> int:
+        return self.tile_bytes // program.PAGE
+
     @property
     def feeds_matrix_unit(self) -> bool:
-        return any(isinstance(user.op, program.ContractOp) for user in self.users)
+        return any(isinstance(user.op, program.MATRIX_OPS) for user in self.users)
 
     @property
     def cached_tensors(self) -> list[SSAValue]:
@@ -209,7 +223,9 @@ class Schedule:
             return
         stages = {user.stage for user in node.users}
         stage = stages.pop() if len(stages) == 1 else None
-        own_buffer = isinstance(op, program.Reduction | program.PackOp)
+        own_buffer = isinstance(op, program.Reduction) or node.feeds_matrix_unit
+        # A product is added to its slot, and only one that has just been acquired is zero.
+        own_buffer |= isinstance(op, program.EltwiseOp) and bool(stage and stage.reduction)
         if own_buffer or not stage or (stage.scope, stage.axes) != (node.scope, node.axes):
             node.held = True
             stage = self._stage(node)
@@ -244,10 +260,10 @@ class Schedule:
 
     def _loop(self, scope: Scope, axes: tuple[str, ...], level: int) -> Scope:
         """Reductions that do not need each other share a loop, and so their operands."""
-        for item in scope.items:
-            if isinstance(item, Scope) and (item.axes, item.level) == (axes, level):
-                if item.role == "reduced":
-                    return item
+        loops = [item for item in scope.items if isinstance(item, Scope) and item.role == "reduced"]
+        early = [loop for loop in loops if loop.axes == axes and loop.level >= level]
+        if early:
+            return min(early, key=lambda loop: loop.level)
         return self._nested(scope, Scope(scope, "reduced", axes, level))
 
 
@@ -262,8 +278,7 @@ def _can_pass_on(load: Node) -> bool:
     store = load.users[0]
     if len(load.users) > 1 or not isinstance(store.op, program.StoreOp):
         return False
-    sizes = {node.format in ("uint16", "bfloat16") for node in (load, store)}
-    same = load.format == store.format or sizes == {False}
+    same = load.format == store.format or load.element_bytes == store.element_bytes == 4
     return same and load.axes == store.axes
 
 
@@ -291,7 +306,7 @@ def _ordered(stage: Stage) -> list[Node]:
     heights: dict[Node, int] = {}
     for node in reversed(stage.nodes):
         heights[node] = 1 + max((heights.get(arg, 0) for arg in node.args), default=0)
-    order: dict[Node, None] = {}
+    order = {node: None for node in stage.nodes if isinstance(node.op, program.EltwiseOp)}
     todo = [node for node in stage.nodes if node.held]
     while todo:
         waiting = [arg for arg in todo[-1].args if arg in heights and arg not in order]

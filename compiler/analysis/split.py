@@ -67,10 +67,6 @@ class Split:
             return "outer"
         return None
 
-    def sender(self, shared: str | None) -> Literal["reader", "writer"]:
-        """The kernel that loads a value. The two streams of a matrix product get a NoC each."""
-        return "writer" if shared == "outer" or (shared and self.parts[0] == 1) else "reader"
-
 
 @cache
 def _grid(parts: tuple[int, int], limit: tuple[int, int]) -> tuple[int, int]:

@@ -1,11 +1,13 @@
 """A fused function as a formula: each stored element in terms of loaded ones, with views gone."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from xdsl.dialects import func
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from ttc.compiler.analysis import indexing
 from ttc.compiler.analysis.indexing import Axes, Index, names
@@ -41,6 +43,8 @@ class Formula:
         self.axes = Axes()
         self.serial: set[str] = set()
         self._terms: dict[tuple[SSAValue, Index], Term] = {}
+        self._ops = list(function.body.ops)
+        self._reductions: dict[tuple[Operation, Index], tuple[list[Index], list[str]]] = {}
         results = graph.yielded(function.body)
         if isinstance(scatter := results[0].owner, graph.ScatterOp):
             self.stores = self._scatter(scatter)
@@ -51,13 +55,39 @@ class Formula:
             index = tuple(delinearize(self.axes.index([math.prod(shape)])[0], shape))
         else:
             index = self.axes.index(shape)
-        self.stores = []
-        for result, tensor in zip(results, outputs, strict=True):
+        indices = []
+        for result in results:
             require(squeezed(graph.shape_of(result)) == shape, "the results differ in shape")
             parts = iter(index)
-            at = tuple(Expr() if size == 1 else next(parts) for size in graph.shape_of(result))
+            indices.append(tuple(Expr() if n == 1 else next(parts) for n in graph.shape_of(result)))
+        if heavy:
+            self._name_reductions(zip(results, indices, strict=True))
+        self.stores = []
+        for result, at, tensor in zip(results, indices, outputs, strict=True):
             term = self.term(result, at)
             self.stores.append(Term("store", term.dtype, (term,), tensor=tensor, index=at))
+
+    def _name_reductions(self, wanted: Iterable[tuple[SSAValue, Index]]) -> None:
+        """Go from last to first as fuse-ops did, so that the same reductions share their axes."""
+        demands: dict[SSAValue, dict[Index, None]] = defaultdict(dict)
+        for value, index in wanted:
+            demands[value][index] = None
+        for op in reversed(self._ops):
+            for index in demands[op.results[0]] if op.results else ():
+                indices = [index] * len(op.operands)
+                if isinstance(op, indexing.HEAVY_OPS):
+                    indices = self._reduction(op, index)[0]
+                elif isinstance(op, graph.ViewOp):
+                    indices = [indexing.follow(op, index)[0]]
+                for operand, at in zip(op.operands, indices, strict=False):
+                    demands[operand][at] = None
+
+    def _reduction(
+        self, op: graph.ReduceOp | graph.ContractOp, index: Index
+    ) -> tuple[list[Index], list[str]]:
+        if (op, index) not in self._reductions:
+            self._reductions[op, index] = indexing.reduction(op, index, self.axes)
+        return self._reductions[op, index]
 
     def terms(self) -> list[Term]:
         """Every term that a store needs, operands first."""
@@ -110,11 +140,11 @@ class Formula:
                 source = self.term(op.source, index)
                 return _guarded(source, guard, op.fill.data) if guard and op.fill else source
             case graph.ReduceOp():
-                [index], over = indexing.reduction(op, index, self.axes)
+                [index], over = self._reduction(op, index)
                 source = self.term(op.source, index)
                 return Term("reduce", dtype, (source,), op.fn.data, over=tuple(over))
             case graph.ContractOp():
-                indices, over = indexing.reduction(op, index, self.axes)
+                indices, over = self._reduction(op, index)
                 args = tuple(map(self.term, op.operands, indices))
                 return Term("contract", dtype, args, over=tuple(over))
         require(isinstance(value, BlockArgument), "a program holds an op that cannot be fused")

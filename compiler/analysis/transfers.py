@@ -6,13 +6,12 @@ in the tile: `ROW`, then `RUN` and `AT` along the row.
 
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Literal
 
-from xdsl.ir import SSAValue
-
-from ttc.dialects import elements, graph, program
+from ttc.compiler.analysis.placement import tensor_of
+from ttc.dialects import elements, program
 from ttc.dialects.index import Access, Expr, Reader, Var, linearize, of, var, variables
 from ttc.hardware.formats import FACE, TILE
 from ttc.runtime import layout
@@ -22,6 +21,7 @@ ROW, RUN, AT = "row", "run", "at"
 LANES = (ROW, RUN, AT)
 L1_ALIGNMENT = 16  # noc_parameters.h
 STAGING_SLOT = 64  # noc_parameters.h: the largest alignment of a DRAM read on any card
+_FEW_ROWS = 4
 
 Tiling = Mapping[str, tuple[int, int]]
 """The extent and the width of each axis."""
@@ -29,8 +29,9 @@ Tiling = Mapping[str, tuple[int, int]]
 
 @dataclass(frozen=True)
 class Transfer:
-    mode: Literal["tile", "runs", "elements"]
-    """One NoC request for the tile, one for each run of a row, or a copy of each element."""
+    mode: Literal["tile", "bands", "runs", "elements"]
+    """One NoC request for the tile, for each band of rows in a face or for each run in a row, or
+    a copy of each element."""
     counts: tuple[int, int, int]
     """How many values `ROW`, `RUN` and `AT` take."""
     position: Expr
@@ -42,6 +43,8 @@ class Transfer:
     inside: tuple[Expr, ...]
     """None is negative for an element that has a meaning."""
     run_bytes: int = 0
+    shift: Expr = field(default_factory=Expr)
+    """For bands, the row of its face at which the tile starts."""
 
     def at(self, values: Mapping[Hashable, Expr], read: Reader | None = None) -> "Transfer":
         return replace(
@@ -49,6 +52,7 @@ class Transfer:
             position=self.position.substitute(values),
             page=self.page.substitute(values, read),
             offset=self.offset.substitute(values, read),
+            shift=self.shift.substitute(values, read),
             guard=tuple(expr.substitute(values, read) for expr in self.guard),
             inside=tuple(expr.substitute(values, read) for expr in self.inside),
         )
@@ -56,16 +60,14 @@ class Transfer:
     @property
     def requests(self) -> int:
         rows, runs, _ = self.counts
+        if self.mode == "bands":
+            return -(-rows // FACE) * 2 * runs
         return 1 if self.mode == "tile" else rows * runs
 
     def is_staged(self, element_bytes: int, alignment: int) -> bool:
         """Whether a read may land out of line with its source, and so must go by another place."""
         gap = (self.offset - self.position) * element_bytes
-        return self.mode == "runs" and not gap.is_multiple_of(alignment)
-
-
-def tensor_of(value: SSAValue) -> Tensor:
-    return Tensor(graph.dtype_of(value), graph.shape_of(value), graph.layout_of(value))
+        return self.mode in ("bands", "runs") and not gap.is_multiple_of(alignment)
 
 
 def tile_position(row: Expr, column: Expr) -> Expr:
@@ -133,6 +135,11 @@ def _plan(
         ragged = [Var(lane, axes[lane][0]) for lane in lanes if axes[lane][0] % axes[lane][1]]
         if kind != "update" or all(_ends_in_padding(lane, access, tensor) for lane in ragged):
             return replace(transfer, mode="tile")
+    if kind == "load" and tensor.layout == "tiled" and rows > _FEW_ROWS:
+        *batch, y, x = (p for p, size in zip(index, tensor.shape, strict=True) if size != 1)
+        starts = [*batch, y - row, x - column]
+        if not variables(starts).keys() & LANES and starts[-1].is_multiple_of(FACE):
+            return replace(transfer, mode="bands", shift=starts[-2] % FACE)
     size = elements.BYTES[tensor.dtype]
     run_bytes = max(L1_ALIGNMENT, size << (counts[2] - 1).bit_length())
     start = offset - var(AT, counts[2])

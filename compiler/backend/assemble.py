@@ -1,28 +1,37 @@
 """Builds every kernel of a lowered module, and gathers them with `@main`'s steps into a model."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from dataclasses import replace
 
-import numpy.typing as npt
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, OpResult, SSAValue
 
-from ttc.compiler.analysis.transfers import tensor_of
+from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.backend.cpp import print_kernel
+from ttc.compiler.backend.weights import pages_of
 from ttc.compiler.frontend import Imported
 from ttc.dialects import cb, graph, program
 from ttc.hardware.cards import CARDS
-from ttc.runtime import layout, model, toolchain
-from ttc.runtime.program import CircularBuffer, Kernel, Pages, Program, Role
+from ttc.runtime import model, toolchain
+from ttc.runtime.program import CircularBuffer, Kernel, Program, Role
 
 _ROLES: tuple[Role, ...] = ("reader", "compute", "writer")
 
 
+def _fidelity(definition: program.KernelsOp, options: model.Options) -> str:
+    """The option is for matrix products. Other work on the matrix unit keeps all that it can."""
+    multiplies = any(op.name.startswith("tile.matmul") for op in definition.walk())
+    return options.fidelity if options.fidelity and multiplies else "hifi4"
+
+
 def _programs(module: ModuleOp, options: model.Options) -> Iterator[Program]:
-    fidelity = options.fidelity or "hifi4"
     definitions = [op for op in module.ops if isinstance(op, program.KernelsOp)]
     sources = [
-        [(r, print_kernel(op, op.kernels[r], fidelity)) for r in _ROLES if r in op.kernels]
+        [
+            (r, print_kernel(op, op.kernels[r], _fidelity(op, options)))
+            for r in _ROLES
+            if r in op.kernels
+        ]
         for op in definitions
     ]
     every = [kernel for kernels in sources for kernel in kernels]
@@ -34,7 +43,7 @@ def _programs(module: ModuleOp, options: model.Options) -> Iterator[Program]:
             kernels=tuple(Kernel(role, source, next(binaries)) for role, source in kernels),
             circular_buffers=tuple(map(_circular_buffer, cb.buffers_of(op))),
             semaphores=op.semaphores.data,
-            fidelity=fidelity,
+            fidelity=_fidelity(op, options),
             dst_full_sync=op.dst_full_sync is not None,
             scalar=bool(op.scalar.data),
             sources=tuple(source.data for source in op.sources or ()),
@@ -52,7 +61,7 @@ class Steps:
     def __init__(self, programs: Iterable[Program]) -> None:
         self.programs = {entry.name: number for number, entry in enumerate(programs)}
         self.numbers: dict[SSAValue, int] = {}
-        self.weights: dict[SSAValue, str] = {}
+        self.weights: list[graph.WeightOp] = []
 
     def _numbered(self, values: Iterable[SSAValue]) -> tuple[int, ...]:
         return tuple(self.numbers.setdefault(value, len(self.numbers)) for value in values)
@@ -75,15 +84,14 @@ class Steps:
                 case graph.HostOp():
                     steps.append(model.Host(op.key.data, inputs, outputs))
                 case graph.WeightOp():
-                    self.weights[op.result] = op.key.data
+                    self.weights.append(op)
         return model.Block(arguments, tuple(steps), self._numbered(graph.yielded(block)))
 
 
-def _pages(tensor: model.Tensor, weight: npt.NDArray[Any]) -> Pages:
-    host = layout.HOST_TYPES[tensor.dtype]
-    return layout.to_pages(
-        tensor, weight.astype(host) if tensor.dtype == "i1" else weight.view(host)
-    )
+def _tensor(value: SSAValue) -> model.Tensor:
+    if isinstance(value, OpResult) and isinstance(op := value.op, program.LaunchOp) and op.offsets:
+        return replace(tensor_of(value), l1_offset=op.offsets.data[value.index].data)
+    return tensor_of(value)
 
 
 def assemble(module: ModuleOp, imported: Imported, options: model.Options) -> model.Model:
@@ -91,15 +99,15 @@ def assemble(module: ModuleOp, imported: Imported, options: model.Options) -> mo
     steps = Steps(programs)
     main = steps.block(program.main_block(module))
     constants = {
-        steps.numbers[value]: _pages(tensor_of(value), imported.weights[key])
-        for value, key in steps.weights.items()
+        steps.numbers[op.result]: pages_of(op, imported.weights[op.key.data])
+        for op in steps.weights
     }
     return model.Model(
         name=imported.name,
         options=options,
         arguments=imported.arguments,
         results=imported.results,
-        tensors=tuple(map(tensor_of, steps.numbers)),
+        tensors=tuple(map(_tensor, steps.numbers)),
         constants=constants,
         programs=programs,
         main=main,

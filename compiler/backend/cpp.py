@@ -7,14 +7,15 @@ from importlib import resources
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import IntegerAttr
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
-from ttc.compiler.analysis.transfers import tensor_of
+from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.backend import expressions
 from ttc.compiler.backend.expressions import TYPES
 from ttc.dialects import cb, elements, noc, program
 from ttc.dialects.calls import CallOp, ExprOp, as_value
 from ttc.dialects.syntax import require
+from ttc.hardware.formats import FORMATS
 from ttc.runtime import layout
 
 _INDENT = "    "
@@ -51,9 +52,7 @@ class Printer:
                 )
         for tensor in self.definition.body.block.args:
             if tensor in used:
-                base = f"get_common_arg_val<uint32_t>({tensor.index})"
-                fields = f"{base}, {layout.page_bytes(tensor_of(tensor))}"
-                self._line(f"const InterleavedAddrGen<true> {self._declare(tensor)}{{{fields}}};")
+                self._line(self._pages(tensor))
         self._block(self.kernel.body.block)
         body = "\n".join(self.lines)
         pieces = [f"void kernel_main() {{\n{body}\n}}\n"]
@@ -61,6 +60,20 @@ class Printer:
             if any(re.search(rf"\b{name}[<(]", piece) for piece in pieces):
                 pieces.insert(0, helper)
         return "\n\n".join([self._heading(ops, settings), *pieces])
+
+    def _pages(self, value: BlockArgument) -> str:
+        tensor, name = tensor_of(value), self._declare(value)
+        base = f"get_common_arg_val<uint32_t>({value.index})"
+        size = (
+            FORMATS[tensor.block_format].tile_bytes
+            if tensor.block_format
+            else layout.page_bytes(tensor)
+        )
+        if tensor.l1_grid is None:
+            return f"const InterleavedAddrGen<true> {name}{{{base}, {size}}};"
+        first = len(value.block.args) + sum(self.definition.grid_size)
+        columns, rows = tensor.l1_grid
+        return f"const L1Pages<{size}, {columns}, {rows}, {first}> {name}{{{base}}};"
 
     def _heading(self, ops: Sequence[Operation], settings: str) -> str:
         role = self.kernel.role.data

@@ -24,6 +24,17 @@ template <typename T> inline T maximum(T a, T b) { return a != a || a > b ? a : 
 
 template <typename T> inline T minimum(T a, T b) { return a != a || a < b ? a : b; }
 
+// Pages dealt out to the L1 of a grid of cores, whose NoC coordinates are the arguments from kFirst on.
+template <uint32_t kPageBytes, uint32_t kColumns, uint32_t kRows, uint32_t kFirst> struct L1Pages {
+    uint32_t base;
+    uint64_t get_noc_addr(uint32_t page, uint32_t byte) const {
+        const uint32_t line = page / kColumns, slot = line / kRows;
+        const uint32_t x = get_common_arg_val<uint32_t>(kFirst + page - line * kColumns);
+        const uint32_t y = get_common_arg_val<uint32_t>(kFirst + kColumns + line - slot * kRows);
+        return ::get_noc_addr(x, y, base + slot * kPageBytes + byte);
+    }
+};
+
 // Single elements of a tensor. Loads go through a few pages kept in L1. Adjacent stores leave as one
 // write, from a place in L1 that is in line with their target modulo 16, as the NoC demands.
 template <typename T, typename Pages, uint32_t kPages, uint32_t kLines> struct Cache {

@@ -58,7 +58,7 @@ class Compute:
         with self.loops.blocks(scope):
             self.run(scope)
         for node in carried:
-            if isinstance(node.op, program.ContractOp):
+            if not isinstance(node.op, program.FoldOp):
                 self._signal("cb_push_back", node)
 
     @contextmanager
@@ -101,7 +101,6 @@ class Compute:
 
     def _contract(self, stage: Stage, node: Node) -> None:
         """Partial sums add up in L1, in f32, when the summed axes take more than one block."""
-        assert isinstance(node.op, program.ContractOp)
         code, loops, (lhs, rhs) = self.code, self.loops, node.args
         carried = stage.scope is not node.scope
         down, across = costs.product_axes(node)
@@ -118,8 +117,12 @@ class Compute:
             with loops.tiles(stage.over) as within:
                 at = {**point, **within}
                 tiles = [loops.position(operand, at) for operand in (lhs, rhs)]
-                shape = (int(node.op.transposed), columns, rows, stride if rows > 1 else 1)
-                code.call("matmul_block", self.buffers[lhs], self.buffers[rhs], *tiles, 0, *shape)
+                operands = (self.buffers[lhs], self.buffers[rhs], *tiles, 0)
+                if isinstance(node.op, program.ContractOp):
+                    shape = (int(node.op.transposed), columns, rows, stride if rows > 1 else 1)
+                    code.call("matmul_block", *operands, *shape)
+                else:
+                    code.call("mul_tiles", *operands)
             for slot in range(rows * columns):
                 moves = {down: slot // columns, across: slot % columns}
                 at = {axis: step + moves.get(axis, 0) for axis, step in point.items()}
@@ -193,6 +196,11 @@ class Registers:
         op, source = node.op, node.args[0]
         if isinstance(op, program.MapOp):
             return self._map(node, op)
+        if isinstance(op, program.EltwiseOp):
+            slot, call = self._slot(), f"{op.fn.data}_tiles{'_bcast_rows' * op.repeats_row}"
+            tiles = [self.loops.position(arg, self.point) for arg in node.args]
+            self.code.call(call, *(self.buffers[arg] for arg in node.args), *tiles, slot)
+            return slot
         if isinstance(op, program.BroadcastOp):
             return self._broadcast(source, field_of(op.source).lanes, field_of(op.result).lanes)
         if isinstance(op, program.TransposeOp):

@@ -6,6 +6,7 @@ from xdsl.dialects.builtin import i32
 from xdsl.ir import Attribute, SSAValue
 
 from ttc.compiler.analysis import costs, transfers
+from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.kernels.code import Code
 from ttc.dialects import calls, cb, noc
 from ttc.dialects.index import Expr, Read, Reader, of, reads, variables
@@ -32,7 +33,7 @@ class Memory:
 
     def open(self, tensors: Iterable[SSAValue]) -> None:
         for tensor in dict.fromkeys(tensors):
-            address = self.reserve(costs.cache_bytes(transfers.tensor_of(tensor)))
+            address = self.reserve(costs.cache_bytes(tensor_of(tensor)))
             args = [self.tensors[tensor], address]
             hint = f"{self.tensors[tensor].name_hint}_cache"
             self.caches[tensor] = self.code.pure(noc.CacheOp, args, noc.CacheType(), hint)
@@ -57,7 +58,7 @@ class Memory:
             if not isinstance(key, int) or not all(isinstance(k, SSAValue) for k in unknown):
                 return of(Read(key, index))
             tensor = operands[key]
-            args = [self.caches[tensor], *transfers.locate(index, transfers.tensor_of(tensor))]
+            args = [self.caches[tensor], *transfers.locate(index, tensor_of(tensor))]
             return calls.signed(self.code.pure(noc.LoadOp, args, i32, "index"))
 
         return read

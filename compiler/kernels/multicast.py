@@ -6,39 +6,49 @@ from contextlib import contextmanager
 from ttc.compiler.kernels.loops import Loops
 from ttc.dialects.index import Expr
 
-SEMAPHORES = 2
-"""For each kernel that multicasts."""
-
 
 class Multicast:
-    def __init__(self, loops: Loops, role: str, side: str, first_coordinate: int) -> None:
-        """The arguments from `first_coordinate` on are each column's NoC x, then each row's y."""
+    def __init__(self, loops: Loops, side: str, first_semaphore: int, first_argument: int) -> None:
+        """The arguments from `first_argument` on are each column's NoC x, then each row's y."""
         code = self.code = loops.code
-        columns, rows = loops.grid
-        whole = 1 in loops.split.parts
-        along_x = whole or (side == "outer") == loops.outer_along_x
-        along_y = whole or not along_x
-        self.others = (columns if along_x else 1) * (rows if along_y else 1) - 1
-        # The sender is the first core, and conditions hold when they are not negative.
-        self.is_sender = [-loops.x] * along_x + [-loops.y] * along_y
-        xs = (Expr(), Expr(columns - 1)) if along_x else (loops.x, loops.x)
-        ys = (Expr(), Expr(rows - 1)) if along_y else (loops.y, loops.y)
-        corners = [
-            [
-                code.ask("get_common_arg_val", x + first_coordinate, hint=f"{name}_x"),
-                code.ask("get_common_arg_val", y + first_coordinate + columns, hint=f"{name}_y"),
-            ]
-            for name, x, y in zip(("first", "last"), xs, ys, strict=True)
+        x, y, (columns, rows) = loops.x, loops.y, loops.grid
+        first, last = (Expr(), Expr()), (Expr(columns - 1), Expr(rows - 1))
+        # Reads from DRAM come down the columns, so the senders stand on diagonals, a few in each.
+        if 1 in loops.split.parts:
+            sender, self.others = first, columns * rows - 1
+        elif (side == "outer") == loops.outer_along_x:
+            sender, self.others = (y % columns, y), columns - 1
+            first, last = (first[0], y), (last[0], y)
+        else:
+            sender, self.others = (x, (x + 1) % rows), rows - 1
+            first, last = (x, first[1]), (x, last[1])
+        gaps = [
+            code.let(own - other, f"{side}_gap") for own, other in zip((x, y), sender, strict=True)
         ]
-        self.sender = corners[0]
-        # NoC 1 runs the other way, and takes the far corner first.
-        self.corners = corners[0] + corners[1] if role == "reader" else corners[1] + corners[0]
-        first = SEMAPHORES * (role == "writer")
-        self.ready = code.ask("get_semaphore", first, hint="ready")
-        self.valid = code.ask("get_semaphore", first + 1, hint="valid")
+        self.is_sender = [bound for gap in gaps for bound in (gap, -gap)]
+
+        def coordinates(name: str, core: tuple[Expr, Expr]) -> list[Expr]:
+            places = {"x": core[0] + first_argument, "y": core[1] + first_argument + columns}
+            ask = code.ask
+            return [
+                ask("get_common_arg_val", at, hint=f"{side}_{name}_{n}") for n, at in places.items()
+            ]
+
+        self.sender = coordinates("sender", sender)
+        self.corners = coordinates("first", first) + coordinates("last", last)
+        self.ready = code.ask("get_semaphore", first_semaphore, hint=f"{side}_ready")
+        self.valid = code.ask("get_semaphore", first_semaphore + 1, hint=f"{side}_valid")
+
+    def ask(self) -> None:
+        """Tell the sender that there is room."""
+        code = self.code
+        with code.when(self.is_sender, holds=False):
+            code.call("noc_semaphore_set", self.valid, 0)
+            sender = code.ask("get_noc_addr", *self.sender, self.ready, hint="sender")
+            code.call("noc_semaphore_inc", sender, 1)
 
     @contextmanager
-    def share(self, blocks: Sequence[tuple[Expr, int]]) -> Iterator[None]:
+    def send(self, blocks: Sequence[tuple[Expr, int]]) -> Iterator[None]:
         """What is built inside runs on the sender, and fills `blocks`: addresses and sizes."""
         code = self.code
         with code.when(self.is_sender):
@@ -52,9 +62,6 @@ class Multicast:
             code.call("noc_semaphore_set", self.valid, 1)
             flags = code.ask("get_noc_multicast_addr", *self.corners, self.valid, hint="flags")
             code.call("noc_semaphore_set_multicast", self.valid, flags, self.others)
-            code.call("noc_async_writes_flushed")
-        with code.when(self.is_sender, holds=False):
-            code.call("noc_semaphore_set", self.valid, 0)
-            sender = code.ask("get_noc_addr", *self.sender, self.ready, hint="sender")
-            code.call("noc_semaphore_inc", sender, 1)
-            code.call("noc_semaphore_wait", self.valid, 1)
+
+    def wait(self) -> None:
+        self.code.call("noc_semaphore_wait", self.valid, 1)

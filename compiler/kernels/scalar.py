@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ttc.compiler.analysis import transfers
 from ttc.compiler.analysis.indexing import Index
+from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.kernels.loops import Loops
 from ttc.compiler.kernels.memory import Memory
 from ttc.dialects import elements, program
@@ -59,7 +60,7 @@ class Scalar:
         return access.at([point[dim.key] for dim in access.domain], self.memory.reader(op.operands))
 
     def _locate(self, tensor: SSAValue, index: Index) -> tuple[Expr, Expr]:
-        return transfers.locate(index, transfers.tensor_of(tensor))
+        return transfers.locate(index, tensor_of(tensor))
 
     def _scalar(self, fn: str, args: Sequence[SSAValue], dtype: str) -> SSAValue:
         op = program.ScalarOp.make(args, [elements.TYPES[dtype]], fn=fn)

@@ -13,7 +13,6 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ttc.compiler.analysis.costs import is_worth_sharing
 from ttc.compiler.analysis.split import Split
 from ttc.compiler.fields import nests
 from ttc.dialects import program
@@ -31,6 +30,6 @@ class AssignCoresPass(ModulePass):
             grid = split.grid(CARDS[self.target].grid)
             nest.set(grid=grid)
             for load in nest.body.ops:
-                if isinstance(load, program.LoadOp) and is_worth_sharing(load):
+                if isinstance(load, program.LoadOp) and nest.unit.data == "tile":
                     if side := split.shared_over(program.field_of(load.result).axes, grid):
                         load.set(multicast=side)

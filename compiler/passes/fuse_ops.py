@@ -12,26 +12,24 @@ if computing it in their loops is cheaper than a trip through memory.
 """
 
 import math
-import re
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from xdsl.context import Context
-from xdsl.dialects import func
-from xdsl.dialects.builtin import FileLineColLoc, ModuleOp, NameLoc
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from ttc.compiler import remarks
 from ttc.compiler.analysis import indexing, roofline
-from ttc.compiler.analysis.indexing import Axes, Index
+from ttc.compiler.analysis.indexing import FREE_OPS, HEAVY_OPS, Axes, Index
+from ttc.compiler.outline import Outliner
 from ttc.dialects import graph, program
-from ttc.dialects.syntax import attribute
 from ttc.hardware.cards import CARDS, Card
+from ttc.runtime.layout import squeezed
 
-_FREE = (graph.ConstantOp, graph.IotaOp, graph.ViewOp)
-_HEAVY = (graph.ReduceOp, graph.ContractOp)
-_FUSABLE = (*_FREE, *_HEAVY, graph.MapOp, graph.ScatterOp)
+_FUSABLE = (*FREE_OPS, *HEAVY_OPS, graph.MapOp, graph.ScatterOp)
 # A contraction's operand is computed again for each block of the other operand's free dimensions.
 _ONE_BLOCK = 256
 # The share of a program's code and circular buffers that an op takes, in 256ths.
@@ -62,17 +60,6 @@ class Demand:
     repeated: bool = False
 
 
-def describe(op: Operation) -> str:
-    """The source op that `op` came from, and its place."""
-    location = op.location
-    if not isinstance(location, NameLoc):
-        return op.name
-    text, place = location.desc.data, location.location
-    if isinstance(place, FileLineColLoc):
-        return f"{text} at {place.filename.data}:{place.line.data}"
-    return text
-
-
 class Fuser:
     def __init__(self, card: Card, opt_level: int, budget: int) -> None:
         self.card, self.opt_level, self.budget = card, opt_level, budget
@@ -83,13 +70,19 @@ class Fuser:
         """Index tensors, which no program computes for itself."""
         self.groups: list[Group] = []
         self.position = 0
+        self.positions: dict[Operation, int] = {}
+        self.steps: set[int] = set()
+        """The positions of the steps that are not fused."""
 
     def visit(self, block: Block) -> None:
         for op in reversed(block.ops):
             self.position -= 1
+            self.positions[op] = self.position
             if isinstance(op, _FUSABLE):
                 self._place(op)
             elif not op.results or any(map(self._is_live, op.results)) or _has_effect(op):
+                if not isinstance(op, graph.WeightOp):
+                    self.steps.add(self.position)
                 for region in op.regions:
                     self.visit(region.block)
                 self.position -= 1
@@ -110,30 +103,36 @@ class Fuser:
         local = [d for d in demands if d.group.root.parent is op.parent]
         if value in self.pinned or len(local) < len(demands):
             self._start(op)
-        elif isinstance(op, _FREE) or _widens(op):
+        elif isinstance(op, FREE_OPS) or _widens(op):
             for demand in demands:
                 self._inline(op, demand)
             if value in self.needed:
                 self._start(op)
-        elif not (demands and self._join(op, demands)):
+        elif not demands:
+            self._start(op)
+        elif reason := self._join(op, demands):
+            remarks.add(op, f"not fused into its users, because {reason}")
             self._start(op)
 
-    def _join(self, op: Operation, demands: list[Demand]) -> bool:
-        """Put `op` in the first program that uses it, which also stores it if others do."""
+    def _join(self, op: Operation, demands: list[Demand]) -> str | None:
+        """Put `op` in the first program that uses it, or say why not."""
         [value] = op.results
         group = min((demand.group for demand in demands), key=lambda group: group.position)
         own = [demand for demand in demands if demand.group is group]
         stored = len(own) < len(demands) or value in self.needed
         if stored and not self._can_store(value, own):
-            return False
-        if not self._pays(op, own):
-            return False
+            return "other steps need it too, and the first program that does cannot store it"
+        if reason := self._objection(op, own):
+            return reason
         for demand in own:
             self._inline(op, demand)
         if stored:
             group.outputs.append(value)
             group.size += _LOAD_SIZE
-        return True
+        if op.location != group.root.location:
+            why = "its tiles are at hand there" + ", and it is stored for its other users" * stored
+            remarks.add(op, f"fused into {remarks.describe(group.root)}, because {why}")
+        return None
 
     def _can_store(self, value: SSAValue, demands: list[Demand]) -> bool:
         group = demands[0].group
@@ -143,22 +142,27 @@ class Fuser:
         whole = indexing.points(group.index) == math.prod(graph.shape_of(value))
         return len(demands) == 1 and same[0] == same[1] and whole
 
-    def _pays(self, op: Operation, demands: list[Demand]) -> bool:
+    def _objection(self, op: Operation, demands: list[Demand]) -> str | None:
         group = demands[0].group
         if self.opt_level == 0 and op.location != group.root.location:
-            return False
-        if indexing.is_scalar(op) != group.scalar or any(d.repeated for d in demands):
-            return False
+            return "opt level 0 fuses nothing"
+        if indexing.is_scalar(op) != group.scalar:
+            return "only one of them is scalar code"
+        if any(demand.repeated for demand in demands):
+            return "a wide matrix product would compute it again for each block"
         if group.size + _size(op) * len(demands) > self.budget:
-            return False
+            return "their program would outgrow a core's code or circular buffers"
         if isinstance(op, graph.MapOp):
             computed = sum(indexing.points(demand.index) for demand in demands)
-            gathered = any(indexing.read_tensors(demand.index) for demand in demands)
-            return not gathered and computed <= 2 * math.prod(graph.shape_of(op.result))
+            if any(indexing.read_tensors(demand.index) for demand in demands):
+                return "they gather from it"
+            repeats = computed > 2 * math.prod(graph.shape_of(op.result))
+            return "they would compute each element several times" if repeats else None
         if len(demands) > 1 or not indexing.is_plain(demands[0].index):
-            return False
+            return "they read it through a reshape, a slice or several views"
         parallel = group.parallel & set(indexing.names(demands[0].index))
-        return roofline.fusion_pays(op, group.index, parallel, self.card)
+        pays = roofline.fusion_pays(op, group.index, parallel, self.card)
+        return None if pays else "that would leave too few cores with work"
 
     def _start(self, op: Operation) -> None:
         group = Group(op, self.position, indexing.is_scalar(op), outputs=list(op.results))
@@ -182,7 +186,7 @@ class Fuser:
         group = demand.group
         if isinstance(op, graph.MapOp):
             yield from ((operand, demand) for operand in op.operands)
-        elif isinstance(op, _HEAVY):
+        elif isinstance(op, HEAVY_OPS):
             indices, _ = indexing.reduction(op, demand.index, group.axes)
             group.parallel &= set(indexing.names(demand.index))
             for operand, index in zip(op.operands, indices, strict=True):
@@ -191,7 +195,7 @@ class Fuser:
                 repeats = math.prod(group.axes.extents[key] for key in others)
                 yield operand, Demand(group, index, repeats > _ONE_BLOCK)
         elif isinstance(op, graph.ViewOp | graph.ScatterOp):
-            for tensor in _index_tensors(op):
+            for tensor in indexing.index_tensors(op):
                 self._pin(tensor, group)
             if isinstance(op, graph.ViewOp):
                 index, _ = indexing.follow(op, demand.index)
@@ -213,10 +217,44 @@ class Fuser:
         self.needed[value] = min(self.needed.get(value, 0), group.position)
 
 
-def _index_tensors(op: Operation) -> Sequence[SSAValue]:
-    if isinstance(op, graph.ScatterOp):
-        return op.args[2 * len(op.outputs) :]
-    return op.indices if isinstance(op, graph.ViewOp) else ()
+def _with_siblings(groups: list[Group], fuser: Fuser) -> list[Group]:
+    """Join each group to the next step if both read one operand, and neither needs the other."""
+    joined: list[Group] = []
+    for group in groups:
+        first = joined[-1] if joined else None
+        if first is None or not _are_siblings(first, group, fuser):
+            joined.append(group)
+            continue
+        remarks.add(
+            first.root, f"shares a program and an operand with {remarks.describe(group.root)}"
+        )
+        members = {*first.members, *group.members}
+        group.members = sorted(members, key=fuser.positions.__getitem__, reverse=True)
+        group.outputs = first.outputs + group.outputs
+        group.size += first.size
+        joined[-1] = group
+    return joined
+
+
+def _are_siblings(first: Group, second: Group, fuser: Fuser) -> bool:
+    if any(isinstance(group.root, graph.ScatterOp) for group in (first, second)):
+        return False
+    alike = [
+        (squeezed(graph.shape_of(g.outputs[0])), g.parallel, g.scalar) for g in (first, second)
+    ]
+    if alike[0] != alike[1] or first.size + second.size > fuser.budget:
+        return False
+    if first.root.parent is not second.root.parent:
+        return False
+    if not fuser.steps.isdisjoint(range(first.position, second.position)):
+        return False
+    read = [
+        {operand for op in group.members for operand in op.operands if operand.owner not in members}
+        for group in (first, second)
+        for members in [set(group.members)]
+    ]
+    needed = any(fuser.needed.get(value, 0) <= second.position for value in first.outputs)
+    return bool(read[0] & read[1]) and not needed and not read[1].intersection(first.outputs)
 
 
 def _has_effect(op: Operation) -> bool:
@@ -233,94 +271,11 @@ def _widens(op: Operation) -> bool:
 def _size(op: Operation) -> int:
     if isinstance(op, graph.MapOp):
         return _SIZES.get(op.fn.data, 1)
-    return _HEAVY_SIZE if isinstance(op, _HEAVY) else 0
+    return _HEAVY_SIZE if isinstance(op, HEAVY_OPS) else 0
 
 
 def _load_size(value: SSAValue) -> int:
     return 0 if isinstance(value.owner, graph.ConstantOp) else _LOAD_SIZE
-
-
-class Outliner:
-    """Moves each group into a function. Groups that do the same share one."""
-
-    def __init__(self, module: ModuleOp) -> None:
-        self.module = module
-        self.functions: dict[Hashable, str] = {}
-        self.names: Counter[str] = Counter()
-
-    def outline(self, group: Group) -> program.LaunchOp:
-        ops, inputs = self._contents(group)
-        root = group.root
-        targets = list(root.targets) if isinstance(root, graph.ScatterOp) else []
-        numbers = {value: n for n, value in enumerate(inputs)}
-        signature: list[Hashable] = [value.type for value in (*targets, *inputs)]
-        for op in ops:
-            signature.append(_signature(op, numbers))
-        key = (*signature, *(numbers[value] for value in group.outputs))
-        if key not in self.functions:
-            self.functions[key] = self._define(group, ops, targets, inputs)
-        types = [value.type for value in group.outputs]
-        callee, in_place = self.functions[key], len(targets) or None
-        launch = program.LaunchOp.make([*targets, *inputs], types, callee=callee, in_place=in_place)
-        launch.location = root.location
-        return launch
-
-    def _contents(self, group: Group) -> tuple[list[Operation], list[SSAValue]]:
-        """The group's ops in order, with the views of its index tensors, and what they read."""
-        ops: dict[Operation, None] = {}
-        inputs: dict[SSAValue, None] = {}
-
-        def add(op: Operation, indices: Sequence[SSAValue]) -> None:
-            for tensor in indices:
-                owner = tensor.owner
-                if isinstance(owner, Operation) and indexing.is_read_through(owner):
-                    add(owner, owner.operands)
-            skipped = len(op.outputs) if isinstance(op, graph.ScatterOp) else 0
-            inputs.update({v: None for v in op.operands[skipped:] if v.owner not in ops})
-            ops[op] = None
-
-        for op in reversed(group.members):
-            add(op, _index_tensors(op))
-        return list(ops), list(inputs)
-
-    def _define(
-        self, group: Group, ops: list[Operation], targets: list[SSAValue], inputs: list[SSAValue]
-    ) -> str:
-        body = Block(arg_types=[value.type for value in (*targets, *inputs)])
-        values: dict[SSAValue, SSAValue] = dict(zip(inputs, body.args[len(targets) :], strict=True))
-        for op in ops:
-            clone = op.clone(values)
-            body.add_op(clone)
-        for position in range(len(targets)):
-            clone.operands[position] = body.args[position]
-        body.add_op(func.ReturnOp(*(values[value] for value in group.outputs)))
-        working = [op for op in ops if not isinstance(op, _FREE)] or ops
-        sources = list(dict.fromkeys(describe(op) for op in working))
-        name = self._name(working)
-        types = (body.arg_types, [value.type for value in group.outputs])
-        function = func.FuncOp(name, types, Region(body), visibility="private")
-        function.attributes["sources"] = attribute(sources)
-        self.module.body.block.add_op(function)
-        return name
-
-    def _name(self, ops: Sequence[Operation]) -> str:
-        """The heavy ops, then the last op."""
-        chosen = [*[op for op in ops if isinstance(op, _HEAVY)][:2], ops[-1]]
-        words = dict.fromkeys(describe(op).split(" ")[0].split(".")[-1] for op in chosen)
-        name = re.sub(r"[^A-Za-z0-9_]", "_", "_".join(words))[:48]
-        self.names[name] += 1
-        return f"{name}_{self.names[name]}"
-
-
-def _signature(op: Operation, numbers: dict[SSAValue, int]) -> Hashable:
-    inner: list[Hashable] = []
-    for region in op.regions:
-        numbers.update({arg: len(numbers) + n for n, arg in enumerate(region.block.args)})
-        inner += [_signature(nested, numbers) for nested in region.ops]
-    skipped = len(op.outputs) if isinstance(op, graph.ScatterOp) else 0
-    operands = tuple(numbers[operand] for operand in op.operands[skipped:])
-    numbers.update({result: len(numbers) + n for n, result in enumerate(op.results)})
-    return op.name, tuple(sorted(op.properties.items())), operands, op.result_types, tuple(inner)
 
 
 @dataclass(frozen=True)
@@ -336,7 +291,9 @@ class FuseOpsPass(ModulePass):
         fuser = Fuser(CARDS[self.target], self.opt_level, self.budget)
         fuser.visit(main)
         outliner = Outliner(op)
-        launches = [(group, outliner.outline(group)) for group in reversed(fuser.groups)]
+        groups = fuser.groups[::-1]
+        groups = _with_siblings(groups, fuser) if self.opt_level else groups
+        launches = [(g, outliner.outline(g.members[::-1], g.outputs)) for g in groups]
         for group, launch in launches:
             assert group.root.parent is not None
             group.root.parent.insert_op_after(launch, group.root)

@@ -73,6 +73,8 @@ class Guard:
     def _divide(self, a: SSAValue, b: SSAValue, shows: bool) -> SSAValue | None:
         """The SFPU multiplies by a reciprocal, which for the largest divisors is flushed to zero."""
         number = number_of(b)
+        if isinstance(a.owner, program.SplatOp) and not shows:
+            return None
         if number is not None and 1 / _LARGE_DIVISOR < abs(number) < _LARGE_DIVISOR:
             exact = abs(math.frexp(number)[0]) == 0.5
             return self.map("mul", a, 1 / number) if exact or not shows else None
@@ -95,6 +97,9 @@ class Guard:
     def _power(self, x: SSAValue, y: SSAValue) -> SSAValue:
         """The SFPU's is right for a positive base and a result well inside the range of f32."""
         m = self.map
+        if (number := number_of(y)) in (2, 3, 4):
+            square = m("mul", x, x)
+            return square if number == 2 else m("mul", square, x if number == 3 else square)
         size = m("abs", x)
         exponent = m("mul", y, m("log", size))
         result = m("select", m("lt", m("abs", exponent), 80), m("pow", size, y), m("exp", exponent))

@@ -18,6 +18,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.fields import (
     Fields,
     Lanes,
@@ -127,6 +128,8 @@ class Keeper:
             return None
         load = op.operands[0].owner
         if not isinstance(load, program.LoadOp) or field_of(load.result).dtype != "bf16":
+            return None
+        if tensor_of(load.tensor).block_format:
             return None
         return self.fields.bitcast(self.fields.map("shl", self._load(load), 16), "f32")
 

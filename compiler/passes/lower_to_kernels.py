@@ -22,11 +22,11 @@ from ttc.compiler.analysis.split import Split
 from ttc.compiler.fields import nests
 from ttc.compiler.kernels.code import Code
 from ttc.compiler.kernels.compute import Compute
-from ttc.compiler.kernels.dataflow import Dataflow
 from ttc.compiler.kernels.loops import Loops
 from ttc.compiler.kernels.memory import Memory
-from ttc.compiler.kernels.multicast import SEMAPHORES
+from ttc.compiler.kernels.reader import Reader
 from ttc.compiler.kernels.scalar import Scalar
+from ttc.compiler.kernels.writer import Writer
 from ttc.dialects import cb, program
 from ttc.hardware.cards import CARDS, Card
 
@@ -76,18 +76,18 @@ class Lowering:
     def _lower_tiles(self, schedule: Schedule) -> None:
         buffers = {node: self._buffer(node) for node in schedule.nodes if node.held}
         buffers |= {node: buffers[node.args[0]] for node in schedule.nodes if node.is_passed_on}
-        for role in ("reader", "compute", "writer"):
-            loops = self._loops()
-            if role == "compute":
-                Compute(loops, buffers, self.card.dst_tiles).run(schedule.root)
-                self._finish(loops.code, role)
-                continue
-            memory = Memory(loops.code, role, self.tensors)
-            dataflow = Dataflow(role, schedule, loops, memory, buffers, self.card)
-            dataflow.write(schedule.root)
-            self._finish(loops.code, role, memory)
-            if dataflow.multicast:
-                self.semaphores = SEMAPHORES * (1 + (role == "writer"))
+        loops = self._loops()
+        memory = Memory(loops.code, "reader", self.tensors)
+        if any(scope.loads for scope in schedule.root.walk()):
+            self.semaphores = Reader(loops, memory, buffers).write(schedule.root, self.card)
+            self._finish(loops.code, "reader", memory)
+        loops = self._loops()
+        Compute(loops, buffers, self.card.dst_tiles).run(schedule.root)
+        self._finish(loops.code, "compute")
+        loops = self._loops()
+        memory = Memory(loops.code, "writer", self.tensors)
+        Writer(loops, memory, buffers).write(schedule.root)
+        self._finish(loops.code, "writer", memory)
 
     def _buffer(self, node: Node) -> SSAValue:
         op = node.op
@@ -95,7 +95,7 @@ class Lowering:
             stem = f"cb_{self.tensors[op.tensor].name_hint}"
             label = self._label(f"{stem}_again") if self.labels[stem] else stem
             self.labels[stem] += 1
-        elif isinstance(op, program.MapOp | program.CollapseOp):
+        elif isinstance(op, program.MapOp | program.EltwiseOp | program.CollapseOp):
             label = self._label(f"cb_{op.fn.data}")
         else:
             label = self._label(f"cb_{op.name.split('.')[1]}")

@@ -16,6 +16,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler.analysis.indexing import names
+from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.fields import Fields, is_renaming, nests
 from ttc.dialects import elements, program
 from ttc.dialects.index import Access, Expr, var
@@ -61,6 +62,9 @@ class Masker:
         widens = isinstance(op, program.MapOp) and op.fn.data == "convert" and dtype == "f32"
         if isinstance(op, program.TransposeOp | program.PackOp) or (widens and is_renaming(op)):
             return self._fill(op.operands[0], padded, fn)
+        if isinstance(op, program.LoadOp) and tensor_of(op.tensor).block_format:
+            # A weight of a product, which the compiler itself pads with zeros.
+            return True
         fill = elements.identity(fn, dtype)
         if not isinstance(op, program.LoadOp) or (op.fill is not None and op.fill.data != fill):
             return False

@@ -16,13 +16,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ttc.compiler.fields import Fields, function_of, nests, number_of
+from ttc.compiler.fields import Fields, function_of, nests, number_of, upstream
 from ttc.dialects import elements, program
 from ttc.dialects.program import FieldType, field_of
 
 _SEES_ROUNDING = (*elements.COMPARISONS, "floor", "ceil", "trunc", "rint", "sin", "cos", "tan")
 _KEEPS_ROUNDING = ("select", "neg", "abs", "max", "min", "floor", "ceil", "trunc", "rint")
-_MEETS_TIES = ("add", "sub", "mul", "convert", *_KEEPS_ROUNDING)
+_MEETS_TIES = ("add", "sub", "mul", *_KEEPS_ROUNDING)
+_SUMS = (program.ContractOp, program.CollapseOp)
 
 
 def _is_bf16(value: SSAValue) -> bool:
@@ -89,9 +90,13 @@ class Rounder:
 
     def _stored(self, value: SSAValue) -> SSAValue:
         wide = self._widened(value)
-        fn = function_of(value)
-        rare = isinstance(wide.owner, program.ContractOp) or (fn and fn not in _MEETS_TIES)
-        return wide if rare else self._rounded(value)
+        op, fn = wide.owner, function_of(wide)
+        computed = isinstance(op, _SUMS) or fn not in (None, "select", "convert", "bitcast")
+        if value not in self.unrounded or not computed:
+            return self._rounded(value)
+        # The low bits of a long sum or of a function's value are as good as random.
+        sums = any(isinstance(v.owner, _SUMS) for v in upstream([wide], lambda op: op.operands))
+        return wide if sums or fn not in _MEETS_TIES else self._rounded(value)
 
 
 @dataclass(frozen=True)

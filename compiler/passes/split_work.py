@@ -16,6 +16,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ttc.compiler.analysis.costs import Costs
+from ttc.compiler.analysis.placement import l1_for_buffers, tensor_of
 from ttc.compiler.analysis.schedule import Schedule, loops_of
 from ttc.compiler.analysis.split import Split
 from ttc.compiler.fields import nests
@@ -31,8 +32,9 @@ Limits = tuple[int, int | None]
 
 
 class Search:
-    def __init__(self, nest: program.NestOp, card: Card, phases: int) -> None:
-        self.nest, self.card, self.phases = nest, card, phases
+    def __init__(self, nest: program.NestOp, card: Card, phases: int, l1_bytes: int) -> None:
+        self.nest, self.card, self.phases, self.l1_bytes = nest, card, phases, l1_bytes
+        self.has_blocks = any(tensor_of(tensor).block_format for tensor in nest.body.block.args)
         self.cores = card.grid[0] * card.grid[1]
         self.steps = {name: axis.steps for name, axis in nest.axes.items()}
         roles = {name: axis.role.data for name, axis in nest.axes.items() if axis.steps > 1}
@@ -47,7 +49,8 @@ class Search:
         parts = (1, *self.card.grid, self.cores) if axis.role.data != "reduced" else (1, 5, 16)
         sizes = {-(-steps // (count * trips)) for count in parts for trips in (1, 2, 3, 4, 6, 8)}
         sizes |= {size for size in (1, 2, 4, 8, 12, 16) if size < steps}
-        if axis.axis.data in self.reduced and axis.extent.data % axis.width.data == 0:
+        masked = axis.extent.data % axis.width.data and not self.has_blocks
+        if axis.axis.data in self.reduced and not masked:
             # Nothing masks this axis, so no block may reach past its end.
             sizes = {size for size in {*sizes, *range(1, 17)} if steps % size == 0}
         return sorted(sizes)
@@ -100,7 +103,7 @@ class Search:
             schedule = Schedule(self.nest, split, self.card.dst_tiles)
             self.costs[key] = Costs(schedule, self.card, self.phases)
         estimate = self.costs[key].estimate(split)
-        excess = max(0, estimate.l1_bytes - (self.card.l1_bytes - self.card.l1_base))
+        excess = max(0, estimate.l1_bytes - self.l1_bytes)
         return (excess, estimate.cycles), split
 
 
@@ -127,7 +130,7 @@ class SplitWorkPass(ModulePass):
         for nest in nests(op, "scalar"):
             _split_scalar(nest, card)
         for nest in nests(op, "tile"):
-            split = Search(nest, card, FIDELITIES[self.fidelity]).best()
+            split = Search(nest, card, FIDELITIES[self.fidelity], l1_for_buffers(op, card)).best()
             nest.set(parts=split.parts)
             for name, axis in nest.axes.items():
                 axis.set(block=split.blocks[name])

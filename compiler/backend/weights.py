@@ -1,0 +1,51 @@
+"""Lays a weight's data out as its op says."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+
+from ttc.compiler.analysis.placement import tensor_of
+from ttc.dialects import graph
+from ttc.dialects.index import Clamp, Div, Expr, Mod, Var
+from ttc.runtime import blocks, layout
+from ttc.runtime.layout import Array
+from ttc.runtime.program import Pages
+
+
+def _evaluate(expr: Expr, values: Mapping[object, Array]) -> Array:
+    total = np.asarray(expr.constant)
+    for atom, factor in expr.terms.items():
+        match atom:
+            case Var():
+                term = values[atom.key]
+            case Div():
+                term = _evaluate(atom.value, values) // atom.by
+            case Mod():
+                term = _evaluate(atom.value, values) % atom.by
+            case Clamp():
+                term = _evaluate(atom.value, values).clip(atom.low, atom.high)
+        total = total + term * factor
+    return total
+
+
+def pages_of(op: graph.WeightOp, data: Array) -> Pages:
+    tensor = tensor_of(op.result)
+    if op.access is not None:
+        access = op.access.data
+        grid = dict(
+            zip(
+                (dim.key for dim in access.domain),
+                np.indices(tensor.shape, sparse=True),
+                strict=True,
+            )
+        )
+        index = tuple(_evaluate(part, grid) for part in access.index)
+        data = np.broadcast_to(data[index], tensor.shape)
+    if tensor.block_format:
+        wide = layout.to_pages(replace(tensor, dtype="f32"), data.astype(np.float32))
+        return blocks.encode(wide.view(np.float32), tensor.block_format).view(np.uint32)
+    if tensor.dtype == "bf16":
+        return layout.to_pages(tensor, data.astype(ml_dtypes.bfloat16, copy=False).view(np.uint16))
+    return layout.to_pages(tensor, data.astype(layout.HOST_TYPES[tensor.dtype], copy=False))

@@ -1,0 +1,54 @@
+"""Writes the writer kernel of a schedule."""
+
+from xdsl.dialects.builtin import i32
+
+from ttc.compiler.analysis.schedule import Node, Scope
+from ttc.compiler.analysis.transfers import AT, LANES, ROW, RUN, Transfer, somewhere
+from ttc.compiler.kernels.dataflow import Dataflow
+from ttc.dialects import cb
+from ttc.dialects.index import Expr, var
+
+
+class Writer(Dataflow):
+    def write(self, root: Scope) -> None:
+        stores = [node for scope in root.walk() for node in scope.stores]
+        self.memory.open(tensor for node in stores for tensor in node.cached_tensors)
+        for scope in self.walk(root):
+            for node in scope.stores:
+                self._store(node)
+        by_element = [n for n in stores if n.transfer and n.transfer.mode == "elements"]
+        self.memory.flush(node.op.operands[0] for node in by_element)
+        self.code.call("noc_async_write_barrier")
+
+    def _store(self, node: Node) -> None:
+        self.signal("cb_wait_front", node)
+        with (
+            self.tiles(node, self.pointer("get_read_ptr", node)) as (tile, _, address),
+            self.code.when(somewhere(tile.guard + tile.inside, LANES)),
+        ):
+            if tile.mode == "tile":
+                target = self.address(node, tile.page, 0)
+                self.code.call("noc_async_write", address, target, node.tile_bytes)
+            else:
+                self._store_pieces(node, tile, address)
+        if tile.mode != "elements":
+            self.code.call("noc_async_writes_flushed")
+        self.signal("cb_pop_front", node)
+
+    def _store_pieces(self, node: Node, tile: Transfer, address: Expr) -> None:
+        code, size = self.code, node.element_bytes
+        with self.lanes(node, tile, LANES if tile.mode == "elements" else (ROW, RUN)) as (piece, _):
+            start = piece.at({AT: Expr()})
+            with code.when(start.guard + start.inside):
+                source = address + start.position * size
+                if tile.mode == "elements":
+                    value = code.pure(cb.LoadOp, [source], i32, "value", f"uint{8 * size}_t")
+                    self.memory.store(node.op.operands[0], start.page, start.offset, value)
+                    return
+                longest = tile.counts[2]
+                count, at = Expr(longest), var(AT, longest).atom
+                for bound, first in zip(piece.inside, start.inside, strict=True):
+                    if at in bound.terms and not (first + 1).is_multiple_of(longest):
+                        count = (first + 1).clamp(1, longest)
+                target = self.address(node, start.page, start.offset * size)
+                code.call("noc_async_write", source, target, count * size)

@@ -1,0 +1,89 @@
+"""Decides how each constant is stored, so that no program has to rearrange it.
+
+Expects `@main` in the graph dialect. Leaves views and narrowings of a weight folded into it, unless
+that would store more, and with `weight_dtype`, a block format on each that feeds the matrix unit.
+
+    %0 = graph.weight "w"() : tensor<8x4xf32>
+    %1 = graph.view(%0) {access = <(i: 4, j: 8) -> (j, i)>}
+      =>   %1 = graph.weight "w"() {access = <(i: 4, j: 8) -> (j, i)>} : tensor<4x8xf32>
+"""
+
+import math
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, Use
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ttc.compiler import remarks
+from ttc.dialects import graph, program
+from ttc.dialects.index import Access
+from ttc.hardware.formats import TILE
+
+
+def _folds(op: Operation) -> bool:
+    if isinstance(op, graph.ViewOp):
+        access = op.access.data
+        pairs = zip(access.index, graph.shape_of(op.source), strict=True)
+        inside = all(part.low >= 0 and part.high < size for part, size in pairs)
+        return inside and not op.indices and not access.guard
+    if isinstance(op, graph.MapOp) and op.fn.data == "convert":
+        return (graph.dtype_of(op.args[0]), graph.dtype_of(op.result)) == ("f32", "bf16")
+    return False
+
+
+def _size(op: Operation) -> int:
+    return math.prod(graph.shape_of(op.results[0]))
+
+
+def _folded(weight: graph.WeightOp, op: Operation) -> graph.WeightOp:
+    access = weight.access.data if weight.access else None
+    if isinstance(op, graph.ViewOp):
+        view = op.access.data
+        access = Access(view.domain, access.at(view.index)[0]) if access else view
+    folded = graph.WeightOp.make((), op.result_types, key=weight.key, access=access)
+    Rewriter.insert_op(folded, InsertPoint.after(weight))
+    Rewriter.replace_op(op, [], [folded.result])
+    return folded
+
+
+def _is_matrix(use: Use) -> bool:
+    """Whether a contraction can take this operand as whole tiles."""
+    op = use.operation
+    if not isinstance(op, graph.ContractOp):
+        return False
+    letters, shape = op.letters[use.index][-2:], graph.shape_of(op.operands[use.index])
+    free = [c for c in letters if c not in op.letters[1 - use.index]]
+    summed = [c for c in letters if c in op.summed]
+    return len(free) == len(summed) == 1 and min(shape[-2:]) >= TILE
+
+
+@dataclass(frozen=True)
+class LayOutWeightsPass(ModulePass):
+    name = "lay-out-weights"
+    opt_level: int = 2
+    weight_dtype: str = ""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        weights = [o for o in program.main_block(op).walk() if isinstance(o, graph.WeightOp)]
+        for weight in weights:
+            users = list(dict.fromkeys(use.operation for use in weight.result.uses))
+            folding = [user for user in users if _folds(user)]
+            # A weight that has other users is stored again, which only a block format repays.
+            spares = len(folding) == len(users) or self.weight_dtype
+            if self.opt_level and spares and sum(map(_size, folding)) <= _size(weight):
+                weights += [_folded(weight, user) for user in folding]
+            if self.weight_dtype and any(map(_is_matrix, weight.result.uses)):
+                self._compress(weight)
+            if not weight.result.uses:
+                Rewriter.erase_op(weight)
+
+    def _compress(self, weight: graph.WeightOp) -> None:
+        block = weight.clone()
+        block.set(format=self.weight_dtype.replace("bfp", "bfloat"))
+        Rewriter.insert_op(block, InsertPoint.after(weight))
+        weight.result.replace_uses_with_if(block.result, _is_matrix)
+        for use in block.result.uses:
+            remarks.add(use.operation, f"its weight is stored as {self.weight_dtype}")

@@ -1,0 +1,36 @@
+"""The block-float formats, in which each row of a face shares one exponent."""
+
+import numpy as np
+
+from ttc.hardware.formats import FACE, TILE
+from ttc.runtime.layout import Array
+
+MAGNITUDE_BITS = {"bfloat8_b": 7, "bfloat4_b": 3}
+_EXPONENTS = TILE * TILE // FACE
+
+
+def encode(tiles: Array, format: str) -> Array:
+    """The bytes of each tile, from its f32 values in face order. Rounds once, ties to even."""
+    values, bits = tiles.reshape(-1, _EXPONENTS, FACE), MAGNITUDE_BITS[format]
+    exponents = (values.view(np.uint32) >> 23 & 255).astype(np.int32)
+    shared = exponents.max(axis=2, keepdims=True)
+    significands = np.where(exponents > 0, values.view(np.uint32) & 0x7FFFFF | 0x800000, 0)
+    # Bits that the alignment shifts out play no part in the rounding.
+    aligned = significands >> np.minimum(shared - exponents, 31)
+    magnitudes = np.minimum(np.rint(aligned / 2 ** (24 - bits)), 2**bits - 1).astype(np.uint8)
+    codes = magnitudes | (np.signbit(values) & (magnitudes > 0)).astype(np.uint8) << bits
+    codes = codes.reshape(len(values), -1)
+    if bits == 3:
+        codes = codes[:, ::2] | codes[:, 1::2] << 4
+    return np.concatenate([shared[..., 0].astype(np.uint8), codes], axis=1)
+
+
+def decode(tiles: Array, format: str) -> Array:
+    bits = MAGNITUDE_BITS[format]
+    shared, codes = tiles[:, :_EXPONENTS, None].astype(np.int32), tiles[:, _EXPONENTS:]
+    if bits == 3:
+        codes = np.stack([codes & 15, codes >> 4], axis=-1)
+    codes = codes.reshape(-1, _EXPONENTS, FACE)
+    with np.errstate(over="ignore"):
+        values = np.ldexp((codes & 2**bits - 1).astype(np.float32), shared - 126 - bits)
+    return np.where(codes >> bits, -values, values)
