@@ -96,11 +96,16 @@ class ConstantOp(Op):
 
 @irdl_op_definition
 class WeightOp(Op):
-    """A constant whose data is kept beside the IR, under `key`."""
+    """A constant whose data is kept beside the IR, under `key`.
+
+    It holds the elements of that data that `access` names, stored in the block `format`.
+    """
 
     name = "graph.weight"
     HEAD: ClassVar = "key"
     key = prop_def(StringAttr)
+    access = opt_prop_def(AccessAttr)
+    format = opt_prop_def(StringAttr)
     result = result_def(TensorType)
 
 

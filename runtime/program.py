@@ -66,6 +66,9 @@ class Device(Protocol):
 
     def allocate(self, pages: int, page_bytes: int) -> Buffer: ...
 
+    def allocate_l1(self, grid: tuple[int, int], bytes_per_core: int) -> Buffer:
+        """At one address on all cores of `grid`, as high as there is room."""
+
     def upload(self, data: Pages) -> Buffer: ...
 
     def download(self, buffer: Buffer) -> Pages: ...

@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ttc.hardware.formats import FACE, FORMATS, TILE
+from ttc.runtime import blocks
 from ttc.runtime.errors import InvalidInputError
 
 Array = npt.NDArray[Any]
@@ -30,14 +31,13 @@ class Layout(Enum):
     TILE = "tile"
 
 
-_MAGNITUDE_BITS = {DataType.BFLOAT8_B: 7, DataType.BFLOAT4_B: 3}
-_EXPONENTS = TILE * TILE // FACE
+_BLOCK_FLOATS = (DataType.BFLOAT8_B, DataType.BFLOAT4_B)
 
 
 def _element(dtype: DataType) -> np.dtype[Any]:
     if dtype is DataType.BFLOAT16:
         return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype("float32" if dtype in _MAGNITUDE_BITS else dtype.value)
+    return np.dtype("float32" if dtype in _BLOCK_FLOATS else dtype.value)
 
 
 def units_shape(shape: tuple[int, ...], dtype: DataType, layout: Layout) -> tuple[int, int, int]:
@@ -45,7 +45,7 @@ def units_shape(shape: tuple[int, ...], dtype: DataType, layout: Layout) -> tupl
     if layout is Layout.TILE:
         height = int(np.prod(batch)) * -(-rows // TILE)
         return height, -(-columns // TILE), FORMATS[dtype.value].tile_bytes
-    if dtype in _MAGNITUDE_BITS:
+    if dtype in _BLOCK_FLOATS:
         raise InvalidInputError(f"{dtype.value} needs TILE_LAYOUT")
     return int(np.prod(batch)) * rows, columns, _element(dtype).itemsize
 
@@ -59,8 +59,8 @@ def encode(array: Array, dtype: DataType, layout: Layout) -> Units:
         padded = np.pad(values, [(0, 0), *((0, -size % TILE) for size in values.shape[1:])])
         faces = padded.reshape(shape[0], 2, FACE, shape[1], 2, FACE).transpose(0, 3, 1, 4, 2, 5)
         values = np.ascontiguousarray(faces)
-        if dtype in _MAGNITUDE_BITS:
-            values = _encode_blocks(values.reshape(-1, _EXPONENTS, FACE), _MAGNITUDE_BITS[dtype])
+        if dtype in _BLOCK_FLOATS:
+            values = blocks.encode(values, dtype.value)
     return values.view(np.uint8).reshape(shape)
 
 
@@ -68,35 +68,11 @@ def decode(units: Units, shape: tuple[int, ...], dtype: DataType, layout: Layout
     """The narrow float types come back as f32."""
     height, width, size = units.shape
     values: Array = np.array(units, order="C")
-    if dtype in _MAGNITUDE_BITS:
-        values = _decode_blocks(values.reshape(-1, size), _MAGNITUDE_BITS[dtype])
+    if dtype in _BLOCK_FLOATS:
+        values = blocks.decode(values.reshape(-1, size), dtype.value)
     values = values.view(_element(dtype))
     if layout is Layout.TILE:
         *_, rows, columns = (1, 1, *shape)
         faces = values.reshape(height, width, 2, 2, FACE, FACE).transpose(0, 2, 4, 1, 3, 5)
         values = faces.reshape(-1, rows + -rows % TILE, width * TILE)[:, :rows, :columns]
     return values.reshape(shape).astype(np.float32 if dtype is DataType.BFLOAT16 else values.dtype)
-
-
-def _encode_blocks(values: Array, bits: int) -> Array:
-    exponents = (values.view(np.uint32) >> 23 & 255).astype(np.int32)
-    shared = exponents.max(axis=2, keepdims=True)
-    significands = np.where(exponents > 0, values.view(np.uint32) & 0x7FFFFF | 0x800000, 0)
-    # Bits that the alignment shifts out play no part in the rounding.
-    aligned = significands >> np.minimum(shared - exponents, 31)
-    magnitudes = np.minimum(np.rint(aligned / 2 ** (24 - bits)), 2**bits - 1).astype(np.uint8)
-    codes = magnitudes | (np.signbit(values) & (magnitudes > 0)).astype(np.uint8) << bits
-    codes = codes.reshape(len(values), -1)
-    if bits == 3:
-        codes = codes[:, ::2] | codes[:, 1::2] << 4
-    return np.concatenate([shared[..., 0].astype(np.uint8), codes], axis=1)
-
-
-def _decode_blocks(tiles: Array, bits: int) -> Array:
-    shared, codes = tiles[:, :_EXPONENTS, None].astype(np.int32), tiles[:, _EXPONENTS:]
-    if bits == 3:
-        codes = np.stack([codes & 15, codes >> 4], axis=-1)
-    codes = codes.reshape(-1, _EXPONENTS, FACE)
-    with np.errstate(over="ignore"):
-        values = np.ldexp((codes & 2**bits - 1).astype(np.float32), shared - 126 - bits)
-    return np.where(codes >> bits, -values, values)
