@@ -36,6 +36,16 @@ class AddressOp(ExprOp):
 
 
 @irdl_op_definition
+class InterleavedOp(ExprOp):
+    """`noc.interleaved(base, page_bytes, page, byte)` is the same for any buffer in DRAM."""
+
+    name = "noc.interleaved"
+
+    def verify_(self) -> None:
+        require(len(self.args) == 4 and self.result_types == (i64,), "4 numbers give an i64")
+
+
+@irdl_op_definition
 class CacheOp(ExprOp):
     """`noc.cache(tensor, address)` keeps some of a tensor's pages in L1, from that address.
 
@@ -79,5 +89,5 @@ class FlushOp(ExprOp):
 
 
 def dialect() -> Dialect:
-    ops = [AddressOp, CacheOp, LoadOp, StoreOp, FlushOp, *op_classes("noc")]
+    ops = [AddressOp, InterleavedOp, CacheOp, LoadOp, StoreOp, FlushOp, *op_classes("noc")]
     return Dialect("noc", ops, [CacheType])
