@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.printer import Printer
 
+from ttc.compiler import autotune, remarks
 from ttc.compiler.backend.assemble import assemble
 from ttc.compiler.bind import Weights, bind
 from ttc.compiler.frontend import translate
@@ -79,31 +81,48 @@ def compile_model(
     input_shapes: Any = None,
     entry: str | None = None,
     weights: Weights | None = None,
+    explain: Callable[[str], object] | None = None,
+    timer: autotune.Timer | None = None,
 ) -> Model:
+    """With a `timer`, each program's split is the fastest of several by that timer."""
     for budget in _BUDGETS:
         imported = translate(
             source, precision=options.precision, input_shapes=input_shapes, entry=entry
         )
         imported, bound = bind(imported, weights)
         try:
-            lower(imported.module, options, budget, dump_ir)
+            with remarks.collected() as reasons:
+                lower(imported.module, options, budget, dump_ir, timer)
         except TooLargeError as error:
             overflow = error
             continue
+        if explain:
+            explain("\n".join(dict.fromkeys(reasons)))
         model = assemble(imported.module, imported, options)
         _warn_of_scalar_programs(model)
         return dataclasses.replace(model, weights=bound)
     raise InternalError(str(overflow))
 
 
-def lower(module: ModuleOp, options: Options, budget: int, dump_ir: Path | None = None) -> None:
+def lower(
+    module: ModuleOp,
+    options: Options,
+    budget: int,
+    dump_ir: Path | None = None,
+    timer: autotune.Timer | None = None,
+) -> None:
     """Run every pass, giving each the settings that it has fields for."""
     settings = {k: v for k, v in vars(options).items() if v is not None} | {"budget": budget}
+    passes = [
+        kind(**{f.name: settings[f.name] for f in dataclasses.fields(kind) if f.name in settings})
+        for kind in PASSES
+    ]
     _dump(module, dump_ir, "00-frontend")
-    for number, kind in enumerate(PASSES, 1):
-        own = {field.name for field in dataclasses.fields(kind)} & settings.keys()
-        kind(**{key: settings[key] for key in own}).apply(Context(), module)
-        _dump(module, dump_ir, f"{number:02}-{kind.name}")
+    for number, step in enumerate(passes, 1):
+        if timer and isinstance(step, SplitWorkPass):
+            autotune.tune(module, options, passes[number:], timer)
+        step.apply(Context(), module)
+        _dump(module, dump_ir, f"{number:02}-{step.name}")
 
 
 def _dump(module: ModuleOp, folder: Path | None, name: str) -> None:

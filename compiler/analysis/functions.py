@@ -58,8 +58,8 @@ _COMMUTES = ("add", "mul", "and", "or", "xor")
 
 TEMPLATES: dict[str, dict[str | None, str]] = {
     "exp": {"bf16": "false, false, InputClamping::ClampToNegative, 8, false", "fast": "true"},
-    "tanh": {"bf16": "false, false", "fast": "true"},
-    "logistic": {"bf16": "VectorMode::RC, false, false", "fast": "VectorMode::RC, true"},
+    "tanh": {"bf16": "false, false"},
+    "logistic": {"bf16": "VectorMode::RC, false, false"},
     "gelu": {None: "false", "bf16": "false, false", "fast": "true"},
     "gelu_tanh": {"bf16": "false"},
     "silu": {"bf16": "false"},
@@ -72,7 +72,6 @@ _INIT_TEMPLATES = {
         TEMPLATES["exp"]["bf16"],
     ): "false, 0x3F800000, InputClamping::ClampToNegative, false",
     ("exp_tile", "true"): "true",
-    ("sigmoid_tile", TEMPLATES["logistic"]["fast"]): "true",
 }
 
 

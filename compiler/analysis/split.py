@@ -37,6 +37,13 @@ class Split:
         )
         return Split(blocks, counts, outer, inner, nest.part_counts)
 
+    def write(self, nest: program.NestOp) -> None:
+        nest.set(parts=self.parts)
+        for name, axis in nest.axes.items():
+            axis.set(block=self.blocks[name])
+            if name in self.inner:
+                axis.set(role="inner")
+
     def count(self, axes: Collection[str]) -> int:
         return math.prod([self.counts[axis] for axis in axes])
 

@@ -24,7 +24,7 @@ def _fidelity(definition: program.KernelsOp, options: model.Options) -> str:
     return options.fidelity if options.fidelity and multiplies else "hifi4"
 
 
-def _programs(module: ModuleOp, options: model.Options) -> Iterator[Program]:
+def build_programs(module: ModuleOp, options: model.Options) -> Iterator[Program]:
     definitions = [op for op in module.ops if isinstance(op, program.KernelsOp)]
     sources = [
         [
@@ -95,7 +95,7 @@ def _tensor(value: SSAValue) -> model.Tensor:
 
 
 def assemble(module: ModuleOp, imported: Imported, options: model.Options) -> model.Model:
-    programs = tuple(_programs(module, options))
+    programs = tuple(build_programs(module, options))
     steps = Steps(programs)
     main = steps.block(program.main_block(module))
     constants = {

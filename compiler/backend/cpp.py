@@ -171,7 +171,7 @@ class Printer:
         match op:
             case CallOp():
                 template = "uint32_t" if op.CALL.name.endswith("arg_val") else template
-                if op.CALL.name in ("noc_semaphore_wait", "noc_semaphore_set"):
+                if op.CALL.name.removesuffix("_min") in ("noc_semaphore_wait", "noc_semaphore_set"):
                     args[0] = f"reinterpret_cast<volatile tt_l1_ptr uint32_t*>({args[0]})"
                 text = f"{op.CALL.name}{f'<{template}>' if template else ''}({', '.join(args)})"
                 if op.results:
@@ -182,6 +182,9 @@ class Printer:
                 self._define(op.results[0], args[0])
             case noc.AddressOp():
                 self.names[op.results[0]] = f"{args[0]}.get_noc_addr({args[1]}, {args[2]})"
+            case noc.InterleavedOp():
+                pages = f"InterleavedAddrGen<true>{{{args[0]}, {args[1]}}}"
+                self.names[op.results[0]] = f"{pages}.get_noc_addr({args[2]}, {args[3]})"
             case cb.LoadOp():
                 self._define(op.results[0], f"*reinterpret_cast<volatile {template}*>({args[0]})")
             case cb.StoreOp():

@@ -63,7 +63,7 @@ class Compute:
 
     @contextmanager
     def _registers(self, point: Point) -> Iterator["Registers"]:
-        registers = Registers(self, point)
+        registers = Registers(self, point, is_clean=True)
         self.code.call("tile_regs_acquire")
         yield registers
         self.code.call("tile_regs_commit")
@@ -141,7 +141,9 @@ def _identity(op: program.FoldOp) -> int:
 class Registers:
     """What DST holds for one tile of a stage."""
 
-    def __init__(self, compute: Compute, point: Point) -> None:
+    def __init__(self, compute: Compute, point: Point, is_clean: bool = False) -> None:
+        self.is_clean = is_clean
+        """Whether DST is as it was acquired: all zeros."""
         self.code, self.loops, self.buffers = compute.code, compute.loops, compute.buffers
         self.point = point
         self.slots: dict[Node, SSAValue] = {}
@@ -159,6 +161,7 @@ class Registers:
         self.packs.append((slot, self.buffers[node], self.loops.position(node, self.point)))
 
     def _slot(self) -> SSAValue:
+        self.is_clean = False
         op = tile.SlotOp.make(types=[i32])
         self.code.add(op)
         return op.results[0]
@@ -173,8 +176,14 @@ class Registers:
             return self.fill(elements.to_word(node.op.value.data, field_of(node.op.result).dtype))
         if node.free and node.transfer is not None:
             return self.fill(node.transfer.offset.substitute(self.loops.steps(self.point)))
-        slot = self._slot()
+        is_clean, slot = self.is_clean, self._slot()
         self.code.call(call, self.buffers[node], self.loops.position(node, self.point), slot)
+        shifted = all(
+            isinstance(user.op, program.MapOp) and user.op.fn.data == "shl" for user in node.users
+        )
+        if node.format == "uint16" and not (is_clean or shifted):
+            # The unpacker writes the low half of each word, and leaves the other as it was.
+            self.code.call("bitwise_and_tile", slot, 0xFFFF, template="DataFormat::UInt32")
         return slot
 
     def read(self, node: Node) -> SSAValue:

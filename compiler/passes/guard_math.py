@@ -47,6 +47,8 @@ class Guard:
             return None
         if fn == "div":
             return self._divide(x, args[1], shows)
+        if fn == "atan2":
+            return self.map(fn, *self._scaled(x, args[1], self.map("max", *map(self._abs, args))))
         if fn == "pow":
             return self._power(*args)
         if fn in ("sin", "cos", "tan"):
@@ -81,9 +83,16 @@ class Guard:
         lanes = field_of(b).lanes
         if not shows and isinstance(b.owner, program.BroadcastOp):
             return self.map("mul", a, self.fields.fit(self.map("div", 1.0, source_of(b)), lanes))
-        large = self.map("gt", self.map("abs", b), _LARGE_DIVISOR)
+        return self.map("div", *self._scaled(a, b, self._abs(b)))
+
+    def _abs(self, x: SSAValue) -> SSAValue:
+        return self.map("abs", x)
+
+    def _scaled(self, a: SSAValue, b: SSAValue, size: SSAValue) -> list[SSAValue]:
+        """Two numbers in the same ratio, made smaller if `size` is large."""
+        large = self.map("gt", size, _LARGE_DIVISOR)
         scale = self.map("select", large, 2.0**-32, 1.0, dtype="f32")
-        return self.map("div", self.map("mul", a, scale), self.map("mul", b, scale))
+        return [self.map("mul", a, scale), self.map("mul", b, scale)]
 
     def _divide_unsigned(self, a: SSAValue, b: SSAValue) -> SSAValue:
         """Half of `a` is a valid signed number, and the quotient from it is at most one short."""

@@ -81,9 +81,10 @@ class Lowering:
         if any(scope.loads for scope in schedule.root.walk()):
             self.semaphores = Reader(loops, memory, buffers).write(schedule.root, self.card)
             self._finish(loops.code, "reader", memory)
-        loops = self._loops()
-        Compute(loops, buffers, self.card.dst_tiles).run(schedule.root)
-        self._finish(loops.code, "compute")
+        if any(node.stage for node in schedule.nodes):
+            loops = self._loops()
+            Compute(loops, buffers, self.card.dst_tiles).run(schedule.root)
+            self._finish(loops.code, "compute")
         loops = self._loops()
         memory = Memory(loops.code, "writer", self.tensors)
         Writer(loops, memory, buffers).write(schedule.root)

@@ -125,8 +125,9 @@ class PlaceTensorsPass(ModulePass):
         functions = {f.sym_name.data: f for f in op.ops if isinstance(f, func.FuncOp)}
         entry = functions.pop("main")
         offsets: dict[SSAValue, int] = {}
-        # What the host calls may run other programs, which expect all of L1.
-        if self.opt_level >= 2 and not any(isinstance(o, graph.HostOp) for o in main.walk()):
+        # A user's kernels, and the programs that a host call may run, expect all of L1.
+        foreign = any(isinstance(inner, graph.HostOp | program.KernelsOp) for inner in op.walk())
+        if self.opt_level >= 2 and not foreign:
             scan = Scan(main, functions, card)
             offsets = scan.offsets
             if size := max((at + scan.sizes[value] for value, at in offsets.items()), default=0):

@@ -1,7 +1,8 @@
 """Chooses the size of each axis's blocks, and into how many parts the results are split.
 
 Expects nests whose values are final. Leaves a `block` on each axis, the result's axes divided into
-"outer" and "inner", and `parts` on the nest: the fastest by the cost model that fits L1.
+"outer" and "inner", and `parts` on the nest: the fastest by the cost model that fits L1. A
+nest that is already split stays so.
 
     program.axis "i0"() {extent = 1024, role = "outer", width = 32}
       =>   program.axis "i0"() {block = 4, extent = 1024, role = "outer", width = 32}
@@ -29,6 +30,8 @@ _ROUNDS = 4
 
 Limits = tuple[int, int | None]
 """The most outer and inner parts. `None` takes the cores that the outer parts leave."""
+Score = tuple[int, float]
+"""The bytes by which a split overflows L1, and its cycles."""
 
 
 class Search:
@@ -42,6 +45,7 @@ class Search:
         reductions = [op for op in nest.body.ops if isinstance(op, program.Reduction)]
         self.reduced = {axis for op in reductions for axis in op.reduced}
         self.sizes = {name: self._sizes(nest.axes[name]) for name in roles}
+        self.tried: dict[Hashable, tuple[Score, Split]] = {}
         self.costs: dict[Hashable, Costs] = {}
 
     def _sizes(self, axis: program.AxisOp) -> list[int]:
@@ -55,9 +59,12 @@ class Search:
             sizes = {size for size in {*sizes, *range(1, 17)} if steps % size == 0}
         return sorted(sizes)
 
-    def best(self) -> Split:
-        found = (self._descend(boundary, limits) for boundary, limits in self._layouts())
-        return min(found, key=lambda pair: pair[0])[1]
+    def ranked(self) -> list[Split]:
+        """The splits that the search met, fastest first. Only the first may not fit."""
+        for boundary, limits in self._layouts():
+            self._descend(boundary, limits)
+        best, *others = sorted(self.tried.values(), key=lambda pair: pair[0])
+        return [best[1], *(split for (excess, _), split in others if not excess)]
 
     def _layouts(self) -> Iterator[tuple[int, Limits]]:
         columns, rows = self.card.grid
@@ -67,7 +74,7 @@ class Search:
                 yield boundary, limits
             yield boundary, (1, self.cores)
 
-    def _descend(self, boundary: int, limits: Limits) -> tuple[tuple[int, float], Split]:
+    def _descend(self, boundary: int, limits: Limits) -> None:
         """Improve one axis at a time, from blocks of one tile."""
         blocks = dict.fromkeys(self.steps, 1)
         best = self._try(blocks, boundary, limits)
@@ -78,15 +85,12 @@ class Search:
                     if size == blocks[axis]:
                         continue
                     trial = blocks | {axis: size}
-                    if (found := self._try(trial, boundary, limits))[0] < best[0]:
+                    if (found := self._try(trial, boundary, limits)) < best:
                         best, blocks = found, trial
             if blocks is before:
                 break
-        return best
 
-    def _try(
-        self, blocks: dict[str, int], boundary: int, limits: Limits
-    ) -> tuple[tuple[int, float], Split]:
+    def _try(self, blocks: dict[str, int], boundary: int, limits: Limits) -> Score:
         counts = {axis: -(-steps // blocks[axis]) for axis, steps in self.steps.items()}
         outer, inner = (
             tuple([axis for axis in side if counts[axis] > 1])
@@ -97,6 +101,9 @@ class Search:
             math.prod([counts[axis] for axis in inner]), limits[1] or self.cores // first
         )
         split = Split(blocks, counts, outer, inner, (first, second))
+        plan = (*blocks.values(), outer, first, second)
+        if plan in self.tried:
+            return self.tried[plan][0]
         *loops, several = loops_of(split)
         key = (*loops, several & self.reduced)
         if key not in self.costs:
@@ -104,7 +111,8 @@ class Search:
             self.costs[key] = Costs(schedule, self.card, self.phases)
         estimate = self.costs[key].estimate(split)
         excess = max(0, estimate.l1_bytes - self.l1_bytes)
-        return (excess, estimate.cycles), split
+        self.tried[plan] = (excess, estimate.cycles), split
+        return excess, estimate.cycles
 
 
 def _parts(count: int, most: int) -> int:
@@ -130,9 +138,6 @@ class SplitWorkPass(ModulePass):
         for nest in nests(op, "scalar"):
             _split_scalar(nest, card)
         for nest in nests(op, "tile"):
-            split = Search(nest, card, FIDELITIES[self.fidelity], l1_for_buffers(op, card)).best()
-            nest.set(parts=split.parts)
-            for name, axis in nest.axes.items():
-                axis.set(block=split.blocks[name])
-                if name in split.inner:
-                    axis.set(role="inner")
+            if nest.parts is None:
+                search = Search(nest, card, FIDELITIES[self.fidelity], l1_for_buffers(op, card))
+                search.ranked()[0].write(nest)
