@@ -87,6 +87,24 @@ _compile_options = _options(
     click.option("--precision", type=_choice("precision"), help="Accuracy against speed."),
     click.option("--fidelity", type=_choice("fidelity"), help="Phases of the matrix unit."),
     click.option(
+        "--weight-dtype",
+        type=_choice("weight_dtype"),
+        help="Store the constants of matrix products in block float.",
+    ),
+    click.option(
+        "--autotune",
+        is_flag=True,
+        default=None,
+        help="Time the best few plans in the simulator; the winners are remembered.",
+    ),
+    click.option(
+        "--explain",
+        is_flag=True,
+        default=None,
+        callback=lambda _, __, wanted: click.echo if wanted else None,
+        help="Say why each fusion and placement was or was not made.",
+    ),
+    click.option(
         "--input-shape",
         "input_shapes",
         metavar="8x128",

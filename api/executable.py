@@ -3,7 +3,7 @@
 import os
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,8 @@ from ttc.options import check_option
 from ttc.runtime import archive, estimate
 from ttc.runtime.launcher import Launcher
 from ttc.runtime.layout import Array
-from ttc.runtime.model import Model, Options, Port, While
+from ttc.runtime.measurements import ProgramReport
+from ttc.runtime.model import Launch, Model, Options, Port, While
 from ttc.runtime.reports import Report
 from ttc.runtime.simulator import device_for
 from ttc.weights import Weights, by_name
@@ -102,15 +103,32 @@ def compile(
     entry: str | None = None,
     dump_ir: PathLike | None = None,
     weights: Weights | None = None,
+    weight_dtype: str | None = None,
+    autotune: bool = False,
 ) -> Executable:
     """Compile a path, MLIR text or bytecode, or JAX's `Lowered` or `Exported`.
 
     `input_shapes` fixes the shapes of a module with dynamic dimensions, one for each argument.
     `entry` names the function to compile. `dump_ir` is a folder for the IR after each pass.
     `weights` binds arguments as constants, by name: a mapping, or a `.safetensors` or `.npz` file.
+    `weight_dtype`, "bfp8_b" or "bfp4_b", stores the constants of matrix products in block float.
+    `autotune` times the best few plans of each program in the simulator, and keeps the fastest.
     """
-    options = Options(target, opt_level, precision, fidelity)
-    return Executable(compile_model(source, options, input_shapes, entry, dump_ir, weights))
+    options = Options(target, opt_level, precision, fidelity, weight_dtype)
+    model = compile_model(source, options, input_shapes, entry, dump_ir, weights, autotune)
+    return Executable(model)
+
+
+def time_alone(model: Model) -> float:
+    """The predicted time of a model's one launch."""
+    reports: list[ProgramReport] = []
+    device = device_for(CARDS[model.options.target])
+    [step] = model.main.steps
+    assert isinstance(step, Launch)
+    Launcher(model, device).launch_alone(
+        step, lambda _, *launch: reports.append(device.launch(*launch, timing_only=True))
+    )
+    return reports[0].device_ns
 
 
 def compile_model(
@@ -120,6 +138,8 @@ def compile_model(
     entry: str | None = None,
     dump_ir: PathLike | None = None,
     weights: Weights | None = None,
+    autotune: bool = False,
+    explain: Callable[[str], object] | None = None,
 ) -> Model:
     for name, value in asdict(options).items():
         check_option(name, value)
@@ -132,6 +152,8 @@ def compile_model(
             dump_ir=None if dump_ir is None else Path(dump_ir),
             input_shapes=None if input_shapes is None else [tuple(s) for s in input_shapes],
             entry=entry,
+            explain=explain,
+            timer=time_alone if autotune else None,
             weights=None if weights is None else by_name(weights),
         )
 
