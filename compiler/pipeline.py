@@ -4,6 +4,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from xdsl.passes import ModulePass
 from xdsl.printer import Printer
 
 from ttc.compiler import autotune, remarks
+from ttc.compiler.analysis.caller import Caller
 from ttc.compiler.backend.assemble import assemble
 from ttc.compiler.bind import Weights, bind
-from ttc.compiler.frontend import translate
+from ttc.compiler.frontend import Imported, translate
 from ttc.compiler.passes.allocate_l1 import AllocateL1Pass
 from ttc.compiler.passes.assign_cores import AssignCoresPass
 from ttc.compiler.passes.assign_dst import AssignDstPass
@@ -39,7 +41,7 @@ from ttc.compiler.passes.split_work import SplitWorkPass
 from ttc.compiler.passes.stage_windows import StageWindowsPass
 from ttc.compiler.passes.use_matrix_unit import UseMatrixUnitPass
 from ttc.compiler.passes.verify import TooLargeError, VerifyPass
-from ttc.runtime.errors import InternalError, InvalidInputError
+from ttc.runtime.errors import InternalError, InvalidInputError, OutOfMemoryError
 from ttc.runtime.model import Launch, Model, Options
 
 PASSES: tuple[type[ModulePass], ...] = (
@@ -83,16 +85,24 @@ def compile_model(
     weights: Weights | None = None,
     explain: Callable[[str], object] | None = None,
     timer: autotune.Timer | None = None,
+    caller: Caller | None = None,
+    on_programs: Callable[[Imported], None] = lambda _: None,
 ) -> Model:
-    """With a `timer`, each program's split is the fastest of several by that timer."""
+    """With a `timer`, each program's split is the fastest of several by that timer.
+
+    `on_programs` sees the module when its programs are final, but are still graph ops.
+    """
     for budget in _BUDGETS:
         imported = translate(
             source, precision=options.precision, input_shapes=input_shapes, entry=entry
         )
         imported, bound = bind(imported, weights)
+        if caller is not None:
+            caller.mark(imported.module)
         try:
             with remarks.collected() as reasons:
-                lower(imported.module, options, budget, dump_ir, timer)
+                show = partial(on_programs, imported)
+                lower(imported.module, options, budget, dump_ir, timer, show)
         except TooLargeError as error:
             overflow = error
             continue
@@ -101,6 +111,8 @@ def compile_model(
         model = assemble(imported.module, imported, options)
         _warn_of_scalar_programs(model)
         return dataclasses.replace(model, weights=bound)
+    if caller is not None and caller.l1_bytes:
+        raise OutOfMemoryError(f"tensors leave too little L1 for circular buffers: {overflow}")
     raise InternalError(str(overflow))
 
 
@@ -110,6 +122,7 @@ def lower(
     budget: int,
     dump_ir: Path | None = None,
     timer: autotune.Timer | None = None,
+    on_programs: Callable[[], None] = lambda: None,
 ) -> None:
     """Run every pass, giving each the settings that it has fields for."""
     settings = {k: v for k, v in vars(options).items() if v is not None} | {"budget": budget}
@@ -119,6 +132,8 @@ def lower(
     ]
     _dump(module, dump_ir, "00-frontend")
     for number, step in enumerate(passes, 1):
+        if isinstance(step, FormLoopsPass):
+            on_programs()
         if timer and isinstance(step, SplitWorkPass):
             autotune.tune(module, options, passes[number:], timer)
         step.apply(Context(), module)

@@ -24,6 +24,7 @@ from ttc.dialects.index import Access, Expr, Read, Var, of, var
 from ttc.dialects.syntax import (
     AccessAttr,
     parse_exprs,
+    parse_operand,
     parse_result_types,
     print_result_types,
     require,
@@ -99,7 +100,7 @@ class ExprOp(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         def parse_name() -> Expr:
-            value = parser.parse_operand()
+            value = parse_operand(parser)
             if not parser.parse_optional_punctuation("["):
                 return var(value)
             parser.parse_punctuation("]")

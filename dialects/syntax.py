@@ -141,6 +141,14 @@ def _parse_property(parser: Parser) -> Attribute:
     return parser.parse_attribute() if items is None else ArrayAttr(items)
 
 
+def parse_operand(parser: Parser) -> SSAValue:
+    """An operand that is defined above, and so needs no type."""
+    name = parser.parse_unresolved_operand()
+    if name.index >= len(values := parser.ssa_values.get(name.operand_name, ())):
+        parser.raise_error(f"%{name.operand_name} is not defined", name.span)
+    return values[name.index]
+
+
 class Op(IRDLOperation):
     HEAD: ClassVar[str | None] = None
     """The string property that is printed first, without its name."""
@@ -186,7 +194,8 @@ class Op(IRDLOperation):
             return key, _parse_property(parser)
 
         head = {cls.HEAD: StringAttr(parser.parse_str_literal())} if cls.HEAD else {}
-        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+        paren = parser.Delimiter.PAREN
+        operands = parser.parse_comma_separated_list(paren, lambda: parse_operand(parser))
         entries = parser.parse_optional_comma_separated_list(parser.Delimiter.BRACES, parse_entry)
         types = parse_result_types(parser)
         regions = []

@@ -81,7 +81,10 @@ class Launcher:
         self._lifetimes = find_lifetimes(model.main)
         in_l1 = [tensor for tensor in model.tensors if tensor.l1_grid]
         self._l1_grid = in_l1[0].l1_grid if in_l1 else None
-        self._l1_bytes = max((t.l1_offset + layout.l1_bytes(t) for t in in_l1), default=0)
+        # An argument or a result in L1 outlives the run, so it has a buffer of its own.
+        self._ports = {*model.main.arguments, *model.main.results}
+        shared = [t for n, t in enumerate(model.tensors) if t.l1_grid and n not in self._ports]
+        self._l1_bytes = max((t.l1_offset + layout.l1_bytes(t) for t in shared), default=0)
         self._l1: Buffer | None = None
         self._coordinates = {
             grid: [
@@ -146,7 +149,7 @@ class Launcher:
 
     @contextmanager
     def _holding_l1(self) -> Iterator[None]:
-        if self._l1_grid is None:
+        if self._l1_grid is None or not self._l1_bytes:
             yield
             return
         with _L1_LOCK:
@@ -245,6 +248,8 @@ class Launcher:
 
     def _allocate(self, name: int) -> Buffer:
         tensor = self.model.tensors[name]
+        if tensor.l1_grid and name in self._ports:
+            return self.device.allocate_l1(tensor.l1_grid, layout.l1_bytes(tensor))
         if tensor.l1_grid and self._l1 is not None:
             return L1Part(self._l1, tensor.l1_offset)
         return self.device.allocate(layout.page_count(tensor), layout.page_bytes(tensor))

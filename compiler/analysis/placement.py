@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from xdsl.dialects.builtin import IntAttr, ModuleOp
+from xdsl.dialects.builtin import IntAttr, ModuleOp, StringAttr, TensorType
 from xdsl.ir import Attribute, SSAValue
 
+from ttc.compiler.analysis.caller import Caller
 from ttc.dialects import graph
 from ttc.hardware.cards import Card
 from ttc.runtime.layout import default_layout
@@ -35,6 +36,8 @@ def type_of(tensor: Tensor) -> Attribute:
 def in_dram(value: SSAValue) -> Tensor:
     shape, op = graph.shape_of(value), value.owner
     block_format = op.format.data if isinstance(op, graph.WeightOp) and op.format else None
+    if isinstance(value.type, TensorType) and isinstance(value.type.encoding, StringAttr):
+        block_format = tensor_of(value).block_format or block_format
     return Tensor(graph.dtype_of(value), shape, default_layout(shape), block_format)
 
 
@@ -52,4 +55,4 @@ def l1_tensor_bytes(module: ModuleOp) -> int:
 
 
 def l1_for_buffers(module: ModuleOp, card: Card) -> int:
-    return card.l1_bytes - card.l1_base - l1_tensor_bytes(module)
+    return card.l1_bytes - card.l1_base - l1_tensor_bytes(module) - Caller.of(module).l1_bytes

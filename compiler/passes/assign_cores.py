@@ -13,6 +13,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ttc.compiler.analysis.caller import Caller
 from ttc.compiler.analysis.split import Split
 from ttc.compiler.fields import nests
 from ttc.dialects import program
@@ -27,7 +28,7 @@ class AssignCoresPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for nest in nests(op):
             split = Split.of(nest)
-            grid = split.grid(CARDS[self.target].grid)
+            grid = split.grid(Caller.of(op).cores(CARDS[self.target]).grid)
             nest.set(grid=grid)
             for load in nest.body.ops:
                 if isinstance(load, program.LoadOp) and nest.unit.data == "tile":

@@ -9,7 +9,7 @@ that would store more, and with `weight_dtype`, a block format on each that feed
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -18,6 +18,8 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ttc.compiler import remarks
+from ttc.compiler.analysis import placement
+from ttc.compiler.analysis.caller import Caller
 from ttc.dialects import graph, program
 from ttc.dialects.index import Access
 from ttc.hardware.formats import TILE
@@ -67,6 +69,7 @@ class LayOutWeightsPass(ModulePass):
     weight_dtype: str = ""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        self._keep_formats(op)
         weights = [o for o in program.main_block(op).walk() if isinstance(o, graph.WeightOp)]
         for weight in weights:
             users = list(dict.fromkeys(use.operation for use in weight.result.uses))
@@ -79,6 +82,14 @@ class LayOutWeightsPass(ModulePass):
                 self._compress(weight)
             if not weight.result.uses:
                 Rewriter.erase_op(weight)
+
+    def _keep_formats(self, module: ModuleOp) -> None:
+        """An argument that is stored in a block format stays so if only products read it."""
+        arguments = program.main_block(module).args
+        for value, place in zip(arguments, Caller.of(module).places, strict=False):
+            if place.startswith("bfloat") and value.uses and all(map(_is_matrix, value.uses)):
+                tensor = replace(placement.in_dram(value), block_format=place)
+                Rewriter.replace_value_with_new_type(value, placement.type_of(tensor))
 
     def _compress(self, weight: graph.WeightOp) -> None:
         block = weight.clone()

@@ -11,7 +11,7 @@ gives. When there is not, the one that is needed longest goes to DRAM.
 
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -22,6 +22,7 @@ from xdsl.rewriter import Rewriter
 
 from ttc.compiler import remarks
 from ttc.compiler.analysis import placement
+from ttc.compiler.analysis.caller import Caller
 from ttc.dialects import graph, program
 from ttc.hardware.cards import CARDS, Card
 from ttc.runtime import layout
@@ -87,6 +88,26 @@ class Scan:
         return offset if offset + size <= placement.l1_limit(self.card) else None
 
 
+def _ports_in_l1(main: Block, functions: dict[str, func.FuncOp], caller: Caller) -> set[SSAValue]:
+    """The arguments and results that the caller has in L1, and that only our programs touch."""
+
+    def is_plain(op: object, position: int) -> bool:
+        ours = isinstance(op, program.LaunchOp) and op.callee.data in functions
+        return ours and isinstance(op, program.LaunchOp) and position >= op.overwritten
+
+    ports = zip((*main.args, *graph.yielded(main)), caller.places, strict=False)
+    return {
+        value
+        for value, place in ports
+        if place == "l1"
+        and (value.owner is main or is_plain(value.owner, getattr(value, "index", 0)))
+        and all(
+            use.operation is main.last_op or is_plain(use.operation, use.index)
+            for use in value.uses
+        )
+    }
+
+
 def _retype(function: func.FuncOp, values: list[SSAValue], types: list[Attribute]) -> None:
     for value, type in dict(zip(values, types, strict=True)).items():
         Rewriter.replace_value_with_new_type(value, type)
@@ -125,10 +146,11 @@ class PlaceTensorsPass(ModulePass):
         functions = {f.sym_name.data: f for f in op.ops if isinstance(f, func.FuncOp)}
         entry = functions.pop("main")
         offsets: dict[SSAValue, int] = {}
+        caller = Caller.of(op)
         # A user's kernels, and the programs that a host call may run, expect all of L1.
         foreign = any(isinstance(inner, graph.HostOp | program.KernelsOp) for inner in op.walk())
         if self.opt_level >= 2 and not foreign:
-            scan = Scan(main, functions, card)
+            scan = Scan(main, functions, replace(card, l1_base=card.l1_base + caller.l1_bytes))
             offsets = scan.offsets
             if size := max((at + scan.sizes[value] for value, at in offsets.items()), default=0):
                 op.attributes[placement.L1_BYTES] = IntAttr(size)
@@ -137,8 +159,7 @@ class PlaceTensorsPass(ModulePass):
             values += [*inner.results, *(arg for r in inner.regions for arg in r.block.args)]
             if isinstance(inner, program.LaunchOp) and offsets.keys() & inner.outputs:
                 inner.set(offsets=[offsets.get(value, 0) for value in inner.outputs])
-        tensors = (
-            placement.in_l1(v, card) if v in offsets else placement.in_dram(v) for v in values
-        )
+        in_l1 = offsets.keys() | _ports_in_l1(main, functions, caller)
+        tensors = (placement.in_l1(v, card) if v in in_l1 else placement.in_dram(v) for v in values)
         _retype(entry, values, [placement.type_of(tensor) for tensor in tensors])
         _specialise(op, functions)

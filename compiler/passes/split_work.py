@@ -16,6 +16,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ttc.compiler.analysis.caller import Caller
 from ttc.compiler.analysis.costs import Costs
 from ttc.compiler.analysis.placement import l1_for_buffers, tensor_of
 from ttc.compiler.analysis.schedule import Schedule, loops_of
@@ -134,7 +135,7 @@ class SplitWorkPass(ModulePass):
     fidelity: str = "hifi4"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        card = CARDS[self.target]
+        card = Caller.of(op).cores(CARDS[self.target])
         for nest in nests(op, "scalar"):
             _split_scalar(nest, card)
         for nest in nests(op, "tile"):
