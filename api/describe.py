@@ -27,9 +27,10 @@ def describe(model: Model, only: str | None, with_source: bool) -> Iterator[str]
 def _overview(model: Model) -> Iterator[str]:
     options = model.options
     fidelity = f", fidelity {options.fidelity}" if options.fidelity else ""
+    weights = f", weights in {options.weight_dtype}" if options.weight_dtype else ""
     yield (
         f"{model.name}: {options.target}, -O{options.opt_level}, "
-        f"precision {options.precision}{fidelity}"
+        f"precision {options.precision}{fidelity}{weights}"
     )
     for kind, ports in (("argument", model.arguments), ("result", model.results)):
         for position, port in enumerate(ports):
@@ -38,9 +39,10 @@ def _overview(model: Model) -> Iterator[str]:
     for name, tensor in enumerate(model.tensors):
         constant = model.constants.get(name)
         size = layout.size_bytes(tensor) if constant is None else constant.nbytes
+        place = "L1 of {} x {} cores".format(*tensor.l1_grid) if tensor.l1_grid else "DRAM"
         yield (
-            f"  %{name}: {tensor.dtype}{list(tensor.shape)}, {tensor.layout}, {size_text(size)}"
-            + ("" if constant is None else ", constant")
+            f"  %{name}: {tensor.block_format or tensor.dtype}{list(tensor.shape)}, "
+            f"{tensor.layout}, {size_text(size)} in {place}{', constant' * (constant is not None)}"
         )
     yield "\nsteps"
     yield from _block(model, model.main, "  ")

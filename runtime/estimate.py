@@ -86,7 +86,7 @@ class Footprint:
 
 
 def footprint(model: Model) -> Footprint:
-    sizes = [layout.size_bytes(tensor) for tensor in model.tensors]
+    sizes = [0 if tensor.l1_grid else layout.size_bytes(tensor) for tensor in model.tensors]
     lifetimes = find_lifetimes(model.main)
 
     def size(names: Any) -> int:

@@ -127,7 +127,7 @@ class Launcher:
         try:
             with self._holding_l1():
                 return self._run_block(self.model.main, buffers, values, launch)
-        except Error as error:
+        except BaseException as error:
             # Its traceback would keep the card's memory in use.
             values.clear()
             traceback.clear_frames(error.__traceback__)

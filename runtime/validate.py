@@ -1,5 +1,6 @@
 """Checks that a model read from a file is one that the launcher can follow."""
 
+import math
 from collections.abc import Sequence
 
 from ttc.runtime import layout, ports
@@ -21,10 +22,18 @@ def validate(model: Model) -> None:
             and 0 < layout.page_count(tensor) < _MAX_PAGES,
             f"tensor {name} has an impossible type",
         )
+        _require(_is_grid(tensor.l1_grid or (1, 1)), f"tensor {name} lies on no such grid")
+    grids = {tensor.l1_grid for tensor in model.tensors} - {None}
+    _require(len(grids) <= 1, "the tensors in L1 lie on different grids")
+    for weight in model.weights:
+        port = weight.port
+        ports.carriers(port.dtype)
+        size = math.prod(port.shape) * ports.host_type(port.dtype).itemsize
+        _require(len(weight.data) == size, f"weight {weight.position} has the wrong size")
     for program in model.programs:
         roles = [kernel.role for kernel in program.kernels]
         _require(len(set(roles)) == len(roles), f"{program.name} has two kernels of one role")
-        _require(all(0 < n <= _MAX_GRID for n in program.grid), f"{program.name} has no such grid")
+        _require(_is_grid(program.grid), f"{program.name} has no such grid")
     scope = _Scope(model)
     scope.define(list(model.constants))
     for name, pages in model.constants.items():
@@ -38,6 +47,10 @@ def validate(model: Model) -> None:
 def _require(holds: bool, otherwise: str) -> None:
     if not holds:
         raise ValueError(otherwise)
+
+
+def _is_grid(grid: tuple[int, int]) -> bool:
+    return all(0 < size <= _MAX_GRID for size in grid)
 
 
 def _check_ports(model: Model, given: Sequence[Port], names: Sequence[int], what: str) -> None:

@@ -14,7 +14,13 @@ from typing import Any
 
 from ttc.failures import as_errors
 from ttc.plugin import _trampoline
-from ttc.runtime.errors import DeviceFaultError, Error, InvalidInputError, UnsupportedError
+from ttc.runtime.errors import (
+    DeviceFaultError,
+    Error,
+    InvalidInputError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
 
 _VERSION = (0, 114)
 _SLOTS = 138
@@ -36,6 +42,7 @@ _CODES: dict[type[Exception], int] = {
     CallbackError: 2,
     Warning: 2,
     InvalidInputError: 3,
+    OutOfMemoryError: 8,
     DeviceFaultError: 10,
     UnsupportedError: _UNIMPLEMENTED,
 }

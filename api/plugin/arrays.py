@@ -59,6 +59,10 @@ class DeviceArray:
             raise InvalidInputError(f"the array {self.type.dtype}{list(self.type.shape)} {cause}")
         return parts
 
+    def copies(self) -> list[Buffer]:
+        device = self.chip.device
+        return [device.upload(device.download(buffer)) for buffer in self.buffers()]
+
     def delete(self) -> None:
         self.deleted, self.parts = True, None
 
@@ -180,4 +184,7 @@ def _buffer_share(_: Args) -> None:
 
 @function(73, fields="buffer address", can_fail=True)
 def _buffer_unsafe_pointer(args: Args) -> None:
-    args.address = next((part.buffer_address() for part in objects[args.buffer].buffers()), 0)
+    array = objects[args.buffer]
+    if array.shared:  # JAX promises that a copy has an address of its own.
+        array.parts, array.shared = array.copies(), False
+    args.address = next((part.buffer_address() for part in array.buffers()), 0)

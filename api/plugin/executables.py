@@ -80,9 +80,9 @@ class Loaded:
                 found = f"{array.type.dtype}{list(array.type.shape)}"
                 raise InvalidInputError(f"{model.name} takes {port.type}, but got {found}")
             must_copy = port.donated and (array.shared or uses[array] > 1 or position in kept)
-            for tensor, buffer in zip(array.type.tensors, array.buffers(), strict=True):
-                own = home.upload(home.download(buffer)) if must_copy else buffer
-                yield _move(own, home, tensor, self._device, next(wanted))
+            buffers = array.copies() if must_copy else array.buffers()
+            for tensor, buffer in zip(array.type.tensors, buffers, strict=True):
+                yield _move(buffer, home, tensor, self._device, next(wanted))
 
     def _wrap(self, outputs: Iterator[tuple[int, Buffer]]) -> Iterator[DeviceArray]:
         home, tensors = self.chip.device, self.model.tensors

@@ -50,6 +50,11 @@ def test_donating_an_array_spares_those_that_share_its_memory(card):
     np.testing.assert_array_equal([x, second - 1, source(x)[2]], [X] * 3)
 
 
+def test_a_copy_has_an_address_of_its_own(card):
+    x = jax.device_put(X, card)
+    assert jnp.copy(x).unsafe_buffer_pointer() != x.unsafe_buffer_pointer()
+
+
 def test_a_compiled_function_describes_itself_and_survives_serialising(card):
     x = jax.device_put(np.ones((64, 64), np.float32), card)
     compiled = jax.jit(lambda x: x * x, donate_argnums=0).lower(x).compile()
@@ -135,7 +140,7 @@ def test_running_out_of_dram_names_the_users_line_and_frees_everything(card):
     # Pages that are never written cost the host nothing.
     pages = (card.memory_stats()["largest_free_block_bytes"] - (8 << 20)) // 4096
     ballast = device_for(CARDS["p150"]).allocate(pages, 4096)
-    with pytest.raises(FAILURES, match=r"(?s)DRAM.*test_backend\.py:\d+"):
+    with pytest.raises(FAILURES, match=r"(?s)RESOURCE_EXHAUSTED.*DRAM.*test_backend\.py:\d+"):
         jax.jit(function)(np.float32(1))
     del ballast
     assert in_use(card) == before
