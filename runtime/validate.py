@@ -27,7 +27,7 @@ def validate(model: Model) -> None:
     _require(len(grids) <= 1, "the tensors in L1 lie on different grids")
     for weight in model.weights:
         port = weight.port
-        ports.carriers(port.dtype)
+        _require(bool(ports.carriers(port.dtype)), f"weight {weight.position} is a token")
         size = math.prod(port.shape) * ports.host_type(port.dtype).itemsize
         _require(len(weight.data) == size, f"weight {weight.position} has the wrong size")
     for program in model.programs:
