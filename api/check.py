@@ -16,6 +16,7 @@ from ttc.weights import with_weights
 _BY_TYPE = {r"f[468]E\w+": 0.25, "bf16": 3e-2, "f16": 1e-2, "f32": 1e-4}
 _F64 = 1e-9
 _BY_FIDELITY = {"lofi": 1e-1, "hifi2": 3e-2, "hifi3": 1e-2, "hifi4": 1e-2, None: 1e-2}
+_BY_WEIGHTS = {"bfp8_b": 3e-2, "bfp4_b": 0.3, None: 0.0}
 _FAST_FUNCTIONS = 5e-2
 
 
@@ -50,6 +51,8 @@ def _default_rtol(model: Model, text: str) -> float:
     products = re.findall(r"stablehlo\.(?:dot|convolution).*", text)
     if options.precision != "highest" and any("HIGHEST" not in op for op in products):
         allowed.append(_BY_FIDELITY[options.fidelity])
+    if products:
+        allowed.append(_BY_WEIGHTS[options.weight_dtype])
     if options.precision == "fast":
         allowed.append(_FAST_FUNCTIONS)
     return max(allowed)

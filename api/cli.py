@@ -216,6 +216,7 @@ def compile_command(source: Path, output: Path | None, **settings: Any) -> None:
 @_data_options
 @click.option("--outputs", metavar="FILE", type=_PATH, help="The .npz to write the results to.")
 @click.option("--check", is_flag=True, help="Compare with XLA on the CPU; exit 1 on a mismatch.")
+@click.option("--locate", is_flag=True, help="With --check: find where accuracy is lost.")
 @click.option("--rtol", type=click.FloatRange(0), help="Relative tolerance of --check.")
 @click.option("--atol", type=click.FloatRange(0), help="Absolute tolerance of --check.")
 @_compile_options
@@ -225,6 +226,7 @@ def run(
     seed: int,
     outputs: Path | None,
     check: bool,
+    locate: bool,
     rtol: float | None,
     atol: float | None,
     **settings: Any,
@@ -236,6 +238,8 @@ def run(
 
     if not check and (rtol, atol) != (None, None):
         raise click.UsageError("--rtol and --atol need --check")
+    if locate and not check:
+        raise click.UsageError("--locate needs --check")
     _refuse_overwriting([outputs], [source, *inputs, settings["weights"]])
     model = _model(source, **settings)
     arrays = _arrays(model, inputs, seed)
@@ -257,6 +261,10 @@ def run(
     comparisons = compare(model, arrays, report.outputs, rtol, atol)
     for head, comparison in zip(heads, comparisons, strict=True):
         _say(f"{head} {'MISMATCH' if comparison.wrong else 'ok'}: {comparison.text}")
+    if locate:
+        from ttc import locate as locating
+
+        _say("\n".join(locating.lines(locating.locate(model, arrays))))
     if any(comparison.wrong for comparison in comparisons):
         _say("error: the results differ from XLA's on the CPU", err=True)
         sys.exit(1)

@@ -25,6 +25,7 @@ from ttc.compiler.passes.defer_division import DeferDivisionPass
 from ttc.compiler.passes.form_loops import FormLoopsPass
 from ttc.compiler.passes.fuse_ops import FuseOpsPass
 from ttc.compiler.passes.guard_math import GuardMathPass
+from ttc.compiler.passes.hoist_scale import HoistScalePass
 from ttc.compiler.passes.insert_copies import InsertCopiesPass
 from ttc.compiler.passes.insert_inits import InsertInitsPass
 from ttc.compiler.passes.keep_bits import KeepBitsPass
@@ -59,6 +60,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     KeepBitsPass,
     RecogniseFunctionsPass,
     GuardMathPass,
+    HoistScalePass,
     RelaxAccuracyPass,
     UseMatrixUnitPass,
     SplitWorkPass,

@@ -20,6 +20,7 @@ _HEAD = "cls.predictions"
 
 class _Bert(Encoder):
     TYPE = "bert"
+    MULTIPLES: ClassVar[Config] = {"hidden_size": "num_attention_heads"}
     FIXED: ClassVar[Config] = {
         "hidden_act": "gelu",
         "position_embedding_type": "absolute",

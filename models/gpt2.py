@@ -14,6 +14,7 @@ from ttc.models.tasks import Decoder
 
 class Gpt2(Decoder):
     TYPE = "gpt2"
+    MULTIPLES: ClassVar[Config] = {"n_embd": "n_head"}
     FIXED: ClassVar[Config] = {
         "activation_function": "gelu_new",
         "scale_attn_weights": True,

@@ -36,6 +36,7 @@ def _rotate(x: jax.Array, cos: jax.Array, sin: jax.Array) -> jax.Array:
 
 class Llama(Decoder):
     TYPE = "llama"
+    MULTIPLES: ClassVar[Config] = {"num_attention_heads": "num_key_value_heads"}
     FIXED: ClassVar[Config] = {"hidden_act": "silu", "attention_bias": False, "mlp_bias": False}
 
     @property

@@ -56,7 +56,13 @@ class Loader:
             checkpoint = Checkpoint.download(self.repository)
         else:
             checkpoint = Checkpoint(Path(folder), str(folder))
-        return self._architecture(self._read(checkpoint), Weights(checkpoint, dtype), checkpoint)
+        config = self._read(checkpoint)
+        try:
+            return self._architecture(config, Weights(checkpoint, dtype), checkpoint)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise ModelError(
+                f"{checkpoint.origin}: config.json does not describe a {self.name}: {error}"
+            ) from error
 
     def load_inputs(
         self,
@@ -102,6 +108,9 @@ class Loader:
                 fits = type(value) is type(usual) and (type(value) is not int or value > 0)
             if not fits:
                 raise ModelError(f"{origin}: {key} in config.json cannot be {value!r}")
+        for whole, part in architecture.MULTIPLES.items():
+            if config[whole] % config[part]:
+                raise ModelError(f"{origin}: {whole} in config.json is no multiple of {part}")
         return config
 
 

@@ -26,6 +26,8 @@ class Model(ABC):
     """The `model_type` of its checkpoints."""
     FIXED: ClassVar[Config] = {}
     """Settings of which it implements only one value."""
+    MULTIPLES: ClassVar[Config] = {}
+    """Settings that must be multiples of others."""
     PROMPT: ClassVar[str] = ""
 
     def __init__(self, config: Config, weights: Weights, checkpoint: Checkpoint | None) -> None:

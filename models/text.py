@@ -1,5 +1,6 @@
 """Text to tokens and back."""
 
+import json
 from collections.abc import Sequence
 
 from ttc.models.errors import ModelError, optional
@@ -26,19 +27,24 @@ class Bytes:
 class Pretrained:
     def __init__(self, checkpoint: Checkpoint, vocabulary_size: int) -> None:
         self._checkpoint = checkpoint
-        tokenizers, origin = optional("tokenizers"), checkpoint.origin
+        self._vocabulary_size = vocabulary_size
+        library = optional("tokenizers").Tokenizer
+        settings = checkpoint.read_json("tokenizer.json") | {"padding": None, "truncation": None}
         try:
-            self._own = tokenizers.Tokenizer.from_file(str(checkpoint.folder / "tokenizer.json"))
+            own = library.from_str(json.dumps(settings))
+            # From version 1 on it must be compiled, but transformers still asks for version 0.
+            own = own.compile() if hasattr(own, "compile") else own
         except Exception as error:  # The library raises nothing narrower.
-            raise ModelError(f"{origin}: cannot read tokenizer.json: {error}") from None
-        if (size := self._own.get_vocab_size()) > vocabulary_size:
-            raise ModelError(f"{origin}: the tokenizer has {size} tokens, the model fewer")
-        self._own.no_padding()
-        self._own.no_truncation()
-        self.mask: int | None = self._own.token_to_id(MASK)
+            raise ModelError(f"{checkpoint.origin}: cannot read tokenizer.json: {error}") from None
+        self._own = own
+        self.mask: int | None = own.token_to_id(MASK)
 
     def encode(self, text: str) -> list[int]:
-        return list(self._own.encode(text.encode(errors="replace").decode()).ids)
+        tokens = list(self._own.encode(text.encode(errors="replace").decode()).ids)
+        if max(tokens, default=0) >= self._vocabulary_size:
+            origin = self._checkpoint.origin
+            raise ModelError(f"{origin}: the tokenizer gives {max(tokens)}, which the model lacks")
+        return tokens
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._own.decode([int(token) for token in tokens]))

@@ -17,6 +17,7 @@ class Vit(Classifier):
     """The class token goes last, which changes no result and leaves the patches on whole tiles."""
 
     TYPE = "vit"
+    MULTIPLES: ClassVar[Config] = {"hidden_size": "num_attention_heads"}
     FIXED: ClassVar[Config] = {"hidden_act": "gelu", "qkv_bias": True, "num_channels": 3}
 
     def _gather(self, weights: Weights) -> None:

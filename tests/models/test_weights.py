@@ -1,0 +1,122 @@
+"""Arguments bound as constants, and `--locate`."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import ttc
+from ttc.cli import main
+from ttc.executable import compile_model
+from ttc.locate import lines, locate
+from ttc.runtime.model import Options
+
+RANDOM = np.random.default_rng(0)
+X, KERNEL = RANDOM.standard_normal((2, 64, 64), np.float32)
+PARAMS = {"dense": {"kernel": KERNEL, "bias": X[0]}, "out": [{"bias": X[1]}]}
+
+
+def layer(params, x):
+    return x @ params["dense"]["kernel"].T + params["dense"]["bias"] - params["out"][0]["bias"]
+
+
+LOWERED = jax.jit(layer).lower(PARAMS, X)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JAX_PLATFORMS", jax.config.jax_platforms or "cpu")  # `--check` sets it.
+    (tmp_path / "m.mlir").write_text(LOWERED.as_text(debug_info=True))
+    return lambda line: CliRunner().invoke(main, line.split())
+
+
+def test_bound_weights_leave_the_arguments_and_get_block_storage():
+    reports = []
+    for dtype in (None, "bfp8_b"):
+        executable = ttc.compile(LOWERED, weights=PARAMS, weight_dtype=dtype)
+        assert [port.name for port in executable.arguments] == ["x"]
+        reports.append(executable.profile(X))
+        np.testing.assert_allclose(reports[-1].outputs[0], layer(PARAMS, X), atol=0.4)
+    assert reports[1].dram_bytes < reports[0].dram_bytes
+
+
+def test_every_kind_of_argument_can_be_bound():
+    def function(flag, z, half, table, state, unused):
+        return jnp.where(flag, z, 1), half, table.at[1].set(7), state.at[0].add(table[0])
+
+    half = np.array([0.1, 3], np.float16)
+    arrays = np.array([True, False]), X[0, :2] * 1j, half, np.int8([4, 5]), np.int8([1, 2]), X
+    weights = {n: array for n, array in enumerate(arrays) if n != 4}
+    jitted = jax.jit(function, donate_argnums=(3, 4), keep_unused=True)
+    executable = ttc.compile(jitted.lower(*arrays), weights=weights)
+    for _ in range(2):
+        for got, expected in zip(
+            executable.run(arrays[4]), jax.jit(function)(*arrays), strict=True
+        ):
+            np.testing.assert_array_equal(got, expected, strict=True)
+
+
+def test_a_compiled_file_can_be_checked_without_its_weights(command, tmp_path):
+    save_file = pytest.importorskip("safetensors.numpy").save_file
+    tensors = {"dense/kernel": KERNEL.astype("bfloat16"), "params.out.0.bias": X[1], "step": X[2]}
+    save_file(tensors, "w.safetensors")
+    done = command("compile m.mlir --weights w.safetensors")
+    assert done.exit_code == 0 and "no argument takes these weights: step" in done.stderr
+    assert command("compile m.mlir --weights w.safetensors -o w.safetensors").exit_code == 2
+    (tmp_path / "w.safetensors").unlink()
+    assert len(ttc.load("m.ttc").arguments) == 2
+    done = command("run m.ttc --check --locate")
+    assert done.exit_code == 0 and "test_weights.py:" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ({"bias": X[0]}, "bias could be any of"),
+        ({"kernel": X[0]}, r"the weight kernel must be float32\[64, 64\], but is float32\[64\]"),
+        ({"kernel": X > 0}, "but is bool"),
+        ({"kernel": X, 1: X}, "both name"),
+        ({"w": X}, r"no weight \(w\) is named after an argument"),
+        ("absent.safetensors", "cannot read"),
+        ([X], "a file or a mapping"),
+    ],
+)
+def test_wrong_weights(weights, message):
+    with pytest.raises(ttc.InvalidInputError, match=message):
+        ttc.compile(LOWERED, weights=weights)
+
+
+def lossy(x, w):
+    y = jnp.tanh(x)
+    y = y @ w
+    return jax.lax.fori_loop(0, 2, lambda n, y: jnp.sin(y).at[n % 2 * jnp.arange(3)].add(1.0), y)
+
+
+@pytest.mark.parametrize("level", [0, 2])
+def test_locate_names_the_line_that_loses_accuracy(level):
+    options = Options(opt_level=level, fidelity="lofi")
+    losses = locate(compile_model(jax.jit(lossy).lower(X, KERNEL), options), [X, KERNEL])
+    (worst,) = [loss for loss in losses if loss.isolated > 1e-5]
+    assert worst.isolated > 1e-2 and all(
+        loss.accumulated > 1e-2 for loss in losses if loss.program.name.startswith("sine")
+    )
+    line = lossy.__code__.co_firstlineno + 2
+    assert f"  {__file__}:{line}: dot_general" in lines(losses)
+
+
+def test_locate_reads_tensors_in_l1_and_blames_a_block_format_on_its_reader():
+    def function(x, w):
+        return jnp.cumsum(jnp.exp(x @ x.T / 64).T, 0)[::-1, :64] @ w
+
+    x = RANDOM.standard_normal((400, 64), np.float32)
+    lowered = jax.jit(function).lower(x, KERNEL)
+    model = compile_model(lowered, Options("n150", weight_dtype="bfp4_b"), weights={"w": KERNEL})
+    assert any(tensor.l1_grid for tensor in model.tensors)
+    *others, last = locate(model, [x])
+    assert max(loss.isolated for loss in others) < 2e-3 and last.isolated > 3e-2
+
+
+def test_locate_needs_check(command):
+    assert "--locate needs --check" in command("run m.mlir --locate").stderr
