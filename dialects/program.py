@@ -333,13 +333,18 @@ class Reduction(Op):
         return tuple(axis.data for axis in self.over)
 
 
+class Folding(Reduction):
+    """A reduction whose total passes from one block to the next in DST."""
+
+    HEAD: ClassVar = "fn"
+    fn = prop_def(StringAttr)
+
+
 @irdl_op_definition
-class FoldOp(Reduction):
+class FoldOp(Folding):
     """Combines the tiles of all steps of the axes `over`, lane by lane."""
 
     name = "program.fold"
-    HEAD: ClassVar = "fn"
-    fn = prop_def(StringAttr)
     source = operand_def(FieldType)
 
     def verify_(self) -> None:
@@ -394,7 +399,21 @@ class AccumulateOp(Reduction):
         require(len(lanes) == 1, "the lanes differ")
 
 
-MATRIX_OPS = (ContractOp, AccumulateOp, EltwiseOp)
+@irdl_op_definition
+class PoolOp(Folding):
+    """The maximum over the axes `over`, one of which is a lane, on the matrix unit."""
+
+    name = "program.pool"
+    source = operand_def(FieldType)
+    ones = operand_def(FieldType)
+
+    def verify_(self) -> None:
+        kept = tuple(lane for lane in field_of(self.source).lanes if lane not in self.reduced)
+        require(self.fn.data == "max", "the matrix unit pools only by maximum")
+        require(len(kept) == 1 and kept == field_of(self.result).lanes, "a pool keeps one lane")
+
+
+MATRIX_OPS = (ContractOp, AccumulateOp, PoolOp, EltwiseOp)
 """These take their operands from circular buffers, and not from DST."""
 
 
@@ -495,6 +514,7 @@ Program = Dialect(
         ContractOp,
         EltwiseOp,
         AccumulateOp,
+        PoolOp,
         KernelsOp,
         KernelOp,
         LetOp,

@@ -200,6 +200,8 @@ class Costs:
         results = split.tiles(node.axes)
         if isinstance(node.op, program.FoldOp):
             return tiles * self.per_tile[stage] + results * _STAGE_CYCLES
+        if isinstance(node.op, program.PoolOp):
+            return tiles * self._unpack_cycles(node.args[0]) + results * 3 * VECTOR_CYCLES
         sizes = [split.blocks[axis] if axis else 1 for axis in self.products[stage]]
         rows, columns = subblock(sizes[0], sizes[1], self.card.dst_tiles // 2)
         lhs, rhs = node.args

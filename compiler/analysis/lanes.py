@@ -56,10 +56,12 @@ def best_transfer(term: Term, tiling: Tiling) -> tuple[Lanes, Transfer]:
 def choose(formula: Formula, card: Card) -> dict[str, tuple[int, int]]:
     terms = formula.terms()
     tilings = [tiling for tiling in _candidates(formula, terms) if _is_possible(terms, tiling)]
+    # Cores that divide another axis would each repeat a reduction.
+    parallel = set(formula.axes.outputs).intersection(*(term.axes for term in terms if term.over))
     # The widest come first, and seldom lose, so the rest are soon given up.
     best, least = tilings[0], math.inf
     for tiling in tilings:
-        cores = min(card.grid[0] * card.grid[1], _tiles(formula.axes.outputs, tiling))
+        cores = min(card.grid[0] * card.grid[1], _tiles(parallel, tiling))
         cycles = float(cores * _CYCLES_PER_CORE)
         for term in terms:
             cycles += _cycles(term, tiling) / cores

@@ -86,7 +86,7 @@ class Node:
     def depth(self) -> int:
         """The blocks in its circular buffer."""
         if (
-            isinstance(self.op, program.FoldOp)
+            isinstance(self.op, program.Folding)
             and self.stage
             and self.stage.scope is not self.scope
         ):

@@ -36,7 +36,7 @@ class Compute:
                 self._loop(item)
             elif item.reduction is None:
                 self._map(item)
-            elif isinstance(item.reduction.op, program.FoldOp):
+            elif isinstance(item.reduction.op, program.Folding):
                 self._fold(item, item.reduction)
             else:
                 self._contract(item, item.reduction)
@@ -51,14 +51,14 @@ class Compute:
         carried = [s.reduction for s in stages if s.reduction and s.reduction.scope is not scope]
         for node in carried:
             self._signal("cb_reserve_back", node)
-            if isinstance(node.op, program.FoldOp):
+            if isinstance(node.op, program.Folding):
                 with self.loops.tiles(node.axes) as point, self._registers(point) as registers:
                     registers.pack(node, registers.fill(_identity(node.op)))
                 self._signal("cb_push_back", node)
         with self.loops.blocks(scope):
             self.run(scope)
         for node in carried:
-            if not isinstance(node.op, program.FoldOp):
+            if not isinstance(node.op, program.Folding):
                 self._signal("cb_push_back", node)
 
     @contextmanager
@@ -82,18 +82,23 @@ class Compute:
             self._signal("cb_push_back", node)
 
     def _fold(self, stage: Stage, node: Node) -> None:
-        assert isinstance(node.op, program.FoldOp)
+        assert isinstance(node.op, program.Folding)
         carried = stage.scope is not node.scope
         call, template = functions.binary(node.op.fn.data, field_of(node.op.result).dtype)
         if carried:
             self._signal("cb_wait_front", node)
         self._signal("cb_reserve_back", node)
         with self.loops.tiles(node.axes) as point, self._registers(point) as outer:
-            total = outer.load(node) if carried else outer.fill(_identity(node.op))
-            with self.loops.tiles(stage.over) as within:
-                inner = Registers(self, {**point, **within})
-                inner.compute(stage.nodes[:-1], stage)
-                self.code.call(call, total, inner.read(node.args[0]), total, template=template)
+            if isinstance(node.op, program.PoolOp):
+                total = outer.pool(node, stage)
+                if carried:
+                    self.code.call(call, total, outer.load(node), total, template=template)
+            else:
+                total = outer.load(node) if carried else outer.fill(_identity(node.op))
+                with self.loops.tiles(stage.over) as within:
+                    inner = Registers(self, {**point, **within})
+                    inner.compute(stage.nodes[:-1], stage)
+                    self.code.call(call, total, inner.read(node.args[0]), total, template=template)
             outer.pack(node, total)
         self._signal("cb_push_back", node)
         if carried:
@@ -133,7 +138,7 @@ class Compute:
             self._signal("cb_push_back", node)
 
 
-def _identity(op: program.FoldOp) -> int:
+def _identity(op: program.Folding) -> int:
     dtype = field_of(op.result).dtype
     return elements.to_word(elements.identity(op.fn.data, dtype), dtype)
 
@@ -246,6 +251,18 @@ class Registers:
             constant = () if step.constant is None else (step.constant,)
             self.code.call(step.call, result, *constant, template=step.template)
         return result
+
+    def pool(self, node: Node, stage: Stage) -> SSAValue:
+        """The maximum of one block, in the first row."""
+        slot, (source, ones) = self._slot(), node.args
+        along_rows = field_of(node.op.operands[0]).lanes[1:] != field_of(node.op.results[0]).lanes
+        template = f"PoolType::MAX, ReduceDim::REDUCE_{'ROW' if along_rows else 'COL'}"
+        with self.loops.tiles(stage.over) as within:
+            position = self.loops.position(source, {**self.point, **within})
+            buffers = self.buffers[source], self.buffers[ones]
+            self.code.call("reduce_tile", *buffers, position, 0, slot, template=template)
+        self.code.call("reduce_uninit")
+        return self._transposed(slot) if along_rows else slot
 
     def _transposed(self, slot: SSAValue) -> SSAValue:
         self.code.call("transpose_dest", slot, template="true")

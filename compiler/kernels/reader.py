@@ -183,9 +183,10 @@ class Reader(Dataflow):
 
 
 def _page_bounds(node: Node, transfer: Transfer) -> list[Expr]:
-    """Only an access that can leave its tensor may name a page that is not there."""
+    """Only a band, or an access that can leave its tensor, may name a page that is not there."""
     assert isinstance(node.op, program.LoadOp)
     tensor = tensor_of(node.op.tensor)
     pairs = zip(node.op.access.data.index, tensor.shape, strict=True)
     stays = all(part.low >= 0 and part.high < size for part, size in pairs)
+    stays &= transfer.mode != "bands"
     return [] if stays else [transfer.page, layout.page_count(tensor) - 1 - transfer.page]

@@ -18,6 +18,7 @@ from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ttc.compiler.analysis import functions
 from ttc.dialects import program
@@ -25,7 +26,7 @@ from ttc.dialects.calls import Arg, CallOp, as_expr, as_value, call
 from ttc.dialects.cb import buffer_of
 
 _UNITS = ("srca", "srcb", "pack", "math", "sfpu")
-_REPLAYS = ("matmul", "transpose")
+_REPLAYS = ("matmul", "transpose", "reduce")
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,12 @@ def _needs(op: Operation) -> Iterator[Need]:
         yield (right := _format("srcb", args[1]))
         setting = (name, left.setting, right.setting)
         yield Need("math", setting, f"{name.replace('_tiles', '')}_init", args[:2])
+    elif name == "reduce_tile":
+        yield _format("srca", args[0])
+        yield _format("srcb", args[1])
+        yield Need("math", (*args[:2], template), "reduce_init", (*args[:2], args[0]), template)
+    elif name == "reduce_uninit":
+        yield Need("math", None, "")
     elif init := op.CALL.init:
         template = functions.init_template(op.CALL, template)
         yield Need("sfpu", (init, template), init, (), template)
@@ -84,8 +91,9 @@ State = dict[str, Need]
 def _satisfy(need: Need, state: State, before: Operation) -> None:
     if state.get(need.unit) == need:
         return
-    assert before.parent is not None
-    before.parent.insert_op_before(call(need.init, *need.args, template=need.template), before)
+    if need.init:
+        init = call(need.init, *need.args, template=need.template)
+        Rewriter.insert_op(init, InsertPoint.before(before))
     for other in list(state.values()):
         if need.undoes(other):
             del state[other.unit]

@@ -78,7 +78,7 @@ def _close(found: Polynomial, wanted: Polynomial, tolerance: float) -> bool:
 
 def _factors(value: SSAValue, depth: int = 3) -> list[SSAValue]:
     op = value.owner
-    if depth and isinstance(op, program.MapOp) and op.fn.data == "mul":
+    if depth and isinstance(op, program.MapOp) and op.fn.data in ("mul", "div"):
         return [value, *(factor for arg in op.args for factor in _factors(arg, depth - 1))]
     return [value] if number_of(value) is None else []
 
@@ -97,7 +97,7 @@ class Recogniser:
             return self.fields.map("silu", x) if coarse and op.args[0] is x else None
         if fn == "max" and coarse and (x := _beside(op, 0)):
             return self.fields.map("relu", x)
-        return self._activation(op.result) if fn == "mul" and coarse else None
+        return self._activation(op.result) if fn in ("mul", "div") and coarse else None
 
     def _activation(self, product: SSAValue) -> SSAValue | None:
         for x in _factors(product)[1:]:

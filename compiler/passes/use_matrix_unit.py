@@ -1,4 +1,4 @@
-"""Moves sums and products of whole tiles from the SFPU to the matrix unit, which is faster.
+"""Moves sums, products and maxima of whole tiles from the SFPU to the matrix unit, which is faster.
 
 Expects nests as relax-accuracy leaves them. The matrix unit keeps 11 bits and treats infinity as a
 large number, so it gets only what goes from bf16 to bf16, and only beside a matrix product or in a
@@ -57,6 +57,8 @@ class Mover:
         self.barred |= wide
 
     def visit(self, op: Operation) -> SSAValue | None:
+        if isinstance(op, program.CollapseOp) and op.result not in self.barred:
+            return self._pool(op)
         if not (isinstance(op, program.MapOp | program.FoldOp) and self.left):
             return None
         field = field_of(op.result)
@@ -93,12 +95,39 @@ class Mover:
         ):
             operands = list(product.operands)
         elif _is_held(source):
-            one = self.fields.splat(1, "f32", field.lanes)
-            operands = [source, self.fields.add(program.PackOp, [one], "bf16", (), field.lanes)]
+            # What a product also takes is summed as the product sees it, and so is held once.
+            packs = [
+                use.operation for use in source.uses if isinstance(use.operation, program.PackOp)
+            ]
+            terms = (
+                self.fields.like(packs[0], [source], field_of(packs[0].results[0]).dtype)
+                if packs
+                else source
+            )
+            operands = [terms, self._ones(field.lanes)]
         else:
             return None
         return self.fields.add(
             program.AccumulateOp, operands, "f32", field.axes, field.lanes, over=op.over
+        )
+
+    def _pool(self, op: program.CollapseOp) -> SSAValue | None:
+        transposed = isinstance(op.source.owner, program.TransposeOp)
+        fold, field = (source_of(op.source) if transposed else op.source).owner, field_of(op.result)
+        if not isinstance(fold, program.FoldOp) or (fold.fn.data, field.dtype) != ("max", "f32"):
+            return None
+        if len(field.lanes) != 1 or field.lanes[0] in fold.reduced or not _is_held(fold.source):
+            return None
+        if fold.source in self.barred:
+            return None
+        operands = [fold.source, self._ones(field_of(fold.source).lanes)]
+        return self.fields.add(
+            program.PoolOp, operands, "f32", field.axes, field.lanes, fn="max", over=fold.over
+        )
+
+    def _ones(self, lanes: tuple[str, ...]) -> SSAValue:
+        return self.fields.add(
+            program.PackOp, [self.fields.splat(1, "f32", lanes)], "bf16", (), lanes
         )
 
 

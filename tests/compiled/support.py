@@ -1,0 +1,45 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import ttc
+
+bf16 = jnp.bfloat16
+
+
+def normal(*shape, dtype=np.float32, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def compiled(function, *arrays, **options):
+    return ttc.compile(jax.jit(function, keep_unused=True).lower(*arrays), **options)
+
+
+def check(function, *arrays, tolerance, **options):
+    """Compare with XLA, allowing `tolerance` of each result's largest element. Return the report."""
+    report = compiled(function, *arrays, **options).profile(*arrays)
+    for got, want in zip(report.outputs, jax.tree.leaves(jax.jit(function)(*arrays)), strict=True):
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        got, want = got.astype(np.float64), np.asarray(want, np.float64)
+        largest = np.abs(want[np.isfinite(want)]).max(initial=0)
+        np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * largest)
+    return report
+
+
+def mlp(x, up, bias, down):
+    return jax.nn.gelu(x @ up * x.shape[-1] ** -0.5 + bias) @ down
+
+
+def layer_norm(x, gain, bias):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + 1e-5) * gain + bias
+
+
+def attention(q, k, v):
+    scores = jnp.einsum("hqd,hkd->hqk", q, k, preferred_element_type=np.float32)
+    return jax.nn.softmax(scores * q.shape[-1] ** -0.5).astype(v.dtype) @ v
+
+
+def convolution(x, w, strides=(1, 1)):
+    numbers = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, w, strides, "SAME", dimension_numbers=numbers)

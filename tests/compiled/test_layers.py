@@ -1,0 +1,52 @@
+"""Common layers at ragged sizes match XLA on every card, also when the timing is shuffled."""
+
+import jax
+import numpy as np
+import pytest
+from compiled.support import attention, bf16, check, convolution, layer_norm, mlp, normal
+
+LAYERS = {
+    "mlp": (mlp, lambda a, b, c, d: [(a, b), (b, c), (c,), (c, d)]),
+    "softmax": (jax.nn.softmax, lambda a, b, c, d: [(d % 4 + 1, a, b)]),
+    "layer_norm": (layer_norm, lambda a, b, c, d: [(a, b + 8), (b + 8,), (b + 8,)]),
+    "attention": (attention, lambda a, b, c, d: [(3, a, d), (3, b, d), (3, b, d)]),
+}
+
+
+@pytest.mark.parametrize(("seed", "target"), enumerate(["p150", "p100", "n150"]))
+@pytest.mark.parametrize("dtype", [np.float32, bf16])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_ragged(layer, dtype, seed, target, monkeypatch):
+    monkeypatch.setenv("TTC_SHUFFLE", str(seed))
+    function, shapes = LAYERS[layer]
+    sizes = np.random.default_rng([seed, len(layer), dtype == bf16]).integers(1, 300, 4).tolist()
+    arrays = [normal(*shape, dtype=dtype, seed=n) for n, shape in enumerate(shapes(*sizes))]
+    tolerance = 3e-2 if dtype == bf16 else 5e-3 if layer in ("mlp", "attention") else 1e-5
+    report = check(function, *arrays, tolerance=tolerance, target=target)
+    assert not any(program.scalar for program in report.programs)
+
+
+@pytest.mark.parametrize("target", ["p150", "n150"])
+@pytest.mark.parametrize(("m", "k", "n"), [(500, 777, 700), (3, 300, 4000), (4000, 100, 20)])
+def test_multicast_under_shuffled_timing(m, k, n, target, monkeypatch):
+    monkeypatch.setenv("TTC_SHUFFLE", "7")
+    a, b = normal(m, k, dtype=bf16), normal(k, n, dtype=bf16)
+    check(lambda a, b: a @ b, a, b, tolerance=1e-2, target=target)
+
+
+@pytest.mark.parametrize("strides", [(1, 1), (2, 2)])
+@pytest.mark.parametrize("target", ["p150", "n150"])
+def test_convolution(strides, target):
+    x, w = normal(2, 9, 37, 40, dtype=bf16), normal(3, 3, 40, 20, dtype=bf16)
+    check(lambda x, w: convolution(x, w, strides), x, w, tolerance=1e-2, target=target)
+
+
+def test_rows_longer_than_l1():
+    check(jax.nn.softmax, normal(3, 150_001), tolerance=1e-5, opt_level=1)
+
+
+@pytest.mark.parametrize("precision", ["fast", "default", "highest"])
+def test_precisions(precision):
+    tolerance = {"fast": 5e-2, "default": 5e-3, "highest": 1e-5}[precision]
+    arrays = [normal(2, 40, 24, seed=seed) for seed in range(3)]
+    check(attention, *arrays, tolerance=tolerance, precision=precision)

@@ -1,0 +1,93 @@
+"""The places where the hardware would give a wrong number without a word."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from compiled.support import bf16, check, compiled, normal
+from jax import lax
+
+SPECIAL = np.array(
+    [np.nan, -np.nan, np.inf, -np.inf, 0, 1, -1, 2, -3, 0.5, 3e38, -1e38], np.float32
+)
+
+
+@pytest.mark.parametrize("function", [lax.max, lax.min, lax.div, lax.pow, lax.atan2])
+def test_special_operands(function):
+    a, b = np.meshgrid(SPECIAL, SPECIAL)
+    [got] = compiled(function, a, b).run(a, b)
+    np.testing.assert_allclose(got, function(a, b), rtol=1e-5, atol=1e-37)
+
+
+def test_large_angles():
+    x = normal(2000) * np.logspace(0, 37, 2000, dtype=np.float32)
+    sine, cosine = compiled(lambda x: (jnp.sin(x), jnp.cos(x)), x).run(x)
+    np.testing.assert_allclose(sine, np.sin(x.astype(np.float64)), atol=1e-6)
+    np.testing.assert_allclose(cosine, np.cos(x.astype(np.float64)), atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [bf16, np.float32])
+def test_movement_keeps_every_bit(dtype):
+    words = np.dtype(f"u{np.dtype(dtype).itemsize}")
+    bits = np.random.default_rng(0).integers(0, np.iinfo(words).max, (37, 50), words)
+    bits[0, :4] = np.array([np.nan, -0.0, 1e-39, -np.inf], dtype).view(words)
+
+    def move(x, np=jnp):
+        repeated = np.broadcast_to(x[:, :1], (37, 40)), np.broadcast_to(x[0], (33, 50))
+        return x.T, x[3:, 16:], x[::-1, ::3], np.concatenate([x, x]), x.reshape(50, 37), *repeated
+
+    x = bits.view(dtype)
+    for got, want in zip(compiled(move, x).run(x), move(bits, np), strict=True):
+        np.testing.assert_array_equal(got.view(words), want)
+
+
+def test_padding_that_is_not_finite_stays_out():
+    def function(x, w):
+        y = jnp.log(x)
+        return y.sum(), y.max(0), (1 / x) @ jnp.log(w)
+
+    check(function, abs(normal(5, 45)) + 1, abs(normal(45, 3)) + 1, tolerance=3e-3)
+
+
+def test_an_update_leaves_the_rest_of_its_tile():
+    def function(x, row):
+        return x.at[32].set(row), x.at[:20].set(row)
+
+    check(function, normal(50, 3), normal(3), tolerance=0)
+
+
+def test_a_reduction_over_two_ragged_lanes():
+    check(lambda x: jnp.exp(x).sum((1, 2)), normal(6, 3, 5), tolerance=1e-6)
+
+
+def test_unsigned_division():
+    a, b = np.random.default_rng(0).integers(1, 2**32, (2, 2000), np.uint32)
+    b >>= np.arange(2000, dtype=np.uint32) % 24
+    np.testing.assert_array_equal(compiled(lax.div, a, b).run(a, b)[0], a // b)
+
+
+def test_bf16_rounds_ties_to_even():
+    a, b = normal(64, 64, dtype=bf16), normal(64, 64, dtype=bf16, seed=1)
+    np.testing.assert_array_equal(compiled(lax.add, a, b).run(a, b)[0], a + b)
+
+
+def test_a_difference_keeps_the_accurate_function():
+    x = (normal(40, 40) / 100).astype(bf16)
+    check(lambda x: (jnp.exp(x.astype(np.float32)) - 1).astype(bf16), x, tolerance=1e-2)
+
+
+def test_values_that_overflow_dst():
+    def function(x):
+        values = [x * (n + 2) + n for n in range(12)]
+        return sum(values) * sum(a * b for a, b in zip(values, values[::-1], strict=True))
+
+    check(function, normal(40, 40), tolerance=1e-5, target="n150")
+
+
+def test_a_chain_too_long_for_one_program():
+    def function(x):
+        for _ in range(12):
+            x = jnp.sin(x) + jax.nn.sigmoid(x)
+        return x
+
+    assert len(check(function, normal(8, 8), tolerance=1e-5).programs) > 1

@@ -1,0 +1,31 @@
+// RUN: ttc opt -p insert-inits %s | filecheck %s
+
+program.kernels "f"() {scalar = 0, semaphores = 0} do {
+  %half = cb.buffer "half"() {format = "bfloat16", pages = 4} : !cb.buffer
+  %word = cb.buffer "word"() {format = "int32", pages = 4} : !cb.buffer
+  program.kernel "compute"() do {
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    %c4 = arith.constant 4 : i32
+    scf.for %i = %c0 to %c4 step %c1 : i32 {
+      tile.copy_tile(%half, %i, 0)
+      tile.exp_tile(0)
+      tile.tanh_tile(0)
+      tile.pack_tile(0, %half)
+    }
+    tile.copy_tile(%word, 0, 0)
+    tile.pack_tile(0, %word)
+  }
+}
+
+// CHECK:      tile.compute_kernel_hw_startup(%half, %half)
+// CHECK:      tile.copy_init(%half)
+// CHECK-NEXT: scf.for
+// CHECK-NEXT:   tile.copy_tile
+// CHECK-NEXT:   tile.exp_tile_init()
+// CHECK-NEXT:   tile.exp_tile(0)
+// CHECK-NEXT:   tile.tanh_tile_init()
+// CHECK:      tile.reconfig_data_format_srca(%word)
+// CHECK-NEXT: tile.copy_init(%word)
+// CHECK-NEXT: tile.copy_tile
+// CHECK-NEXT: tile.pack_reconfig_data_format(%word)

@@ -1,0 +1,27 @@
+// RUN: ttc opt -p split-reductions --split-input-file %s | filecheck %s
+
+func.func @main(%x: tensor<65536x32xbf16>) -> tensor<32xbf16> {
+  %y = graph.reduce "add"(%x) {over = [0]} : tensor<32xbf16>
+  func.return %y : tensor<32xbf16>
+}
+// CHECK:      graph.view(%x) {{.*}} : tensor<[[PARTS:[0-9]+]]x{{[0-9]+}}x32xbf16>
+// CHECK:      graph.reduce "add"({{.*}}) {over = [1]} : tensor<[[PARTS]]x32xf32>
+// CHECK-NEXT: graph.reduce "add"({{.*}}) {over = [0]} : tensor<32xf32>
+
+// -----
+func.func @main(%a: tensor<32x65536xbf16>, %b: tensor<65536x32xbf16>) -> tensor<32x32xf32> {
+  %y = graph.contract "ik,kj->ij"(%a, %b) : tensor<32x32xf32>
+  func.return %y : tensor<32x32xf32>
+}
+// CHECK:      graph.contract "aik,akj->aij"
+// CHECK-NEXT: graph.reduce "add"
+
+// -----
+// There are rows enough for every core.
+func.func @main(%x: tensor<3520x512xf32>) -> tensor<3520xf32> {
+  %y = graph.reduce "max"(%x) {over = [1]} : tensor<3520xf32>
+  func.return %y : tensor<3520xf32>
+}
+// CHECK:      func.func
+// CHECK-NEXT: graph.reduce "max"(%x)
+// CHECK-NEXT: func.return

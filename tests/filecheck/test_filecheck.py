@@ -1,0 +1,38 @@
+"""Runs the `// RUN: ttc opt ... %s | filecheck %s` lines of each file here, in this process."""
+
+import io
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from filecheck.main import main as filecheck
+
+from ttc import opt
+from ttc.compiler.pipeline import PASSES
+
+HERE = Path(__file__).parent
+
+
+@pytest.mark.parametrize("path", sorted(HERE.rglob("*.mlir")), ids=lambda path: path.stem)
+def test_file(path, capsys, monkeypatch):
+    runs = re.findall(r"^// RUN: (.*)", path.read_text(), re.MULTILINE)
+    assert runs
+    for line in runs:
+        *stages, check = (
+            shlex.split(s.replace("%s", shlex.quote(str(path)))) for s in line.split("|")
+        )
+        for stage in stages:
+            assert stage[:2] == ["ttc", "opt"]
+            opt.main(stage[2:])
+            output = capsys.readouterr().out
+            monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(output.encode())))
+        with pytest.raises(SystemExit) as ended:
+            filecheck(check)
+        assert ended.value.code == 0, output
+
+
+@pytest.mark.parametrize("kind", PASSES, ids=lambda kind: kind.name)
+def test_every_pass_has_a_file(kind):
+    path = HERE / "passes" / f"{kind.name.replace('-', '_')}.mlir"
+    assert f"-p {kind.name}" in path.read_text()
