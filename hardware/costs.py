@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 from ttc.hardware.cards import Card
-from ttc.hardware.kernel_api import CALLS
+from ttc.hardware.instruction_counts import INSTRUCTIONS
+from ttc.hardware.kernel_api import CALLS, LIBRARY
+from ttc.hardware.timing import Timing
 
 
 class Cost(NamedTuple):
@@ -11,41 +13,45 @@ class Cost(NamedTuple):
     estimated: bool
 
 
-def _each(names: str, cycles: float) -> dict[str, float]:
-    return dict.fromkeys(names.split(), cycles)
+# Cycles a tile on silicon, from the LLK performance harness as tt-metal's pull requests quote it.
+# Costs move between releases: where there are several, this is the nearest to today's routine.
+# The key is the function, whether it is the form for f32, and whether it is the approximation.
+_MEASURED = {
+    "blackhole": {
+        ("abs_tile", False, False): 146,
+        ("ceil_tile", False, False): 476,
+        ("floor_tile", False, False): 476,
+        ("exp_tile", False, False): 672,
+        ("gelu_tile", False, False): 2848,
+        ("gelu_tile", False, True): 221,
+        ("gelu_tanh_tile", False, False): 2012,
+        ("sigmoid_tile", False, False): 1247,
+        ("sigmoid_tile", False, True): 221,
+        ("tanh_tile", False, False): 764,
+        ("tanh_tile", False, True): 160,
+    },
+    "wormhole": {
+        ("ceil_tile", False, False): 520,
+        ("floor_tile", False, False): 520,
+        ("floor_tile", True, False): 522,
+        ("trunc_tile", False, False): 408,
+        ("cos_tile", False, False): 966,
+        ("sin_tile", False, False): 838,
+        ("div_binary_tile", False, False): 1475,
+        ("exp_tile", False, False): 748,
+        ("exp_tile", False, True): 128,
+        ("exp2_tile", False, False): 863,
+        ("silu_tile", False, False): 1387,
+        ("tanh_tile", False, False): 767,
+    },
+}
+# The median of those figures over the routines' instruction counts: some instructions stall.
+_SFPU_CYCLES_PER_INSTRUCTION = 1.14
+# Estimates. Library code multiplies, and mispredicts branches. A copied word is a load and a store.
+_LIBRARY_CYCLES_PER_INSTRUCTION = 1.3
+COPY_CYCLES_PER_BYTE = 1.5
 
-
-def _soft_float(mode: str, add: float, multiply: float, divide: float) -> dict[str, float]:
-    names = "eq{}2 ne{}2 lt{}2 le{}2 gt{}2 ge{}2 unord{}2 fix{}si fixuns{}si fix{}di fixuns{}di"
-    names += " floatsi{} floatunsi{} floatdi{} floatundi{}"
-    costs = {"add{}3": add, "sub{}3": add, "mul{}3": multiply, "div{}3": divide}
-    return {
-        f"__{name.format(mode)}": cost for name, cost in (_each(names, add / 2) | costs).items()
-    }
-
-
-# Estimates: about how many float operations each takes in a C library without an FPU.
-_MATH_OPERATIONS = (
-    _each("floor ceil trunc round rint nearbyint fmin fmax nextafter ldexp", 0.5)
-    | _each("fma sqrt fmod remainder", 4)
-    | _each("exp exp2 log log2 log10 cbrt sin cos hypot", 20)
-    | _each("expm1 log1p tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc atan2", 30)
-    | _each("pow lgamma tgamma", 70)
-)
-MATH_FUNCTIONS = tuple(_MATH_OPERATIONS)
-
-LIBRARY_CYCLES = (
-    _soft_float("sf", 60, 70, 120)
-    | _soft_float("df", 90, 140, 300)
-    | _each("__extendsfdf2 __truncdfsf2", 35)
-    | _each("__udivdi3 __umoddi3 __divdi3 __moddi3", 150)
-    | _each("__ashldi3 __lshrdi3 __ashrdi3 memcpy memmove memset", 12)
-    | {f"{name}f": 65 * count for name, count in _MATH_OPERATIONS.items()}
-    | {name: 115 * count for name, count in _MATH_OPERATIONS.items()}
-)
-"""Estimates for the routines of libgcc, libc and libm, which the simulator runs natively."""
-
-COPY_CYCLES_PER_BYTE = 1.0  # estimate: a load and a store for each word
+LIBRARY_CYCLES = {name: INSTRUCTIONS[name][0] * _LIBRARY_CYCLES_PER_INSTRUCTION for name in LIBRARY}
 
 
 def issue_cycles(card: Card, name: str) -> float:
@@ -53,19 +59,38 @@ def issue_cycles(card: Card, name: str) -> float:
     timing = card.timing
     if name in LIBRARY_CYCLES:
         return LIBRARY_CYCLES[name]
+    if name.endswith("arg_val"):
+        return timing.l1_load
     if name.startswith("get_"):
-        return 3
+        return 2  # a load from the processor's own memory
     if name.startswith(("cb_", "tile_regs")) or name.endswith(("_barrier", "_flushed")):
         return timing.buffer_call
     if name in ("noc_semaphore_set", "noc_semaphore_wait", "noc_semaphore_wait_min"):
         return timing.buffer_call
     if name.startswith("noc_"):
         return timing.read_issue if "read" in name else timing.write_issue
-    return timing.tile_call if name in CALLS else 0
+    return timing.tile_call if name in CALLS and name not in INSTRUCTIONS else 0
 
 
 def unit_cost(card: Card, name: str, dst32: bool = True, approximate: bool = False) -> Cost:
     """What an SFPU function takes for a tile, or an init or a reconfig takes of its threads."""
+    counts = INSTRUCTIONS.get(name, (0,))
     if CALLS[name].init is None:
-        return Cost(card.timing.init, True)
-    return Cost(300, True)
+        return Cost(counts[0] * card.timing.setting_cycles_per_instruction, True)
+    count = counts[2 * approximate + dst32]
+    # A figure holds for each form that runs the same instructions.
+    for (function, wide, coarse), cycles in _MEASURED[card.arch].items():
+        if function == name and counts[2 * coarse + wide] == count:
+            return Cost(cycles, False)
+    return Cost(count * _SFPU_CYCLES_PER_INSTRUCTION, True)
+
+
+def dispatch_ns(timing: Timing, kernel_ns: float, code_bytes: int, lists: int, args: int) -> float:
+    """What a launch adds to its kernels' time, among other launches in a trace.
+
+    The dispatcher sends one program while another runs, so a long kernel hides all but the least
+    gap. `lists` is how many kernels of single cores have their own arguments, `args` in all.
+    """
+    sending = timing.dispatch_setup_ns + code_bytes * timing.dispatch_byte_ns
+    sending += lists * timing.dispatch_list_ns + args * timing.dispatch_arg_ns
+    return max(timing.dispatch_ns, sending - kernel_ns)

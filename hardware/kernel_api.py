@@ -64,7 +64,7 @@ def _calls(
             tuple(_KINDS[letter] for letter in required + optional),
             returns,
             tuple(_THREADS[letter] for letter in threads),
-            code_bytes=CODE_BYTES.get(name, 0),
+            code_bytes=max(CODE_BYTES.get(name, (0, 0))),
             optional=len(optional),
         )
 
@@ -233,3 +233,23 @@ _TABLE = (
 )  # fmt: skip
 
 CALLS: dict[str, Call] = {call.name: call for calls in _TABLE for call in calls}
+
+MATH_FUNCTIONS = tuple(
+    """exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan asin acos atan sinh cosh tanh asinh
+    acosh atanh erf erfc lgamma tgamma floor ceil trunc round rint nearbyint pow atan2 fmod
+    remainder hypot fmin fmax nextafter ldexp fma""".split()  # noqa: SIM905
+)
+_SOFT_FLOAT = " ".join(
+    [
+        _each("__{}{{0}}3", "add sub mul div"),
+        _each("__{}{{0}}2", f"{_RELATIONS} unord"),
+        _each("__fix{{0}}{0} __fixuns{{0}}{0} __float{0}{{0}} __floatun{0}{{0}}", "si di"),
+    ]
+)
+LIBRARY = (
+    *_each(_SOFT_FLOAT, "sf df").split(),
+    *_each("__{}di3", "div mod udiv umod ashl ashr lshr").split(),
+    *("__extendsfdf2", "__truncdfsf2", "memcpy", "memmove", "memset"),
+    *(name + suffix for name in MATH_FUNCTIONS for suffix in ("", "f")),
+)
+"""The routines of libgcc, libc and libm that a kernel may call."""

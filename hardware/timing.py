@@ -5,30 +5,30 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True)
 class Timing:
-    load: float = 2
+    kernel_start: float = 300
+    l1_load: float = 8
+    l1_store: float = 3
     multiply: float = 2
     divide: float = 20
-    branch: float = 2
 
     link_bytes: float = 64
     hop: float = 9
-    packet_gap: float = 1
+    packet_least: float = 8
     read_issue: float = 23
     write_issue: float = 20
     read_latency: float = 80
     write_latency: float = 60
     router_buffer: float = 32
     write_queue: float = 2
-    read_queue: float = 128
-    multicast_setup: float = 50
-    multicast_hop: float = 9
+    read_queue: float = 32
+    multicast_backoff: float = 200
+    multicast_hop: float = 18
     multicast_slowdown: float = 1.1
 
     dram_bytes: float = 47.1
     dram_read_latency: float = 200
     dram_write_latency: float = 100
     dram_request: float = 8
-    dram_write_factor: float = 1
     dram_turnaround: float = 0
     dram_queue: float = 200
 
@@ -46,8 +46,13 @@ class Timing:
     buffer_call: float = 10
     tile_call: float = 12
     init: float = 40
+    setting_cycles_per_instruction: float = 1.5
 
-    dispatch_ns: float = 2500
+    dispatch_ns: float = 2300
+    dispatch_setup_ns: float = 2500
+    dispatch_byte_ns: float = 0.027
+    dispatch_list_ns: float = 5.3
+    dispatch_arg_ns: float = 0.02
 
 
 BLACKHOLE = Timing()

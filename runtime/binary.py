@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from ttc.hardware import costs
 from ttc.hardware.cards import Card
-from ttc.hardware.kernel_api import CALLS
+from ttc.hardware.code_sizes import CODE_BYTES
+from ttc.hardware.kernel_api import CALLS, MATH_FUNCTIONS
 from ttc.runtime import _engine, headers
 from ttc.runtime.errors import InvalidInputError
 
@@ -108,8 +109,17 @@ def _load(card: Card, elf: bytes) -> Binary:
     (entry,) = struct.unpack_from("<I", elf, 24)
     image = _engine.Image(code, statics + formats, entry, routines)
     calls = zip((routine.name for routine in routines.values()), image.call_sites, strict=True)
-    expanded = sum(CALLS[name].code_bytes * sites for name, sites in calls if name in CALLS)
-    return Binary(image, len(code) + len(statics) + expanded, len(statics))
+    return Binary(image, len(code) + len(statics) + _vendor_bytes(dict(calls)), len(statics))
+
+
+def _vendor_bytes(call_sites: dict[str, int]) -> int:
+    """Our binary holds only a jump for each call, where the vendor's has the call's code."""
+    # libm is built on soft float.
+    for mode, suffix in (("sf", "f"), ("df", "")):
+        if any(name + suffix in call_sites for name in MATH_FUNCTIONS):
+            call_sites |= {f"__{op}{mode}3": 1 for op in ("add", "sub", "mul", "div")}
+    sizes = ((*CODE_BYTES.get(name, (0, 0)), sites) for name, sites in call_sites.items())
+    return sum(first + further * max(0, sites - 1) for first, further, sites in sizes)
 
 
 def source_line(elf: bytes, pc: int) -> tuple[str, int] | None:

@@ -23,7 +23,7 @@ def _place(kernel: Kernel, pc: int) -> tuple[str, str]:
         return f"address {pc:#x}", ""
     name, line = found
     lines = kernel.source.splitlines()
-    in_header = re.search(r"\.(h|hpp|inc)$", name) or line > len(lines)
+    in_header = re.search(r"\.(h|hpp|inc)$", name) or not 0 < line <= len(lines)
     return f"{PurePath(name).name}:{line}", "" if in_header else lines[line - 1].strip()
 
 

@@ -7,7 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ttc.hardware import costs
 from ttc.hardware.cards import Card
+from ttc.hardware.code_sizes import EMPTY_BYTES
 from ttc.hardware.formats import FIDELITIES, FORMATS
 from ttc.runtime import _engine, binary
 from ttc.runtime.errors import DeviceFaultError, InvalidInputError
@@ -88,6 +90,7 @@ class Prepared:
         self._indices: dict[int, list[int]] = {}
         self._taken: set[tuple[str, int]] = set()
         self._code_bytes = Counter[int]()
+        self._own_args: list[int] = []
         self.regions = self._place_buffers()
         for semaphore in launch.semaphores:
             self._add_semaphore(semaphore)
@@ -177,7 +180,9 @@ class Prepared:
         args = max(map(len, placed.args), default=0) + len(placed.common_args)
         self._limit(args, card.runtime_args, f"the {role} kernel has {{}} runtime arguments")
         cores = self._claim(placed.cores, f"a {role} kernel")
-        self._code_bytes.update(dict.fromkeys(cores, loaded.code_bytes + 4 * args))
+        size = EMPTY_BYTES[role] + loaded.code_bytes + 4 * args
+        self._code_bytes.update(dict.fromkeys(cores, size))
+        self._own_args += [len(args) for args in placed.args if args]
         self.plan.add_kernel(
             loaded.image,
             _ROLES.index(role),
@@ -191,5 +196,6 @@ class Prepared:
             sum(1 << index for index in config.unpack_to_dest if 0 <= index < 64),
         )
 
-    def dispatch_ns(self, common_args: int) -> float:
-        return self.card.timing.dispatch_ns
+    def dispatch_ns(self, kernel_ns: float) -> float:
+        timing, args = self.card.timing, self._own_args
+        return costs.dispatch_ns(timing, kernel_ns, self.code_bytes, len(args), sum(args))

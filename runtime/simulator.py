@@ -193,11 +193,12 @@ class Simulator:
                 raise OutOfMemoryError("the host has too little memory for this launch") from None
             finally:
                 self._print(prepared.launch)
-        dispatch_ns = prepared.dispatch_ns(len(args or ()))
+        kernel_ns = result.cycles / self.card.clock_ghz
+        dispatch_ns = prepared.dispatch_ns(kernel_ns)
         report = ProgramReport(
             prepared.launch.name,
             prepared.cores,
-            dispatch_ns + result.cycles / self.card.clock_ghz,
+            dispatch_ns + kernel_ns,
             prepared.launch.scalar,
             int(result.dram_bytes),
             dispatch_ns,

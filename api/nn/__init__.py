@@ -1,6 +1,57 @@
-"""The part of TT-NN that launches hand-written kernels: `import ttc.nn as ttnn`."""
+"""TT-NN on the simulated card: `import ttc.nn as ttnn`. docs/nn.md is the manual."""
 
-from ttc.nn import experimental
+import typing
+
+from ttc.nn import (
+    algebra,
+    backward,
+    experimental,
+    kv_cache,
+    missing,
+    movement,
+    pointwise,
+    transformer,
+)
+from ttc.nn.configs import (
+    BlackholeComputeKernelConfig,
+    Conv2dConfig,
+    EmbeddingsType,
+    GeluVariant,
+    LossReductionMode,
+    MatmulMultiCoreReuseMultiCast1DProgramConfig,
+    MatmulMultiCoreReuseMultiCastProgramConfig,
+    MatmulMultiCoreReuseProgramConfig,
+    SDPAProgramConfig,
+    UnaryOpType,
+    UnaryWithParam,
+    WormholeComputeKernelConfig,
+    init_device_compute_kernel_config,
+)
+from ttc.nn.core import (
+    arange,
+    as_tensor,
+    clone,
+    dump_tensor,
+    empty,
+    from_numpy,
+    from_torch,
+    full,
+    full_like,
+    load_tensor,
+    ones,
+    ones_like,
+    rand,
+    reallocate,
+    sharded_to_interleaved,
+    to_device,
+    to_layout,
+    to_memory_config,
+    to_numpy,
+    to_torch,
+    typecast,
+    zeros,
+    zeros_like,
+)
 from ttc.nn.cores import CoreCoord, CoreGrid, CoreRange, CoreRangeSet, corerange_to_cores
 from ttc.nn.descriptors import (
     NOC,
@@ -20,12 +71,16 @@ from ttc.nn.descriptors import (
     WriterConfigDescriptor,
     cb_descriptor_from_sharded_tensor,
 )
-from ttc.nn.device import Device, close_device, open_device, synchronize_device
+from ttc.nn.device import Arch, Device, close_device, open_device, synchronize_device
 from ttc.nn.formats import DataType, Layout
+from ttc.nn.kv_cache import fill_cache, update_cache
 from ttc.nn.launching import generic_op
 from ttc.nn.memory import (
     DRAM_MEMORY_CONFIG,
+    L1_BLOCK_SHARDED_MEMORY_CONFIG,
+    L1_HEIGHT_SHARDED_MEMORY_CONFIG,
     L1_MEMORY_CONFIG,
+    L1_WIDTH_SHARDED_MEMORY_CONFIG,
     BufferType,
     MemoryConfig,
     ShardOrientation,
@@ -34,6 +89,8 @@ from ttc.nn.memory import (
     TensorMemoryLayout,
     create_sharded_memory_config,
 )
+from ttc.nn.printing import set_printoptions
+from ttc.nn.running import jit
 from ttc.nn.tensor import (
     Shape,
     Tensor,
@@ -41,8 +98,8 @@ from ttc.nn.tensor import (
     allocate_tensor_on_device,
     deallocate,
     from_device,
-    to_device,
 )
+from ttc.nn.vision import MaxPool2d, avg_pool2d, conv2d, global_avg_pool2d, max_pool2d, upsample
 
 float32 = DataType.FLOAT32
 bfloat16 = DataType.BFLOAT16
@@ -56,14 +113,20 @@ TILE_LAYOUT = Layout.TILE
 
 __all__ = [
     "DRAM_MEMORY_CONFIG",
+    "L1_BLOCK_SHARDED_MEMORY_CONFIG",
+    "L1_HEIGHT_SHARDED_MEMORY_CONFIG",
     "L1_MEMORY_CONFIG",
+    "L1_WIDTH_SHARDED_MEMORY_CONFIG",
     "NOC",
     "ROW_MAJOR_LAYOUT",
     "TILE_LAYOUT",
+    "Arch",
+    "BlackholeComputeKernelConfig",
     "BufferType",
     "CBDescriptor",
     "CBFormatDescriptor",
     "ComputeConfigDescriptor",
+    "Conv2dConfig",
     "CoreCoord",
     "CoreGrid",
     "CoreRange",
@@ -73,13 +136,21 @@ __all__ = [
     "DataMovementProcessor",
     "DataType",
     "Device",
+    "EmbeddingsType",
+    "GeluVariant",
     "KernelDescriptor",
     "Layout",
+    "LossReductionMode",
     "MathFidelity",
+    "MatmulMultiCoreReuseMultiCast1DProgramConfig",
+    "MatmulMultiCoreReuseMultiCastProgramConfig",
+    "MatmulMultiCoreReuseProgramConfig",
+    "MaxPool2d",
     "MemoryConfig",
     "ProgramDescriptor",
     "ReaderConfigDescriptor",
     "RuntimeArgs",
+    "SDPAProgramConfig",
     "SemaphoreDescriptor",
     "Shape",
     "ShardOrientation",
@@ -88,25 +159,72 @@ __all__ = [
     "Tensor",
     "TensorAccessorArgs",
     "TensorMemoryLayout",
+    "UnaryOpType",
+    "UnaryWithParam",
     "UnpackToDestMode",
+    "WormholeComputeKernelConfig",
     "WriterConfigDescriptor",
     "allocate_tensor_on_device",
+    "arange",
+    "as_tensor",
+    "avg_pool2d",
     "bfloat4_b",
     "bfloat8_b",
     "bfloat16",
     "cb_descriptor_from_sharded_tensor",
+    "clone",
     "close_device",
+    "conv2d",
     "corerange_to_cores",
     "create_sharded_memory_config",
     "deallocate",
+    "dump_tensor",
+    "empty",
     "experimental",
+    "fill_cache",
     "float32",
     "from_device",
+    "from_numpy",
+    "from_torch",
+    "full",
+    "full_like",
     "generic_op",
+    "global_avg_pool2d",
+    "init_device_compute_kernel_config",
     "int32",
+    "jit",
+    "kv_cache",
+    "load_tensor",
+    "max_pool2d",
+    "ones",
+    "ones_like",
     "open_device",
+    "rand",
+    "reallocate",
+    "set_printoptions",
+    "sharded_to_interleaved",
     "synchronize_device",
     "to_device",
+    "to_layout",
+    "to_memory_config",
+    "to_numpy",
+    "to_torch",
+    "transformer",
+    "typecast",
     "uint16",
     "uint32",
+    "update_cache",
+    "upsample",
+    "zeros",
+    "zeros_like",
 ]
+
+# The regular ops come from tables.
+_OPS = pointwise.OPS | algebra.OPS | movement.OPS | backward.OPS
+_getitem = _OPS.pop("getitem")
+__all__.extend(_OPS)
+globals().update(_OPS)
+
+
+def __getattr__(name: str) -> typing.Any:
+    missing.refusing("ttnn")(name)

@@ -66,6 +66,12 @@ class CoreRangeSet:
         xs, ys = zip(*corerange_to_cores(self), strict=True)
         return CoreRange(CoreCoord(min(xs), min(ys)), CoreCoord(max(xs), max(ys)))
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CoreRangeSet) and self._ranges == other._ranges
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._ranges))
+
     def __repr__(self) -> str:
         return f"CoreRangeSet({self._ranges})"
 

@@ -3,7 +3,8 @@
 import os
 import weakref
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from enum import Enum
+from typing import TYPE_CHECKING, Any
 
 from ttc.hardware.cards import CARDS
 from ttc.nn.cores import CoreCoord, CoreGrid
@@ -15,11 +16,18 @@ if TYPE_CHECKING:
     from ttc.nn.tensor import Tensor
 
 
+Arch = Enum("Arch", "WORMHOLE_B0 BLACKHOLE")
+_devices = weakref.WeakSet["Device"]()
+
+
 class Device:
     def __init__(self, simulator: Simulator) -> None:
         self._simulator: Simulator | None = simulator
         self._card = simulator.card
         self._tensors = weakref.WeakSet["Tensor"]()
+        self._launchers: dict[int, Any] = {}
+        """The program cache: the models that have run here, with their constants."""
+        _devices.add(self)
         self._profiling = False
         self._profile = Report()
 
@@ -28,6 +36,19 @@ class Device:
         if self._simulator is None:
             raise InvalidInputError("the device is closed")
         return self._simulator
+
+    @property
+    def _l1_taken(self) -> int:
+        """The bytes of each core's L1 that circular buffers cannot have here."""
+        card, stored = self._card, (tensor._storage for tensor in list(self._tensors))
+        lowest = min((s.buffer.buffer_address() for s in stored if s and not s.in_dram), default=0)
+        return card.l1_base - CARDS[card.name].l1_base + (card.l1_bytes - lowest if lowest else 0)
+
+    def id(self) -> int:
+        return 0
+
+    def arch(self) -> Arch:
+        return Arch.BLACKHOLE if self._card.arch == "blackhole" else Arch.WORMHOLE_B0
 
     @property
     def core_grid(self) -> CoreGrid:
@@ -42,16 +63,43 @@ class Device:
     def worker_core_from_logical_core(self, core: CoreCoord) -> CoreCoord:
         return CoreCoord(*self._open.noc_coordinates(*core))
 
-    def disable_and_clear_program_cache(self) -> None:
-        """Nothing to do: binaries are cached by their whole text, so none is ever stale."""
+    def num_program_cache_entries(self) -> int:
+        return sum(len(launcher.model.programs) for launcher in self._launchers.values())
 
-    clear_program_cache = enable_program_cache = disable_and_clear_program_cache
+    def enable_program_cache(self) -> None:
+        """Nothing to do: the cache is always on, since nothing in it can go stale."""
+
+    def clear_program_cache(self) -> None:
+        self._launchers.clear()
+
+    disable_and_clear_program_cache = clear_program_cache
+
+
+def tensor_at(address: int) -> "Tensor":
+    """The tensor whose `buffer_address` this is."""
+    tensors = (tensor for device in list(_devices) for tensor in list(device._tensors))
+    found = [t for t in tensors if t._storage and t.buffer_address() == address]
+    # Addresses repeat in DRAM and L1 and on other devices, but each knows where it came from.
+    found = [
+        t for t in found if getattr(address, "storage", lambda t=t: t._storage)() is t._storage
+    ]
+    if len(found) != 1:
+        raise InvalidInputError(f"{len(found) or 'no'} live tensors have the address {address}")
+    return found[0]
 
 
 def open_device(
-    device_id: int = 0, *, worker_l1_size: int | None = None, target: str | None = None
+    device_id: int = 0,
+    *,
+    l1_small_size: int = 0,
+    trace_region_size: int = 0,
+    worker_l1_size: int | None = None,
+    target: str | None = None,
 ) -> Device:
-    """`target` defaults to TTC_TARGET, or p150. What `worker_l1_size` leaves of L1 is for code."""
+    """`target` defaults to TTC_TARGET, or p150. What `worker_l1_size` leaves of L1 is for code.
+
+    No op here needs the regions that `l1_small_size` and `trace_region_size` set aside.
+    """
     target = target or os.environ.get("TTC_TARGET") or "p150"
     if target not in CARDS:
         raise InvalidInputError(f"unknown target {target!r}: choose from {', '.join(CARDS)}")
@@ -70,8 +118,10 @@ def open_device(
 def close_device(device: Device) -> None:
     for tensor in list(device._tensors):
         tensor.deallocate()
+    device._launchers.clear()
     device._simulator = None
 
 
 def synchronize_device(device: Device) -> None:
-    """Nothing to do: a launch returns when it has ended."""
+    """A launch returns when it has ended, so this only checks that the device is open."""
+    device._open  # noqa: B018

@@ -30,6 +30,9 @@ class ShardSpec:
     shard_shape: Sequence[int]
     shard_orientation: ShardOrientation = ShardOrientation.ROW_MAJOR
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shard_shape", tuple(self.shard_shape))
+
     @property
     def shape(self) -> list[int]:
         return list(self.shard_shape)
@@ -51,6 +54,25 @@ class MemoryConfig:
 
 DRAM_MEMORY_CONFIG = MemoryConfig()
 L1_MEMORY_CONFIG = MemoryConfig(buffer_type=BufferType.L1)
+L1_HEIGHT_SHARDED_MEMORY_CONFIG = MemoryConfig(TensorMemoryLayout.HEIGHT_SHARDED, BufferType.L1)
+L1_WIDTH_SHARDED_MEMORY_CONFIG = MemoryConfig(TensorMemoryLayout.WIDTH_SHARDED, BufferType.L1)
+L1_BLOCK_SHARDED_MEMORY_CONFIG = MemoryConfig(TensorMemoryLayout.BLOCK_SHARDED, BufferType.L1)
+
+
+def completed(
+    config: MemoryConfig, shape: Sequence[int], layout: Layout, grid: tuple[int, int]
+) -> MemoryConfig:
+    """An op's result may be sharded without a `ShardSpec`: it then spreads over all cores."""
+    if not config.is_sharded() or config.shard_spec is not None:
+        return config
+    (columns, rows), (*batch, height, width) = grid, (1, 1, *shape)
+    unit = TILE if layout is Layout.TILE else 1
+    splits = {"HEIGHT": (columns * rows, 1), "WIDTH": (1, columns * rows), "BLOCK": (rows, columns)}
+    down, across = splits[config.memory_layout.name.removesuffix("_SHARDED")]
+    high = -(-math.prod(batch) * -(-height // unit) // down) * unit
+    wide = width if across == unit == 1 else -(-width // (across * TILE)) * TILE
+    cores = CoreRangeSet([CoreRange(CoreCoord(0, 0), CoreCoord(columns - 1, rows - 1))])
+    return MemoryConfig(config.memory_layout, config.buffer_type, ShardSpec(cores, (high, wide)))
 
 
 def create_sharded_memory_config(
@@ -79,8 +101,14 @@ class Storage:
     """A tensor's pages in a buffer. A page is a tile, or a row of the tensor or of a shard."""
 
     def __init__(
-        self, device: Simulator, shape: tuple[int, int, int], layout: Layout, config: MemoryConfig
+        self,
+        device: Simulator,
+        shape: tuple[int, int, int],
+        layout: Layout,
+        config: MemoryConfig,
+        buffer: Buffer | None = None,
     ) -> None:
+        """`buffer` has the pages already, or else a new one is allocated."""
         self.device, self.shape = device, shape
         height, width, unit_bytes = shape
         self.in_dram = config.buffer_type is BufferType.DRAM
@@ -92,12 +120,18 @@ class Storage:
         self.pages_across = -(-width // self.page_units)
         self.pages = height * self.pages_across
         self.buffer: Buffer
+        self.owners: Sequence[int] = ()
+        """The core of each bank or shard in L1, numbered row by row."""
+        self.shard: tuple[int, int] | None = None
+        """The pages down and across a shard."""
         if self.in_dram:
-            self.buffer = device.allocate(self.pages, self.page_bytes + -self.page_bytes % 4)
+            size = self.page_bytes + -self.page_bytes % 4
+            self.buffer = buffer or device.allocate(self.pages, size)
             return
         # For each page, the core that holds it and its place there.
         grid, page = device.card.grid, np.arange(self.pages)
         self.banks = grid[0] * grid[1]
+        self.owners = range(self.banks)
         self.slots, self.cores = divmod(page, self.banks)
         pages_per_core = int(self.slots[-1]) + 1
         if config.shard_spec is not None and config.is_sharded():
@@ -109,9 +143,10 @@ class Storage:
             for x, y in owners:
                 device.noc_coordinates(x, y)
             indices = np.array([y * grid[0] + x for x, y in owners])
+            self.owners, self.shard = indices.tolist(), (shard[0], shard_pages)
             self.cores = indices[down * (across[-1] + 1) + across]
         self.bytes_per_core = pages_per_core * self.stride
-        self.buffer = device.allocate_l1(grid, self.bytes_per_core)
+        self.buffer = buffer or device.allocate_l1(grid, self.bytes_per_core)
 
     def _shard_shape(self, config: MemoryConfig, layout: Layout) -> tuple[int, int]:
         if self.in_dram:

@@ -1,21 +1,54 @@
 """Tensors on the host and on the device."""
 
-from collections.abc import Sequence
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from ttc.nn import formats
+from ttc.hardware.formats import TILE
+from ttc.nn import formats, printing
 from ttc.nn.device import Device
 from ttc.nn.formats import Array, DataType, Layout, Units
 from ttc.nn.memory import DRAM_MEMORY_CONFIG, MemoryConfig, Storage
 from ttc.runtime.errors import InvalidInputError
+from ttc.runtime.program import Buffer
+
+TRACING: ContextVar[Any] = ContextVar("tracing", default=None)
+"""The graph that ops add themselves to, while a function is traced."""
 
 
 class Shape(tuple[int, ...]):
     @property
     def rank(self) -> int:
         return len(self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, tuple | list) and tuple(self) == tuple(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+    def __repr__(self) -> str:
+        return f"Shape({list(self)})"
+
+
+class Address(int):
+    """An address that remembers its buffer, so that a Python kernel can be given it."""
+
+    storage: Callable[[], Storage | None]
+
+
+def _operator(name: str) -> Any:
+    """The ops are built on tensors, so they are looked up at the call."""
+    return lambda *operands: getattr(import_module("ttc.nn"), name)(*operands)
 
 
 def _data_type_of(array: Array) -> DataType:
@@ -52,6 +85,7 @@ class Tensor:
         self._device: Device | None = None
         self._storage: Storage | None = None
         self._config = DRAM_MEMORY_CONFIG
+        self._is_traced = False
 
     @staticmethod
     def _blank(shape: Sequence[int], dtype: DataType, layout: Layout) -> "Tensor":
@@ -59,21 +93,47 @@ class Tensor:
         tensor._describe(shape, dtype, layout)
         return tensor
 
-    def _allocate(self, device: Device, config: MemoryConfig | None) -> Storage:
+    def _allocate(
+        self, device: Device, config: MemoryConfig | None, buffer: Buffer | None = None
+    ) -> Storage:
+        if not isinstance(device, Device) or not isinstance(config, MemoryConfig | None):
+            raise InvalidInputError(f"expected a device and a MemoryConfig: {device!r}, {config!r}")
         self._device, self._config = device, config or DRAM_MEMORY_CONFIG
         shape = formats.units_shape(self.shape, self.dtype, self.layout)
-        self._storage = Storage(device._open, shape, self.layout, self._config)
+        self._storage = Storage(device._open, shape, self.layout, self._config, buffer)
         device._tensors.add(self)
         return self._storage
 
     @property
     def _stored(self) -> Storage:
+        if self._is_traced:
+            raise InvalidInputError("the tensor has no data: it was traced by ttc.nn.jit")
         if self._storage is None:
             where = (
                 "on the host" if self._device is None else "deallocated, or its device is closed"
             )
             raise InvalidInputError(f"the tensor is {where}")
         return self._storage
+
+    @property
+    def _on_device(self) -> Device:
+        if not self._is_traced:
+            self._stored  # noqa: B018
+        assert self._device is not None
+        return self._device
+
+    @property
+    def padded_shape(self) -> Shape:
+        if self.layout is not Layout.TILE:
+            return self.shape
+        *batch, rows, columns = (1,) * (2 - len(self.shape)) + self.shape
+        return Shape((*batch, rows + -rows % TILE, columns + -columns % TILE))
+
+    def volume(self) -> int:
+        return math.prod(self.padded_shape)
+
+    def logical_volume(self) -> int:
+        return math.prod(self.shape)
 
     def _contents(self) -> Units:
         return self._stored.read() if self._units is None else self._units
@@ -91,6 +151,14 @@ class Tensor:
     def to_numpy(self) -> Array:
         return formats.decode(self._contents(), self.shape, self.dtype, self.layout)
 
+    def tolist(self) -> Any:
+        return self.to_numpy().tolist()
+
+    def item(self) -> Any:
+        if self.logical_volume() != 1:
+            raise InvalidInputError(f"a tensor of {list(self.shape)} is not one number")
+        return self.to_numpy().item()
+
     def device(self) -> Device | None:
         return self._device
 
@@ -101,10 +169,14 @@ class Tensor:
         return self._config.is_sharded()
 
     def is_allocated(self) -> bool:
-        return self._storage is not None or self._units is not None
+        if (graph := TRACING.get()) and any(self is freed for freed in graph.freed):
+            return False
+        return self._storage is not None or self._units is not None or self._is_traced
 
     def buffer_address(self) -> int:
-        return self._stored.buffer.buffer_address()
+        address = Address(self._stored.buffer.buffer_address())
+        address.storage = weakref.ref(self._stored)
+        return address
 
     def buffer_page_size(self) -> int:
         return self._stored.page_bytes
@@ -116,10 +188,32 @@ class Tensor:
         return self._stored.pages
 
     def deallocate(self, force: bool = True) -> None:
-        self._storage = None
+        if (graph := TRACING.get()) and self._device is not None:
+            graph.freed.append(self)
+        else:
+            self._storage = None
+
+    def reshape(self, *shape: Any) -> Any:
+        return _operator("reshape")(self, shape[0] if hasattr(shape[0], "__len__") else shape)
+
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("multiply")
+    __sub__, __rsub__ = _operator("subtract"), _operator("rsub")
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("rdiv")
+    __matmul__, __pow__, __neg__, __abs__ = map(_operator, ("matmul", "pow", "neg", "abs"))
+    __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
+    __getitem__, to_torch = _operator("_getitem"), _operator("to_torch")
+    __hash__ = object.__hash__
+    __array_ufunc__ = __iter__ = None
+
+    def __eq__(self, other: object) -> Any:
+        return _operator("eq")(self, other) if isinstance(other, Tensor | int | float) else False
+
+    def __ne__(self, other: object) -> Any:
+        return _operator("ne")(self, other) if isinstance(other, Tensor | int | float) else True
 
     def __repr__(self) -> str:
-        return f"Tensor(shape={tuple(self.shape)}, dtype={self.dtype}, layout={self.layout})"
+        return printing.text_of(self)
 
 
 def allocate_tensor_on_device(
@@ -134,15 +228,11 @@ def allocate_tensor_on_device(
     return tensor
 
 
-def to_device(tensor: Tensor, device: Device, memory_config: MemoryConfig | None = None) -> Tensor:
-    return tensor.to(device, memory_config)
-
-
-def from_device(tensor: Tensor) -> Tensor:
+def from_device(tensor: Tensor, blocking: bool = True) -> Tensor:
     return tensor.cpu()
 
 
-def deallocate(tensor: Tensor) -> None:
+def deallocate(tensor: Tensor, force: bool = True) -> None:
     tensor.deallocate()
 
 

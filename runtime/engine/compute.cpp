@@ -149,7 +149,9 @@ bool copy(Processor& p, const Import& call, const char* init, bool transposed) {
     Tensix::Operand operand = u.operand(index);
     const u8* from = u.input(index, p.arg(1), false, false);
     u.need_mode(init, copy_path(operand));
-    Tile& dst = u.slot(p.arg(2), true);
+    // In a 32-bit DST, a 16-bit integer replaces only the low half of each word.
+    bool partial = operand.format == Format::UInt16 && u.config.dst32;
+    Tile &dst = u.slot(p.arg(2), !partial), old;
     if (operand.to_dest) {
         // The unpacker writes DST itself, while the math thread waits.
         u.work(UNPACK, u.size_of(index) / u.timing.unpack_bytes + u.timing.unpack_overhead, issued(p, MATH).now);
@@ -158,11 +160,14 @@ bool copy(Processor& p, const Import& call, const char* init, bool transposed) {
         u.unpack_and_compute(u.size_of(index), 0, u.timing.elementwise_phase);
     }
     if (!u.computes) return true;
+    if (partial) old = dst;
     // A copy into a 32-bit DST is an FPU addition of zero. One into a 16-bit DST is a move.
     bool moved = operand.to_dest || (!u.config.dst32 && operand.format != Format::Float32);
     if (moved) decode(from, operand.format, dst);
     else decode_operand(from, operand.format, u.source_mask(), dst);
+    if (!moved && !is_integer(operand.format)) make_plain(dst);
     if (transposed) transpose(dst);
+    for (int i = 0; partial && i < ELEMENTS; i++) dst.bits[i] |= old.bits[i] & 0xFFFF0000;
     return true;
 }
 
@@ -174,20 +179,26 @@ bool multiply_block(Unit& u, u32 columns, u32 rows, u32 stride) {
     if (!columns || !rows) p.fault(u.call.name, " is given an empty block");
     u.slot(p.arg(4));
     u.slot(std::min<u64>(p.arg(4) + u64(columns) * rows - 1, ~0u));
-    Tile wide, narrow[16];
-    for (u32 column = 0; column < columns; column++) {
-        u.fpu_operand(right, p.arg(3) + column, false, narrow_mask(phases), narrow[column]);
-        if (u.t.mode.flag && u.computes) transpose(narrow[column]);
-    }
-    for (u32 row = 0; row < rows; row++) {
-        u.fpu_operand(left, p.arg(2) + row * stride, true, wide_mask(phases), wide);
+    if (u.computes) {
+        Tile wide, narrow[16];
         for (u32 column = 0; column < columns; column++) {
-            Tile& dst = u.slot(p.arg(4) + row * columns + column);
-            if (u.computes) matmul(wide, narrow[column], u.fpu(), dst);
+            u.fpu_operand(right, p.arg(3) + column, false, narrow_mask(phases), narrow[column]);
+            if (u.t.mode.flag) transpose(narrow[column]);
         }
+        for (u32 row = 0; row < rows; row++) {
+            u.fpu_operand(left, p.arg(2) + row * stride, true, wide_mask(phases), wide);
+            for (u32 column = 0; column < columns; column++)
+                matmul(wide, narrow[column], u.fpu(), u.slot(p.arg(4) + row * columns + column));
+        }
+        p.machine->spend(rows * columns * (u.fpu().exact ? 65536 : 1024));
+    } else {
+        u.input(right, p.arg(3) + columns - 1, false, true);
+        u.input(left, p.arg(2) + (rows - 1) * stride, true, true);
     }
-    u32 products = rows * columns;
-    u.unpack_and_compute(columns * u.size_of(right), rows * u.size_of(left), products * phases * u.timing.matmul_phase, products);
+    // Two tiles of the block's shorter side stay in the registers while the longer side streams by.
+    u32 products = rows * columns, passes = (std::min(rows, columns) + 1) / 2;
+    u32 right_tiles = columns >= rows ? columns * passes : columns, left_tiles = columns >= rows ? rows : rows * passes;
+    u.unpack_and_compute(right_tiles * u.size_of(right), left_tiles * u.size_of(left), products * phases * u.timing.matmul_phase, products);
     u.core.counters[FLOPS] += 2.0 * products * SIDE * ELEMENTS;
     return true;
 }
@@ -270,6 +281,7 @@ bool reduce(Processor& p, const Import& call) {
     // A maximum takes only the scaler's exponent.
     float scale = as_float(scaler.bits[0] & INFINITE);
     if (dimension == REDUCE_SCALAR) scale *= scale;
+    make_plain(data);
     if (dimension == REDUCE_ROW) transpose(data);
     float most[SIDE];
     std::fill_n(most, SIDE, -INFINITY);
@@ -304,8 +316,7 @@ bool pack_tile(Processor& p, const Import& call) {
     check_settled(p, address, address + size, true, "pack_tile");
     Tile& dst = u.slot_in(t.released, p.arg(0), false);
     t.packing = true;
-    // The packer reads DST no faster than it writes L1.
-    Time cycles = std::max(size, u.config.dst32 ? 4096u : 2048u) / u.timing.pack_bytes * (t.accumulate ? u.timing.pack_accumulate : 1);
+    Time cycles = size / u.timing.pack_bytes * (t.accumulate ? u.timing.pack_accumulate : 1);
     Time ready = t.committed > t.released ? t.committed_at[t.released % u.halves()] : u.core.clocks[MATH].now;
     u.work(PACK, cycles + u.timing.pack_overhead, ready);
     if (!u.computes) return true;

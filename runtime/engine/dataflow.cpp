@@ -64,11 +64,20 @@ void check_congruent(Processor& p, const Import& call, u32 local, u32 remote, u3
                 ") and the NoC address ", hex(remote), " must be equal modulo ", alignment);
 }
 
+// Without the tile math nothing needs the floats. Integers still move: they may steer the kernel.
+bool is_hollow(Processor& p, u32 local) {
+    if (!p.machine->options.timing_only) return false;
+    for (CircularBuffer& buffer : p.core->buffers)
+        if (buffer.plan->address <= local && local < buffer.end() && is_integer(buffer.plan->format)) return false;
+    return local >= p.machine->chip.l1_base && !p.core->plain_end(local);
+}
+
 // Cuts a transfer into packets, each of which the RISC-V has to issue.
 void transfer(Processor& p, const Import& call, const Packet& whole, const u8* payload) {
     Traffic& traffic = p.traffic[whole.noc];
     u32 most = p.machine->chip.packet_bytes;
     p.core->counters[whole.kind == Packet::READ ? BYTES_READ : BYTES_WRITTEN] += whole.size;
+    bool hollow = whole.size > 4 && is_hollow(p, whole.local);
     p.machine->spend(whole.size / 8);
     for (u32 done = 0; done < whole.size; done += most) {
         Packet& packet = p.machine->network.new_packet();
@@ -80,7 +89,8 @@ void transfer(Processor& p, const Import& call, const Packet& whole, const u8* p
         packet.size = std::min(most, whole.size - done);
         packet.local += done;
         packet.remote.address += done;
-        if (payload) packet.payload.assign(payload + done, payload + done + packet.size);
+        packet.hollow = hollow;
+        if (payload && !hollow) packet.payload.assign(payload + done, payload + done + packet.size);
         if (whole.kind == Packet::READ) {
             traffic.reads++;
         } else {
@@ -140,7 +150,7 @@ const u8* source(Processor& p, const Import& call, u32 local, u32 size, u32 noc,
     p.check_owned(local, size, false, call.name.c_str());
     check_settled(p, local, local + size, false, call.name.c_str());
     if (!semaphore) p.traffic[noc].outgoing.add(local, local + size, p.pc);
-    return p.core->l1.bytes(local, size);
+    return p.core->l1.bytes(local, size > 4 && is_hollow(p, local) ? 0 : size);
 }
 
 bool write(Processor& p, const Import& call, u32 local, u64 address, u32 size, u32 noc, bool semaphore) {
@@ -288,6 +298,10 @@ const Routines routines{
     {"get_common_arg_addr", ROUTINE { return arg_address(p, call, true); }},
     {"get_absolute_logical_x", ROUTINE { return p.give(p.core->x); }},
     {"get_absolute_logical_y", ROUTINE { return p.give(p.core->y); }},
+    {"get_timestamp_32b", ROUTINE {
+         p.cycles += call.issue;
+         return p.give(u32(u64(p.time())));
+     }},
     {"own_noc_x", ROUTINE { return p.give(p.machine->chip.noc_x[p.core->x]); }},
     {"own_noc_y", ROUTINE { return p.give(p.machine->chip.noc_y[p.core->y]); }},
 };
@@ -309,6 +323,7 @@ void deliver(const Packet& packet, Core& core) {
             throw Fault{"", {packet.issuer->site(message, packet.pc)}};
         }
     }
+    if (packet.hollow) return;
     if (packet.kind == Packet::INCREMENT) {
         u32 step;
         std::memcpy(&step, packet.payload.data(), 4);
@@ -322,6 +337,7 @@ void deliver(const Packet& packet, Core& core) {
 }  // namespace
 
 void land(Packet& packet) {
+    if (packet.hollow && (packet.kind == Packet::READ || packet.remote.buffer)) return;
     if (packet.kind == Packet::READ) {
         const u8* from = bytes_of(packet.remote, packet.size, false);
         std::memmove(packet.issuer->core->l1.bytes(packet.local, packet.size, true), from, packet.size);

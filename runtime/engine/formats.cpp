@@ -66,7 +66,11 @@ SIMD void decode(const u8* from, Format format, Tile& to) {
 }
 
 SIMD void decode_operand(const u8* from, Format format, u32 mask, Tile& to) {
-    decode_with(from, format, to.bits, [mask](u32 bits) { return plain(bits) & mask; });
+    decode_with(from, format, to.bits, [mask](u32 bits) { return bits & INFINITE ? bits & mask : 0; });
+}
+
+SIMD void make_plain(Tile& tile) {
+    for (u32& bits : tile.bits) bits = plain(bits);
 }
 
 void transpose(Tile& tile) {

@@ -82,7 +82,7 @@ SIMD void matmul_exact(const Tile& wide, const Tile& narrow, const FpuConfig& co
 
 constexpr int ROWS = 4;  // of the block that the fast product keeps in registers
 INLINE double widened(u32 bits) {
-    return (bits & INFINITE) == INFINITE ? (bits & SIGN ? -0x1p128 : 0x1p128) : double(as_float(bits));
+    return (bits & INFINITE) == INFINITE ? 2.0 * as_float(bits - (1 << 23)) : as_float(bits);
 }
 
 // For a block in which f32 met an infinity.
@@ -138,7 +138,7 @@ void matmul(const Tile& wide, const Tile& narrow, const FpuConfig& config, Tile&
         Tile high, low, narrow_high;
         for (int i = 0; i < ELEMENTS; i++) {
             high.bits[i] = wide.bits[i] & wide_mask(1);
-            low.bits[i] = high.bits[i] == wide.bits[i] ? 0 : as_bits(as_float(wide.bits[i]) - as_float(high.bits[i]));
+            low.bits[i] = exponent_of(wide.bits[i]) == 255 ? 0 : as_bits(as_float(wide.bits[i]) - as_float(high.bits[i]));
             narrow_high.bits[i] = narrow.bits[i] & narrow_mask(1);
         }
         matmul_fast(high, narrow, dst);

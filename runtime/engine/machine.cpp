@@ -118,10 +118,13 @@ void Machine::spend(u64 effort) {
     poll_();
 }
 
-Time Machine::jitter() {
-    if (!options.shuffle) return 0;
+u32 Machine::random() {
     random_ = random_ * 6364136223846793005u + 1442695040888963407u;
-    u32 bits = random_ >> 32;
+    return random_ >> 32;
+}
+
+Time Machine::random_delay() {
+    u32 bits = random();
     // Mostly short, but now and then long enough to let whole transfers overtake.
     u32 range = bits >> 29 ? 64 : bits >> 26 ? 2048 : 32768;
     return bits % range;
@@ -219,7 +222,7 @@ void Machine::prepare(const Plan& plan, const std::vector<u32>* common_args) {
             p.args = i < kernel.args.size() ? &kernel.args[i] : &none;
             p.common_args = common_args && p.role != COMPUTE ? common_args : &kernel.common_args;
             start(p);
-            p.cycles = jitter();
+            p.cycles = chip.timing.kernel_start + jitter();
             schedule(p.cycles, Event::RUN, &p);
         }
 }

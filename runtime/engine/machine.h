@@ -208,6 +208,8 @@ struct Packet {
     Remote remote;
     bool multicast, loopback, linked, follows_link;
     Rectangle rectangle;
+    bool hollow;  // it takes its time, but carries no data
+    u32 attempts;
     std::vector<u8> payload;
 };
 
@@ -232,7 +234,8 @@ public:
     int node_at(Point point) const;
 
     struct Link {
-        Time free_at = 0;
+        Time free_at = 0, reserved_until = 0;  // by a multicast
+        const Processor* reserved_by = nullptr;
         double bytes = 0;
     };
     struct Bank {
@@ -255,9 +258,11 @@ private:
     int walk(u32 noc, int node, Direction direction, int target);
     void occupy(int link, Time until, u32 bytes);
     void send(Packet& packet);
-    void inject(Packet& packet);
+    void advance(Port& port);
+    Time inject(Packet& packet);
     std::pair<Time, Time> unicast(Packet& packet, int from, int to);
-    std::pair<Time, Time> multicast(Packet& packet, int from);
+    int trace_tree(const Packet& packet, int from);
+    std::pair<Time, Time> multicast(Packet& packet, int depth);
     Time serve(Packet& packet, Time at);
     Time duration(u32 bytes) const;
 
@@ -295,7 +300,8 @@ public:
     void schedule(Time at, Event::Kind kind, void* subject);
     bool is_next(Time time) const { return events_.empty() || time < events_.top().time; }
     void spend(u64 effort);
-    Time jitter();  // 0 unless timing is shuffled
+    u32 random();
+    Time jitter() { return options.shuffle ? random_delay() : 0; }
     Core& core_at(int x, int y) { return cores[y * chip.grid[0] + x]; }
 
     const Chip chip;
@@ -315,6 +321,7 @@ public:
 private:
     void prepare(const Plan& plan, const std::vector<u32>* common_args);
     Core& activate(int index);
+    Time random_delay();
     void check_finished();
     Result summarize();
 

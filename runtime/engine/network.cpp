@@ -2,8 +2,6 @@
 //
 // A packet waits its turn at its source, then its head claims each link of its route in order.
 // While the head waits, the links behind it stay taken, beyond what the routers can buffer.
-#include <cmath>
-
 #include "machine.h"
 
 namespace ttc {
@@ -59,7 +57,7 @@ void Network::occupy(int index, Time until, u32 bytes) {
     link.free_at = std::max(link.free_at, until);
 }
 
-Time Network::duration(u32 bytes) const { return std::ceil(bytes / timing_.link_bytes) + timing_.packet_gap; }
+Time Network::duration(u32 bytes) const { return bytes / timing_.link_bytes + 1; }  // and a header
 
 // Returns when the bank starts on the packet.
 Time Network::serve(Packet& packet, Time at) {
@@ -67,8 +65,7 @@ Time Network::serve(Packet& packet, Time at) {
     bool writing = packet.kind != Packet::READ;
     (writing ? bank.bytes_written : bank.bytes_read) += packet.size;
     Time start = std::max(at, bank.free_at + (writing != bank.writing ? timing_.dram_turnaround : 0));
-    Time cycles = packet.size / timing_.dram_bytes * (writing ? timing_.dram_write_factor : 1);
-    bank.free_at = start + std::max(cycles, timing_.dram_request);
+    bank.free_at = start + std::max(packet.size / timing_.dram_bytes, timing_.dram_request);
     bank.writing = writing;
     return start;
 }
@@ -94,14 +91,15 @@ std::pair<Time, Time> Network::unicast(Packet& packet, int from, int to) {
     }
     for (size_t i = route_.size(); i--;) {
         tail = std::max(tail, heads_[i] + length);
-        occupy(route_[i], tail, packet.size);
+        bool at_an_end = i == 0 || i + 1 == route_.size();
+        occupy(route_[i], at_an_end ? std::max(tail, heads_[i] + timing_.packet_least) : tail, packet.size);
         tail -= timing_.hop + timing_.router_buffer;
     }
     return {links[route_[0]].free_at, arrival};
 }
 
-// A multicast reserves its whole tree before it starts, unless the last one kept it linked.
-std::pair<Time, Time> Network::multicast(Packet& packet, int from) {
+// Makes the route a multicast's tree, and returns its depth.
+int Network::trace_tree(const Packet& packet, int from) {
     u32 noc = packet.noc;
     auto [x0, y0, x1, y1] = packet.rectangle;
     int first = machine_.core_at(x0, y0).node, last = machine_.core_at(x1, y1).node;
@@ -110,19 +108,31 @@ std::pair<Time, Time> Network::multicast(Packet& packet, int from) {
     route_.assign(1, link_at(noc, from, INJECT));
     int corner = walk(noc, walk(noc, from, trunk, first), branch, first);
     walk(noc, corner, trunk, last);
-    int depth = hops(noc, from, first) + hops(noc, first, last);
     for (int y = y0; y <= y1; y++)
         for (int x = x0; x <= x1; x++) {
             int node = machine_.core_at(x, y).node;
             if (noc ? x == x1 : y == y0) walk(noc, node, branch, last);
             if (packet.loopback || node != from) route_.push_back(link_at(noc, node, EJECT));
         }
-    Time start = machine_.now;
-    for (int link : route_) start = std::max(start, links[link].free_at);
-    if (!packet.follows_link) start += timing_.multicast_setup + timing_.multicast_hop * depth;
-    Time end = start + duration(packet.size) * timing_.multicast_slowdown;
-    for (int link : route_) occupy(link, end, packet.size);
-    packet.remote.node = last;
+    return hops(noc, from, first) + hops(noc, first, last);
+}
+
+// A multicast first reserves its whole tree, which takes a round trip, unless the last one was
+// linked and so kept it. It shares the links' time with other traffic, but the tree with no multicast.
+std::pair<Time, Time> Network::multicast(Packet& packet, int depth) {
+    Time now = machine_.now, length = duration(packet.size) * timing_.multicast_slowdown;
+    Time end = now + (packet.follows_link ? 0 : timing_.multicast_hop * depth) + length;
+    for (int link : route_) {
+        occupy(link, std::max(now, links[link].free_at) + length, packet.size);
+        end = std::max(end, links[link].free_at);
+    }
+    for (int link : route_) {
+        links[link].reserved_by = packet.issuer;
+        links[link].reserved_until = end + (packet.linked ? timing_.multicast_backoff : 0);
+    }
+    links[route_[0]].free_at = end;
+    auto [x0, y0, x1, y1] = packet.rectangle;
+    packet.remote.node = (packet.noc ? machine_.core_at(x0, y0) : machine_.core_at(x1, y1)).node;
     return {end, end + depth * timing_.hop};
 }
 
@@ -135,10 +145,14 @@ void Network::issue(Packet& packet, Time at) {
 void Network::send(Packet& packet) {
     int from = packet.kind == Packet::READ ? packet.remote.node : packet.issuer->core->node;
     Port& port = ports_[packet.noc * nodes_ + from];
-    Time free_at = links[port.link].free_at;
-    if (port.queue.empty() && free_at <= machine_.now) return inject(packet);
-    if (port.queue.empty()) machine_.schedule(free_at, Event::PORT, &port);
     port.queue.push_back(&packet);
+    if (port.queue.size() == 1) advance(port);
+}
+
+void Network::advance(Port& port) {
+    Time retry_at = links[port.link].free_at;
+    if (retry_at <= machine_.now && !(retry_at = inject(*port.queue.front()))) port.queue.pop_front();
+    if (!port.queue.empty()) machine_.schedule(std::max(retry_at, links[port.link].free_at), Event::PORT, &port);
 }
 
 static void resume(Processor& p) {
@@ -147,11 +161,22 @@ static void resume(Processor& p) {
     p.machine->schedule(p.machine->now, Event::RUN, &p);
 }
 
-void Network::inject(Packet& packet) {
+// Returns 0, or when to try again.
+Time Network::inject(Packet& packet) {
     Processor& p = *packet.issuer;
-    if (packet.kind == Packet::READ)
-        return machine_.schedule(unicast(packet, packet.remote.node, p.core->node).second, Event::LAND, &packet);
-    auto [sent, arrival] = packet.multicast ? multicast(packet, p.core->node) : unicast(packet, p.core->node, packet.remote.node);
+    if (packet.kind == Packet::READ) {
+        machine_.schedule(unicast(packet, packet.remote.node, p.core->node).second, Event::LAND, &packet);
+        return 0;
+    }
+    int depth = packet.multicast ? trace_tree(packet, p.core->node) : 0;
+    auto taken = [&](int link) { return links[link].reserved_until > machine_.now && links[link].reserved_by != &p; };
+    if (packet.multicast && std::any_of(route_.begin(), route_.end(), taken)) {
+        // A failed reservation backs off for a random time, whose range doubles.
+        constexpr u32 MOST_DOUBLINGS = 4;
+        Time range = timing_.multicast_backoff * (1 << std::min(packet.attempts++, MOST_DOUBLINGS));
+        return machine_.now + 1 + timing_.multicast_hop * depth + range * (machine_.random() % 256) / 256;
+    }
+    auto [sent, arrival] = packet.multicast ? multicast(packet, depth) : unicast(packet, p.core->node, packet.remote.node);
     if (machine_.options.shuffle) {
         // Packets on one route keep their order.
         p.last_landing.resize(2 * (nodes_ + 1));
@@ -163,16 +188,11 @@ void Network::inject(Packet& packet) {
     traffic.unsent--;
     traffic.sent_at = sent;
     resume(p);
+    return 0;
 }
 
 void Network::handle(const Event& event) {
-    if (event.kind() == Event::PORT) {
-        Port& port = *static_cast<Port*>(event.subject);
-        inject(*port.queue.front());
-        port.queue.pop_front();
-        if (!port.queue.empty()) machine_.schedule(links[port.link].free_at, Event::PORT, &port);
-        return;
-    }
+    if (event.kind() == Event::PORT) return advance(*static_cast<Port*>(event.subject));
     Packet& packet = *static_cast<Packet*>(event.subject);
     if (event.kind() == Event::SEND) return send(packet);
     if (event.kind() == Event::REQUEST)

@@ -9,13 +9,13 @@
 namespace ttc {
 
 // The fields of hardware/timing.py that the engine reads. Their meanings are given there.
-#define TTC_TIMING_FIELDS(X)                                                                      \
-    X(link_bytes) X(hop) X(read_latency) X(write_latency) X(router_buffer) X(write_queue)         \
-    X(read_queue) X(packet_gap) X(multicast_setup) X(multicast_hop) X(multicast_slowdown)         \
-    X(dram_bytes) X(dram_read_latency) X(dram_write_latency) X(dram_request) X(dram_write_factor) \
-    X(dram_turnaround) X(dram_queue) X(unpack_bytes) X(unpack_joint_bytes) X(unpack_overhead)     \
-    X(pack_bytes) X(pack_overhead) X(pack_accumulate) X(matmul_phase) X(elementwise_phase)        \
-    X(math_overhead) X(transpose_dest) X(dst_clear) X(load) X(multiply) X(divide) X(branch)
+#define TTC_TIMING_FIELDS(X)                                                                       \
+    X(kernel_start) X(l1_load) X(l1_store) X(multiply) X(divide) X(link_bytes) X(hop)              \
+    X(packet_least) X(read_latency) X(write_latency) X(router_buffer) X(write_queue) X(read_queue) \
+    X(multicast_hop) X(multicast_slowdown) X(multicast_backoff) X(dram_bytes) X(dram_request)      \
+    X(dram_read_latency) X(dram_write_latency) X(dram_turnaround) X(dram_queue) X(unpack_bytes)    \
+    X(unpack_overhead) X(pack_bytes) X(pack_overhead) X(pack_accumulate) X(matmul_phase)           \
+    X(elementwise_phase) X(math_overhead) X(transpose_dest) X(dst_clear) X(unpack_joint_bytes)
 
 struct Timing {
 #define X(name) double name;

@@ -100,7 +100,8 @@ static bool interpret(Processor& p, i64 budget) {
     const Timing& timing = p.machine->chip.timing;
     const Instruction *const code = image.instructions.data(), *i = code + (p.pc - CODE_BASE) / 4;
     const Instruction* run_start = i;  // instructions are counted a straight run at a time
-    const u32 load = timing.load - 1, multiply = timing.multiply - 1, divide = timing.divide - 1, branch = timing.branch - 1;
+    const u32 l1_access[] = {u32(timing.l1_load - 1), u32(timing.l1_store - 1)};
+    const u32 multiply = timing.multiply - 1, divide = timing.divide - 1;
     u32* const x = p.x;
     u64 count = 0, extra = 0, stores = 0;
     u32 target;
@@ -126,9 +127,10 @@ static bool interpret(Processor& p, i64 budget) {
 #define SLOW(name, cost, value) do_##name : extra += cost; x[i->rd] = (value); NEXT;
 #define BRANCH(name, condition) do_##name : if (condition) { target = K; goto jump; } NEXT;
 #define ACCESS(T, write)                                                  \
+    extra += A + K < LOCAL_BASE ? l1_access[write] : 0;                   \
     u8* at = locate<T, write>(p, A + K);                                  \
     if (!at) p.pc = here(), at = p.open_window(A + K, sizeof(T), write);
-#define LOAD(name, T) do_##name : { ACCESS(T, false) T value; std::memcpy(&value, at, sizeof value); x[i->rd] = value; extra += load; } NEXT;
+#define LOAD(name, T) do_##name : { ACCESS(T, false) T value; std::memcpy(&value, at, sizeof value); x[i->rd] = value; } NEXT;
 #define STORE(name, T) do_##name : { ACCESS(T, true) T value = B; std::memcpy(at, &value, sizeof value); stores++; } NEXT;
 
     goto* labels[i->op];
@@ -176,7 +178,6 @@ call:
     goto* labels[i->op];
 jump:
     count += i - run_start + 1;
-    extra += branch;
     run_start = i = code + target;
     if (i64(count) < budget) goto* labels[i->op];
     settle();

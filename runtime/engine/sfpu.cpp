@@ -84,7 +84,7 @@ INLINE float logistic(float x) {
 }
 
 // The chip multiplies by adding a product to +0.
-INLINE float times(float a, float b) { return a * b + 0.0f; }
+INLINE float times(float a, float b) { return input(as_bits(a * b)) + 0.0f; }
 INLINE float reciprocal(float x) { return x != x ? as_float(as_bits(x) & SIGN) : input(as_bits(1 / x)); }
 
 // The chip divides the smaller side by the larger with a reciprocal, which may flush.
@@ -246,6 +246,7 @@ const std::unordered_map<std::string, SfpuFunction> FUNCTIONS{
     {"square_tile", UNARY(x * x)},
     {"exp_tile", FUNCTION {
          float scale = call.option(0) ? as_float(call.scalar << 16) : 1;
+         if (call.options & APPROXIMATE) raw<1>(call, [scale](u32 a) { return as_float(a) * scale <= 89 ? a : POISON; });
          return approximable(call, 6, [scale](float x) { return float(exponential(x * scale)); });
      }},
     {"exp2_tile", UNARY(std::exp2(x))},
@@ -306,8 +307,9 @@ const std::unordered_map<std::string, SfpuFunction> FUNCTIONS{
     {"rsub_binary_tile", SUM(b - a)},
     {"mul_binary_tile", BINARY(times(a, b))},
     {"div_binary_tile", FUNCTION {
-         if (is_narrow(call)) return binary(call, [](float a, float b) { return times(a, reciprocal(b)); });
-         return binary(call, [](float a, float b) { return a / b + 0.0f; });
+         if (is_narrow(call))
+             return raw<2>(call, [](u32 a, u32 b) { return bf16_ties_even(output(times(input(a), reciprocal(input(b))))); });
+         return binary(call, [](float a, float b) { return input(as_bits(a / b)) + 0.0f; });
      }},
     {"power_binary_tile", BINARY(power(a, b))},
     {"atan2_binary_tile", FUNCTION { return raw<2>(call, angle), narrow(call, *call.slots[2]); }},

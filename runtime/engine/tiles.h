@@ -36,8 +36,9 @@ INLINE u32 bf16_ties_away(u32 bits) { return (bits + 0x8000) & 0xFFFF0000; }
 INLINE u32 bf16_ties_even(u32 bits) { return (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000; }
 
 void decode(const u8* from, Format format, Tile& to);
-// As the FPU sees a tile: plain floats with only the bits of `mask`.
+// As the FPU sees a tile: no denormals, and only the bits of `mask`.
 void decode_operand(const u8* from, Format format, u32 mask, Tile& to);
+void make_plain(Tile& tile);
 void transpose(Tile& tile);
 
 struct PackConfig {

@@ -11,14 +11,19 @@ from ttc.runtime.simulator import device_for
 from ttc.runtime.toolchain import build_kernels
 
 P150 = CARDS["p150"]
+DATAFLOW = """
+InterleavedAddrGen<true> dram{get_common_arg_val<uint32_t>(0), 4096};
+uint32_t l1 = get_write_ptr(0), flag = get_semaphore(0);
+auto word = [](uint32_t address) { return reinterpret_cast<volatile uint32_t*>(address); };
+"""
 
 
 def wrap(role, body):
-    """A whole kernel, whose line 2 is the first of `body`."""
+    """A whole kernel, with the headers that `body` needs."""
     if "kernel_main" in body:
         return body
     headers = {call.header for call in CALLS.values() if call.name in body and call.threads}
-    headers = sorted(h for h in headers if "compute" in h) + ["api/compute/common.h"]
+    headers = [*sorted(h for h in headers if "compute" in h), "api/compute/common.h"]
     includes = "".join(f'#include "{h}"\n' for h in headers) if role == "compute" else ""
     return f"{includes}void kernel_main() {{\n{body}\n}}\n"
 

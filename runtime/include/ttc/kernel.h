@@ -75,6 +75,7 @@ uint32_t get_arg_addr(int index) TTC_NATIVE(get_arg_addr);
 uint32_t get_common_arg_addr(int index) TTC_NATIVE(get_common_arg_addr);
 uint8_t get_absolute_logical_x() TTC_NATIVE(get_absolute_logical_x);
 uint8_t get_absolute_logical_y() TTC_NATIVE(get_absolute_logical_y);
+uint32_t get_timestamp_32b() TTC_NATIVE(get_timestamp_32b);
 
 void cb_reserve_back(uint32_t cb, uint32_t pages) TTC_NATIVE(cb_reserve_back);
 void cb_push_back(uint32_t cb, uint32_t pages) TTC_NATIVE(cb_push_back);

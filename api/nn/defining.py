@@ -1,0 +1,171 @@
+"""`@op`: makes a TT-NN op of a JAX function, with the arguments that all ops share."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ttc.nn.configs import UnaryOpType, UnaryWithParam
+from ttc.nn.formats import DataType, Layout
+from ttc.nn.memory import DRAM_MEMORY_CONFIG
+from ttc.nn.running import eager
+from ttc.nn.tensor import Tensor
+from ttc.nn.tracing import BLOCK_FLOATS, Graph, Spec, current
+from ttc.runtime.errors import InvalidInputError, UnsupportedError
+
+Function = Callable[..., Any]
+Array = jax.Array
+FUNCTIONS: dict[str, Function] = {}
+"""The JAX function behind each op."""
+
+_POSITIONS = {
+    **dict.fromkeys(("input_tensor", "input_tensor_a", "input", "input_a", "tensor"), 0),
+    **dict.fromkeys(("input_tensor_b", "input_b"), 1),
+    **dict.fromkeys(("input_tensor_c", "input_c"), 2),
+}
+_SYNONYMS = {
+    "optional_output_tensor": "output_tensor",
+    "optional_tensor": "output_tensor",
+    "compute_config": "compute_kernel_config",
+}
+_SHARED = ["memory_config", "dtype", "output_layout", "output_tensor", "compute_kernel_config", "core_grid", "program_config", "activations", "input_tensor_a_activations", "input_tensor_b_activations"]
+# These choose a queue, cores or a cheaper and coarser way to the same result.
+_HINTS = ["queue_id", "cq_id", "sub_device_id", "sub_core_grids", "use_multicore", "fast_and_approximate_mode", "numeric_stable"]
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InvalidInputError(message)
+
+
+def is_float(array: Any) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jnp.floating))
+
+
+def activated(x: Array, activations: Any) -> Array:
+    """One activation or a list of them, each a name, a `UnaryOpType` or a `UnaryWithParam`."""
+    for each in activations if isinstance(activations, list | tuple) else [activations]:
+        if each is None or each == "":
+            continue
+        kind, params = (
+            (each.op_type, each.params) if isinstance(each, UnaryWithParam) else (each, ())
+        )
+        name = str(getattr(kind, "name", kind)).lower().removesuffix("_approx")
+        if name.upper() not in UnaryOpType.__members__:
+            raise UnsupportedError(f"there is no activation {each!r}")
+        function = FUNCTIONS["reciprocal" if name == "recip" else name]
+        # The parameter of these only asks for an approximation.
+        takes = name != "gelu" and len(inspect.signature(function).parameters) > 1
+        x = function(x, *params * takes)
+    return x
+
+
+@dataclass(frozen=True)
+class Definition:
+    function: Function
+    widens: bool = True
+    """Floats reach it as float32, and its result is rounded once."""
+    like: Sequence[str] = ()
+    """The parameters whose first tensor the result takes after. By default, all of them."""
+    hints: Sequence[str] = ()
+    layout: Layout | None = None
+    multiplies: bool = False
+    in_place: bool = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        arguments, shared = self._bind(args, kwargs)
+        leaves, tree = jax.tree.flatten(list(arguments.values()))
+        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        require(tensors, "expected a tensor")
+        models = jax.tree.leaves([arguments.get(name) for name in self.like])
+        model = next(leaf for leaf in (*models, *tensors) if isinstance(leaf, Tensor))
+        target = tensors[0] if self.in_place else shared.get("output_tensor")
+        targets = jax.tree.leaves(target)
+        graph, trees = current(), []
+        self._configure(graph, shared)
+
+        def function(*arrays: Array) -> list[Array]:
+            wide = (a.astype(jnp.float32) if self.widens and is_float(a) else a for a in arrays)
+            values = tree.unflatten([next(wide) if isinstance(x, Tensor) else x for x in leaves])
+            for position, side in enumerate("ab"[: len(values)]):
+                if activations := shared.get(f"input_tensor_{side}_activations"):
+                    values[position] = activated(values[position], activations)
+            results, shape = jax.tree.flatten(
+                self.function(**dict(zip(arguments, values, strict=True)))
+            )
+            trees.append(shape)
+            fused = getattr(shared.get("program_config"), "fused_activation", None)
+            return [activated(activated(r, fused), shared.get("activations")) for r in results]
+
+        def specs(results: Sequence[Array]) -> list[Spec]:
+            if not targets:
+                return [self._spec(result, model, shared) for result in results]
+            require(len(targets) == len(results), f"there are {len(results)} results")
+            require(shared.get("dtype") in (None, targets[0].dtype), "dtype is not the output's")
+            pairs = zip(results, targets, strict=True)
+            return [Spec(r.shape, t.dtype, t.layout, t.memory_config()) for r, t in pairs]
+
+        try:
+            results = graph.record(function, tensors, specs)
+        except (TypeError, ValueError, IndexError, AttributeError, ArithmeticError) as error:
+            shapes = ", ".join(str(list(tensor.shape)) for tensor in tensors)
+            reason = str(error).strip().partition("\n")[0]
+            raise InvalidInputError(f"{reason} (the tensors are {shapes})") from None
+        return trees[0].unflatten(list(map(graph.overwrite, targets, results)) or results)
+
+    def _bind(self, args: Any, kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        signature, own, shared = inspect.signature(self.function), {}, {}
+        operands = [name for name in signature.parameters if name != "grad_tensor"]
+        for name, value in kwargs.items():
+            if name in signature.parameters:
+                own[name] = value
+            elif _POSITIONS.get(name, len(operands)) < len(operands):
+                own[operands[_POSITIONS[name]]] = value
+            elif _SYNONYMS.get(name, name) in _SHARED:
+                shared[_SYNONYMS.get(name, name)] = value
+            elif value is not None and name not in (*_HINTS, *self.hints):
+                raise UnsupportedError(f"the argument {name} is not supported")
+        try:
+            return dict(signature.bind(*args, **own).arguments), shared
+        except TypeError as error:
+            raise InvalidInputError(str(error)) from None
+
+    def _configure(self, graph: Graph, shared: dict[str, Any]) -> None:
+        if self.multiplies:
+            fidelity = getattr(shared.get("compute_kernel_config"), "math_fidelity", None)
+            graph.fidelities.add(fidelity.name.lower() if fidelity else "hifi4")
+        grid = getattr(shared.get("program_config"), "compute_with_storage_grid_size", None)
+        if (grid := shared.get("core_grid") or grid) is not None:
+            sides = (grid.x, grid.y) if hasattr(grid, "x") else grid
+            require(isinstance(sides, tuple | list), f"expected a CoreGrid, not {grid!r}")
+            graph.grid = tuple(sides)
+
+    def _spec(self, result: Array, model: Tensor, shared: dict[str, Any]) -> Spec:
+        model_is_float = "float" in model.dtype.value
+        if result.dtype == bool or (is_float(result) and model_is_float):
+            dtype = model.dtype
+        else:
+            name = "float32" if is_float(result) else result.dtype.name.replace("64", "32")
+            dtype = DataType(name)
+        dtype = shared.get("dtype") or dtype
+        layout = shared.get("output_layout") or self.layout or model.layout
+        if dtype in BLOCK_FLOATS and layout is not Layout.TILE and not shared.get("dtype"):
+            dtype = DataType.BFLOAT16
+        config = model.memory_config()
+        if config.is_sharded() and (result.shape, layout) != (model.shape, model.layout):
+            config = DRAM_MEMORY_CONFIG
+        return Spec(result.shape, dtype, layout, shared.get("memory_config") or config)
+
+
+def define(name: str, function: Function, **options: Any) -> Function:
+    FUNCTIONS[name] = function
+    definition = Definition(function, **options)
+    return eager(functools.wraps(function)(lambda *a, **k: definition(*a, **k)), name)
+
+
+def op(**options: Any) -> Callable[[Function], Function]:
+    return lambda function: define(function.__name__, function, **options)

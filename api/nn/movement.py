@@ -1,0 +1,126 @@
+"""The ops that move values and compute none."""
+
+import builtins
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from ttc.nn.defining import Array, Function, define, is_float, require
+from ttc.nn.formats import Layout
+from ttc.nn.running import placed
+from ttc.nn.tensor import Tensor
+from ttc.runtime.errors import InvalidInputError
+
+
+def concat(tensors: Sequence[Array], dim: int = 0, groups: int = 1) -> Array:
+    require(len({tensor.dtype for tensor in tensors}) == 1, "the tensors differ in dtype")
+    if groups == 1:
+        return jnp.concatenate(tensors, dim)
+    pieces = zip(*(jnp.split(tensor, groups, dim) for tensor in tensors), strict=True)
+    return jnp.concatenate([piece for group in pieces for piece in group], dim)
+
+
+def pad(x: Array, padding: Sequence[Any], value: Any = 0.0, fill: float | None = None) -> Array:
+    """`padding` is a pair for each of the last dimensions. Or: a shape, a start, then the value."""
+    if isinstance(value, Sequence):
+        sides = zip(padding, value, x.shape, strict=True)
+        return pad(x, [(start, size - start - own) for size, start, own in sides], fill or 0)
+    widths = [(0, 0)] * (x.ndim - len(padding)) + [tuple(pair) for pair in padding]
+    return jnp.pad(x, widths, constant_values=value)
+
+
+def _slice(
+    x: Array,
+    slice_start: Sequence[int],
+    slice_end: Sequence[int],
+    slice_step: Sequence[int] | None = None,
+) -> Array:
+    require(len(slice_start) == len(slice_end) == x.ndim, f"give {x.ndim} starts and ends")
+    return x[tuple(map(builtins.slice, slice_start, slice_end, slice_step or [1] * x.ndim))]
+
+
+def getitem(x: Array, key: Any) -> Array:
+    # NumPy refuses an index that is out of range, where JAX would clamp it.
+    np.broadcast_to(False, x.shape)[key]
+    return x[key]
+
+
+def split(x: Array, split_size: int | Sequence[int], dim: int = 0) -> list[Array]:
+    if isinstance(split_size, int):
+        return jnp.split(x, range(split_size, x.shape[dim], split_size), dim)
+    require(sum(split_size) == x.shape[dim], f"the sizes must add up to {x.shape[dim]}")
+    return jnp.split(x, np.cumsum(split_size)[:-1].tolist(), dim)
+
+
+def squeeze(x: Any, dim: int | Sequence[int] | None = None) -> Any:
+    axes = range(x.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
+    return x.squeeze(tuple(axis for axis in axes if x.shape[axis] == 1))
+
+
+def embedding(x: Array, weight: Array, padding_idx: int | None = None) -> Array:
+    """`padding_idx` only tells TT-NN which row to keep at hand."""
+    require(is_float(weight), "the indices come first, and then the weight")
+    table = weight.reshape(-1, weight.shape[-1])
+    # As in TT-NN, [batch, 1, 1, length] gives [batch, length, width].
+    indices = x.reshape(x.shape[0], x.shape[-1]) if x.ndim == 4 else x
+    return table.at[indices.astype(jnp.int32)].get(mode="clip")
+
+
+_FUNCTIONS: dict[str, Function] = {
+    "concat": concat,
+    "getitem": getitem,
+    "pad": pad,
+    "permute": lambda x, dims: jnp.transpose(x, tuple(dims)),
+    "repeat": lambda x, repeat_dims: jnp.tile(x, tuple(repeat_dims)),
+    "repeat_interleave": lambda x, repeats, dim: jnp.repeat(x, repeats, dim),
+    "slice": _slice,
+    "split": split,
+    "stack": lambda tensors, dim=0: jnp.stack(tensors, dim),
+    "transpose": lambda x, dim1, dim2: jnp.swapaxes(x, dim1, dim2),
+}
+# A tensor on the host can be given another shape too.
+_RESHAPES: dict[str, Function] = {
+    "reshape": lambda x, shape: x.reshape(tuple(shape)),
+    "squeeze": squeeze,
+    "unsqueeze": lambda x, dim: x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), dim).shape),
+    "unsqueeze_to_4D": lambda x: x.reshape((1,) * (4 - x.ndim) + x.shape),
+}
+
+
+def _anywhere(name: str, function: Function) -> Function:
+    on_device = define(name, function, widens=False, hints=("reshape_tile_mode",))
+
+    def reshape(input_tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(input_tensor, Tensor) or input_tensor._device is not None:
+            return on_device(input_tensor, *args, **kwargs)
+        with placed(name):
+            try:
+                array = function(input_tensor.to_numpy(), *args, **kwargs)
+            except (TypeError, ValueError, IndexError) as error:
+                raise InvalidInputError(str(error)) from None
+            return Tensor(array, input_tensor.dtype, layout=input_tensor.layout)
+
+    reshape.__name__ = name
+    return reshape
+
+
+_embedding = define(
+    "embedding", embedding, widens=False, like=("weight",), hints=("embeddings_type",)
+)
+
+
+def _embed(
+    input_tensor: Tensor, weight: Tensor, *, layout: Layout | None = None, **options: Any
+) -> Any:
+    return _embedding(
+        input_tensor, weight, output_layout=layout or getattr(weight, "layout", None), **options
+    )
+
+
+OPS = {
+    **{name: define(name, function, widens=False) for name, function in _FUNCTIONS.items()},
+    **{name: _anywhere(name, function) for name, function in _RESHAPES.items()},
+    "embedding": _embed,
+}

@@ -1,0 +1,55 @@
+"""Launching programs for ops, and copying one tensor on the device into another."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from ttc import executable, profiling
+from ttc.hardware.formats import TILE
+from ttc.nn.device import Device
+from ttc.nn.formats import Layout
+from ttc.nn.tensor import Tensor
+from ttc.runtime.errors import UnsupportedError
+from ttc.runtime.launcher import LaunchFunction
+from ttc.runtime.program import Buffer, Program
+
+
+def recorder(device: Device) -> LaunchFunction | None:
+    return profiling.recorder(*[device._profile] * device._profiling)
+
+
+Description = tuple[str, int, int, int, tuple[int, int] | None]
+
+
+@lru_cache(maxsize=1024)
+def _program(name: str, shape: tuple[int, ...], sides: Sequence[Description], card: str) -> Program:
+    from ttc.compiler.kernels.moves import Stored, build_move
+
+    with executable._compiling:
+        return build_move(name, shape, Stored(*sides[0]), Stored(*sides[1]), card)
+
+
+def _describe(tensor: Tensor) -> Description:
+    storage = tensor._stored
+    row_elements = 0 if tensor.layout is Layout.TILE else storage.page_units
+    if row_elements % TILE and storage.pages_across > 1:
+        raise UnsupportedError(f"a row-major shard must be whole rows, or {TILE} * n columns wide")
+    return tensor.dtype.value, storage.stride, row_elements, len(storage.owners), storage.shard
+
+
+def move(source: Tensor, target: Tensor) -> None:
+    """They have one shape, and one data type unless it is bfloat16 on one side and blocks on the other."""
+    from ttc.compiler.kernels.moves import COORDINATE
+
+    device, pair = target._on_device, (source, target)
+    simulator, columns = device._open, device._card.grid[0]
+    if source.layout is not target.layout:
+        name = "tilize" if target.layout is Layout.TILE else "untilize"
+    else:
+        name = "move" if source.dtype is target.dtype else "typecast"
+    program = _program(name, source.shape, tuple(map(_describe, pair)), device._card.name)
+    buffers: list[Buffer] = [tensor._stored.buffer for tensor in pair]
+    args = [buffer.buffer_address() for buffer in buffers]
+    for core in (*source._stored.owners, *target._stored.owners):
+        x, y = simulator.noc_coordinates(core % columns, core // columns)
+        args.append(x + y * COORDINATE)
+    (recorder(device) or type(simulator).launch)(simulator, program, buffers, args)  # type: ignore[arg-type]

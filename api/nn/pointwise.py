@@ -1,0 +1,210 @@
+"""The pointwise ops and the losses, from tables."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy import special
+
+from ttc.nn.configs import GeluVariant, LossReductionMode
+from ttc.nn.defining import FUNCTIONS, Array, Function, define, is_float, require
+
+
+def _gelu(x: Array, variant: GeluVariant = GeluVariant.Accurate) -> Array:
+    return jax.nn.gelu(x, approximate=variant is GeluVariant.Tanh)
+
+
+def _softplus(x: Array, beta: float = 1.0, threshold: float = 20.0) -> Array:
+    return jnp.where(x * beta > threshold, x, jax.nn.softplus(x * beta) / beta)
+
+
+def _logit(x: Array, eps: float | None = None) -> Array:
+    x = x if eps is None else jnp.clip(x, eps, 1 - eps)
+    return jnp.log(x / (1 - x))
+
+
+def _clip(x: Array, min: Any = None, max: Any = None) -> Array:
+    require(min is not None or max is not None, "give min, max or both")
+    return jnp.clip(x, min, max)
+
+
+def _prelu(x: Array, weight: Any) -> Array:
+    weight = jnp.asarray(weight, x.dtype).reshape(-1)
+    if weight.size > 1:
+        require(x.ndim > 1 and weight.size == x.shape[1], "weight has one value for each channel")
+    return jnp.where(x < 0, x * weight.reshape(-1, *[1] * (x.ndim - 2)), x)
+
+
+def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Array:
+    require(rounding_mode in (None, "trunc", "floor"), "rounding_mode is None, trunc or floor")
+    a, b = (jnp.asarray(x, jnp.result_type(a, b)) for x in (a, b))
+    if rounding_mode and not is_float(a):
+        return lax.div(*jnp.broadcast_arrays(a, b)) if rounding_mode == "trunc" else a // b
+    return getattr(jnp, rounding_mode)(a / b) if rounding_mode else a / b  # type: ignore[no-any-return]
+
+
+def _power(x: Any, exponent: Any) -> Array:
+    is_whole = isinstance(exponent, int | float) and abs(exponent) < 64 and exponent % 1 == 0
+    return jnp.power(x, int(exponent) if is_whole and isinstance(x, Array) else exponent)
+
+
+def _polyval(x: Array, coeffs: Sequence[float]) -> Array:
+    """The highest power comes first."""
+    total = jnp.zeros_like(x)
+    for coefficient in coeffs:
+        total = total * x + coefficient
+    return total
+
+
+def _gated(activation: Function) -> Function:
+    def gated(x: Array, dim: int = -1, variant: GeluVariant = GeluVariant.Accurate) -> Array:
+        values, gates = jnp.split(x, 2, dim)
+        return values * (_gelu(gates, variant) if activation is _gelu else activation(gates))  # type: ignore[no-any-return]
+
+    return gated
+
+
+def _loss(error: Function) -> Function:
+    def loss(input_reference: Array, input_prediction: Array, reduction: Any = None) -> Array:
+        errors: Array = error(input_reference - input_prediction)
+        mode = str(getattr(reduction, "name", reduction)).upper()
+        require(mode in LossReductionMode.__members__, f"there is no reduction {reduction!r}")
+        return errors if mode == "NONE" else errors.mean() if mode == "MEAN" else errors.sum()
+
+    return loss
+
+
+def _unary(function: Function) -> Function:
+    return lambda x: function(x)
+
+
+def _binary(function: Function) -> Function:
+    return lambda a, b: function(a, b)
+
+
+_NUMPY_UNARY = (
+    "abs acos acosh asin asinh atan atanh cbrt ceil cos cosh deg2rad exp exp2 expm1 floor i0 log "
+    "log10 log1p log2 rad2deg sign sin sinh sqrt square tan tanh trunc"
+)
+_NUMPY_BINARY = (
+    "add atan2 fmod hypot logaddexp logaddexp2 maximum minimum multiply remainder subtract"
+)
+
+UNARY: dict[str, Function] = {
+    **{name: _unary(getattr(jnp, name)) for name in _NUMPY_UNARY.split()},
+    **{name: _unary(getattr(lax, name)) for name in ("digamma", "erf", "erfc", "lgamma", "rsqrt")},
+    **{name: _unary(getattr(jax.nn, name)) for name in ("log_sigmoid", "mish", "relu6", "silu")},
+    "celu": lambda x, alpha=1.0: jax.nn.celu(x, alpha),
+    "clip": _clip,
+    "elu": lambda x, alpha=1.0: jax.nn.elu(x, alpha),
+    "erfinv": _unary(lax.erf_inv),
+    "frac": lambda x: x - jnp.trunc(x),
+    "gelu": _gelu,
+    "hardshrink": lambda x, lambd=0.5: jnp.where(abs(x) > lambd, x, 0),
+    "hardsigmoid": _unary(jax.nn.hard_sigmoid),
+    "hardswish": _unary(jax.nn.hard_swish),
+    "hardtanh": lambda x, min_val=-1.0, max_val=1.0: jnp.clip(x, min_val, max_val),
+    "heaviside": lambda x, value: jnp.where(x == 0, value, (x > 0).astype(x.dtype)),
+    "leaky_relu": lambda x, negative_slope=0.01: jnp.where(x > 0, x, x * negative_slope),
+    "logit": _logit,
+    "multigammaln": lambda x: sum(lax.lgamma(x - n / 2) for n in range(4)) + 3 * math.log(math.pi),
+    "neg": lambda x: -x,
+    "polygamma": lambda x, k: special.polygamma(k, x),
+    "polyval": _polyval,
+    "prelu": _prelu,
+    "rdiv": lambda x, value, rounding_mode=None: _divide(value, x, rounding_mode),
+    "reciprocal": lambda x: 1 / x,
+    "relu": _unary(jax.nn.relu),
+    "relu_max": lambda x, upper_limit: jnp.maximum(jnp.minimum(x, upper_limit), 0),
+    "relu_min": lambda x, lower_limit: jnp.maximum(x, lower_limit),
+    "round": lambda x, decimals=0: jnp.round(x, decimals),
+    "selu": lambda x, scale=1.0507, alpha=1.67326: scale * jax.nn.elu(x, alpha),
+    "sigmoid": _unary(jax.nn.sigmoid),
+    "sigmoid_accurate": lambda x, fast_and_approximate_mode=False: jax.nn.sigmoid(x),
+    "softplus": _softplus,
+    "softshrink": lambda x, lambd=0.5: x - jnp.clip(x, -lambd, lambd),
+    "softsign": _unary(jax.nn.soft_sign),
+    "tanhshrink": lambda x: x - jnp.tanh(x),
+    "threshold": lambda x, threshold, value: jnp.where(x > threshold, x, value),
+    "glu": _gated(jax.nn.sigmoid),
+    "reglu": _gated(jax.nn.relu),
+    "geglu": _gated(_gelu),
+    "swiglu": _gated(jax.nn.silu),
+}
+BINARY: dict[str, Function] = {
+    **{name: _binary(getattr(jnp, name)) for name in _NUMPY_BINARY.split()},
+    "addalpha": lambda a, b, alpha=1.0: a + alpha * b,
+    "subalpha": lambda a, b, alpha=1.0: a - alpha * b,
+    "divide": _divide,
+    "isclose": lambda a, b, rtol=1e-5, atol=1e-8, equal_nan=False: jnp.isclose(
+        a, b, rtol, atol, equal_nan
+    ),
+    "ldexp": lambda a, b: a * jnp.exp2(b),
+    "pow": _power,
+    "rsub": lambda a, b: b - a,
+    "squared_difference": lambda a, b: jnp.square(a - b),
+    "xlogy": _binary(special.xlogy),
+    "l1_loss": _loss(jnp.abs),
+    "mse_loss": _loss(jnp.square),
+}
+TERNARY: dict[str, Function] = {
+    "addcdiv": lambda a, b, c, value=1.0: a + value * b / c,
+    "addcmul": lambda a, b, c, value=1.0: a + value * b * c,
+    "lerp": lambda a, end, weight: a + weight * (end - a),
+    "mac": lambda a, b, c: a * b + c,
+}
+
+_COMPARISONS = {
+    "eq": jnp.equal,
+    "ne": jnp.not_equal,
+    "gt": jnp.greater,
+    "ge": jnp.greater_equal,
+    "lt": jnp.less,
+    "le": jnp.less_equal,
+}
+_TESTS = "isfinite isinf isnan isneginf isposinf logical_not signbit bitwise_not"
+_LOGICAL = "logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor"
+# These look at the values as they are stored.
+EXACT: dict[str, Function] = {
+    **{name: _unary(getattr(jnp, name)) for name in _TESTS.split()},
+    **{name: _binary(getattr(jnp, name)) for name in _LOGICAL.split()},
+    **{name: _binary(test) for name, test in _COMPARISONS.items()},
+    **{
+        f"{name}z": (lambda test: lambda x: test(x, 0))(test) for name, test in _COMPARISONS.items()
+    },
+    "bitwise_left_shift": _binary(jnp.left_shift),
+    "bitwise_right_shift": _binary(jnp.right_shift),
+    "identity": lambda x: x,
+    "nextafter": lambda a, b: jnp.nextafter(a, jnp.asarray(b, a.dtype)),
+    "tril": lambda x, diagonal=0: jnp.tril(x, diagonal),
+    "triu": lambda x, diagonal=0: jnp.triu(x, diagonal),
+}
+_SYNONYMS = {
+    "clamp": "clip",
+    "div": "divide",
+    "mul": "multiply",
+    "sub": "subtract",
+    "swish": "silu",
+}
+_HINTS = {"sigmoid": ("vector_mode", "mode")}
+
+OPS = {
+    **{n: define(n, f, hints=_HINTS.get(n, ())) for n, f in (UNARY | BINARY | TERNARY).items()},
+    **{name: define(name, function, widens=False) for name, function in EXACT.items()},
+    "where": define(
+        "where",
+        lambda predicate, true_value, false_value: jnp.where(
+            predicate != 0, true_value, false_value
+        ),
+        widens=False,
+        like=("true_value", "false_value"),
+    ),
+}
+OPS |= {name: define(name, FUNCTIONS[other]) for name, other in _SYNONYMS.items()}
+OPS |= {
+    f"{name}_": define(f"{name}_", FUNCTIONS[name], in_place=True)
+    for name in ("add", "subtract", "sub", "multiply", "mul", "divide", "div")
+}

@@ -1,0 +1,339 @@
+"""Compiles a traced graph and runs it on tensors that stay on the device."""
+
+import functools
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+
+from ttc import executable
+from ttc.failures import as_errors
+from ttc.hardware.cards import CARDS
+from ttc.hardware.formats import TILE
+from ttc.nn.configs import Config
+from ttc.nn.device import Device
+from ttc.nn.formats import DataType, Layout
+from ttc.nn.memory import DRAM_MEMORY_CONFIG, L1_MEMORY_CONFIG
+from ttc.nn.moving import move, recorder
+from ttc.nn.tensor import TRACING, Tensor
+from ttc.nn.tracing import BLOCK_FLOATS, Graph, Spec, array_type, computed_as, current
+from ttc.runtime import layout, model
+from ttc.runtime.errors import Error, InvalidInputError
+from ttc.runtime.launcher import Launcher
+from ttc.runtime.program import Buffer
+
+F = TypeVar("F", bound=Callable[..., Any])
+Cache = OrderedDict[Hashable, "Compiled"]
+_CACHED = 2048
+# A model is compiled for the L1 that tensors leave it, in steps, so that few versions are needed.
+_L1_STEP = 1 << 16
+_HERE = str(Path(__file__).parent)
+
+
+def _port_shape(spec: Spec) -> tuple[int, ...]:
+    """A shape that the compiler lays out as TT-NN does a tile tensor: its own, or padded."""
+    *batch, rows, columns = (1, 1, *spec.shape)
+    if min(rows, columns) > 1 and layout.default_layout(spec.shape) == "tiled":
+        return spec.shape
+    return _padded_shape((*batch[2:], rows, columns))
+
+
+def _padded_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return *shape[:-2], *(size + -size % TILE for size in shape[-2:])
+
+
+def _port_type(spec: Spec) -> jax.ShapeDtypeStruct:
+    """The compiler's only 16-bit type carries uint16 too."""
+    dtype = DataType.BFLOAT16 if spec.dtype is DataType.UINT16 else spec.dtype
+    return jax.ShapeDtypeStruct(_port_shape(spec), array_type(dtype))
+
+
+def _from_port(array: jax.Array, spec: Spec) -> jax.Array:
+    *_, rows, columns = (1, 1, *spec.shape)
+    if array.shape != spec.shape:
+        array = array[..., :rows, :columns].reshape(spec.shape)
+    return jax.lax.bitcast_convert_type(array, array_type(spec.dtype))
+
+
+def _to_port(array: jax.Array, spec: Spec) -> jax.Array:
+    array = jax.lax.bitcast_convert_type(array, _port_type(spec).dtype)
+    # Padding shares its exponent with real values, so in a block format it must be zero.
+    is_block = spec.dtype in BLOCK_FLOATS
+    if _port_shape(spec) == spec.shape and not is_block:
+        return array
+    array = jnp.atleast_2d(array)
+    shape = _padded_shape(array.shape)
+    if not is_block:
+        pairs = zip(array.shape, shape, strict=True)
+        array = jnp.broadcast_to(array, [full if size == 1 else size for size, full in pairs])
+    widths = [(0, full - size) for size, full in zip(array.shape, shape, strict=True)]
+    return jnp.pad(array, widths) if array.shape != shape else array
+
+
+def _place(spec: Spec) -> str:
+    if spec.dtype in BLOCK_FLOATS:
+        return spec.dtype.value
+    return "l1" if spec.config == L1_MEMORY_CONFIG and spec.layout is Layout.TILE else "dram"
+
+
+def _as_model_has_it(spec: Spec, tensor: model.Tensor) -> Spec:
+    dtype = spec.dtype if tensor.block_format else computed_as(spec.dtype)
+    config = L1_MEMORY_CONFIG if tensor.l1_grid else DRAM_MEMORY_CONFIG
+    return Spec(spec.shape, dtype, Layout.TILE, config)
+
+
+class _Launcher(Launcher):
+    """Writes results straight into the tensors that are waiting for them."""
+
+    waiting: dict[int, Buffer]
+
+    def _allocate(self, name: int) -> Buffer:
+        return self.waiting.pop(name, None) or super()._allocate(name)
+
+
+class Compiled:
+    """A function, traced for arguments of one kind."""
+
+    def __init__(
+        self, name: str | None, function: Callable[..., Any], tree: Any, leaves: list[Any]
+    ):
+        self.name, self.graph = name, Graph()
+        self.function_name = name or getattr(function, "__name__", "function")
+        graph, stand_ins = self.graph, dict[int, Tensor]()
+        for leaf in leaves:
+            if isinstance(leaf, Tensor) and id(leaf) not in stand_ins:
+                stand_ins[id(leaf)] = graph.argument(leaf)
+        self.arguments = len(stand_ins)
+        args, kwargs = tree.unflatten([stand_ins.get(id(leaf), leaf) for leaf in leaves])
+        token = TRACING.set(graph)
+        try:
+            self.results, self.tree = jax.tree.flatten(function(*args, **kwargs))
+            returned = {id(r): r for r in self.results if isinstance(r, Tensor) and r._is_traced}
+            for tensor in returned.values():
+                graph.value_of(tensor)
+        finally:
+            TRACING.reset(token)
+        inputs = {id(tensor) for tensor in graph.inputs.values()}
+        self.new = [tensor for key, tensor in returned.items() if key not in inputs]
+        self.changed = [value for value, t in graph.inputs.items() if graph.latest(t) != value]
+        written = (*self.new, *(graph.inputs[value] for value in self.changed))
+        self.outputs = [(graph.latest(tensor), Spec.of(tensor)) for tensor in written]
+        self.computed = [
+            n for n, (value, _) in enumerate(self.outputs) if value not in graph.inputs
+        ]
+        read = {value for step in graph.steps for value in step.inputs}
+        self.read = [value for value in graph.inputs if value in read]
+        self.models: dict[tuple[str, int], model.Model] = {}
+
+    def __call__(self, arguments: Sequence[Tensor]) -> Any:
+        graph = self.graph
+        inputs = {**graph.inputs, **dict(enumerate(arguments))}
+        real = {id(graph.inputs[value]): tensor for value, tensor in inputs.items()}
+        device = arguments[0]._on_device if arguments else graph.device
+        for tensor in inputs.values():
+            if tensor._stored and tensor._device is not device:
+                raise InvalidInputError("the tensors are on different devices")
+        if device is not None:
+            targets = [spec.allocate(device) for _, spec in self.outputs[: len(self.new)]]
+            real.update(zip(map(id, self.new), targets, strict=True))
+            targets += [inputs[value] for value in self.changed]
+            for (value, _), target in zip(self.outputs, targets, strict=True):
+                if value in inputs:
+                    move(inputs[value], target)
+            if self.computed:
+                self._run(
+                    device, [inputs[v] for v in self.read], [targets[n] for n in self.computed]
+                )
+        for tensor in graph.freed:
+            real.get(id(tensor), tensor).deallocate()
+        return self.tree.unflatten([real.get(id(result), result) for result in self.results])
+
+    def _run(self, device: Device, inputs: list[Tensor], targets: list[Tensor]) -> None:
+        key = (device._card.name, -(-device._l1_taken // _L1_STEP) * _L1_STEP)
+        if key not in self.models:
+            self.models[key] = self._compile(*key)
+        built = self.models[key]
+        if (launcher := device._launchers.get(id(built))) is None:
+            launcher = device._launchers[id(built)] = _Launcher(built, device._open)
+            if len(device._launchers) > _CACHED:
+                del device._launchers[next(iter(device._launchers))]
+        staged = []
+        for tensor, number in zip(inputs, built.main.arguments, strict=True):
+            spec = _as_model_has_it(Spec.of(tensor), built.tensors[number])
+            staged.append(tensor if spec == Spec.of(tensor) else spec.allocate(device))
+            if staged[-1] is not tensor:
+                move(tensor, staged[-1])
+        specs = [
+            _as_model_has_it(Spec.of(target), built.tensors[number])
+            for target, number in zip(targets, built.main.results, strict=True)
+        ]
+        launcher.waiting = {
+            number: target._stored.buffer
+            for target, spec, number in zip(targets, specs, built.main.results, strict=True)
+            if spec == Spec.of(target) and not any(target is tensor for tensor in inputs)
+        }
+        try:
+            buffers = launcher.execute([t._stored.buffer for t in staged], recorder(device))
+        finally:
+            launcher.waiting = {}
+        for target, spec, buffer in zip(targets, specs, buffers, strict=True):
+            if buffer is not target._stored.buffer:
+                result = Tensor._blank(spec.shape, spec.dtype, spec.layout)
+                result._allocate(device, spec.config, buffer)
+                move(result, target)
+
+    def _compile(self, target: str, l1_bytes: int) -> model.Model:
+        from ttc.compiler import pipeline
+        from ttc.compiler.analysis.caller import Caller
+
+        graph = self.graph
+        specs = [Spec.of(graph.inputs[value]) for value in self.read]
+        outputs = [self.outputs[number] for number in self.computed]
+
+        def function(*arrays: jax.Array) -> list[jax.Array]:
+            values = dict(zip(self.read, map(_from_port, arrays, specs), strict=True))
+            graph.evaluate(values)
+            return [_to_port(values[value], spec) for value, spec in outputs]
+
+        function.__name__ = self.function_name
+        # What is both read and written cannot wait for its result: it is updated, or copied to.
+        updated = [n for n, value in enumerate(self.read) if value in self.changed]
+        places = [_place(spec) for spec in specs]
+        for number in self.computed:
+            place, changed = _place(self.outputs[number][1]), number - len(self.new)
+            waits = changed < 0 or self.changed[changed] not in self.read
+            places.append(place if place == "l1" and waits else "dram")
+        donated = [n for n in updated if specs[n].dtype not in BLOCK_FLOATS]
+        jitted = jax.jit(function, keep_unused=True, donate_argnums=donated)
+        (columns, rows), most = graph.grid or (1, 1), CARDS[target].grid
+        if not (0 < columns <= most[0] and 0 < rows <= most[1]):
+            raise InvalidInputError(
+                f"{target} has {most[0]} x {most[1]} cores, not {columns} x {rows}"
+            )
+        caller = Caller(tuple(places), l1_bytes, graph.grid if self.name else ())
+        options = model.Options(target, fidelity=graph.fidelity)
+        with as_errors(), executable._compiling:
+            lowered = jitted.trace(*map(_port_type, specs)).lower(lowering_platforms=("cpu",))
+            built = pipeline.compile_model(lowered, options, caller=caller)
+        if self.name is None:
+            return built
+        numbered = len(built.programs) > 1
+        programs = tuple(
+            replace(
+                p,
+                name=f"{self.name}_{n}" if numbered else self.name,
+                sources=(f"ttnn.{self.name}",),
+            )
+            for n, p in enumerate(built.programs, 1)
+        )
+        return replace(built, programs=programs)
+
+
+@contextmanager
+def placed(name: str) -> Iterator[None]:
+    """Put the user's line and the op's name before an error."""
+    try:
+        yield
+    except Error as error:
+        if not getattr(error, "placed", False):
+            frame = sys._getframe(2)
+            while frame.f_back and frame.f_code.co_filename.startswith(_HERE):
+                frame = frame.f_back
+            error.args = (f"{frame.f_code.co_filename}:{frame.f_lineno}: ttnn.{name}: {error}",)
+            error.__dict__["placed"] = True
+        raise error.with_traceback(None) from error.__cause__
+
+
+def _key(leaf: Any, numbers: dict[int, int]) -> Hashable:
+    if isinstance(leaf, Tensor):
+        leaf._stored  # noqa: B018
+        return Spec.of(leaf), numbers.setdefault(id(leaf), len(numbers))
+    if isinstance(leaf, float | slice | Config):
+        return repr(leaf)
+    if hasattr(leaf, "shape") and leaf.shape:
+        raise InvalidInputError(f"expected a ttnn tensor, not {type(leaf).__name__}")
+    if not isinstance(leaf, Hashable):
+        raise InvalidInputError(
+            f"a {type(leaf).__name__} cannot be an argument: tensors go in lists, tuples and dicts"
+        )
+    return type(leaf), leaf
+
+
+def call(cache: Cache, name: str | None, function: Any, args: Any, kwargs: Any) -> Any:
+    """Run a function of ops, or if one is being traced, make it a part of that."""
+    if TRACING.get() is not None:
+        return function(*args, **kwargs)
+    leaves, tree = jax.tree.flatten((args, kwargs))
+    numbers: dict[int, int] = {}
+    key = (function, tree, *(_key(leaf, numbers) for leaf in leaves))
+    arguments = list({id(leaf): leaf for leaf in leaves if isinstance(leaf, Tensor)}.values())
+    compiled = cache.pop(key, None)
+    # A trace that found tensors for itself is of no use once they are gone.
+    found = list(compiled.graph.inputs.values())[compiled.arguments :] if compiled else []
+    if compiled is None or not all(tensor.is_allocated() for tensor in found):
+        compiled = Compiled(name, function, tree, leaves)
+    cache[key] = compiled
+    if len(cache) > _CACHED:
+        cache.popitem(last=False)
+    return compiled(arguments)
+
+
+_ops: Cache = OrderedDict()
+
+
+def eager(function: F, name: str | None = None) -> F:
+    """The op that `function` adds to the graph."""
+    label = name or function.__name__
+
+    @functools.wraps(function)
+    def op(*args: Any, **kwargs: Any) -> Any:
+        with placed(label):
+            return call(_ops, label, function, args, kwargs)
+
+    op.__name__ = op.__qualname__ = label
+    return cast(F, op)
+
+
+def jit(function: F) -> F:
+    """Trace a function of ops into one graph, for each kind of arguments that it is called with.
+
+    Tensors that it takes from elsewhere, such as weights, are read again at every call.
+    """
+    if not callable(function):
+        raise InvalidInputError(f"jit takes a function, not {type(function).__name__}")
+    cache: Cache = OrderedDict()
+
+    @functools.wraps(function)
+    def jitted(*args: Any, **kwargs: Any) -> Any:
+        with placed("jit"):
+            return call(cache, None, function, args, kwargs)
+
+    return cast(F, jitted)
+
+
+def _kernel(kernel: Any, tensors: list[Tensor], written: list[int]) -> list[Tensor]:
+    graph, specs = current(), [Spec.of(tensors[number]) for number in written]
+    # A tensor that is only written is no input, so the kernel can write straight into it.
+    kept = [n for n, name in enumerate(kernel.tensors) if name not in kernel.lowered.replaced]
+
+    def launch(*arrays: jax.Array) -> Sequence[jax.Array]:
+        given = dict(zip(kept, arrays, strict=True))
+        types = (jax.ShapeDtypeStruct(t.shape, array_type(t.dtype)) for t in tensors)
+        return list(kernel(*(given.get(number, type) for number, type in enumerate(types))))
+
+    results = graph.record(launch, [tensors[number] for number in kept], lambda _: specs)
+    return [graph.overwrite(tensors[n], result) for n, result in zip(written, results, strict=True)]
+
+
+def call_kernel(kernel: Any, tensors: list[Tensor], written: list[int]) -> list[Tensor]:
+    """Launch a kernel of `ttc.lang`, which changes the tensors at the positions `written`."""
+    if not all(isinstance(tensor, Tensor) for tensor in tensors):
+        raise InvalidInputError(f"{kernel.__name__}: ttnn tensors do not mix with other arrays")
+    results: list[Tensor] = call(_ops, kernel.__name__, _kernel, (kernel, tensors, written), {})
+    return results

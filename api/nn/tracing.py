@@ -1,0 +1,164 @@
+"""Records a run of ops as a graph. An eager op is a graph of one step, and `jit` makes longer ones."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ttc.hardware.formats import FIDELITIES
+from ttc.nn.device import Device
+from ttc.nn.formats import DataType, Layout
+from ttc.nn.memory import MemoryConfig, completed
+from ttc.nn.tensor import TRACING, Tensor
+from ttc.runtime.errors import InvalidInputError
+
+BLOCK_FLOATS = (DataType.BFLOAT8_B, DataType.BFLOAT4_B)
+
+
+def computed_as(dtype: DataType) -> DataType:
+    return DataType.BFLOAT16 if dtype in BLOCK_FLOATS else dtype
+
+
+def array_type(dtype: DataType) -> Any:
+    return jnp.dtype(computed_as(dtype).value)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All of a tensor but its data."""
+
+    shape: tuple[int, ...]
+    dtype: DataType
+    layout: Layout
+    config: MemoryConfig
+
+    @staticmethod
+    def of(tensor: Tensor) -> "Spec":
+        return Spec(tuple(tensor.shape), tensor.dtype, tensor.layout, tensor._config)
+
+    def checked(self) -> "Spec":
+        if not isinstance(self.config, MemoryConfig):
+            raise InvalidInputError(f"expected a MemoryConfig, not {self.config!r}")
+        if self.dtype in BLOCK_FLOATS and self.layout is not Layout.TILE:
+            raise InvalidInputError(f"{self.dtype.value} needs TILE_LAYOUT")
+        return self
+
+    def allocate(self, device: Device) -> Tensor:
+        tensor = Tensor._blank(self.shape, self.dtype, self.layout)
+        tensor._allocate(device, self.config)
+        return tensor
+
+
+@dataclass(frozen=True)
+class Step:
+    jaxpr: Any
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+class Graph:
+    """Values have numbers. A tensor names one, and another after an op has written to it."""
+
+    def __init__(self) -> None:
+        self.device: Device | None = None
+        self.steps: list[Step] = []
+        self.inputs: dict[int, Tensor] = {}
+        """By value: a stand-in for an argument, or a tensor that the function found for itself."""
+        self.freed: list[Tensor] = []
+        self.fidelities: set[str] = set()
+        self.grid: tuple[int, ...] = ()
+        self._values: dict[int, tuple[Tensor, int]] = {}
+        self._count = 0
+
+    def use(self, device: Device) -> None:
+        device._open  # noqa: B018
+        if self.device not in (None, device):
+            raise InvalidInputError("the tensors are on different devices")
+        self.device = device
+
+    def _new_value(self) -> int:
+        self._count += 1
+        return self._count - 1
+
+    def stand_in(self, spec: Spec, value: int) -> Tensor:
+        assert self.device is not None
+        tensor = Tensor._blank(spec.shape, spec.dtype, spec.layout)
+        config = completed(spec.checked().config, spec.shape, spec.layout, self.device._card.grid)
+        tensor._device, tensor._config, tensor._is_traced = self.device, config, True
+        self._values[id(tensor)] = tensor, value
+        return tensor
+
+    def argument(self, tensor: Tensor) -> Tensor:
+        self.use(tensor._on_device)
+        value = self._new_value()
+        self.inputs[value] = self.stand_in(Spec.of(tensor), value)
+        return self.inputs[value]
+
+    def value_of(self, tensor: Tensor) -> int:
+        if any(tensor is freed for freed in self.freed):
+            raise InvalidInputError("the tensor is deallocated")
+        if id(tensor) not in self._values:
+            tensor._stored  # noqa: B018
+            self.use(tensor._on_device)
+            self.inputs[value := self._new_value()] = tensor
+            self._values[id(tensor)] = tensor, value
+        return self._values[id(tensor)][1]
+
+    def latest(self, tensor: Tensor) -> int:
+        return self._values[id(tensor)][1]
+
+    def overwrite(self, tensor: Tensor, source: Tensor) -> Tensor:
+        if tensor.shape != source.shape:
+            raise InvalidInputError(
+                f"a result of {list(source.shape)} does not fit a tensor of {list(tensor.shape)}"
+            )
+        self.value_of(tensor)
+        self._values[id(tensor)] = tensor, self.value_of(source)
+        return tensor
+
+    def record(
+        self,
+        function: Callable[..., Sequence[jax.Array]],
+        tensors: Sequence[Tensor],
+        specs: Callable[[Sequence[Any]], Sequence[Spec]],
+    ) -> list[Tensor]:
+        """Add a JAX function of `tensors`. `specs` says how results of given types are stored."""
+        inputs = tuple(map(self.value_of, tensors))
+        types = [jax.ShapeDtypeStruct(tensor.shape, array_type(tensor.dtype)) for tensor in tensors]
+        chosen: list[Spec] = []
+
+        def stored(*arrays: jax.Array) -> list[jax.Array]:
+            results = [jnp.asarray(result) for result in function(*arrays)]
+            chosen.extend(specs(results))
+            return [r.astype(array_type(s.dtype)) for r, s in zip(results, chosen, strict=True)]
+
+        jaxpr = jax.make_jaxpr(stored)(*types)
+        outputs = tuple(self._new_value() for _ in chosen)
+        self.steps.append(Step(jaxpr, inputs, outputs))
+        return list(map(self.stand_in, chosen, outputs))
+
+    def restored(self, tensor: Tensor, **changes: Any) -> Tensor:
+        """The same values, stored in another way. `None` keeps what the tensor has."""
+        spec = replace(Spec.of(tensor), **{k: v for k, v in changes.items() if v is not None})
+        if spec.dtype is tensor.dtype:
+            return self.stand_in(spec, self.value_of(tensor))
+        return self.record(lambda x: [x], [tensor], lambda _: [spec])[0]
+
+    @property
+    def fidelity(self) -> str | None:
+        """A program has one, so a graph takes the highest that any of its products asks for."""
+        return max(self.fidelities, key=FIDELITIES.__getitem__, default=None)
+
+    def evaluate(self, values: dict[int, Any]) -> None:
+        for step in self.steps:
+            arrays = [values[value] for value in step.inputs]
+            results = jax.core.eval_jaxpr(step.jaxpr.jaxpr, step.jaxpr.consts, *arrays)
+            values.update(zip(step.outputs, results, strict=True))
+
+
+def current() -> Graph:
+    graph = TRACING.get()
+    assert isinstance(graph, Graph)
+    return graph

@@ -1,0 +1,306 @@
+"""Convolution, pooling and upsampling. Images are [batch, height, width, channels]."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ttc.nn.configs import Conv2dConfig
+from ttc.nn.core import from_numpy
+from ttc.nn.defining import Array, activated, define, op, require
+from ttc.nn.device import Device
+from ttc.nn.formats import DataType, Layout
+from ttc.nn.running import placed
+from ttc.nn.tensor import Tensor
+
+Sizes = int | Sequence[int]
+
+
+def _pair(sizes: Any) -> tuple[Any, Any]:
+    pair = tuple(sizes) if isinstance(sizes, Sequence) else (sizes, sizes)
+    require(len(pair) == 2 and min(pair) > 0, f"expected a height and a width, not {sizes!r}")
+    return pair[0], pair[1]
+
+
+def _sides(padding: Sizes) -> list[tuple[int, int]]:
+    """From one number, (height, width), or (top, bottom, left, right)."""
+    sizes = [padding] * 2 if isinstance(padding, int) else list(padding)
+    require(len(sizes) in (2, 4) and min(sizes) >= 0, f"padding has 2 or 4 sizes, not {padding!r}")
+    top, bottom, left, right = sizes if len(sizes) == 4 else [n for n in sizes for _ in "ab"]
+    return [(top, bottom), (left, right)]
+
+
+def _images(x: Array, *shape: int) -> Array:
+    fits = x.shape[-1] == shape[-1] and x.size == math.prod(shape)
+    require(fits, f"{list(x.shape)} is not {list(shape)}: images are NHWC")
+    return x.reshape(shape)
+
+
+def _flat(images: Array) -> Array:
+    return images.reshape(1, 1, -1, images.shape[-1])
+
+
+def _as_matrix(weight: Any) -> Any:
+    """From [out, in, height, width] to [1, 1, height * width * in, out]."""
+    return weight.transpose(2, 3, 1, 0).reshape(1, 1, -1, weight.shape[0])
+
+
+def _convolve(x: Array, weight: Array, bias: Array | None, settings: dict[str, Any]) -> Array:
+    shape, kernel, groups = settings["shape"], settings["kernel"], settings["groups"]
+    matrix = weight if settings["prepared"] else _as_matrix(weight)
+    filters = matrix.reshape(*kernel, shape[-1] // groups, -1)
+    dtype = jnp.result_type(x, filters)
+    result = lax.conv_general_dilated(
+        _images(x, *shape).astype(dtype),
+        filters.astype(dtype),
+        settings["stride"],
+        settings["sides"],
+        rhs_dilation=settings["dilation"],
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=groups,
+        preferred_element_type=jnp.float32,
+    )
+    if bias is not None:
+        require(bias.size == result.shape[-1], "the bias has one value for each output channel")
+        result += bias.reshape(-1)
+    return _flat(activated(result, settings["activation"]))
+
+
+_conv2d = define(
+    "conv2d", _convolve, widens=False, multiplies=True, layout=Layout.TILE, hints=("slice_config",)
+)
+
+
+def conv2d(
+    *,
+    input_tensor: Tensor,
+    weight_tensor: Tensor,
+    in_channels: int,
+    out_channels: int,
+    kernel_size: Sizes,
+    device: Device | None = None,
+    batch_size: int | None = None,
+    input_height: int | None = None,
+    input_width: int | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    bias_tensor: Tensor | None = None,
+    conv_config: Conv2dConfig | None = None,
+    return_output_dim: bool = False,
+    return_weights_and_bias: bool = False,
+    **options: Any,
+) -> Any:
+    """Gives [1, 1, batch * height * width, out_channels].
+
+    The weight is [out, in / groups, height, width], or what `return_weights_and_bias` gave.
+    """
+    with placed("conv2d"):
+        x, weight, bias = input_tensor, weight_tensor, bias_tensor
+        require(isinstance(x, Tensor) and isinstance(weight, Tensor), "expected tensors")
+        config, device = vars(conv_config or Conv2dConfig()), device or x._on_device
+        x = x if x._device else x.to(device)
+        given = (batch_size, input_height, input_width)
+        require(all(given) or x.shape.rank == 4, "give batch_size, input_height and input_width")
+        shape = (*(size or x.shape[axis] for axis, size in enumerate(given)), in_channels)
+        kernel, sides = _pair(kernel_size), _sides(padding)
+        require(
+            groups > 0 and in_channels % groups == out_channels % groups == 0,
+            "groups must divide the channels",
+        )
+        plain = (out_channels, in_channels // groups, *kernel)
+        prepared = (
+            weight.shape == (1, 1, math.prod(plain[1:]), out_channels)
+            and weight.layout is Layout.TILE
+        )
+        require(
+            prepared or weight.shape == plain,
+            f"the weight must be {list(plain)}, not {list(weight.shape)}",
+        )
+        settings = {"layout": Layout.TILE, "device": device}
+        if not weight._is_traced and not (prepared and weight._device):
+            # As in TT-NN the host prepares it. Tiles of 3 x 3 would take a hundred times the room.
+            matrix = weight.to_numpy() if prepared else _as_matrix(weight.to_numpy())
+            weight = from_numpy(matrix, config["weights_dtype"] or weight.dtype, **settings)  # type: ignore[arg-type]
+            prepared = True
+        if isinstance(bias, Tensor) and not bias._device:
+            bias = from_numpy(bias.to_numpy().reshape(1, 1, 1, -1), bias.dtype, **settings)  # type: ignore[arg-type]
+        windows = {
+            "kernel": kernel,
+            "stride": _pair(stride),
+            "dilation": _pair(dilation),
+            "sides": sides,
+        }
+        size = tuple(map(_steps, shape[1:3], *windows.values()))
+        more = {
+            "shape": shape,
+            "groups": groups,
+            "prepared": prepared,
+            "activation": config["activation"],
+        }
+        result = _conv2d(
+            x, weight, bias, windows | more, output_layout=config["output_layout"], **options
+        )
+        if config["deallocate_activation"]:
+            x.deallocate()
+        extras = [size] * return_output_dim + [(weight, bias)] * return_weights_and_bias  # type: ignore[operator]
+        return (result, *extras) if extras else result
+
+
+def _steps(
+    size: int, kernel: int, stride: int, dilation: int, sides: tuple[int, int], ceil: bool = False
+) -> int:
+    room = size + sum(sides) - (kernel - 1) * dilation - 1
+    require(room >= 0, "the window is larger than the padded image")
+    # A window may hang over the end, but must start before the padding there.
+    extra = ceil and room % stride > 0 and (room // stride + 1) * stride < size + sides[0]
+    return room // stride + 1 + extra
+
+
+def _pool(
+    x: Any,
+    start: float,
+    combine: Any,
+    kernel: Sizes,
+    stride: Sizes,
+    sides: Any,
+    dilation: Sizes,
+    steps: Any,
+) -> Array:
+    window = list(
+        zip(x.shape[1:3], _pair(kernel), _pair(stride), _pair(dilation), sides, steps, strict=True)
+    )
+    ends = [
+        (low, max((n - 1) * s + (k - 1) * d + 1 - size - low, high))
+        for size, k, s, d, (low, high), n in window
+    ]
+    return lax.reduce_window(  # type: ignore[no-any-return]
+        x,
+        np.array(start, x.dtype),
+        combine,
+        (1, *_pair(kernel), 1),
+        (1, *_pair(stride), 1),
+        [(0, 0), *ends, (0, 0)],
+        window_dilation=(1, *_pair(dilation), 1),
+    )
+
+
+_POOL_HINTS = (
+    "dram_slice_config",
+    "applied_shard_scheme",
+    "reallocate_halo_output",
+    "config_tensor_in_dram",
+    "deallocate_input",
+)
+
+
+@op(widens=False, layout=Layout.ROW_MAJOR, hints=_POOL_HINTS)
+def max_pool2d(
+    input_tensor: Array,
+    batch_size: int,
+    input_h: int,
+    input_w: int,
+    channels: int,
+    kernel_size: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> Array:
+    x, sides = _images(input_tensor, batch_size, input_h, input_w, channels), _sides(padding)
+    steps = map(
+        _steps,
+        x.shape[1:3],
+        _pair(kernel_size),
+        _pair(stride),
+        _pair(dilation),
+        sides,
+        [ceil_mode] * 2,
+    )
+    return _flat(_pool(x, -math.inf, lax.max, kernel_size, stride, sides, dilation, steps))
+
+
+@op(layout=Layout.ROW_MAJOR, hints=_POOL_HINTS)
+def avg_pool2d(
+    input_tensor: Array,
+    batch_size: int,
+    input_h: int,
+    input_w: int,
+    channels: int,
+    kernel_size: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Array:
+    x, sides = _images(input_tensor, batch_size, input_h, input_w, channels), _sides(padding)
+    axes = list(zip(x.shape[1:3], _pair(kernel_size), _pair(stride), sides, strict=True))
+    steps = [_steps(size, k, s, 1, pads, ceil_mode) for size, k, s, pads in axes]
+    counts = []
+    for (size, kernel, step, (low, high)), count in zip(axes, steps, strict=True):
+        starts = np.arange(count) * step - low
+        bounds = (-low, size + high) if count_include_pad else (0, size)
+        counts.append(np.clip(starts + kernel, *bounds) - np.clip(starts, *bounds))
+    divisors = np.outer(*counts)[..., None].astype(np.float32)
+    divisor = divisor_override or (divisors if np.ptp(divisors) else divisors.item(0))
+    return _flat(_pool(x, 0, lax.add, kernel_size, stride, sides, 1, steps) / divisor)
+
+
+class MaxPool2d:
+    """The older form of `max_pool2d`: settings first, and the image when it is called."""
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        dtype: DataType | None = None,
+        *,
+        batch_size: int | None = None,
+        input_height: int | None = None,
+        input_width: int | None = None,
+        device: Device | None = None,
+        reader_patterns_cache: object = None,
+    ) -> None:
+        self._image, self._dtype = (batch_size, input_height, input_width), dtype
+        self._window = (kernel_size, stride or kernel_size, padding, dilation)
+
+    def __call__(self, input_tensor: Tensor) -> Any:
+        image = [size or input_tensor.shape[axis] for axis, size in enumerate(self._image)]
+        return max_pool2d(
+            input_tensor, *image, input_tensor.shape[-1], *self._window, dtype=self._dtype
+        )
+
+
+@op(layout=Layout.TILE)
+def global_avg_pool2d(input_tensor: Array) -> Array:
+    require(2 <= input_tensor.ndim <= 4, "expected [batch, height, width, channels]")
+    x = input_tensor[..., None] if input_tensor.ndim == 2 else input_tensor
+    return x.reshape(-1, *x.shape[-3:]).mean((1, 2), keepdims=True)
+
+
+@op(widens=False)
+def upsample(input_tensor: Array, scale_factor: Any, mode: str = "nearest") -> Array:
+    x, scales = input_tensor, _pair(scale_factor)
+    require(x.ndim == 4, "expected [batch, height, width, channels]")
+    require(mode in ("nearest", "bilinear"), f"mode is nearest or bilinear, not {mode!r}")
+    sizes = [int(size * scale) for size, scale in zip(x.shape[1:3], scales, strict=True)]
+    if mode == "bilinear":
+        require(all(scale % 1 == 0 for scale in scales), "bilinear needs whole scale factors")
+        shape = (x.shape[0], *sizes, x.shape[3])
+        return jax.image.resize(
+            x.astype(jnp.float32), shape, "linear", precision=lax.Precision.DEFAULT
+        )
+    for axis, size, scale in zip((1, 2), sizes, scales, strict=True):
+        if scale % 1 == 0:
+            x = jnp.repeat(x, int(scale), axis)
+        else:
+            x = jnp.take(x, (np.arange(size) / scale).astype(np.int32), axis, mode="clip")
+    return x

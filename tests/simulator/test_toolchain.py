@@ -1,0 +1,84 @@
+import subprocess
+
+import pytest
+from simulator.kit import P150, wrap
+
+from ttc.hardware.kernel_api import CALLS
+from ttc.runtime import binary, cache
+from ttc.runtime.errors import InvalidInputError
+from ttc.runtime.toolchain import build_kernels
+
+READER = ("reader", wrap("reader", "cb_wait_front(0, 1);"))
+WRITER = ("writer", wrap("writer", "cb_pop_front(0, 1);"))
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TTC_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_a_binary_depends_only_on_its_source(tmp_path, monkeypatch):
+    together = build_kernels(P150, [WRITER, READER, READER])
+    monkeypatch.setenv("TTC_CACHE_DIR", str(tmp_path / "other"))
+    assert build_kernels(P150, [READER]) * 2 == together[1:]
+    assert b"/tmp" not in together[0]
+    assert b"runtime/include" not in together[0]
+
+
+def test_a_cached_kernel_needs_no_compiler(monkeypatch):
+    built = build_kernels(P150, [READER])
+    monkeypatch.delattr(subprocess, "run")
+    assert build_kernels(P150, [READER]) == built
+
+
+def test_a_damaged_or_unwritable_cache_is_harmless(folder, monkeypatch):
+    built = build_kernels(P150, [READER])
+    (entry,) = folder.glob("*/*")
+    entry.write_bytes(entry.read_bytes()[:-9])
+    assert build_kernels(P150, [READER]) == built
+    monkeypatch.setenv("TTC_CACHE_DIR", str(entry / "below a file"))
+    assert build_kernels(P150, [READER]) == built
+
+
+def test_the_cache_is_bounded_and_spares_other_files(folder):
+    keys = ["00" + cache.key_of(str(number))[2:] for number in range(5)]
+    cache.put(keys[0], b"")
+    (folder / "00" / "notes.txt").write_text("mine")
+    for key in keys:
+        cache.put(key, bytes(900_000))
+    assert sum(cache.get(key) is not None for key in keys) == 2
+    assert cache.get(keys[-1]) is not None
+    assert (folder / "00" / "notes.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "pattern"),
+    [
+        ("void kernel_main() {\n\n  oops();\n}", r"reader.cpp:3:3: error: .*'oops'"),
+        (
+            "void kernel_main() {\n  if (1)\n    get_write_ptr(0);\n    get_write_ptr(1);\n}",
+            "misleading",
+        ),
+        ("namespace NAMESPACE { void MAIN() {} }", r"must define void kernel_main\(\)"),
+        ("void other(); void kernel_main() { other(); }", "undefined symbol: other"),
+        ('#include "api/compute/common.h"', "only a compute kernel"),
+        ("void kernel_main() { get_compile_time_arg_val(0); }", "not given this compile-time"),
+    ],
+)
+def test_a_bad_kernel_is_reported(source, pattern):
+    with pytest.raises(InvalidInputError, match=pattern):
+        build_kernels(P150, [("reader", source)])
+
+
+def test_the_engine_has_every_compute_call_of_the_table():
+    templates = {"DataFormat": "DataFormat::Int32", "PoolType": "PoolType::SUM", "uint32_t": "0"}
+    lines = []
+    for call in (call for call in CALLS.values() if call.sfpu):
+        required = [
+            part.split()[0] for part in call.template.split(",") if part and "=" not in part
+        ]
+        template = f"<{', '.join(templates[kind] for kind in required)}>" if required else ""
+        lines.append(f"{call.name}{template}({', '.join('0' for _ in call.params)});")
+    (built,) = build_kernels(P150, [("compute", wrap("compute", "\n".join(lines)))])
+    assert binary.load(P150, built).image.call_sites == [1] * len(lines)
