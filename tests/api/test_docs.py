@@ -35,5 +35,5 @@ def test_page(page, tmp_path, monkeypatch):
                 result = CliRunner().invoke(cli.main, args, catch_exceptions=False)
                 assert result.exit_code == 0, result.output
             else:
-                line = line.replace("python ", f"{shlex.quote(sys.executable)} ", 1)
-                subprocess.run(line, shell=True, check=True)
+                assert program == "python"
+                subprocess.run([sys.executable, *args], check=True)
