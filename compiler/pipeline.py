@@ -33,6 +33,7 @@ from ttc.compiler.passes.lay_out_weights import LayOutWeightsPass
 from ttc.compiler.passes.lower_to_kernels import LowerToKernelsPass
 from ttc.compiler.passes.mask_padding import MaskPaddingPass
 from ttc.compiler.passes.place_tensors import PlaceTensorsPass
+from ttc.compiler.passes.prune_loops import PruneLoopsPass
 from ttc.compiler.passes.read_kernels import ReadKernelsPass
 from ttc.compiler.passes.recognise_functions import RecogniseFunctionsPass
 from ttc.compiler.passes.relax_accuracy import RelaxAccuracyPass
@@ -40,6 +41,7 @@ from ttc.compiler.passes.round_bf16 import RoundBf16Pass
 from ttc.compiler.passes.split_reductions import SplitReductionsPass
 from ttc.compiler.passes.split_work import SplitWorkPass
 from ttc.compiler.passes.stage_windows import StageWindowsPass
+from ttc.compiler.passes.stream_softmax import StreamSoftmaxPass
 from ttc.compiler.passes.use_matrix_unit import UseMatrixUnitPass
 from ttc.compiler.passes.verify import TooLargeError, VerifyPass
 from ttc.runtime.errors import InternalError, InvalidInputError, OutOfMemoryError
@@ -47,6 +49,7 @@ from ttc.runtime.model import Launch, Model, Options
 
 PASSES: tuple[type[ModulePass], ...] = (
     ReadKernelsPass,
+    PruneLoopsPass,
     LayOutWeightsPass,
     DeferDivisionPass,
     SplitReductionsPass,
@@ -59,6 +62,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     RoundBf16Pass,
     KeepBitsPass,
     RecogniseFunctionsPass,
+    StreamSoftmaxPass,
     GuardMathPass,
     HoistScalePass,
     RelaxAccuracyPass,

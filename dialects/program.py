@@ -326,6 +326,8 @@ class PackOp(Op):
 
 class Reduction(Op):
     over = prop_def(ArrayAttr[StringAttr])
+    per_block = opt_prop_def(IntAttr)
+    """It covers only the current block of those axes, and so has a new value for each."""
     result = result_def(FieldType)
 
     @property
@@ -350,6 +352,28 @@ class FoldOp(Folding):
     def verify_(self) -> None:
         require(self.fn.data in graph.REDUCTIONS, "unknown reduction")
         require(not set(self.reduced) & set(field_of(self.result).axes), "a folded axis remains")
+
+
+@irdl_op_definition
+class MergeOp(Folding):
+    """Combines a value's blocks. Before each, the total is multiplied by the second operand, if any."""
+
+    name = "program.merge"
+    args = var_operand_def(FieldType)
+
+    def verify_(self) -> None:
+        require(len(self.args) in (1, 2), "a merge takes a value, and may take a decay")
+
+
+@irdl_op_definition
+class CarryOp(Folding):
+    """The maximum of a value over the blocks before this one: at first, the least finite number."""
+
+    name = "program.carry"
+    source = operand_def(FieldType)
+
+    def verify_(self) -> None:
+        require(self.fn.data == "max", "only a maximum is carried")
 
 
 @irdl_op_definition
@@ -510,6 +534,8 @@ Program = Dialect(
         TransposeOp,
         PackOp,
         FoldOp,
+        MergeOp,
+        CarryOp,
         CollapseOp,
         ContractOp,
         EltwiseOp,

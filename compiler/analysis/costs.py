@@ -139,8 +139,9 @@ class Costs:
         calls = [(call, False) for call in _LANE_CALLS.get(type(op), ())]
         if isinstance(op, program.MapOp):
             calls = [(step.call, op.accuracy is not None) for step in functions.instructions(op)]
-        elif isinstance(op, program.FoldOp):
-            calls = [(functions.binary(op.fn.data, field_of(op.result).dtype)[0], False)]
+        elif isinstance(op, program.Folding):
+            call, _ = functions.binary(op.fn.data, field_of(op.result).dtype)
+            calls = [(call, False)] * len(op.operands)
         elif isinstance(op, program.BroadcastOp | program.TransposeOp):
             cycles += timing.transpose_dest
         return cycles + sum(
@@ -198,10 +199,10 @@ class Costs:
         if node is None:
             return tiles * self.per_tile[stage]
         results = split.tiles(node.axes)
-        if isinstance(node.op, program.FoldOp):
-            return tiles * self.per_tile[stage] + results * _STAGE_CYCLES
         if isinstance(node.op, program.PoolOp):
             return tiles * self._unpack_cycles(node.args[0]) + results * 3 * VECTOR_CYCLES
+        if isinstance(node.op, program.Folding):
+            return tiles * self.per_tile[stage] + results * _STAGE_CYCLES
         sizes = [split.blocks[axis] if axis else 1 for axis in self.products[stage]]
         rows, columns = subblock(sizes[0], sizes[1], self.card.dst_tiles // 2)
         lhs, rhs = node.args

@@ -1,7 +1,7 @@
 """Rough times of graph ops, for the decisions that come before there is a nest to cost."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
@@ -77,13 +77,14 @@ def memory_cycles(value: SSAValue, card: Card) -> float:
     return _stored_bytes(value) / (card.dram_banks * card.dram_bank_bytes_per_cycle)
 
 
-def cycles(op: Operation, parts: int, card: Card) -> float:
-    """The time of a reduction or a contraction that is divided into `parts`."""
+def timer(op: Operation, card: Card) -> Callable[[int], float]:
+    """The time of a reduction or a contraction by the parts that it is divided into."""
     streaming = sum(map(_stored_bytes, op.operands)) / (
         _CORE_SHARE_OF_LINK * card.noc_bytes_per_cycle
     )
     memory = sum(memory_cycles(operand, card) for operand in op.operands)
-    return max(spread(max(work_cycles(op), streaming), parts, card), memory)
+    alone = max(work_cycles(op), streaming)
+    return lambda parts: max(spread(alone, parts, card), memory)
 
 
 def fusion_pays(op: Operation, index: Index, parallel: Collection[str], card: Card) -> bool:

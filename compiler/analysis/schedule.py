@@ -83,13 +83,15 @@ class Node:
         return isinstance(self.op, program.StoreOp) and self.stage is None
 
     @property
+    def is_carried(self) -> bool:
+        """Whether each trip of a loop adds to it."""
+        in_loop = self.stage is not None and self.stage.scope is not self.scope
+        return in_loop or isinstance(self.op, program.CarryOp)
+
+    @property
     def depth(self) -> int:
         """The blocks in its circular buffer."""
-        if (
-            isinstance(self.op, program.Folding)
-            and self.stage
-            and self.stage.scope is not self.scope
-        ):
+        if isinstance(self.op, program.Folding) and self.is_carried:
             return 2
         return 2 if self.transfer is not None and self.scope.parent is not None else 1
 
@@ -158,6 +160,19 @@ def _underlying(value: SSAValue) -> Operation:
     return _underlying(op.operands[0]) if is_renaming(op) else op
 
 
+def _running_axes(nest: program.NestOp) -> dict[Operation, frozenset[str]]:
+    """The axes with whose blocks each value changes, though it has no tile for their steps."""
+    running: dict[Operation, frozenset[str]] = {}
+    for op in nest.body.ops:
+        owners = [owner for value in op.operands if isinstance(owner := value.owner, Operation)]
+        axes = frozenset[str]().union(*(running[owner] for owner in owners))
+        if isinstance(op, program.Reduction):
+            starts = op.per_block is not None or isinstance(op, program.CarryOp)
+            axes = axes.union(op.reduced) if starts else axes.difference(op.reduced)
+        running[op] = axes
+    return running
+
+
 class Schedule:
     def __init__(self, nest: program.NestOp, split: Split, dst_tiles: int) -> None:
         self.tiling = nest.tiling
@@ -167,6 +182,7 @@ class Schedule:
             scope = self._nested(scope, Scope(scope, "outer", outer))
         if inner:
             scope = self._nested(scope, Scope(scope, "inner", inner))
+        self._running = _running_axes(nest)
         self._nodes: dict[Operation, dict[Scope, Node]] = {}
         self.nodes: list[Node] = []
         for op in reversed(nest.body.block.ops):
@@ -191,7 +207,8 @@ class Schedule:
             axes = self._stepping(variables(op.access.data.exprs))
         else:
             axes = field_of(op.results[0]).axes
-        while scope.parent is not None and not any(axis in axes for axis in scope.axes):
+        bound = self._running[op].union(axes)
+        while scope.parent is not None and bound.isdisjoint(scope.axes):
             scope = scope.parent
         found = self._nodes.setdefault(op, {})
         if scope not in found:
@@ -251,10 +268,15 @@ class Schedule:
                     if item.reduction is None:
                         return item
             stage = Stage(scope, axes, level)
+        elif isinstance(node.op, program.CarryOp):
+            # Its users must have the old value before it is brought up to date.
+            stage = Stage(scope, axes, -1, reduction=node)
         else:
-            if looping := tuple(axis for axis in node.op.reduced if axis in self._several):
+            looping = tuple(axis for axis in node.op.reduced if axis in self._several)
+            if looping and node.op.per_block is None:
                 scope, level = self._loop(scope, looping, level), 0
-            stage = Stage(scope, self._stepping(axes + node.op.reduced), level, reduction=node)
+            over = () if isinstance(node.op, program.MergeOp) else node.op.reduced
+            stage = Stage(scope, self._stepping(axes + over), level, reduction=node)
         scope.items.append(stage)
         return stage
 

@@ -15,6 +15,7 @@ from ttc.dialects.calls import Arg
 from ttc.dialects.program import field_of
 
 _NEGATIVE_ZERO = 0x80000000
+_LEAST_FINITE = 0xFF7FFFFF
 _POOLS = {"add": "PoolType::SUM", "max": "PoolType::MAX", "min": "PoolType::MIN"}
 
 
@@ -41,14 +42,15 @@ class Compute:
             else:
                 self._contract(item, item.reduction)
             for node in (node for node, at in readers.items() if max(at) == position):
-                self._signal("cb_pop_front", node)
+                if not isinstance(node.op, program.CarryOp):
+                    self._signal("cb_pop_front", node)
 
     def _signal(self, call: str, node: Node) -> None:
         self.code.call(call, self.buffers[node], self.split.tiles(node.axes))
 
     def _loop(self, scope: Scope) -> None:
         stages = [item for item in scope.items if isinstance(item, Stage)]
-        carried = [s.reduction for s in stages if s.reduction and s.reduction.scope is not scope]
+        carried = [s.reduction for s in stages if s.reduction and s.reduction.is_carried]
         for node in carried:
             self._signal("cb_reserve_back", node)
             if isinstance(node.op, program.Folding):
@@ -60,6 +62,9 @@ class Compute:
         for node in carried:
             if not isinstance(node.op, program.Folding):
                 self._signal("cb_push_back", node)
+            elif isinstance(node.op, program.CarryOp):
+                self._signal("cb_wait_front", node)
+                self._signal("cb_pop_front", node)
 
     @contextmanager
     def _registers(self, point: Point) -> Iterator["Registers"]:
@@ -83,7 +88,7 @@ class Compute:
 
     def _fold(self, stage: Stage, node: Node) -> None:
         assert isinstance(node.op, program.Folding)
-        carried = stage.scope is not node.scope
+        carried = node.is_carried
         call, template = functions.binary(node.op.fn.data, field_of(node.op.result).dtype)
         if carried:
             self._signal("cb_wait_front", node)
@@ -98,6 +103,8 @@ class Compute:
                 with self.loops.tiles(stage.over) as within:
                     inner = Registers(self, {**point, **within})
                     inner.compute(stage.nodes[:-1], stage)
+                    for decay in node.args[1:]:
+                        self.code.call("mul_binary_tile", total, inner.read(decay), total)
                     self.code.call(call, total, inner.read(node.args[0]), total, template=template)
             outer.pack(node, total)
         self._signal("cb_push_back", node)
@@ -107,7 +114,7 @@ class Compute:
     def _contract(self, stage: Stage, node: Node) -> None:
         """Partial sums add up in L1, in f32, when the summed axes take more than one block."""
         code, loops, (lhs, rhs) = self.code, self.loops, node.args
-        carried = stage.scope is not node.scope
+        carried = node.is_carried
         down, across = costs.product_axes(node)
         sizes = [self.split.blocks[axis] if axis else 1 for axis in (down, across)]
         rows, columns = costs.subblock(sizes[0], sizes[1], self.dst_tiles // 2)
@@ -139,6 +146,8 @@ class Compute:
 
 
 def _identity(op: program.Folding) -> int:
+    if isinstance(op, program.CarryOp):
+        return _LEAST_FINITE
     dtype = field_of(op.result).dtype
     return elements.to_word(elements.identity(op.fn.data, dtype), dtype)
 

@@ -7,6 +7,7 @@ that they share one pass over the scores, and fewer elements are divided.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -15,10 +16,12 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler import remarks
-from ttc.compiler.analysis.indexing import names
+from ttc.compiler.analysis import indexing
+from ttc.compiler.analysis.indexing import Index
 from ttc.compiler.graphs import Replacement
 from ttc.dialects import graph, program
-from ttc.dialects.index import Expr
+from ttc.dialects.index import Expr, var
+from ttc.dialects.syntax import Op
 
 
 def _map(value: SSAValue, fn: str) -> graph.MapOp | None:
@@ -26,48 +29,58 @@ def _map(value: SSAValue, fn: str) -> graph.MapOp | None:
     return op if isinstance(op, graph.MapOp) and op.fn.data == fn else None
 
 
-def _beneath_conversions(value: SSAValue) -> SSAValue:
-    while (op := _map(value, "convert")) and graph.dtype_of(op.args[0]) in ("bf16", "f32"):
-        value = op.args[0]
-    return value
+def _chain(value: SSAValue) -> tuple[list[Operation], SSAValue]:
+    """The conversions and plain views that end in `value`, last first, and what they start from."""
+    ops = []
+    while isinstance(op := value.owner, graph.ViewOp | graph.MapOp) and len(op.operands) == 1:
+        keeps = (
+            not op.access.data.guard if isinstance(op, graph.ViewOp) else op.fn.data == "convert"
+        )
+        if not keeps or graph.dtype_of(op.operands[0]) not in ("bf16", "f32"):
+            break
+        ops.append(op)
+        value = op.operands[0]
+    return ops, value
 
 
-def _is_sum_of(op: Operation | object, terms: SSAValue) -> bool:
-    """Only then is every quotient at most 1, so that the new product cannot overflow sooner."""
-    while isinstance(op, graph.ViewOp) or (isinstance(op, graph.MapOp) and op.fn.data == "convert"):
-        op = op.operands[0].owner
-    return isinstance(op, graph.ReduceOp) and _beneath_conversions(op.source) is terms
+def _softmax(quotient: graph.MapOp) -> graph.ViewOp | None:
+    """The broadcast sum of a softmax. Its terms are at most 1, so their product cannot overflow."""
+    terms, view = quotient.args[0], quotient.args[1].owner
+    power, total = _map(terms, "exp"), _chain(quotient.args[1])[1].owner
+    if not (power and _map(power.args[0], "sub") and isinstance(total, graph.ReduceOp)):
+        return None
+    return view if isinstance(view, graph.ViewOp) and _chain(total.source)[1] is terms else None
 
 
 def _defer(op: graph.ContractOp, side: int) -> bool:
     operand, letters, out = op.operands[side], op.letters[side], op.letters[2]
-    quotient = _map(_beneath_conversions(operand), "div")
-    if quotient is None or not (operand.has_one_use() and quotient.result.has_one_use()):
+    chain, start = _chain(operand)
+    quotient, shape = _map(start, "div"), graph.shape_of(op.result)
+    if not (quotient and (total := _softmax(quotient))):
         return False
-    terms, view = quotient.args[0], quotient.args[1].owner
-    power = _map(terms, "exp")
-    if not (power and isinstance(view, graph.ViewOp) and _is_sum_of(view, terms)):
-        return False
-    shifted = _map(power.args[0], "sub") is not None
-    access, shape = view.access.data, graph.shape_of(op.result)
-    used = [
-        c for c, dim in zip(letters, access.domain, strict=True) if dim.key in names(access.exprs)
-    ]
-    if not shifted or view.indices or access.guard or not set(used) <= set(out):
-        return False
-    if math.prod(shape) > math.prod(graph.shape_of(operand)):
+    if not all(step.results[0].has_one_use() for step in (quotient, *chain)):
         return False
 
-    def index(point: list[Expr]) -> tuple[Expr, ...]:
-        return access.at([point[out.index(c)] if c in out else Expr() for c in letters])[0]
+    def index(point: Sequence[Expr]) -> Index:
+        summed = {letter: var(letter, size) for letter, size in op.summed.items()}
+        at = tuple(point[out.index(c)] if c in out else summed[c] for c in letters)
+        for step in (*chain, total):
+            at = indexing.follow(step, at)[0] if isinstance(step, graph.ViewOp) else at
+        return at
 
-    new = Replacement(op)
-    operands = list(op.operands)
-    operands[side] = new.convert(terms, graph.dtype_of(operand))
+    used = indexing.names(index([var(f"d{dim}", size) for dim, size in enumerate(shape)]))
+    if op.summed.keys() & used or math.prod(shape) > math.prod(graph.shape_of(operand)):
+        return False
+    new, terms = Replacement(op), quotient.args[0]
+    for step in reversed(chain):
+        assert isinstance(step, Op)
+        kind = graph.shape_of(step.results[0]), graph.dtype_of(step.results[0])
+        terms = new.add(type(step), [terms], *kind, **step.properties)
+    operands = [terms if position == side else v for position, v in enumerate(op.operands)]
     product = new.add(graph.ContractOp, operands, shape, "f32", spec=op.spec)
-    total = new.convert(new.view(view.source, shape, index), "f32")
+    divisor = new.convert(new.view(total.source, shape, index), "f32")
     remarks.add(op, "the softmax is divided after this product")
-    new.finish(new.add(graph.MapOp, [product, total], shape, "f32", fn="div"))
+    new.finish(new.add(graph.MapOp, [product, divisor], shape, "f32", fn="div"))
     return True
 
 

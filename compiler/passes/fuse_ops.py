@@ -80,7 +80,7 @@ class Fuser:
             self.positions[op] = self.position
             if isinstance(op, _FUSABLE):
                 self._place(op)
-            elif not op.results or any(map(self._is_live, op.results)) or _has_effect(op):
+            elif not op.results or any(map(self._is_live, op.results)) or graph.calls_host(op):
                 if not isinstance(op, graph.WeightOp):
                     self.steps.add(self.position)
                 for region in op.regions:
@@ -156,6 +156,9 @@ class Fuser:
             computed = sum(indexing.points(demand.index) for demand in demands)
             if any(indexing.read_tensors(demand.index) for demand in demands):
                 return "they gather from it"
+            product = _narrowed_product(op)
+            if product and self._objection(product, demands):
+                return "it ends the epilogue of a product, and is half the size of its sums"
             repeats = computed > 2 * math.prod(graph.shape_of(op.result))
             return "they would compute each element several times" if repeats else None
         if len(demands) > 1 or not indexing.is_plain(demands[0].index):
@@ -257,15 +260,24 @@ def _are_siblings(first: Group, second: Group, fuser: Fuser) -> bool:
     return bool(read[0] & read[1]) and not needed and not read[1].intersection(first.outputs)
 
 
-def _has_effect(op: Operation) -> bool:
-    return any(isinstance(inner, graph.HostOp) for inner in op.walk())
-
-
 def _widens(op: Operation) -> bool:
     """A bf16 tensor is cheaper to read again than its f32 copy."""
     if not isinstance(op, graph.MapOp) or op.fn.data != "convert":
         return False
     return (graph.dtype_of(op.args[0]), graph.dtype_of(op.result)) == ("bf16", "f32")
+
+
+def _narrowed_product(op: graph.MapOp) -> graph.ContractOp | None:
+    """The f32 contraction that `op` turns into bf16, with only elementwise ops between."""
+    if (graph.dtype_of(op.args[0]), graph.dtype_of(op.result)) != ("f32", "bf16"):
+        return None
+    todo = list(op.args)
+    for value in todo:
+        if isinstance(value.owner, graph.ContractOp) and value.has_one_use():
+            return value.owner
+        if isinstance(value.owner, graph.MapOp) and value.has_one_use():
+            todo += value.owner.args
+    return None
 
 
 def _size(op: Operation) -> int:
@@ -306,7 +318,7 @@ class FuseOpsPass(ModulePass):
 def _erase_unused(block: Block) -> None:
     for op in reversed(block.ops):
         used = any(result.uses for result in op.results)
-        if isinstance(op, _FUSABLE) or (op.results and not used and not _has_effect(op)):
+        if isinstance(op, _FUSABLE) or (op.results and not used and not graph.calls_host(op)):
             block.erase_op(op, safe_erase=False)
         else:
             for region in op.regions:

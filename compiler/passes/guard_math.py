@@ -22,6 +22,7 @@ from ttc.dialects.program import field_of
 
 _NAN = {"max": "0x7fc00000", "min": "0xffc00000"}
 """The SFPU orders by sign and magnitude, so only a NaN of the right sign wins."""
+_SIGN = 0x80000000
 _LARGE_DIVISOR = 2.0**100
 _LARGE_ANGLE = 2.0**13
 _TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410
@@ -35,7 +36,7 @@ class Guard:
         self.watched = watched(nest)
 
     def visit(self, op: Operation) -> SSAValue | None:
-        if not isinstance(op, program.MapOp | program.FoldOp):
+        if not isinstance(op, program.MapOp | program.Folding):
             return None
         fn, args, dtype = op.fn.data, op.operands, field_of(op.result).dtype
         x, shows = args[0], op.result in self.watched
@@ -48,14 +49,14 @@ class Guard:
         if fn == "div":
             return self._divide(x, args[1], shows)
         if fn == "atan2":
-            return self.map(fn, *self._scaled(x, args[1], self.map("max", *map(self._abs, args))))
+            return self._angle(*args)
         if fn == "pow":
             return self._power(*args)
         if fn in ("sin", "cos", "tan"):
             return self.map(fn, self._small_angle(x))
         if not shows:
             return None
-        if isinstance(op, program.FoldOp):
+        if isinstance(op, program.Folding):
             return None if fn == "add" else self.fields.like(op, [self._winning(x, fn)], dtype)
         if fn in _NAN:
             return self.map(fn, *(self._winning(arg, fn) for arg in args))
@@ -91,8 +92,14 @@ class Guard:
     def _scaled(self, a: SSAValue, b: SSAValue, size: SSAValue) -> list[SSAValue]:
         """Two numbers in the same ratio, made smaller if `size` is large."""
         large = self.map("gt", size, _LARGE_DIVISOR)
-        scale = self.map("select", large, 2.0**-32, 1.0, dtype="f32")
-        return [self.map("mul", a, scale), self.map("mul", b, scale)]
+        return [self.map("select", large, self.map("mul", x, 2.0**-32), x) for x in (a, b)]
+
+    def _angle(self, y: SSAValue, x: SSAValue) -> SSAValue:
+        """The SFPU's is wrong for the largest operands, and does not see the sign of a zero `y`."""
+        fields, m = self.fields, self.map
+        angle = m("atan2", *self._scaled(y, x, m("max", self._abs(y), self._abs(x))))
+        size = m("and", fields.bitcast(angle, "ui32"), _SIGN - 1)
+        return fields.bitcast(m("or", size, m("and", fields.bitcast(y, "ui32"), _SIGN)), "f32")
 
     def _divide_unsigned(self, a: SSAValue, b: SSAValue) -> SSAValue:
         """Half of `a` is a valid signed number, and the quotient from it is at most one short."""

@@ -24,6 +24,8 @@ _KEEPS_RELATIVE_ERROR = ("mul", "div", "neg", "abs", "sqrt", "rsqrt", "convert",
 def _relax(nest: program.NestOp, fast: bool) -> None:
     maps = [op for op in nest.body.ops if isinstance(op, program.MapOp)]
     magnified = [arg for op in maps if op.fn.data not in _KEEPS_RELATIVE_ERROR for arg in op.args]
+    # The error of a decay compounds from block to block.
+    magnified += [a for op in nest.body.ops if isinstance(op, program.MergeOp) for a in op.args[1:]]
     sensitive = upstream(
         magnified, lambda op: () if isinstance(op, program.PackOp) else op.operands
     )

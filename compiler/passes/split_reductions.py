@@ -34,7 +34,8 @@ _LEAST_GAIN = 3 * roofline.LAUNCH_CYCLES
 def _chunk(op: Heavy, extent: int, width: int, card: Card) -> int | None:
     """The length of a part, if parts are worth it."""
     own, steps = roofline.parallel_tiles(op), -(-extent // width)
-    whole = roofline.cycles(op, own, card)
+    cycles = roofline.timer(op, card)
+    whole, partial = cycles(own), 3 * roofline.memory_cycles(op.result, card)
     if whole < _LEAST_GAIN:
         return None
     blocks = any(isinstance(w := v.owner, graph.WeightOp) and w.format for v in op.operands)
@@ -43,8 +44,7 @@ def _chunk(op: Heavy, extent: int, width: int, card: Card) -> int | None:
         parts = -(-extent // size)
         waste = 1 if parts * size == extent else _MASK_COST * parts * size / extent
         if waste == 1 or not blocks:
-            partials = 3 * parts * roofline.memory_cycles(op.result, card)
-            times[size] = roofline.cycles(op, own * parts, card) * waste + partials
+            times[size] = cycles(own * parts) * waste + parts * partial
     best = min(times, key=times.__getitem__, default=None)
     return best if best and times[best] < min(whole - _LEAST_GAIN, 0.8 * whole) else None
 

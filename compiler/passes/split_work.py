@@ -45,6 +45,11 @@ class Search:
         self.outputs = [name for name, role in roles.items() if role != "reduced"]
         reductions = [op for op in nest.body.ops if isinstance(op, program.Reduction)]
         self.reduced = {axis for op in reductions for axis in op.reduced}
+        self.streamed = {
+            max(op.reduced, key=self.steps.__getitem__)
+            for op in reductions
+            if op.per_block is not None
+        }
         self.sizes = {name: self._sizes(nest.axes[name]) for name in roles}
         self.tried: dict[Hashable, tuple[Score, Split]] = {}
         self.costs: dict[Hashable, Costs] = {}
@@ -58,6 +63,8 @@ class Search:
         if axis.axis.data in self.reduced and not masked:
             # Nothing masks this axis, so no block may reach past its end.
             sizes = {size for size in {*sizes, *range(1, 17)} if steps % size == 0}
+        if axis.axis.data in self.streamed:
+            sizes.discard(steps)
         return sorted(sizes)
 
     def ranked(self) -> list[Split]:

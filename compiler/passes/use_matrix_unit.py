@@ -108,7 +108,13 @@ class Mover:
         else:
             return None
         return self.fields.add(
-            program.AccumulateOp, operands, "f32", field.axes, field.lanes, over=op.over
+            program.AccumulateOp,
+            operands,
+            "f32",
+            field.axes,
+            field.lanes,
+            over=op.over,
+            per_block=op.per_block,
         )
 
     def _pool(self, op: program.CollapseOp) -> SSAValue | None:
@@ -122,7 +128,7 @@ class Mover:
             return None
         operands = [fold.source, self._ones(field_of(fold.source).lanes)]
         return self.fields.add(
-            program.PoolOp, operands, "f32", field.axes, field.lanes, fn="max", over=fold.over
+            program.PoolOp, operands, "f32", field.axes, field.lanes, **fold.properties
         )
 
     def _ones(self, lanes: tuple[str, ...]) -> SSAValue:

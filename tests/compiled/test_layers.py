@@ -41,8 +41,25 @@ def test_convolution(strides, target):
     check(lambda x, w: convolution(x, w, strides), x, w, tolerance=1e-2, target=target)
 
 
-def test_rows_longer_than_l1():
-    check(jax.nn.softmax, normal(3, 150_001), tolerance=1e-5, opt_level=1)
+def masked_attention(q, k, v):
+    """Each row sees nothing in its first blocks, and has its largest scores last."""
+    scores = q @ k.swapaxes(1, 2) + np.linspace(0, 9, k.shape[1]).astype(q.dtype)
+    return jax.nn.softmax(jax.numpy.where(np.arange(k.shape[1]) > 4000, scores, -np.inf)) @ v
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "dtype", "tolerance"),
+    [
+        (jax.nn.softmax, [(2050, 4001)], np.float32, 1e-5),
+        (jax.nn.log_softmax, [(2050, 4096)], bf16, 1e-2),
+        (attention, [(1, 2000, 64), (1, 3001, 64), (1, 3001, 40)], bf16, 3e-2),
+        (masked_attention, [(2, 1700, 8), (2, 5000, 8), (2, 5000, 8)], np.float32, 2e-2),
+    ],
+)
+def test_rows_longer_than_l1(function, shapes, dtype, tolerance, tmp_path):
+    arrays = [normal(*shape, dtype=dtype, seed=n) for n, shape in enumerate(shapes)]
+    check(function, *arrays, tolerance=tolerance, dump_ir=tmp_path)
+    assert "program.carry" in next(tmp_path.glob("*stream-softmax*")).read_text()
 
 
 @pytest.mark.parametrize("precision", ["fast", "default", "highest"])
