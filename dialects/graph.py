@@ -5,7 +5,7 @@ from functools import cache
 from typing import ClassVar
 
 from xdsl.dialects.builtin import ArrayAttr, IntAttr, NoneAttr, StringAttr, TensorType
-from xdsl.ir import Attribute, Block, Dialect, Region, SSAValue
+from xdsl.ir import Attribute, Block, Dialect, Operation, Region, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -19,6 +19,7 @@ from xdsl.irdl import (
     var_result_def,
 )
 from xdsl.traits import IsTerminator
+from xdsl.utils.exceptions import VerifyException
 
 from ttc.dialects import elements
 from ttc.dialects.index import Access, reads
@@ -44,8 +45,9 @@ def shape_of(value: SSAValue) -> Shape:
 
 def dtype_of(value: SSAValue) -> str:
     element = _tensor(value).element_type
-    require(element in elements.NAMES, f"{element} is not an element type of the graph")
-    return elements.NAMES[element]
+    if (name := elements.NAMES.get(element)) is None:
+        raise VerifyException(f"{element} is not an element type of the graph")
+    return name
 
 
 def layout_of(value: SSAValue) -> str:
@@ -296,6 +298,10 @@ class HostOp(Op):
     key = prop_def(StringAttr)
     args = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
+
+
+def calls_host(op: Operation) -> bool:
+    return any(isinstance(inner, HostOp) for inner in op.walk())
 
 
 Graph = Dialect(
