@@ -120,8 +120,14 @@ class _Comparing(Launcher):
         ran = self.model.programs[step.program]
         if ran.name not in self._bodies:  # A kernel that came with the module has no other meaning.
             return [_Watched(b, x, x) for b, x in zip(buffers, results, strict=True)]
-        alone = evaluate.evaluate(self._bodies[ran.name], [each.on_card for each in inputs])
-        on_cpu = evaluate.evaluate(self._bodies[ran.name], [each.on_cpu for each in inputs])
+        body, given = self._bodies[ran.name], [each.on_card for each in inputs]
+        alone = evaluate.evaluate(body, given)
+        on_cpu = evaluate.evaluate(body, [each.on_cpu for each in inputs])
+        # An element that the graph leaves unspecified is right whatever the card makes it.
+        for n, other in enumerate(evaluate.evaluate(body, given, unspecified=77)):
+            bits = f"u{other.itemsize}"
+            free = alone[n].view(bits) != other.view(bits)
+            alone[n], on_cpu[n] = (np.where(free, results[n], x[n]) for x in (alone, on_cpu))
         errors = list(map(_error, results, on_cpu))
         inherited = max((each.error for each in inputs), default=0)
         isolated = max(map(_error, results, alone))

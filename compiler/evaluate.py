@@ -124,7 +124,7 @@ def _scatter(op: graph.ScatterOp, args: Sequence[Array]) -> list[Array]:
     return targets
 
 
-def _execute(op: Operation, args: Sequence[Array]) -> Sequence[Any]:
+def _execute(op: Operation, args: Sequence[Array], unspecified: int) -> Sequence[Any]:
     shape, dtype = graph.shape_of(op.results[0]), graph.dtype_of(op.results[0])
     match op:
         case graph.ConstantOp():
@@ -136,7 +136,11 @@ def _execute(op: Operation, args: Sequence[Array]) -> Sequence[Any]:
         case graph.ViewOp():
             at, passes = _accessed(op.access.data, args)
             fill = _literal(op.fill.data if op.fill else "0", dtype)
-            return [np.where(passes, _take(args[0], at), fill)]
+            taken = _take(args[0], at)
+            for part, size in zip(at, args[0].shape, strict=True):
+                if (outside := (part < 0) | (part >= size)).any():
+                    taken = np.where(outside, np.array(unspecified).astype(taken.dtype), taken)
+            return [np.where(passes, taken, fill)]
         case graph.ReduceOp():
             x = args[0].astype(np.float64) if dtype in elements.FLOATS else args[0]
             combine: Any = _FUNCTIONS.get(op.fn.data, np.add)
@@ -147,13 +151,16 @@ def _execute(op: Operation, args: Sequence[Array]) -> Sequence[Any]:
     return _scatter(op, args)
 
 
-def evaluate(region: Region, args: Sequence[Array]) -> list[Array]:
-    """The results of a program's body, or of a scatter's region on many elements at once."""
+def evaluate(region: Region, args: Sequence[Array], unspecified: int = 0) -> list[Array]:
+    """The results of a program's body, or of a scatter's region on many elements at once.
+
+    A view gives `unspecified` where it looks outside its source.
+    """
     known: dict[SSAValue, Array] = dict(zip(region.block.args, args, strict=True))
     *body, last = region.block.ops
     with np.errstate(all="ignore"):
         for op in body:
-            results = _execute(op, [known[operand] for operand in op.operands])
+            results = _execute(op, [known[operand] for operand in op.operands], unspecified)
             for name, result in zip(op.results, results, strict=True):
                 known[name] = np.asarray(result).astype(NUMPY[graph.dtype_of(name)], copy=False)
     return [known[operand] for operand in last.operands]

@@ -1,0 +1,175 @@
+"""The pretrained models on the simulated card, against Hugging Face transformers in f32.
+
+Needs the extras `zoo` and `torch`, and transformers. Prints a line for each finding, and exits 1
+if any misses its bar.
+"""
+
+import argparse
+import os
+import sys
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+
+import ttc
+from ttc.models import ZOO
+from ttc.runtime.model import Options
+from ttc.runtime.reports import Report
+from ttc.zoo import stages
+from ttc.zoo.generation import Generator
+
+PROMPTS = [
+    "The capital of France is",
+    "Once upon a time, there was a",
+    "def fibonacci(n):",
+    "In 1969, the first humans",
+    "The best way to learn a new language is to",
+]
+MASKED = ["The capital of France is [MASK].", "She poured the [MASK] into a glass and drank it."]
+TOKENS = 20
+LEAST_COSINE = 0.999
+NEAR_TIE = 0.05
+"""The most by which the reference's best logit may lead ours, for a change of token to pass."""
+
+
+def cosine(got, expected):
+    """The least over all rows."""
+    a, b = np.asarray(got, np.float64), np.asarray(expected, np.float64)
+    return ((a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)).min()
+
+
+def similar(what, got, expected):
+    found = cosine(got, expected)
+    return found >= LEAST_COSINE, f"{what}: cosine {found:.6f}"
+
+
+def not_scalar(*loaded):
+    names = [name for stage in loaded for name in stage.scalar_programs]
+    return not names, f"scalar programs: {', '.join(names) or 'none'}"
+
+
+def reference(kind, repository):
+    return kind.from_pretrained(repository, dtype=torch.float32).eval()
+
+
+def forward(model, inputs):
+    loaded = stages.Loaded(stages.forward(model, inputs), Options())
+    buffers = loaded.execute(loaded.upload(inputs), Report())
+    return loaded, [loaded.download(*pair) for pair in enumerate(buffers)]
+
+
+def generation(loader, _):
+    theirs = reference(transformers.AutoModelForCausalLM, loader.repository)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(loader.repository)
+    for dtype, count in (("float32", TOKENS), ("bfloat16", 4)):
+        model = loader.load_model(dtype=dtype)
+        generator, got, wanted = Generator(model, 1, 32, Options()), [], []
+        for prompt in PROMPTS:
+            (ids,) = loader.load_inputs(model, prompt=prompt)
+            assert ids[0].tolist() == tokenizer(prompt).input_ids
+            got.append(np.concatenate(list(generator.generate(ids, count))))
+            # The reference reads our tokens, so that every step is compared even after a tie.
+            tokens = got[-1].argmax(-1)
+            logits = theirs(torch.tensor([[*ids[0], *tokens[:-1]]])).logits[0, -count:].numpy()
+            wanted.append(logits)
+            if dtype == "float32":
+                leads = logits.max(-1) - logits[np.arange(count), tokens]
+                ties = "".join(f"; token {n} by {leads[n]:.4f}" for n in np.flatnonzero(leads))
+                same = f"{(leads == 0).sum()} of {count} tokens the same{ties}"
+                yield leads.max() <= NEAR_TIE, f"f32 {prompt!r}: {same}"
+        yield similar(f"{dtype} logits", np.stack(got), np.stack(wanted))
+        yield not_scalar(generator.decode, generator.prefill)
+        del model, generator
+
+
+def encoding(loader, _):
+    masks = loader.task == "fill-mask"
+    prompts, model = MASKED if masks else PROMPTS, loader.load_model()
+    inputs = loader.load_inputs(model, prompt=prompts)
+    loaded, (hidden, answer) = forward(model, inputs)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(loader.repository)
+    given = tokenizer(prompts, padding="max_length", max_length=32, return_tensors="pt")
+    kind = transformers.AutoModelForMaskedLM if masks else transformers.AutoModel
+    theirs = reference(kind, loader.repository)(**given, output_hidden_states=True)
+    states, real = theirs.hidden_states[-1].numpy(), given.attention_mask.numpy() == 1
+    yield similar("bf16 token embeddings", hidden[real], states[real])
+    if masks:
+        logits = theirs.logits[given.input_ids == tokenizer.mask_token_id]
+        yield similar("bf16 logits", answer, logits)
+    else:
+        yield similar("bf16 sentence embeddings", answer, (states * real[..., None]).sum(1))
+    yield not_scalar(loaded)
+
+
+def classification(loader, images):
+    model = loader.load_model()
+    loaded, (logits,) = forward(model, loader.load_inputs(model, image=images))
+    processor = transformers.AutoImageProcessor.from_pretrained(loader.repository, backend="pil")
+    pixels = processor([Image.open(path).convert("RGB") for path in images], return_tensors="pt")
+    theirs = reference(transformers.AutoModelForImageClassification, loader.repository)
+    expected = theirs(**pixels).logits.numpy()
+    yield similar("bf16 logits", logits, expected)
+    for path, got, wanted in zip(images, logits.argmax(-1), expected.argmax(-1), strict=True):
+        yield got == wanted, f"{os.path.basename(path)}: {model.labels[got]} ({got}, {wanted})"
+    yield not_scalar(loaded)
+
+
+def through_torch(net, *args, **kwargs):
+    with ttc.profile() as report:
+        got = torch.compile(net, backend="ttc", fullgraph=True)(*args, **kwargs)[0]
+    expected = net(*args, **kwargs)[0]
+    yield similar("f32 through torch.compile", got, expected)
+    error = (got - expected).abs().max() / expected.abs().max()
+    yield error < 1e-2, f"largest error {error:.1e} of the largest value; {report!r}"
+    scalar = {launch.name for launch in report.programs if launch.scalar}
+    yield not scalar, f"scalar programs: {', '.join(scalar) or 'none'}"
+
+
+def distilbert():
+    repository = "distilbert/distilbert-base-uncased"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
+    given = tokenizer(PROMPTS[:2], padding=True, return_tensors="pt", return_token_type_ids=False)
+    return through_torch(reference(transformers.AutoModel, repository), **given)
+
+
+def resnet18():
+    """With seeded weights, and the statistics of one batch in its batch norms."""
+    torch.manual_seed(0)
+    sizes = {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512], "num_labels": 1000}
+    config = transformers.ResNetConfig(layer_type="basic", **sizes)
+    net = transformers.ResNetForImageClassification(config)
+    net(torch.randn(2, 3, 224, 224))
+    return through_torch(net.eval(), torch.randn(1, 3, 224, 224))
+
+
+def main():
+    by_task = {"text-generation": generation, "image-classification": classification}
+    by_torch = {"distilbert": distilbert, "resnet18": resnet18}
+    names = [*(name for name, loader in ZOO.items() if loader.repository), *by_torch]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=names, default=names)
+    parser.add_argument("--images", nargs="+", metavar="FILE", help="photographs to classify")
+    arguments = parser.parse_args()
+    if not arguments.images and {"resnet50", "vit"} & set(arguments.models):
+        parser.error("resnet50 and vit need --images")
+    torch.set_grad_enabled(False)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    passed = True
+    for name in arguments.models:
+        if name in by_torch:
+            findings = by_torch[name]()
+        else:
+            findings = by_task.get(ZOO[name].task, encoding)(ZOO[name], arguments.images)
+        for ok, text in findings:
+            print(f"{'ok  ' if ok else 'MISS'} {name}: {text}", flush=True)
+            passed &= bool(ok)
+    sys.exit(0 if passed else 1)
+
+
+if __name__ == "__main__":
+    main()
