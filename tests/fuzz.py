@@ -64,14 +64,15 @@ def main():
     parser.add_argument("--levels", nargs="+", choices=["graph", *"012"], default=[*"012"])
     parser.add_argument("--show", action="store_true", help="print each module")
     args = parser.parse_args()
-    failed = 0
-    for seed in range(args.seed, args.seed + args.graphs):
+    matched = 0
+    for done, seed in enumerate(range(args.seed, args.seed + args.graphs), 1):
         found = list(failures(seed, args.levels, args.show))
-        failed += bool(found)
+        matched += not found
+        if done % 50 == 0 or done == args.graphs:
+            found.append(f"{matched} of {done} graphs match")
         for line in found:
             print(line, flush=True)
-    print(f"{args.graphs - failed} of {args.graphs} graphs match")
-    return bool(failed)
+    return matched < args.graphs
 
 
 if __name__ == "__main__":
