@@ -49,7 +49,7 @@ def getitem(x: Array, key: Any) -> Array:
 
 def split(x: Array, split_size: int | Sequence[int], dim: int = 0) -> list[Array]:
     if isinstance(split_size, int):
-        return jnp.split(x, range(split_size, x.shape[dim], split_size), dim)
+        return jnp.split(x, list(range(split_size, x.shape[dim], split_size)), dim)
     require(sum(split_size) == x.shape[dim], f"the sizes must add up to {x.shape[dim]}")
     return jnp.split(x, np.cumsum(split_size)[:-1].tolist(), dim)
 

@@ -151,7 +151,7 @@ class Tensor:
     def to_numpy(self) -> Array:
         return formats.decode(self._contents(), self.shape, self.dtype, self.layout)
 
-    def tolist(self) -> Any:
+    def to_list(self) -> Any:
         return self.to_numpy().tolist()
 
     def item(self) -> Any:

@@ -27,7 +27,13 @@ def examples():
     product = left.astype(np.float64) @ right.astype(np.float64)
     return {
         "vector_add": (example("vector_add")["vector_add"], [a, b], [6], a + b, 0),
-        "matmul": (example("multicast_matmul")["matmul"].on((3, 2)), [left, right], [], product, 0.2),
+        "matmul": (
+            example("multicast_matmul")["matmul"].on((3, 2)),
+            [left, right],
+            [],
+            product,
+            0.2,
+        ),
         "attention": (
             attention["attention"].on((2, 2)),
             [q, k, v],

@@ -33,7 +33,9 @@ INVALID, UNSUPPORTED = ttc.InvalidInputError, ttc.UnsupportedError
 
 
 def run(tmp_path, grid=(2, 1), depth=2, **bodies):
-    bodies = {k: textwrap.indent(v.replace("; ", "\n"), " " * 8) for k, v in (RIGHT | bodies).items()}
+    bodies = {
+        k: textwrap.indent(v.replace("; ", "\n"), " " * 8) for k, v in (RIGHT | bodies).items()
+    }
     path = tmp_path / "wrong.py"
     path.write_text(TEMPLATE.format(grid=grid, depth=depth, **bodies))
     x = np.ones((64, 64), np.float32)

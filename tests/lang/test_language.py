@@ -92,7 +92,9 @@ def test_integers_are_exact(function):
     check(function, function, *INTEGERS, tolerance=0)
 
 
-@pytest.mark.parametrize("dtypes", [(bfloat16, bfloat16), (np.float32, bfloat16), (np.float32,) * 2])
+@pytest.mark.parametrize(
+    "dtypes", [(bfloat16, bfloat16), (np.float32, bfloat16), (np.float32,) * 2]
+)
 @pytest.mark.parametrize(
     "function",
     [
@@ -112,7 +114,13 @@ def test_a_tensor_of_one_row_or_column_broadcasts(shape):
 
 
 def test_ragged_tensors_are_padded_with_zeros():
-    check(lambda a, b: a @ b + a.sum(1), lambda a, b: a @ b + a.sum(1)[:, None], A[:5, :40], B[:40, :7], 0.05)
+    check(
+        lambda a, b: a @ b + a.sum(1),
+        lambda a, b: a @ b + a.sum(1)[:, None],
+        A[:5, :40],
+        B[:40, :7],
+        0.05,
+    )
 
 
 def test_iota_where_and_constants():
@@ -120,7 +128,9 @@ def test_iota_where_and_constants():
         rows, columns = lang.iota(a.shape, 0), lang.iota((1, 96), 1)
         return lang.where(rows >= columns, lang.minimum(a, b), lang.full(a.shape, 7) + columns)
 
-    check(triangle, lambda a, b: np.where(np.tri(64, 96), np.minimum(a, b), np.arange(7, 103)), A, B)
+    check(
+        triangle, lambda a, b: np.where(np.tri(64, 96), np.minimum(a, b), np.arange(7, 103)), A, B
+    )
 
 
 def test_nan_survives_in_float32():
