@@ -11,34 +11,35 @@ class Timing:
     multiply: float = 2
     divide: float = 20
 
-    link_bytes: float = 64
+    link_bytes: float = 62.5
     hop: float = 9
     packet_least: float = 8
-    read_issue: float = 23
-    write_issue: float = 20
-    read_latency: float = 80
-    write_latency: float = 60
-    router_buffer: float = 32
+    read_issue: float = 17.3
+    write_issue: float = 15.5
+    read_latency: float = 60
+    write_latency: float = 45
+    router_buffer: float = 6
+    blocking: float = 1.3
     write_queue: float = 2
     read_queue: float = 32
-    multicast_backoff: float = 200
-    multicast_hop: float = 18
+    multicast_backoff: float = 150
+    multicast_hop: float = 16
     multicast_slowdown: float = 1.1
 
     dram_bytes: float = 47.1
-    dram_read_latency: float = 200
-    dram_write_latency: float = 100
-    dram_request: float = 8
+    dram_read_latency: float = 120
+    dram_write_latency: float = 20
+    dram_request: float = 16.4
     dram_turnaround: float = 0
     dram_queue: float = 200
 
-    unpack_bytes: float = 128
-    unpack_joint_bytes: float = 160
+    unpack_bytes: float = 70
+    unpack_joint_bytes: float = 75
     unpack_overhead: float = 4
-    pack_bytes: float = 128
+    pack_bytes: float = 64
     pack_overhead: float = 8
     pack_accumulate: float = 1.5
-    matmul_phase: float = 16
+    matmul_phase: float = 18.5
     elementwise_phase: float = 8
     math_overhead: float = 4
     transpose_dest: float = 100
@@ -48,20 +49,26 @@ class Timing:
     init: float = 40
     setting_cycles_per_instruction: float = 1.5
 
-    dispatch_ns: float = 2300
+    dispatch_ns: float = 2050
     dispatch_setup_ns: float = 2500
     dispatch_byte_ns: float = 0.027
-    dispatch_list_ns: float = 5.3
+    dispatch_list_ns: float = 9
     dispatch_arg_ns: float = 0.02
 
 
 BLACKHOLE = Timing()
 WORMHOLE = replace(
     BLACKHOLE,
-    link_bytes=32,
+    link_bytes=31.3,
+    dram_request=6.8,
+    read_issue=17.3,
     dram_bytes=22.3,
-    unpack_bytes=64,
-    unpack_joint_bytes=80,
-    pack_bytes=64,
-    dispatch_ns=3100,
+    unpack_bytes=44,
+    unpack_joint_bytes=55,
+    pack_bytes=48,
+    dispatch_ns=2500,
+    dispatch_setup_ns=3020,
+    dispatch_byte_ns=0.06,
+    dispatch_list_ns=3.3,
+    dispatch_arg_ns=0.2,
 )

@@ -32,9 +32,28 @@ _SYNONYMS = {
     "optional_tensor": "output_tensor",
     "compute_config": "compute_kernel_config",
 }
-_SHARED = ["memory_config", "dtype", "output_layout", "output_tensor", "compute_kernel_config", "core_grid", "program_config", "activations", "input_tensor_a_activations", "input_tensor_b_activations"]
+_SHARED = [
+    "memory_config",
+    "dtype",
+    "output_layout",
+    "output_tensor",
+    "compute_kernel_config",
+    "core_grid",
+    "program_config",
+    "activations",
+    "input_tensor_a_activations",
+    "input_tensor_b_activations",
+]
 # These choose a queue, cores or a cheaper and coarser way to the same result.
-_HINTS = ["queue_id", "cq_id", "sub_device_id", "sub_core_grids", "use_multicore", "fast_and_approximate_mode", "numeric_stable"]
+_HINTS = [
+    "queue_id",
+    "cq_id",
+    "sub_device_id",
+    "sub_core_grids",
+    "use_multicore",
+    "fast_and_approximate_mode",
+    "numeric_stable",
+]
 
 
 def require(condition: object, message: str) -> None:

@@ -73,13 +73,16 @@ SIMD void make_plain(Tile& tile) {
     for (u32& bits : tile.bits) bits = plain(bits);
 }
 
-void transpose(Tile& tile) {
-    const Tile old = tile;
+// Four perfect shuffles transpose a face, and they vectorize.
+SIMD void transpose(Tile& tile) {
     constexpr int AREA = FACE * FACE, MIRROR[] = {0, 2, 1, 3};
-    for (int face = 0; face < 4; face++)
-        for (int row = 0; row < FACE; row++)
-            for (int column = 0; column < FACE; column++)
-                tile.bits[face * AREA + row * FACE + column] = old.bits[MIRROR[face] * AREA + column * FACE + row];
+    auto shuffle = [](const u32* __restrict from, u32* __restrict to) __attribute__((always_inline)) {
+        for (int i = 0; i < AREA / 2; i++) to[2 * i] = from[i], to[2 * i + 1] = from[AREA / 2 + i];
+    };
+    Tile half_way;
+    alignas(64) u32 between[AREA];
+    for (int face = 0; face < 4; face++) shuffle(tile.bits + face * AREA, between), shuffle(between, half_way.bits + face * AREA);
+    for (int face = 0; face < 4; face++) shuffle(half_way.bits + face * AREA, between), shuffle(between, tile.bits + MIRROR[face] * AREA);
 }
 
 static void pack_blocks(const Tile& from, const PackConfig& config, u8* to) {

@@ -2,6 +2,7 @@
 //
 // The exact routines follow its adder tree. The fast ones multiply the same operand bits, and sum in f32.
 #include <cmath>
+#include <utility>
 
 #include "tiles.h"
 
@@ -81,52 +82,100 @@ SIMD void matmul_exact(const Tile& wide, const Tile& narrow, const FpuConfig& co
 }
 
 constexpr int ROWS = 4;  // of the block that the fast product keeps in registers
+
 INLINE double widened(u32 bits) {
-    return (bits & INFINITE) == INFINITE ? 2.0 * as_float(bits - (1 << 23)) : as_float(bits);
+    bool huge = (bits & INFINITE) == INFINITE;
+    return double(as_float(bits - (huge ? 1 << 23 : 0))) * double(huge ? 2.0f : 1.0f);
 }
 
-// For a block in which f32 met an infinity.
-INLINE void block_in_doubles(const Tile& a, const Tile& b, int row, int column, Tile& dst) {
-    double sums[ROWS][FACE];
-    for (int r = 0; r < ROWS; r++)
-        for (int c = 0; c < FACE; c++) sums[r][c] = widened((&dst.at(row + r, column))[c]);
-    for (int k = 0; k < SIDE; k++) {
-        double right[FACE];
-        for (int c = 0; c < FACE; c++) right[c] = widened(b.bits[Tile::index(k, column) + c]);
-        for (int r = 0; r < ROWS; r++) {
-            double left = widened(a.at(row + r, k));
-            for (int c = 0; c < FACE; c++) sums[r][c] += left * right[c];
-        }
+// Whether `count` rows from `row` on repeat the `count` before them, as rows of padding do.
+template <int count> INLINE bool repeats(const Tile& tile, int row) {
+    u32 difference = 0;
+    for (int half = 0; half < SIDE; half += FACE) {
+        const u32 *now = tile.bits + Tile::index(row, half), *before = tile.bits + Tile::index(row - count, half);
+        if (*now != *before) return false;
+        for (int i = 0; i < count * FACE; i++) difference |= now[i] ^ before[i];
     }
-    for (int r = 0; r < ROWS; r++)
-        for (int c = 0; c < FACE; c++) (&dst.at(row + r, column))[c] = as_bits(float(sums[r][c]));
+    return !difference;
+}
+
+template <int count> INLINE void repeat(Tile& tile, int row) {
+    for (int half = 0; half < SIDE; half += FACE)
+        std::memcpy(&tile.at(row, half), &tile.at(row - count, half), count * FACE * sizeof(u32));
+}
+
+// For a row in which f32 met an infinity. `right` is the other operand, in the order of a tile.
+INLINE void row_in_doubles(const Tile& a, const double* right, int row, const Tile& old, Tile& dst) {
+    typedef double Lanes __attribute__((vector_size(32), may_alias));
+    alignas(32) double left[SIDE], totals[SIDE];
+    for (int half = 0; half < SIDE; half += FACE)
+        for (int i = 0, first = Tile::index(row, half); i < FACE; i++) {
+            left[half + i] = widened(a.bits[first + i]);
+            totals[half + i] = widened(old.bits[first + i]);
+        }
+    Lanes sums[8];
+    for (int i = 0; i < 8; i++) sums[i] = reinterpret_cast<Lanes*>(totals)[i];
+    for (int k = 0; k < SIDE; k++) {
+        auto* lanes = reinterpret_cast<const Lanes*>(right + Tile::index(k, 0));
+#pragma GCC unroll 8
+        for (int i = 0; i < 8; i++) sums[i] += left[k] * lanes[i / 4 * (FACE * FACE / 4) + i % 4];
+    }
+    for (int i = 0; i < 8; i++) reinterpret_cast<Lanes*>(totals)[i] = sums[i];
+    for (int half = 0; half < SIDE; half += FACE)
+        for (int i = 0, first = Tile::index(row, half); i < FACE; i++) dst.bits[first + i] = as_bits(float(totals[half + i]));
+}
+
+// Adds to half of ROWS rows, and leaves what they held in `old`. Returns false on an infinity.
+INLINE bool block_in_floats(const Tile& a, const Tile& b, int row, int column, Tile& old, Tile& dst) {
+    typedef float Lanes __attribute__((vector_size(32), may_alias));
+    typedef u32 Bits __attribute__((vector_size(32), may_alias));
+    typedef float Scalar __attribute__((may_alias));
+    Lanes *out = reinterpret_cast<Lanes*>(&dst.at(row, column)), sums[2 * ROWS];
+    for (int i = 0; i < 2 * ROWS; i++) reinterpret_cast<Lanes*>(&old.at(row, column))[i] = sums[i] = out[i];
+    for (int half = 0; half < SIDE; half += FACE) {
+        auto* left = reinterpret_cast<const Scalar*>(a.bits + Tile::index(row, half));
+        auto* right = reinterpret_cast<const Lanes*>(b.bits + Tile::index(half, column));
+#pragma GCC unroll 4
+        for (int k = 0; k < FACE; k++)
+#pragma GCC unroll 8
+            for (int i = 0; i < 2 * ROWS; i++) sums[i] += left[i / 2 * FACE + k] * right[2 * k + i % 2];
+    }
+    Bits special = {};
+    for (int i = 0; i < 2 * ROWS; i++) special |= (Bits(out[i] = sums[i]) & INFINITE) + (1 << 23);
+    u32 any = 0;
+    for (int lane = 0; lane < 8; lane++) any |= special[lane];
+    return !(any & SIGN);
 }
 
 // Products of so few bits are exact in f32, so fused and separate multiply-adds agree.
 SIMD __attribute__((optimize("fp-contract=fast"))) void matmul_fast(const Tile& a, const Tile& b, Tile& dst) {
-    typedef float Lanes __attribute__((vector_size(32), may_alias));
-    typedef u32 Bits __attribute__((vector_size(32), may_alias));
-    typedef float Scalar __attribute__((may_alias));
-    for (int row = 0; row < SIDE; row += ROWS)
-        for (int column = 0; column < SIDE; column += FACE) {
-            Lanes* out = reinterpret_cast<Lanes*>(&dst.at(row, column));
-            Lanes sums[2 * ROWS];
-            for (int i = 0; i < 2 * ROWS; i++) sums[i] = out[i];
-            for (int half = 0; half < SIDE; half += FACE) {
-                auto* left = reinterpret_cast<const Scalar*>(a.bits + Tile::index(row, half));
-                auto* right = reinterpret_cast<const Lanes*>(b.bits + Tile::index(half, column));
-#pragma GCC unroll 4
-                for (int k = 0; k < FACE; k++)
-#pragma GCC unroll 8
-                    for (int i = 0; i < 2 * ROWS; i++) sums[i] += left[i / 2 * FACE + k] * right[2 * k + i % 2];
-            }
-            Bits special = {};
-            for (int i = 0; i < 2 * ROWS; i++) special |= (Bits(sums[i]) & INFINITE) + (1 << 23);
-            u32 any = 0;
-            for (int lane = 0; lane < 8; lane++) any |= special[lane];
-            if (any & SIGN) block_in_doubles(a, b, row, column, dst);
-            else for (int i = 0; i < 2 * ROWS; i++) out[i] = sums[i];
+    Tile old;
+    alignas(32) double right[ELEMENTS];
+    bool has_right = false;
+    u32 repeated = 0;  // a bit for each block of rows
+    for (int row = ROWS; row < SIDE; row += ROWS) repeated |= u32(repeats<ROWS>(a, row) && repeats<ROWS>(dst, row)) << row;
+    for (int row = 0; row < SIDE; row += ROWS) {
+        if (repeated >> row & 1) {
+            repeat<ROWS>(dst, row);
+            continue;
         }
+        bool finite = true;
+        for (int column = 0; column < SIDE; column += FACE) finite &= block_in_floats(a, b, row, column, old, dst);
+        for (int r = row; !finite && r < row + ROWS; r++) {
+            u32 special = 0;
+            for (int half = 0; half < SIDE; half += FACE)
+                for (int i = 0, first = Tile::index(r, half); i < FACE; i++) special |= (dst.bits[first + i] & INFINITE) + (1 << 23);
+            if (!(special & SIGN)) continue;
+            bool old_is_there = r > row || (r && !(repeated >> (row - ROWS) & 1));
+            if (old_is_there && repeats<1>(a, r) && repeats<1>(old, r)) {
+                repeat<1>(dst, r);
+                continue;
+            }
+            if (!std::exchange(has_right, true))
+                for (int i = 0; i < ELEMENTS; i++) right[i] = widened(b.bits[i]);
+            row_in_doubles(a, right, r, old, dst);
+        }
+    }
 }
 
 }  // namespace

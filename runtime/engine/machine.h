@@ -273,7 +273,6 @@ private:
     std::deque<Packet> packets_;
     std::vector<Packet*> spare_;
     std::vector<int> route_;
-    std::vector<Time> heads_;
 };
 
 struct Printed {

@@ -1,7 +1,7 @@
 // The two NoCs and the DRAM banks.
 //
-// A packet waits its turn at its source, then its head claims each link of its route in order.
-// While the head waits, the links behind it stay taken, beyond what the routers can buffer.
+// A packet waits its turn at its source. It then adds its length to the backlog of each link on its
+// route, and gets through when the longest of those backlogs has cleared.
 #include "machine.h"
 
 namespace ttc {
@@ -76,24 +76,25 @@ std::pair<Time, Time> Network::unicast(Packet& packet, int from, int to) {
     route_.assign(1, link_at(noc, from, INJECT));
     walk(noc, walk(noc, from, noc ? ALONG_Y : ALONG_X, to), noc ? ALONG_X : ALONG_Y, to);
     route_.push_back(link_at(noc, to, EJECT));
-    heads_.resize(route_.size());
-    Time head = machine_.now, length = duration(packet.size);
-    for (size_t i = 0; i < route_.size(); i++) {
-        heads_[i] = head = std::max(head, links[route_[i]].free_at);
-        if (i && i + 1 < route_.size()) head += timing_.hop;
-    }
-    Time tail = head + length, arrival = tail;
+    Time now = machine_.now, length = duration(packet.size), start = now;
+    size_t busiest = 0;
+    for (size_t i = 0; i < route_.size(); i++)
+        if (links[route_[i]].free_at > start) start = links[route_[busiest = i]].free_at;
+    Time flight = (route_.size() - 2) * timing_.hop, arrival = start + length + flight;
     if (packet.kind != Packet::READ && packet.remote.buffer) {
-        serve(packet, head);
+        serve(packet, now);
         Time done = banks[packet.remote.bank].free_at;
-        tail = std::max(tail, done - timing_.dram_queue);
-        arrival = std::max(arrival, done) + timing_.dram_write_latency;
+        arrival = std::max(arrival, done + flight) + timing_.dram_write_latency;
+        if (done - length - timing_.dram_queue > start) start = done - length - timing_.dram_queue, busiest = route_.size();
     }
-    for (size_t i = route_.size(); i--;) {
-        tail = std::max(tail, heads_[i] + length);
+    // The routers on the way take up some of the wait. For the rest the packet blocks its source,
+    // and holds up a share of the traffic on the links behind it.
+    Time blocked = std::max(0.0, start - now - busiest * timing_.router_buffer);
+    for (size_t i = 0; i < route_.size(); i++) {
         bool at_an_end = i == 0 || i + 1 == route_.size();
-        occupy(route_[i], at_an_end ? std::max(tail, heads_[i] + timing_.packet_least) : tail, packet.size);
-        tail -= timing_.hop + timing_.router_buffer;
+        Time own = at_an_end ? std::max(length, timing_.packet_least) : length;
+        Time held = i == 0 ? blocked : i < busiest ? std::min(blocked, length) * timing_.blocking : 0;
+        occupy(route_[i], std::max(now, links[route_[i]].free_at) + own + held, packet.size);
     }
     return {links[route_[0]].free_at, arrival};
 }

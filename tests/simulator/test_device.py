@@ -128,7 +128,22 @@ def test_float_arithmetic(name, dtype):
         "std::fmod(a, b) + std::fabs(b)": np.fmod(a, b) - b,
     } | {
         f"std::{f}(a)": getattr(np, f)(a)
-        for f in ["exp", "expm1", "log", "log1p", "sqrt", "cbrt", "tanh", "sin", "cos", "tan", "floor", "ceil", "trunc", "rint"]
+        for f in [
+            "exp",
+            "expm1",
+            "log",
+            "log1p",
+            "sqrt",
+            "cbrt",
+            "tanh",
+            "sin",
+            "cos",
+            "tan",
+            "floor",
+            "ceil",
+            "trunc",
+            "rint",
+        ]
     }
     stores = "".join(f"*out++ = {expression};" for expression in expressions)
     body = f"""auto in = reinterpret_cast<volatile {name}*>(get_common_arg_addr(2));

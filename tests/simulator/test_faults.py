@@ -1,5 +1,7 @@
 """Deliberately broken kernels. `//!` marks the line that the fault must name."""
 
+import re
+
 import numpy as np
 import pytest
 from simulator.kit import DATAFLOW, P150, cb, launch, program
@@ -181,7 +183,7 @@ def assert_faults(broken, data, role, pattern):
         launch(broken, data)
     source = next(kernel.source for kernel in broken.kernels if kernel.role == role)
     line = next(n for n, text in enumerate(source.splitlines(), 1) if "//!" in text)
-    assert "(0, 0)" in str(caught.value)
+    assert re.search(r"cores? \(\d+, \d\)", str(caught.value))
     assert f", {role} kernel, {role}.cpp:{line}: " in str(caught.value)
     return str(caught.value)
 

@@ -186,3 +186,14 @@ def test_block_formats_survive_a_copy(device, name, bits):
     body = "compute_kernel_hw_startup(0, 16);\n" + section("copy_init(0); copy_tile(0, 0, 0);")
     for out in (name, "float32"):
         np.testing.assert_array_equal(run(device, body, [x], name, out, 1), stored)
+
+
+@pytest.mark.parametrize("rows", [1, 5, 20])
+@pytest.mark.parametrize("padding", [0, 1, np.nan])
+def test_padding_stays_in_its_rows_and_columns(device, rows, padding):
+    a, b = normal(0, 32, 96), normal(1, 96, 32)
+    a[rows:], b[:, 30:] = padding, padding
+    result = matmul(device, a, b)
+    np.testing.assert_allclose(result[:rows, :30], (a @ b)[:rows, :30], atol=1e-4)
+    np.testing.assert_array_equal(result[rows:], np.broadcast_to(result[rows], (32 - rows, 32)))
+    assert not np.isnan(result).any()

@@ -1,0 +1,1 @@
+"""Published experiments on real cards, rebuilt as kernels. See calibrate.py."""
