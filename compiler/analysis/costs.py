@@ -14,9 +14,11 @@ from ttc.compiler.analysis.schedule import Node, Schedule, Scope, Stage
 from ttc.compiler.analysis.split import Split
 from ttc.compiler.analysis.transfers import L1_ALIGNMENT, STAGING_SLOT, Transfer
 from ttc.dialects import noc, program
+from ttc.dialects.index import Var
 from ttc.dialects.program import field_of
 from ttc.hardware.cards import Card
 from ttc.hardware.costs import unit_cost
+from ttc.hardware.kernel_api import CALLS
 from ttc.runtime import layout
 from ttc.runtime.model import Tensor
 
@@ -26,10 +28,16 @@ _REQUEST_CYCLES = 50
 _ELEMENT_CYCLES = 25
 _LATENCY_CYCLES = 700
 _STAGE_CYCLES = 100
+_SWITCH_CYCLES = 300  # The inits and format changes between two stages.
 _CORE_CYCLES = 10
 # Shares of the peak that interleaved traffic reaches, and that a sender gets of its column's link.
 _DRAM_SHARE = 0.85
 _LINK_SHARE = 0.6
+# How many links' worth of data the DRAM banks get out on NoC 0 and on NoC 1.
+_DRAM_LINKS = (5, 3)
+_SCRATCH_BYTES = 2 * 4096  # Each kernel's is rounded up to a tile.
+_CAMPING = 0.5
+_SLACK = 0.04
 _LANE_CALLS = {
     program.BroadcastOp: ("fill_tile_int", "sfpu_add_bcast_row"),
     program.CollapseOp: ("sfpu_reduce",),
@@ -68,6 +76,14 @@ def subblock(rows: int, columns: int, slots: int) -> tuple[int, int]:
     return min(even, key=lambda size: (1 / size[0] + 1 / size[1], size[0]))
 
 
+@cache
+def _idle_banks(block: tuple[tuple[int, int], ...], banks: int) -> float:
+    used = {0}
+    for size, stride in block:
+        used = {(bank + step * stride) % banks for bank in used for step in range(min(size, banks))}
+    return 1 - len(used) / banks
+
+
 def product_axes(node: Node) -> tuple[str | None, str | None]:
     """The axes along which one call of the matrix unit can cover several tiles of the result."""
     if not isinstance(node.op, program.ContractOp):
@@ -89,6 +105,9 @@ class Move:
 
     core_cycles: float
     memory_cycles: float
+    from_dram: bool = False
+    strides: tuple[tuple[str, int], ...] = ()
+    """The pages of DRAM between the steps of each axis."""
 
 
 class Costs:
@@ -97,13 +116,15 @@ class Costs:
     def __init__(self, schedule: Schedule, card: Card, phases: int) -> None:
         self.schedule, self.card, self.timing, self.phases = schedule, card, card.timing, phases
         self.l1 = [
-            (node.axes, node.tile_bytes * node.depth + staging_bytes(node, card))
+            (node, node.tile_bytes * node.depth + staging_bytes(node, card))
             for node in schedule.nodes
             if node.held
         ]
         moved = [node for node in schedule.nodes if node.transfer and not node.free]
         cached = {tensor for node in moved for tensor in node.cached_tensors}
-        self.fixed_l1 = 2 * sum(cache_bytes(tensor_of(tensor)) for tensor in cached)
+        self.fixed_l1 = _SCRATCH_BYTES + 2 * sum(
+            cache_bytes(tensor_of(tensor)) for tensor in cached
+        )
         self.moves = {node: self._move(node) for node in moved}
         stages = {node.stage for node in schedule.nodes if node.stage}
         self.per_tile = {stage: sum(map(self._node_cycles, stage.nodes)) for stage in stages}
@@ -124,7 +145,16 @@ class Costs:
         else:
             bank = max(size / timing.dram_bytes, transfer.requests * timing.dram_request)
             memory = bank / (_DRAM_SHARE * min(card.dram_banks, layout.page_count(tensor)))
-        return Move(max(issue, size / (_LINK_SHARE * timing.link_bytes)), memory)
+        terms = () if tensor.l1_grid else transfer.page.terms.items()
+        strides = tuple(
+            (str(a.key), f) for a, f in terms if isinstance(a, Var) and a.key in node.axes
+        )
+        return Move(
+            max(issue, size / (_LINK_SHARE * timing.link_bytes)),
+            memory,
+            not tensor.l1_grid,
+            strides,
+        )
 
     def _unpack_cycles(self, node: Node) -> float:
         return node.tile_bytes / self.timing.unpack_bytes + self.timing.unpack_overhead
@@ -144,61 +174,91 @@ class Costs:
             calls = [(call, False)] * len(op.operands)
         elif isinstance(op, program.BroadcastOp | program.TransposeOp):
             cycles += timing.transpose_dest
-        return cycles + sum(
-            unit_cost(self.card, c, not short).cycles + timing.init for c, short in calls
-        )
+        if len({arg.format for arg in node.args if arg.held and arg.stage is not node.stage}) > 1:
+            cycles += 2 * self._setting("copy_init", "reconfig_data_format_srca")
+        for call, short in calls:
+            cycles += unit_cost(self.card, call, not short).cycles + self._setting(CALLS[call].init)
+        return cycles
+
+    def _setting(self, *calls: str | None) -> float:
+        return sum(unit_cost(self.card, call).cycles for call in calls if call)
 
     def estimate(self, split: Split) -> Estimate:
         grid, cores = split.grid(self.card.grid), split.parts[0] * split.parts[1]
-        reading = writing = memory = compute = fill = drain = 0.0
-        most_runs = 1
+        reading = writing = memory = compute = fill = drain = last = 0.0
+        most_runs, blocks, writer_loads = 1, 1, False
         todo = [(self.schedule.root, 1)]
         for scope, runs in todo:
             if scope.loads:
-                own, shared = self._load_cycles(scope, split, grid)
+                own, shared, by_writer = self._load_cycles(scope, split, grid)
                 reading, memory = reading + runs * own, memory + runs * shared
-                fill, most_runs = fill + max(own, shared), max(most_runs, runs)
-            for node in scope.stores:
-                move, tiles = self.moves[node], split.tiles(node.axes)
-                writing += runs * (tiles * move.core_cycles + _STAGE_CYCLES)
-                memory += runs * tiles * move.memory_cycles * cores
-                drain += tiles * max(move.core_cycles, move.memory_cycles * cores)
+                fill, most_runs = fill + own, max(most_runs, runs)
+                writer_loads |= by_writer and scope.parent is not None
             for item in scope.items:
                 if isinstance(item, Scope):
                     todo.append((item, runs * item.trips(split)))
                 else:
-                    compute += runs * (self._stage_cycles(item, split) + _STAGE_CYCLES)
-        moving = max(reading + drain, writing + fill, memory)
-        cycles = max(fill + compute + drain, moving + compute / most_runs)
+                    cycles = self._stage_cycles(item, split) + _SWITCH_CYCLES
+                    compute += runs * cycles
+                    last = cycles if scope.stores else last
+            for node in scope.stores:
+                move, tiles, blocks = self.moves[node], node.tiles(split), runs
+                writing += runs * tiles * (move.core_cycles + _STAGE_CYCLES / 2)
+                shared = tiles * move.memory_cycles * cores * self._camping(move, split)
+                memory, drain = (
+                    memory + runs * shared,
+                    drain + max(tiles * move.core_cycles, shared),
+                )
+        # Tiles leave as the last stage makes them.
+        tail = max(0.0, drain - last)
+        if writer_loads:
+            # The writer cannot load for the next block until it has stored this one.
+            alone = max(compute - blocks * last, reading - blocks * fill) + compute / most_runs
+            cycles = alone + blocks * (fill + last + tail)
+        else:
+            moving = max(reading + drain, writing + fill, memory)
+            cycles = max(fill + compute + tail, moving + max(0.0, compute / most_runs - last))
         # Of two plans with the same bottleneck, the one that loads the rest less has more slack.
-        cycles += 0.05 * (compute + reading + writing + memory) + _CORE_CYCLES * grid[0] * grid[1]
-        l1_bytes = self.fixed_l1 + sum(split.tiles(axes) * size for axes, size in self.l1)
-        return Estimate(cycles, l1_bytes)
+        cycles += _SLACK * (compute + reading + writing + 3 * memory)
+        l1_bytes = self.fixed_l1 + sum(node.tiles(split) * size for node, size in self.l1)
+        return Estimate(cycles + _CORE_CYCLES * grid[0] * grid[1], l1_bytes)
+
+    def _camping(self, move: Move, split: Split) -> float:
+        """Cores run in step, so when a block lies in few banks they all wait for those."""
+        if not move.strides:
+            return 1
+        block = tuple([(split.blocks[axis], stride) for axis, stride in move.strides])
+        return 1 + _CAMPING * _idle_banks(block, self.card.dram_banks)
 
     def _load_cycles(
         self, scope: Scope, split: Split, grid: tuple[int, int]
-    ) -> tuple[float, float]:
-        """What one trip's loads take of the slowest reader, and of the memory."""
-        streams: dict[str | None, float] = defaultdict(float)
-        memory, sending = 0.0, 0.0
+    ) -> tuple[float, float, bool]:
+        """What one trip's loads take of the slowest core and of memory, and if the writer has any."""
+        link, kernels, memory = self.timing.link_bytes, [0.0, 0.0], 0.0
+        streams: dict[str | None, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
         for node in scope.loads:
-            move, tiles = self.moves[node], split.tiles(node.axes)
+            move, tiles = self.moves[node], node.tiles(split)
             side = split.shared_over(node.axes, grid) if move.memory_cycles else None
             readers = split.parts[side == "outer"] if side else split.parts[0] * split.parts[1]
-            memory += tiles * move.memory_cycles * readers
-            streams[side] += tiles * move.core_cycles
-            if side:
-                sending = max(sending, tiles * node.tile_bytes / self.timing.link_bytes)
-        own = streams.pop(None) + _LATENCY_CYCLES if None in streams else 0
-        if streams:
-            own += max(memory, *streams.values()) + sending + 2 * _LATENCY_CYCLES
-        return own, memory
+            memory += tiles * move.memory_cycles * readers * self._camping(move, split)
+            stream = streams[side]
+            stream[0] += tiles * move.core_cycles
+            stream[1] += tiles * node.tile_bytes / link
+            stream[2] += tiles * node.tile_bytes / link * readers * move.from_dram
+        for side, (issuing, sending, on_links) in streams.items():
+            by_writer = split.along_rows(side, grid)
+            links = _DRAM_LINKS[by_writer] if side else min(grid[0], _DRAM_LINKS[0])
+            kernels[by_writer] += max(issuing, on_links / links) + _LATENCY_CYCLES
+            kernels[by_writer] += (
+                sending * self.timing.multicast_slowdown + _LATENCY_CYCLES if side else 0
+            )
+        return max(memory + _LATENCY_CYCLES, *kernels), memory, kernels[1] > 0
 
     def _stage_cycles(self, stage: Stage, split: Split) -> float:
         node, tiles, timing = stage.reduction, split.tiles(stage.axes), self.timing
         if node is None:
             return tiles * self.per_tile[stage]
-        results = split.tiles(node.axes)
+        results = node.tiles(split)
         if isinstance(node.op, program.PoolOp):
             return tiles * self._unpack_cycles(node.args[0]) + results * 3 * VECTOR_CYCLES
         if isinstance(node.op, program.Folding):

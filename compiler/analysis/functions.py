@@ -16,7 +16,7 @@ _FORMATS = {"f32": "float32", "bf16": "float32", "i1": "int32", "i32": "int32", 
 _UNARY = {
     **{fn: f"{fn}_tile" for fn in "exp expm1 log log1p sqrt rsqrt cbrt tanh erf".split()},  # noqa: SIM905
     **{fn: f"{fn}_tile" for fn in ("sin", "cos", "tan", "abs", "floor", "ceil", "trunc", "isnan")},
-    **{fn: f"{fn}_tile" for fn in ("relu", "silu", "gelu", "gelu_tanh")},
+    **{fn: f"{fn}_tile" for fn in ("relu", "silu", "gelu", "gelu_tanh", "recip")},
     "logistic": "sigmoid_tile",
     "neg": "negative_tile",
     "rint": "round_tile",

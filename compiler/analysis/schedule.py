@@ -6,6 +6,7 @@ again by each reduction. Values stay in DST within a stage, and pass between sta
 buffers.
 """
 
+import math
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -40,6 +41,20 @@ class Node:
     """Whether it has a circular buffer."""
     free: bool = False
     """One number all over a tile, which is filled in wherever it is needed."""
+
+    window: transfers.Window | None = None
+
+    def sizes(self, split: Split) -> list[int]:
+        """The tiles of its block along each axis. Overlapping windows share theirs."""
+        sizes = [split.blocks[axis] for axis in self.axes]
+        if self.window:
+            position, tap = self.axes.index(self.window.position), self.axes.index(self.window.tap)
+            sizes[tap] += (sizes[position] - 1) * self.window.stride
+            sizes[position] = 1
+        return sizes
+
+    def tiles(self, split: Split) -> int:
+        return math.prod(self.sizes(split)) if self.window else split.tiles(self.axes)
 
     @property
     def format(self) -> str:
@@ -83,6 +98,11 @@ class Node:
         return isinstance(self.op, program.StoreOp) and self.stage is None
 
     @property
+    def is_streamed(self) -> bool:
+        """Whether this is a store that takes each tile as soon as compute has made it."""
+        return isinstance(self.op, program.StoreOp) and self.stage is not None
+
+    @property
     def is_carried(self) -> bool:
         """Whether each trip of a loop adds to it."""
         in_loop = self.stage is not None and self.stage.scope is not self.scope
@@ -93,7 +113,7 @@ class Node:
         """The blocks in its circular buffer."""
         if isinstance(self.op, program.Folding) and self.is_carried:
             return 2
-        return 2 if self.transfer is not None and self.scope.parent is not None else 1
+        return 2 if self.transfer and self.scope.parent else 1
 
 
 @dataclass(eq=False)
@@ -232,6 +252,8 @@ class Schedule:
         if isinstance(op, program.LoadOp | program.IndexOp):
             node.held = True
             node.scope.loads.append(node)
+            if isinstance(op, program.LoadOp) and not any(u.is_streamed for u in node.users):
+                node.window = transfers.window_of(op.access.data, self.tiling, self._several)
             if _can_pass_on(node):
                 [store] = node.users
                 assert store.stage is not None

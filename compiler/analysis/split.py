@@ -60,7 +60,7 @@ class Split:
     def grid(self, limit: tuple[int, int]) -> tuple[int, int]:
         """A rectangle of cores with the outer parts along one side and the inner along the other.
 
-        Failing that, the smallest that holds them all in reading order.
+        Failing that, the fewest whole rows that hold them all in reading order.
         """
         return _grid(self.parts, limit)
 
@@ -74,6 +74,10 @@ class Split:
             return "outer"
         return None
 
+    def along_rows(self, side: str | None, grid: tuple[int, int]) -> bool:
+        """Whether the parts of that side lie along each row of cores, and the others down the columns."""
+        return 1 not in self.parts and side == ("inner" if grid == self.parts[::-1] else "outer")
+
 
 @cache
 def _grid(parts: tuple[int, int], limit: tuple[int, int]) -> tuple[int, int]:
@@ -81,6 +85,5 @@ def _grid(parts: tuple[int, int], limit: tuple[int, int]) -> tuple[int, int]:
         if 1 not in parts and columns <= limit[0] and rows <= limit[1]:
             return columns, rows
     cores = math.prod(parts)
-    # Reads from DRAM come down the columns, so a wide rectangle shares fewer links than a tall one.
-    fitting = [(columns, -(-cores // columns)) for columns in range(limit[0], 0, -1)]
-    return min((size for size in fitting if size[1] <= limit[1]), key=math.prod)
+    # Reads from DRAM come along its rows and then down the columns, so all columns should take some.
+    return min(cores, limit[0]), -(-cores // limit[0])

@@ -8,6 +8,7 @@ import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import permutations
 from typing import Literal
 
 from ttc.compiler.analysis.placement import tensor_of
@@ -161,6 +162,45 @@ def of_op(op: program.LoadOp | program.StoreOp | program.IndexOp, tiling: Tiling
         return plan(op.access.data, tensor_of(op.tensor), lanes, tiling, kind)
     tensor = tensor_of(op.tensor) if isinstance(op, program.LoadOp) else None
     return plan(op.access.data, tensor, program.field_of(op.result).lanes, tiling)
+
+
+@dataclass(frozen=True)
+class Window:
+    """Two axes that a load meets only as `position * stride + tap`."""
+
+    position: str
+    tap: str
+    stride: int
+
+
+def window_of(access: Access, tiling: Tiling, several: Collection[str]) -> Window | None:
+    """A window whose taps all lie in one block, so that the block is some rows and their halo."""
+    for part in access.index:
+        terms = list(part.terms.items())
+        axes = [str(atom.key) for atom, _ in terms if isinstance(atom, Var)]
+        if len(terms) != 2 or len(axes) != 2 or any(tiling[axis][1] > 1 for axis in axes):
+            continue
+        for (tap, position), (one, stride) in zip(
+            permutations(axes), permutations(f for _, f in terms), strict=True
+        ):
+            if one != 1 or tap in several or not 0 < stride < tiling[tap][0] <= tiling[position][0]:
+                continue
+            linear = (e for e in access.exprs if variables([e]).keys() & {position, tap})
+            factors = [
+                {str(a.key): f for a, f in e.terms.items() if isinstance(a, Var)} for e in linear
+            ]
+            nested = {
+                key
+                for e in access.exprs
+                for a in e.terms
+                if not isinstance(a, Var)
+                for key in variables([of(a)])
+            }
+            if not nested & {position, tap} and all(
+                f.get(position) == f.get(tap, 0) * stride for f in factors
+            ):
+                return Window(position, tap, stride)
+    return None
 
 
 def extreme(condition: Expr, keys: Collection[str], *, greatest: bool) -> Expr | None:

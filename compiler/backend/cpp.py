@@ -181,7 +181,7 @@ class Printer:
             case program.LetOp():
                 self._define(op.results[0], args[0])
             case noc.AddressOp():
-                self.names[op.results[0]] = f"{args[0]}.get_noc_addr({args[1]}, {args[2]})"
+                self._define(op.results[0], f"{args[0]}.get_noc_addr({args[1]}, {args[2]})")
             case noc.InterleavedOp():
                 pages = f"InterleavedAddrGen<true>{{{args[0]}, {args[1]}}}"
                 self.names[op.results[0]] = f"{pages}.get_noc_addr({args[2]}, {args[3]})"

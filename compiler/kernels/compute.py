@@ -12,6 +12,7 @@ from ttc.compiler.analysis.schedule import Node, Scope, Stage
 from ttc.compiler.kernels.loops import Loops, Point
 from ttc.dialects import elements, program, tile
 from ttc.dialects.calls import Arg
+from ttc.dialects.index import Expr
 from ttc.dialects.program import field_of
 
 _NEGATIVE_ZERO = 0x80000000
@@ -46,7 +47,7 @@ class Compute:
                     self._signal("cb_pop_front", node)
 
     def _signal(self, call: str, node: Node) -> None:
-        self.code.call(call, self.buffers[node], self.split.tiles(node.axes))
+        self.code.call(call, self.buffers[node], node.tiles(self.split))
 
     def _loop(self, scope: Scope) -> None:
         stages = [item for item in scope.items if isinstance(item, Stage)]
@@ -73,8 +74,12 @@ class Compute:
         yield registers
         self.code.call("tile_regs_commit")
         self.code.call("tile_regs_wait")
-        for slot, buffer, position in registers.packs:
-            self.code.call("pack_tile", slot, buffer, position, template="true")
+        for slot, node, position in registers.packs:
+            if node.is_streamed:
+                self.code.call("pack_tile", slot, self.buffers[node])
+                self.code.call("cb_push_back", self.buffers[node], 1)
+            else:
+                self.code.call("pack_tile", slot, self.buffers[node], position, template="true")
         self.code.call("tile_regs_release")
 
     def _map(self, stage: Stage) -> None:
@@ -84,7 +89,8 @@ class Compute:
         with self.loops.tiles(stage.axes) as point, self._registers(point) as registers:
             registers.compute(stage.nodes, stage)
         for node in held:
-            self._signal("cb_push_back", node)
+            if not node.is_streamed:
+                self._signal("cb_push_back", node)
 
     def _fold(self, stage: Stage, node: Node) -> None:
         assert isinstance(node.op, program.Folding)
@@ -119,7 +125,7 @@ class Compute:
         sizes = [self.split.blocks[axis] if axis else 1 for axis in (down, across)]
         rows, columns = costs.subblock(sizes[0], sizes[1], self.dst_tiles // 2)
         # An operand that is the same for every row of the result has its one tile read again.
-        stride = self.split.tiles(lhs.axes[lhs.axes.index(down) + 1 :]) if down in lhs.axes else 0
+        stride = loops.position(lhs, {down or "": Expr(1)}).constant
         if carried:
             code.call("pack_reconfig_l1_acc", loops.trip.clamp(0, 1))
         else:
@@ -138,7 +144,7 @@ class Compute:
             for slot in range(rows * columns):
                 moves = {down: slot // columns, across: slot % columns}
                 at = {axis: step + moves.get(axis, 0) for axis, step in point.items()}
-                registers.packs.append((slot, self.buffers[node], loops.position(node, at)))
+                registers.packs.append((slot, node, loops.position(node, at)))
         if carried:
             code.call("pack_reconfig_l1_acc", 0)
         else:
@@ -162,7 +168,7 @@ class Registers:
         self.point = point
         self.slots: dict[Node, SSAValue] = {}
         self.uses: Counter[Node] = Counter()
-        self.packs: list[tuple[Arg, SSAValue, Arg]] = []
+        self.packs: list[tuple[Arg, Node, Arg]] = []
 
     def compute(self, nodes: list[Node], stage: Stage) -> None:
         for node in nodes:
@@ -172,7 +178,7 @@ class Registers:
                 self.pack(node, self.slots[node])
 
     def pack(self, node: Node, slot: SSAValue) -> None:
-        self.packs.append((slot, self.buffers[node], self.loops.position(node, self.point)))
+        self.packs.append((slot, node, self.loops.position(node, self.point)))
 
     def _slot(self) -> SSAValue:
         self.is_clean = False

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from xdsl.dialects.builtin import i64
 from xdsl.ir import SSAValue
 
-from ttc.compiler.analysis.schedule import Node, Scope
+from ttc.compiler.analysis.schedule import Node
 from ttc.compiler.analysis.transfers import LANES, Transfer
 from ttc.compiler.kernels.loops import Loops
 from ttc.compiler.kernels.memory import Memory
 from ttc.dialects import noc
-from ttc.dialects.calls import Arg
-from ttc.dialects.index import Expr
+from ttc.dialects.index import Expr, var, variables
 
 
 class Dataflow:
@@ -20,16 +20,8 @@ class Dataflow:
         self.loops, self.code, self.split = loops, loops.code, loops.split
         self.memory, self.buffers = memory, buffers
 
-    def walk(self, scope: Scope) -> Iterator[Scope]:
-        """Each scope, while the code is inside its loop."""
-        yield scope
-        for item in scope.items:
-            if isinstance(item, Scope):
-                with self.loops.blocks(item):
-                    yield from self.walk(item)
-
     def signal(self, call: str, node: Node) -> None:
-        self.code.call(call, self.buffers[node], self.split.tiles(node.axes))
+        self.code.call(call, self.buffers[node], node.tiles(self.split))
 
     def pointer(self, call: str, node: Node) -> Expr:
         return self.code.ask(call, self.buffers[node], hint=f"{self.buffers[node].name_hint}_l1")
@@ -38,10 +30,22 @@ class Dataflow:
     def tiles(self, node: Node, base: Expr) -> Iterator[tuple[Transfer, Expr, Expr]]:
         """Each tile's transfer, its number in the block and its address."""
         assert node.transfer is not None
-        with self.loops.tiles(node.axes) as point:
+        transfer = node.transfer
+        if node.window:
+            # Its taps run on into the halo.
+            inside = (c for c in transfer.inside if variables([c]).keys() != {node.window.tap})
+            transfer = replace(transfer, inside=tuple(inside))
+        with ExitStack() as stack:
+            point = {
+                axis: stack.enter_context(self.code.loop(size, f"{axis}_tile"))
+                for axis, size in zip(node.axes, node.sizes(self.split), strict=True)
+            }
             number, read = self.loops.position(node, point), self.memory.reader(node.op.operands)
-            address = base + number * node.tile_bytes
-            yield node.transfer.at(self.loops.steps(point), read), number, address
+            yield (
+                transfer.at(self.loops.steps(point), read),
+                number,
+                base + number * node.tile_bytes,
+            )
 
     @contextmanager
     def lanes(
@@ -55,6 +59,6 @@ class Dataflow:
                 transfer = transfer.at({key: steps[-1]}, self.memory.reader(node.op.operands))
             yield transfer, steps
 
-    def address(self, node: Node, page: Expr, byte: Arg) -> SSAValue:
+    def address(self, node: Node, page: Expr) -> Expr:
         tensor = self.memory.tensors[node.op.operands[0]]
-        return self.code.pure(noc.AddressOp, [tensor, page, byte], i64, "at")
+        return var(self.code.pure(noc.AddressOp, [tensor, page, 0], i64, "page"))

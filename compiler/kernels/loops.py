@@ -18,13 +18,16 @@ class Loops:
         self.code, self.split, self.grid, self.tiling = code, split, grid, tiling
         self.x = code.ask("get_absolute_logical_x", hint="x", extent=grid[0])
         self.y = code.ask("get_absolute_logical_y", hint="y", extent=grid[1])
-        outer, inner = split.parts
+        inner = split.parts[1]
         core = self.y * grid[0] + self.x
-        self.outer_along_x = grid == (outer, inner) != (inner, outer)
         if 1 in split.parts:
             self.parts = (core, Expr()) if inner == 1 else (Expr(), core)
         else:
-            self.parts = (self.x, self.y) if self.outer_along_x else (core // inner, core % inner)
+            self.parts = (
+                (self.x, self.y)
+                if (grid == split.parts and split.along_rows("outer", grid))
+                else (core // inner, core % inner)
+            )
         self.origins = dict.fromkeys(split.blocks, Expr())
         """The first step of the current block."""
         self.trip = Expr()
@@ -66,8 +69,11 @@ class Loops:
 
     def position(self, node: Node, point: Point) -> Expr:
         """Which tile of the node's block is at `point`."""
-        sizes = [self.split.blocks[axis] for axis in node.axes]
-        return linearize([point.get(axis, Expr()) for axis in node.axes], sizes)
+        steps = {axis: point.get(axis, Expr()) for axis in node.axes}
+        if window := node.window:
+            steps[window.tap] += steps[window.position] * window.stride
+            steps[window.position] = Expr()
+        return linearize(list(steps.values()), node.sizes(self.split))
 
     def steps(self, point: Point) -> dict[Hashable, Expr]:
         return {axis: first + point.get(axis, 0) for axis, first in self.origins.items()}

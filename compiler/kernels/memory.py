@@ -32,7 +32,7 @@ class Memory:
         return address
 
     def open(self, tensors: Iterable[SSAValue]) -> None:
-        for tensor in dict.fromkeys(tensors):
+        for tensor in dict.fromkeys(tensor for tensor in tensors if tensor not in self.caches):
             address = self.reserve(costs.cache_bytes(tensor_of(tensor)))
             args = [self.tensors[tensor], address]
             hint = f"{self.tensors[tensor].name_hint}_cache"

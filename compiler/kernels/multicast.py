@@ -6,51 +6,51 @@ from contextlib import contextmanager
 from ttc.compiler.kernels.loops import Loops
 from ttc.dialects.index import Expr
 
+SEMAPHORES = {"reader": 2, "writer": 4}
+"""How many a program needs if that kernel multicasts."""
+
+
+def role_of(loops: Loops, side: str | None) -> str:
+    """The kernel that loads a value. Multicasts that cross need a NoC each, and data from DRAM
+    comes down the columns on NoC 0 and along the rows on NoC 1."""
+    return "writer" if loops.split.along_rows(side, loops.grid) else "reader"
+
 
 class Multicast:
-    def __init__(self, loops: Loops, side: str, first_semaphore: int, first_argument: int) -> None:
+    def __init__(self, loops: Loops, side: str, first_argument: int) -> None:
         """The arguments from `first_argument` on are each column's NoC x, then each row's y."""
         code = self.code = loops.code
-        x, y, (columns, rows) = loops.x, loops.y, loops.grid
-        first, last = (Expr(), Expr()), (Expr(columns - 1), Expr(rows - 1))
-        # Reads from DRAM come down the columns, so the senders stand on diagonals, a few in each.
-        if 1 in loops.split.parts:
-            sender, self.others = first, columns * rows - 1
-        elif (side == "outer") == loops.outer_along_x:
-            sender, self.others = (y % columns, y), columns - 1
-            first, last = (first[0], y), (last[0], y)
+        x, y, (columns, rows), role = loops.x, loops.y, loops.grid, role_of(loops, side)
+        # The sender is the corner at which its NoC enters the rectangle: NoC 1 runs backwards.
+        if role == "writer":
+            first, last, self.others = (Expr(columns - 1), y), (Expr(), y), columns - 1
+            self.is_sender = [x - (columns - 1)]
+        elif 1 in loops.split.parts:
+            first, last = (Expr(), Expr()), (Expr(columns - 1), Expr(rows - 1))
+            self.is_sender, self.others = [-x, -y], columns * rows - 1
         else:
-            sender, self.others = (x, (x + 1) % rows), rows - 1
-            first, last = (x, first[1]), (x, last[1])
-        gaps = [
-            code.let(own - other, f"{side}_gap") for own, other in zip((x, y), sender, strict=True)
-        ]
-        self.is_sender = [bound for gap in gaps for bound in (gap, -gap)]
+            first, last, self.others = (x, Expr()), (x, Expr(rows - 1)), rows - 1
+            self.is_sender = [-y]
 
         def coordinates(name: str, core: tuple[Expr, Expr]) -> list[Expr]:
             places = {"x": core[0] + first_argument, "y": core[1] + first_argument + columns}
-            ask = code.ask
             return [
-                ask("get_common_arg_val", at, hint=f"{side}_{name}_{n}") for n, at in places.items()
+                code.ask("get_common_arg_val", at, hint=f"{name}_{n}") for n, at in places.items()
             ]
 
-        self.sender = coordinates("sender", sender)
-        self.corners = coordinates("first", first) + coordinates("last", last)
-        self.ready = code.ask("get_semaphore", first_semaphore, hint=f"{side}_ready")
-        self.valid = code.ask("get_semaphore", first_semaphore + 1, hint=f"{side}_valid")
-
-    def ask(self) -> None:
-        """Tell the sender that there is room."""
-        code = self.code
-        with code.when(self.is_sender, holds=False):
-            code.call("noc_semaphore_set", self.valid, 0)
-            sender = code.ask("get_noc_addr", *self.sender, self.ready, hint="sender")
-            code.call("noc_semaphore_inc", sender, 1)
+        self.sender = coordinates("sender", first)
+        self.corners = self.sender + coordinates("last", last)
+        self.ready = code.ask("get_semaphore", SEMAPHORES[role] - 2, hint="ready")
+        self.valid = code.ask("get_semaphore", SEMAPHORES[role] - 1, hint="valid")
 
     @contextmanager
     def send(self, blocks: Sequence[tuple[Expr, int]]) -> Iterator[None]:
         """What is built inside runs on the sender, and fills `blocks`: addresses and sizes."""
         code = self.code
+        with code.when(self.is_sender, holds=False):
+            code.call("noc_semaphore_set", self.valid, 0)
+            sender = code.ask("get_noc_addr", *self.sender, self.ready, hint="sender")
+            code.call("noc_semaphore_inc", sender, 1)
         with code.when(self.is_sender):
             yield
             code.call("noc_semaphore_wait", self.ready, self.others)

@@ -16,14 +16,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ttc.compiler.fields import Fields, nests, number_of, source_of, watched
+from ttc.compiler.fields import Fields, nests, number_of, source_of, upstream, watched
 from ttc.dialects import elements, program
 from ttc.dialects.program import field_of
 
 _NAN = {"max": "0x7fc00000", "min": "0xffc00000"}
 """The SFPU orders by sign and magnitude, so only a NaN of the right sign wins."""
 _SIGN = 0x80000000
-_LARGE_DIVISOR = 2.0**100
+_LARGE = 2.0**100
 _LARGE_ANGLE = 2.0**13
 _TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410
 """The first 192 bits of 1 / (2 pi)."""
@@ -74,30 +74,25 @@ class Guard:
         return self.map("select", self.map("isnan", x), _NAN[fn], x)
 
     def _divide(self, a: SSAValue, b: SSAValue, shows: bool) -> SSAValue | None:
-        """The SFPU multiplies by a reciprocal, which for the largest divisors is flushed to zero."""
+        """A product is several times cheaper, where it is exact or its last bit cannot show."""
         number = number_of(b)
-        if isinstance(a.owner, program.SplatOp) and not shows:
-            return None
-        if number is not None and 1 / _LARGE_DIVISOR < abs(number) < _LARGE_DIVISOR:
+        if number is not None and 1 / _LARGE < abs(number) < _LARGE:
             exact = abs(math.frexp(number)[0]) == 0.5
             return self.map("mul", a, 1 / number) if exact or not shows else None
-        lanes = field_of(b).lanes
-        if not shows and isinstance(b.owner, program.BroadcastOp):
-            return self.map("mul", a, self.fields.fit(self.map("div", 1.0, source_of(b)), lanes))
-        return self.map("div", *self._scaled(a, b, self._abs(b)))
-
-    def _abs(self, x: SSAValue) -> SSAValue:
-        return self.map("abs", x)
-
-    def _scaled(self, a: SSAValue, b: SSAValue, size: SSAValue) -> list[SSAValue]:
-        """Two numbers in the same ratio, made smaller if `size` is large."""
-        large = self.map("gt", size, _LARGE_DIVISOR)
-        return [self.map("select", large, self.map("mul", x, 2.0**-32), x) for x in (a, b)]
+        if shows or not isinstance(b.owner, program.BroadcastOp):
+            return None
+        # The reciprocal of the very largest numbers is flushed to zero, which a sum seldom is.
+        sources = upstream([b], lambda op: op.operands)
+        if not any(isinstance(value.owner, program.FoldOp) for value in sources):
+            return None
+        inverse = self.map("recip", source_of(b))
+        return self.map("mul", a, self.fields.fit(inverse, field_of(b).lanes))
 
     def _angle(self, y: SSAValue, x: SSAValue) -> SSAValue:
         """The SFPU's is wrong for the largest operands, and does not see the sign of a zero `y`."""
         fields, m = self.fields, self.map
-        angle = m("atan2", *self._scaled(y, x, m("max", self._abs(y), self._abs(x))))
+        large = m("gt", m("max", m("abs", y), m("abs", x)), _LARGE)
+        angle = m("atan2", *(m("select", large, m("mul", side, 2.0**-32), side) for side in (y, x)))
         size = m("and", fields.bitcast(angle, "ui32"), _SIGN - 1)
         return fields.bitcast(m("or", size, m("and", fields.bitcast(y, "ui32"), _SIGN)), "f32")
 

@@ -17,16 +17,17 @@ from xdsl.ir import Block, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ttc.compiler.analysis.schedule import Node, Schedule
+from ttc.compiler.analysis.schedule import Node, Schedule, Scope
 from ttc.compiler.analysis.split import Split
 from ttc.compiler.fields import nests
 from ttc.compiler.kernels.code import Code
 from ttc.compiler.kernels.compute import Compute
+from ttc.compiler.kernels.loads import Loader
 from ttc.compiler.kernels.loops import Loops
 from ttc.compiler.kernels.memory import Memory
-from ttc.compiler.kernels.reader import Reader
+from ttc.compiler.kernels.multicast import SEMAPHORES
 from ttc.compiler.kernels.scalar import Scalar
-from ttc.compiler.kernels.writer import Writer
+from ttc.compiler.kernels.stores import Storer
 from ttc.dialects import cb, program
 from ttc.hardware.cards import CARDS, Card
 
@@ -76,19 +77,36 @@ class Lowering:
     def _lower_tiles(self, schedule: Schedule) -> None:
         buffers = {node: self._buffer(node) for node in schedule.nodes if node.held}
         buffers |= {node: buffers[node.args[0]] for node in schedule.nodes if node.is_passed_on}
-        loops = self._loops()
-        memory = Memory(loops.code, "reader", self.tensors)
-        if any(scope.loads for scope in schedule.root.walk()):
-            self.semaphores = Reader(loops, memory, buffers).write(schedule.root, self.card)
-            self._finish(loops.code, "reader", memory)
+        self._lower_dataflow("reader", schedule.root, buffers)
         if any(node.stage for node in schedule.nodes):
             loops = self._loops()
             Compute(loops, buffers, self.card.dst_tiles).run(schedule.root)
             self._finish(loops.code, "compute")
+        self._lower_dataflow("writer", schedule.root, buffers)
+
+    def _lower_dataflow(self, role: str, root: Scope, buffers: dict[Node, SSAValue]) -> None:
         loops = self._loops()
-        memory = Memory(loops.code, "writer", self.tensors)
-        Writer(loops, memory, buffers).write(schedule.root)
-        self._finish(loops.code, "writer", memory)
+        memory = Memory(loops.code, role, self.tensors)
+        loader = Loader(loops, memory, buffers, root, role, self.card)
+        storer = Storer(loops, memory, buffers, root) if role == "writer" else None
+
+        def visit(scope: Scope) -> None:
+            loader.load(scope)
+            for item in scope.items:
+                if isinstance(item, Scope):
+                    with loops.blocks(item):
+                        visit(item)
+            if storer:
+                storer.store(scope)
+
+        if not (storer or loader.nodes):
+            return
+        visit(root)
+        loader.finish()
+        if storer:
+            storer.finish()
+        self._finish(loops.code, role, memory)
+        self.semaphores = SEMAPHORES[role] if loader.multicast else self.semaphores
 
     def _buffer(self, node: Node) -> SSAValue:
         op = node.op
@@ -105,7 +123,7 @@ class Lowering:
             types=[cb.BufferType()],
             label=label,
             format=node.format,
-            pages=self.split.tiles(node.axes) * node.depth,
+            pages=node.tiles(self.split) * node.depth,
             unpack_to_dest=1 if exact else None,
         )
         buffer.result.name_hint = label

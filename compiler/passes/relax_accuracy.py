@@ -18,7 +18,18 @@ from ttc.compiler.analysis.functions import TEMPLATES
 from ttc.compiler.fields import nests, precise, upstream
 from ttc.dialects import program
 
-_KEEPS_RELATIVE_ERROR = ("mul", "div", "neg", "abs", "sqrt", "rsqrt", "convert", "select", "relu")
+_KEEPS_RELATIVE_ERROR = (
+    "mul",
+    "div",
+    "recip",
+    "neg",
+    "abs",
+    "sqrt",
+    "rsqrt",
+    "convert",
+    "select",
+    "relu",
+)
 
 
 def _relax(nest: program.NestOp, fast: bool) -> None:

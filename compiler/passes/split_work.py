@@ -28,6 +28,7 @@ from ttc.hardware.formats import FIDELITIES
 
 _SCALAR_OPS_PER_CORE = 256
 _ROUNDS = 4
+_SHORT_BLOCK = 8
 
 Limits = tuple[int, int | None]
 """The most outer and inner parts. `None` takes the cores that the outer parts leave."""
@@ -70,7 +71,8 @@ class Search:
     def ranked(self) -> list[Split]:
         """The splits that the search met, fastest first. Only the first may not fit."""
         for boundary, limits in self._layouts():
-            self._descend(boundary, limits)
+            for start in self._starts():
+                self._descend(start, boundary, limits)
         best, *others = sorted(self.tried.values(), key=lambda pair: pair[0])
         return [best[1], *(split for (excess, _), split in others if not excess)]
 
@@ -82,9 +84,18 @@ class Search:
                 yield boundary, limits
             yield boundary, (1, self.cores)
 
-    def _descend(self, boundary: int, limits: Limits) -> None:
-        """Improve one axis at a time, from blocks of one tile."""
-        blocks = dict.fromkeys(self.steps, 1)
+    def _starts(self) -> Iterator[dict[str, int]]:
+        """Reductions in short blocks, which suits a product, and whole, which suits a softmax."""
+        for longest in (_SHORT_BLOCK, math.inf) if self.reduced else (_SHORT_BLOCK,):
+            blocks = dict.fromkeys(self.steps, 1)
+            for axis, sizes in self.sizes.items():
+                is_short = longest > _SHORT_BLOCK and self.steps[axis] <= _SHORT_BLOCK // 2
+                if axis in self.reduced or is_short:
+                    blocks[axis] = max(size for size in sizes if size <= longest)
+            yield blocks
+
+    def _descend(self, blocks: dict[str, int], boundary: int, limits: Limits) -> None:
+        """Improve one axis at a time."""
         best = self._try(blocks, boundary, limits)
         for _ in range(_ROUNDS):
             before = blocks

@@ -18,6 +18,7 @@ from xdsl.utils.exceptions import VerifyException
 from ttc.compiler.analysis import placement
 from ttc.dialects import cb, program
 from ttc.dialects.calls import CallOp, as_value
+from ttc.dialects.index import Expr
 from ttc.hardware.cards import CARDS, Card
 
 _SIGNALS = ("cb_reserve_back", "cb_push_back", "cb_wait_front", "cb_pop_front")
@@ -51,6 +52,9 @@ def _signals(block: Block) -> Counter[tuple[cb.BufferOp, str]]:
             totals.update(first)
         elif isinstance(op, CallOp) and op.CALL.name in _SIGNALS:
             buffer, count = cb.buffer_of(as_value(op.args[0])), op.args[1]
+            if op.CALL.name == "cb_wait_front" and count.terms:
+                # Each of a run of growing waits is for at least one more tile.
+                count = Expr(1)
             if count.terms or count.constant < 1 or buffer.pages.data % count.constant:
                 raise VerifyException(
                     f"{op.CALL.name} of {count} tiles does not divide "

@@ -1,39 +1,52 @@
-"""Writes the writer kernel of a schedule."""
+"""Writes the stores of a schedule, which are in the writer kernel."""
+
+from collections.abc import Mapping
 
 from xdsl.dialects.builtin import i32
+from xdsl.ir import SSAValue
 
 from ttc.compiler.analysis.schedule import Node, Scope
 from ttc.compiler.analysis.transfers import AT, LANES, ROW, RUN, Transfer, somewhere
 from ttc.compiler.kernels.dataflow import Dataflow
+from ttc.compiler.kernels.loops import Loops
+from ttc.compiler.kernels.memory import Memory
 from ttc.dialects import cb
 from ttc.dialects.index import Expr, var
 
 
-class Writer(Dataflow):
-    def write(self, root: Scope) -> None:
-        stores = [node for scope in root.walk() for node in scope.stores]
-        self.memory.open(tensor for node in stores for tensor in node.cached_tensors)
-        for scope in self.walk(root):
-            for node in scope.stores:
-                self._store(node)
-        by_element = [n for n in stores if n.transfer and n.transfer.mode == "elements"]
+class Storer(Dataflow):
+    def __init__(
+        self, loops: Loops, memory: Memory, buffers: Mapping[Node, SSAValue], root: Scope
+    ) -> None:
+        super().__init__(loops, memory, buffers)
+        self.nodes = [node for scope in root.walk() for node in scope.stores]
+        memory.open(tensor for node in self.nodes for tensor in node.cached_tensors)
+
+    def store(self, scope: Scope) -> None:
+        for node in scope.stores:
+            self._store(node)
+
+    def finish(self) -> None:
+        by_element = [n for n in self.nodes if n.transfer and n.transfer.mode == "elements"]
         self.memory.flush(node.op.operands[0] for node in by_element)
         self.code.call("noc_async_write_barrier")
 
     def _store(self, node: Node) -> None:
-        self.signal("cb_wait_front", node)
-        with (
-            self.tiles(node, self.pointer("get_read_ptr", node)) as (tile, _, address),
-            self.code.when(somewhere(tile.guard + tile.inside, LANES)),
-        ):
-            if tile.mode == "tile":
-                target = self.address(node, tile.page, 0)
-                self.code.call("noc_async_write", address, target, node.tile_bytes)
-            else:
-                self._store_pieces(node, tile, address)
+        """Each tile leaves as soon as it is there, and the writes of a block are in flight together."""
+        with self.tiles(node, self.pointer("get_read_ptr", node)) as (tile, number, address):
+            self.code.call("cb_wait_front", self.buffers[node], number + 1)
+            self._store_tile(node, tile, address)
         if tile.mode != "elements":
             self.code.call("noc_async_writes_flushed")
         self.signal("cb_pop_front", node)
+
+    def _store_tile(self, node: Node, tile: Transfer, address: Expr) -> None:
+        with self.code.when(somewhere(tile.guard + tile.inside, LANES)):
+            if tile.mode == "tile":
+                target = self.address(node, tile.page)
+                self.code.call("noc_async_write", address, target, node.tile_bytes)
+            else:
+                self._store_pieces(node, tile, address)
 
     def _store_pieces(self, node: Node, tile: Transfer, address: Expr) -> None:
         code, size = self.code, node.element_bytes
@@ -50,5 +63,5 @@ class Writer(Dataflow):
                 for bound, first in zip(piece.inside, start.inside, strict=True):
                     if at in bound.terms and not (first + 1).is_multiple_of(longest):
                         count = (first + 1).clamp(1, longest)
-                target = self.address(node, start.page, start.offset * size)
+                target = self.address(node, start.page) + start.offset * size
                 code.call("noc_async_write", source, target, count * size)

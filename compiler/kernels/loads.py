@@ -1,6 +1,8 @@
-"""Writes the reader kernel of a schedule."""
+"""Writes the loads of a schedule: all of the reader kernel, and sometimes part of the writer."""
 
 from collections.abc import Mapping
+
+from xdsl.ir import SSAValue
 
 from ttc.compiler.analysis import costs
 from ttc.compiler.analysis.placement import tensor_of
@@ -16,13 +18,18 @@ from ttc.compiler.analysis.transfers import (
     somewhere,
 )
 from ttc.compiler.kernels.dataflow import Dataflow
-from ttc.compiler.kernels.multicast import Multicast
+from ttc.compiler.kernels.loops import Loops
+from ttc.compiler.kernels.memory import Memory
+from ttc.compiler.kernels.multicast import Multicast, role_of
 from ttc.dialects import cb, elements, program
 from ttc.dialects.calls import Arg
-from ttc.dialects.index import Expr, linearize
+from ttc.dialects.index import Expr, linearize, unproven, variables
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import FACE
 from ttc.runtime import layout
+
+_FILL_BYTES = 512
+_LARGE_BLOCK = 16
 
 
 def _sharing(node: Node) -> str | None:
@@ -30,49 +37,67 @@ def _sharing(node: Node) -> str | None:
     return op.multicast.data if isinstance(op, program.LoadOp) and op.multicast else None
 
 
-class Reader(Dataflow):
-    def write(self, root: Scope, card: Card) -> int:
-        """Return how many semaphores it takes."""
+class Loader(Dataflow):
+    def __init__(
+        self,
+        loops: Loops,
+        memory: Memory,
+        buffers: Mapping[Node, SSAValue],
+        root: Scope,
+        role: str,
+        card: Card,
+    ) -> None:
+        super().__init__(loops, memory, buffers)
         loads = [node for scope in root.walk() for node in scope.loads]
-        self.memory.open(tensor for node in loads for tensor in node.cached_tensors)
+        self.nodes = [node for node in loads if role_of(loops, _sharing(node)) == role]
+        memory.open(tensor for node in self.nodes for tensor in node.cached_tensors)
         self.staging = {
-            node: self.memory.reserve(size * self.split.tiles(node.axes))
-            for node in loads
+            node: memory.reserve(size * node.tiles(self.split))
+            for node in self.nodes
             if (size := costs.staging_bytes(node, card))
         }
-        sides = sorted({side for node in loads if (side := _sharing(node))})
-        self.multicasts = {
-            side: Multicast(self.loops, side, 2 * number, len(self.memory.tensors))
-            for number, side in enumerate(sides)
-        }
-        for scope in self.walk(root):
-            self._load(scope.loads)
-        if sides:
+        self.fills: dict[int, Expr] = {}
+        """A face full of each word that a load may need whole tiles of."""
+        for node in self.nodes:
+            word = _fill_word(node)
+            assert node.transfer is not None
+            if (
+                word is not None
+                and word not in self.fills
+                and unproven(somewhere(node.transfer.guard, LANES))
+            ):
+                self.fills[word] = memory.reserve(_FILL_BYTES)
+                with self.code.loop(_FILL_BYTES // 4, "word") as step:
+                    self._put(self.fills[word] + step * 4, word, 4)
+        side = next(filter(None, map(_sharing, self.nodes)), None)
+        self.multicast = Multicast(loops, side, len(memory.tensors)) if side else None
+
+    def load(self, scope: Scope) -> None:
+        shared: dict[Node, Expr] = {}
+        own: dict[Node, Expr] = {}
+        for node in scope.loads:
+            if node in self.nodes:
+                self.signal("cb_reserve_back", node)
+                (shared if _sharing(node) else own)[node] = self.pointer("get_write_ptr", node)
+        if self.multicast and shared:
+            sizes = [node.tiles(self.split) * node.tile_bytes for node in shared]
+            with self.multicast.send(list(zip(shared.values(), sizes, strict=True))):
+                self._fetch(shared)
+        # Compute can start on a large block while the next is on its way.
+        large = [[node] for node in own if node.tiles(self.split) >= _LARGE_BLOCK]
+        for batch in filter(None, [[node for node in own if [node] not in large], *large]):
+            self._fetch({node: own[node] for node in batch})
+            for node in batch:
+                self.signal("cb_push_back", node)
+        if self.multicast and shared:
+            self.multicast.wait()
+        for node in shared:
+            self.signal("cb_push_back", node)
+
+    def finish(self) -> None:
+        if self.multicast:
             self.code.call("noc_async_write_barrier")
             self.code.call("noc_async_atomic_barrier")
-        return 2 * len(sides)
-
-    def _load(self, nodes: list[Node]) -> None:
-        """Each stream has its own sender, so they all load at once."""
-        streams: dict[str | None, dict[Node, Expr]] = {}
-        for node in nodes:
-            self.signal("cb_reserve_back", node)
-            streams.setdefault(_sharing(node), {})[node] = self.pointer("get_write_ptr", node)
-        shared = [(self.multicasts[side], bases) for side, bases in streams.items() if side]
-        for multicast, _ in shared:
-            multicast.ask()
-        for multicast, bases in shared:
-            sizes = [self.split.tiles(node.axes) * node.tile_bytes for node in bases]
-            with multicast.send(list(zip(bases.values(), sizes, strict=True))):
-                self._fetch(bases)
-        if None in streams:
-            self._fetch(streams[None])
-        for node in streams.get(None, ()):
-            self.signal("cb_push_back", node)
-        for multicast, bases in shared:
-            multicast.wait()
-            for node in bases:
-                self.signal("cb_push_back", node)
 
     def _fetch(self, bases: Mapping[Node, Expr]) -> None:
         for node, base in bases.items():
@@ -92,10 +117,17 @@ class Reader(Dataflow):
                 with self.lanes(node, tile, LANES) as (element, _):
                     self._put(address + element.position * 4, element.offset, 4)
                 return
+            if (word := _fill_word(node)) in self.fills and not from_staging:
+                with (
+                    code.when(somewhere(tile.guard, LANES), holds=False),
+                    code.loop(node.tile_bytes // _FILL_BYTES, "face") as face,
+                ):
+                    fill = code.ask("get_noc_addr", self.fills[word], hint="fill")
+                    code.call("noc_async_read", fill, address + face * _FILL_BYTES, _FILL_BYTES)
             with code.when(somewhere(tile.guard + tile.inside, LANES)):
                 if tile.mode == "tile":
                     with code.when(_page_bounds(node, tile)):
-                        source = self.address(node, tile.page, 0)
+                        source = self.address(node, tile.page)
                         code.call("noc_async_read", source, address, node.tile_bytes)
                 elif tile.mode == "bands":
                     self._bands(node, tile, number, address, from_staging)
@@ -130,6 +162,8 @@ class Reader(Dataflow):
                 row = face * FACE + first
                 with code.when([count - 1, rows - 1 - row]):
                     band = tile.at({ROW: code.let(row, "row"), AT: Expr()})
+                    if RUN not in variables([band.page]):
+                        self.address(node, band.page)
                     with self.lanes(node, band, [RUN]) as (run, _):
                         place = run.position * size
                         slot = number * (node.tile_bytes + 2 * STAGING_SLOT) + place
@@ -141,7 +175,7 @@ class Reader(Dataflow):
         """A staged piece lands at the first place from `slot` that is in line with its source."""
         code, byte = self.code, piece.offset * node.element_bytes
         with code.when(_page_bounds(node, piece)):
-            source: Arg = self.address(node, piece.page, byte)
+            source = self.address(node, piece.page) + byte
             target = tile + piece.position * node.element_bytes
             if node in self.staging:
                 staged = self.staging[node] + slot + (byte - slot) % STAGING_SLOT
@@ -152,41 +186,55 @@ class Reader(Dataflow):
             code.call("noc_async_read", source, target, size)
 
     def _patch(self, node: Node, base: Expr) -> None:
-        """Write the load's fill wherever its guard fails."""
-        op, code, size = node.op, self.code, node.element_bytes
-        if not isinstance(op, program.LoadOp) or op.fill is None or not op.access.data.guard:
+        """Write the load's fill wherever its guard fails in a tile that is not all fill."""
+        word, code, size = _fill_word(node), self.code, node.element_bytes
+        if word is None or node.transfer is None:
             return
-        bits = elements.to_bits(op.fill.data, program.field_of(op.result).dtype)
+        # A guard that is the same for every row is tested once for each column.
+        rows_last = ROW not in variables(node.transfer.guard)
+        before, after = ((), [ROW]) if rows_last else ([ROW], ())
         with (
             self.tiles(node, base) as (tile, _, address),
+            code.when(somewhere(tile.guard, LANES) if word in self.fills else ()),
             code.when(everywhere(tile.guard, LANES), holds=False),
-            self.lanes(node, tile, [ROW]) as (row, _),
+            self.lanes(node, tile, before) as (row, _),
             code.when(everywhere(row.guard, (RUN, AT)), holds=False),
             self.lanes(node, row, [RUN]) as (run, _),
             code.when(everywhere(run.guard, [AT]), holds=False),
         ):
             partly = somewhere(run.guard, [AT])
-            with code.when(partly, holds=False), code.loop(FACE * size // 4, "word") as word:
-                start = address + run.position.substitute({AT: Expr()}) * size
-                self._put(start + word * 4, bits * 0x10001 if size == 2 else bits, 4)
+            with code.when(partly, holds=False), self.lanes(node, run, after) as (piece, _):
+                start = address + piece.position.substitute({AT: Expr()}) * size
+                with code.loop(FACE * size // 4, "word") as step:
+                    self._put(start + step * 4, word, 4)
             if list(run.guard) == partly:
                 return
             with (
                 code.when(partly),
-                self.lanes(node, run, [AT]) as (element, _),
-                code.when(element.guard, holds=False),
+                self.lanes(node, run, [AT]) as (column, _),
+                code.when(column.guard, holds=False),
+                self.lanes(node, column, after) as (element, _),
             ):
-                self._put(address + element.position * size, bits, size)
+                self._put(address + element.position * size, word >> 32 - 8 * size, size)
 
     def _put(self, address: Expr, value: Arg, size: int) -> None:
         self.code.add(cb.StoreOp.make([address, value], template=f"uint{8 * size}_t"))
 
 
+def _fill_word(node: Node) -> int | None:
+    """32 bits of a guarded load's fill."""
+    op = node.op
+    if not isinstance(op, program.LoadOp) or op.fill is None or not op.access.data.guard:
+        return None
+    bits = elements.to_bits(op.fill.data, program.field_of(op.result).dtype)
+    return bits * 0x10001 if node.element_bytes == 2 else bits
+
+
 def _page_bounds(node: Node, transfer: Transfer) -> list[Expr]:
-    """Only a band, or an access that can leave its tensor, may name a page that is not there."""
+    """Only a band, a halo or an access that can leave its tensor, may name a page that is not there."""
     assert isinstance(node.op, program.LoadOp)
     tensor = tensor_of(node.op.tensor)
     pairs = zip(node.op.access.data.index, tensor.shape, strict=True)
     stays = all(part.low >= 0 and part.high < size for part, size in pairs)
-    stays &= transfer.mode != "bands"
+    stays &= transfer.mode != "bands" and node.window is None
     return [] if stays else [transfer.page, layout.page_count(tensor) - 1 - transfer.page]
