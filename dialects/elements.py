@@ -32,7 +32,7 @@ COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _GROUPS: list[tuple[str, int, Sequence[str]]] = [
     ("exp expm1 log log1p sqrt rsqrt cbrt tanh logistic erf sin cos tan", 1, FLOATS),
     ("neg abs floor ceil trunc rint isnan", 1, FLOATS),
-    ("relu silu gelu gelu_tanh", 1, ("f32",)),  # Only recognise-functions makes these.
+    ("relu silu gelu gelu_tanh recip", 1, ("f32",)),  # Only passes make these.
     ("pow atan2", 2, FLOATS),
     ("add sub mul div rem", 2, FLOATS + INTEGERS),
     (f"max min {' '.join(COMPARISONS)}", 2, tuple(TYPES)),
