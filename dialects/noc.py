@@ -69,6 +69,16 @@ class LoadOp(ExprOp):
 
 
 @irdl_op_definition
+class LineOp(ExprOp):
+    """`noc.line(cache, page)` is where that page now is in L1, for the NoC to copy from."""
+
+    name = "noc.line"
+
+    def verify_(self) -> None:
+        _verify(self, CacheType, 2, 1)
+
+
+@irdl_op_definition
 class StoreOp(ExprOp):
     """`noc.store(cache, page, element, value)` changes that element alone."""
 
@@ -89,5 +99,5 @@ class FlushOp(ExprOp):
 
 
 def dialect() -> Dialect:
-    ops = [AddressOp, InterleavedOp, CacheOp, LoadOp, StoreOp, FlushOp, *op_classes("noc")]
+    ops = [AddressOp, InterleavedOp, CacheOp, LoadOp, LineOp, StoreOp, FlushOp, *op_classes("noc")]
     return Dialect("noc", ops, [CacheType])

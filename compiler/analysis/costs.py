@@ -8,6 +8,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 
+from xdsl.ir import Operation
+
 from ttc.compiler.analysis import functions
 from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.analysis.schedule import Node, Schedule, Scope, Stage
@@ -76,6 +78,11 @@ def subblock(rows: int, columns: int, slots: int) -> tuple[int, int]:
     return min(even, key=lambda size: (1 / size[0] + 1 / size[1], size[0]))
 
 
+def is_worth_sharing(op: Operation) -> bool:
+    """A single row costs less to read on every core than to send as whole tiles."""
+    return isinstance(op, program.LoadOp) and len(field_of(op.result).lanes) == 2
+
+
 @cache
 def _idle_banks(block: tuple[tuple[int, int], ...], banks: int) -> float:
     used = {0}
@@ -115,11 +122,7 @@ class Costs:
 
     def __init__(self, schedule: Schedule, card: Card, phases: int) -> None:
         self.schedule, self.card, self.timing, self.phases = schedule, card, card.timing, phases
-        self.l1 = [
-            (node, node.tile_bytes * node.depth + staging_bytes(node, card))
-            for node in schedule.nodes
-            if node.held
-        ]
+        self.held = [(node, staging_bytes(node, card)) for node in schedule.nodes if node.held]
         moved = [node for node in schedule.nodes if node.transfer and not node.free]
         cached = {tensor for node in moved for tensor in node.cached_tensors}
         self.fixed_l1 = _SCRATCH_BYTES + 2 * sum(
@@ -143,7 +146,10 @@ class Costs:
         if tensor.l1_grid:
             memory = size / (timing.link_bytes * min(sum(card.grid), layout.page_count(tensor)))
         else:
-            bank = max(size / timing.dram_bytes, transfer.requests * timing.dram_request)
+            bank = max(
+                size / timing.dram_bytes,
+                0 if transfer.is_cached else transfer.requests * timing.dram_request,
+            )
             memory = bank / (_DRAM_SHARE * min(card.dram_banks, layout.page_count(tensor)))
         terms = () if tensor.l1_grid else transfer.page.terms.items()
         strides = tuple(
@@ -209,6 +215,9 @@ class Costs:
                     memory + runs * shared,
                     drain + max(tiles * move.core_cycles, shared),
                 )
+        # The banks on one side of the chip reach a narrow grid only the long way round.
+        narrowness = 1 + _CAMPING * (1 - grid[0] / self.card.grid[0])
+        memory, drain = memory * narrowness, drain * narrowness
         # Tiles leave as the last stage makes them.
         tail = max(0.0, drain - last)
         if writer_loads:
@@ -220,7 +229,10 @@ class Costs:
             cycles = max(fill + compute + tail, moving + max(0.0, compute / most_runs - last))
         # Of two plans with the same bottleneck, the one that loads the rest less has more slack.
         cycles += _SLACK * (compute + reading + writing + 3 * memory)
-        l1_bytes = self.fixed_l1 + sum(node.tiles(split) * size for node, size in self.l1)
+        l1_bytes = self.fixed_l1 + sum(
+            node.pages(split) * node.tile_bytes + (staging and staging * node.tiles(split))
+            for node, staging in self.held
+        )
         return Estimate(cycles + _CORE_CYCLES * grid[0] * grid[1], l1_bytes)
 
     def _camping(self, move: Move, split: Split) -> float:
@@ -238,7 +250,7 @@ class Costs:
         streams: dict[str | None, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
         for node in scope.loads:
             move, tiles = self.moves[node], node.tiles(split)
-            side = split.shared_over(node.axes, grid) if move.memory_cycles else None
+            side = split.shared_over(node.axes, grid) if is_worth_sharing(node.op) else None
             readers = split.parts[side == "outer"] if side else split.parts[0] * split.parts[1]
             memory += tiles * move.memory_cycles * readers * self._camping(move, split)
             stream = streams[side]
@@ -249,9 +261,11 @@ class Costs:
             by_writer = split.along_rows(side, grid)
             links = _DRAM_LINKS[by_writer] if side else min(grid[0], _DRAM_LINKS[0])
             kernels[by_writer] += max(issuing, on_links / links) + _LATENCY_CYCLES
-            kernels[by_writer] += (
-                sending * self.timing.multicast_slowdown + _LATENCY_CYCLES if side else 0
-            )
+            if side:
+                # Each receiver reports that it is ready, and the path to them all is reserved.
+                hops = sum(grid) if 1 in split.parts else grid[not by_writer]
+                handshake = _LATENCY_CYCLES + 3 * hops * self.timing.multicast_hop
+                kernels[by_writer] += sending * self.timing.multicast_slowdown + handshake
         return max(memory + _LATENCY_CYCLES, *kernels), memory, kernels[1] > 0
 
     def _stage_cycles(self, stage: Stage, split: Split) -> float:

@@ -24,6 +24,9 @@ from ttc.dialects.index import reads, variables
 from ttc.dialects.program import field_of
 from ttc.hardware.formats import FORMATS
 
+_LARGE_STORE = 48
+_LONG_ROW = 8  # Enough pages to reach every bank of DRAM.
+
 
 @dataclass(eq=False)
 class Node:
@@ -89,7 +92,7 @@ class Node:
         """The tensors that it reaches an element at a time."""
         op = self.op
         assert isinstance(op, program.LoadOp | program.StoreOp | program.IndexOp) and self.transfer
-        by_element = self.transfer.mode == "elements" and not isinstance(op, program.IndexOp)
+        by_element = self.transfer.is_cached and not isinstance(op, program.IndexOp)
         return [op.operands[0], *op.indices] if by_element else list(op.indices)
 
     @property
@@ -101,6 +104,22 @@ class Node:
     def is_streamed(self) -> bool:
         """Whether this is a store that takes each tile as soon as compute has made it."""
         return isinstance(self.op, program.StoreOp) and self.stage is not None
+
+    def chunk(self, split: Split) -> int:
+        """The tiles that leave a store's circular buffer together.
+
+        A product's large block goes a row at a time, which leaves more of L1 for its sums.
+        """
+        tiles, row = self.tiles(split), split.tiles(self.axes[-1:])
+        alone = self.is_streamed and len(self.scope.stores) == 1
+        sums = any(isinstance(item, Scope) for item in self.scope.items)
+        return row if alone and sums and tiles > _LARGE_STORE and row >= _LONG_ROW else tiles
+
+    def pages(self, split: Split) -> int:
+        tiles = self.tiles(split)
+        if self.is_streamed and (chunk := self.chunk(split)) < tiles:
+            return 2 * chunk
+        return tiles * self.depth
 
     @property
     def is_carried(self) -> bool:

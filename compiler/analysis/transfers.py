@@ -13,7 +13,7 @@ from typing import Literal
 
 from ttc.compiler.analysis.placement import tensor_of
 from ttc.dialects import elements, program
-from ttc.dialects.index import Access, Expr, Reader, Var, linearize, of, var, variables
+from ttc.dialects.index import Access, Expr, Reader, Var, linearize, of, reads, var, variables
 from ttc.hardware.formats import FACE, TILE
 from ttc.runtime import layout
 from ttc.runtime.model import Tensor
@@ -44,6 +44,8 @@ class Transfer:
     inside: tuple[Expr, ...]
     """None is negative for an element that has a meaning."""
     run_bytes: int = 0
+    is_cached: bool = True
+    """Whether its pieces come from whole pages in L1, rather than straight from the tensor."""
     shift: Expr = field(default_factory=Expr)
     """For bands, the row of its face at which the tile starts."""
 
@@ -68,7 +70,7 @@ class Transfer:
     def is_staged(self, element_bytes: int, alignment: int) -> bool:
         """Whether a read may land out of line with its source, and so must go by another place."""
         gap = (self.offset - self.position) * element_bytes
-        return self.mode in ("bands", "runs") and not gap.is_multiple_of(alignment)
+        return self.mode != "tile" and not self.is_cached and not gap.is_multiple_of(alignment)
 
 
 def tile_position(row: Expr, column: Expr) -> Expr:
@@ -135,17 +137,19 @@ def _plan(
     if is_whole and offset == position and not variables(fixed).keys() & LANES:
         ragged = [Var(lane, axes[lane][0]) for lane in lanes if axes[lane][0] % axes[lane][1]]
         if kind != "update" or all(_ends_in_padding(lane, access, tensor) for lane in ragged):
-            return replace(transfer, mode="tile")
+            return replace(transfer, mode="tile", is_cached=False)
     if kind == "load" and tensor.layout == "tiled" and rows > _FEW_ROWS:
         *batch, y, x = (p for p, size in zip(index, tensor.shape, strict=True) if size != 1)
         starts = [*batch, y - row, x - column]
         if not variables(starts).keys() & LANES and starts[-1].is_multiple_of(FACE):
-            return replace(transfer, mode="bands", shift=starts[-2] % FACE)
+            return replace(transfer, mode="bands", shift=starts[-2] % FACE, is_cached=False)
     size = elements.BYTES[tensor.dtype]
     run_bytes = max(L1_ALIGNMENT, size << (counts[2] - 1).bit_length())
     start = offset - var(AT, counts[2])
     if lanes and AT not in variables([start, *fixed]) and (start * size).is_multiple_of(run_bytes):
-        return replace(transfer, mode="runs", run_bytes=run_bytes)
+        # The runs of a vector lie side by side, and one page serves many tiles.
+        dense = tensor.layout == "row_major" and kind == "load" and not reads([page])
+        return replace(transfer, mode="runs", run_bytes=run_bytes, is_cached=dense)
     return transfer
 
 

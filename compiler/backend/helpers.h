@@ -48,13 +48,15 @@ template <typename T, typename Pages, uint32_t kPages, uint32_t kLines> struct C
         for (uint32_t line = 0; line < kLines; ++line) tags[line] = ~0u;
     }
     uint32_t line_of(uint32_t page) const { return l1 + kStagingBytes + page % kLines * kPageBytes; }
-    T load(uint32_t page, uint32_t element) {
+    uint32_t line(uint32_t page) {
         if (tags[page % kLines] != page) fetch(page);
-        return reinterpret_cast<volatile T*>(line_of(page))[element];
+        return line_of(page);
     }
+    T load(uint32_t page, uint32_t element) { return reinterpret_cast<volatile T*>(line(page))[element]; }
     __attribute__((noinline)) void fetch(uint32_t page) {
         if (page >= kPages) return;
         if (dirty) flush();
+        if (tags[page % kLines] != ~0u) noc_async_read_barrier();  // The old page may be being copied.
         noc_async_read(pages.get_noc_addr(page, 0), line_of(page), kPageBytes);
         noc_async_read_barrier();
         tags[page % kLines] = page;

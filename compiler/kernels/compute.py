@@ -76,6 +76,7 @@ class Compute:
         self.code.call("tile_regs_wait")
         for slot, node, position in registers.packs:
             if node.is_streamed:
+                self.code.call("cb_reserve_back", self.buffers[node], 1)
                 self.code.call("pack_tile", slot, self.buffers[node])
                 self.code.call("cb_push_back", self.buffers[node], 1)
             else:
@@ -83,14 +84,13 @@ class Compute:
         self.code.call("tile_regs_release")
 
     def _map(self, stage: Stage) -> None:
-        held = [node for node in stage.nodes if node.held]
+        held = [node for node in stage.nodes if node.held and not node.is_streamed]
         for node in held:
             self._signal("cb_reserve_back", node)
         with self.loops.tiles(stage.axes) as point, self._registers(point) as registers:
             registers.compute(stage.nodes, stage)
         for node in held:
-            if not node.is_streamed:
-                self._signal("cb_push_back", node)
+            self._signal("cb_push_back", node)
 
     def _fold(self, stage: Stage, node: Node) -> None:
         assert isinstance(node.op, program.Folding)

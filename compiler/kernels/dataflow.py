@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 
 from xdsl.dialects.builtin import i64
 from xdsl.ir import SSAValue
@@ -12,7 +11,7 @@ from ttc.compiler.analysis.transfers import LANES, Transfer
 from ttc.compiler.kernels.loops import Loops
 from ttc.compiler.kernels.memory import Memory
 from ttc.dialects import noc
-from ttc.dialects.index import Expr, var, variables
+from ttc.dialects.index import Expr, var
 
 
 class Dataflow:
@@ -25,27 +24,6 @@ class Dataflow:
 
     def pointer(self, call: str, node: Node) -> Expr:
         return self.code.ask(call, self.buffers[node], hint=f"{self.buffers[node].name_hint}_l1")
-
-    @contextmanager
-    def tiles(self, node: Node, base: Expr) -> Iterator[tuple[Transfer, Expr, Expr]]:
-        """Each tile's transfer, its number in the block and its address."""
-        assert node.transfer is not None
-        transfer = node.transfer
-        if node.window:
-            # Its taps run on into the halo.
-            inside = (c for c in transfer.inside if variables([c]).keys() != {node.window.tap})
-            transfer = replace(transfer, inside=tuple(inside))
-        with ExitStack() as stack:
-            point = {
-                axis: stack.enter_context(self.code.loop(size, f"{axis}_tile"))
-                for axis, size in zip(node.axes, node.sizes(self.split), strict=True)
-            }
-            number, read = self.loops.position(node, point), self.memory.reader(node.op.operands)
-            yield (
-                transfer.at(self.loops.steps(point), read),
-                number,
-                base + number * node.tile_bytes,
-            )
 
     @contextmanager
     def lanes(

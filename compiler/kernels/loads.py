@@ -1,6 +1,9 @@
 """Writes the loads of a schedule: all of the reader kernel, and sometimes part of the writer."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import groupby
 
 from xdsl.ir import SSAValue
 
@@ -84,8 +87,8 @@ class Loader(Dataflow):
             with self.multicast.send(list(zip(shared.values(), sizes, strict=True))):
                 self._fetch(shared)
         # Compute can start on a large block while the next is on its way.
-        large = [[node] for node in own if node.tiles(self.split) >= _LARGE_BLOCK]
-        for batch in filter(None, [[node for node in own if [node] not in large], *large]):
+        batches = groupby(own, lambda node: node.tiles(self.split) >= _LARGE_BLOCK and node)
+        for batch in (list(nodes) for _, nodes in batches):
             self._fetch({node: own[node] for node in batch})
             for node in batch:
                 self.signal("cb_push_back", node)
@@ -109,6 +112,27 @@ class Loader(Dataflow):
             self.code.call("noc_async_read_barrier")
         for node, base in bases.items():
             self._patch(node, base)
+
+    @contextmanager
+    def tiles(self, node: Node, base: Expr) -> Iterator[tuple[Transfer, Expr, Expr]]:
+        """Each tile's transfer, its number in the block and its address."""
+        assert node.transfer is not None
+        transfer = node.transfer
+        if node.window:
+            # Its taps run on into the halo.
+            inside = (c for c in transfer.inside if variables([c]).keys() != {node.window.tap})
+            transfer = replace(transfer, inside=tuple(inside))
+        with ExitStack() as stack:
+            point = {
+                axis: stack.enter_context(self.code.loop(size, f"{axis}_tile"))
+                for axis, size in zip(node.axes, node.sizes(self.split), strict=True)
+            }
+            number, read = self.loops.position(node, point), self.memory.reader(node.op.operands)
+            yield (
+                transfer.at(self.loops.steps(point), read),
+                number,
+                base + number * node.tile_bytes,
+            )
 
     def _request(self, node: Node, base: Expr, from_staging: bool = False) -> None:
         code = self.code
@@ -175,7 +199,11 @@ class Loader(Dataflow):
         """A staged piece lands at the first place from `slot` that is in line with its source."""
         code, byte = self.code, piece.offset * node.element_bytes
         with code.when(_page_bounds(node, piece)):
-            source = self.address(node, piece.page) + byte
+            if piece.is_cached:
+                line = self.memory.line(node.op.operands[0], piece.page)
+                source = code.ask("get_noc_addr", line + byte, hint="cached")
+            else:
+                source = self.address(node, piece.page) + byte
             target = tile + piece.position * node.element_bytes
             if node in self.staging:
                 staged = self.staging[node] + slot + (byte - slot) % STAGING_SLOT

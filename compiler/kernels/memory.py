@@ -9,7 +9,7 @@ from ttc.compiler.analysis import costs, transfers
 from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.kernels.code import Code
 from ttc.dialects import calls, cb, noc
-from ttc.dialects.index import Expr, Read, Reader, of, reads, variables
+from ttc.dialects.index import Expr, Read, Reader, of, reads, var, variables
 from ttc.hardware.formats import FORMATS
 
 
@@ -42,6 +42,12 @@ class Memory:
         op = noc.LoadOp.make([self.caches[tensor], page, offset], [type])
         self.code.add(op)
         return op.results[0]
+
+    def line(self, tensor: SSAValue, page: Expr) -> Expr:
+        op = noc.LineOp.make([self.caches[tensor], page], [i32])
+        self.code.add(op)
+        op.results[0].name_hint = "line"
+        return var(op.results[0])
 
     def store(self, tensor: SSAValue, page: Expr, offset: Expr, value: SSAValue) -> None:
         self.code.add(noc.StoreOp.make([self.caches[tensor], page, offset, value]))

@@ -55,9 +55,10 @@ class Multicast:
             yield
             code.call("noc_semaphore_wait", self.ready, self.others)
             code.call("noc_semaphore_set", self.ready, 0)
+            # The last argument links the packets, so that they and the flag reserve one path.
             for address, size in blocks:
                 target = code.ask("get_noc_multicast_addr", *self.corners, address, hint="others")
-                code.call("noc_async_write_multicast", address, target, size, self.others)
+                code.call("noc_async_write_multicast", address, target, size, self.others, 1)
             code.call("noc_async_writes_flushed")
             code.call("noc_semaphore_set", self.valid, 1)
             flags = code.ask("get_noc_multicast_addr", *self.corners, self.valid, hint="flags")

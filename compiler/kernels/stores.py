@@ -32,13 +32,25 @@ class Storer(Dataflow):
         self.code.call("noc_async_write_barrier")
 
     def _store(self, node: Node) -> None:
-        """Each tile leaves as soon as it is there, and the writes of a block are in flight together."""
-        with self.tiles(node, self.pointer("get_read_ptr", node)) as (tile, number, address):
-            self.code.call("cb_wait_front", self.buffers[node], number + 1)
-            self._store_tile(node, tile, address)
-        if tile.mode != "elements":
-            self.code.call("noc_async_writes_flushed")
-        self.signal("cb_pop_front", node)
+        """Each tile leaves as soon as it is there, and a chunk's writes are in flight together."""
+        assert node.transfer is not None
+        code, buffer, chunk = self.code, self.buffers[node], node.chunk(self.split)
+        cut = 0 if chunk == node.tiles(self.split) else len(node.axes) - 1
+        with self.loops.tiles(node.axes[:cut]) as row:
+            base = self.pointer("get_read_ptr", node)
+            with self.loops.tiles(node.axes[cut:]) as point:
+                number = self.loops.position(node, point)
+                steps, read = (
+                    self.loops.steps({**row, **point}),
+                    self.memory.reader(node.op.operands),
+                )
+                code.call("cb_wait_front", buffer, number + 1)
+                self._store_tile(
+                    node, node.transfer.at(steps, read), base + number * node.tile_bytes
+                )
+            if node.transfer.mode != "elements":
+                code.call("noc_async_writes_flushed")
+            code.call("cb_pop_front", buffer, chunk)
 
     def _store_tile(self, node: Node, tile: Transfer, address: Expr) -> None:
         with self.code.when(somewhere(tile.guard + tile.inside, LANES)):

@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ttc.compiler.analysis.caller import Caller
+from ttc.compiler.analysis.costs import is_worth_sharing
 from ttc.compiler.analysis.split import Split
 from ttc.compiler.fields import nests
 from ttc.dialects import program
@@ -31,6 +32,6 @@ class AssignCoresPass(ModulePass):
             grid = split.grid(Caller.of(op).cores(CARDS[self.target]).grid)
             nest.set(grid=grid)
             for load in nest.body.ops:
-                if isinstance(load, program.LoadOp) and nest.unit.data == "tile":
+                if isinstance(load, program.LoadOp) and is_worth_sharing(load):
                     if side := split.shared_over(program.field_of(load.result).axes, grid):
                         load.set(multicast=side)

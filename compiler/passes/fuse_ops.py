@@ -122,6 +122,9 @@ class Fuser:
         stored = len(own) < len(demands) or value in self.needed
         if stored and not self._can_store(value, own):
             return "other steps need it too, and the first program that does cannot store it"
+        product = _product_of(op) if stored or _narrows(op) else None
+        if product and self._objection(product, own):
+            return "it can end the epilogue of a product, which then stores less"
         if reason := self._objection(op, own):
             return reason
         for demand in own:
@@ -156,9 +159,6 @@ class Fuser:
             computed = sum(indexing.points(demand.index) for demand in demands)
             if any(indexing.read_tensors(demand.index) for demand in demands):
                 return "they gather from it"
-            product = _narrowed_product(op)
-            if product and self._objection(product, demands):
-                return "it ends the epilogue of a product, and is half the size of its sums"
             repeats = computed > 2 * math.prod(graph.shape_of(op.result))
             return "they would compute each element several times" if repeats else None
         if len(demands) > 1 or not indexing.is_plain(demands[0].index):
@@ -267,9 +267,13 @@ def _widens(op: Operation) -> bool:
     return (graph.dtype_of(op.args[0]), graph.dtype_of(op.result)) == ("bf16", "f32")
 
 
-def _narrowed_product(op: graph.MapOp) -> graph.ContractOp | None:
-    """The f32 contraction that `op` turns into bf16, with only elementwise ops between."""
-    if (graph.dtype_of(op.args[0]), graph.dtype_of(op.result)) != ("f32", "bf16"):
+def _narrows(op: Operation) -> bool:
+    return (graph.dtype_of(op.operands[0]), graph.dtype_of(op.results[0])) == ("f32", "bf16")
+
+
+def _product_of(op: Operation) -> graph.ContractOp | None:
+    """The contraction that only `op` uses, with only elementwise ops between."""
+    if not isinstance(op, graph.MapOp):
         return None
     todo = list(op.args)
     for value in todo:

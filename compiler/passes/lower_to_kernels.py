@@ -123,7 +123,7 @@ class Lowering:
             types=[cb.BufferType()],
             label=label,
             format=node.format,
-            pages=node.tiles(self.split) * node.depth,
+            pages=node.pages(self.split),
             unpack_to_dest=1 if exact else None,
         )
         buffer.result.name_hint = label

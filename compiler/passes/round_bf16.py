@@ -16,7 +16,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ttc.compiler.fields import Fields, function_of, nests, number_of, upstream
+from ttc.compiler.analysis.functions import TEMPLATES
+from ttc.compiler.fields import Fields, function_of, nests, number_of, precise, upstream
 from ttc.dialects import elements, program
 from ttc.dialects.program import FieldType, field_of
 
@@ -35,6 +36,7 @@ class Rounder:
         self.fields = Fields(nest)
         self.wide: dict[SSAValue, SSAValue] = {}
         """The f32 value that stands for each bf16 one."""
+        self.precise = precise(nest)
         self.unrounded: set[SSAValue] = set()
 
     def visit(self, op: Operation) -> SSAValue | None:
@@ -76,6 +78,9 @@ class Rounder:
         inherits = not rounds and any(arg in self.unrounded for arg in op.operands)
         if inherits or (fn and fn not in _KEEPS_ROUNDING):
             self.unrounded.add(result)
+        if "bf16" in TEMPLATES.get(fn, ()) and result not in self.precise:
+            assert isinstance(op, program.MapOp)
+            op.set(accuracy="bf16")
         return self.fields.like(op, args, "f32")
 
     def _widened(self, value: SSAValue) -> SSAValue:

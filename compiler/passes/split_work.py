@@ -90,7 +90,11 @@ class Search:
             blocks = dict.fromkeys(self.steps, 1)
             for axis, sizes in self.sizes.items():
                 is_short = longest > _SHORT_BLOCK and self.steps[axis] <= _SHORT_BLOCK // 2
-                if axis in self.reduced or is_short:
+                if (
+                    axis in self.reduced
+                    or is_short
+                    or (not self.reduced and axis == self.outputs[-1])
+                ):
                     blocks[axis] = max(size for size in sizes if size <= longest)
             yield blocks
 
