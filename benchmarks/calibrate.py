@@ -22,7 +22,7 @@ TIMINGS = {"wormhole": WORMHOLE, "blackhole": BLACKHOLE}
 
 
 def _known_matmul(row):
-    return row["trace"] == "True" and row["config"].startswith("mcast_2d")
+    return row["trace"] == "True" and "in0_block_w" in row["config"]
 
 
 def _known_elementwise(row):

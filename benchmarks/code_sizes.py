@@ -19,7 +19,7 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 from stepping import Stepper, callees
 
-from ttc.hardware.kernel_api import CALLS, LIBRARY, MATH_FUNCTIONS
+from ttc.hardware.kernel_api import CALLS, CASTS, LIBRARY, MATH_FUNCTIONS
 
 HARDWARE = Path(__file__).parent.parent / "hardware"
 # Builds the kernels in a folder. None of the measured functions runs.
@@ -85,6 +85,8 @@ volatile uint64_t sink;
 
 
 def template_of(call, approximate=None, wide=None):
+    if call.name == "typecast_tile" and wide is not None:
+        return "<{}, {}>".format(*CASTS[2 * approximate + wide])
     chosen = {"approximate": approximate, "wide": wide}
     values = []
     for parameter in filter(None, call.template.split(", ")):
@@ -110,6 +112,8 @@ def use(call, n, **options):
 
 def variants(call):
     """The forms of an SFPU function: narrow, wide, and both again as approximations."""
+    if call.name == "typecast_tile":
+        return [(a, w) for a in (0, 1) for w in (0, 1)]
     has = {
         name: call.init is not None and name in call.template for name in ("approximate", "wide")
     }
@@ -176,10 +180,11 @@ class Binary:
 def build(folder):
     texts = sources()
     for name, text in texts.items():
-        (folder / f"{name}.cpp").write_text(text)
+        path = folder / f"{name}.cpp"
+        if not path.exists() or path.read_text() != text:
+            path.write_text(text)
     command = [*shlex.split(os.environ["TTNN_PYTHON"]), "-c", BUILD, str(folder)]
-    if not (folder / "cache").exists():
-        subprocess.run(command, check=True, cwd=folder, timeout=1800)
+    subprocess.run(command, check=True, cwd=folder, timeout=1800)
     return {
         name: [
             Binary(path)

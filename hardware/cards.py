@@ -64,8 +64,7 @@ class Card:
     code_bytes: int = 70_656  # SEEN: all binaries, arguments and buffer settings of one core
     dst_tiles: int = 8  # ISA: 32-bit tiles; twice as many of 16 bits, half when double-buffered
     runtime_args: int = 4094  # SEEN: words for each kernel and core, common ones included
-    static_bytes: int = 4672  # SEEN: of a data-movement kernel
-    compute_static_bytes: int = 1792  # SEEN
+    static_bytes: tuple[int, ...] = (4672, 4640, 1824)  # SEEN: of a reader, a writer and compute
 
     def __hash__(self) -> int:
         return hash(self.name)

@@ -334,7 +334,7 @@ INSTRUCTIONS: dict[str, tuple[int, ...]] = {
     "trunc": (14,),
     "trunc_tile": (380, 380, 380, 380),
     "truncf": (12,),
-    "typecast_tile": (540, 540, 540, 540),
+    "typecast_tile": (320, 540, 185, 380),
     "typecast_tile_init": (9,),
     "where_tile": (99, 99, 99, 99),
     "where_tile_init": (17,),

@@ -125,7 +125,7 @@ _TABLE = (
     _noc("get_noc_addr", "i?ii", "uint64_t"),
     _noc("get_noc_multicast_addr", "iiiii", "uint64_t"),
     _noc("noc_async_read noc_async_write noc_async_read_page noc_async_write_page", "iii"),
-    _noc("noc_async_write_multicast noc_async_write_multicast_loopback_src", "iiii"),
+    _noc("noc_async_write_multicast noc_async_write_multicast_loopback_src", "iiii?i"),
     _noc("noc_semaphore_set_multicast noc_semaphore_set_multicast_loopback_src", "iii"),
     _noc(_each("noc_semaphore_{}", "wait wait_min set set_remote inc"), "ii"),
     _noc(_each("noc_async_{}_barrier", "read write atomic full") + " noc_async_writes_flushed"),
@@ -233,6 +233,10 @@ _TABLE = (
 )  # fmt: skip
 
 CALLS: dict[str, Call] = {call.name: call for calls in _TABLE for call in calls}
+
+CASTS = ((0, 5), (0, 8), (8, 0), (0, 24))
+"""The forms of `typecast_tile` that have costs of their own: narrowing, float to signed, integer
+to float, and float to unsigned. They stand in the place of the four forms of other functions."""
 
 MATH_FUNCTIONS = tuple(
     """exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan asin acos atan sinh cosh tanh asinh

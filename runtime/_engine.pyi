@@ -34,6 +34,7 @@ class Plan:
         self,
         image: Image,
         role: int,
+        stack_bytes: int,
         cores: Sequence[int],
         args: Sequence[Sequence[int]],
         common_args: Sequence[int],

@@ -19,6 +19,8 @@ from ttc.runtime.program import CircularBuffer, Kernel, Program
 Cores = tuple[tuple[int, int], ...]
 
 _ROLES = ("reader", "writer", "compute")
+# The stack has what static data leaves. The chip keeps half of this for it: our frames are larger.
+_LEAST_STACK_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -175,7 +177,7 @@ class Prepared:
         self._require(role in _ROLES, f"a kernel has the unknown role {role}")
         self._require(config.fidelity in FIDELITIES, f"the fidelity {config.fidelity} is unknown")
         loaded = binary.load(card, placed.kernel.binary)
-        room = card.compute_static_bytes if role == "compute" else card.static_bytes
+        room = card.static_bytes[_ROLES.index(role)]
         self._limit(loaded.static_bytes, room, f"the {role} kernel has {{}} bytes of static data")
         args = max(map(len, placed.args), default=0) + len(placed.common_args)
         self._limit(args, card.runtime_args, f"the {role} kernel has {{}} runtime arguments")
@@ -186,6 +188,7 @@ class Prepared:
         self.plan.add_kernel(
             loaded.image,
             _ROLES.index(role),
+            _LEAST_STACK_BYTES + room - loaded.static_bytes,
             cores,
             placed.args,
             placed.common_args,

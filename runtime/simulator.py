@@ -5,7 +5,8 @@ import re
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ Progress = Callable[[float, list[int]], object]
 """Gets the cycles simulated so far, and the cores that still run, numbered row by row."""
 
 _CYCLE_LIMIT = 2 * 10**10
+_HOST_IS_FULL = "the host has too little memory to hold what the simulated card's DRAM does"
 
 
 class MemoryStats(NamedTuple):
@@ -46,6 +48,14 @@ class L1Buffer:
 
     def buffer_address(self) -> int:
         return self._allocation.buffer_address()
+
+
+@contextmanager
+def _within_host_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise OutOfMemoryError(_HOST_IS_FULL) from None
 
 
 def _whole_number(name: str) -> int | None:
@@ -111,7 +121,7 @@ class Simulator:
 
     def write(self, buffer: Buffer, data: Pages) -> None:
         """Replace all of a buffer. One in L1 has a row for each core, in reading order."""
-        with self._lock:
+        with self._lock, _within_host_memory():
             if isinstance(buffer, L1Buffer):
                 for core, row in zip(self._cores_of(buffer), data, strict=True):
                     content = row.tobytes()[: buffer.bytes_per_core]
@@ -121,7 +131,7 @@ class Simulator:
                 buffer.write(np.ascontiguousarray(data))
 
     def download(self, buffer: Buffer) -> Pages:
-        with self._lock:
+        with self._lock, _within_host_memory():
             if isinstance(buffer, L1Buffer):
                 address, size = buffer.buffer_address(), -(-buffer.bytes_per_core // 4) * 4
                 rows = [
@@ -190,7 +200,7 @@ class Simulator:
             except _engine.Fault as fault:
                 raise fault_error(prepared.launch, *fault.args) from None
             except MemoryError:
-                raise OutOfMemoryError("the host has too little memory for this launch") from None
+                raise OutOfMemoryError(_HOST_IS_FULL) from None
             finally:
                 self._print(prepared.launch)
         kernel_ns = result.cycles / self.card.clock_ghz

@@ -14,7 +14,7 @@ from ttc.runtime.launch import Launch, Semaphore
 _TIMED = """
 uint32_t l1 = get_write_ptr(0);
 auto times = reinterpret_cast<volatile uint32_t*>(ARG(0));
-uint32_t count = ARG(1), bytes = ARG(2), peers = ARG(3);
+uint32_t peers = ARG(1);
 {before}
 uint32_t start = get_timestamp_32b();
 {loop}
@@ -25,7 +25,7 @@ times[0] = start;
 _MOVE = "READS ? noc_async_read({0}, l1, bytes) : noc_async_write(l1, {0}, bytes);"
 _UNICAST = f"""
 for (uint32_t peer = 0; peer < peers; peer++) {{
-    uint32_t x = ARG(4 + 2 * peer), y = ARG(5 + 2 * peer);
+    uint32_t place = ARG(2 + peer), x = place >> 16, y = place & 0xFFFF;
     for (uint32_t i = 0; i < count; i++) {_MOVE.format("get_noc_addr(x, y, l1 + 65536)")}
 }}"""
 _MULTICAST = """
@@ -34,16 +34,16 @@ for (uint32_t i = 0; i < count; i++) {
     if (LOOPBACK) noc_async_write_multicast_loopback_src(l1, all, bytes, peers, linked);
     else noc_async_write_multicast(l1, all, bytes, peers, linked);
 }"""
-_CORNERS = "uint64_t all = get_noc_multicast_addr(ARG(4), ARG(5), ARG(6), ARG(7), l1 + 65536);"
+_CORNERS = "uint64_t all = get_noc_multicast_addr(ARG(2), ARG(3), ARG(4), ARG(5), l1 + 65536);"
 _PAGES = f"""
 for (uint32_t i = 0; i < count; i++) {{
     {_MOVE.format("pages.get_noc_addr(first + (INTERLEAVED ? i : 0))")}
 }}"""
 # The suite's cores meet first: each counts itself in on one core, and polls it over the NoC.
 _MEET = """
-InterleavedAddrGen<true> pages{ARG(4), bytes};
-uint32_t first = ARG(5), own = get_semaphore(1);
-uint64_t counter = get_noc_addr(ARG(6), ARG(7), get_semaphore(0));
+InterleavedAddrGen<true> pages{ARG(2), bytes};
+uint32_t first = ARG(3), own = get_semaphore(1);
+uint64_t counter = get_noc_addr(ARG(4), ARG(5), get_semaphore(0));
 if (peers > 1) {
     noc_semaphore_inc(counter, 1);
     noc_async_atomic_barrier();
@@ -105,15 +105,16 @@ def noc(row, timings):
     issuers, peers = _placement(row, device.card.grid)
     assert (len(issuers), len(peers)) == (int(row["issuing_cores"]), int(row["peer_cores"]))
     unicast = row["mechanism"] == "unicast"
-    named = peers if unicast else (peers[0], peers[-1])
-    args = [int(row["transactions_per_peer"]), int(row["bytes_per_transaction"]), len(peers)]
-    args += [coordinate for peer in named for coordinate in device.noc_coordinates(*peer)]
+    places = [device.noc_coordinates(*peer) for peer in peers]
+    args = [len(peers), *([x << 16 | y for x, y in places] if unicast else places[0] + places[-1])]
     starts, ends = _timed(
         device,
         row,
         issuers,
         lambda core: args,
         *(("", _UNICAST) if unicast else (_CORNERS, _MULTICAST)),
+        count=row["transactions_per_peer"],
+        bytes=row["bytes_per_transaction"],
         LINKED="linked" in row["mechanism"],
         LOOPBACK=row["loopback"] == "True",
     )
@@ -127,7 +128,7 @@ def _beside(card, bank, noc, reads, taken):
 
     def distance(core):
         dx, dy = plan.worker_x[core[0]] - x, plan.worker_y[core[1]] - y
-        return 2 * (way * dy % plan.size[1]) + way * dx % plan.size[0]
+        return 20 * (way * dy % plan.size[1]) + way * dx % plan.size[0]
 
     return min((core for core in rectangle(*card.grid) if core not in taken), key=distance)
 
@@ -140,7 +141,7 @@ def dram(row, timings):
     cores = rectangle(*map(int, sides) if sides else device.card.grid)[:count]
     transactions, size = int(row["transactions_per_core"]), int(row["bytes_per_transaction"])
     pages = device.allocate(transactions + count, size)
-    head, origin = [transactions, size, count, pages.buffer_address()], device.noc_coordinates(0, 0)
+    head, origin = [count, pages.buffer_address()], device.noc_coordinates(0, 0)
     starts, ends = _timed(
         device,
         row,
@@ -149,6 +150,8 @@ def dram(row, timings):
         _MEET,
         _PAGES,
         [pages],
+        count=transactions,
+        bytes=size,
         INTERLEAVED=row["layout"] == "interleaved",
     )
     return ends.max() - starts.min(), float(row["cycles"])
@@ -170,10 +173,10 @@ def _streams(row, timings):
             cores = []
             for index in range(count):
                 cores.append(_beside(card, index % banks, int(row["noc"]), reads, cores))
-        head = [2**20 // size, size, 1, pages.buffer_address()]
+        head, sizes = [1, pages.buffer_address()], {"count": 2**20 // size, "bytes": size}
         args = {core: [*head, index % banks, 0, 0] for index, core in enumerate(cores[:count])}
         starts, ends = _timed(
-            device, row, list(args), args.get, _MEET, _PAGES, [pages], INTERLEAVED=0
+            device, row, list(args), args.get, _MEET, _PAGES, [pages], INTERLEAVED=0, **sizes
         )
         durations.append(ends.max() - starts.min())
     measured = row["cycles"] or count * 2**20 / float(row["gb_per_s"]) * card.clock_ghz

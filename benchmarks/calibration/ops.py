@@ -29,8 +29,12 @@ for (uint32_t i = 0; i < count; i++) {
 noc_async_write_barrier();"""
 # TT-NN's reader spreads a broadcast row, column or value over the tile on the RISC-V.
 _FILLS = {
-    "ROW": "for (uint32_t face = 0; face < 4; face++) for (uint32_t r = face < 2; r < 16; r++)"
-    '_Pragma("unroll") for (uint32_t c = 0; c < 8; c++) w[face * 128 + r * 8 + c] = w[face % 2 * 128 + c];',
+    "ROW": """for (uint32_t face = 0; face < 4; face++) {
+        uint32_t row[8];
+        _Pragma("unroll") for (uint32_t c = 0; c < 8; c++) row[c] = w[face % 2 * 128 + c];
+        for (auto to = w + face * 128; to < w + face * 128 + 128; to += 8)
+            _Pragma("unroll") for (uint32_t c = 0; c < 8; c++) to[c] = row[c];
+    }""",
     "COL": "for (uint32_t r = 0; r < 32; r++) { uint32_t at = r / 16 * 256 + r % 16 * 8, v = w[at];"
     '_Pragma("unroll") for (uint32_t c = 0; c < 8; c++) w[at + c] = w[at + 128 + c] = v; }',
     "SCALAR": 'uint32_t v = w[0]; _Pragma("unroll 8") for (uint32_t c = 0; c < 512; c++) w[c] = v;',
@@ -39,6 +43,8 @@ _UNARY = {"identity": None, "neg": "negative", "reciprocal": "recip", "where_tss
 _UNARY |= {"atan": "tan", "add_unary_sfpu": "abs"}  # stand-ins of about the same length
 _BINARY = {"subtract": "sub", "multiply": "mul", "divide": "div", "pow": "power"}
 _BINARY |= {"logical_and": "ne", "where_tst": "add"}
+# What the host adds to an op that it times alone: twice the time in bf16, less the time in f32.
+_HOST_NS = 35_000
 _ROW_SUM = "<PoolType::SUM, ReduceDim::REDUCE_ROW>"
 _HEADERS = sorted({c.header[12:-2] for c in CALLS.values() if c.dialect == "tile"})
 
@@ -62,8 +68,9 @@ def _math(row, dtypes):
     config, op = row["config"], row["op"]
     names = [name.lower() for name in re.findall(r"op_type[=:] ?(\w+)", config)] or [op.lower()]
     if op == "Typecast":
-        cast = "typecast_tile_init<5, 24>(); typecast_tile<5, 24>(0);"
-        return "copy_init(0);", "copy_tile(0, 0, 0);" + cast * (row["out_dtype"] == "uint32")
+        pair = "<5, 24>" if row["out_dtype"] == "uint32" else "<24, 5>"
+        cast = f"typecast_tile_init{pair}(); typecast_tile{pair}(0);"
+        return "copy_init(0);", "copy_tile(0, 0, 0);" + cast * ("fp32_dest_acc_en: true" in config)
     if len(dtypes) == 1:
         chain = [_UNARY.get(name, name) for name in names]
         calls = "".join(_sfpu(f"{name}_tile") for name in chain if name)
@@ -151,7 +158,9 @@ class _Op:
         launch = Launch(self.row["op"], tuple(kernels), placed)
         report = self.device.launch(launch, self.tensors, timing_only=True)
         on_host = self.row["timed_by"].startswith("host")
-        return report.device_ns if on_host else report.kernel_ns, float(self.row["time_ns"])
+        return report.device_ns + _HOST_NS if on_host else report.kernel_ns, float(
+            self.row["time_ns"]
+        )
 
 
 def elementwise(row, timings):

@@ -81,7 +81,7 @@ Extent owned(Processor& p, u32 address, bool write) {
             reason = write ? ", which this kernel has not reserved" : ", which this kernel has not waited for";
     }
     if (address < LOCAL_BASE && address >= LOCAL_BASE - (1 << 20))
-        p.fault("the stack overflows its ", STACK_BYTES, " bytes");
+        p.fault("the stack overflows its ", p.kernel->stack_bytes, " bytes");
     p.fault(what, " of ", size, " bytes at ", hex(address), " touches ", p.core->describe(culprit), reason);
 }
 

@@ -330,6 +330,12 @@ bool pack_tile(Processor& p, const Import& call) {
     return pack(edge, config, to), true;
 }
 
+// The order is that of CASTS in hardware/kernel_api.py.
+int cast_variant(Format from, Format to) {
+    if (is_integer(from) == is_integer(to)) return 0;
+    return is_integer(from) ? 2 : to == Format::Int32 ? 1 : 3;
+}
+
 #define BINARY(name, op)                                                               \
     {#name "_init", binary_init<op, WHOLE>},                                           \
     {#name "_bcast_cols_init", binary_init<op, COLUMNS>},                              \
@@ -480,6 +486,7 @@ bool run_sfpu(Processor& p, const Import& call) {
         p.fault(call.name, " does not match the template arguments of the last ", call.init, ", which is stale");
     for (u32 i = 0; i < 4; i++) work.slots[i] = i < call.slots ? &u.slot(p.arg(1 + i)) : work.slots[0];
     int variant = (work.options & APPROXIMATE ? 2 : 0) + (u.config.dst32 && !(work.options & NARROW));
+    if (call.name == "typecast_tile") variant = cast_variant(Format(work.option(0)), Format(work.option(1)));
     constexpr u32 FACE_SETS[] = {0b1111, 0b0011, 0b0101, 0b0001};  // by VectorMode
     u32 faces = FACE_SETS[work.options / FACES % 4];
     Time cycles = call.cycles[variant] * __builtin_popcount(faces) / 4;

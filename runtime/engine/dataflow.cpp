@@ -93,6 +93,7 @@ void transfer(Processor& p, const Import& call, const Packet& whole, const u8* p
         if (payload && !hollow) packet.payload.assign(payload + done, payload + done + packet.size);
         if (whole.kind == Packet::READ) {
             traffic.reads++;
+            traffic.unserved++;
         } else {
             traffic.unsent++;
             (whole.kind == Packet::WRITE ? traffic.writes : traffic.atomics)++;
@@ -123,7 +124,7 @@ void check_size(Processor& p, const Import& call, u32 size) {
 bool read(Processor& p, const Import& call) {
     u32 local = p.arg(2), size = p.arg(3), noc = noc_of(p, call, p.arg(4));
     Traffic& traffic = p.traffic[noc];
-    if (!await(p, traffic.reads, p.machine->chip.timing.read_queue, traffic.read_at, NOC_READ)) return false;
+    if (!await(p, traffic.unserved, p.machine->chip.timing.read_queue, traffic.served_at, NOC_READ)) return false;
     check_size(p, call, size);
     Remote remote = resolve(p, call, p.wide_arg(0), size, noc);
     p.check_owned(local, size, true, "noc_async_read");
@@ -234,9 +235,8 @@ u32& word(Processor& p, const Import& call, bool write) {
 
 bool await_semaphore(Processor& p, const Import& call, bool at_least) {
     if (!p.catch_up()) return false;
-    u32 value = word(p, call, false);
-    if (at_least ? value < p.arg(1) : value != p.arg(1))
-        return p.wait(Processor::ON_MEMORY, {call.name.c_str(), nullptr, p.arg(0), p.arg(1)});
+    Processor::Wait wanted{call.name.c_str(), nullptr, p.arg(0), p.arg(1), at_least};
+    if (!wanted.accepts(word(p, call, false))) return p.wait(Processor::ON_MEMORY, wanted);
     charge(p, call);
     return true;
 }
@@ -327,7 +327,7 @@ void deliver(const Packet& packet, Core& core) {
     if (packet.kind == Packet::INCREMENT) {
         u32 step;
         std::memcpy(&step, packet.payload.data(), 4);
-        *reinterpret_cast<u32*>(core.l1.bytes(begin, 4)) += step;
+        core.word(begin) += step;
     } else {
         std::memcpy(core.l1.bytes(begin, packet.size, true), packet.payload.data(), packet.size);
     }

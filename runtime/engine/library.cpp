@@ -8,6 +8,11 @@
 namespace ttc {
 namespace {
 
+void spend(Processor& p, double cycles) {
+    p.cycles += cycles;
+    p.core->counters[ESTIMATED_CYCLES] += cycles;
+}
+
 // Under the soft-float ABI a 64-bit value takes the next two registers.
 template <class T> T take(Processor& p, int& next) {
     next += sizeof(T) / 4;
@@ -25,21 +30,21 @@ template <class T> bool give(Processor& p, T value) {
 
 template <class A, class F> bool apply1(Processor& p, const Import& call, F f) {
     int next = 0;
-    p.cycles += call.issue;
+    spend(p, call.issue);
     return give(p, f(take<A>(p, next)));
 }
 
 template <class A, class B, class F> bool apply2(Processor& p, const Import& call, F f) {
     int next = 0;
     A a = take<A>(p, next);
-    p.cycles += call.issue;
+    spend(p, call.issue);
     return give(p, f(a, take<B>(p, next)));
 }
 
 template <class T> bool fused(Processor& p, const Import& call) {
     int next = 0;
     T a = take<T>(p, next), b = take<T>(p, next), c = take<T>(p, next);
-    p.cycles += call.issue;
+    spend(p, call.issue);
     return give(p, std::fma(a, b, c));
 }
 
@@ -52,7 +57,7 @@ template <class To> To saturate(double value) {
 // The call returns its first argument, which is still in its register.
 bool move_bytes(Processor& p, const Import& call, bool fill) {
     u32 size = p.arg(2);
-    p.cycles += call.issue + size * call.cycles[0];
+    spend(p, call.issue + size * call.cycles[0]);
     if (!size) return true;
     const u8* from = fill ? nullptr : p.bytes(p.arg(1), size, false, call.name.c_str());
     u8* to = p.bytes(p.arg(0), size, true, call.name.c_str());

@@ -6,6 +6,9 @@
 
 namespace ttc {
 
+// Most of a compute kernel's instructions set up a call, which only that call's thread would do.
+constexpr double THREAD_SHARE = 0.5;
+
 static std::unordered_map<std::string, Routine>& registry() {
     static std::unordered_map<std::string, Routine> routines;
     return routines;
@@ -45,7 +48,7 @@ Clock& Processor::clock() {
 Time Processor::time() const {
     if (role != COMPUTE) return core->clocks[role].now + cycles - charged;
     Time earliest = INFINITY;
-    for (auto& issuer : core->tensix.issuers) earliest = std::min(earliest, issuer.now + cycles - issuer.instructions);
+    for (auto& issuer : core->tensix.issuers) earliest = std::min(earliest, issuer.now + (cycles - issuer.instructions) * THREAD_SHARE);
     return earliest;
 }
 
@@ -70,7 +73,7 @@ void charge(Processor& p, const Import& call) {
 Clock& issued(Processor& p, Thread thread) {
     Tensix::Issuer& issuer = p.core->tensix.issuers[thread - UNPACK];
     Clock& unit = p.core->clocks[thread];
-    issuer.now += p.cycles - issuer.instructions;
+    issuer.now += (p.cycles - issuer.instructions) * THREAD_SHARE;
     issuer.instructions = p.cycles;
     if (issuer.now > unit.now) unit.work(issuer.now - unit.now);
     return unit;
@@ -79,6 +82,7 @@ Clock& issued(Processor& p, Thread thread) {
 void Core::wake(Processor::State state, Time at) {
     for (Processor& p : processors) {
         if (p.state != state) continue;
+        if (state == Processor::ON_MEMORY && p.waiting.call && !p.waiting.accepts(word(p.waiting.address))) continue;
         if (state == Processor::ON_MEMORY && p.role != COMPUTE) p.clock().wait_until(at, SEMAPHORE);
         p.state = Processor::READY;
         machine->schedule(at, Event::RUN, &p);
@@ -149,7 +153,7 @@ static void start(Processor& p) {
     std::memcpy(p.local.data() + STACK_BYTES, image.data.data(), image.data.size());
     std::fill_n(p.x, 33, POISON);
     p.x[0] = p.x[1] = 0;  // returning to address 0 ends the kernel
-    p.x[2] = LOCAL_BASE + STACK_BYTES;
+    p.x[2] = LOCAL_BASE + std::min(p.kernel->stack_bytes, STACK_BYTES) / 16 * 16;
     p.pc = image.entry;
     p.state = Processor::READY;
     p.cycles = p.charged = 0;
@@ -159,8 +163,8 @@ static void start(Processor& p) {
     for (Traffic& traffic : p.traffic) {
         traffic.incoming.clear();
         traffic.outgoing.clear();
-        traffic.reads = traffic.unsent = traffic.writes = traffic.atomics = traffic.recent_count = 0;
-        traffic.read_at = traffic.sent_at = traffic.written_at = traffic.incremented_at = 0;
+        traffic.reads = traffic.unserved = traffic.unsent = traffic.writes = traffic.atomics = traffic.recent_count = 0;
+        traffic.read_at = traffic.served_at = traffic.sent_at = traffic.written_at = traffic.incremented_at = 0;
         traffic.linked = false;
     }
     if (p.role == COMPUTE) {
@@ -207,7 +211,7 @@ void Machine::prepare(const Plan& plan, const std::vector<u32>* common_args) {
         for (int index : semaphore.cores) {
             Core& core = activate(index);
             core.semaphores |= 1 << semaphore.id;
-            core.semaphore(semaphore.id) = semaphore.value;
+            core.word(SEMAPHORE_BASE + semaphore.id * SEMAPHORE_BYTES) = semaphore.value;
         }
     static const std::vector<u32> none;
     for (const KernelPlan& kernel : plan.kernels)
@@ -222,13 +226,13 @@ void Machine::prepare(const Plan& plan, const std::vector<u32>* common_args) {
             p.args = i < kernel.args.size() ? &kernel.args[i] : &none;
             p.common_args = common_args && p.role != COMPUTE ? common_args : &kernel.common_args;
             start(p);
-            p.cycles = chip.timing.kernel_start + jitter();
-            schedule(p.cycles, Event::RUN, &p);
+            p.cycles = (chip.timing.kernel_start + jitter()) / (p.role == COMPUTE ? THREAD_SHARE : 1);
+            schedule(p.time(), Event::RUN, &p);
         }
 }
 
 static std::string describe_wait(Processor& p) {
-    const auto& [call, buffer, address, value] = p.waiting;
+    const auto& [call, buffer, address, value, at_least] = p.waiting;
     if (buffer) {
         u64 filled = buffer->pushed - buffer->popped;
         if (std::strcmp(call, "cb_wait_front") == 0)
@@ -237,9 +241,8 @@ static std::string describe_wait(Processor& p) {
                     buffer->plan->pages - filled);
     }
     if (!call) return "spins in a loop that nothing can end";
-    u32 held;
-    std::memcpy(&held, p.core->l1.bytes(address, 4), 4);
-    return text(call, " waits for ", p.core->describe(address), " to be ", value, ", and it is ", held);
+    return text(call, " waits for ", p.core->describe(address), " to be ", at_least ? "at least " : "", value,
+                ", and it is ", p.core->word(address));
 }
 
 void Machine::check_finished() {

@@ -101,8 +101,8 @@ struct Traffic {
         u64 begin, end;
         u32 pc;
     };
-    u32 reads = 0, unsent = 0, writes = 0, atomics = 0;
-    Time read_at = 0, sent_at = 0, written_at = 0, incremented_at = 0;
+    u32 reads = 0, unserved = 0, unsent = 0, writes = 0, atomics = 0;
+    Time read_at = 0, served_at = 0, sent_at = 0, written_at = 0, incremented_at = 0;
     bool linked = false;
     ByteSet incoming, outgoing;  // until a barrier or a flush says otherwise
     std::array<Write, 4> recent{};
@@ -118,6 +118,8 @@ struct Processor {
         const char* call;
         const CircularBuffer* buffer;
         u32 address, value;
+        bool at_least;
+        bool accepts(u32 held) const { return at_least ? held >= value : held == value; }
     };
 
     u32 arg(int index) const { return x[10 + index]; }
@@ -167,7 +169,7 @@ struct Processor {
 };
 
 struct Core {
-    u32& semaphore(u32 id) { return *reinterpret_cast<u32*>(l1.bytes(SEMAPHORE_BASE + id * SEMAPHORE_BYTES, 4)); }
+    u32& word(u32 address) { return *reinterpret_cast<u32*>(l1.bytes(address, 4)); }
     // The end of the semaphore, arguments or tensor that holds `address`, or 0.
     u32 plain_end(u32 address, u32* begin = nullptr) const;
     std::string describe(u32 address) const;

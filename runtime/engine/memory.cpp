@@ -1,6 +1,14 @@
 #include "memory.h"
 
+#include <unistd.h>
+
+#include <atomic>
+
 namespace ttc {
+
+// A card has more DRAM than many hosts. Stopping short keeps the system from killing the process.
+static std::atomic<u64> host_bytes_in_use;
+static const u64 HOST_BYTES = u64(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGE_SIZE) / 4 * 3;
 
 SIMD void fill_poison(u8* bytes, size_t size) {
     const u16 half = u16(POISON);
@@ -63,6 +71,8 @@ DramBuffer::DramBuffer(std::shared_ptr<Allocator> from, u64 at, u64 pages, u64 p
     : Allocation(std::move(from), at), pages(pages), page_bytes(page_bytes), stride(stride),
       rows((pages + banks - 1) / banks), banks(banks) {}
 
+DramBuffer::~DramBuffer() { host_bytes_in_use -= host_bytes_; }
+
 u8* DramBuffer::bytes(u32 bank, u64 offset, u64 size, bool overwrite) {
     if (!data_) {
         used_.resize(rows * banks);
@@ -71,6 +81,9 @@ u8* DramBuffer::bytes(u32 bank, u64 offset, u64 size, bool overwrite) {
     u8* first = data_.get() + bank * rows * stride;
     for (u64 row = offset / stride; row * stride < offset + size; row++) {
         if (used_[bank * rows + row]) continue;
+        if (host_bytes_in_use + stride > HOST_BYTES) throw std::bad_alloc();
+        host_bytes_in_use += stride;
+        host_bytes_ += stride;
         used_[bank * rows + row] = true;
         bool covered = overwrite && offset <= row * stride && (row + 1) * stride <= offset + size;
         if (!covered) fill_poison(first + row * stride, stride);

@@ -46,6 +46,7 @@ struct Allocation {
 struct DramBuffer : Allocation {
     DramBuffer(std::shared_ptr<Allocator> from, u64 at, u64 pages, u64 page_bytes, u64 stride,
                u32 banks);
+    ~DramBuffer();
     u64 bytes_in(u32 bank) const { return (pages + banks - 1 - bank) / banks * stride; }
     u8* bytes(u32 bank, u64 offset, u64 size, bool overwrite);
     void write(const u8* from);
@@ -57,6 +58,7 @@ struct DramBuffer : Allocation {
 private:
     std::unique_ptr<u8[]> data_;
     std::vector<bool> used_;
+    u64 host_bytes_ = 0;
 };
 
 // Blocks are poisoned on first use, so a launch pays only for the L1 that it touches.

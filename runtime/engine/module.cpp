@@ -151,10 +151,11 @@ PYBIND11_MODULE(_engine, module) {
 
     py::class_<Plan>(module, "Plan")
         .def(py::init<>())
-        .def("add_kernel", [](Plan& plan, std::shared_ptr<Image> image, int role, std::vector<int> cores,
+        .def("add_kernel", [](Plan& plan, std::shared_ptr<Image> image, int role, u32 stack_bytes, std::vector<int> cores,
                               std::vector<std::vector<u32>> args, std::vector<u32> common_args, int phases, bool dst32,
                               bool full_sync, bool precise_pack, u64 unpack_to_dest) {
-            plan.kernels.push_back({image, role, cores, args, common_args, {phases, dst32, full_sync, precise_pack, unpack_to_dest}});
+            plan.kernels.push_back({image, role, stack_bytes, cores, args, common_args,
+                                    {phases, dst32, full_sync, precise_pack, unpack_to_dest}});
         })
         .def("add_buffer", [](Plan& plan, u32 index, std::string name, u32 format, u32 address, u32 page_bytes, u32 pages,
                               bool backed, std::vector<int> cores) {

@@ -115,12 +115,18 @@ int Network::trace_tree(const Packet& packet, int from) {
             if (noc ? x == x1 : y == y0) walk(noc, node, branch, last);
             if (packet.loopback || node != from) route_.push_back(link_at(noc, node, EJECT));
         }
-    return hops(noc, from, first) + hops(noc, first, last);
+    // From inside the rectangle the way to its first corner covers some of it, which is not done twice.
+    std::sort(route_.begin() + 1, route_.end());
+    auto end = std::unique(route_.begin() + 1, route_.end());
+    int repeated = route_.end() - end;
+    route_.erase(end, route_.end());
+    return hops(noc, from, first) + hops(noc, first, last) - repeated;
 }
 
 // A multicast first reserves its whole tree, which takes a round trip, unless the last one was
 // linked and so kept it. It shares the links' time with other traffic, but the tree with no multicast.
 std::pair<Time, Time> Network::multicast(Packet& packet, int depth) {
+    constexpr Time LINKED_PAUSE = 100;  // enough for the sender to issue its next packet
     Time now = machine_.now, length = duration(packet.size) * timing_.multicast_slowdown;
     Time end = now + (packet.follows_link ? 0 : timing_.multicast_hop * depth) + length;
     for (int link : route_) {
@@ -129,7 +135,7 @@ std::pair<Time, Time> Network::multicast(Packet& packet, int depth) {
     }
     for (int link : route_) {
         links[link].reserved_by = packet.issuer;
-        links[link].reserved_until = end + (packet.linked ? timing_.multicast_backoff : 0);
+        links[link].reserved_until = end + (packet.linked ? LINKED_PAUSE : 0);
     }
     links[route_[0]].free_at = end;
     auto [x0, y0, x1, y1] = packet.rectangle;
@@ -167,6 +173,10 @@ Time Network::inject(Packet& packet) {
     Processor& p = *packet.issuer;
     if (packet.kind == Packet::READ) {
         machine_.schedule(unicast(packet, packet.remote.node, p.core->node).second, Event::LAND, &packet);
+        // A request that waits at its source holds up those behind it, until it is served.
+        Traffic& traffic = p.traffic[packet.noc];
+        traffic.served_at = machine_.now;
+        if (traffic.unserved-- >= timing_.read_queue) resume(p);
         return 0;
     }
     int depth = packet.multicast ? trace_tree(packet, p.core->node) : 0;
@@ -174,8 +184,8 @@ Time Network::inject(Packet& packet) {
     if (packet.multicast && std::any_of(route_.begin(), route_.end(), taken)) {
         // A failed reservation backs off for a random time, whose range doubles.
         constexpr u32 MOST_DOUBLINGS = 4;
-        Time range = timing_.multicast_backoff * (1 << std::min(packet.attempts++, MOST_DOUBLINGS));
-        return machine_.now + 1 + timing_.multicast_hop * depth + range * (machine_.random() % 256) / 256;
+        double range = timing_.multicast_backoff * (1 << std::min(packet.attempts++, MOST_DOUBLINGS));
+        return machine_.now + 1 + timing_.multicast_hop * depth * (1 + range * (machine_.random() % 256) / 256);
     }
     auto [sent, arrival] = packet.multicast ? multicast(packet, depth) : unicast(packet, p.core->node, packet.remote.node);
     if (machine_.options.shuffle) {
@@ -212,7 +222,7 @@ void Network::handle(const Event& event) {
         acknowledged = std::max(acknowledged, machine_.now + back);
         left = --(write ? traffic.writes : traffic.atomics);
     }
-    if (!left || left + 1 >= timing_.read_queue) resume(p);
+    if (!left) resume(p);
     spare_.push_back(&packet);
 }
 

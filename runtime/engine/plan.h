@@ -88,6 +88,7 @@ struct ComputeConfig {
 struct KernelPlan {
     std::shared_ptr<Image> image;
     int role;
+    u32 stack_bytes;
     std::vector<int> cores;
     std::vector<std::vector<u32>> args;  // of each core, or none
     std::vector<u32> common_args;

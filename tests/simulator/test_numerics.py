@@ -139,7 +139,8 @@ def test_golden_sfpu(device, file, name):
         assert distance.max() <= SFPU_ULPS[op] << (16 if dtype == "bf16" else 0)
         np.testing.assert_array_equal(np.isnan(result), np.isnan(wanted))
     else:
-        assert abs(result - wanted)[abs(x) <= 10].max() <= GELU_ERRORS[op, dtype]
+        near = abs(x) <= 10
+        assert abs(result[near] - wanted[near]).max() <= GELU_ERRORS[op, dtype]
 
 
 @pytest.mark.parametrize("mode", ["fast", "exact"])
