@@ -40,6 +40,12 @@ def test_a_wrong_option_lists_the_right_ones(option):
         ttc.compile("module {}", **option)
 
 
+def version1(x, doublings):
+    """What version1.ttc was compiled from, by release 0.1.0 with its default options."""
+    y = jax.lax.fori_loop(0, doublings, lambda _, y: 2 * y, x @ WEIGHTS)
+    return jnp.tanh(y / 1024)
+
+
 def test_a_file_of_format_version_1_still_runs():
     (result,) = ttc.load(Path(__file__).with_name("version1.ttc")).run(X, np.int32(3))
-    np.testing.assert_allclose(result, np.tanh(8 * X @ WEIGHTS / 1024), rtol=1e-4)
+    np.testing.assert_allclose(result, version1(X, 3), rtol=1e-4)
