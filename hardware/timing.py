@@ -1,80 +1,102 @@
-"""The constants of the timing model, in cycles or bytes a cycle."""
+"""The constants of the timing model. Times are in cycles and rates in bytes a cycle.
+
+Each names its source. docs/timing.md describes the model and the measurements.
+
+ISA       tenstorrent/tt-isa-documentation for Wormhole; Blackhole is taken to be the same
+MEASURED  read directly from published measurements of cards
+FITTED    chosen to match half of those measurements, with benchmarks/calibrate.py
+ESTIMATE  nothing is published
+"""
 
 from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
 class Timing:
-    kernel_start: float = 300
-    l1_load: float = 8
-    l1_store: float = 2
-    multiply: float = 2
-    divide: float = 20
+    """The defaults are Blackhole's."""
 
-    link_bytes: float = 62.5
-    hop: float = 9
-    packet_least: float = 10
-    read_issue: float = 19
-    write_issue: float = 15.5
-    read_latency: float = 60
-    write_latency: float = 45
-    router_buffer: float = 16
-    blocking: float = 1.5
-    write_queue: float = 2
-    read_queue: float = 16
-    multicast_backoff: float = 0.8
-    multicast_hop: float = 16
-    multicast_slowdown: float = 1.17
+    # The RISC-V cores. Any other instruction takes one cycle.
+    l1_load: float = 8  # ISA
+    l1_store: float = 2  # FITTED; ISA gives at most 5, for an unbroken run of stores
+    multiply: float = 2  # ISA
+    divide: float = 20  # ISA: from 6 to 33
+    kernel_start: float = 300  # FITTED: the firmware's work before `kernel_main`
+    read_issue: float = 19  # FITTED: a packet of a NoC read, apart from making its address
+    write_issue: float = 15.5  # FITTED
+    buffer_call: float = 7  # FITTED: a circular buffer, semaphore, barrier or DST call
+    tile_call: float = 8  # FITTED: handing a tile operation to its unit
 
-    dram_bytes: float = 47.1
-    dram_read_latency: float = 175
-    dram_write_latency: float = 30
-    dram_request: float = 16.4
-    dram_turnaround: float = 16
-    dram_queue: float = 200
+    # The NoCs.
+    link_bytes: float = 62.5  # MEASURED
+    hop: float = 9  # ISA
+    read_latency: float = 60  # FITTED: of a round trip, apart from its hops
+    write_latency: float = 45  # FITTED
+    packet_least: float = 10  # FITTED: what even a small packet takes of the node at each end
+    read_queue: float = 16  # FITTED: a processor's requests that may be waiting to be served
+    write_queue: float = 2  # ESTIMATE: its packets that may be waiting to leave
+    router_buffer: float = 16  # FITTED: how much of a packet's wait each router takes up
+    blocking: float = 2  # FITTED: what a blocked packet costs the links behind it, in its lengths
+    multicast_hop: float = 16  # FITTED: reserving the tree, for each hop of its depth
+    multicast_backoff: float = 0.8  # FITTED: the first pause after a failed reservation, in those
+    multicast_slowdown: float = 1.17  # FITTED: a multicast packet's length over a unicast one's
 
-    unpack_bytes: float = 70
-    unpack_joint_bytes: float = 75
-    unpack_overhead: float = 4
-    pack_bytes: float = 90
-    pack_overhead: float = 8
-    pack_accumulate: float = 1.5
+    # Each DRAM bank.
+    dram_bytes: float = 47.1  # MEASURED
+    dram_request: float = 16.4  # MEASURED, in tt-metal issue 55898: the least that a packet takes
+    dram_read_latency: float = 200  # FITTED
+    dram_write_latency: float = 30  # FITTED
+    dram_turnaround: float = 14.4  # FITTED: between a read and a write
+    dram_queue: float = 240  # FITTED: the backlog of writes that it takes before it blocks the NoC
+
+    # The compute threads.
+    unpack_bytes: float = 70  # FITTED: one unpacker
+    unpack_joint_bytes: float = 75  # FITTED: both together
+    unpack_overhead: float = 4  # ESTIMATE
+    # FITTED: a phase of a tile product. Its peak is 16, which no published long run reaches.
     matmul_phase: float = 18
-    elementwise_phase: float = 8
-    math_overhead: float = 4
-    transpose_dest: float = 100
-    dst_clear: float = 16
-    buffer_call: float = 7
-    tile_call: float = 8
-    init: float = 40
-    setting_cycles_per_instruction: float = 1.5
+    elementwise_phase: float = 8  # tt-metal's tech_reports/matrix_engine
+    math_overhead: float = 4  # ESTIMATE
+    transpose_dest: float = 100  # ESTIMATE
+    pack_bytes: float = 90  # FITTED
+    pack_overhead: float = 8  # ESTIMATE
+    pack_accumulate: float = 1.5  # ESTIMATE: how much longer it takes to add to what L1 holds
+    dst_clear: float = 16  # ESTIMATE
+    setting_cycles_per_instruction: float = 1.5  # ESTIMATE: for inits and reconfigs
+    init: float = 40  # ESTIMATE: a typical one of those, for choices made before they are known
 
-    dispatch_ns: float = 2050
-    dispatch_setup_ns: float = 2500
-    dispatch_byte_ns: float = 0.027
-    dispatch_list_ns: float = 9
-    dispatch_arg_ns: float = 0.02
+    # Dispatch, in nanoseconds. MEASURED, by tt-metal's pgm_dispatch benchmark.
+    dispatch_ns: float = 2090  # the least gap between two launches, less `kernel_start`
+    dispatch_setup_ns: float = 2500  # sending any program that has circular buffers
+    dispatch_byte_ns: float = 0.027  # each byte of a core's code
+    dispatch_list_ns: float = 9  # each kernel of each core that has arguments of its own
+    dispatch_arg_ns: float = 0.02  # each of those arguments
 
 
 BLACKHOLE = Timing()
+# Each has the same source as Blackhole's.
 WORMHOLE = replace(
     BLACKHOLE,
-    multicast_backoff=0.3,
-    tile_call=12,
-    multicast_slowdown=1.1,
-    buffer_call=10,
     l1_store=3,
-    dram_read_latency=130,
-    matmul_phase=18.5,
-    dram_turnaround=60,
-    link_bytes=31.3,
-    dram_request=6.8,
+    kernel_start=610,
     read_issue=17.3,
+    buffer_call=10,
+    tile_call=12,
+    link_bytes=31.3,
+    router_buffer=20.8,
+    blocking=1.62,
+    multicast_backoff=0.3,
+    multicast_slowdown=1.1,
     dram_bytes=22.3,
+    dram_request=6.8,
+    dram_read_latency=100,
+    dram_write_latency=144,
+    dram_turnaround=51.5,
+    dram_queue=154,
     unpack_bytes=42,
     unpack_joint_bytes=55,
+    matmul_phase=18.5,
     pack_bytes=48,
-    dispatch_ns=2500,
+    dispatch_ns=2210,
     dispatch_setup_ns=3020,
     dispatch_byte_ns=0.06,
     dispatch_list_ns=3.3,
