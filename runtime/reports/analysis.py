@@ -9,6 +9,8 @@ from ttc.runtime.program import Program
 
 # A resource that is busy for less of the time than this is not called the limit.
 _SATURATED = 0.6
+# Of a tile product, by tt-metal's GEMM_FLOPS report. The timing model's figure adds overheads.
+_PEAK_PHASE_CYCLES = 16
 
 
 @dataclass(eq=False)
@@ -58,7 +60,7 @@ def peak_dram_rate(card: Card) -> float:
 
 def peak_flop_rate(card: Card, fidelity: str) -> float:
     """Of all matrix units, a nanosecond."""
-    cycles = card.timing.matmul_phase * FIDELITIES[fidelity]
+    cycles = _PEAK_PHASE_CYCLES * FIDELITIES[fidelity]
     return core_count(card) * card.clock_ghz * 2 * TILE**3 / cycles
 
 
@@ -151,7 +153,7 @@ def _advice(group: Group, limit: str, matrix_cycles: float, vector_cycles: float
             return "It waits for transfers that too little work hides: larger tensors do better."
         return "It moves small pieces: keep slices and the last two dimensions multiples of 32."
     if vector_cycles > matrix_cycles:
-        return "The vector unit is the busiest: try bf16, fewer functions or --precision fast."
+        return "The vector unit is the busiest: try --precision fast, or bf16 in place of f32."
     if group.program and group.program.fidelity != "lofi":
         return f"The matrix unit runs at {group.program.fidelity}: a lower --fidelity is faster."
     return "The compute units are busy: only less arithmetic helps."
