@@ -14,7 +14,10 @@ from ttc.nn.defining import FUNCTIONS, Array, Function, define, is_float, requir
 
 
 def _gelu(x: Array, variant: GeluVariant = GeluVariant.Accurate) -> Array:
-    return jax.nn.gelu(x, approximate=variant is GeluVariant.Tanh)
+    if variant is GeluVariant.Tanh:
+        return jax.nn.gelu(x, approximate=True)
+    # JAX's own goes by way of erfc, which the SFPU lacks.
+    return 0.5 * x * (1 + lax.erf(x * math.sqrt(0.5)))
 
 
 def _softplus(x: Array, beta: float = 1.0, threshold: float = 20.0) -> Array:

@@ -206,20 +206,20 @@ add("pow:tensor", np.power, POSITIVE, Y)
 add("remainder", lambda x: x % 1.5, X, 1.5)
 add(
     "operators",
-    lambda a, b: (1 - a) * b / 2 + (a > b) - -a,
+    lambda a, b: (1 - a) * b / 2 + (a > b) - a,
     X,
     Y,
-    call=lambda _, a, b: (a * -1 + 1) * b / 2 + (a > b) - -a,
+    call=lambda _, a, b: (a * -1 + 1) * b / 2 + (a > b) - a,
 )
 add("addcdiv", lambda a, b, c: a + 2 * b / c, X, Y, POSITIVE, value=2.0)
 add("addcmul", lambda a, b, c: a + 2 * b * c, X, Y, Z, value=2.0)
 add("lerp", lambda a, b: 0.75 * a + 0.25 * b, X, Y, 0.25)
 add("mac", lambda a, b, c: a * b + c, X, Y, Z)
-add("where", np.where, X * (X > 0), Y, Z)
+add("where", np.where, np.maximum(X, 0), Y, Z)
 add(
     "where:scalar",
     lambda p, b: np.where(p, 3, b),
-    X * (X > 0),
+    np.maximum(X, 0),
     Y,
     call=lambda t, p, b: t.where(p, 3.0, b),
 )
@@ -257,7 +257,7 @@ add("lerp_bw", slopes(lambda a, b, w: a + w * (b - a)), GRADIENT, X, Y, UNIT)
 add("lerp_bw:scalar", slopes(lambda a, b: a + (b - a) / 4), GRADIENT, X, Y, 0.25)
 add("addcmul_bw", slopes(lambda a, b, c: a + 2 * b * c), GRADIENT, X, Y, Z, 2.0)
 add("addcdiv_bw", slopes(lambda a, b, c: a + 2 * b / c), GRADIENT, X, Y, POSITIVE, 2.0)
-add("where_bw", lambda g, p, a, b: [g * (p != 0), g * (p == 0)], GRADIENT, X * (X > 0), Y, Z)
+add("where_bw", lambda g, p, a, b: [g * (p != 0), g * (p == 0)], GRADIENT, np.maximum(X, 0), Y, Z)
 add(
     "concat_bw",
     lambda g, a, b: [g[:, :1], g[:, 1:]],
