@@ -4,6 +4,7 @@ A program is first a `program.nest`: named axes, and values that are functions o
 no loops yet. It then becomes `program.kernels`: circular buffers, and code for each processor.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -134,6 +135,9 @@ class NestOp(Definition):
     """"tile", or "scalar" for the RISC-V cores."""
     parts = opt_prop_def(ArrayAttr[IntAttr])
     """Into how many parts the outer and the inner axes are split. A core takes one of each."""
+
+    cores = opt_prop_def(ArrayAttr[IntAttr])
+    """The part that each core of the grid takes, in reading order, if it is not its own number."""
 
     @property
     def axes(self) -> dict[str, "AxisOp"]:
@@ -490,6 +494,17 @@ class LetOp(ExprOp):
 
 
 @irdl_op_definition
+class LookupOp(ExprOp):
+    """`program.lookup<"3, 0, 1">(index)` is that entry of a table of bytes."""
+
+    name = "program.lookup"
+
+    def verify_(self) -> None:
+        require(re.fullmatch(r"\d+(, \d+)*", self.template_text), "the table is a list of numbers")
+        require(len(self.args) == 1 and self.result_types == (i32,), "a lookup gives one i32")
+
+
+@irdl_op_definition
 class HoldsOp(ExprOp):
     """Whether none of the expressions is negative."""
 
@@ -544,6 +559,7 @@ Program = Dialect(
         KernelsOp,
         KernelOp,
         LetOp,
+        LookupOp,
         HoldsOp,
         ScalarOp,
     ],

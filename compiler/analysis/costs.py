@@ -10,13 +10,12 @@ from functools import cache
 
 from xdsl.ir import Operation
 
-from ttc.compiler.analysis import functions
+from ttc.compiler.analysis import banks, functions
 from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.analysis.schedule import Node, Schedule, Scope, Stage
 from ttc.compiler.analysis.split import Split
 from ttc.compiler.analysis.transfers import L1_ALIGNMENT, STAGING_SLOT, Transfer
 from ttc.dialects import noc, program
-from ttc.dialects.index import Var
 from ttc.dialects.program import field_of
 from ttc.hardware.cards import Card
 from ttc.hardware.costs import unit_cost
@@ -37,6 +36,7 @@ _DRAM_SHARE = 0.85
 _LINK_SHARE = 0.6
 # How many links' worth of data the DRAM banks get out on NoC 0 and on NoC 1.
 _DRAM_LINKS = (5, 3)
+_LOCAL_LINKS = 0.6  # What is left of that load when the cores are beside their banks.
 _SCRATCH_BYTES = 2 * 4096  # Each kernel's is rounded up to a tile.
 _CAMPING = 0.5
 _SLACK = 0.04
@@ -50,7 +50,8 @@ def issue_cycles(transfer: Transfer) -> float:
     """What a RISC-V core spends on one tile."""
     if transfer.mode == "elements":
         return math.prod(transfer.counts) * _ELEMENT_CYCLES + _LATENCY_CYCLES
-    return transfer.requests * _REQUEST_CYCLES
+    # A band's ends must be worked out.
+    return transfer.requests * _REQUEST_CYCLES * (1.5 if transfer.mode == "bands" else 1)
 
 
 def cache_bytes(tensor: Tensor) -> int:
@@ -83,14 +84,6 @@ def is_worth_sharing(op: Operation) -> bool:
     return isinstance(op, program.LoadOp) and len(field_of(op.result).lanes) == 2
 
 
-@cache
-def _idle_banks(block: tuple[tuple[int, int], ...], banks: int) -> float:
-    used = {0}
-    for size, stride in block:
-        used = {(bank + step * stride) % banks for bank in used for step in range(min(size, banks))}
-    return 1 - len(used) / banks
-
-
 def product_axes(node: Node) -> tuple[str | None, str | None]:
     """The axes along which one call of the matrix unit can cover several tiles of the result."""
     if not isinstance(node.op, program.ContractOp):
@@ -112,9 +105,9 @@ class Move:
 
     core_cycles: float
     memory_cycles: float
-    from_dram: bool = False
-    strides: tuple[tuple[str, int], ...] = ()
-    """The pages of DRAM between the steps of each axis."""
+    link_cycles: float = 0
+    """What it takes of the links that leave the DRAM banks."""
+    strides: banks.Strides = ()
 
 
 class Costs:
@@ -151,14 +144,11 @@ class Costs:
                 0 if transfer.is_cached else transfer.requests * timing.dram_request,
             )
             memory = bank / (_DRAM_SHARE * min(card.dram_banks, layout.page_count(tensor)))
-        terms = () if tensor.l1_grid else transfer.page.terms.items()
-        strides = tuple(
-            (str(a.key), f) for a, f in terms if isinstance(a, Var) and a.key in node.axes
-        )
+        strides = () if tensor.l1_grid else banks.strides_of(transfer, node.axes)
         return Move(
             max(issue, size / (_LINK_SHARE * timing.link_bytes)),
             memory,
-            not tensor.l1_grid,
+            0 if tensor.l1_grid else size / timing.link_bytes,
             strides,
         )
 
@@ -191,21 +181,21 @@ class Costs:
 
     def estimate(self, split: Split) -> Estimate:
         grid, cores = split.grid(self.card.grid), split.parts[0] * split.parts[1]
-        reading = writing = memory = compute = fill = drain = last = 0.0
-        most_runs, blocks, writer_loads = 1, 1, False
+        reading = writing = memory = compute = fill = drain = last = after = 0.0
+        blocks, writer_loads = 1, False
         todo = [(self.schedule.root, 1)]
         for scope, runs in todo:
             if scope.loads:
                 own, shared, by_writer = self._load_cycles(scope, split, grid)
                 reading, memory = reading + runs * own, memory + runs * shared
-                fill, most_runs = fill + own, max(most_runs, runs)
+                fill += own
                 writer_loads |= by_writer and scope.parent is not None
             for item in scope.items:
                 if isinstance(item, Scope):
                     todo.append((item, runs * item.trips(split)))
                 else:
                     cycles = self._stage_cycles(item, split) + _SWITCH_CYCLES
-                    compute += runs * cycles
+                    compute, after = compute + runs * cycles, after + cycles
                     last = cycles if scope.stores else last
             for node in scope.stores:
                 move, tiles, blocks = self.moves[node], node.tiles(split), runs
@@ -220,13 +210,10 @@ class Costs:
         memory, drain = memory * narrowness, drain * narrowness
         # Tiles leave as the last stage makes them.
         tail = max(0.0, drain - last)
-        if writer_loads:
-            # The writer cannot load for the next block until it has stored this one.
-            alone = max(compute - blocks * last, reading - blocks * fill) + compute / most_runs
-            cycles = alone + blocks * (fill + last + tail)
-        else:
-            moving = max(reading + drain, writing + fill, memory)
-            cycles = max(fill + compute + tail, moving + max(0.0, compute / most_runs - last))
+        # A writer that also loads cannot start on the next block until it has stored this one.
+        stalls = blocks if writer_loads else 1
+        cycles = max(compute + stalls * (fill + tail), reading + stalls * (after + tail))
+        cycles = max(cycles, writing + fill, memory + after - last)
         # Of two plans with the same bottleneck, the one that loads the rest less has more slack.
         cycles += _SLACK * (compute + reading + writing + 3 * memory)
         l1_bytes = self.fixed_l1 + sum(
@@ -239,8 +226,8 @@ class Costs:
         """Cores run in step, so when a block lies in few banks they all wait for those."""
         if not move.strides:
             return 1
-        block = tuple([(split.blocks[axis], stride) for axis, stride in move.strides])
-        return 1 + _CAMPING * _idle_banks(block, self.card.dram_banks)
+        used = banks.of_block(move.strides, split, self.card.dram_banks)
+        return 1 + _CAMPING * (1 - len(used) / self.card.dram_banks)
 
     def _load_cycles(
         self, scope: Scope, split: Split, grid: tuple[int, int]
@@ -252,11 +239,14 @@ class Costs:
             move, tiles = self.moves[node], node.tiles(split)
             side = split.shared_over(node.axes, grid) if is_worth_sharing(node.op) else None
             readers = split.parts[side == "outer"] if side else split.parts[0] * split.parts[1]
-            memory += tiles * move.memory_cycles * readers * self._camping(move, split)
+            local = not side and banks.are_local(move.strides, split, self.card.dram_banks)
+            memory += (
+                tiles * move.memory_cycles * readers * (1 if local else self._camping(move, split))
+            )
             stream = streams[side]
             stream[0] += tiles * move.core_cycles
             stream[1] += tiles * node.tile_bytes / link
-            stream[2] += tiles * node.tile_bytes / link * readers * move.from_dram
+            stream[2] += tiles * move.link_cycles * readers * (_LOCAL_LINKS if local else 1)
         for side, (issuing, sending, on_links) in streams.items():
             by_writer = split.along_rows(side, grid)
             links = _DRAM_LINKS[by_writer] if side else min(grid[0], _DRAM_LINKS[0])

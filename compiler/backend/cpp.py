@@ -178,6 +178,9 @@ class Printer:
                     self._define(op.results[0], text)
                 else:
                     self._line(f"{text};")
+            case program.LookupOp():
+                self._line(f"static constexpr uint8_t kTable[] = {{{template}}};")
+                self._define(op.results[0], f"kTable[{args[0]}]")
             case program.LetOp():
                 self._define(op.results[0], args[0])
             case noc.AddressOp():

@@ -19,6 +19,8 @@ class Code:
         self._known: ChainMap[Hashable, SSAValue] = ChainMap()
         self._facts: frozenset[Expr] = frozenset()
         """What the enclosing conditions have shown not to be negative."""
+        self._failed: tuple[frozenset[Expr], ...] = ()
+        """Those of which they have shown one to be."""
 
     def add(self, op: Operation) -> None:
         self.block.add_op(op)
@@ -101,6 +103,7 @@ class Code:
         """What is built inside runs if no condition is negative, or with `holds` off if one is."""
         tests = [test for test in unproven(conditions) if test not in self._facts]
         never = any(test.high < 0 or -1 - test in self._facts for test in tests)
+        never |= any(failed.issubset(tests) for failed in self._failed)
         if never or not tests:
             with self.inside(self.block if never != holds else Block()):
                 yield
@@ -111,11 +114,12 @@ class Code:
         )
         branch = scf.IfOp(self.holds(tests), [], *regions)
         self.add(branch)
-        known = self._facts
-        self._facts = known.union(tests if holds else [-1 - tests[0]] * (len(tests) == 1))
+        known = self._facts, self._failed
+        self._facts = self._facts.union(tests if holds else [-1 - tests[0]] * (len(tests) == 1))
+        self._failed = self._failed if holds else (*self._failed, frozenset(tests))
         with self.inside(body):
             yield
-        self._facts = known
+        self._facts, self._failed = known
         self._close(branch, body)
 
     def holds(self, conditions: Sequence[Expr]) -> SSAValue:

@@ -186,9 +186,12 @@ class Loader(Dataflow):
                 row = face * FACE + first
                 with code.when([count - 1, rows - 1 - row]):
                     band = tile.at({ROW: code.let(row, "row"), AT: Expr()})
+                    bounds = []
                     if RUN not in variables([band.page]):
+                        band = replace(band, page=code.let(band.page, "number"))
+                        bounds = _page_bounds(node, band)
                         self.address(node, band.page)
-                    with self.lanes(node, band, [RUN]) as (run, _):
+                    with code.when(bounds), self.lanes(node, band, [RUN]) as (run, _):
                         place = run.position * size
                         slot = number * (node.tile_bytes + 2 * STAGING_SLOT) + place
                         self._read(node, run, count * FACE * size, address, slot, from_staging)

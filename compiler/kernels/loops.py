@@ -3,23 +3,29 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
+from xdsl.dialects.builtin import i32
+
 from ttc.compiler.analysis.schedule import Node, Scope
 from ttc.compiler.analysis.split import Split
-from ttc.compiler.analysis.transfers import Tiling
 from ttc.compiler.kernels.code import Code
-from ttc.dialects.index import Expr, delinearize, linearize
+from ttc.dialects import program
+from ttc.dialects.index import Expr, delinearize, linearize, var
 
 Point = Mapping[str, Expr]
 """A step within the current block, for each axis."""
 
 
 class Loops:
-    def __init__(self, code: Code, split: Split, grid: tuple[int, int], tiling: Tiling) -> None:
-        self.code, self.split, self.grid, self.tiling = code, split, grid, tiling
+    def __init__(self, code: Code, nest: program.NestOp) -> None:
+        split, grid = Split.of(nest), nest.grid_size
+        self.code, self.split, self.grid, self.tiling = code, split, grid, nest.tiling
         self.x = code.ask("get_absolute_logical_x", hint="x", extent=grid[0])
         self.y = code.ask("get_absolute_logical_y", hint="y", extent=grid[1])
         inner = split.parts[1]
         core = self.y * grid[0] + self.x
+        if nest.cores is not None:
+            table = ", ".join(str(part.data) for part in nest.cores)
+            core = var(code.pure(program.LookupOp, [core], i32, "part", table), len(nest.cores))
         if 1 in split.parts:
             self.parts = (core, Expr()) if inner == 1 else (Expr(), core)
         else:

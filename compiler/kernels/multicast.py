@@ -11,9 +11,13 @@ SEMAPHORES = {"reader": 2, "writer": 4}
 
 
 def role_of(loops: Loops, side: str | None) -> str:
-    """The kernel that loads a value. Multicasts that cross need a NoC each, and data from DRAM
-    comes down the columns on NoC 0 and along the rows on NoC 1."""
-    return "writer" if loops.split.along_rows(side, loops.grid) else "reader"
+    """The kernel that loads a value.
+
+    Multicasts that cross need a NoC each, and data from DRAM comes down the columns on NoC 0 and
+    along the rows on NoC 1. The writer also takes one to all cores if it has nothing to store first.
+    """
+    to_all = side and 1 in loops.split.parts and loops.split.trips == (1, 1)
+    return "writer" if to_all or loops.split.along_rows(side, loops.grid) else "reader"
 
 
 class Multicast:
@@ -22,15 +26,13 @@ class Multicast:
         code = self.code = loops.code
         x, y, (columns, rows), role = loops.x, loops.y, loops.grid, role_of(loops, side)
         # The sender is the corner at which its NoC enters the rectangle: NoC 1 runs backwards.
-        if role == "writer":
-            first, last, self.others = (Expr(columns - 1), y), (Expr(), y), columns - 1
-            self.is_sender = [x - (columns - 1)]
-        elif 1 in loops.split.parts:
-            first, last = (Expr(), Expr()), (Expr(columns - 1), Expr(rows - 1))
-            self.is_sender, self.others = [-x, -y], columns * rows - 1
-        else:
-            first, last, self.others = (x, Expr()), (x, Expr(rows - 1)), rows - 1
-            self.is_sender = [-y]
+        whole = 1 in loops.split.parts
+        along_x, along_y = whole or role == "writer", whole or role == "reader"
+        first = (Expr() if along_x else x, Expr() if along_y else y)
+        last = (Expr(columns - 1) if along_x else x, Expr(rows - 1) if along_y else y)
+        first, last = (first, last) if role == "reader" else (last, first)
+        self.others = (columns if along_x else 1) * (rows if along_y else 1) - 1
+        self.is_sender = [gap for a, b in zip((x, y), first, strict=True) for gap in (a - b, b - a)]
 
         def coordinates(name: str, core: tuple[Expr, Expr]) -> list[Expr]:
             places = {"x": core[0] + first_argument, "y": core[1] + first_argument + columns}

@@ -25,7 +25,7 @@ from ttc.compiler import remarks
 from ttc.compiler.analysis import indexing, roofline
 from ttc.compiler.analysis.indexing import FREE_OPS, HEAVY_OPS, Axes, Index
 from ttc.compiler.outline import Outliner
-from ttc.dialects import graph, program
+from ttc.dialects import elements, graph, program
 from ttc.hardware.cards import CARDS, Card
 from ttc.runtime.layout import squeezed
 
@@ -122,9 +122,9 @@ class Fuser:
         stored = len(own) < len(demands) or value in self.needed
         if stored and not self._can_store(value, own):
             return "other steps need it too, and the first program that does cannot store it"
-        product = _product_of(op) if stored or _narrows(op) else None
+        product = _product_of(op)
         if product and self._objection(product, own):
-            return "it can end the epilogue of a product, which then stores less"
+            return "it is better off in the epilogue of a product that cannot be"
         if reason := self._objection(op, own):
             return reason
         for demand in own:
@@ -267,18 +267,15 @@ def _widens(op: Operation) -> bool:
     return (graph.dtype_of(op.args[0]), graph.dtype_of(op.result)) == ("bf16", "f32")
 
 
-def _narrows(op: Operation) -> bool:
-    return (graph.dtype_of(op.operands[0]), graph.dtype_of(op.results[0])) == ("f32", "bf16")
-
-
 def _product_of(op: Operation) -> graph.ContractOp | None:
-    """The contraction that only `op` uses, with only elementwise ops between."""
+    """The contraction that only `op` uses, with only elementwise ops between, unless it widens."""
     if not isinstance(op, graph.MapOp):
         return None
     todo = list(op.args)
     for value in todo:
         if isinstance(value.owner, graph.ContractOp) and value.has_one_use():
-            return value.owner
+            sizes = [elements.BYTES[graph.dtype_of(v)] for v in (value, op.result)]
+            return value.owner if sizes[0] >= sizes[1] else None
         if isinstance(value.owner, graph.MapOp) and value.has_one_use():
             todo += value.owner.args
     return None

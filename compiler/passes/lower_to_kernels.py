@@ -50,7 +50,7 @@ class Lowering:
         return f"{stem}{self.labels[stem] - 1}"
 
     def _loops(self) -> Loops:
-        return Loops(Code(), self.split, self.nest.grid_size, self.nest.tiling)
+        return Loops(Code(), self.nest)
 
     def _finish(self, code: Code, role: str, memory: Memory | None = None) -> None:
         kernel = code.finish(role)

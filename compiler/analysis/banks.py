@@ -1,0 +1,55 @@
+"""Which banks of DRAM the tiles of a load or a store lie in. Page `n` is in bank `n % banks`."""
+
+from collections.abc import Collection
+from functools import cache
+
+from ttc.compiler.analysis.split import Split
+from ttc.compiler.analysis.transfers import Transfer
+from ttc.dialects.index import Expr, Var, delinearize
+
+Strides = tuple[tuple[str, int], ...]
+"""The pages between the steps of each axis."""
+
+
+def strides_of(transfer: Transfer, axes: Collection[str]) -> Strides:
+    terms = transfer.page.terms.items()
+    return tuple(
+        (str(atom.key), f) for atom, f in terms if isinstance(atom, Var) and atom.key in axes
+    )
+
+
+@cache
+def _reached(block: tuple[tuple[int, int], ...], banks: int) -> frozenset[int]:
+    used = {0}
+    for size, stride in block:
+        used = {(bank + step * stride) % banks for bank in used for step in range(min(size, banks))}
+    return frozenset(used)
+
+
+def of_block(strides: Strides, split: Split, banks: int) -> frozenset[int]:
+    """Those of the first block."""
+    return _reached(tuple((split.blocks[axis], stride) for axis, stride in strides), banks)
+
+
+def _of_first_part(strides: Strides, split: Split, banks: int) -> frozenset[int]:
+    sizes = ((split.blocks[a] if a in split.outer else banks, stride) for a, stride in strides)
+    return _reached(tuple(sizes), banks)
+
+
+def are_local(strides: Strides, split: Split, banks: int) -> bool:
+    """Whether each core reads from a few banks only, so that it can be placed beside them."""
+    if split.parts[1] > 1 or split.trips[0] > 1 or split.parts[0] < 2 * banks:
+        return False
+    in_all = _reached(
+        tuple((split.counts[a] * split.blocks[a], stride) for a, stride in strides), banks
+    )
+    return len(in_all) == banks >= 2 * len(_of_first_part(strides, split, banks))
+
+
+def of_part(strides: Strides, split: Split, banks: int, part: int) -> list[int]:
+    blocks = delinearize(Expr(part), [split.counts[axis] for axis in split.outer])
+    firsts = {
+        a: block.constant * split.blocks[a] for a, block in zip(split.outer, blocks, strict=True)
+    }
+    start = sum(firsts.get(axis, 0) * stride for axis, stride in strides)
+    return [(start + bank) % banks for bank in _of_first_part(strides, split, banks)]
