@@ -108,8 +108,8 @@ class Definition:
         self._configure(graph, shared)
 
         def function(*arrays: Array) -> list[Array]:
-            wide = (a.astype(jnp.float32) if self.widens and is_float(a) else a for a in arrays)
-            values = tree.unflatten([next(wide) if isinstance(x, Tensor) else x for x in leaves])
+            given = iter(arrays)
+            values = tree.unflatten([next(given) if isinstance(x, Tensor) else x for x in leaves])
             for position, side in enumerate("ab"[: len(values)]):
                 if activations := shared.get(f"input_tensor_{side}_activations"):
                     values[position] = activated(values[position], activations)
@@ -129,7 +129,7 @@ class Definition:
             return [Spec(r.shape, t.dtype, t.layout, t.memory_config()) for r, t in pairs]
 
         try:
-            results = graph.record(function, tensors, specs)
+            results = graph.record(function, tensors, specs, self.widens, "dtype" in shared)
         except (TypeError, ValueError, IndexError, AttributeError, ArithmeticError) as error:
             shapes = ", ".join(str(list(tensor.shape)) for tensor in tensors)
             reason = str(error).strip().partition("\n")[0]

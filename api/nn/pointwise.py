@@ -89,8 +89,8 @@ def _binary(function: Function) -> Function:
 
 
 _NUMPY_UNARY = (
-    "abs acos acosh asin asinh atan atanh cbrt ceil cos cosh deg2rad exp exp2 expm1 floor i0 log "
-    "log10 log1p log2 rad2deg sign sin sinh sqrt square tan tanh trunc"
+    "abs acos acosh asin asinh atan atanh cbrt cos cosh deg2rad exp exp2 expm1 i0 log "
+    "log10 log1p log2 rad2deg sign sin sinh sqrt square tan tanh"
 )
 _NUMPY_BINARY = (
     "add atan2 fmod hypot logaddexp logaddexp2 maximum minimum multiply remainder subtract"
@@ -168,11 +168,11 @@ _COMPARISONS = {
     "lt": jnp.less,
     "le": jnp.less_equal,
 }
-_TESTS = "isfinite isinf isnan isneginf isposinf logical_not signbit bitwise_not"
+_STEPS = "ceil floor trunc isfinite isinf isnan isneginf isposinf logical_not signbit bitwise_not"
 _LOGICAL = "logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor"
 # These look at the values as they are stored.
 EXACT: dict[str, Function] = {
-    **{name: _unary(getattr(jnp, name)) for name in _TESTS.split()},
+    **{name: _unary(getattr(jnp, name)) for name in _STEPS.split()},
     **{name: _binary(getattr(jnp, name)) for name in _LOGICAL.split()},
     **{name: _binary(test) for name, test in _COMPARISONS.items()},
     **{

@@ -198,8 +198,8 @@ class Compiled:
 
         def function(*arrays: jax.Array) -> list[jax.Array]:
             values = dict(zip(self.read, map(_from_port, arrays, specs), strict=True))
-            graph.evaluate(values)
-            return [_to_port(values[value], spec) for value, spec in outputs]
+            results = graph.evaluate(values, [value for value, _ in outputs])
+            return list(map(_to_port, results, (spec for _, spec in outputs)))
 
         function.__name__ = self.function_name
         # What is both read and written cannot wait for its result: it is updated, or copied to.

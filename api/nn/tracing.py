@@ -1,5 +1,6 @@
 """Records a run of ops as a graph. An eager op is a graph of one step, and `jit` makes longer ones."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -55,7 +56,9 @@ class Spec:
 class Step:
     jaxpr: Any
     inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
+    outputs: dict[int, Spec]
+    widens: bool
+    must_round: bool
 
 
 class Graph:
@@ -123,20 +126,27 @@ class Graph:
         function: Callable[..., Sequence[jax.Array]],
         tensors: Sequence[Tensor],
         specs: Callable[[Sequence[Any]], Sequence[Spec]],
+        widens: bool = False,
+        must_round: bool = True,
     ) -> list[Tensor]:
-        """Add a JAX function of `tensors`. `specs` says how results of given types are stored."""
+        """Add a JAX function of `tensors`. `specs` says how results of given types are stored.
+
+        With `widens` it gets floats as float32. Without `must_round`, the one op that takes a
+        result may get it as it was computed.
+        """
         inputs = tuple(map(self.value_of, tensors))
-        types = [jax.ShapeDtypeStruct(tensor.shape, array_type(tensor.dtype)) for tensor in tensors]
+        dtypes = (DataType.FLOAT32 if widens and "float" in t.dtype.value else t.dtype for t in tensors)
+        types = map(jax.ShapeDtypeStruct, (tuple(t.shape) for t in tensors), map(array_type, dtypes))
         chosen: list[Spec] = []
 
         def stored(*arrays: jax.Array) -> list[jax.Array]:
             results = [jnp.asarray(result) for result in function(*arrays)]
             chosen.extend(specs(results))
-            return [r.astype(array_type(s.dtype)) for r, s in zip(results, chosen, strict=True)]
+            return results
 
         jaxpr = jax.make_jaxpr(stored)(*types)
         outputs = tuple(self._new_value() for _ in chosen)
-        self.steps.append(Step(jaxpr, inputs, outputs))
+        self.steps.append(Step(jaxpr, inputs, dict(zip(outputs, chosen, strict=True)), widens, must_round))
         return list(map(self.stand_in, chosen, outputs))
 
     def restored(self, tensor: Tensor, **changes: Any) -> Tensor:
@@ -151,11 +161,19 @@ class Graph:
         """A program has one, so a graph takes the highest that any of its products asks for."""
         return max(self.fidelities, key=FIDELITIES.__getitem__, default=None)
 
-    def evaluate(self, values: dict[int, Any]) -> None:
+    def evaluate(self, values: dict[int, Any], wanted: Sequence[int]) -> list[jax.Array]:
+        """From the arrays of the inputs to those of `wanted`."""
+        uses = Counter([*wanted, *(value for step in self.steps for value in set(step.inputs))])
+        # These stay in the registers of one program, where rounding them would only take time.
+        passing = {v for step in self.steps if step.widens for v in step.inputs if uses[v] == 1}
         for step in self.steps:
-            arrays = [values[value] for value in step.inputs]
+            pairs = zip(step.inputs, step.jaxpr.in_avals, strict=True)
+            arrays = [values[value].astype(type.dtype) for value, type in pairs]
             results = jax.core.eval_jaxpr(step.jaxpr.jaxpr, step.jaxpr.consts, *arrays)
-            values.update(zip(step.outputs, results, strict=True))
+            for (value, spec), result in zip(step.outputs.items(), results, strict=True):
+                stays = value in passing and not step.must_round and "float" in spec.dtype.value
+                values[value] = result if stays else result.astype(array_type(spec.dtype))
+        return [values[value] for value in wanted]
 
 
 def current() -> Graph:
