@@ -46,7 +46,7 @@ _MEASURED = {
     },
 }
 # The median of those figures over the routines' instruction counts: some instructions stall.
-_SFPU_CYCLES_PER_INSTRUCTION = 1.14
+_SFPU_CYCLES_PER_INSTRUCTION = 1.1
 # Estimates. Library code multiplies, and mispredicts branches. A copied word is a load and a store.
 _LIBRARY_CYCLES_PER_INSTRUCTION = 1.3
 COPY_CYCLES_PER_BYTE = 1.5

@@ -35,7 +35,10 @@ class Timing:
     read_queue: float = 16  # FITTED: a processor's requests that may be waiting to be served
     write_queue: float = 2  # ESTIMATE: its packets that may be waiting to leave
     router_buffer: float = 16  # FITTED: how much of a packet's wait each router takes up
-    blocking: float = 2  # FITTED: what a blocked packet costs the links behind it, in its lengths
+    # FITTED: what a blocked packet costs the links behind it, in its own lengths. The data of a
+    # read can pass on a second virtual channel, and a write cannot.
+    read_blocking: float = 1.2
+    write_blocking: float = 2.2
     multicast_hop: float = 16  # FITTED: reserving the tree, for each hop of its depth
     multicast_backoff: float = 0.8  # FITTED: the first pause after a failed reservation, in those
     multicast_slowdown: float = 1.17  # FITTED: a multicast packet's length over a unicast one's
@@ -54,7 +57,7 @@ class Timing:
     unpack_overhead: float = 4  # ESTIMATE
     # FITTED: a phase of a tile product. Its peak is 16, which no published long run reaches.
     matmul_phase: float = 18
-    elementwise_phase: float = 8  # tt-metal's tech_reports/matrix_engine
+    elementwise_phase: float = 22  # FITTED, on Blackhole; the unit's peak is 8
     math_overhead: float = 4  # ESTIMATE
     transpose_dest: float = 100  # ESTIMATE
     pack_bytes: float = 90  # FITTED
@@ -62,7 +65,6 @@ class Timing:
     pack_accumulate: float = 1.5  # ESTIMATE: how much longer it takes to add to what L1 holds
     dst_clear: float = 16  # ESTIMATE
     setting_cycles_per_instruction: float = 1.5  # ESTIMATE: for inits and reconfigs
-    init: float = 40  # ESTIMATE: a typical one of those, for choices made before they are known
 
     # Dispatch, in nanoseconds. MEASURED, by tt-metal's pgm_dispatch benchmark.
     dispatch_ns: float = 2090  # the least gap between two launches, less `kernel_start`
@@ -83,7 +85,7 @@ WORMHOLE = replace(
     tile_call=12,
     link_bytes=31.3,
     router_buffer=20.8,
-    blocking=1.62,
+    read_blocking=0.8,
     multicast_backoff=0.3,
     multicast_slowdown=1.1,
     dram_bytes=22.3,

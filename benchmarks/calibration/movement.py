@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections import defaultdict
 
 import numpy as np
 
@@ -121,16 +122,31 @@ def noc(row, timings):
     return np.median(ends - starts), float(row["cycles"])
 
 
-def _beside(card, bank, noc, reads, taken):
-    """The free worker with the shortest route for the bank's data, along its own row if it can."""
-    (x, y), plan = card.floor_plan.banks[bank][noc], card.floor_plan
-    way = 1 if reads != bool(noc) else -1
+def _route(plan, source, target, noc):
+    place, links = list(source), []
+    for axis in (1, 0) if noc else (0, 1):
+        while place[axis] != target[axis]:
+            links.append((*place, axis))
+            place[axis] = (place[axis] + (-1 if noc else 1)) % plan.size[axis]
+    return links
 
-    def distance(core):
-        dx, dy = plan.worker_x[core[0]] - x, plan.worker_y[core[1]] - y
-        return 20 * (way * dy % plan.size[1]) + way * dx % plan.size[0]
 
-    return min((core for core in rectangle(*card.grid) if core not in taken), key=distance)
+def _careful_placement(card, count, banks, noc, reads):
+    """For each stream in turn, the free worker whose route meets the fewest other banks' data."""
+    plan, users, chosen = card.floor_plan, defaultdict(set), []
+    for bank in (index % banks for index in range(count)):
+        routes = {}
+        for x, y in set(rectangle(*card.grid)) - set(chosen):
+            ends = plan.banks[bank][noc], (plan.worker_x[x], plan.worker_y[y])
+            routes[x, y] = _route(plan, *(ends if reads else ends[::-1]), noc)
+        options = (
+            (sum(len(users[link] - {bank}) for link in links), len(links), core)
+            for core, links in routes.items()
+        )
+        chosen.append(min(options)[2])
+        for link in routes[chosen[-1]]:
+            users[link].add(bank)
+    return chosen
 
 
 def dram(row, timings):
@@ -170,9 +186,7 @@ def _streams(row, timings):
         if "random" in row["placement"]:
             random.Random(seed).shuffle(cores)
         elif row["placement"]:
-            cores = []
-            for index in range(count):
-                cores.append(_beside(card, index % banks, int(row["noc"]), reads, cores))
+            cores = _careful_placement(card, count, banks, int(row["noc"]), reads)
         head, sizes = [1, pages.buffer_address()], {"count": 2**20 // size, "bytes": size}
         args = {core: [*head, index % banks, 0, 0] for index, core in enumerate(cores[:count])}
         starts, ends = _timed(

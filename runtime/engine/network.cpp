@@ -89,11 +89,12 @@ std::pair<Time, Time> Network::unicast(Packet& packet, int from, int to) {
     }
     // The routers on the way take up some of the wait. For the rest the packet blocks its source,
     // and holds up a share of the traffic on the links behind it.
+    double blocking = packet.kind == Packet::READ ? timing_.read_blocking : timing_.write_blocking;
     Time blocked = std::max(0.0, start - now - busiest * timing_.router_buffer);
     for (size_t i = 0; i < route_.size(); i++) {
         bool at_an_end = i == 0 || i + 1 == route_.size();
         Time own = at_an_end ? std::max(length, timing_.packet_least) : length;
-        Time held = i == 0 ? blocked : i < busiest ? std::min(blocked, length) * timing_.blocking : 0;
+        Time held = i == 0 ? blocked : i < busiest ? std::min(blocked, length) * blocking : 0;
         occupy(route_[i], std::max(now, links[route_[i]].free_at) + own + held, packet.size);
     }
     return {links[route_[0]].free_at, arrival};
