@@ -1,4 +1,7 @@
-"""Where a tensor is kept, as its type says it: a layout, then a block format or "l1" and a grid."""
+"""Where a tensor is kept, as its type says it: a layout, then a block format or a place in L1.
+
+`"tiled l1 11 10 24"` deals its pages out to 11 x 10 cores, 24 at a time.
+"""
 
 from dataclasses import replace
 
@@ -21,15 +24,17 @@ def tensor_of(value: SSAValue) -> Tensor:
     order, *rest = graph.layout_of(value).split()
     tensor = Tensor(graph.dtype_of(value), graph.shape_of(value), order)
     match rest:
-        case ["l1", columns, rows]:
-            return replace(tensor, l1_grid=(int(columns), int(rows)))
+        case ["l1", columns, rows, shard]:
+            return replace(tensor, l1_grid=(int(columns), int(rows)), l1_shard=int(shard))
         case [block_format]:
             return replace(tensor, block_format=block_format)
     return tensor
 
 
 def type_of(tensor: Tensor) -> Attribute:
-    place = "l1 {} {}".format(*tensor.l1_grid) if tensor.l1_grid else tensor.block_format or ""
+    place = tensor.block_format or ""
+    if tensor.l1_grid:
+        place = "l1 {} {} {}".format(*tensor.l1_grid, tensor.l1_shard)
     return graph.tensor_type(tensor.shape, tensor.dtype, f"{tensor.layout} {place}".strip())
 
 
@@ -41,8 +46,8 @@ def in_dram(value: SSAValue) -> Tensor:
     return Tensor(graph.dtype_of(value), shape, default_layout(shape), block_format)
 
 
-def in_l1(value: SSAValue, card: Card) -> Tensor:
-    return replace(in_dram(value), l1_grid=card.grid)
+def in_l1(value: SSAValue, card: Card, shard: int = 1) -> Tensor:
+    return replace(in_dram(value), l1_grid=card.grid, l1_shard=shard)
 
 
 def l1_limit(card: Card) -> int:

@@ -24,14 +24,16 @@ template <typename T> inline T maximum(T a, T b) { return a != a || a > b ? a : 
 
 template <typename T> inline T minimum(T a, T b) { return a != a || a < b ? a : b; }
 
-// Pages dealt out to the L1 of a grid of cores, whose NoC coordinates are the arguments from kFirst on.
-template <uint32_t kPageBytes, uint32_t kColumns, uint32_t kRows, uint32_t kFirst> struct L1Pages {
+// Pages dealt out to the L1 of a grid of cores, kShard at a time. The cores' NoC coordinates are the
+// arguments from kFirst on.
+template <uint32_t kPageBytes, uint32_t kShard, uint32_t kColumns, uint32_t kRows, uint32_t kFirst>
+struct L1Pages {
     uint32_t base;
     uint64_t get_noc_addr(uint32_t page, uint32_t byte) const {
-        const uint32_t line = page / kColumns, slot = line / kRows;
-        const uint32_t x = get_common_arg_val<uint32_t>(kFirst + page - line * kColumns);
-        const uint32_t y = get_common_arg_val<uint32_t>(kFirst + kColumns + line - slot * kRows);
-        return ::get_noc_addr(x, y, base + slot * kPageBytes + byte);
+        const uint32_t shard = page / kShard, line = shard / kColumns, round = line / kRows;
+        const uint32_t x = get_common_arg_val<uint32_t>(kFirst + shard - line * kColumns);
+        const uint32_t y = get_common_arg_val<uint32_t>(kFirst + kColumns + line - round * kRows);
+        return ::get_noc_addr(x, y, base + (round * kShard + page % kShard) * kPageBytes + byte);
     }
 };
 

@@ -46,6 +46,11 @@ def pages_of(op: graph.WeightOp, data: Array) -> Pages:
     if tensor.block_format:
         wide = layout.to_pages(replace(tensor, dtype="f32"), data.astype(np.float32))
         return blocks.encode(wide.view(np.float32), tensor.block_format).view(np.uint32)
+    if op.bits is not None:
+        fractions, exponents = np.frexp(data)
+        with np.errstate(over="ignore"):
+            rounded = np.ldexp(np.rint(fractions * 2**op.bits.data), exponents - op.bits.data)
+        data = np.where(np.isfinite(rounded), rounded, data)
     if tensor.dtype == "bf16":
         return layout.to_pages(tensor, data.astype(ml_dtypes.bfloat16, copy=False).view(np.uint16))
     return layout.to_pages(tensor, data.astype(layout.HOST_TYPES[tensor.dtype], copy=False))

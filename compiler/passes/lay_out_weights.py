@@ -24,6 +24,9 @@ from ttc.dialects import graph, program
 from ttc.dialects.index import Access
 from ttc.hardware.formats import TILE
 
+# Of its right operand. It cuts the rest off, which shrinks every layer's output unless they are rounded.
+_MATRIX_UNIT_BITS = 10
+
 
 def _folds(op: Operation) -> bool:
     if isinstance(op, graph.ViewOp):
@@ -80,6 +83,9 @@ class LayOutWeightsPass(ModulePass):
                 weights += [_folded(weight, user) for user in folding]
             if self.weight_dtype and any(map(_is_matrix, weight.result.uses)):
                 self._compress(weight)
+            products = all(isinstance(u.operation, graph.ContractOp) for u in weight.result.uses)
+            if products and graph.dtype_of(weight.result) == "f32":
+                weight.set(bits=_MATRIX_UNIT_BITS)
             if not weight.result.uses:
                 Rewriter.erase_op(weight)
 

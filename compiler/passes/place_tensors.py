@@ -3,12 +3,13 @@
 Expects launches, as insert-copies leaves them. Leaves a layout in the type of every tensor of
 `@main` and of every program's arguments and results. At opt level 2, a tensor that only programs
 touch is spread over the L1 of all cores while there is room, at the `offsets` that its launch
-gives. When there is not, the one that is needed longest goes to DRAM.
+gives, and in whole rows if its first user reduces rows. When there is not, the one that is needed longest goes to DRAM.
 
     tensor<4096x3xf32>  =>   tensor<4096x3xf32, "row_major">
-    tensor<64x64xf32>   =>   tensor<64x64xf32, "tiled l1 11 10">
+    tensor<64x64xf32>   =>   tensor<64x64xf32, "tiled l1 11 10 1">
 """
 
+import math
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -21,11 +22,16 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ttc.compiler import remarks
-from ttc.compiler.analysis import placement
+from ttc.compiler.analysis import placement, roofline
 from ttc.compiler.analysis.caller import Caller
+from ttc.compiler.analysis.indexing import HEAVY_OPS
 from ttc.dialects import graph, program
 from ttc.hardware.cards import CARDS, Card
 from ttc.runtime import layout
+
+# Fewer or longer shards would crowd their writers and L1.
+_FEWEST_SHARDS = 16
+_LONGEST_SHARD = 64
 
 
 class Scan:
@@ -34,6 +40,7 @@ class Scan:
     def __init__(self, main: Block, functions: dict[str, func.FuncOp], card: Card) -> None:
         self.functions, self.card = functions, card
         self.offsets: dict[SSAValue, int] = {}
+        self.shards: dict[SSAValue, int] = {}
         self.sizes: dict[SSAValue, int] = {}
         self.ends: dict[SSAValue, int] = {}
         self.live: list[SSAValue] = []
@@ -55,14 +62,15 @@ class Scan:
             user = parent
         return self.last.get(user, self.positions[user])
 
-    def _place(self, value: SSAValue, launch: Operation) -> str:
+    def _place(self, value: SSAValue, launch: program.LaunchOp) -> str:
         for use in value.uses:
             user = use.operation
             if not (isinstance(user, program.LaunchOp) and self._is_ours(user)):
                 return "in DRAM, because it leaves its block or steers it"
             if use.index < user.overwritten:
                 return "in DRAM, because it is updated in place"
-        size = layout.l1_bytes(placement.in_l1(value, self.card))
+        self.shards[value] = self._shard(value, launch)
+        size = layout.l1_bytes(placement.in_l1(value, self.card, self.shards[value]))
         if size > placement.l1_limit(self.card):
             return f"in DRAM, because it would take {size:,} bytes of each core's L1"
         ends = (self._end(use.operation, launch) for use in value.uses)
@@ -78,6 +86,32 @@ class Scan:
         self.offsets[value] = offset
         self.live.append(value)
         return f"in L1, {size:,} bytes on each core"
+
+    def _shard(self, value: SSAValue, launch: program.LaunchOp) -> int:
+        """A core of a softmax or a norm takes a row of tiles, and so should hold that row.
+
+        The blocks of a matrix product all leave at once, and so few cores would take them slowly.
+        """
+        shape = layout.squeezed(graph.shape_of(value))
+        users = [op for use in value.uses if isinstance(op := use.operation, program.LaunchOp)]
+        first = min(users, key=self.positions.__getitem__, default=None)
+        producer = self.functions[launch.callee.data].body.ops
+        if any(isinstance(op, graph.ContractOp) for op in producer):
+            return 1
+        if first is None or layout.default_layout(shape) != "tiled":
+            return 1
+        heavy = [
+            op for op in self.functions[first.callee.data].body.ops if isinstance(op, HEAVY_OPS)
+        ]
+        along_rows = all(
+            isinstance(op, graph.ReduceOp)
+            and layout.squeezed(graph.shape_of(op.source)) == shape
+            and layout.squeezed(graph.shape_of(op.result)) == shape[:-1]
+            for op in heavy
+        )
+        *rows, row = roofline.steps(shape)
+        spread = _FEWEST_SHARDS <= math.prod(rows) <= math.prod(self.card.grid)
+        return row if heavy and along_rows and spread and row <= _LONGEST_SHARD else 1
 
     def _gap(self, size: int) -> int | None:
         offset = 0
@@ -147,11 +181,13 @@ class PlaceTensorsPass(ModulePass):
         entry = functions.pop("main")
         offsets: dict[SSAValue, int] = {}
         caller = Caller.of(op)
+        shards = dict.fromkeys(_ports_in_l1(main, functions, caller), 1)
         # A user's kernels, and the programs that a host call may run, expect all of L1.
         foreign = any(isinstance(inner, graph.HostOp | program.KernelsOp) for inner in op.walk())
         if self.opt_level >= 2 and not foreign:
             scan = Scan(main, functions, replace(card, l1_base=card.l1_base + caller.l1_bytes))
             offsets = scan.offsets
+            shards |= {value: scan.shards[value] for value in offsets}
             if size := max((at + scan.sizes[value] for value, at in offsets.items()), default=0):
                 op.attributes[placement.L1_BYTES] = IntAttr(size)
         values: list[SSAValue] = list(main.args)
@@ -159,7 +195,9 @@ class PlaceTensorsPass(ModulePass):
             values += [*inner.results, *(arg for r in inner.regions for arg in r.block.args)]
             if isinstance(inner, program.LaunchOp) and offsets.keys() & inner.outputs:
                 inner.set(offsets=[offsets.get(value, 0) for value in inner.outputs])
-        in_l1 = offsets.keys() | _ports_in_l1(main, functions, caller)
-        tensors = (placement.in_l1(v, card) if v in in_l1 else placement.in_dram(v) for v in values)
+        tensors = (
+            placement.in_l1(v, card, shards[v]) if v in shards else placement.in_dram(v)
+            for v in values
+        )
         _retype(entry, values, [placement.type_of(tensor) for tensor in tensors])
         _specialise(op, functions)

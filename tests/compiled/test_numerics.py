@@ -60,6 +60,12 @@ def test_a_reduction_over_two_ragged_lanes():
     check(lambda x: jnp.exp(x).sum((1, 2)), normal(6, 3, 5), tolerance=1e-6)
 
 
+def test_constant_weights_do_not_shrink_a_product():
+    w, x = abs(normal(256, 64)), np.ones((32, 256), np.float32)
+    [got] = compiled(lambda x: x @ w, x).run(x)
+    assert abs((got / (x @ w)).mean() - 1) < 1e-4
+
+
 def test_unsigned_division():
     a, b = np.random.default_rng(0).integers(1, 2**32, (2, 2000), np.uint32)
     b >>= np.arange(2000, dtype=np.uint32) % 24

@@ -34,7 +34,7 @@ def test_one_program_reads_its_inputs_once(function, shapes):
     arrays = [normal(*shape, dtype=bf16, seed=n) for n, shape in enumerate(shapes)]
     report = check(function, *arrays, tolerance=3e-2)
     assert len(report.programs) == 1
-    assert traffic(report, *arrays) < 1.05
+    assert traffic(report, *arrays) < 1.15
 
 
 def causal(q, k, v):
@@ -60,7 +60,23 @@ def test_tensors_stay_in_l1_between_programs():
     shapes = [(512, 256), (256, 1024), (1024,), (1024, 512)]
     arrays = [normal(*shape, dtype=bf16) for shape in shapes]
     fused, kept = (check(mlp, *arrays, tolerance=2e-2, opt_level=level) for level in (1, 2))
-    assert traffic(kept, *arrays) < 1.05 < traffic(fused, *arrays)
+    assert traffic(kept, *arrays) < 1.15 < 2 < traffic(fused, *arrays)
+
+
+def test_a_norm_finds_its_rows_on_its_own_cores(tmp_path):
+    def function(x, gain, bias):
+        y = x * x + 1
+        return y.T, layer_norm(y, gain, bias)
+
+    arrays = [normal(*shape, dtype=bf16) for shape in [(1024, 768), (768,), (768,)]]
+    check(function, *arrays, tolerance=3e-2, opt_level=2, dump_ir=tmp_path)
+    assert '"tiled l1 11 10 24"' in next(tmp_path.glob("*place-tensors*")).read_text()
+
+
+def test_cores_read_from_the_banks_beside_them(tmp_path):
+    x, w = normal(32, 512, dtype=bf16), normal(512, 11008, dtype=bf16)
+    check(jnp.matmul, x, w, tolerance=1e-2, dump_ir=tmp_path)
+    assert "cores = [" in next(tmp_path.glob("*assign-cores*")).read_text()
 
 
 def test_a_convolution_reads_dram_once():

@@ -13,14 +13,13 @@ program.nest "matmul"() {grid = [2, 2], parts = [2, 2], unit = "tile"} do {
 }
 
 // Inputs are double-buffered, and partial sums are f32.
-// CHECK:      program.kernels "matmul"() {grid = [2, 2], scalar = 0, semaphores = 2}
+// CHECK:      program.kernels "matmul"() {grid = [2, 2], scalar = 0, semaphores = 4}
 // CHECK:      cb.buffer "cb_in0"() {format = "bfloat16", pages = 8}
 // CHECK:      cb.buffer "cb_contract0"() {format = "float32", pages = 4, unpack_to_dest = 1}
 
 // CHECK:      program.kernel "reader"
 // CHECK:      noc.noc_async_read(
 // CHECK:      noc.noc_async_read_barrier()
-// CHECK:      noc.noc_async_write_multicast({{.*}}, 8192, 1)
 
 // CHECK:      program.kernel "compute"
 // CHECK:      cb.cb_wait_front(%cb_in0, 4)
@@ -29,6 +28,7 @@ program.nest "matmul"() {grid = [2, 2], parts = [2, 2], unit = "tile"} do {
 // CHECK:      cb.cb_pop_front(%cb_in0, 4)
 
 // CHECK:      program.kernel "writer"
+// CHECK:      noc.noc_async_write_multicast({{.*}}, 8192, 1, 1)
 // CHECK:      noc.noc_async_write(
 // CHECK:      noc.noc_async_writes_flushed()
 // CHECK-NEXT: cb.cb_pop_front(%cb_out0, 4)

@@ -17,7 +17,7 @@ func.func private @f(%x: !t) -> !t {
 // The third takes the place of the first.
 // CHECK:      ttc.l1_tensor_bytes = #builtin.int<8192>
 // CHECK-NEXT: %x: tensor<64x64xf32, "tiled">, %pixels: tensor<4096x3xf32, "row_major">
-// CHECK-NEXT: "f"(%x) {offsets = [0]} : tensor<64x64xf32, "tiled l1 11 10">
+// CHECK-NEXT: "f"(%x) {offsets = [0]} : tensor<64x64xf32, "tiled l1 11 10 1">
 // CHECK-NEXT: "fv2"(%a) {offsets = [4096]}
 // CHECK-NEXT: "fv2"(%b) {offsets = [0]}
 // CHECK-NEXT: "fv3"(%c) : tensor<64x64xf32, "tiled">
