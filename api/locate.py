@@ -97,7 +97,8 @@ class _Comparing(Launcher):
         if isinstance(buffer, L1Part):
             words = slice(buffer.offset // 4, (buffer.offset + layout.l1_bytes(tensor)) // 4)
             cores = self.device.download(buffer.whole)[:, words]
-            pages = cores.reshape(len(cores), -1, layout.page_bytes(tensor) // 4).swapaxes(0, 1)
+            shard = tensor.l1_shard * layout.page_bytes(tensor) // 4
+            pages = cores.reshape(len(cores), -1, shard).swapaxes(0, 1)
         else:
             pages = self.device.download(buffer)
         return _typed(tensor, layout.from_pages(tensor, pages))

@@ -108,6 +108,8 @@ class WeightOp(Op):
     key = prop_def(StringAttr)
     access = opt_prop_def(AccessAttr)
     format = opt_prop_def(StringAttr)
+    bits = opt_prop_def(IntAttr)
+    """The significant bits to which its f32 values are rounded."""
     result = result_def(TensorType)
 
 

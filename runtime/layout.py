@@ -59,7 +59,8 @@ def page_bytes(tensor: Tensor) -> int:
 
 def l1_bytes(tensor: Tensor) -> int:
     """What a tensor in L1 takes on each core."""
-    return -(-page_count(tensor) // math.prod(tensor.l1_grid or ())) * page_bytes(tensor)
+    rounds = -(-page_count(tensor) // (tensor.l1_shard * math.prod(tensor.l1_grid or ())))
+    return rounds * tensor.l1_shard * page_bytes(tensor)
 
 
 def size_bytes(tensor: Tensor) -> int:

@@ -23,6 +23,8 @@ class Tensor:
     """"bfloat8_b" or "bfloat4_b", for a constant whose tiles are stored so."""
     l1_grid: tuple[int, int] | None = None
     """The cores whose L1 holds its pages, dealt out in reading order, if it is not in DRAM."""
+    l1_shard: int = 1
+    """How many pages in a row go to one core."""
     l1_offset: int = 0
     """Where it starts in the part of L1 that the model's tensors share."""
 
