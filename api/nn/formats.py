@@ -36,7 +36,8 @@ _BLOCK_FLOATS = (DataType.BFLOAT8_B, DataType.BFLOAT4_B)
 
 def _element(dtype: DataType) -> np.dtype[Any]:
     if dtype is DataType.BFLOAT16:
-        return np.dtype(ml_dtypes.bfloat16)
+        narrow: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return narrow
     return np.dtype("float32" if dtype in _BLOCK_FLOATS else dtype.value)
 
 
