@@ -22,6 +22,7 @@ from ttc.compiler.passes.allocate_l1 import AllocateL1Pass
 from ttc.compiler.passes.assign_cores import AssignCoresPass
 from ttc.compiler.passes.assign_dst import AssignDstPass
 from ttc.compiler.passes.defer_division import DeferDivisionPass
+from ttc.compiler.passes.flatten_windows import FlattenWindowsPass
 from ttc.compiler.passes.form_loops import FormLoopsPass
 from ttc.compiler.passes.fuse_ops import FuseOpsPass
 from ttc.compiler.passes.guard_math import GuardMathPass
@@ -50,6 +51,7 @@ from ttc.runtime.model import Launch, Model, Options
 PASSES: tuple[type[ModulePass], ...] = (
     ReadKernelsPass,
     PruneLoopsPass,
+    FlattenWindowsPass,
     LayOutWeightsPass,
     DeferDivisionPass,
     SplitReductionsPass,

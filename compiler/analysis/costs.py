@@ -27,7 +27,7 @@ VECTOR_CYCLES = 200
 """A simple SFPU function, for choices that do not need more."""
 _REQUEST_CYCLES = 50
 _ELEMENT_CYCLES = 25
-_LATENCY_CYCLES = 700
+_LATENCY_CYCLES = 500
 _STAGE_CYCLES = 100
 _SWITCH_CYCLES = 300  # The inits and format changes between two stages.
 _CORE_CYCLES = 10
@@ -215,7 +215,7 @@ class Costs:
         cycles = max(compute + stalls * (fill + tail), reading + stalls * (after + tail))
         cycles = max(cycles, writing + fill, memory + after - last)
         # Of two plans with the same bottleneck, the one that loads the rest less has more slack.
-        cycles += _SLACK * (compute + reading + writing + 3 * memory)
+        cycles += _SLACK * (compute + reading + writing + 3 * memory + 6 * fill)
         l1_bytes = self.fixed_l1 + sum(
             node.pages(split) * node.tile_bytes + (staging and staging * node.tiles(split))
             for node, staging in self.held

@@ -24,6 +24,7 @@ from ttc.dialects.index import reads, variables
 from ttc.dialects.program import field_of
 from ttc.hardware.formats import FORMATS
 
+_LEAST_PIECE = 12
 _LARGE_STORE = 48
 _LONG_ROW = 8  # Enough pages to reach every bank of DRAM.
 
@@ -104,6 +105,21 @@ class Node:
     def is_streamed(self) -> bool:
         """Whether this is a store that takes each tile as soon as compute has made it."""
         return isinstance(self.op, program.StoreOp) and self.stage is not None
+
+    def pieces(self, split: Split) -> int:
+        """In how many pieces a load's block arrives, so that its first stage can start on one."""
+        tiles, op = self.tiles(split), self.op
+        if not (isinstance(op, program.LoadOp) and self.transfer and self.transfer.mode == "tile"):
+            return 1
+        if op.multicast or op.fill or self.window or tiles < 2 * _LEAST_PIECE:
+            return 1
+        if any(
+            user.stage is None or isinstance(user.op, program.ContractOp) for user in self.users
+        ):
+            return 1
+        if not all(isinstance(self.scope.item_of(user), Stage) for user in self.users):
+            return 1
+        return max(n for n in range(1, tiles // _LEAST_PIECE + 1) if tiles % n == 0)
 
     def chunk(self, split: Split) -> int:
         """The tiles that leave a store's circular buffer together.

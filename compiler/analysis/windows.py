@@ -76,7 +76,8 @@ def find(op: Operation, channel_dim: int | None) -> Window | None:
         if channel.extent > 1:
             channel_dim = atoms.index(channel) if channel in atoms else None
         else:
-            channel_dim = next((dim for dim, size in enumerate(shape) if size == 1), None)
+            ones = (dim for dim, size in enumerate(shape) if size == 1)
+            channel_dim = next((dim for dim in ones if access.index[dim] == Expr()), None)
     else:
         dims = [dim for n, dim in enumerate(access.domain) if n not in op.dims]
         kept = {dim: n for n, dim in enumerate(dims)}

@@ -19,9 +19,9 @@ _ROLES: tuple[Role, ...] = ("reader", "compute", "writer")
 
 
 def _fidelity(definition: program.KernelsOp, options: model.Options) -> str:
-    """The option is for matrix products. Other work on the matrix unit keeps all that it can."""
+    """The option is for matrix products. Elementwise ones reach only bf16, far above a fourth phase."""
     multiplies = any(op.name.startswith("tile.matmul") for op in definition.walk())
-    return options.fidelity if options.fidelity and multiplies else "hifi4"
+    return (options.fidelity or "hifi4") if multiplies else "hifi3"
 
 
 def build_programs(module: ModuleOp, options: model.Options) -> Iterator[Program]:

@@ -24,6 +24,14 @@ class Compute:
     def __init__(self, loops: Loops, buffers: Mapping[Node, SSAValue], dst_tiles: int) -> None:
         self.loops, self.code, self.split = loops, loops.code, loops.split
         self.buffers, self.dst_tiles = buffers, dst_tiles
+        self.arriving: set[Node] = set()
+        """Loads of which the current stage waits for each tile by itself."""
+
+    def tile_of(self, node: Node, point: Point) -> Expr:
+        position = self.loops.position(node, point)
+        if node in self.arriving:
+            self.code.call("cb_wait_front", self.buffers[node], position + 1)
+        return position
 
     def run(self, scope: Scope) -> None:
         readers: dict[Node, list[int]] = {}
@@ -33,7 +41,10 @@ class Compute:
                 readers[node] = [scope.items.index(scope.item_of(user)) for user in users]
         for position, item in enumerate(scope.items):
             for node in (node for node, at in readers.items() if min(at) == position):
-                self._signal("cb_wait_front", node)
+                if node.pieces(self.split) > 1:
+                    self.arriving.add(node)
+                else:
+                    self._signal("cb_wait_front", node)
             if isinstance(item, Scope):
                 self._loop(item)
             elif item.reduction is None:
@@ -42,6 +53,7 @@ class Compute:
                 self._fold(item, item.reduction)
             else:
                 self._contract(item, item.reduction)
+            self.arriving.clear()
             for node in (node for node, at in readers.items() if max(at) == position):
                 if not isinstance(node.op, program.CarryOp):
                     self._signal("cb_pop_front", node)
@@ -134,7 +146,7 @@ class Compute:
         with loops.tiles(node.axes, strides) as point, self._registers(point) as registers:
             with loops.tiles(stage.over) as within:
                 at = {**point, **within}
-                tiles = [loops.position(operand, at) for operand in (lhs, rhs)]
+                tiles = [self.tile_of(operand, at) for operand in (lhs, rhs)]
                 operands = (self.buffers[lhs], self.buffers[rhs], *tiles, 0)
                 if isinstance(node.op, program.ContractOp):
                     shape = (int(node.op.transposed), columns, rows, stride if rows > 1 else 1)
@@ -165,7 +177,7 @@ class Registers:
         self.is_clean = is_clean
         """Whether DST is as it was acquired: all zeros."""
         self.code, self.loops, self.buffers = compute.code, compute.loops, compute.buffers
-        self.point = point
+        self.point, self.tile_of = point, compute.tile_of
         self.slots: dict[Node, SSAValue] = {}
         self.uses: Counter[Node] = Counter()
         self.packs: list[tuple[Arg, Node, Arg]] = []
@@ -197,7 +209,7 @@ class Registers:
         if node.free and node.transfer is not None:
             return self.fill(node.transfer.offset.substitute(self.loops.steps(self.point)))
         is_clean, slot = self.is_clean, self._slot()
-        self.code.call(call, self.buffers[node], self.loops.position(node, self.point), slot)
+        self.code.call(call, self.buffers[node], self.tile_of(node, self.point), slot)
         shifted = all(
             isinstance(user.op, program.MapOp) and user.op.fn.data == "shl" for user in node.users
         )
@@ -227,7 +239,7 @@ class Registers:
             return self._map(node, op)
         if isinstance(op, program.EltwiseOp):
             slot, call = self._slot(), f"{op.fn.data}_tiles{'_bcast_rows' * op.repeats_row}"
-            tiles = [self.loops.position(arg, self.point) for arg in node.args]
+            tiles = [self.tile_of(arg, self.point) for arg in node.args]
             self.code.call(call, *(self.buffers[arg] for arg in node.args), *tiles, slot)
             return slot
         if isinstance(op, program.BroadcastOp):
@@ -273,7 +285,7 @@ class Registers:
         along_rows = field_of(node.op.operands[0]).lanes[1:] != field_of(node.op.results[0]).lanes
         template = f"PoolType::MAX, ReduceDim::REDUCE_{'ROW' if along_rows else 'COL'}"
         with self.loops.tiles(stage.over) as within:
-            position = self.loops.position(source, {**self.point, **within})
+            position = self.tile_of(source, {**self.point, **within})
             buffers = self.buffers[source], self.buffers[ones]
             self.code.call("reduce_tile", *buffers, position, 0, slot, template=template)
         self.code.call("reduce_uninit")

@@ -26,7 +26,7 @@ from ttc.compiler.kernels.memory import Memory
 from ttc.compiler.kernels.multicast import Multicast, role_of
 from ttc.dialects import cb, elements, program
 from ttc.dialects.calls import Arg
-from ttc.dialects.index import Expr, linearize, unproven, variables
+from ttc.dialects.index import Expr, delinearize, linearize, unproven, variables
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import FACE
 from ttc.runtime import layout
@@ -38,6 +38,15 @@ _LARGE_BLOCK = 16
 def _sharing(node: Node) -> str | None:
     op = node.op
     return op.multicast.data if isinstance(op, program.LoadOp) and op.multicast else None
+
+
+def _loader(node: Node, loops: Loops) -> str:
+    """A vector takes many small copies, which the writer has time for before its first store."""
+    is_vector = len(program.field_of(node.op.results[0]).lanes) == 1
+    early = is_vector and node.scope.parent is None and node.transfer and node.transfer.is_cached
+    if early and 1 in loops.split.parts:
+        return "writer"
+    return role_of(loops, _sharing(node))
 
 
 class Loader(Dataflow):
@@ -52,7 +61,7 @@ class Loader(Dataflow):
     ) -> None:
         super().__init__(loops, memory, buffers)
         loads = [node for scope in root.walk() for node in scope.loads]
-        self.nodes = [node for node in loads if role_of(loops, _sharing(node)) == role]
+        self.nodes = [node for node in loads if _loader(node, loops) == role]
         memory.open(tensor for node in self.nodes for tensor in node.cached_tensors)
         self.staging = {
             node: memory.reserve(size * node.tiles(self.split))
@@ -62,18 +71,24 @@ class Loader(Dataflow):
         self.fills: dict[int, Expr] = {}
         """A face full of each word that a load may need whole tiles of."""
         for node in self.nodes:
-            word = _fill_word(node)
-            assert node.transfer is not None
             if (
-                word is not None
+                (word := _fill_word(node)) is not None
                 and word not in self.fills
-                and unproven(somewhere(node.transfer.guard, LANES))
+                and self._lacks_tiles(node)
             ):
                 self.fills[word] = memory.reserve(_FILL_BYTES)
                 with self.code.loop(_FILL_BYTES // 4, "word") as step:
                     self._put(self.fills[word] + step * 4, word, 4)
         side = next(filter(None, map(_sharing, self.nodes)), None)
         self.multicast = Multicast(loops, side, len(memory.tensors)) if side else None
+
+    def _lacks_tiles(self, node: Node) -> bool:
+        """Whether the guard may fail all over a tile, as it does past the end of an axis."""
+        assert node.transfer is not None
+        conditions, split = somewhere(node.transfer.guard, LANES), self.split
+        steps = {str(axis): extent for axis, extent in variables(conditions).items()}
+        overrun = any(split.counts[axis] * split.blocks[axis] > n for axis, n in steps.items())
+        return overrun or bool(unproven(conditions))
 
     def load(self, scope: Scope) -> None:
         shared: dict[Node, Expr] = {}
@@ -89,6 +104,9 @@ class Loader(Dataflow):
         # Compute can start on a large block while the next is on its way.
         batches = groupby(own, lambda node: node.tiles(self.split) >= _LARGE_BLOCK and node)
         for batch in (list(nodes) for _, nodes in batches):
+            if (pieces := batch[0].pieces(self.split)) > 1:
+                self._stream(batch[0], own[batch[0]], pieces)
+                continue
             self._fetch({node: own[node] for node in batch})
             for node in batch:
                 self.signal("cb_push_back", node)
@@ -96,6 +114,20 @@ class Loader(Dataflow):
             self.multicast.wait()
         for node in shared:
             self.signal("cb_push_back", node)
+
+    def _stream(self, node: Node, base: Expr, pieces: int) -> None:
+        assert node.transfer is not None
+        code, count = self.code, node.tiles(self.split) // pieces
+        with code.loop(pieces, "piece") as piece:
+            with code.loop(count, "tile") as step:
+                number = piece * count + step
+                point = zip(node.axes, delinearize(number, node.sizes(self.split)), strict=True)
+                read = self.memory.reader(node.op.operands)
+                tile = node.transfer.at(self.loops.steps(dict(point)), read)
+                with code.when(somewhere(tile.inside, LANES)):
+                    self._whole(node, tile, base + number * node.tile_bytes)
+            code.call("noc_async_read_barrier")
+            code.call("cb_push_back", self.buffers[node], count)
 
     def finish(self) -> None:
         if self.multicast:
@@ -150,13 +182,24 @@ class Loader(Dataflow):
                     code.call("noc_async_read", fill, address + face * _FILL_BYTES, _FILL_BYTES)
             with code.when(somewhere(tile.guard + tile.inside, LANES)):
                 if tile.mode == "tile":
-                    with code.when(_page_bounds(node, tile)):
-                        source = self.address(node, tile.page)
-                        code.call("noc_async_read", source, address, node.tile_bytes)
+                    self._whole(node, tile, address)
                 elif tile.mode == "bands":
-                    self._bands(node, tile, number, address, from_staging)
+                    # The middle taps of a window find their rows in one whole tile.
+                    first = tile.at(dict.fromkeys(LANES, Expr()))
+                    aligned = [-first.offset]
+                    with code.when(aligned):
+                        if not from_staging:
+                            self._whole(node, first, address)
+                    with code.when(aligned, holds=False):
+                        self._bands(node, tile, number, address, from_staging)
                 else:
                     self._runs(node, tile, number, address, from_staging)
+
+    def _whole(self, node: Node, tile: Transfer, address: Expr) -> None:
+        with self.code.when(_page_bounds(node, tile)):
+            self.code.call(
+                "noc_async_read", self.address(node, tile.page), address, node.tile_bytes
+            )
 
     def _runs(
         self, node: Node, tile: Transfer, number: Expr, address: Expr, from_staging: bool

@@ -148,14 +148,13 @@ class Flattener:
         fill = window.view.fill.data if window.view.fill and window.view.access.data.guard else None
         pitches, channels = self._pitches(window), window.channel.extent
         phases = [len(slide.phases) for slide in slides]
-        # With few channels, the phases share a tile, and the kernel is rearranged to suit.
-        merged = (
-            isinstance(op, graph.ContractOp) and channels < channels * math.prod(phases) <= TILE
-        )
-        merged = merged and _is_dense(window)
+        serves = source is not None and _serves(source, window)
+        # Few channels share a tile with their phases and with zeros, so no tap needs a mask.
+        few = channels * math.prod(phases) <= TILE and channels < TILE and not serves
+        merged = isinstance(op, graph.ContractOp) and few and _is_dense(window)
         # The rearranged kernel has zeros for taps that it lacked, so these must meet no junk.
         fill = "0" if merged else fill
-        if source and _serves(source, window):
+        if source and serves:
             pitches, pixels = source.pitches, self._padded(build, window.view.source, fill)
         else:
             pixels = _sorted(build, window, pitches, fill, merged)
@@ -244,9 +243,10 @@ def _sorted(
         parts = delinearize(row, pitches), delinearize(sum(phase, Expr()), phases)
         for slide, step, rest in zip(slides, *parts, strict=True):
             index[slide.source_dim] = step * slide.stride + rest + slide.phases[0]
-        return index, within(index, graph.shape_of(source))
+        used = [count * channels - 1 - at[-1]] * merged
+        return index, [*within(index, graph.shape_of(source)), *used]
 
-    shape = (rows, count * channels) if merged else (*[count] * (count > 1), rows, channels)
+    shape = (rows, TILE) if merged else (*[count] * (count > 1), rows, channels)
     return build.stored(build.gather(source, shape, place, fill))
 
 
@@ -269,7 +269,8 @@ def _kernel(
         values[window.channel.key] = channel % channels
         known = {letters[key]: part for key, part in values.items()}
         index = [(known | {out[window.result_channel]: feature}).get(c, Expr()) for c in right]
-        return index, within(index, sizes)
+        used = [math.prod(len(s.phases) for s in slides) * channels - 1 - channel] * merged
+        return index, [*within(index, sizes), *used]
 
     shape = (*summed, graph.shape_of(op.result)[window.result_channel])
     kernel = build.gather(op.rhs, shape, place, "0")

@@ -49,10 +49,17 @@ class Rounder:
         elif _is_bf16(op.results[0]):
             self.wide[op.results[0]] = self._compute(op)
         elif isinstance(op, program.MapOp) and any(map(_is_bf16, op.args)):
-            args = [self._rounded(arg) for arg in op.args]
             dtype = field_of(op.result).dtype
+            if dtype == "f32" and self._may_keep_bits(op):
+                return self._widened(op.args[0])
+            args = [self._rounded(arg) for arg in op.args]
             return self.fields.map(op.fn.data, *args, dtype=dtype)
         return None
+
+    def _may_keep_bits(self, op: program.MapOp) -> bool:
+        """Arithmetic on its way to more bf16 need not round, but an explicit narrowing must."""
+        computed = function_of(op.args[0]) in ("add", "sub", "mul", "div")
+        return computed and op.fn.data == "convert" and op.result not in self.precise
 
     def _compute(self, op: Operation) -> SSAValue:
         [result] = op.results

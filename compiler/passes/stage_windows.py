@@ -34,6 +34,8 @@ def _rereads(tensor: SSAValue) -> float:
 
 
 def _pays(value: SSAValue, argument: SSAValue, card: Card) -> bool:
+    if placement.in_dram(value).layout != "tiled":
+        return False  # It would be copied an element at a time.
     fits = layout.l1_bytes(placement.in_l1(value, card)) <= placement.l1_limit(card)
     saved = _rereads(argument) * roofline.memory_cycles(value, card)
     return fits and saved > roofline.LAUNCH_CYCLES
