@@ -29,12 +29,17 @@ def _known_elementwise(row):
     return row["op"] in ops.NAMES.split() and row["set"] in ("model_profile", "eltwise_4096sq")
 
 
+def _possible_elementwise(row):
+    return _known_elementwise(row) and not ops.beats_dram(row)
+
+
 # The file, which of its rows say enough to be rebuilt, and the experiment.
 GROUPS = {
     "noc": ("noc", lambda row: True, movement.noc),
     "dram": ("dram", lambda row: row["set"] != "issue_thread", movement.dram),
     "matmul": ("matmul", _known_matmul, matmul.predict),
     "elementwise": ("ops", _known_elementwise, ops.elementwise),
+    "possible": ("ops", _possible_elementwise, ops.elementwise),
     "norms": ("ops", lambda row: row["op"].endswith(("Norm", "Softmax")), ops.normalization),
     "dispatch": ("dispatch", lambda row: True, movement.dispatch),
 }
@@ -78,7 +83,7 @@ def fit(data, arch, names, groups):
 def plot(results, path):
     from matplotlib.figure import Figure
 
-    groups = list(dict.fromkeys(group for group, _ in results))
+    groups = list(dict.fromkeys(group for group, _ in results if group != "possible"))
     figure = Figure(figsize=(11, 7.2), layout="constrained")
     figure.suptitle("Predicted against measured, on the rows not used for fitting (band: 30%)")
     for axes, group in zip(figure.subplots(2, 3).flat, groups, strict=False):
@@ -88,6 +93,7 @@ def plot(results, path):
         line, unit = np.array(axes.get_xlim()), "cycles" if group in ("noc", "dram") else "ns"
         axes.fill_between(line, 0.7 * line, 1.3 * line, color="0.9", zorder=0)
         axes.plot(line, line, color="0.5", linewidth=0.6, zorder=1)
+        axes.tick_params(which="minor", labelbottom=False, labelleft=False)
         axes.set(title=group, xlabel=f"measured, {unit}", ylabel=f"predicted, {unit}")
     figure.axes[0].legend()
     figure.savefig(path, dpi=80)
@@ -126,7 +132,8 @@ def main():
     if not (args.data / "noc.csv").exists() or set(groups) - GROUPS.keys():
         parser.error(f"DATA must hold the measurements, and a GROUP is one of {', '.join(GROUPS)}")
     if args.fit:
-        return fit(args.data, args.fit[0], args.fit[1].split(","), groups)
+        fit(args.data, args.fit[0], args.fit[1].split(","), groups)
+        return
     results = report(args.data, groups, not args.fitted, args.worst)
     if args.plot:
         plot(results, args.plot)

@@ -2,8 +2,8 @@
 
     TTNN_PYTHON=... python benchmarks/code_sizes.py [FOLDER]
 
-rewrites hardware/code_sizes.py and hardware/instruction_counts.py. Each call is put in a function of
-its own. Its size is that of the code that the function reaches, on all threads. Its instructions
+rewrites hardware/code_sizes.py and hardware/instruction_counts.py. Each call is put in a function
+of its own. Its size is that of the code that the function reaches, on all threads. Its instructions
 are counted by stepping through it. FOLDER keeps the builds for another run.
 """
 
@@ -32,7 +32,8 @@ import ttnn
 device = ttnn.open_device(device_id=0, worker_l1_size=900_000)
 core = ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(0, 0))])
 data = ttnn.Tensor(tensor=numpy.zeros((1, 32), "uint32"), data_type=ttnn.uint32).to(device)
-cbs = [ttnn.CBDescriptor(4096, core, [ttnn.CBFormatDescriptor(i, ttnn.float32, 4096)]) for i in range(3)]
+views = [ttnn.CBFormatDescriptor(i, ttnn.float32, 4096) for i in range(3)]
+cbs = [ttnn.CBDescriptor(4096, core, [view]) for view in views]
 for path in sorted(folder.glob("*.cpp")):
     compute = ttnn.ComputeConfigDescriptor(fp32_dest_acc_en=True)
     config = compute if "compute" in path.name else ttnn.ReaderConfigDescriptor()
@@ -149,6 +150,12 @@ def sources():
     keep = {"keep": "".join(f"sink = (uint32_t)&library_{name};" for name in names)}
     declarations = "".join(f'void library_{name}() asm("{name}");\n' for name in names)
     texts["library"] = declarations + kernel(["api/dataflow/dataflow_api.h"], keep)
+    # erf has no template argument for its narrow form: a macro chooses it.
+    erf = CALLS["erf_tile"]
+    forms = {f"narrow{a}": use(erf, 0, approximate=a) for a in (0, 1)}
+    texts["compute_erf"] = kernel(["api/compute/common.h", erf.header], forms).replace(
+        "#define INP_FLOAT32", ""
+    )
     texts["empty_reader"] = kernel(["api/dataflow/dataflow_api.h"], {"nothing": ""})
     texts["empty_compute"] = kernel(["api/compute/common.h"], {"nothing": ""})
     return texts
@@ -230,6 +237,11 @@ def counts(binaries):
                 max(max(t.stepper.run(t.address[f"{form}_{call.name}"], [1])) for t in threads)
                 for form in forms
             )
+    narrow = [
+        max(max(t.stepper.run(t.address[f"narrow{a}"], [1])) for t in binaries["compute_erf"])
+        for a in (0, 1)
+    ]
+    table["erf_tile"] = narrow[0], table["erf_tile"][1], narrow[1], table["erf_tile"][3]
     (library,) = binaries["library"]
     for name in LIBRARY:
         table[name] = (library.stepper.run(library.address[name], typical_arguments(name))[0],)
@@ -250,7 +262,8 @@ def typical_arguments(name):
 
 
 def write(name, summary, tables):
-    text = f'"""{summary}\n\nWritten by benchmarks/code_sizes.py, from ttnn 0.81.1 for Blackhole.\n"""\n'
+    origin = "Written by benchmarks/code_sizes.py, from ttnn 0.81.1 for Blackhole."
+    text = f'"""{summary}\n\n{origin}\n"""\n'
     for declaration, table, meaning in tables:
         rows = "".join(f'    "{key}": {value},\n' for key, value in table.items())
         text += f'\n{declaration} = {{\n{rows}}}\n"""{meaning}"""\n'

@@ -135,7 +135,7 @@ INSTRUCTIONS: dict[str, tuple[int, ...]] = {
     "eqz_tile": (220, 220, 220, 220),
     "eqz_tile_init": (9,),
     "erf": (3574,),
-    "erf_tile": (2272, 2272, 2048, 2048),
+    "erf_tile": (1504, 2272, 1280, 2048),
     "erf_tile_init": (7,),
     "erfc": (3561,),
     "erfcf": (2103,),

@@ -126,10 +126,11 @@ def source_line(elf: bytes, pc: int) -> tuple[str, int] | None:
     from elftools.elf.elffile import ELFFile
 
     try:
-        dwarf = ELFFile(io.BytesIO(elf)).get_dwarf_info()  # type: ignore[no-untyped-call]
+        dwarf = ELFFile(io.BytesIO(elf)).get_dwarf_info()
         found = None
         for unit in dwarf.iter_CUs():
-            program = dwarf.line_program_for_CU(unit)
+            if (program := dwarf.line_program_for_CU(unit)) is None:
+                continue
             states = [entry.state for entry in program.get_entries() if entry.state]
             for state in states:
                 # Line 0 marks code that several lines share: the last line before it stands in.

@@ -73,7 +73,7 @@ def _fingerprint() -> str:
     """Everything but the source that decides a binary."""
     files = sorted(path for path in headers.INCLUDE.rglob("*") if path.is_file())
     flags = " ".join(_COMPILE + _LINK).replace(str(headers.INCLUDE), "")
-    texts = [*(path.read_bytes() for path in files), *headers.generated().values()]
+    texts: list[str | bytes] = [*map(Path.read_bytes, files), *headers.generated().values()]
     return cache.key_of(flags, str(Path(_zig()).stat().st_size), _linker_script(), *texts)
 
 

@@ -6,7 +6,8 @@ from calibration.bench import buffer, device_of, kernel, rectangle, tile_bytes
 from ttc.runtime.launch import ComputeConfig, Launch, Semaphore
 
 _SHARE = """
-uint32_t x = get_absolute_logical_x(), y = get_absolute_logical_y(), blocks = ARG(0), steps = ARG(1);
+uint32_t x = get_absolute_logical_x(), y = get_absolute_logical_y();
+uint32_t blocks = ARG(0), steps = ARG(1);
 uint32_t ready = get_semaphore(2 * CB), valid = get_semaphore(2 * CB + 1), place = CB ? y : x;
 uint32_t tiles = ARG(2), bytes = ARG(3), width = ARG(4), stride = ARG(5), peers = ARG(6);
 InterleavedAddrGen<true> in{ARG(7), bytes}, out{ARG(8), bytes};
@@ -22,7 +23,8 @@ for (uint32_t block = 0; block < blocks; block++) {
         if (place == sender) {
             uint32_t row = first + step * (CB ? tiles / width * stride : width);
             for (uint32_t i = 0; !SHARDED && i < tiles; row += stride)
-                for (uint32_t j = 0; j < width; j++, i++) noc_async_read_page(row + j, in, l1 + i * bytes);
+                for (uint32_t j = 0; j < width; j++, i++)
+                    noc_async_read_page(row + j, in, l1 + i * bytes);
             noc_async_read_barrier();
             noc_semaphore_wait(word(ready), peers);
             noc_semaphore_set(word(ready), 0);
@@ -39,14 +41,16 @@ for (uint32_t block = 0; block < blocks; block++) {
     }
     for (uint32_t i = 0; i < subblocks; i++) {
         cb_wait_front(3, subblock);
-        for (uint32_t j = 0; j < subblock; j++) noc_async_write_page(written++, out, get_read_ptr(3) + j * bytes);
+        for (uint32_t j = 0; j < subblock; j++)
+            noc_async_write_page(written++, out, get_read_ptr(3) + j * bytes);
         noc_async_write_barrier();
         cb_pop_front(3, subblock);
     }
 }"""
 # The packer adds up the partial sums in L1. The last step loads them back, and packs the result.
 _PRODUCT = """
-uint32_t blocks = ARG(0), steps = ARG(1), m = ARG(2), n = ARG(3), k = ARG(4), h = ARG(5), w = ARG(6);
+uint32_t blocks = ARG(0), steps = ARG(1);
+uint32_t m = ARG(2), n = ARG(3), k = ARG(4), h = ARG(5), w = ARG(6);
 compute_kernel_hw_startup<SrcOrder::Reverse>(0, 1, 2);
 matmul_block_init(0, 1, 0, w, h, k);
 for (uint32_t block = 0; block < blocks; block++)
@@ -65,7 +69,8 @@ for (uint32_t block = 0; block < blocks; block++)
                     reconfig_data_format_srca(2, 1);
                     matmul_block_init(0, 1, 0, w, h, k);
                 }
-                for (uint32_t i = 0; i < k; i++) matmul_block(0, 1, row * k + i, i * n + column, 0, 0, w, h, k);
+                for (uint32_t i = 0; i < k; i++)
+                    matmul_block(0, 1, row * k + i, i * n + column, 0, 0, w, h, k);
                 tile_regs_commit();
                 cb_reserve_back(out, h * w);
                 tile_regs_wait();

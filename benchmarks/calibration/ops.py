@@ -4,6 +4,7 @@ import math
 import re
 
 from calibration.bench import buffer, device_of, kernel, rectangle, tile_bytes
+from ttc.hardware.cards import CARDS
 from ttc.hardware.kernel_api import CALLS
 from ttc.runtime.launch import ComputeConfig, Launch
 
@@ -48,8 +49,23 @@ _HOST_NS = 35_000
 _ROW_SUM = "<PoolType::SUM, ReduceDim::REDUCE_ROW>"
 _HEADERS = sorted({c.header[12:-2] for c in CALLS.values() if c.dialect == "tile"})
 
-NAMES = """Unary Binary BinaryNg Typecast identity abs neg relu exp log sqrt rsqrt reciprocal sigmoid
-silu tanh gelu erf sin cos add subtract multiply divide maximum pow where"""
+NAMES = """Unary Binary BinaryNg Typecast identity abs neg relu exp log sqrt rsqrt reciprocal
+sigmoid silu tanh gelu erf sin cos add subtract multiply divide maximum pow where"""
+
+
+def beats_dram(row):
+    """Whether the row claims to move its tensors faster than the DRAM of any such card can."""
+    tiles = (
+        math.prod(map(int, (row["in_padded"] or row["in_shapes"]).split("|")[0].split("x"))) / 1024
+    )
+    operands = zip(row["in_dtypes"].split("|"), row["in_memory"].split("|"), strict=True)
+    shapes = row["in_shapes"].split("|")
+    whole = [each for each, shape in zip(operands, shapes, strict=True) if shape == shapes[0]]
+    tensors = [*whole[: 1 if row["op"] == "Unary" else 2], (row["out_dtype"], row["out_memory"])]
+    size = sum(tiles * tile_bytes(dtype) for dtype, memory in tensors if "DRAM" in memory)
+    card = CARDS["n150" if row["arch"] == "wormhole" else "p150"]
+    peak = card.dram_banks * card.dram_bank_bytes_per_cycle * card.clock_ghz
+    return size / float(row["time_ns"]) > peak
 
 
 def _sfpu(name, args="0"):
@@ -81,7 +97,7 @@ def _math(row, dtypes):
     if name in ("add", "sub", "mul") and "is_sfpu: true" not in config and dtypes[0] != "f32":
         return f"{name}_init(0, 1);", f"{name}_tiles(0, 1, 0, 0, 0);"
     copies = "".join(
-        f"copy_tile_to_dst_init_short_with_dt({(i - 1) % len(dtypes)}, {i}); copy_tile({i}, 0, {i});"
+        f"copy_tile_to_dst_init_short_with_dt({(i - 1) % len(dtypes)}, {i});copy_tile({i}, 0, {i});"
         for i in range(len(dtypes))
     )
     call = {"maximum": "binary_max_tile", "where": "where_tile"}.get(name, f"{name}_binary_tile")

@@ -486,6 +486,7 @@ bool run_sfpu(Processor& p, const Import& call) {
         p.fault(call.name, " does not match the template arguments of the last ", call.init, ", which is stale");
     for (u32 i = 0; i < 4; i++) work.slots[i] = i < call.slots ? &u.slot(p.arg(1 + i)) : work.slots[0];
     int variant = (work.options & APPROXIMATE ? 2 : 0) + (u.config.dst32 && !(work.options & NARROW));
+    if (call.name == "erf_tile") variant = (variant & 2) + bool(work.options & PRECISE_INPUT);
     if (call.name == "typecast_tile") variant = cast_variant(Format(work.option(0)), Format(work.option(1)));
     constexpr u32 FACE_SETS[] = {0b1111, 0b0011, 0b0101, 0b0001};  // by VectorMode
     u32 faces = FACE_SETS[work.options / FACES % 4];

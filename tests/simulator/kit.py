@@ -81,7 +81,8 @@ for (uint32_t k0 = 0; k0 < {kt}; k0 += {kb}) {{
         if (PEERS) {{
             noc_semaphore_wait(word(ready), PEERS);
             noc_semaphore_set(word(ready), 0);
-            noc_async_write_multicast(l1, get_noc_multicast_addr({corners}, l1), TILES * 2048, PEERS);
+            uint64_t all = get_noc_multicast_addr({corners}, l1);
+            noc_async_write_multicast(l1, all, TILES * 2048, PEERS);
             noc_async_writes_flushed();
             noc_semaphore_set(word(valid), 1);
             noc_semaphore_set_multicast(valid, get_noc_multicast_addr({corners}, valid), PEERS);
@@ -98,7 +99,8 @@ _STORE = """
 InterleavedAddrGen<true> out{{get_common_arg_val<uint32_t>(2), 4096}};
 cb_wait_front(2, {mb} * {nb});
 for (uint32_t i = 0; i < {mb} * {nb}; i++)
-    noc_async_write_page((y * {mb} + i / {nb}) * {nt} + x * {nb} + i % {nb}, out, get_read_ptr(2) + i * 4096);
+    noc_async_write_page((y * {mb} + i / {nb}) * {nt} + x * {nb} + i % {nb}, out,
+                         get_read_ptr(2) + i * 4096);
 noc_async_write_barrier();
 cb_pop_front(2, {mb} * {nb});
 """
@@ -113,7 +115,8 @@ for (uint32_t k0 = 0; k0 < {kt}; k0 += {kb}) {{
     for (uint32_t m = 0; m < {mb}; m += 2)
         for (uint32_t n = 0; n < {nb}; n += 2) {{
             tile_regs_acquire();
-            for (uint32_t k = 0; k < {kb}; k++) matmul_block(0, 1, m * {kb} + k, k * {nb} + n, 0, 0, 2, 2, {kb});
+            for (uint32_t k = 0; k < {kb}; k++)
+                matmul_block(0, 1, m * {kb} + k, k * {nb} + n, 0, 0, 2, 2, {kb});
             tile_regs_commit();
             tile_regs_wait();
             for (uint32_t i = 0; i < 4; i++) pack_tile<true>(i, 2, (m + i / 2) * {nb} + n + i % 2);

@@ -167,7 +167,8 @@ COMPUTE_FAULTS = {
         "tile_regs_release is missing",
     ),
     "full_output": (
-        "cb_reserve_back(2, 2); cb_push_back(2, 2);\ncb_reserve_back(2, 1); //!\ncb_push_back(2, 1);",
+        "cb_reserve_back(2, 2); cb_push_back(2, 2);\ncb_reserve_back(2, 1); //!\n"
+        "cb_push_back(2, 1);",
         "(?s)deadlock.*room for 1 pages in circular buffer 2",
     ),
 }

@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from vendor import handwritten
@@ -136,3 +139,8 @@ def test_profiler(device):
     run(device, reader(EMPTY))
     (row,) = ttnn.experimental.profiler.get_report(device)
     assert (row["name"], row["duration_us"]) == ("generic_op", report.device_ns / 1000)
+
+
+def test_example(capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "generic_op.py"))
+    assert capsys.readouterr().out == "largest error: 0.0\n"

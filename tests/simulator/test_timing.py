@@ -29,7 +29,8 @@ SILICON = ROOT.parent / "shared" / "data" / "silicon"
 
 def reads(card, grid, page, noc="noc_index", count=64):
     body = f"""uint32_t core = get_absolute_logical_y() * {grid[0]} + get_absolute_logical_x();
-    for (uint32_t i = 0; i < {count}; i++) noc_async_read(dram.get_noc_addr({page}), l1, 4096, {noc});
+    for (uint32_t i = 0; i < {count}; i++)
+        noc_async_read(dram.get_noc_addr({page}), l1, 4096, {noc});
     noc_async_read_barrier({noc});"""
     data = device_for(card).allocate(256, 4096)
     return launch(program([cb(0)], grid, card, reader=DATAFLOW + body), data, card=card)
