@@ -55,7 +55,9 @@ def test_the_cache_gives_the_logits_of_a_whole_pass_and_stays_on_the_card(monkey
         logits = np.stack(list(generator.generate(prompt, 3)), 1)
         tokens = np.hstack([prompt, logits.argmax(-1)[:, :-1]])
         expected = jax.jit(model.apply)(model.weights, tokens)[:, length - 1 :]
-        np.testing.assert_allclose(logits, expected, atol=1e-2 * np.abs(expected).max())  # As --check.
+        np.testing.assert_allclose(
+            logits, expected, atol=1e-2 * np.abs(expected).max()
+        )  # As --check.
     assert downloads == [0] * 6
 
 

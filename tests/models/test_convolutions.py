@@ -1,0 +1,68 @@
+"""Chains of convolutions and poolings, which flatten-windows keeps as matrices."""
+
+import jax
+import numpy as np
+import pytest
+from jax import lax
+
+import ttc
+
+
+def net(layers, layout):
+    """Each layer is (kernel size, stride, padding, dilation), and a pooling if it has no kernel."""
+
+    def per_dim(spatial, other):
+        return [other if letter in "NC" else spatial for letter in layout]
+
+    def function(kernels, x):
+        numbers = layout, "OI" + layout.replace("N", "").replace("C", ""), layout
+        rank = len(layout) - 2
+        for (size, stride, padding, dilation), kernel in zip(layers, kernels, strict=True):
+            if kernel is None:
+                sizes = per_dim(size, 1), per_dim(stride, 1), per_dim(padding, (0, 0))
+                x = lax.reduce_window(x, -np.inf, lax.max, *sizes)
+                continue
+            sizes = [stride] * rank, [padding] * rank, None, [dilation] * rank
+            y = lax.conv_general_dilated(x, kernel, *sizes, numbers)
+            # The bias reaches the gaps between lines too, so these must be cleared again.
+            y = (
+                y
+                + np.arange(len(kernel), dtype="f4").reshape(
+                    [-1 if c == "C" else 1 for c in layout]
+                )
+                % 3
+            )
+            y = y + x if y.shape == x.shape else y
+            x = y - 4 * lax.floor(y / 4) - 2
+        return x
+
+    return function
+
+
+SAME, POINT, POOL = (3, 1, (1, 1), 1), (1, 1, (0, 0), 1), (-3, 2, (1, 1), 1)
+
+
+@pytest.mark.parametrize(
+    ("layout", "shape", "layers", "constant"),
+    [
+        ("NHWC", (2, 29, 26, 3), [(7, 2, (3, 3), 1), POOL, SAME, POINT, SAME], True),
+        ("NCHW", (1, 20, 13, 9), [SAME, (3, 2, (0, 1), 1), (1, 2, (0, 0), 1)], False),
+        ("NCHW", (3, 1, 16, 18), [(3, 1, (0, 0), 1), (3, 1, (2, 2), 2), (2, 1, (-1, 2), 1)], True),
+        ("NWC", (5, 1, 1), [(3, 1, (1, 2), 1)], False),
+        ("NCW", (2, 2, 90), [(4, 3, (0, 0), 1), (-2, 1, (0, 1), 1), (5, 1, (4, 0), 1)], True),
+    ],
+)
+def test_small_integers_come_out_exactly(layout, shape, layers, constant):
+    random, channels, kernels = np.random.default_rng(0), shape[layout.index("C")], []
+    for size, *_ in layers:
+        sizes = (40, channels, *[abs(size)] * (len(layout) - 2))
+        kernels.append(random.integers(-1, 2, sizes).astype(np.float32) if size > 0 else None)
+        channels = 40
+    x = random.integers(-2, 3, shape).astype(np.float32)
+    function = jax.jit(net([(abs(size), *rest) for size, *rest in layers], layout))
+    weights = {"kernels": kernels} if constant else None
+    executable = ttc.compile(function.lower(kernels, x), weights=weights)
+    (got,) = executable.run(*([] if constant else jax.tree.leaves(kernels)), x)
+    np.testing.assert_array_equal(got, function(kernels, x))
+    ranks = [len(tensor.shape) for tensor in executable._model.tensors]
+    assert ranks.count(2) >= len(layers) - 1
