@@ -356,7 +356,7 @@ class Generator:
 
     def grow(self, count):
         names = [name for name in vars(Generator) if name.startswith(("op_", "axis_"))]
-        names += ["op_binary"] * 5 + ["op_unary", "axis_reduce", "axis_matmul"] * 2
+        names += ["op_binary"] * 5 + ["op_unary", "op_control", "axis_reduce", "axis_matmul"] * 2
         goal = len(self.pool) + count
         while len(self.pool) < goal:
             name, usable = self.choose(*names), [item for item in self.pool if item.x.size]
