@@ -127,6 +127,10 @@ def _plan(
     if tensor is None:
         return Transfer("elements", counts, position, Expr(), index[0], (), tuple(inside))
     page, offset = locate(index, tensor)
+    if tensor.layout == "row_major":
+        # The parts of a flat index join up again only before the lanes are put in.
+        flat = linearize(access.index, tensor.shape).substitute(point)
+        page, offset = flat // program.PAGE, flat % program.PAGE
     if kind == "load":
         for whole, part, size in zip(access.index, index, tensor.shape, strict=True):
             inside += [part] * (whole.low < 0) + [size - 1 - part] * (whole.high >= size)

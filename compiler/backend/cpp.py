@@ -6,7 +6,7 @@ from functools import cache
 from importlib import resources
 
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import IntegerAttr
+from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from ttc.compiler.analysis.placement import tensor_of
@@ -14,6 +14,7 @@ from ttc.compiler.backend import expressions
 from ttc.compiler.backend.expressions import TYPES
 from ttc.dialects import cb, elements, noc, program
 from ttc.dialects.calls import CallOp, ExprOp, as_value
+from ttc.dialects.index import Expr, of
 from ttc.dialects.syntax import require
 from ttc.hardware.formats import FORMATS
 from ttc.runtime import layout
@@ -142,9 +143,18 @@ class Printer:
                 tests = (expressions.condition(arg, self.names.__getitem__) for arg in op.args)
                 self.names[op.results[0]] = " && ".join(tests)
             case ExprOp():
-                self._call(op, [expressions.index(arg, self.names.__getitem__) for arg in op.args])
+                self._call(op, [self._argument(arg) for arg in op.args])
             case _:
                 require(False, f"{op.name} has no form in C++")
+
+    def _argument(self, expr: Expr) -> str:
+        """An offset from a NoC address is summed by itself, since its terms wrap at 32 bits."""
+        for atom in expr.terms:
+            value, offset = as_value(of(atom)), expr - of(atom)
+            if value is not None and value.type == i64 and offset.terms:
+                text = expressions.index(offset, self.names.__getitem__)
+                return f"{self.names[value]} + ({text})"
+        return expressions.index(expr, self.names.__getitem__)
 
     def _loop(self, op: scf.ForOp) -> None:
         counter, *carried = op.body.block.args

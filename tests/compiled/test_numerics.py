@@ -34,7 +34,16 @@ def test_movement_keeps_every_bit(dtype):
 
     def move(x, np=jnp):
         repeated = np.broadcast_to(x[:, :1], (37, 40)), np.broadcast_to(x[0], (33, 50))
-        return x.T, x[3:, 16:], x[::-1, ::3], np.concatenate([x, x]), x.reshape(50, 37), *repeated
+        return (
+            x.T,
+            x[3:, 16:],
+            x[::-1, ::3],
+            x[::-1],
+            x[20:3:-1],
+            np.concatenate([x, x]),
+            x.reshape(50, 37),
+            *repeated,
+        )
 
     x = bits.view(dtype)
     for got, want in zip(compiled(move, x).run(x), move(bits, np), strict=True):

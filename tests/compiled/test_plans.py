@@ -79,6 +79,11 @@ def test_cores_read_from_the_banks_beside_them(tmp_path):
     assert "cores = [" in next(tmp_path.glob("*assign-cores*")).read_text()
 
 
+def test_narrow_rows_move_as_whole_pages():
+    x = normal(4, 56, 56, 3)
+    assert check(lambda x: x + 1, x, tolerance=0).device_ns < 10_000
+
+
 def test_a_convolution_reads_dram_once():
     x, w = normal(8, 16, 32, 64, dtype=bf16), normal(3, 3, 64, 64, dtype=bf16)
     assert traffic(check(convolution, x, w, tolerance=1e-2), x, w) < 1.5
