@@ -18,6 +18,7 @@ from ttc.hardware.formats import TILE
 Lanes = tuple[str, ...]
 _MOST_CANDIDATES = 7
 _CYCLES_PER_CORE = 30
+_WHOLE_TILE_SHARE = 0.15
 
 
 def wide(axes: Iterable[str], tiling: Tiling) -> Lanes:
@@ -58,18 +59,32 @@ def choose(formula: Formula, card: Card) -> dict[str, tuple[int, int]]:
     tilings = [tiling for tiling in _candidates(formula, terms) if _is_possible(terms, tiling)]
     # Cores that divide another axis would each repeat a reduction.
     parallel = set(formula.axes.outputs).intersection(*(term.axes for term in terms if term.over))
+    narrow = all(tensor_of(t.tensor).dtype == "bf16" for t in terms if t.tensor is not None)
+    normalises = narrow and any(t.over for t in terms) and all(t.kind != "contract" for t in terms)
     # The widest come first, and seldom lose, so the rest are soon given up.
     best, least = tilings[0], math.inf
     for tiling in tilings:
         cores = min(card.grid[0] * card.grid[1], _tiles(parallel, tiling))
         cycles = float(cores * _CYCLES_PER_CORE)
         for term in terms:
-            cycles += _cycles(term, tiling) / cores
+            share = _norm_share(term, tiling, parallel, cores) if normalises else 1 / cores
+            cycles += _cycles(term, tiling) * share
             if cycles >= least:
                 break
         else:
             best, least = tiling, cycles
     return best
+
+
+def _norm_share(term: Term, tiling: Tiling, parallel: set[str], cores: int) -> float:
+    """What the busiest core does of a term in a bf16 softmax or norm, which has few rows to split.
+
+    Every core reads the gains. With two lanes the matrix unit does most of the arithmetic while
+    the next tiles are read, and split-work can divide the rows as well.
+    """
+    rows = _tiles(parallel & term.axes, tiling)
+    quick = len(wide(tiling, tiling)) == 2 and cores > 1
+    return -(-rows // cores) / rows * (_WHOLE_TILE_SHARE if quick else 1)
 
 
 def _candidates(formula: Formula, terms: list[Term]) -> Iterator[dict[str, tuple[int, int]]]:
