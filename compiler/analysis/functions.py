@@ -41,7 +41,6 @@ _SIGNED = {
     "shr": "binary_right_shift_tile",
 }
 _UNSIGNED = {
-    "rem": "remainder_uint32_tile",
     "max": "binary_max_uint32_tile",
     "min": "binary_min_uint32_tile",
     "shr": "binary_logical_right_shift_tile",
@@ -105,7 +104,7 @@ def binary(fn: str, dtype: str) -> tuple[str, str]:
     """The call and its template argument."""
     own = _UNSIGNED if dtype == "ui32" else _SIGNED
     table = _FLOAT if dtype in elements.FLOATS else _INTEGER | own
-    require(fn in table, f"the SFPU has no {fn} of {dtype}: run guard-math first")
+    require(fn in table, f"the SFPU has no {fn} of {dtype}")
     typed = dtype not in elements.FLOATS and (fn in _INTEGER or fn == "shr")
     return table[fn], format_argument(dtype) if typed else ""
 

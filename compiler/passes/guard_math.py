@@ -42,8 +42,6 @@ class Guard:
         x, shows = args[0], op.result in self.watched
         if fn == "convert" and dtype == "i1":
             return self.map("ne", x, 0)
-        if fn == "div" and dtype == "ui32":
-            return self._divide_unsigned(*args)
         if dtype not in elements.FLOATS:
             return None
         if fn == "div":
@@ -95,15 +93,6 @@ class Guard:
         angle = m("atan2", *(m("select", large, m("mul", side, 2.0**-32), side) for side in (y, x)))
         size = m("and", fields.bitcast(angle, "ui32"), _SIGN - 1)
         return fields.bitcast(m("or", size, m("and", fields.bitcast(y, "ui32"), _SIGN)), "f32")
-
-    def _divide_unsigned(self, a: SSAValue, b: SSAValue) -> SSAValue:
-        """Half of `a` is a valid signed number, and the quotient from it is at most one short."""
-        fields, m = self.fields, self.map
-        half, divisor = fields.bitcast(m("shr", a, 1), "i32"), fields.bitcast(b, "i32")
-        quotient = m("shl", fields.bitcast(m("div", half, divisor), "ui32"), 1)
-        quotient = m("select", m("lt", divisor, 0), 0, quotient)
-        short = m("ge", m("sub", a, m("mul", quotient, b)), b)
-        return m("add", quotient, fields.convert(short, "ui32"))
 
     def _power(self, x: SSAValue, y: SSAValue) -> SSAValue:
         """The SFPU's is right for a positive base and a result well inside the range of f32."""
