@@ -22,7 +22,7 @@ test: install
 
 # TTNN_PYTHON is an interpreter that has ttnn 0.81.1 and a card or ttsim.
 test-vendor: install
-	TTNN_PYTHON='$(TTNN_PYTHON)' $(BIN)/pytest -q -n 2 tests/vendor/test_*.py
+	TTNN_PYTHON='$(TTNN_PYTHON)' $(BIN)/pytest -q -n 2 --dist loadfile tests/vendor/test_*.py
 
 fuzz: install
 	$(BIN)/python tests/fuzz.py --graphs 2000

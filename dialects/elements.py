@@ -34,7 +34,8 @@ _GROUPS: list[tuple[str, int, Sequence[str]]] = [
     ("neg abs floor ceil trunc rint isnan", 1, FLOATS),
     ("relu silu gelu gelu_tanh recip", 1, ("f32",)),  # Only passes make these.
     ("pow atan2", 2, FLOATS),
-    ("add sub mul div rem", 2, FLOATS + INTEGERS),
+    ("add sub mul", 2, FLOATS + INTEGERS),
+    ("div rem", 2, (*FLOATS, "i32", "i64", "ui64")),  # The frontend spells them out for ui32.
     (f"max min {' '.join(COMPARISONS)}", 2, tuple(TYPES)),
     ("and or xor", 2, (*INTEGERS, "i1")),
     ("shl shr", 2, INTEGERS),
