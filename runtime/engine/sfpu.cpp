@@ -308,7 +308,10 @@ const std::unordered_map<std::string, SfpuFunction> FUNCTIONS{
     {"mul_binary_tile", BINARY(times(a, b))},
     {"div_binary_tile", FUNCTION {
          if (is_narrow(call))
-             return raw<2>(call, [](u32 a, u32 b) { return bf16_ties_even(output(times(input(a), reciprocal(input(b))))); });
+             return raw<2>(call, [](u32 a, u32 b) {
+                 u32 quotient = bf16_ties_even(output(times(input(a), reciprocal(input(b)))));
+                 return is_nan(a) && !(b << 1) ? (a & SIGN) | INFINITE : quotient;
+             });
          return binary(call, [](float a, float b) { return input(as_bits(a / b)) + 0.0f; });
      }},
     {"power_binary_tile", BINARY(power(a, b))},
