@@ -31,7 +31,7 @@ class Driver(xDSLOptMain):
 
 def main(args: list[str]) -> None:
     try:
-        Driver("Run passes on ttc's IR.", args).run()
+        Driver("Run passes on ttc's IR.", args).run()  # type: ignore[no-untyped-call]
     except OSError as error:
         raise InvalidInputError(f"{error.filename}: {error.strerror}") from None
     except (DiagnosticException, ParseError, ValueError) as error:

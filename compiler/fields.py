@@ -96,7 +96,7 @@ class Fields:
     ) -> SSAValue:
         chosen = set(axes)
         steps = tuple(a for a, (n, width) in self.tiling.items() if a in chosen and n > width)
-        op = kind.make(operands, [FieldType(Field(dtype, steps, lanes))], **properties)
+        op = kind.make(operands, [FieldType(Field(dtype, steps, lanes))], (), **properties)
         value = self._made.setdefault(_key(op), op.results[0])
         if value.owner is op:
             self.insert(op)

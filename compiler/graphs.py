@@ -23,7 +23,7 @@ class Replacement:
         dtype: str,
         **properties: Property | None,
     ) -> SSAValue:
-        op = kind.make(operands, [graph.tensor_type(shape, dtype)], **properties)
+        op = kind.make(operands, [graph.tensor_type(shape, dtype)], (), **properties)
         op.location = self.old.location
         Rewriter.insert_op(op, InsertPoint.before(self.old))
         return op.results[0]

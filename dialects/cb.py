@@ -38,7 +38,7 @@ class BufferOp(Op):
 
     @property
     def size_bytes(self) -> int:
-        return self.pages.data * self.page_bytes
+        return int(self.pages.data) * self.page_bytes
 
     def verify_(self) -> None:
         require(self.format.data in FORMATS, f"unknown format {self.format.data}")

@@ -1,7 +1,7 @@
 """The `noc` dialect: Metalium's data movement calls, and access to single elements of tensors."""
 
 from xdsl.dialects.builtin import TensorType, i64
-from xdsl.ir import Dialect, ParametrizedAttribute, TypeAttribute
+from xdsl.ir import Dialect, Operation, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition
 
 from ttc.dialects.calls import ExprOp, as_value, op_classes
@@ -99,5 +99,14 @@ class FlushOp(ExprOp):
 
 
 def dialect() -> Dialect:
-    ops = [AddressOp, InterleavedOp, CacheOp, LoadOp, LineOp, StoreOp, FlushOp, *op_classes("noc")]
+    ops: list[type[Operation]] = [
+        AddressOp,
+        InterleavedOp,
+        CacheOp,
+        LoadOp,
+        LineOp,
+        StoreOp,
+        FlushOp,
+        *op_classes("noc"),
+    ]
     return Dialect("noc", ops, [CacheType])

@@ -183,7 +183,7 @@ class AxisOp(Op):
 
     @property
     def steps(self) -> int:
-        return -(-self.extent.data // self.width.data)
+        return int(-(-self.extent.data // self.width.data))
 
     @property
     def block_steps(self) -> int:
@@ -360,7 +360,7 @@ class FoldOp(Folding):
 
 @irdl_op_definition
 class MergeOp(Folding):
-    """Combines a value's blocks. Before each, the total is multiplied by the second operand, if any."""
+    """Combines a value's blocks. Before each, a second operand multiplies the total."""
 
     name = "program.merge"
     args = var_operand_def(FieldType)

@@ -33,4 +33,4 @@ def decode(tiles: Array, format: str) -> Array:
     codes = codes.reshape(-1, _EXPONENTS, FACE)
     with np.errstate(over="ignore"):
         values = np.ldexp((codes & 2**bits - 1).astype(np.float32), shared - 126 - bits)
-    return np.where(codes >> bits, -values, values)
+    return np.asarray(np.where(codes >> bits, -values, values))

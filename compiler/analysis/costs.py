@@ -13,7 +13,7 @@ from xdsl.ir import Operation
 from ttc.compiler.analysis import banks, functions
 from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.analysis.schedule import Node, Schedule, Scope, Stage
-from ttc.compiler.analysis.split import Split
+from ttc.compiler.analysis.split import Side, Split
 from ttc.compiler.analysis.transfers import L1_ALIGNMENT, STAGING_SLOT, Transfer
 from ttc.dialects import noc, program
 from ttc.dialects.program import field_of
@@ -40,7 +40,7 @@ _LOCAL_LINKS = 0.6  # What is left of that load when the cores are beside their 
 _SCRATCH_BYTES = 2 * 4096  # Each kernel's is rounded up to a tile.
 _CAMPING = 0.5
 _SLACK = 0.04
-_LANE_CALLS = {
+_LANE_CALLS: dict[type, tuple[str, ...]] = {
     program.BroadcastOp: ("fill_tile_int", "sfpu_add_bcast_row"),
     program.CollapseOp: ("sfpu_reduce",),
 }
@@ -234,7 +234,7 @@ class Costs:
     ) -> tuple[float, float, bool]:
         """What one trip's loads take of the slowest core and of memory, and if the writer has any."""
         link, kernels, memory = self.timing.link_bytes, [0.0, 0.0], 0.0
-        streams: dict[str | None, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
+        streams: dict[Side | None, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
         for node in scope.loads:
             move, tiles = self.moves[node], node.tiles(split)
             side = split.shared_over(node.axes, grid) if is_worth_sharing(node.op) else None

@@ -117,7 +117,7 @@ def init_template(call: Call, template: str) -> str:
 def instructions(op: program.MapOp) -> list[Instruction]:
     fn, args = op.fn.data, tuple(op.args)
     dtype, result = field_of(args[-1]).dtype, field_of(op.result).dtype
-    accuracy = op.accuracy and op.accuracy.data
+    accuracy = op.accuracy.data if op.accuracy else None
     if fn == "select":
         return [Instruction("where_tile", args, "DataFormat::Int32")]
     if fn == "convert":

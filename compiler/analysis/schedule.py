@@ -248,7 +248,7 @@ class Schedule:
         for scope in self.root.walk():
             scope.loads.reverse()
             scope.stores.reverse()
-            items = sorted(reversed(scope.items), key=lambda item: -item.level)
+            items = sorted(scope.items[::-1], key=lambda item: -item.level)
             scope.items = [piece for item in items for piece in _fitted(item, dst_tiles)]
         self.nodes.reverse()
 
@@ -320,10 +320,10 @@ class Schedule:
         scope, axes = node.scope, self._stepping(node.axes)
         level = max((scope.item_of(user).level + 1 for user in node.users), default=0)
         if not isinstance(node.op, program.Reduction):
-            for item in scope.items:
-                if isinstance(item, Stage) and (item.axes, item.level) == (axes, level):
-                    if item.reduction is None:
-                        return item
+            maps = (item for item in scope.items if isinstance(item, Stage) and not item.reduction)
+            for item in maps:
+                if (item.axes, item.level) == (axes, level):
+                    return item
             stage = Stage(scope, axes, level)
         elif isinstance(node.op, program.CarryOp):
             # Its users must have the old value before it is brought up to date.

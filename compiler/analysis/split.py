@@ -13,7 +13,7 @@ Side = Literal["outer", "inner"]
 
 @dataclass(frozen=True)
 class Split:
-    """Every core runs the same trips. Blocks past the end of an axis are neither read nor written."""
+    """Every core runs the same trips. Blocks past the end of an axis are not read or written."""
 
     blocks: Mapping[str, int]
     """The steps in a block, for each axis."""
@@ -75,7 +75,7 @@ class Split:
         return None
 
     def along_rows(self, side: str | None, grid: tuple[int, int]) -> bool:
-        """Whether the parts of that side lie along each row of cores, and the others down the columns."""
+        """Whether the parts of that side lie along each row of cores."""
         return 1 not in self.parts and side == ("inner" if grid == self.parts[::-1] else "outer")
 
 
@@ -85,5 +85,5 @@ def _grid(parts: tuple[int, int], limit: tuple[int, int]) -> tuple[int, int]:
         if 1 not in parts and columns <= limit[0] and rows <= limit[1]:
             return columns, rows
     cores = math.prod(parts)
-    # Reads from DRAM come along its rows and then down the columns, so all columns should take some.
+    # Reads from DRAM come down the columns, so every column should take some.
     return min(cores, limit[0]), -(-cores // limit[0])

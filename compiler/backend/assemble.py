@@ -19,7 +19,7 @@ _ROLES: tuple[Role, ...] = ("reader", "compute", "writer")
 
 
 def _fidelity(definition: program.KernelsOp, options: model.Options) -> str:
-    """The option is for matrix products. Elementwise ones reach only bf16, far above a fourth phase."""
+    """The option is for matrix products. Others end in bf16, where a fourth phase cannot show."""
     multiplies = any(op.name.startswith("tile.matmul") for op in definition.walk())
     return (options.fidelity or "hifi4") if multiplies else "hifi3"
 

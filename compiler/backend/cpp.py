@@ -74,7 +74,8 @@ class Printer:
             return f"const InterleavedAddrGen<true> {name}{{{base}, {size}}};"
         first = len(value.block.args) + sum(self.definition.grid_size)
         columns, rows = tensor.l1_grid
-        return f"const L1Pages<{size}, {tensor.l1_shard}, {columns}, {rows}, {first}> {name}{{{base}}};"
+        kind = f"L1Pages<{size}, {tensor.l1_shard}, {columns}, {rows}, {first}>"
+        return f"const {kind} {name}{{{base}}};"
 
     def _heading(self, ops: Sequence[Operation], settings: str) -> str:
         role = self.kernel.role.data

@@ -112,7 +112,7 @@ class Code:
         regions = (
             [Region(body), Region()] if holds else [Region(Block([scf.YieldOp()])), Region(body)]
         )
-        branch = scf.IfOp(self.holds(tests), [], *regions)
+        branch = scf.IfOp(self.holds(tests), [], regions[0], regions[1])
         self.add(branch)
         known = self._facts, self._failed
         self._facts = self._facts.union(tests if holds else [-1 - tests[0]] * (len(tests) == 1))

@@ -147,7 +147,7 @@ class Compute:
             with loops.tiles(stage.over) as within:
                 at = {**point, **within}
                 tiles = [self.tile_of(operand, at) for operand in (lhs, rhs)]
-                operands = (self.buffers[lhs], self.buffers[rhs], *tiles, 0)
+                operands: list[Arg] = [self.buffers[lhs], self.buffers[rhs], *tiles, 0]
                 if isinstance(node.op, program.ContractOp):
                     shape = (int(node.op.transposed), columns, rows, stride if rows > 1 else 1)
                     code.call("matmul_block", *operands, *shape)

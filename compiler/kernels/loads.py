@@ -305,7 +305,7 @@ def _fill_word(node: Node) -> int | None:
 
 
 def _page_bounds(node: Node, transfer: Transfer) -> list[Expr]:
-    """Only a band, a halo or an access that can leave its tensor, may name a page that is not there."""
+    """Only a band, a halo or an access that can leave its tensor may name a missing page."""
     assert isinstance(node.op, program.LoadOp)
     tensor = tensor_of(node.op.tensor)
     pairs = zip(node.op.access.data.index, tensor.shape, strict=True)

@@ -34,7 +34,7 @@ class Memory:
     def open(self, tensors: Iterable[SSAValue]) -> None:
         for tensor in dict.fromkeys(tensor for tensor in tensors if tensor not in self.caches):
             address = self.reserve(costs.cache_bytes(tensor_of(tensor)))
-            args = [self.tensors[tensor], address]
+            args: list[calls.Arg] = [self.tensors[tensor], address]
             hint = f"{self.tensors[tensor].name_hint}_cache"
             self.caches[tensor] = self.code.pure(noc.CacheOp, args, noc.CacheType(), hint)
 
@@ -64,7 +64,10 @@ class Memory:
             if not isinstance(key, int) or not all(isinstance(k, SSAValue) for k in unknown):
                 return of(Read(key, index))
             tensor = operands[key]
-            args = [self.caches[tensor], *transfers.locate(index, tensor_of(tensor))]
+            args: list[calls.Arg] = [
+                self.caches[tensor],
+                *transfers.locate(index, tensor_of(tensor)),
+            ]
             return calls.signed(self.code.pure(noc.LoadOp, args, i32, "index"))
 
         return read

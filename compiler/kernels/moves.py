@@ -64,7 +64,7 @@ class Mover:
             with code.when([count - 1 - tile]):
                 yield tile
 
-    def address(self, side: Stored, base: Expr, first: int, page: Expr, byte: Arg) -> Arg:
+    def address(self, side: Stored, base: Expr, first: int, page: Expr, byte: Expr | int) -> Arg:
         code = self.code
         if not side.cores:
             return code.pure(noc.InterleavedOp, [base, side.stride, page, byte], i64, "at")

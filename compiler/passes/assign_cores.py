@@ -1,8 +1,8 @@
-"""Lays the parts of each nest on a rectangle of cores, and shares the loads that they have in common.
+"""Lays the parts of each nest on a rectangle of cores, and shares their common loads.
 
-Expects nests as split-work leaves them. Leaves a `grid` on each, and `multicast` on each load that a
-row, a column or the whole rectangle can get from one of its cores. Where each part reads
-only a few banks of DRAM, `cores` puts it beside them.
+Expects nests as split-work leaves them. Leaves a `grid` on each, and `multicast` on each load that
+a row, a column or the whole rectangle can get from one of its cores. Where each part reads only a
+few banks of DRAM, `cores` puts it beside them.
 
     program.nest "matmul"() {parts = [8, 11]}   =>   program.nest "matmul"() {grid = [11, 8], ...}
       %a = program.load(%x) ... [i0, k0]               %a = program.load(%x) {multicast = "inner"}
@@ -68,10 +68,10 @@ class AssignCoresPass(ModulePass):
         for nest in nests(op):
             split = Split.of(nest)
             grid = split.grid(card.grid)
-            for load in nest.body.ops:
-                if isinstance(load, program.LoadOp) and is_worth_sharing(load):
-                    if side := split.shared_over(program.field_of(load.result).axes, grid):
-                        load.set(multicast=side)
+            for load in (inner for inner in nest.body.ops if isinstance(inner, program.LoadOp)):
+                side = split.shared_over(program.field_of(load.result).axes, grid)
+                if side and is_worth_sharing(load):
+                    load.set(multicast=side)
             if strides := _local_strides(nest, split, card):
                 grid = card.grid
                 nest.set(cores=_beside_banks(strides, split, grid, card))

@@ -31,7 +31,7 @@ def _map(value: SSAValue, fn: str) -> graph.MapOp | None:
 
 def _chain(value: SSAValue) -> tuple[list[Operation], SSAValue]:
     """The conversions and plain views that end in `value`, last first, and what they start from."""
-    ops = []
+    ops: list[Operation] = []
     while isinstance(op := value.owner, graph.ViewOp | graph.MapOp) and len(op.operands) == 1:
         keeps = (
             not op.access.data.guard if isinstance(op, graph.ViewOp) else op.fn.data == "convert"
@@ -74,8 +74,10 @@ def _defer(op: graph.ContractOp, side: int) -> bool:
     new, terms = Replacement(op), quotient.args[0]
     for step in reversed(chain):
         assert isinstance(step, Op)
-        kind = graph.shape_of(step.results[0]), graph.dtype_of(step.results[0])
-        terms = new.add(type(step), [terms], *kind, **step.properties)
+        [old] = step.results
+        terms = new.add(
+            type(step), [terms], graph.shape_of(old), graph.dtype_of(old), **step.properties
+        )
     operands = [terms if position == side else v for position, v in enumerate(op.operands)]
     product = new.add(graph.ContractOp, operands, shape, "f32", spec=op.spec)
     divisor = new.convert(new.view(total.source, shape, index), "f32")

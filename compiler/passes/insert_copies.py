@@ -1,7 +1,8 @@
 """Copies each tensor that would be overwritten while something else still needs it.
 
 Expects launches, as fuse-ops leaves them. Leaves every tensor that a launch or a loop overwrites
-owned by it: made by a launch in the same block, carried by the loop or donated, and never read again.
+owned by it: made by a launch in the same block, carried by the loop or donated, and never read
+again.
 
     %1 = program.launch "update"(%arg) {in_place = 1}   =>   %0 = program.launch "copy1"(%arg)
                                                              %1 = program.launch "update"(%0) ...

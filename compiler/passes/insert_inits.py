@@ -1,7 +1,8 @@
 """Configures the compute units for each call, as seldom as it can.
 
-Expects compute kernels without inits. Leaves `compute_kernel_hw_startup` first, and before each call
-the inits and format changes that it needs and does not have. What a whole loop needs goes before it.
+Expects compute kernels without inits. Leaves `compute_kernel_hw_startup` first, and before each
+call the inits and format changes that it needs and does not have. What a whole loop needs goes
+before it.
 
     scf.for ... {                     tile.copy_init(%cb)
       tile.copy_tile(%cb, %i, 0)      tile.exp_tile_init()

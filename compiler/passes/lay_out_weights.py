@@ -24,7 +24,7 @@ from ttc.dialects import graph, program
 from ttc.dialects.index import Access
 from ttc.hardware.formats import TILE
 
-# Of its right operand. It cuts the rest off, which shrinks every layer's output unless they are rounded.
+# Of its right operand. It cuts off the rest, so unrounded weights shrink every layer's output.
 _MATRIX_UNIT_BITS = 10
 
 

@@ -59,6 +59,7 @@ class Masker:
     def _fill(self, value: SSAValue, padded: dict[str, Expr], fn: str) -> bool:
         """Have the load beneath `value` fill the padding, to which its other users are blind."""
         op, dtype = value.owner, field_of(value).dtype
+        assert isinstance(op, Operation)
         widens = isinstance(op, program.MapOp) and op.fn.data == "convert" and dtype == "f32"
         if isinstance(op, program.TransposeOp | program.PackOp) or (widens and is_renaming(op)):
             return self._fill(op.operands[0], padded, fn)

@@ -3,7 +3,8 @@
 Expects launches, as insert-copies leaves them. Leaves a layout in the type of every tensor of
 `@main` and of every program's arguments and results. At opt level 2, a tensor that only programs
 touch is spread over the L1 of all cores while there is room, at the `offsets` that its launch
-gives, and in whole rows if its first user reduces rows. When there is not, the one that is needed longest goes to DRAM.
+gives, and in whole rows if its first user reduces rows. When there is not, the one that is needed
+longest goes to DRAM.
 
     tensor<4096x3xf32>  =>   tensor<4096x3xf32, "row_major">
     tensor<64x64xf32>   =>   tensor<64x64xf32, "tiled l1 11 10 1">

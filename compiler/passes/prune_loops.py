@@ -1,4 +1,4 @@
-"""Drops the values that a loop carries and nothing needs, such as the counter of a known trip count.
+"""Drops what a loop carries and nothing needs, such as the counter of a known trip count.
 
 Expects `@main` in the graph dialect. Leaves no op whose results are unused, unless it calls the
 host. Each dropped value saves a launch in every trip.

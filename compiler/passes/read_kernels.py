@@ -49,7 +49,7 @@ def _parse(text: str, target: str) -> program.KernelsOp:
         raise UnsupportedError(f"{where}: {str(error).rpartition(': ')[2]}") from None
     except (DiagnosticException, ParseError) as error:
         raise InvalidInputError(f"@ttc.kernel carries invalid IR: {error}") from None
-    definition.detach()
+    module.body.block.detach_op(definition)
     return definition
 
 

@@ -108,9 +108,9 @@ class Recogniser:
                 continue
             for name, (wanted, fn, argument) in _FORMS.items():
                 inner = expansion.inner
-                if inner and inner[0] == fn and _close(inner[1], argument, _TOLERANCE):
-                    if _close(outer, wanted, 0):
-                        return self.fields.map(name, x)
+                same = inner and inner[0] == fn and _close(inner[1], argument, _TOLERANCE)
+                if same and _close(outer, wanted, 0):
+                    return self.fields.map(name, x)
         return None
 
 

@@ -128,7 +128,7 @@ class Search:
         if plan in self.tried:
             return self.tried[plan][0]
         *loops, several = loops_of(split)
-        key = (*loops, several & self.reduced)
+        key: Hashable = (*loops, several & self.reduced)
         if key not in self.costs:
             schedule = Schedule(self.nest, split, self.card.dst_tiles)
             self.costs[key] = Costs(schedule, self.card, self.phases)

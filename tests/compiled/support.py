@@ -16,7 +16,7 @@ def compiled(function, *arrays, **options):
 
 
 def check(function, *arrays, tolerance, **options):
-    """Compare with XLA, allowing `tolerance` of each result's largest element. Return the report."""
+    """Compare with XLA, within `tolerance` of each result's largest element. Return the report."""
     report = compiled(function, *arrays, **options).profile(*arrays)
     for got, want in zip(report.outputs, jax.tree.leaves(jax.jit(function)(*arrays)), strict=True):
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
