@@ -11,7 +11,7 @@ import ttc.nn as ttnn
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples/nn/transformer_block.py"))
 # Batch, length, width and heads.
-SIZES = [(1, 128, 768, 12), (1, 512, 768, 12), (8, 384, 1024, 16)]
+SIZES = [(1, 128, 768, 12), (1, 512, 768, 12), (1, 2048, 768, 12), (8, 384, 1024, 16)]
 
 
 def main():
@@ -34,11 +34,11 @@ def main():
             )
             for program in report.programs if options.launches else ():
                 print(
-                    f"    {program.device_ns / 1000:8.1f} us {program.cores:3} cores  {program.name}"
+                    f"    {program.device_ns / 1e3:8.1f} us {program.cores:3} cores {program.name}"
                 )
         difference = np.linalg.norm(results[0] - results[1]) / np.linalg.norm(results[0])
         print(
-            f"  jit is {times[0] / times[1]:.2f} times as fast; the results differ by {difference:.1e}"
+            f"  jit is {times[0] / times[1]:.2f} times as fast; results differ by {difference:.1e}"
         )
         ttnn.close_device(device)
 

@@ -37,7 +37,7 @@ def _is_tensor(value: object) -> bool:
     return hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, np.generic)
 
 
-def _padded(array: Any, tensor: Tensor) -> jax.Array:
+def _padded(array: Any, tensor: Tensor) -> Any:
     """Whole tiles: a lone row or column is repeated, and anything else is filled up with zeros."""
     shape = lower.padded_shape(tensor)
     array = jnp.atleast_2d(array)
@@ -53,7 +53,7 @@ def _trimmed(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 
 class Call:
-    """A kernel with its constants and its tensors' types fixed, as a JAX function of the tensors."""
+    """A kernel whose constants and types are fixed, as a JAX function of its tensors."""
 
     def __init__(self, function: Function, grid: Grid, arguments: Mapping[str, Any]) -> None:
         self.__name__ = function.node.name
@@ -109,6 +109,7 @@ class Kernel:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         call, arrays = self._bind(args, kwargs)
+        results: list[Any]
         if any(type(array).__module__.startswith("ttc.nn") for array in arrays):
             from ttc.nn.running import call_kernel
 
@@ -130,7 +131,7 @@ class Kernel:
         except TypeError as error:
             raise function.place.error(f"{function.node.name}: {error}") from None
         bound.apply_defaults()
-        arguments, arrays, key = dict(bound.arguments), [], list[Hashable]([self.grid])
+        arguments, arrays, key = dict(bound.arguments), [], list[Any]([self.grid])
         for name, value in arguments.items():
             try:
                 if isinstance(value, int) and name in lower.addresses(function):

@@ -60,7 +60,7 @@ def _reduction(reduce: Function, spreads: bool = False) -> Function:
     ) -> Array:
         axes = dim if dim is None or isinstance(dim, int) else tuple(dim) or None
         options = {"ddof": int(correction in (None, True))} if spreads else {}
-        return reduce(x if scalar == 1 else x * scalar, axes, keepdims=keepdim, **options)  # type: ignore[no-any-return]
+        return reduce(x if scalar == 1 else x * scalar, axes, keepdims=keepdim, **options)
 
     return reduction
 

@@ -32,7 +32,7 @@ def _backward(forward: Function, count: int, first: int = 0) -> Function:
         grad_tensor: Array, are_required_outputs: Sequence[bool] = (), **arguments: Any
     ) -> Any:
         names = list(signature.parameters)[first : first + count]
-        names = [name for name in names if isinstance(arguments[name], Array)]
+        names = [name for name in names if isinstance(arguments[name], jax.Array)]
         result, pull = jax.vjp(
             lambda *values: forward(**arguments | dict(zip(names, values, strict=True))),
             *(arguments[name] for name in names),
@@ -57,7 +57,7 @@ def _embedding_bw(
 ) -> Array:
     rows, pull = jax.vjp(lambda weight: movement.embedding(input_tensor, weight), weight_tensor)
     [gradient] = pull(output_gradient_tensor.reshape(rows.shape))
-    return gradient.reshape(1, 1, -1, rows.shape[-1])  # type: ignore[no-any-return]
+    return gradient.reshape(1, 1, -1, rows.shape[-1])
 
 
 _FUNCTIONS = {

@@ -166,10 +166,8 @@ def load_tensor(file_name: PathLike, *, device: Device | None = None) -> Tensor:
             dtype, layout = DataType(str(fields["dtype"])), Layout(str(fields["layout"]))
             tensor = Tensor._blank(tuple(map(int, fields["shape"])), dtype, layout)
             tensor._units = units = fields["units"]
-            if (units.shape, units.dtype) != (
-                formats.units_shape(tensor.shape, dtype, layout),
-                "u1",
-            ):
+            expected = formats.units_shape(tensor.shape, dtype, layout)
+            if units.shape != expected or units.dtype != np.uint8:
                 raise ValueError
         except (KeyError, ValueError, TypeError):
             raise InvalidInputError(f"{file_name} was not written by ttc.nn.dump_tensor") from None

@@ -18,7 +18,8 @@ from ttc.nn.tracing import BLOCK_FLOATS, Graph, Spec, current
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 
 Function = Callable[..., Any]
-Array = jax.Array
+Array = Any
+"""A traced JAX array, or where TT-NN allows one, a number."""
 FUNCTIONS: dict[str, Function] = {}
 """The JAX function behind each op."""
 

@@ -1,4 +1,4 @@
-"""TT-NN's `kv_cache` namespace. A cache is [users, heads, length, head size], and is updated in place."""
+"""TT-NN's `kv_cache` namespace. It updates caches of [users, heads, length, head size]."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ def position(index: int | Tensor, tensor: Tensor, axis: int, name: str) -> int |
 
 
 def scalar(index: Any) -> Any:
-    return index.reshape(()).astype("int32") if isinstance(index, Array) else int(index)
+    return index.reshape(()).astype("int32") if isinstance(index, jax.Array) else int(index)
 
 
 def _fill(cache: Array, input: Array, user: Any, start: int) -> Array:

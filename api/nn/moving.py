@@ -37,7 +37,7 @@ def _describe(tensor: Tensor) -> Description:
 
 
 def move(source: Tensor, target: Tensor) -> None:
-    """They have one shape, and one data type unless it is bfloat16 on one side and blocks on the other."""
+    """They have one shape. Their types may differ only between bfloat16 and block floats."""
     from ttc.compiler.kernels.moves import COORDINATE
 
     device, pair = target._on_device, (source, target)
@@ -52,4 +52,4 @@ def move(source: Tensor, target: Tensor) -> None:
     for core in (*source._stored.owners, *target._stored.owners):
         x, y = simulator.noc_coordinates(core % columns, core // columns)
         args.append(x + y * COORDINATE)
-    (recorder(device) or type(simulator).launch)(simulator, program, buffers, args)  # type: ignore[arg-type]
+    (recorder(device) or type(simulator).launch)(simulator, program, buffers, args)

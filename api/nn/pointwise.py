@@ -46,12 +46,12 @@ def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Array:
     a, b = (jnp.asarray(x, jnp.result_type(a, b)) for x in (a, b))
     if rounding_mode and not is_float(a):
         return lax.div(*jnp.broadcast_arrays(a, b)) if rounding_mode == "trunc" else a // b
-    return getattr(jnp, rounding_mode)(a / b) if rounding_mode else a / b  # type: ignore[no-any-return]
+    return getattr(jnp, rounding_mode)(a / b) if rounding_mode else a / b
 
 
 def _power(x: Any, exponent: Any) -> Array:
     is_whole = isinstance(exponent, int | float) and abs(exponent) < 64 and exponent % 1 == 0
-    return jnp.power(x, int(exponent) if is_whole and isinstance(x, Array) else exponent)
+    return jnp.power(x, int(exponent) if is_whole and isinstance(x, jax.Array) else exponent)
 
 
 def _polyval(x: Array, coeffs: Sequence[float]) -> Array:
@@ -65,7 +65,7 @@ def _polyval(x: Array, coeffs: Sequence[float]) -> Array:
 def _gated(activation: Function) -> Function:
     def gated(x: Array, dim: int = -1, variant: GeluVariant = GeluVariant.Accurate) -> Array:
         values, gates = jnp.split(x, 2, dim)
-        return values * (_gelu(gates, variant) if activation is _gelu else activation(gates))  # type: ignore[no-any-return]
+        return values * (_gelu(gates, variant) if activation is _gelu else activation(gates))
 
     return gated
 
@@ -86,6 +86,10 @@ def _unary(function: Function) -> Function:
 
 def _binary(function: Function) -> Function:
     return lambda a, b: function(a, b)
+
+
+def _against_zero(test: Function) -> Function:
+    return lambda x: test(x, 0)
 
 
 _NUMPY_UNARY = (
@@ -175,9 +179,7 @@ EXACT: dict[str, Function] = {
     **{name: _unary(getattr(jnp, name)) for name in _STEPS.split()},
     **{name: _binary(getattr(jnp, name)) for name in _LOGICAL.split()},
     **{name: _binary(test) for name, test in _COMPARISONS.items()},
-    **{
-        f"{name}z": (lambda test: lambda x: test(x, 0))(test) for name, test in _COMPARISONS.items()
-    },
+    **{f"{name}z": _against_zero(test) for name, test in _COMPARISONS.items()},
     "bitwise_left_shift": _binary(jnp.left_shift),
     "bitwise_right_shift": _binary(jnp.right_shift),
     "identity": lambda x: x,

@@ -54,14 +54,14 @@ def _port_type(spec: Spec) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(_port_shape(spec), array_type(dtype))
 
 
-def _from_port(array: jax.Array, spec: Spec) -> jax.Array:
+def _from_port(array: Any, spec: Spec) -> Any:
     *_, rows, columns = (1, 1, *spec.shape)
     if array.shape != spec.shape:
         array = array[..., :rows, :columns].reshape(spec.shape)
     return jax.lax.bitcast_convert_type(array, array_type(spec.dtype))
 
 
-def _to_port(array: jax.Array, spec: Spec) -> jax.Array:
+def _to_port(array: Any, spec: Spec) -> Any:
     array = jax.lax.bitcast_convert_type(array, _port_type(spec).dtype)
     # Padding shares its exponent with real values, so in a block format it must be zero.
     is_block = spec.dtype in BLOCK_FLOATS

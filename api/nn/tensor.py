@@ -70,7 +70,7 @@ class Tensor:
     ) -> None:
         array = np.asarray(tensor)
         self._describe(array.shape, data_type or _data_type_of(array), layout or Layout.ROW_MAJOR)
-        self._units = formats.encode(array, self.dtype, self.layout)
+        self._units: Units | None = formats.encode(array, self.dtype, self.layout)
         if device is not None:
             self._allocate(device, mem_config).write(self._units)
             self._units = None
@@ -81,7 +81,7 @@ class Tensor:
         if any(size < 1 for size in shape):
             raise InvalidInputError(f"a tensor cannot have the shape {tuple(shape)}")
         self.shape, self.dtype, self.layout = Shape(shape), dtype, layout
-        self._units: Units | None = None
+        self._units = None
         self._device: Device | None = None
         self._storage: Storage | None = None
         self._config = DRAM_MEMORY_CONFIG

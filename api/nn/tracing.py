@@ -1,4 +1,4 @@
-"""Records a run of ops as a graph. An eager op is a graph of one step, and `jit` makes longer ones."""
+"""Records ops as a graph. An eager op is a graph of one step, and `jit` makes longer ones."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -135,8 +135,12 @@ class Graph:
         result may get it as it was computed.
         """
         inputs = tuple(map(self.value_of, tensors))
-        dtypes = (DataType.FLOAT32 if widens and "float" in t.dtype.value else t.dtype for t in tensors)
-        types = map(jax.ShapeDtypeStruct, (tuple(t.shape) for t in tensors), map(array_type, dtypes))
+        dtypes = (
+            DataType.FLOAT32 if widens and "float" in t.dtype.value else t.dtype for t in tensors
+        )
+        types = map(
+            jax.ShapeDtypeStruct, (tuple(t.shape) for t in tensors), map(array_type, dtypes)
+        )
         chosen: list[Spec] = []
 
         def stored(*arrays: jax.Array) -> list[jax.Array]:
@@ -146,7 +150,9 @@ class Graph:
 
         jaxpr = jax.make_jaxpr(stored)(*types)
         outputs = tuple(self._new_value() for _ in chosen)
-        self.steps.append(Step(jaxpr, inputs, dict(zip(outputs, chosen, strict=True)), widens, must_round))
+        self.steps.append(
+            Step(jaxpr, inputs, dict(zip(outputs, chosen, strict=True)), widens, must_round)
+        )
         return list(map(self.stand_in, chosen, outputs))
 
     def restored(self, tensor: Tensor, **changes: Any) -> Tensor:

@@ -148,7 +148,7 @@ def conv2d(
         )
         if config["deallocate_activation"]:
             x.deallocate()
-        extras = [size] * return_output_dim + [(weight, bias)] * return_weights_and_bias  # type: ignore[operator]
+        extras = [size] * return_output_dim + [(weight, bias)] * return_weights_and_bias
         return (result, *extras) if extras else result
 
 
@@ -179,7 +179,7 @@ def _pool(
         (low, max((n - 1) * s + (k - 1) * d + 1 - size - low, high))
         for size, k, s, d, (low, high), n in window
     ]
-    return lax.reduce_window(  # type: ignore[no-any-return]
+    return lax.reduce_window(
         x,
         np.array(start, x.dtype),
         combine,

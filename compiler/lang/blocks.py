@@ -251,11 +251,11 @@ def relu(x: Any) -> Block:
 
 
 def silu(x: Any) -> Block:
-    return sigmoid(x) * x
+    return apply("mul", sigmoid(x), x)
 
 
 def gelu(x: Any) -> Block:
-    return (erf(x * math.sqrt(0.5)) + 1) * 0.5 * x
+    return apply("mul", (erf(x * math.sqrt(0.5)) + 1) * 0.5, x)
 
 
 def where(condition: Any, yes: Any, no: Any) -> Block:

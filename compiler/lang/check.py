@@ -118,7 +118,8 @@ class Check:
                 yield from self._room(statement, (core, statement.buffer))
                 self._push(statement, (core, statement.buffer))
             elif isinstance(statement, Loop):
-                for values[statement.counter] in range(evaluate(statement.trips, values)):
+                for trip in range(evaluate(statement.trips, values)):
+                    values[statement.counter] = trip
                     yield from self._play(statement.inner, plan, role, core, values)
             elif isinstance(statement, Branch):
                 holds = all(evaluate(test, values) >= 0 for test in statement.tests)

@@ -1,4 +1,4 @@
-"""Runs a kernel's syntax tree. What depends on cores and loops is recorded, and the rest is Python."""
+"""Runs a kernel's syntax tree, and records what depends on cores and loops."""
 
 import ast
 import builtins
@@ -160,8 +160,8 @@ class _Rewriter(ast.NodeTransformer):
                 sides = zip(
                     [node.left, *node.comparators], node.ops, node.comparators, strict=False
                 )
-                first, *rest = (ast.Compare(a, [op], [b]) for a, op, b in sides)
-                return self._helper("_both", first, rest)
+                links = [ast.Compare(a, [op], [b]) for a, op, b in sides]
+                return self._helper("_both", links[0], links[1:])
             case ast.Call():
                 return ast.Call(
                     ast.Name("_call", ast.Load()), [node.func, *node.args], node.keywords
@@ -450,9 +450,9 @@ class Frame:
                         names[name] = number(expr_of(start) + trip * stride.constant)
                 else:
                     wider = _variable(name, start, end) if name not in strides else None
-                    if wider is not None and start is not before[name]:
-                        if (wider.shape, wider.kind) == (start.shape, start.kind):
-                            continue
+                    held = None if start is before[name] else (start.shape, start.kind)
+                    if wider is not None and (wider.shape, wider.kind) == held:
+                        continue
                     names[name] = unknown if wider is None else wider
                     strides.pop(name, None)
                 settled = False

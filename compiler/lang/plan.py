@@ -44,9 +44,10 @@ def resolve_types(recording: Recording) -> None:
                 "one type: use a CircularBuffer for each"
             )
     for block in walk(recording.kernels.get("compute", [])):
-        if isinstance(block, Block) and block.op == "pop":
-            if computed_as(block.data.storage) != block.kind:
-                raise block.place.error(f"give {block.data} its dtype, which is not known here")
+        if not isinstance(block, Block) or block.op != "pop":
+            continue
+        if computed_as(block.data.storage) != block.kind:
+            raise block.place.error(f"give {block.data} its dtype, which is not known here")
 
 
 def _is_pop(statement: Statement, buffer: CircularBuffer) -> bool:
@@ -128,9 +129,9 @@ class Plan:
     def _place_blocks(self) -> None:
         blocks = [s for s in walk(self.body) if isinstance(s, Block)]
         for block in blocks:
-            if block.op == "pop" and block.data.storage == "f32":
-                if not all(getattr(user, "op", "") == "operand" for user in self.users[block]):
-                    self.exact.add(block.data)
+            only_multiplied = all(getattr(u, "op", "") == "operand" for u in self.users[block])
+            if block.op == "pop" and block.data.storage == "f32" and not only_multiplied:
+                self.exact.add(block.data)
         stages: dict[Block, list[Statement]] = {}
         for block in reversed(blocks):
             if block in self.sums:

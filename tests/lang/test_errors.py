@@ -59,7 +59,11 @@ def test_the_template_is_right(tmp_path):
         (UNSUPPORTED, "only as the kernel runs", {"reader": "push(x[[1, 0][column]]) #"}),
         (UNSUPPORTED, "divisor", {"reader": "push(x[2 // column]) #"}),
         (UNSUPPORTED, "n changes in the loop", {"reader": "n = 1; for i in range(2):;   n *= 2 #"}),
-        (UNSUPPORTED, "no value after it", {"compute": "for i in range(2):;   a = pop(); push(a) #"}),
+        (
+            UNSUPPORTED,
+            "no value after it",
+            {"compute": "for i in range(2):;   a = pop(); push(a) #"},
+        ),
         (UNSUPPORTED, "no one type or shape", {"compute": "if column:;   a = pop(); push(a) #"}),
         (UNSUPPORTED, "assign to names", {"compute": "a = [0]; for i in range(2):;   a[0] = 1 #"}),
         (INVALID, "name 'exq' is not defined", {"compute": "push(exq(pop())) #"}),
@@ -67,7 +71,11 @@ def test_the_template_is_right(tmp_path):
         (INVALID, "belongs in a @reader or @writer", {"compute": "push(x[0]) #"}),
         (INVALID, "too wide", {"reader": "assert column < 1, 'too wide' #; push(x[0])"}),
         (INVALID, r"from 0 to 3, not 4 \(on core \(1, 0\)", {"reader": "push(x[column + 3]) #"}),
-        (INVALID, "from 0 to 1, not 1 to 2", {"reader": "push(x[0, 1:3]) #", "writer": "out[0, :] = pop()"}),
+        (
+            INVALID,
+            "from 0 to 1, not 1 to 2",
+            {"reader": "push(x[0, 1:3]) #", "writer": "out[0, :] = pop()"},
+        ),
         (INVALID, "give one index, or 2", {"reader": "push(x[0, 0, 0]) #"}),
         (INVALID, "the shapes differ", {"compute": "push(zeros((64, 32)) + pop()) #"}),
         (INVALID, "cannot multiply", {"compute": "push(pop() @ zeros((64, 32))) #"}),
@@ -75,17 +83,41 @@ def test_the_template_is_right(tmp_path):
         (INVALID, "cannot write a block of 32 x 32", {"writer": "out[0, :] = pop() #"}),
         (INVALID, "for each shape", {"reader": "push(x[0]); push(x[:, 0]) #"}),
         (INVALID, "half holds bfloat16", {"reader": "push(x[0]); push(half[0]) #"}),
-        (INVALID, "got 2 blocks and 1 were popped", {"reader": "for i in range(2):;   push(x[i]) #"}),
+        (
+            INVALID,
+            "got 2 blocks and 1 were popped",
+            {"reader": "for i in range(2):;   push(x[i]) #"},
+        ),
         (INVALID, "push never has room", {"reader": "for i in range(4):;   push(x[i]) #"}),
         (INVALID, "pop never gets a block", {"compute": "a = pop(); b = pop() #; push(a + b)"}),
-        (INVALID, r"never gets a block: on core \(0, 0\)", {"reader": "if column:;   push(x[0])", "compute": "push(pop()) #"}),
+        (
+            INVALID,
+            r"never gets a block: on core \(0, 0\)",
+            {"reader": "if column:;   push(x[0])", "compute": "push(pop()) #"},
+        ),
         (INVALID, "nothing has been pushed to extra", {"compute": "extra.pop() #"}),
-        (INVALID, "only one function may push", {"reader": "extra.push(x[0])", "compute": "extra.push(1) #"}),
-        (INVALID, "would hang", {"reader": "if column:;   extra.send(x[0], to=(0, 0)) #; push(x[0])"}),
-        (INVALID, "a core's x must be from 0 to 1", {"reader": "extra.receive(source=(2, 0)) #; push(x[0])"}),
-        (INVALID, "cannot receive from itself", {"reader": "extra.receive(source=(column, 0)) #; push(x[0])"}),
+        (
+            INVALID,
+            "only one function may push",
+            {"reader": "extra.push(x[0])", "compute": "extra.push(1) #"},
+        ),
+        (
+            INVALID,
+            "would hang",
+            {"reader": "if column:;   extra.send(x[0], to=(0, 0)) #; push(x[0])"},
+        ),
+        (
+            INVALID,
+            "a core's x must be from 0 to 1",
+            {"reader": "extra.receive(source=(2, 0)) #; push(x[0])"},
+        ),
+        (
+            INVALID,
+            "cannot receive from itself",
+            {"reader": "extra.receive(source=(column, 0)) #; push(x[0])"},
+        ),
     ],
-)  # fmt: skip
+)
 def test_the_error_names_the_line(tmp_path, kind, message, bodies):
     with pytest.raises(kind, match=message) as raised:
         run(tmp_path, **bodies)

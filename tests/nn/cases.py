@@ -1,88 +1,28 @@
 """A call of every op, and what NumPy says that it gives. This file also runs under real TT-NN."""
 
-import math
-from collections import namedtuple
-
 import numpy as np
-
-Case = namedtuple("Case", "call reference inputs tolerance")
-CASES = {}
-
-
-class Rows:
-    """An input in the row-major layout."""
-
-    def __init__(self, array, on_host=False):
-        self.array, self.on_host = array, on_host
-
-
-_rng = np.random.default_rng(0)
-
-
-def uniform(low, high, *shape):
-    """Values that bfloat16 holds exactly."""
-    values = _rng.uniform(low, high, shape or (40, 64)).astype(np.float32)
-    return (values.view(np.uint32) & 0xFFFF0000).view(np.float32)
-
-
-def normal(*shape):
-    return uniform(-2, 2, *shape)
-
+from nn.kit import CASES, Rows, add, gelu, normal, rng, sigmoid, softmax, softplus, special, uniform
 
 X, Y, Z = (uniform(-4, 4) for _ in range(3))
 X[0, :4], Y[0, :8] = (0, 0.5, 2.5, -1.5), X[0, :8]
 Y[0, :4] = (0, 0.5, 1, 0)
 POSITIVE, UNIT, LARGE = uniform(0.1, 4), uniform(-0.95, 0.95), uniform(1.7, 9)
 ODD = np.where(X > 3, np.inf, np.where(X < -3, -np.inf, np.where(abs(X) < 1, np.nan, X)))
-I, J = _rng.integers(-(2**30), 2**30, (2, 40, 64)).astype(np.int32)  # noqa: E741
-SHIFTS = _rng.integers(0, 31, (40, 64)).astype(np.int32)
+I, J = rng.integers(-(2**30), 2**30, (2, 40, 64)).astype(np.int32)  # noqa: E741
+SHIFTS = rng.integers(0, 31, (40, 64)).astype(np.int32)
 
 
-def add(name, reference, *inputs, call=None, tolerance=0.0, **options):
-    """`name` is the op's, then perhaps a colon and a label. Trailing numbers are arguments."""
-    arrays = [x for x in inputs if isinstance(x, np.ndarray | Rows)]
-    rest = inputs[len(arrays) :]
-
-    def plain(ttnn, *tensors):
-        op = ttnn
-        for part in name.partition(":")[0].split("."):
-            op = getattr(op, part)
-        return op(*tensors, *rest, **options)
-
-    CASES[name] = Case(call or plain, reference, arrays, tolerance)
-
-
-def special(name):
-    def function(*args):
-        import scipy.special
-
-        return getattr(scipy.special, name)(*args)
-
-    return function
-
-
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
-
-
-def softplus(x):
-    return np.log1p(np.exp(x))
-
-
-def gelu(x):
-    return x * (1 + special("erf")(x / math.sqrt(2))) / 2
-
-
-def softmax(x, axis=-1):
-    shares = np.exp(x - x.max(axis, keepdims=True))
-    return shares / shares.sum(axis, keepdims=True)
-
-
-# What has a derivative in `_bw` form too: its reference, and a domain that is smooth almost all over.
+# What has a derivative in `_bw` form too: its reference, and a domain.
 SMOOTH = {
-    **{n: (getattr(np, n), X) for n in "abs cos cosh exp exp2 expm1 sin sinh square tanh".split()},
-    **{n: (getattr(np, n), POSITIVE) for n in "log log10 log1p log2 reciprocal sqrt".split()},
-    **{f"a{n}": (getattr(np, f"arc{n}"), UNIT) for n in "cos sin sinh tan tanh".split()},
+    **{
+        n: (getattr(np, n), X)
+        for n in ("abs", "cos", "cosh", "exp", "exp2", "expm1", "sin", "sinh", "square", "tanh")
+    },
+    **{
+        n: (getattr(np, n), POSITIVE)
+        for n in ("log", "log10", "log1p", "log2", "reciprocal", "sqrt")
+    },
+    **{f"a{n}": (getattr(np, f"arc{n}"), UNIT) for n in ("cos", "sin", "sinh", "tan", "tanh")},
     "acosh": (np.arccosh, LARGE),
     "celu": (lambda x: np.where(x > 0, x, np.expm1(x)), X),
     "elu": (lambda x: np.where(x > 0, x, np.expm1(x)), X),
@@ -105,9 +45,21 @@ SMOOTH = {
 }
 for name, (reference, x) in SMOOTH.items():
     add(name, reference, x)
-for name in "cbrt ceil deg2rad floor i0 rad2deg round sign signbit trunc logical_not".split():
+for name in (
+    "cbrt",
+    "ceil",
+    "deg2rad",
+    "floor",
+    "i0",
+    "rad2deg",
+    "round",
+    "sign",
+    "signbit",
+    "trunc",
+    "logical_not",
+):
     add(name, getattr(np, name), X)
-for name in "isfinite isinf isnan isneginf isposinf".split():
+for name in ("isfinite", "isinf", "isnan", "isneginf", "isposinf"):
     add(name, getattr(np, name), ODD)
 for name in ("clip", "clamp"):
     add(name, lambda x: np.clip(x, -1, 2.5), X, -1.0, 2.5)
@@ -150,7 +102,7 @@ add("triu", np.triu, X)
 GATES = {"glu": sigmoid, "reglu": SMOOTH["relu"][0], "geglu": gelu, "swiglu": SMOOTH["silu"][0]}
 for name, gate in GATES.items():
     add(name, lambda x, gate=gate: x[..., :32] * gate(x[..., 32:]), normal(1, 2, 32, 64))
-TESTS = dict(eq=np.equal, ne=np.not_equal, gt=np.greater, lt=np.less)
+TESTS = {"eq": np.equal, "ne": np.not_equal, "gt": np.greater, "lt": np.less}
 for name, test in {**TESTS, "ge": np.greater_equal, "le": np.less_equal}.items():
     add(name, test, X, Y)
     add(f"{name}z", lambda x, test=test: test(x, 0), X)
@@ -173,12 +125,12 @@ PAIRS = {
 }
 for name, pair in PAIRS.items():
     add(name, *pair)
-for name, other in dict(subtract="sub", multiply="mul", divide="div").items():
+for name, other in {"subtract": "sub", "multiply": "mul", "divide": "div"}.items():
     add(name, *PAIRS[other])
     add(f"{name}_", *PAIRS[other])
     add(f"{other}_", *PAIRS[other])
 add("add_", np.add, X, Y)
-for name in "maximum minimum logical_and logical_or logical_xor".split():
+for name in ("maximum", "minimum", "logical_and", "logical_or", "logical_xor"):
     add(name, getattr(np, name), X, Y)
 for name in ("and", "or", "xor"):
     add(f"bitwise_{name}", getattr(np, f"bitwise_{name}"), I, J)
@@ -266,7 +218,7 @@ add(
     normal(1, 2, 32, 32),
     1,
 )
-TOKENS, TABLE = _rng.integers(0, 96, (2, 32)).astype(np.uint32), normal(96, 64)
+TOKENS, TABLE = rng.integers(0, 96, (2, 32)).astype(np.uint32), normal(96, 64)
 add(
     "embedding_bw",
     lambda i, w, g: (np.eye(96)[i.reshape(-1)].T @ g[0, 0])[None, None],
@@ -301,7 +253,7 @@ add(
     ),
 )
 for name in ("sum", "mean", "max", "min"):
-    add(name, lambda x, f=getattr(np, name): f(x, -1), CUBE, -1, tolerance=BF16)
+    add(name, lambda x, name=name: getattr(x, name)(-1), CUBE, -1, tolerance=BF16)
 add("sum:all", np.sum, abs(CUBE), tolerance=BF16)
 add(
     "mean:kept",
@@ -316,7 +268,7 @@ add("prod", lambda x: x.prod(1), CUBE, 1, tolerance=BF16)
 add("std", lambda x: x.std(-1, ddof=1), CUBE, -1, tolerance=BF16)
 add("var", lambda x: x.var(2), CUBE, 2, correction=False, tolerance=BF16)
 add("cumsum", lambda x: x.cumsum(1), CUBE, 1, tolerance=BF16)
-DISTINCT = _rng.permuted(np.tile(np.arange(64, dtype=np.float32) - 9, (1, 1, 32, 1)), axis=-1)
+DISTINCT = rng.permuted(np.tile(np.arange(64, dtype=np.float32) - 9, (1, 1, 32, 1)), axis=-1)
 add("argmax", lambda x: x.argmax(-1), Rows(DISTINCT), -1)
 add("topk", lambda x: [-np.sort(-x)[..., :5], np.argsort(-x)[..., :5]], DISTINCT, 5)
 add(
@@ -542,9 +494,13 @@ def flat(images):
 
 
 def convolve(ttnn, x, w, b=None, **options):
-    sizes = dict(
-        in_channels=32, out_channels=w.shape[0], batch_size=2, input_height=8, input_width=10
-    )
+    sizes = {
+        "in_channels": 32,
+        "out_channels": w.shape[0],
+        "batch_size": 2,
+        "input_height": 8,
+        "input_width": 10,
+    }
     return ttnn.conv2d(
         input_tensor=x,
         weight_tensor=w,
@@ -634,36 +590,3 @@ add(
     mode="bilinear",
     tolerance=BF16,
 )
-
-
-def run(ttnn, device, name, float_type):
-    """The results of a case, each as its values, its dtype's name and its layout's."""
-    tensors = []
-    for given in CASES[name].inputs:
-        array = getattr(given, "array", given)
-        dtype = float_type if array.dtype.kind == "f" else getattr(ttnn, array.dtype.name)
-        array = array.astype(np.float32) if array.dtype.kind == "f" else array
-        layout = ttnn.ROW_MAJOR_LAYOUT if isinstance(given, Rows) else ttnn.TILE_LAYOUT
-        tensor = ttnn.to_layout(ttnn.Tensor(tensor=array, data_type=dtype), layout)
-        tensors.append(
-            tensor if getattr(given, "on_host", False) else ttnn.to_device(tensor, device)
-        )
-    results = CASES[name].call(ttnn, *tensors)
-    return [
-        (
-            np.array(result.cpu().to_list(), np.float64).reshape(tuple(result.shape)),
-            result.dtype.name,
-            result.layout.name,
-        )
-        for result in (results if isinstance(results, list | tuple) else [results])
-    ]
-
-
-def expected(name):
-    arrays = [getattr(given, "array", given) for given in CASES[name].inputs]
-    results = CASES[name].reference(
-        *(a.astype(np.float64) if a.dtype.kind == "f" else a for a in arrays)
-    )
-    return [
-        np.asarray(r, np.float64) for r in (results if isinstance(results, list) else [results])
-    ]

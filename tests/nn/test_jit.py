@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from lang.cases import example
 from nn import cases
-from nn.cases import normal
+from nn.kit import normal
 from nn.test_tensors import L1, ROWS, TILE, equal, launched, put
 
 import ttc

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from nn import cases
+from nn import cases, kit
 
 import ttc.nn as ttnn
 
@@ -10,8 +10,8 @@ import ttc.nn as ttnn
 @pytest.mark.parametrize("name", cases.CASES)
 def test_op(device, name):
     is_pointwise = name in cases.POINTWISE
-    results = cases.run(ttnn, device, name, ttnn.float32 if is_pointwise else ttnn.bfloat16)
-    for (actual, dtype, _), expected in zip(results, cases.expected(name), strict=True):
+    results = kit.run(ttnn, device, name, ttnn.float32 if is_pointwise else ttnn.bfloat16)
+    for (actual, dtype, _), expected in zip(results, kit.expected(name), strict=True):
         exact = not is_pointwise or "INT" in dtype or name == "nextafter"
         scale = cases.CASES[name].tolerance * abs(expected).max()
         rtol, atol = (0, scale) if exact else (2e-5, 1e-5)

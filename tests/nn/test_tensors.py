@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from nn.cases import normal
+from nn.kit import normal
 
 import ttc
 import ttc.nn as ttnn
@@ -227,7 +227,7 @@ INVALID, UNSUPPORTED = ttc.InvalidInputError, ttc.UnsupportedError
         (INVALID, "from 0 to 39, not 40", lambda x: ttnn.update_cache(x, x, 40)),
         (UNSUPPORTED, "argument global_cb", lambda x: ttnn.matmul(x, x, global_cb=1)),
         (UNSUPPORTED, "argument mesh_mapper", lambda x: ttnn.from_numpy([1], mesh_mapper=1)),
-        (UNSUPPORTED, "no activation 'swirl'", lambda x: ttnn.linear(x[:, :40], x, activation="swirl")),
+        (UNSUPPORTED, "no activation 'swirl'", lambda x: ttnn.exp(x, activations=["swirl"])),
     ],
 )  # fmt: skip
 def test_an_error_names_the_line(device, kind, message, call):
