@@ -1,4 +1,4 @@
-"""Compile time in a warm process with an empty kernel cache: of one op, and of more and more layers."""
+"""Compile time in a warm process with an empty kernel cache: of one op, and of many layers."""
 
 import os
 import statistics

@@ -1,4 +1,4 @@
-"""The host's time and memory to simulate a large matmul, in a process that only loads and runs it."""
+"""The host's time and memory for a large matmul, in a process that only loads and runs it."""
 
 import subprocess
 import sys
@@ -18,7 +18,8 @@ CASES = {1024: False, 4096: True}
 def module(size):
     matrix = f"tensor<{size}x{size}xbf16>"
     return f"""func.func @main(%a: {matrix}, %b: {matrix}) -> {matrix} {{
-      %c = stablehlo.dot_general %a, %b, contracting_dims = [1] x [0] : ({matrix}, {matrix}) -> {matrix}
+      %c = stablehlo.dot_general %a, %b, contracting_dims = [1] x [0]
+        : ({matrix}, {matrix}) -> {matrix}
       return %c : {matrix}
     }}"""
 

@@ -71,8 +71,9 @@ def matmul(card, m, k, n, ttnn_us=None):
     return Row(f"matmul {m}x{k}x{n}", card, jnp.matmul, [(m, k), (k, n)], m * k * n, ttnn_us)
 
 
-# TT-NN's times, with its defaults, on cards. Matmuls: tech_reports/GEMM_FLOPS of tenstorrent/tt-metal,
-# traced rows. add and exp: tenstorrent/tt-eltwise-accuracy-report. The norm: a tt-metal model profile.
+# TT-NN's times on cards, with its defaults. Matmuls: the traced rows of tech_reports/GEMM_FLOPS in
+# tenstorrent/tt-metal. add and exp: tenstorrent/tt-eltwise-accuracy-report. The norm: a model
+# profile in tt-metal.
 LARGE = (4096, 4096)
 ROWS = [
     matmul("n150", 1024, 1024, 1024, 70.3),

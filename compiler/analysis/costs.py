@@ -232,7 +232,7 @@ class Costs:
     def _load_cycles(
         self, scope: Scope, split: Split, grid: tuple[int, int]
     ) -> tuple[float, float, bool]:
-        """What one trip's loads take of the slowest core and of memory, and if the writer has any."""
+        """The time of a trip's loads, their time in memory, and whether the writer has any."""
         link, kernels, memory = self.timing.link_bytes, [0.0, 0.0], 0.0
         streams: dict[Side | None, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
         for node in scope.loads:

@@ -110,7 +110,9 @@ def reduction(
     taken = set(names(index))
     if isinstance(op, graph.ReduceOp):
         kept, dims, shape = iter(index), op.dims, graph.shape_of(op.source)
-        over = {d: axes.reduced(shape[d], taken, hide_outputs=True) for d in reversed(sorted(dims))}
+        over = {
+            d: axes.reduced(shape[d], taken, hide_outputs=True) for d in sorted(dims, reverse=True)
+        }
         source = tuple(over[d] if d in over else next(kept) for d in range(len(shape)))
         return [source], names(over[d] for d in sorted(dims))
     left, right, out = op.letters
@@ -136,7 +138,7 @@ def is_scalar(op: Operation) -> bool:
     if any(elements.BYTES[dtype] == 8 for dtype in dtypes):
         return True
     if isinstance(op, graph.MapOp):
-        # The SFPU's remainder subtracts a rounded product, which loses every bit of large quotients.
+        # The SFPU's remainder subtracts a rounded product, and so fails for large quotients.
         return op.fn.data == "rem" and dtypes[0] in elements.FLOATS
     if isinstance(op, graph.ScatterOp):
         access = op.access.data

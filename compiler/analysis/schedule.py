@@ -1,8 +1,8 @@
 """Where and when each value of a nest is computed. All three kernels follow from this.
 
-A value is computed in the outermost loop that fixes its axes, a block at a time. An axis that is one
-block long needs no loop, so a row that fits L1 is read once and held, and one that does not is read
-again by each reduction. Values stay in DST within a stage, and pass between stages in circular
+A value is computed in the outermost loop that fixes its axes, a block at a time. An axis that is
+one block long needs no loop, so a row that fits L1 is read once and held, and one that does not is
+read again by each reduction. Values stay in DST within a stage, and pass between stages in circular
 buffers.
 """
 
@@ -248,7 +248,7 @@ class Schedule:
         for scope in self.root.walk():
             scope.loads.reverse()
             scope.stores.reverse()
-            items = sorted(scope.items[::-1], key=lambda item: -item.level)
+            items = sorted(scope.items, key=lambda item: item.level)[::-1]
             scope.items = [piece for item in items for piece in _fitted(item, dst_tiles)]
         self.nodes.reverse()
 

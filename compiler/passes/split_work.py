@@ -127,8 +127,8 @@ class Search:
         plan = (*blocks.values(), outer, first, second)
         if plan in self.tried:
             return self.tried[plan][0]
-        *loops, several = loops_of(split)
-        key: Hashable = (*loops, several & self.reduced)
+        outer_loop, inner_loop, several = loops_of(split)
+        key = (outer_loop, inner_loop, several & self.reduced)
         if key not in self.costs:
             schedule = Schedule(self.nest, split, self.card.dst_tiles)
             self.costs[key] = Costs(schedule, self.card, self.phases)
