@@ -49,6 +49,20 @@ def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Array:
     return getattr(jnp, rounding_mode)(a / b) if rounding_mode else a / b
 
 
+def _add_scaled(a: Array, b: Array, alpha: float = 1.0) -> Array:
+    return a + alpha * b
+
+
+def _subtract_scaled(a: Array, b: Array, alpha: float = 1.0) -> Array:
+    return a - alpha * b
+
+
+def _isclose(
+    a: Array, b: Array, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Array:
+    return jnp.isclose(a, b, rtol, atol, equal_nan)
+
+
 def _power(x: Any, exponent: Any) -> Array:
     is_whole = isinstance(exponent, int | float) and abs(exponent) < 64 and exponent % 1 == 0
     return jnp.power(x, int(exponent) if is_whole and isinstance(x, jax.Array) else exponent)
@@ -142,13 +156,10 @@ UNARY: dict[str, Function] = {
     "swiglu": _gated(jax.nn.silu),
 }
 BINARY: dict[str, Function] = {
-    **{name: _binary(getattr(jnp, name)) for name in _NUMPY_BINARY.split()},
-    "addalpha": lambda a, b, alpha=1.0: a + alpha * b,
-    "subalpha": lambda a, b, alpha=1.0: a - alpha * b,
+    "addalpha": _add_scaled,
+    "subalpha": _subtract_scaled,
     "divide": _divide,
-    "isclose": lambda a, b, rtol=1e-5, atol=1e-8, equal_nan=False: jnp.isclose(
-        a, b, rtol, atol, equal_nan
-    ),
+    "isclose": _isclose,
     "ldexp": lambda a, b: a * jnp.exp2(b),
     "pow": _power,
     "rsub": lambda a, b: b - a,
@@ -157,6 +168,7 @@ BINARY: dict[str, Function] = {
     "l1_loss": _loss(jnp.abs),
     "mse_loss": _loss(jnp.square),
 }
+BINARY |= {name: _binary(getattr(jnp, name)) for name in _NUMPY_BINARY.split()}
 TERNARY: dict[str, Function] = {
     "addcdiv": lambda a, b, c, value=1.0: a + value * b / c,
     "addcmul": lambda a, b, c, value=1.0: a + value * b * c,
