@@ -16,7 +16,7 @@ class Rows:
         self.array, self.on_host = array, on_host
 
 
-rng = np.random.defaultrng(0)
+rng = np.random.default_rng(0)
 
 
 def uniform(low, high, *shape):
