@@ -30,7 +30,7 @@ PROMPTS = [
     "The best way to learn a new language is to",
 ]
 MASKED = ["The capital of France is [MASK].", "She poured the [MASK] into a glass and drank it."]
-TOKENS = 20
+TOKENS, CONTEXT = 20, 32
 LEAST_COSINE = 0.999
 NEAR_TIE = 0.05
 """The most by which the reference's best logit may lead ours, for a change of token to pass."""
@@ -62,28 +62,42 @@ def forward(model, inputs):
     return loaded, [loaded.download(*pair) for pair in enumerate(buffers)]
 
 
-def generation(loader, _):
+def greedy_tokens(loader, theirs, tokenizer):
+    model = loader.load_model(dtype="float32")
+    generator = Generator(model, 1, CONTEXT, Options())
+    for prompt in PROMPTS:
+        (ids,) = loader.load_inputs(model, prompt=prompt)
+        assert ids[0].tolist() == tokenizer(prompt).input_ids
+        tokens = [logits.argmax() for logits in generator.generate(ids, TOKENS)]
+        # The reference reads our tokens, so that every step is compared even after a tie.
+        logits = theirs(torch.tensor([[*ids[0], *tokens[:-1]]])).logits[0, -TOKENS:].numpy()
+        leads = logits.max(-1) - logits[np.arange(TOKENS), tokens]
+        ties = "".join(f"; token {n} by {leads[n]:.4f}" for n in np.flatnonzero(leads))
+        same = f"{(leads == 0).sum()} of {TOKENS} tokens the same{ties}"
+        yield leads.max() <= NEAR_TIE, f"f32 {prompt!r}: {same}"
+    yield not_scalar(generator.decode, generator.prefill)
+
+
+def logits_of_text(loader, theirs, tokenizer):
+    """Each prompt with the reference's own continuation, in one pass."""
+    texts = []
+    for prompt in PROMPTS:
+        ids = tokenizer(prompt, return_tensors="pt")
+        texts.append(theirs.generate(**ids, min_length=CONTEXT, max_length=CONTEXT)[0])
+    tokens = torch.stack(texts)
+    loaded, (got,) = forward(loader.load_model(), [tokens.numpy().astype(np.int32)])
+    expected = theirs(tokens).logits.numpy()
+    ok, text = similar("bf16 logits of a text", *(x.reshape(len(x), -1) for x in (got, expected)))
+    yield ok, f"{text}; of a single token {cosine(got, expected):.6f}"
+    yield not_scalar(loaded)
+
+
+def generation(loader, arguments):
     theirs = reference(transformers.AutoModelForCausalLM, loader.repository)
     tokenizer = transformers.AutoTokenizer.from_pretrained(loader.repository)
-    for dtype, count in (("float32", TOKENS), ("bfloat16", 4)):
-        model = loader.load_model(dtype=dtype)
-        generator, got, wanted = Generator(model, 1, 32, Options()), [], []
-        for prompt in PROMPTS:
-            (ids,) = loader.load_inputs(model, prompt=prompt)
-            assert ids[0].tolist() == tokenizer(prompt).input_ids
-            got.append(np.concatenate(list(generator.generate(ids, count))))
-            # The reference reads our tokens, so that every step is compared even after a tie.
-            tokens = got[-1].argmax(-1)
-            logits = theirs(torch.tensor([[*ids[0], *tokens[:-1]]])).logits[0, -count:].numpy()
-            wanted.append(logits)
-            if dtype == "float32":
-                leads = logits.max(-1) - logits[np.arange(count), tokens]
-                ties = "".join(f"; token {n} by {leads[n]:.4f}" for n in np.flatnonzero(leads))
-                same = f"{(leads == 0).sum()} of {count} tokens the same{ties}"
-                yield leads.max() <= NEAR_TIE, f"f32 {prompt!r}: {same}"
-        yield similar(f"{dtype} logits", np.stack(got), np.stack(wanted))
-        yield not_scalar(generator.decode, generator.prefill)
-        del model, generator
+    yield from logits_of_text(loader, theirs, tokenizer)
+    if not arguments.no_decoding:
+        yield from greedy_tokens(loader, theirs, tokenizer)
 
 
 def encoding(loader, _):
@@ -105,8 +119,8 @@ def encoding(loader, _):
     yield not_scalar(loaded)
 
 
-def classification(loader, images):
-    model = loader.load_model()
+def classification(loader, arguments):
+    model, images = loader.load_model(), arguments.images
     loaded, (logits,) = forward(model, loader.load_inputs(model, image=images))
     processor = transformers.AutoImageProcessor.from_pretrained(loader.repository, backend="pil")
     pixels = processor([Image.open(path).convert("RGB") for path in images], return_tensors="pt")
@@ -153,6 +167,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=names, default=names)
     parser.add_argument("--images", nargs="+", metavar="FILE", help="photographs to classify")
+    parser.add_argument("--no-decoding", action="store_true", help="skip the slowest part")
     arguments = parser.parse_args()
     if not arguments.images and {"resnet50", "vit"} & set(arguments.models):
         parser.error("resnet50 and vit need --images")
@@ -164,7 +179,7 @@ def main():
         if name in by_torch:
             findings = by_torch[name]()
         else:
-            findings = by_task.get(ZOO[name].task, encoding)(ZOO[name], arguments.images)
+            findings = by_task.get(ZOO[name].task, encoding)(ZOO[name], arguments)
         for ok, text in findings:
             print(f"{'ok  ' if ok else 'MISS'} {name}: {text}", flush=True)
             passed &= bool(ok)

@@ -19,6 +19,11 @@ def linear(w: Params, name: str, x: jax.Array) -> jax.Array:
     return (y + w[f"{name}.bias"] if f"{name}.bias" in w else y).astype(x.dtype)
 
 
+def projection(w: Params, name: str, x: jax.Array) -> jax.Array:
+    """`linear` on all tokens as one matrix, which keeps it out of the next norm's program."""
+    return linear(w, name, x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
+
+
 def layer_norm(w: Params, name: str, x: jax.Array, epsilon: float) -> jax.Array:
     wide = x.astype(jnp.float32)
     wide = wide - wide.mean(-1, keepdims=True)
@@ -33,7 +38,11 @@ def rms_norm(w: Params, name: str, x: jax.Array, epsilon: float) -> jax.Array:
 
 
 def gelu(x: jax.Array, approximate: bool = False) -> jax.Array:
-    return jax.nn.gelu(x.astype(jnp.float32), approximate).astype(x.dtype)
+    wide = x.astype(jnp.float32)
+    if approximate:
+        return jax.nn.gelu(wide).astype(x.dtype)
+    # PyTorch's form. JAX's own goes through erfc, which the vector unit has no routine for.
+    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
 
 def lookup(table: jax.Array, ids: jax.Array) -> jax.Array:

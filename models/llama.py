@@ -1,7 +1,7 @@
 """Llama: rotary positions, RMS norms, grouped queries and a gated MLP. BitNet quantises it."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,8 @@ from ttc.models.tasks import Decoder
 def _frequencies(config: Config, width: int) -> Array:
     """Radians per position, for each pair of a head's elements."""
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    plain: Array = rope.get("rope_theta", config["rope_theta"]) ** -(np.arange(0, width, 2) / width)
+    base: Any = rope.get("rope_theta", config["rope_theta"])
+    plain: Array = base ** -(np.arange(0, width, 2) / width)
     kind = rope.get("rope_type", rope.get("type", "default"))
     if kind == "default":
         return plain

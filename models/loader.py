@@ -49,8 +49,8 @@ class Loader:
             listed = ", ".join(self.variants)
             raise ModelError(f"{self.name} has no {variant} variant; it has: {listed}")
         if variant != "pretrained":
-            config = {**self._config, **(self._tiny if variant == "tiny" else {})}
-            return self._architecture(config, Weights(Seeded(seed), dtype), None)
+            sizes = {**self._config, **(self._tiny if variant == "tiny" else {})}
+            return self._architecture(sizes, Weights(Seeded(seed), dtype), None)
         assert self.repository is not None
         if folder is None:
             checkpoint = Checkpoint.download(self.repository)

@@ -86,7 +86,7 @@ class Decoder(_TextModel):
     @property
     def stop_tokens(self) -> set[int]:
         stops = self.config.get("eos_token_id")
-        return set(stops) if isinstance(stops, list) else {stops} - {None}
+        return {s for s in (stops if isinstance(stops, list) else [stops]) if isinstance(s, int)}
 
     def inputs(self, given: Sequence[str | None], tokens: int | None) -> tuple[Array, ...]:
         rows = self._encode(given, tokens)

@@ -4,17 +4,18 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ttc.models import layers
 from ttc.models.layers import Params
 from ttc.models.sources import Config, Weights
-from ttc.models.tasks import Classifier
+from ttc.models.tasks import Classifier, whole_blocks
 
 _PATCHES = "embeddings.patch_embeddings.projection"
 
 
 class Vit(Classifier):
-    """The class token goes last, which changes no result and leaves the patches on whole tiles."""
+    """The class token follows the patches, and masked tokens follow it up to a whole tile."""
 
     TYPE = "vit"
     MULTIPLES: ClassVar[Config] = {"hidden_size": "num_attention_heads"}
@@ -26,11 +27,12 @@ class Vit(Classifier):
         patches = (config["image_size"] // side) ** 2
         kernel = weights.read(f"{_PATCHES}.weight", width, 3, side, side, deviation=0.6 / side)
         weights.put(f"{_PATCHES}.weight", kernel.transpose(2, 3, 1, 0).reshape(-1, width))
-        weights.copy(f"{_PATCHES}.bias", width)
+        # All that is added to each token's projection, which for the class token is zero.
         positions = weights.read("embeddings.position_embeddings", 1, patches + 1, width)[0]
-        weights.put("embeddings.position_embeddings", positions[1:])
-        token = weights.read("embeddings.cls_token", 1, 1, width)
-        weights.put("embeddings.cls_token", token + positions[0])
+        offsets = np.zeros((whole_blocks(patches + 1), width), np.float32)
+        offsets[:patches] = positions[1:] + weights.read(f"{_PATCHES}.bias", width)
+        offsets[patches] = positions[0] + weights.read("embeddings.cls_token", 1, 1, width)[0, 0]
+        weights.put(f"{_PATCHES}.bias", offsets)
         for layer in range(config["num_hidden_layers"]):
             at = f"encoder.layer.{layer}"
             parts = tuple(f"{at}.attention.attention.{name}" for name in ("query", "key", "value"))
@@ -48,16 +50,18 @@ class Vit(Classifier):
         batch, side, epsilon = len(pixels), config["patch_size"], config["layer_norm_eps"]
         count = pixels.shape[1] // side
         x = pixels.reshape(batch, count, side, count, side * 3).transpose(0, 1, 3, 2, 4)
-        x = layers.linear(w, _PATCHES, x.reshape(batch, count * count, -1))
-        token = jnp.broadcast_to(w["embeddings.cls_token"], (batch, 1, x.shape[2]))
-        x = jnp.concatenate([x + w["embeddings.position_embeddings"], token], 1)
+        x, tokens = x.reshape(batch, count * count, -1), count * count + 1
+        x = jnp.pad(x, ((0, 0), (0, whole_blocks(tokens) - count * count), (0, 0)))
+        x = layers.linear(w, _PATCHES, x)
+        visible = (jnp.arange(x.shape[1]) < tokens)[None, None, None]
         for layer in range(config["num_hidden_layers"]):
             at = f"encoder.layer.{layer}"
             y = layers.layer_norm(w, f"{at}.layernorm_before", x, epsilon)
             y = layers.linear(w, f"{at}.attention.attention.qkv", y)
-            y = layers.self_attention(y, config["num_attention_heads"], None)
-            x += layers.linear(w, f"{at}.attention.output.dense", y)
+            y = layers.self_attention(y, config["num_attention_heads"], visible)
+            x += layers.projection(w, f"{at}.attention.output.dense", y)
             y = layers.layer_norm(w, f"{at}.layernorm_after", x, epsilon)
             y = layers.gelu(layers.linear(w, f"{at}.intermediate.dense", y))
-            x += layers.linear(w, f"{at}.output.dense", y)
-        return layers.linear(w, "classifier", layers.layer_norm(w, "layernorm", x[:, -1], epsilon))
+            x += layers.projection(w, f"{at}.output.dense", y)
+        x = layers.layer_norm(w, "layernorm", x[:, tokens - 1], epsilon)
+        return layers.linear(w, "classifier", x)

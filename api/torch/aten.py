@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 from unittest import mock
 
@@ -73,7 +74,7 @@ def _placed(node: Any) -> Callable[..., Any]:
     if (place := _place(node)) is None:
         return _call
     code = _call.__code__.replace(co_filename=place[0], co_firstlineno=max(place[1] - 1, 0))
-    return type(_call)(code, {})  # type: ignore[call-arg, no-any-return]
+    return FunctionType(code, {})
 
 
 def _conformed(node: Any, result: Any, expected: Any) -> Any:

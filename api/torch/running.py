@@ -167,7 +167,7 @@ class Graph:
             *((x.shape, x.stride(), x.dtype) if torch.is_tensor(x) else x for x in args),
             # A write through `.data` leaves no other trace.
             *(
-                c and zlib.crc32(x.reshape(-1).view(np.uint8))
+                c and zlib.crc32(x.reshape(-1).view(np.uint8).data)
                 for x, c in zip(arrays, constant, strict=True)
             ),
         )

@@ -1,7 +1,6 @@
 """Lays a weight's data out as its op says."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +11,8 @@ from ttc.dialects.index import Clamp, Div, Expr, Mod, Var
 from ttc.runtime import blocks, layout
 from ttc.runtime.layout import Array
 from ttc.runtime.program import Pages
+
+_TILES_AT_ONCE = 256
 
 
 def _evaluate(expr: Expr, values: Mapping[object, Array]) -> Array:
@@ -44,8 +45,11 @@ def pages_of(op: graph.WeightOp, data: Array) -> Pages:
         index = tuple(_evaluate(part, grid) for part in access.index)
         data = np.broadcast_to(data[index], tensor.shape)
     if tensor.block_format:
-        wide = layout.to_pages(replace(tensor, dtype="f32"), data.astype(np.float32))
-        return blocks.encode(wide.view(np.float32), tensor.block_format).view(np.uint32)
+        tiles = layout.to_pages(tensor, data).view(data.dtype)
+        # Encoding takes 30 bytes an element, which for a large vocabulary would be gigabytes.
+        parts = np.array_split(tiles, -(-len(tiles) // _TILES_AT_ONCE))
+        encoded = [blocks.encode(part.astype(np.float32), tensor.block_format) for part in parts]
+        return np.concatenate(encoded).view(np.uint32)
     if op.bits is not None:
         fractions, exponents = np.frexp(data)
         with np.errstate(over="ignore"):
