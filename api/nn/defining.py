@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ttc.nn.configs import UnaryOpType, UnaryWithParam
+from ttc.nn.configs import Config, UnaryOpType, UnaryWithParam
 from ttc.nn.formats import DataType, Layout
 from ttc.nn.memory import DRAM_MEMORY_CONFIG
 from ttc.nn.running import eager
@@ -155,6 +155,9 @@ class Definition:
             raise InvalidInputError(str(error)) from None
 
     def _configure(self, graph: Graph, shared: dict[str, Any]) -> None:
+        for name in ("compute_kernel_config", "program_config"):
+            given = shared.get(name)
+            require(isinstance(given, Config | None), f"{name} must be a config, not {given!r}")
         if self.multiplies:
             fidelity = getattr(shared.get("compute_kernel_config"), "math_fidelity", None)
             graph.fidelities.add(fidelity.name.lower() if fidelity else "hifi4")

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -70,6 +70,8 @@ class Tensor:
     ) -> None:
         array = np.asarray(tensor)
         self._describe(array.shape, data_type or _data_type_of(array), layout or Layout.ROW_MAJOR)
+        if array.dtype.kind in "cOSU":
+            raise InvalidInputError(f"a tensor holds real numbers, not {array.dtype.name}")
         self._units: Units | None = formats.encode(array, self.dtype, self.layout)
         if device is not None:
             self._allocate(device, mem_config).write(self._units)
@@ -138,7 +140,9 @@ class Tensor:
     def _contents(self) -> Units:
         return self._stored.read() if self._units is None else self._units
 
-    def to(self, device: Device, mem_config: MemoryConfig | None = None) -> "Tensor":
+    def to(self, device: Device | Layout, mem_config: MemoryConfig | None = None) -> "Tensor":
+        if isinstance(device, Layout):
+            return cast(Tensor, _operator("to_layout")(self, device, None, mem_config))
         moved = Tensor._blank(self.shape, self.dtype, self.layout)
         moved._allocate(device, mem_config).write(self._contents())
         return moved

@@ -35,7 +35,7 @@ def test_changing_layout_keeps_every_bit_and_pads_with_zeros(device, shape, dtyp
     rows = put(array, device, dtype, ROWS)
     tiles = ttnn.to_layout(rows, TILE, memory_config=L1)
     equal(tiles._contents(), ttnn.Tensor(array, dtype, layout=TILE)._contents())
-    equal(ttnn.to_layout(tiles, ROWS)._contents(), rows._contents())
+    equal(tiles.to(ROWS)._contents(), rows._contents())
 
 
 @pytest.mark.parametrize("layout", [TILE, ROWS])
@@ -221,6 +221,8 @@ INVALID, UNSUPPORTED = ttc.InvalidInputError, ttc.UnsupportedError
         (INVALID, "expected a torch tensor", lambda x: ttnn.from_torch(np.ones(3))),
         (INVALID, "needs TILE_LAYOUT", lambda x: ttnn.to_layout(x, ROWS, ttnn.bfloat8_b)),
         (INVALID, "expected a MemoryConfig", lambda x: ttnn.exp(x, memory_config="L1")),
+        (INVALID, "must be a config", lambda x: ttnn.exp(x, compute_kernel_config="LoFi")),
+        (INVALID, "real numbers", lambda x: ttnn.from_numpy([1j], ttnn.float32)),
         (INVALID, "does not fit", lambda x: ttnn.exp(x, output_tensor=x[:3])),
         (INVALID, "11 x 10 cores", lambda x: ttnn.exp(x, core_grid=ttnn.CoreGrid(x=12, y=1))),
         (INVALID, "different devices", lambda x: x + x.to(ttnn.open_device())),
