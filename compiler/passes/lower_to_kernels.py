@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -28,8 +28,18 @@ from ttc.compiler.kernels.memory import Memory
 from ttc.compiler.kernels.multicast import SEMAPHORES
 from ttc.compiler.kernels.scalar import Scalar
 from ttc.compiler.kernels.stores import Storer
-from ttc.dialects import cb, program
+from ttc.dialects import cb, elements, program
 from ttc.hardware.cards import CARDS, Card
+
+
+def _only_moves(op: Operation) -> bool:
+    """Copying 64-bit elements, or widening integers to them, is no arithmetic."""
+    if isinstance(op, program.MapOp):
+        dtypes = {program.field_of(value).dtype for value in (*op.args, op.result)}
+        return op.fn.data in ("convert", "bitcast") and dtypes <= set(elements.INTEGERS)
+    return isinstance(op, program.AxisOp | program.LoadOp) or (
+        isinstance(op, program.StoreOp) and op.in_place is None
+    )
 
 
 class Lowering:
@@ -68,10 +78,11 @@ class Lowering:
             self._finish(loops.code, "reader", memory)
         else:
             self._lower_tiles(Schedule(self.nest, self.split, self.card.dst_tiles))
+        computes = scalar and not all(map(_only_moves, self.nest.body.ops))
         self.body.add_ops(self.kernels)
         kept = {key: self.nest.properties.get(key) for key in ("sym_name", "grid", "sources")}
         return program.KernelsOp.make(
-            (), (), [Region(self.body)], scalar=int(scalar), semaphores=self.semaphores, **kept
+            (), (), [Region(self.body)], scalar=int(computes), semaphores=self.semaphores, **kept
         )
 
     def _lower_tiles(self, schedule: Schedule) -> None:

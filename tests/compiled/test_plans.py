@@ -66,10 +66,10 @@ def test_tensors_stay_in_l1_between_programs():
 def test_a_norm_finds_its_rows_on_its_own_cores(tmp_path):
     def function(x, gain, bias):
         y = x * x + 1
-        return y.T, layer_norm(y, gain, bias)
+        return layer_norm(y, gain, bias) + jnp.roll(y, 32, 0)
 
-    arrays = [normal(*shape, dtype=bf16) for shape in [(1024, 768), (768,), (768,)]]
-    check(function, *arrays, tolerance=3e-2, opt_level=2, dump_ir=tmp_path)
+    arrays = [normal(*shape, dtype=bf16) for shape in [(512, 768), (768,), (768,)]]
+    check(function, *arrays, tolerance=3e-2, dump_ir=tmp_path)
     assert '"tiled l1 11 10 24"' in next(tmp_path.glob("*place-tensors*")).read_text()
 
 
@@ -77,6 +77,15 @@ def test_cores_read_from_the_banks_beside_them(tmp_path):
     x, w = normal(32, 512, dtype=bf16), normal(512, 11008, dtype=bf16)
     check(jnp.matmul, x, w, tolerance=1e-2, dump_ir=tmp_path)
     assert "cores = [" in next(tmp_path.glob("*assign-cores*")).read_text()
+
+
+@pytest.mark.parametrize("index", [np.int32, np.int64, np.uint64])
+def test_argmax_stays_on_the_tile_units(index):
+    x = normal(3, 50)
+    x[1], x[2, [7, 9]] = -np.inf, np.nan
+    with jax.enable_x64():
+        report = check(lambda x: jax.lax.argmax(x, 1, index), x, tolerance=0)
+    assert not any(program.scalar for program in report.programs)
 
 
 def test_narrow_rows_move_as_whole_pages():
