@@ -75,17 +75,33 @@ def reduce(fn: str, x: Value, dims: Sequence[int], keep: bool = False) -> Value:
     )
 
 
+def _narrowed(labels: Value) -> Value:
+    """The positions that 64-bit labels were made from, which keeps their work on the tile units."""
+    node = labels.node
+    while labels.dtype.bits == 64 and node.fn in ("convert", "bitcast"):
+        node = node.args[0]
+    counts = any(node is values.iota(labels.shape, dim).node for dim in range(labels.rank))
+    return Value.of(node) if counts else labels
+
+
+def _never_wins(fn: str, initial: Sequence[Value], labels: Value, dims: Sequence[int]) -> bool:
+    """The worst value ties only if every element does, and then the first position has won."""
+    value, label = (part.node.splat for part in initial)
+    if value is None or label is None or len(dims) != 1 or label < 0:
+        return False
+    dtype = initial[0].dtype
+    limits = (-math.inf, math.inf) if dtype.kind == "float" else dtype.limits
+    is_position = _narrowed(labels).node is values.iota(labels.shape, dims[0]).node
+    return is_position and bool(value == limits[fn == "min"])
+
+
 def arg_extreme(fn: str, x: Value, labels: Value, dims: Sequence[int]) -> list[Value]:
     """The max or min, and the least label among the elements that equal it. NaN wins."""
     best = reduce(fn, x, dims, keep=True)
     found = x.eq(best)
     if x.dtype.kind == "float":
         found |= compute("isnan", x)
-    node = labels.node
-    narrow = (
-        Value.of(node.args[0]) if node.fn == "convert" and node.args[0].dtype == "i32" else None
-    )
-    small = narrow if narrow and node.dtype == "i64" else labels
+    small = _narrowed(labels)
     label = reduce("min", where(found, small, small.dtype.limits[1]), dims)
     return [reduce(fn, x, dims), label.to(labels.dtype)]
 
@@ -129,6 +145,8 @@ def _reduce(op: Source, xs: list[Value], initial: list[Value], dims: list[int]) 
         results = [reduce(primitive, xs[0], dims)]
     elif fn in ("argmax", "argmin") and xs[0].dtype.kind != "complex" and xs[1].dtype.is_integer:
         results = arg_extreme(fn[3:], xs[0], xs[1], dims)
+        if _never_wins(fn[3:], initial, xs[1], dims):
+            return results
     elif fn in _COMMUTATIVE:
         [wide] = _tree(lambda x, y: [compute(fn, x, y)], [xs[0].widened()], dims, ordered=False)
         results = [wide.to(op.dtype)]
