@@ -6,6 +6,7 @@ from frontend import examples
 
 from ttc.compiler import pipeline
 from ttc.compiler.frontend import translate
+from ttc.dialects.program import KernelsOp
 from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.model import Options
 
@@ -34,7 +35,8 @@ def unit(name, element):
     if not module:
         return ""
     pipeline.lower(module, Options(), budget=64)
-    scalar = any(op.properties["scalar"].data for op in module.walk() if "scalar" in op.properties)
+    # Scalar code is a reader kernel alone, also where it only copies.
+    scalar = any(list(op.kernels) == ["reader"] for op in module.ops if isinstance(op, KernelsOp))
     return "scalar" if scalar else "tile"
 
 
