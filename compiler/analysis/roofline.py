@@ -87,6 +87,11 @@ def timer(op: Operation, card: Card) -> Callable[[int], float]:
     return lambda parts: max(spread(alone, parts, card), memory)
 
 
+def _is_batched(op: graph.ContractOp) -> bool:
+    left, right, out = op.letters
+    return any(letter in left and letter in right for letter in out)
+
+
 def fusion_pays(op: Operation, index: Index, parallel: Collection[str], card: Card) -> bool:
     """Whether `op` should join a program over `index` and leave it only the `parallel` axes."""
     extents = variables(index)
@@ -104,4 +109,7 @@ def fusion_pays(op: Operation, index: Index, parallel: Collection[str], card: Ca
         # Its operand, and the work that makes it, is usually shared with the program.
         saved += memory_cycles(op.source, card) + spread(own, parallel_tiles(op), card)
     apart = spread(own, parallel_tiles(op), card) + spread(other, all_parts, card)
+    if isinstance(op, graph.ContractOp) and parts < all_parts and not _is_batched(op):
+        # A core that takes whole rows of a product must stream all of the other operand for each.
+        own += parts * _stored_bytes(op.rhs) // int(_CORE_SHARE_OF_LINK * card.noc_bytes_per_cycle)
     return spread(own + other, parts, card) <= apart + saved + LAUNCH_CYCLES

@@ -93,6 +93,13 @@ def test_narrow_rows_move_as_whole_pages():
     assert check(lambda x: x + 1, x, tolerance=0).device_ns < 10_000
 
 
+def test_a_long_product_stays_apart_from_a_norm():
+    shapes = [(3072, 3072), (3072, 768), (768,), (768,)]
+    arrays = [np.zeros(shape, bf16) for shape in shapes]
+    executable = compiled(lambda x, w, *rest: layer_norm(x @ w, *rest), *arrays)
+    assert len(executable.profile(*arrays, timing_only=True).programs) == 2
+
+
 def test_a_convolution_reads_dram_once():
     x, w = normal(8, 16, 32, 64, dtype=bf16), normal(3, 3, 64, 64, dtype=bf16)
     assert traffic(check(convolution, x, w, tolerance=1e-2), x, w) < 1.5
