@@ -1,4 +1,7 @@
 import os
+import signal
 
 # The CPU is the default and gives the references. The plugin's tests choose the card.
 os.environ["JAX_PLATFORMS"] = "cpu,ttc"
+# A background job starts with Ctrl-C ignored, and the tests that send it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
