@@ -66,8 +66,12 @@ def attention(q: jax.Array, k: jax.Array, v: jax.Array, visible: jax.Array | Non
     scores = scores * width**-0.5
     if visible is not None:
         scores = jnp.where(visible[:, :, None], scores, _MASKED)
-    mixed = jnp.einsum("bhgqk,bhkd->bhgqd", jax.nn.softmax(scores).astype(v.dtype), v)
-    return mixed.reshape(q.shape).transpose(0, 2, 1, 3).reshape(batch, tokens, heads * width)
+    shares = jax.nn.softmax(scores).astype(v.dtype)
+    # Narrowing those few rows last gathers them into tiles once, not on each core that reads them.
+    wide = jnp.float32 if tokens == 1 and heads > k.shape[1] else None
+    mixed = jnp.einsum("bhgqk,bhkd->bhgqd", shares, v, preferred_element_type=wide)
+    mixed = mixed.reshape(q.shape).transpose(0, 2, 1, 3).reshape(batch, tokens, heads * width)
+    return mixed.astype(v.dtype)
 
 
 def self_attention(qkv: jax.Array, heads: int, visible: jax.Array | None) -> jax.Array:
