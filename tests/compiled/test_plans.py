@@ -60,7 +60,9 @@ def test_tensors_stay_in_l1_between_programs():
     shapes = [(512, 256), (256, 1024), (1024,), (1024, 512)]
     arrays = [normal(*shape, dtype=bf16) for shape in shapes]
     fused, kept = (check(mlp, *arrays, tolerance=2e-2, opt_level=level) for level in (1, 2))
-    assert traffic(kept, *arrays) < 1.15 < 2 < traffic(fused, *arrays)
+    assert traffic(kept, *arrays) < 1.15
+    hidden_bytes = 512 * 1024 * 2
+    assert fused.dram_bytes - kept.dram_bytes >= 2 * hidden_bytes
 
 
 def test_a_norm_finds_its_rows_on_its_own_cores(tmp_path):
