@@ -42,7 +42,7 @@ def main():
     ):
         times = [seconds(text_of(function, *[(n, n)] * count)) for n in range(1000, 1160, 32)]
         print(f"one {name}: {statistics.median(times):.2f} s (median of 5 sizes)")
-    for count in (4, 40, 400):
+    for count in (4, 40):
         text = text_of(layers, (1024, 768), *BLOCK_WEIGHTS * count)
         took = seconds(text)
         tracemalloc.start()
