@@ -13,7 +13,7 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize(("seed", "target"), enumerate(["p150", "p100", "n150"]))
+@pytest.mark.parametrize(("seed", "target"), [(0, "p150"), (1, "p100"), (2, "n150")])
 @pytest.mark.parametrize("dtype", [np.float32, bf16])
 @pytest.mark.parametrize("layer", LAYERS)
 def test_ragged(layer, dtype, seed, target, monkeypatch):
