@@ -1,18 +1,18 @@
 """TT-NN on the simulated card: `import ttc.nn as ttnn`. docs/nn.md is the manual."""
 
-import typing
+import typing as _typing
 
 from ttc.nn import (
-    algebra,
-    backward,
+    _algebra,
+    _backward,
+    _calls,
+    _movement,
+    _pointwise,
     experimental,
     kv_cache,
-    missing,
-    movement,
-    pointwise,
     transformer,
 )
-from ttc.nn.configs import (
+from ttc.nn._configs import (
     BlackholeComputeKernelConfig,
     Conv2dConfig,
     EmbeddingsType,
@@ -27,20 +27,15 @@ from ttc.nn.configs import (
     WormholeComputeKernelConfig,
     init_device_compute_kernel_config,
 )
-from ttc.nn.core import (
-    arange,
+from ttc.nn._conversion import (
     as_tensor,
     clone,
+    deallocate,
     dump_tensor,
-    empty,
+    from_device,
     from_numpy,
     from_torch,
-    full,
-    full_like,
     load_tensor,
-    ones,
-    ones_like,
-    rand,
     reallocate,
     sharded_to_interleaved,
     to_device,
@@ -49,11 +44,21 @@ from ttc.nn.core import (
     to_numpy,
     to_torch,
     typecast,
+)
+from ttc.nn._cores import CoreCoord, CoreGrid, CoreRange, CoreRangeSet, corerange_to_cores
+from ttc.nn._creation import (
+    allocate_tensor_on_device,
+    arange,
+    empty,
+    full,
+    full_like,
+    ones,
+    ones_like,
+    rand,
     zeros,
     zeros_like,
 )
-from ttc.nn.cores import CoreCoord, CoreGrid, CoreRange, CoreRangeSet, corerange_to_cores
-from ttc.nn.descriptors import (
+from ttc.nn._descriptors import (
     NOC,
     CBDescriptor,
     CBFormatDescriptor,
@@ -71,11 +76,10 @@ from ttc.nn.descriptors import (
     WriterConfigDescriptor,
     cb_descriptor_from_sharded_tensor,
 )
-from ttc.nn.device import Arch, Device, close_device, open_device, synchronize_device
-from ttc.nn.formats import DataType, Layout
-from ttc.nn.kv_cache import fill_cache, update_cache
-from ttc.nn.launching import generic_op
-from ttc.nn.memory import (
+from ttc.nn._device import Arch, Device, close_device, open_device, synchronize_device
+from ttc.nn._formats import DataType, Layout
+from ttc.nn._launching import generic_op
+from ttc.nn._memory import (
     DRAM_MEMORY_CONFIG,
     L1_BLOCK_SHARDED_MEMORY_CONFIG,
     L1_HEIGHT_SHARDED_MEMORY_CONFIG,
@@ -89,17 +93,11 @@ from ttc.nn.memory import (
     TensorMemoryLayout,
     create_sharded_memory_config,
 )
-from ttc.nn.printing import set_printoptions
-from ttc.nn.running import jit
-from ttc.nn.tensor import (
-    Shape,
-    Tensor,
-    TensorAccessorArgs,
-    allocate_tensor_on_device,
-    deallocate,
-    from_device,
-)
-from ttc.nn.vision import MaxPool2d, avg_pool2d, conv2d, global_avg_pool2d, max_pool2d, upsample
+from ttc.nn._printing import set_printoptions
+from ttc.nn._running import jit
+from ttc.nn._tensor import Shape, Tensor, TensorAccessorArgs
+from ttc.nn._vision import MaxPool2d, avg_pool2d, conv2d, global_avg_pool2d, max_pool2d, upsample
+from ttc.nn.kv_cache import fill_cache, update_cache
 
 float32 = DataType.FLOAT32
 bfloat16 = DataType.BFLOAT16
@@ -220,11 +218,11 @@ __all__ = [
 ]
 
 # The regular ops come from tables.
-_OPS = pointwise.OPS | algebra.OPS | movement.OPS | backward.OPS
+_OPS = _pointwise.OPS | _algebra.OPS | _movement.OPS | _backward.OPS
 _getitem = _OPS.pop("getitem")
 __all__.extend(_OPS)
 globals().update(_OPS)
 
 
-def __getattr__(name: str) -> typing.Any:
-    missing.refusing("ttnn")(name)
+def __getattr__(name: str) -> _typing.Any:
+    _calls.refusing("ttnn")(name)

@@ -4,11 +4,10 @@ from typing import Any
 
 import jax
 
-from ttc.nn.defining import Array, define, require
-from ttc.nn.formats import DataType, Layout
-from ttc.nn.missing import refusing
-from ttc.nn.running import placed
-from ttc.nn.tensor import TRACING, Tensor
+from ttc.nn._calls import checked, refusing, require
+from ttc.nn._defining import Array, define
+from ttc.nn._formats import DataType, Layout
+from ttc.nn._tensor import TRACING, Tensor
 
 __all__ = ["fill_cache_for_user_", "update_cache_for_token_"]
 __getattr__ = refusing("ttnn.kv_cache")
@@ -16,7 +15,7 @@ __getattr__ = refusing("ttnn.kv_cache")
 
 def position(index: int | Tensor, tensor: Tensor, axis: int, name: str) -> int | Tensor:
     """An index as a tensor, so that one program serves every token. It may be one already."""
-    require(isinstance(tensor, Tensor) and tensor.shape.rank >= 2, "expected a matrix")
+    require(tensor.shape.rank >= 2, "expected a matrix")
     if isinstance(index, Tensor):
         require(
             index.logical_volume() == 1 and "int32" in index.dtype.value, f"{name} is one int32"
@@ -57,28 +56,29 @@ _fill_op = define("fill_cache_for_user_", _fill, widens=False, in_place=True)
 _update_op = define("update_cache_for_token_", _update, widens=False, in_place=True)
 
 
+@checked()
 def fill_cache_for_user_(
     cache: Tensor, input: Tensor, batch_index: int, *, update_idx: int = 0
 ) -> Any:
-    with placed("fill_cache_for_user_"):
-        return _fill_op(cache, input, position(batch_index, cache, 0, "batch_index"), update_idx)
+    return _fill_op(cache, input, position(batch_index, cache, 0, "batch_index"), update_idx)
 
 
+@checked("compute_kernel_config")
 def update_cache_for_token_(
     cache: Tensor,
     input: Tensor,
     update_index: int | Tensor,
     batch_offset: int = 0,
-    compute_kernel_config: object = None,
 ) -> Any:
-    with placed("update_cache_for_token_"):
-        token = position(update_index, cache, -2, "update_index")
-        return _update_op(cache, input, token, batch_offset)
+    token = position(update_index, cache, -2, "update_index")
+    return _update_op(cache, input, token, batch_offset)
 
 
+@checked()
 def fill_cache(cache_tensor: Tensor, input_tensor: Tensor, batch_idx: int, **options: Any) -> Any:
     return fill_cache_for_user_(cache_tensor, input_tensor, batch_idx, **options)
 
 
+@checked()
 def update_cache(cache: Tensor, input: Tensor, update_idx: int | Tensor, **options: Any) -> Any:
     return update_cache_for_token_(cache, input, update_idx, **options)

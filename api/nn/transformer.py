@@ -5,12 +5,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ttc.nn.algebra import product
-from ttc.nn.defining import Array, define, op, require
+from ttc.nn._algebra import product
+from ttc.nn._calls import checked, refusing, require
+from ttc.nn._defining import Array, define, op
+from ttc.nn._tensor import Tensor
 from ttc.nn.kv_cache import position, scalar
-from ttc.nn.missing import refusing
-from ttc.nn.running import placed
-from ttc.nn.tensor import Tensor
 
 __all__ = [
     "attention_softmax",
@@ -112,6 +111,7 @@ def _rotate(x: Array, cos_cache: Array, sin_cache: Array, row: Any = None) -> Ar
 _rotary = define("rotary_embedding", _rotate)
 
 
+@checked()
 def rotary_embedding(
     input_tensor: Tensor,
     cos_cache: Tensor,
@@ -120,6 +120,5 @@ def rotary_embedding(
     **options: Any,
 ) -> Any:
     """Each row turns by the caches' row of its own number, or all by that of `token_index`."""
-    with placed("rotary_embedding"):
-        row = None if token_index is None else position(token_index, cos_cache, -2, "token_index")
-        return _rotary(input_tensor, cos_cache, sin_cache, row, **options)
+    row = None if token_index is None else position(token_index, cos_cache, -2, "token_index")
+    return _rotary(input_tensor, cos_cache, sin_cache, row, **options)

@@ -19,6 +19,7 @@ def test_torch_round_trip(device, name):
     tensor = ttnn.from_torch(given, layout=TILE, device=device)
     assert tensor.dtype is getattr(ttnn, name) and tensor.shape == given.shape
     torch.testing.assert_close(ttnn.to_torch(-tensor, torch_rank=2), -given[0], rtol=0, atol=0)
+    torch.testing.assert_close(ttnn.Tensor(given).to_torch(), given, rtol=0, atol=0)
 
 
 def test_conv2d_takes_its_sizes_from_the_image_and_gives_back_its_weights(device):

@@ -100,6 +100,21 @@ def test_updates_and_frees_reach_the_real_tensors(device):
     equal(cache.to_numpy()[0, 1, [3, 4, 40], 9], [3, 0, 40])
 
 
+def test_a_convolution_reads_its_weight_each_time(device):
+    x, weight = put(np.ones((1, 2, 2, 3)), device), put(np.ones((4, 3, 1, 1)), device)
+    sizes = {"in_channels": 3, "out_channels": 4, "kernel_size": 1}
+    f = ttnn.jit(lambda x: ttnn.conv2d(input_tensor=x, weight_tensor=weight, **sizes))
+    for total in (3, 6):
+        equal(f(x).to_numpy(), np.full((1, 1, 4, 4), total))
+        ttnn.add_(weight, 1)
+
+
+def test_a_tensor_cannot_be_written_under_two_names(device):
+    x = put(normal(32, 32), device)
+    with pytest.raises(ttc.UnsupportedError, match="both an argument and taken from elsewhere"):
+        ttnn.jit(lambda y: ttnn.add_(y, 1) + x)(x)
+
+
 def test_a_traced_tensor_has_no_data(device):
     x, leaked = put(normal(32, 32), device), []
     with pytest.raises(ttc.InvalidInputError, match="no data"):

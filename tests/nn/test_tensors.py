@@ -161,6 +161,31 @@ def test_creation(device):
     assert ttnn.full((1,), 2.5).item() == 2.5 and ones.padded_shape == (32, 64)
 
 
+def test_a_tensor_from_a_flat_list(device):
+    x = ttnn.Tensor([1, 2, 3, 4, 5, 6], [2, 3], ttnn.int32, TILE, device)
+    assert (x.to_list(), x.layout, x.device()) == ([[1, 2, 3], [4, 5, 6]], TILE, device)
+
+
+@pytest.mark.parametrize(
+    ("call", "reference"),
+    [
+        (lambda x: x + 1.0, lambda a: a + 1),
+        (lambda x: ttnn.addalpha(x, x), lambda a: 2 * a),
+        (lambda x: ttnn.where(ttnn.gtz(x), x, 0.0), lambda a: a.clip(0)),
+        (lambda x: ttnn.eq(x, 2.0**24), lambda a: 0 * a),
+        (lambda x: ttnn.div(x, value=2.0, rounding_mode="floor"), lambda a: a // 2),
+    ],
+)
+def test_whole_floats_leave_integers_exact(device, call, reference):
+    a = np.int32([[2**24 + 1, -(2**29) - 3]])
+    equal(call(put(a, device, ttnn.int32)).to_numpy(), reference(a), strict=True)
+
+
+def test_the_slope_of_abs_at_zero_is_zero(device):
+    [slope] = ttnn.abs_bw(put([1, 1, 1], device), put([-2, 0, 2], device))
+    equal(slope.to_numpy(), [-1, 0, 1])
+
+
 def test_rand(device):
     a, b, c = (ttnn.rand((64, 64), device, seed=seed).to_numpy() for seed in (7, 7, 0))
     assert (a == b).all() and (a != c).any()
@@ -216,7 +241,7 @@ INVALID, UNSUPPORTED = ttc.InvalidInputError, ttc.UnsupportedError
         (INVALID, "out of bounds", lambda x: x[40]),
         (INVALID, "missing a required argument: 'value'", lambda x: ttnn.heaviside(x)),
         (INVALID, "on the host", lambda x: ttnn.exp(x.cpu())),
-        (INVALID, "expected a ttnn tensor, not ndarray", lambda x: ttnn.add(x, np.ones(3))),
+        (INVALID, "expected a ttnn tensor, not numpy.ndarray", lambda x: ttnn.add(x, np.ones(3))),
         (INVALID, "expected a tensor", lambda x: ttnn.exp(1.0)),
         (INVALID, "expected a torch tensor", lambda x: ttnn.from_torch(np.ones(3))),
         (INVALID, "needs TILE_LAYOUT", lambda x: ttnn.to_layout(x, ROWS, ttnn.bfloat8_b)),
@@ -227,6 +252,17 @@ INVALID, UNSUPPORTED = ttc.InvalidInputError, ttc.UnsupportedError
         (INVALID, "11 x 10 cores", lambda x: ttnn.exp(x, core_grid=ttnn.CoreGrid(x=12, y=1))),
         (INVALID, "different devices", lambda x: x + x.to(ttnn.open_device())),
         (INVALID, "from 0 to 39, not 40", lambda x: ttnn.update_cache(x, x, 40)),
+        (INVALID, "must be a GeluVariant", lambda x: ttnn.gelu(x, variant="tanh")),
+        (INVALID, "no condition", lambda x: 1 if ttnn.sum(x) > 0 else 2),
+        (INVALID, "1099511627776 does not fit int32", lambda x: ttnn.from_numpy([0, 2**40])),
+        (INVALID, "nan does not fit", lambda x: ttnn.from_numpy([np.nan], ttnn.int32)),
+        (INVALID, "-1 does not fit uint16", lambda x: ttnn.from_numpy([-1], ttnn.uint16)),
+        (INVALID, "not an array", lambda x: ttnn.Tensor([[1], [2, 3]], ttnn.float32)),
+        (INVALID, r"3 values do not make \[2\]", lambda x: ttnn.Tensor([1] * 3, [2], ttnn.int32)),
+        (INVALID, "zeros: dtype must be a ttnn.DataType", lambda x: ttnn.zeros([2], dtype="f")),
+        (INVALID, "not numpy.ndarray", lambda x: ttnn.deallocate(np.ones(3))),
+        (INVALID, "missing a required argument: 'device'", lambda x: ttnn.rand([2])),
+        (UNSUPPORTED, "ones: the argument tile", lambda x: ttnn.ones([2], tile=16)),
         (UNSUPPORTED, "argument global_cb", lambda x: ttnn.matmul(x, x, global_cb=1)),
         (UNSUPPORTED, "argument mesh_mapper", lambda x: ttnn.from_numpy([1], mesh_mapper=1)),
         (UNSUPPORTED, "no activation 'swirl'", lambda x: ttnn.exp(x, activations=["swirl"])),
@@ -240,6 +276,7 @@ def test_an_error_names_the_line(device, kind, message, call):
 
 def test_what_is_missing_says_so():
     assert not hasattr(ttnn, "all_gather")
+    assert {name for name in vars(ttnn) if name[0] != "_"} == set(ttnn.__all__)
     with pytest.raises(UNSUPPORTED, match=r"ttnn\.experimental\.paged_fill_cache is not supported"):
         ttnn.experimental.paged_fill_cache  # noqa: B018
     with pytest.raises(UNSUPPORTED, match="padding_mode"):

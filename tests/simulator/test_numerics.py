@@ -6,7 +6,7 @@ import pytest
 from vendor.handwritten import compute, normal, section
 
 import ttc.nn as ttnn
-from ttc.nn import formats
+from ttc.nn import _formats as formats
 
 GOLDEN = Path(__file__).parents[3] / "shared" / "data" / "vendor-golden"
 INDEX = json.loads((GOLDEN / "index.json").read_text()) if GOLDEN.exists() else {}

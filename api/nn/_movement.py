@@ -7,10 +7,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ttc.nn.defining import Array, Function, define, is_float, require
-from ttc.nn.formats import Layout
-from ttc.nn.running import placed
-from ttc.nn.tensor import Tensor
+from ttc.nn._calls import checked, require
+from ttc.nn._defining import Array, Function, define, is_float
+from ttc.nn._formats import Layout
+from ttc.nn._tensor import Tensor
 from ttc.runtime.errors import InvalidInputError
 
 
@@ -82,7 +82,7 @@ _FUNCTIONS: dict[str, Function] = {
 }
 # A tensor on the host can be given another shape too.
 _RESHAPES: dict[str, Function] = {
-    "reshape": lambda x, shape: x.reshape(tuple(shape)),
+    "reshape": lambda x, shape: x.reshape(shape),
     "squeeze": squeeze,
     "unsqueeze": lambda x, dim: x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), dim).shape),
     "unsqueeze_to_4D": lambda x: x.reshape((1,) * (4 - x.ndim) + x.shape),
@@ -92,15 +92,15 @@ _RESHAPES: dict[str, Function] = {
 def _anywhere(name: str, function: Function) -> Function:
     on_device = define(name, function, widens=False, hints=("reshape_tile_mode",))
 
+    @checked(name=name)
     def reshape(input_tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if not isinstance(input_tensor, Tensor) or input_tensor._device is not None:
+        if input_tensor._device is not None:
             return on_device(input_tensor, *args, **kwargs)
-        with placed(name):
-            try:
-                array = function(input_tensor.to_numpy(), *args, **kwargs)
-            except (TypeError, ValueError, IndexError) as error:
-                raise InvalidInputError(str(error)) from None
-            return Tensor(array, input_tensor.dtype, layout=input_tensor.layout)
+        try:
+            array = function(input_tensor.to_numpy(), *args, **kwargs)
+        except (TypeError, ValueError, IndexError) as error:
+            raise InvalidInputError(str(error)) from None
+        return Tensor(array, input_tensor.dtype, layout=input_tensor.layout)
 
     reshape.__name__ = name
     return reshape
@@ -111,12 +111,11 @@ _embedding = define(
 )
 
 
+@checked(name="embedding")
 def _embed(
     input_tensor: Tensor, weight: Tensor, *, layout: Layout | None = None, **options: Any
 ) -> Any:
-    return _embedding(
-        input_tensor, weight, output_layout=layout or getattr(weight, "layout", None), **options
-    )
+    return _embedding(input_tensor, weight, output_layout=layout or weight.layout, **options)
 
 
 OPS = {

@@ -7,14 +7,15 @@ from contextvars import ContextVar
 from importlib import import_module
 from typing import Any, cast
 
-import numpy as np
 import numpy.typing as npt
 
 from ttc.hardware.formats import TILE
-from ttc.nn import formats, printing
-from ttc.nn.device import Device
-from ttc.nn.formats import Array, DataType, Layout, Units
-from ttc.nn.memory import DRAM_MEMORY_CONFIG, MemoryConfig, Storage
+from ttc.nn import _formats as formats
+from ttc.nn import _printing as printing
+from ttc.nn._calls import checked, placed, require
+from ttc.nn._device import Device
+from ttc.nn._formats import Array, DataType, Layout, Units
+from ttc.nn._memory import DRAM_MEMORY_CONFIG, MemoryConfig, Storage
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.program import Buffer
 
@@ -60,18 +61,39 @@ def _data_type_of(array: Array) -> DataType:
 
 
 class Tensor:
-    def __init__(
+    def __init__(self, tensor: npt.ArrayLike, *args: Any, **kwargs: Any) -> None:
+        """`Tensor(array, data_type, device, layout, mem_config)`, where the array may be torch's.
+
+        Or from a list: `Tensor(values, shape, data_type, layout, device, mem_config)`.
+        """
+        is_flat = "shape" in kwargs or (args and isinstance(args[0], Sequence))
+        (self._from_list if is_flat else self._from_array)(tensor, *args, **kwargs)
+
+    @checked(name="Tensor")
+    def _from_list(
         self,
-        tensor: npt.ArrayLike,
+        values: npt.ArrayLike,
+        shape: Sequence[int],
+        data_type: DataType,
+        layout: Layout = Layout.ROW_MAJOR,
+        device: Device | None = None,
+        mem_config: MemoryConfig | None = None,
+    ) -> None:
+        array = formats.as_array(values)
+        require(array.size == math.prod(shape), f"{array.size} values do not make {list(shape)}")
+        self._from_array(array.reshape(shape), data_type, device, layout, mem_config)
+
+    @checked(name="Tensor")
+    def _from_array(
+        self,
+        values: npt.ArrayLike,
         data_type: DataType | None = None,
         device: Device | None = None,
         layout: Layout | None = None,
         mem_config: MemoryConfig | None = None,
     ) -> None:
-        array = np.asarray(tensor)
+        array = formats.as_array(values)
         self._describe(array.shape, data_type or _data_type_of(array), layout or Layout.ROW_MAJOR)
-        if array.dtype.kind in "cOSU":
-            raise InvalidInputError(f"a tensor holds real numbers, not {array.dtype.name}")
         self._units: Units | None = formats.encode(array, self.dtype, self.layout)
         if device is not None:
             self._allocate(device, mem_config).write(self._units)
@@ -98,8 +120,6 @@ class Tensor:
     def _allocate(
         self, device: Device, config: MemoryConfig | None, buffer: Buffer | None = None
     ) -> Storage:
-        if not isinstance(device, Device) or not isinstance(config, MemoryConfig | None):
-            raise InvalidInputError(f"expected a device and a MemoryConfig: {device!r}, {config!r}")
         self._device, self._config = device, config or DRAM_MEMORY_CONFIG
         shape = formats.units_shape(self.shape, self.dtype, self.layout)
         self._storage = Storage(device._open, shape, self.layout, self._config, buffer)
@@ -140,6 +160,7 @@ class Tensor:
     def _contents(self) -> Units:
         return self._stored.read() if self._units is None else self._units
 
+    @checked(name="Tensor.to")
     def to(self, device: Device | Layout, mem_config: MemoryConfig | None = None) -> "Tensor":
         if isinstance(device, Layout):
             return cast(Tensor, _operator("to_layout")(self, device, None, mem_config))
@@ -216,28 +237,14 @@ class Tensor:
     def __ne__(self, other: object) -> Any:
         return _operator("ne")(self, other) if isinstance(other, Tensor | int | float) else True
 
+    def __bool__(self) -> bool:
+        """As in TT-NN, `if bias:` asks whether there is one. A condition would always hold."""
+        with placed("Tensor"):
+            require(self.logical_volume() > 1, "a tensor of one value is no condition: use item()")
+        return True
+
     def __repr__(self) -> str:
         return printing.text_of(self)
-
-
-def allocate_tensor_on_device(
-    shape: Sequence[int],
-    dtype: DataType,
-    layout: Layout,
-    mesh_device: Device,
-    memory_config: MemoryConfig | None = None,
-) -> Tensor:
-    tensor = Tensor._blank(shape, dtype, layout)
-    tensor._allocate(mesh_device, memory_config)
-    return tensor
-
-
-def from_device(tensor: Tensor, blocking: bool = True) -> Tensor:
-    return tensor.cpu()
-
-
-def deallocate(tensor: Tensor, force: bool = True) -> None:
-    tensor.deallocate()
 
 
 class TensorAccessorArgs:

@@ -2,21 +2,25 @@
 
 from typing import Any
 
-from ttc.nn.device import Device
+from ttc.nn._calls import checked
+from ttc.nn._device import Device
 from ttc.runtime.reports import Report
 
 __all__ = ["get_report", "start", "stop"]
 
 
+@checked(name="experimental.profiler.start")
 def start(device: Device) -> None:
     """Forget the last report and begin a new one."""
     device._profile, device._profiling = Report(), True
 
 
+@checked(name="experimental.profiler.stop")
 def stop(device: Device) -> None:
     device._profiling = False
 
 
+@checked(name="experimental.profiler.get_report")
 def get_report(device: Device) -> list[dict[str, Any]]:
     """A row for each launch, with `name`, `duration_us` and all else that `ttc profile` gives."""
     return list(device._profile.summary()["programs"])

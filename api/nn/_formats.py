@@ -25,20 +25,43 @@ class DataType(Enum):
     UINT32 = "uint32"
     UINT16 = "uint16"
 
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.value
+
 
 class Layout(Enum):
     ROW_MAJOR = "row_major"
     TILE = "tile"
 
 
-_BLOCK_FLOATS = (DataType.BFLOAT8_B, DataType.BFLOAT4_B)
+BLOCK_FLOATS = (DataType.BFLOAT8_B, DataType.BFLOAT4_B)
+
+
+def default_layout(dtype: DataType | None) -> Layout:
+    return Layout.TILE if dtype in BLOCK_FLOATS else Layout.ROW_MAJOR
+
+
+def as_array(values: Any) -> Array:
+    """From a torch tensor, or whatever NumPy takes."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if str(values.dtype) == "torch.bfloat16":
+            return np.asarray(values.float()).astype(ml_dtypes.bfloat16)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InvalidInputError(f"this is not an array: {error}") from None
+    if array.dtype.kind in "cOSU":
+        raise InvalidInputError(f"a tensor holds real numbers, not {array.dtype.name}")
+    return array
 
 
 def _element(dtype: DataType) -> np.dtype[Any]:
     if dtype is DataType.BFLOAT16:
         narrow: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
         return narrow
-    return np.dtype("float32" if dtype in _BLOCK_FLOATS else dtype.value)
+    return np.dtype("float32" if dtype in BLOCK_FLOATS else dtype.value)
 
 
 def units_shape(shape: tuple[int, ...], dtype: DataType, layout: Layout) -> tuple[int, int, int]:
@@ -46,21 +69,35 @@ def units_shape(shape: tuple[int, ...], dtype: DataType, layout: Layout) -> tupl
     if layout is Layout.TILE:
         height = int(np.prod(batch)) * -(-rows // TILE)
         return height, -(-columns // TILE), FORMATS[dtype.value].tile_bytes
-    if dtype in _BLOCK_FLOATS:
+    if dtype in BLOCK_FLOATS:
         raise InvalidInputError(f"{dtype.value} needs TILE_LAYOUT")
     return int(np.prod(batch)) * rows, columns, _element(dtype).itemsize
+
+
+def _check_range(array: Array, element: np.dtype[Any]) -> None:
+    """Integers of the same width keep their bits, since torch scripts hold uint32 as int32."""
+    if array.dtype.kind in "iu" and array.itemsize == element.itemsize:
+        return
+    limits = np.iinfo(element)
+    for extreme in (float(array.min()), float(array.max())):
+        if not limits.min - 1 < extreme < limits.max + 1:
+            raise InvalidInputError(
+                f"{extreme:.17g} does not fit {element.name}: give another dtype"
+            )
 
 
 def encode(array: Array, dtype: DataType, layout: Layout) -> Units:
     """Rounds once, ties to even. Tiles are padded with zeros."""
     shape = units_shape(array.shape, dtype, layout)
+    if not dtype.is_float:
+        _check_range(array, _element(dtype))
     values = np.array(array, _element(dtype), order="C", ndmin=2)
     if layout is Layout.TILE:
         values = values.reshape(-1, *values.shape[-2:])
         padded = np.pad(values, [(0, 0), *((0, -size % TILE) for size in values.shape[1:])])
         faces = padded.reshape(shape[0], 2, FACE, shape[1], 2, FACE).transpose(0, 3, 1, 4, 2, 5)
         values = np.ascontiguousarray(faces)
-        if dtype in _BLOCK_FLOATS:
+        if dtype in BLOCK_FLOATS:
             values = blocks.encode(values, dtype.value)
     return values.view(np.uint8).reshape(shape)
 
@@ -69,7 +106,7 @@ def decode(units: Units, shape: tuple[int, ...], dtype: DataType, layout: Layout
     """The narrow float types come back as f32."""
     height, width, size = units.shape
     values: Array = np.array(units, order="C")
-    if dtype in _BLOCK_FLOATS:
+    if dtype in BLOCK_FLOATS:
         values = blocks.decode(values.reshape(-1, size), dtype.value)
     values = values.view(_element(dtype))
     if layout is Layout.TILE:

@@ -1,39 +1,36 @@
 """Compiles a traced graph and runs it on tensors that stay on the device."""
 
 import functools
-import sys
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ttc import executable
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
 from ttc.hardware.formats import TILE
-from ttc.nn.configs import Config
-from ttc.nn.device import Device
-from ttc.nn.formats import DataType, Layout
-from ttc.nn.memory import DRAM_MEMORY_CONFIG, L1_MEMORY_CONFIG
-from ttc.nn.moving import move, recorder
-from ttc.nn.tensor import TRACING, Tensor
-from ttc.nn.tracing import BLOCK_FLOATS, Graph, Spec, array_type, computed_as, current
+from ttc.nn._calls import F, placed, type_name
+from ttc.nn._configs import Config
+from ttc.nn._device import Device
+from ttc.nn._formats import BLOCK_FLOATS, DataType, Layout
+from ttc.nn._memory import DRAM_MEMORY_CONFIG, L1_MEMORY_CONFIG
+from ttc.nn._moving import move, recorder
+from ttc.nn._tensor import TRACING, Tensor
+from ttc.nn._tracing import Graph, Spec, array_type, computed_as, current
 from ttc.runtime import layout, model
-from ttc.runtime.errors import Error, InvalidInputError
+from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.launcher import Launcher
 from ttc.runtime.program import Buffer
 
-F = TypeVar("F", bound=Callable[..., Any])
 Cache = OrderedDict[Hashable, "Compiled"]
 _CACHED = 2048
 # A model is compiled for the L1 that tensors leave it, in steps, so that few versions are needed.
 _L1_STEP = 1 << 16
-_HERE = str(Path(__file__).parent)
 
 
 def _port_shape(spec: Spec) -> tuple[int, ...]:
@@ -139,6 +136,11 @@ class Compiled:
         for tensor in inputs.values():
             if tensor._stored and tensor._device is not device:
                 raise InvalidInputError("the tensors are on different devices")
+        for value in self.changed:
+            if sum(tensor is inputs[value] for tensor in inputs.values()) > 1:
+                raise UnsupportedError(
+                    "a tensor that is written to is both an argument and taken from elsewhere"
+                )
         if device is not None:
             targets = [spec.allocate(device) for _, spec in self.outputs[: len(self.new)]]
             real.update(zip(map(id, self.new), targets, strict=True))
@@ -235,29 +237,14 @@ class Compiled:
         return replace(built, programs=programs)
 
 
-@contextmanager
-def placed(name: str) -> Iterator[None]:
-    """Put the user's line and the op's name before an error."""
-    try:
-        yield
-    except Error as error:
-        if not getattr(error, "placed", False):
-            frame = sys._getframe(2)
-            while frame.f_back and frame.f_code.co_filename.startswith(_HERE):
-                frame = frame.f_back
-            error.args = (f"{frame.f_code.co_filename}:{frame.f_lineno}: ttnn.{name}: {error}",)
-            error.__dict__["placed"] = True
-        raise error.with_traceback(None) from error.__cause__
-
-
 def _key(leaf: Any, numbers: dict[int, int]) -> Hashable:
     if isinstance(leaf, Tensor):
         leaf._stored  # noqa: B018
         return Spec.of(leaf), numbers.setdefault(id(leaf), len(numbers))
     if isinstance(leaf, float | slice | Config):
         return repr(leaf)
-    if hasattr(leaf, "shape") and leaf.shape:
-        raise InvalidInputError(f"expected a ttnn tensor, not {type(leaf).__name__}")
+    if hasattr(leaf, "shape") and not isinstance(leaf, np.generic):
+        raise InvalidInputError(f"expected a ttnn tensor, not {type_name(leaf)}")
     if not isinstance(leaf, Hashable):
         raise InvalidInputError(
             f"a {type(leaf).__name__} cannot be an argument: tensors go in lists, tuples and dicts"

@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import Any, ClassVar
 
-from ttc.nn.descriptors import MathFidelity
+from ttc.nn._descriptors import MathFidelity
 from ttc.runtime.errors import UnsupportedError
 
 LossReductionMode = Enum("LossReductionMode", "NONE MEAN SUM")

@@ -7,11 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ttc.nn import movement, pointwise
-from ttc.nn.defining import FUNCTIONS, Array, Function, define, require
+from ttc.nn import _movement as movement
+from ttc.nn import _pointwise as pointwise
+from ttc.nn._calls import require
+from ttc.nn._defining import FUNCTIONS, Array, Function, define
 
 _UNARY = (
-    "abs acos acosh asin asinh atan atanh celu cos cosh elu erf erfc exp exp2 expm1 gelu "
+    "acos acosh asin asinh atan atanh celu cos cosh elu erf erfc exp exp2 expm1 gelu "
     "hardsigmoid hardswish leaky_relu log log10 log1p log2 log_sigmoid neg reciprocal relu relu6 "
     "rsqrt sigmoid silu sin sinh softplus softsign sqrt square tan tanh tanhshrink"
 )
@@ -63,6 +65,8 @@ def _embedding_bw(
 _FUNCTIONS = {
     **{name: _backward(FUNCTIONS[name], 1) for name in _UNARY.split()},
     **{name: _backward(FUNCTIONS[name], 2) for name in _BINARY.split()},
+    # Unlike JAX's, this has the slope 0 at 0.
+    "abs": _backward(lambda x: x * jnp.sign(x), 1),
     "max": _backward(pointwise.BINARY["maximum"], 2),
     "min": _backward(pointwise.BINARY["minimum"], 2),
     "concat": _backward(lambda a, b, dim=0: jnp.concatenate([a, b], dim), 2),

@@ -5,9 +5,9 @@ from functools import lru_cache
 
 from ttc import executable, profiling
 from ttc.hardware.formats import TILE
-from ttc.nn.device import Device
-from ttc.nn.formats import Layout
-from ttc.nn.tensor import Tensor
+from ttc.nn._device import Device
+from ttc.nn._formats import Layout
+from ttc.nn._tensor import Tensor
 from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.launcher import LaunchFunction
 from ttc.runtime.program import Buffer, Program

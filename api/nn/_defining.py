@@ -8,13 +8,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from ttc.nn.configs import Config, UnaryOpType, UnaryWithParam
-from ttc.nn.formats import DataType, Layout
-from ttc.nn.memory import DRAM_MEMORY_CONFIG
-from ttc.nn.running import eager
-from ttc.nn.tensor import Tensor
-from ttc.nn.tracing import BLOCK_FLOATS, Graph, Spec, current
+from ttc.nn._calls import HINTS, require
+from ttc.nn._configs import Config, UnaryOpType, UnaryWithParam
+from ttc.nn._descriptors import MathFidelity
+from ttc.nn._formats import BLOCK_FLOATS, DataType, Layout
+from ttc.nn._memory import DRAM_MEMORY_CONFIG
+from ttc.nn._running import eager
+from ttc.nn._tensor import Tensor
+from ttc.nn._tracing import Graph, Spec, current
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 
 Function = Callable[..., Any]
@@ -32,6 +35,9 @@ _SYNONYMS = {
     "optional_output_tensor": "output_tensor",
     "optional_tensor": "output_tensor",
     "compute_config": "compute_kernel_config",
+    "input_tensors": "tensors",
+    **dict.fromkeys(("other_tensor", "scalar", "value"), "b"),
+    **{f"{side}s": f"slice_{side}" for side in ("start", "end", "step")},
 }
 _SHARED = [
     "memory_config",
@@ -45,21 +51,8 @@ _SHARED = [
     "input_tensor_a_activations",
     "input_tensor_b_activations",
 ]
-# These choose a queue, cores or a cheaper and coarser way to the same result.
-_HINTS = [
-    "queue_id",
-    "cq_id",
-    "sub_device_id",
-    "sub_core_grids",
-    "use_multicore",
-    "fast_and_approximate_mode",
-    "numeric_stable",
-]
-
-
-def require(condition: object, message: str) -> None:
-    if not condition:
-        raise InvalidInputError(message)
+# These choose a cheaper and coarser way to the same result.
+_HINTS = (*HINTS, "use_multicore", "fast_and_approximate_mode", "numeric_stable")
 
 
 def is_float(array: Any) -> bool:
@@ -84,6 +77,14 @@ def activated(x: Array, activations: Any) -> Array:
     return x
 
 
+def _whole(value: Any, dtype: DataType) -> Any:
+    """Beside integer tensors 2.0 is 2, or they would pass through float32."""
+    if not isinstance(value, float | np.floating) or not value.is_integer():
+        return value
+    limits = np.iinfo(dtype.value)
+    return int(value) if limits.min <= int(value) <= min(limits.max, 2**31 - 1) else value
+
+
 @dataclass(frozen=True)
 class Definition:
     function: Function
@@ -103,8 +104,10 @@ class Definition:
         require(tensors, "expected a tensor")
         models = jax.tree.leaves([arguments.get(name) for name in self.like])
         model = next(leaf for leaf in (*models, *tensors) if isinstance(leaf, Tensor))
-        target = tensors[0] if self.in_place else shared.get("output_tensor")
-        targets = jax.tree.leaves(target)
+        if not model.dtype.is_float:
+            leaves = [_whole(leaf, model.dtype) for leaf in leaves]
+        targets = jax.tree.leaves(tensors[0] if self.in_place else shared.get("output_tensor"))
+        require(all(isinstance(t, Tensor) for t in targets), "output_tensor must be a tensor")
         graph, trees = current(), []
         self._configure(graph, shared)
 
@@ -140,19 +143,22 @@ class Definition:
     def _bind(self, args: Any, kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         signature, own, shared = inspect.signature(self.function), {}, {}
         operands = [name for name in signature.parameters if name != "grad_tensor"]
-        for name, value in kwargs.items():
+        for given, value in kwargs.items():
+            name = given if given in signature.parameters else _SYNONYMS.get(given, given)
             if name in signature.parameters:
                 own[name] = value
             elif _POSITIONS.get(name, len(operands)) < len(operands):
                 own[operands[_POSITIONS[name]]] = value
-            elif _SYNONYMS.get(name, name) in _SHARED:
-                shared[_SYNONYMS.get(name, name)] = value
+            elif name in _SHARED:
+                shared[name] = value
             elif value is not None and name not in (*_HINTS, *self.hints):
-                raise UnsupportedError(f"the argument {name} is not supported")
+                raise UnsupportedError(f"the argument {given} is not supported")
         try:
-            return dict(signature.bind(*args, **own).arguments), shared
+            bound = signature.bind(*args, **own)
         except TypeError as error:
             raise InvalidInputError(str(error)) from None
+        bound.apply_defaults()
+        return dict(bound.arguments), shared
 
     def _configure(self, graph: Graph, shared: dict[str, Any]) -> None:
         for name in ("compute_kernel_config", "program_config"):
@@ -160,16 +166,17 @@ class Definition:
             require(isinstance(given, Config | None), f"{name} must be a config, not {given!r}")
         if self.multiplies:
             fidelity = getattr(shared.get("compute_kernel_config"), "math_fidelity", None)
+            require(isinstance(fidelity, MathFidelity | None), f"{fidelity!r} is no MathFidelity")
             graph.fidelities.add(fidelity.name.lower() if fidelity else "hifi4")
         grid = getattr(shared.get("program_config"), "compute_with_storage_grid_size", None)
         if (grid := shared.get("core_grid") or grid) is not None:
             sides = (grid.x, grid.y) if hasattr(grid, "x") else grid
-            require(isinstance(sides, tuple | list), f"expected a CoreGrid, not {grid!r}")
+            is_pair = isinstance(sides, tuple | list) and len(sides) == 2
+            require(is_pair, f"expected a CoreGrid, not {grid!r}")
             graph.grid = tuple(sides)
 
     def _spec(self, result: Array, model: Tensor, shared: dict[str, Any]) -> Spec:
-        model_is_float = "float" in model.dtype.value
-        if result.dtype == bool or (is_float(result) and model_is_float):
+        if result.dtype == bool or (is_float(result) and model.dtype.is_float):
             dtype = model.dtype
         else:
             name = "float32" if is_float(result) else result.dtype.name.replace("64", "32")

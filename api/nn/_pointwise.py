@@ -9,11 +9,13 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy import special
 
-from ttc.nn.configs import GeluVariant, LossReductionMode
-from ttc.nn.defining import FUNCTIONS, Array, Function, define, is_float, require
+from ttc.nn._calls import require
+from ttc.nn._configs import GeluVariant, LossReductionMode
+from ttc.nn._defining import FUNCTIONS, Array, Function, define, is_float
 
 
 def _gelu(x: Array, variant: GeluVariant = GeluVariant.Accurate) -> Array:
+    require(isinstance(variant, GeluVariant), f"variant must be a GeluVariant, not {variant!r}")
     if variant is GeluVariant.Tanh:
         return jax.nn.gelu(x, approximate=True)
     # JAX's own goes by way of erfc, which the SFPU lacks.

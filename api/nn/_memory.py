@@ -8,8 +8,9 @@ from enum import Enum
 import numpy as np
 
 from ttc.hardware.formats import TILE
-from ttc.nn.cores import CoreCoord, CoreGrid, CoreRange, CoreRangeSet, corerange_to_cores
-from ttc.nn.formats import Layout, Units
+from ttc.nn._calls import checked
+from ttc.nn._cores import CoreCoord, CoreGrid, CoreRange, CoreRangeSet, corerange_to_cores
+from ttc.nn._formats import Layout, Units
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.program import Buffer
 from ttc.runtime.simulator import Simulator
@@ -75,6 +76,7 @@ def completed(
     return MemoryConfig(config.memory_layout, config.buffer_type, ShardSpec(cores, (high, wide)))
 
 
+@checked()
 def create_sharded_memory_config(
     shape: Sequence[int],
     core_grid: CoreGrid | CoreRangeSet,

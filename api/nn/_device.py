@@ -7,13 +7,14 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 from ttc.hardware.cards import CARDS
-from ttc.nn.cores import CoreCoord, CoreGrid
+from ttc.nn._calls import checked
+from ttc.nn._cores import CoreCoord, CoreGrid
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.reports import Report
 from ttc.runtime.simulator import Simulator
 
 if TYPE_CHECKING:
-    from ttc.nn.tensor import Tensor
+    from ttc.nn._tensor import Tensor
 
 
 Arch = Enum("Arch", "WORMHOLE_B0 BLACKHOLE")
@@ -88,11 +89,10 @@ def tensor_at(address: int) -> "Tensor":
     return found[0]
 
 
+@checked("l1_small_size", "trace_region_size", "num_command_queues")
 def open_device(
     device_id: int = 0,
     *,
-    l1_small_size: int = 0,
-    trace_region_size: int = 0,
     worker_l1_size: int | None = None,
     target: str | None = None,
 ) -> Device:
@@ -115,6 +115,7 @@ def open_device(
     return Device(Simulator(card))
 
 
+@checked()
 def close_device(device: Device) -> None:
     for tensor in list(device._tensors):
         tensor.deallocate()
@@ -122,6 +123,7 @@ def close_device(device: Device) -> None:
     device._simulator = None
 
 
+@checked()
 def synchronize_device(device: Device) -> None:
     """A launch returns when it has ended, so this only checks that the device is open."""
     device._open  # noqa: B018

@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ttc.nn.defining import Array, Function, activated, define, is_float, require
-from ttc.nn.formats import Layout
+from ttc.nn._calls import require
+from ttc.nn._defining import Array, Function, activated, define, is_float
+from ttc.nn._formats import Layout
 
 
 def product(subscripts: str, a: Array, b: Array) -> Array:

@@ -9,13 +9,11 @@ import jax
 import jax.numpy as jnp
 
 from ttc.hardware.formats import FIDELITIES
-from ttc.nn.device import Device
-from ttc.nn.formats import DataType, Layout
-from ttc.nn.memory import MemoryConfig, completed
-from ttc.nn.tensor import TRACING, Tensor
+from ttc.nn._device import Device
+from ttc.nn._formats import BLOCK_FLOATS, DataType, Layout
+from ttc.nn._memory import MemoryConfig, completed
+from ttc.nn._tensor import TRACING, Tensor
 from ttc.runtime.errors import InvalidInputError
-
-BLOCK_FLOATS = (DataType.BFLOAT8_B, DataType.BFLOAT4_B)
 
 
 def computed_as(dtype: DataType) -> DataType:
@@ -135,9 +133,7 @@ class Graph:
         result may get it as it was computed.
         """
         inputs = tuple(map(self.value_of, tensors))
-        dtypes = (
-            DataType.FLOAT32 if widens and "float" in t.dtype.value else t.dtype for t in tensors
-        )
+        dtypes = (DataType.FLOAT32 if widens and t.dtype.is_float else t.dtype for t in tensors)
         types = map(
             jax.ShapeDtypeStruct, (tuple(t.shape) for t in tensors), map(array_type, dtypes)
         )
@@ -177,7 +173,7 @@ class Graph:
             arrays = [values[value].astype(type.dtype) for value, type in pairs]
             results = jax.core.eval_jaxpr(step.jaxpr.jaxpr, step.jaxpr.consts, *arrays)
             for (value, spec), result in zip(step.outputs.items(), results, strict=True):
-                stays = value in passing and not step.must_round and "float" in spec.dtype.value
+                stays = value in passing and not step.must_round and spec.dtype.is_float
                 values[value] = result if stays else result.astype(array_type(spec.dtype))
         return [values[value] for value in wanted]
 

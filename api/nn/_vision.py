@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ttc.nn.configs import Conv2dConfig
-from ttc.nn.core import from_numpy
-from ttc.nn.defining import Array, activated, define, op, require
-from ttc.nn.device import Device
-from ttc.nn.formats import DataType, Layout
-from ttc.nn.running import placed
-from ttc.nn.tensor import Tensor
+from ttc.nn._calls import checked, require
+from ttc.nn._configs import Conv2dConfig
+from ttc.nn._conversion import from_numpy
+from ttc.nn._defining import Array, activated, define, op
+from ttc.nn._device import Device
+from ttc.nn._formats import DataType, Layout
+from ttc.nn._tensor import TRACING, Tensor
 
 Sizes = int | Sequence[int]
 
@@ -75,6 +75,7 @@ _conv2d = define(
 )
 
 
+@checked()
 def conv2d(
     *,
     input_tensor: Tensor,
@@ -100,56 +101,53 @@ def conv2d(
 
     The weight is [out, in / groups, height, width], or what `return_weights_and_bias` gave.
     """
-    with placed("conv2d"):
-        x, weight, bias = input_tensor, weight_tensor, bias_tensor
-        require(isinstance(x, Tensor) and isinstance(weight, Tensor), "expected tensors")
-        config, device = vars(conv_config or Conv2dConfig()), device or x._on_device
-        x = x if x._device else x.to(device)
-        given = (batch_size, input_height, input_width)
-        require(all(given) or x.shape.rank == 4, "give batch_size, input_height and input_width")
-        shape = (*(size or x.shape[axis] for axis, size in enumerate(given)), in_channels)
-        kernel, sides = _pair(kernel_size), _sides(padding)
-        require(
-            groups > 0 and in_channels % groups == out_channels % groups == 0,
-            "groups must divide the channels",
-        )
-        plain = (out_channels, in_channels // groups, *kernel)
-        prepared = (
-            weight.shape == (1, 1, math.prod(plain[1:]), out_channels)
-            and weight.layout is Layout.TILE
-        )
-        require(
-            prepared or weight.shape == plain,
-            f"the weight must be {list(plain)}, not {list(weight.shape)}",
-        )
-        settings = {"layout": Layout.TILE, "device": device}
-        if not weight._is_traced and not (prepared and weight._device):
-            # As in TT-NN the host prepares it. Tiles of 3 x 3 would take a hundred times the room.
-            matrix = weight.to_numpy() if prepared else _as_matrix(weight.to_numpy())
-            weight = from_numpy(matrix, config["weights_dtype"] or weight.dtype, **settings)  # type: ignore[arg-type]
-            prepared = True
-        if isinstance(bias, Tensor) and not bias._device:
-            bias = from_numpy(bias.to_numpy().reshape(1, 1, 1, -1), bias.dtype, **settings)  # type: ignore[arg-type]
-        windows = {
-            "kernel": kernel,
-            "stride": _pair(stride),
-            "dilation": _pair(dilation),
-            "sides": sides,
-        }
-        size = tuple(map(_steps, shape[1:3], *windows.values()))
-        more = {
-            "shape": shape,
-            "groups": groups,
-            "prepared": prepared,
-            "activation": config["activation"],
-        }
-        result = _conv2d(
-            x, weight, bias, windows | more, output_layout=config["output_layout"], **options
-        )
-        if config["deallocate_activation"]:
-            x.deallocate()
-        extras = [size] * return_output_dim + [(weight, bias)] * return_weights_and_bias
-        return (result, *extras) if extras else result
+    x, weight, bias = input_tensor, weight_tensor, bias_tensor
+    config, device = vars(conv_config or Conv2dConfig()), device or x._on_device
+    x = x if x._device else x.to(device)
+    given = (batch_size, input_height, input_width)
+    require(all(given) or x.shape.rank == 4, "give batch_size, input_height and input_width")
+    shape = (*(size or x.shape[axis] for axis, size in enumerate(given)), in_channels)
+    kernel, sides = _pair(kernel_size), _sides(padding)
+    require(
+        groups > 0 and in_channels % groups == out_channels % groups == 0,
+        "groups must divide the channels",
+    )
+    plain = (out_channels, in_channels // groups, *kernel)
+    prepared = (
+        weight.shape == (1, 1, math.prod(plain[1:]), out_channels) and weight.layout is Layout.TILE
+    )
+    require(
+        prepared or weight.shape == plain,
+        f"the weight must be {list(plain)}, not {list(weight.shape)}",
+    )
+    settings = {"layout": Layout.TILE, "device": device}
+    if not weight._device or not (prepared or TRACING.get()):
+        # As in TT-NN the host prepares it. Tiles of 3 x 3 would take a hundred times the room.
+        matrix = weight.to_numpy() if prepared else _as_matrix(weight.to_numpy())
+        weight = from_numpy(matrix, config["weights_dtype"] or weight.dtype, **settings)  # type: ignore[arg-type]
+        prepared = True
+    if bias is not None and not bias._device:
+        bias = from_numpy(bias.to_numpy().reshape(1, 1, 1, -1), bias.dtype, **settings)  # type: ignore[arg-type]
+    windows = {
+        "kernel": kernel,
+        "stride": _pair(stride),
+        "dilation": _pair(dilation),
+        "sides": sides,
+    }
+    size = tuple(map(_steps, shape[1:3], *windows.values()))
+    more = {
+        "shape": shape,
+        "groups": groups,
+        "prepared": prepared,
+        "activation": config["activation"],
+    }
+    result = _conv2d(
+        x, weight, bias, windows | more, output_layout=config["output_layout"], **options
+    )
+    if config["deallocate_activation"]:
+        x.deallocate()
+    extras = [size] * return_output_dim + [(weight, bias)] * return_weights_and_bias
+    return (result, *extras) if extras else result
 
 
 def _steps(
@@ -272,6 +270,7 @@ class MaxPool2d:
         self._image, self._dtype = (batch_size, input_height, input_width), dtype
         self._window = (kernel_size, stride or kernel_size, padding, dilation)
 
+    @checked(name="MaxPool2d")
     def __call__(self, input_tensor: Tensor) -> Any:
         image = [size or input_tensor.shape[axis] for axis, size in enumerate(self._image)]
         return max_pool2d(

@@ -9,8 +9,8 @@ from pathlib import Path
 from ttc import profiling
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import FORMATS
-from ttc.nn.cores import CoreRangeSet, corerange_to_cores
-from ttc.nn.descriptors import (
+from ttc.nn._cores import CoreRangeSet, corerange_to_cores
+from ttc.nn._descriptors import (
     CBDescriptor,
     ComputeConfigDescriptor,
     DataMovementConfigDescriptor,
@@ -19,7 +19,7 @@ from ttc.nn.descriptors import (
     ProgramDescriptor,
     UnpackToDestMode,
 )
-from ttc.nn.tensor import Tensor
+from ttc.nn._tensor import Tensor
 from ttc.runtime import toolchain
 from ttc.runtime.errors import DeviceFaultError, InvalidInputError
 from ttc.runtime.launch import ComputeConfig, Cores, Launch, PlacedBuffer, PlacedKernel, Semaphore

@@ -8,7 +8,7 @@ import numpy as np
 from ttc.runtime.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from ttc.nn.tensor import Tensor
+    from ttc.nn._tensor import Tensor
 
 _PROFILES = ("empty", "short", "full")
 _options: dict[str, Any] = {"profile": "short", "sci_mode": None, "precision": 4}

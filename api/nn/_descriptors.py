@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from ttc.hardware.formats import FORMATS
-from ttc.nn.cores import CoreCoord, CoreRangeSet
-from ttc.nn.formats import DataType, Layout
-from ttc.nn.tensor import Tensor
+from ttc.nn._cores import CoreCoord, CoreRangeSet
+from ttc.nn._formats import DataType, Layout
+from ttc.nn._tensor import Tensor
 from ttc.runtime.errors import InvalidInputError
 
 MathFidelity = Enum("MathFidelity", "LoFi HiFi2 HiFi3 HiFi4")

@@ -1,0 +1,214 @@
+"""Converting tensors, and keeping them in files."""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from ttc.nn import _formats as formats
+from ttc.nn._calls import checked, require, type_name
+from ttc.nn._device import Device
+from ttc.nn._formats import BLOCK_FLOATS, Array, DataType, Layout
+from ttc.nn._memory import L1_MEMORY_CONFIG, MemoryConfig
+from ttc.nn._running import eager
+from ttc.nn._tensor import TRACING, Tensor
+from ttc.nn._tracing import Spec, current
+from ttc.runtime import files
+from ttc.runtime.errors import InvalidInputError, UnsupportedError
+
+PathLike = str | os.PathLike[str]
+_TORCH_TYPES = {"float64": "float32", "float16": "bfloat16", "int64": "uint32", "int16": "uint16"}
+
+
+def _restored(name: str, tensor: Tensor, always: bool = False, **changes: Any) -> Tensor:
+    """`tensor` with another `dtype`, `layout` or `config`. Without a change, it is itself."""
+    if tensor._device is None:
+        dtype, layout = (changes.get(key) or getattr(tensor, key) for key in ("dtype", "layout"))
+        return Tensor(tensor.to_numpy(), dtype, layout=layout)
+    require(tensor.is_allocated(), "the tensor is deallocated, or its device is closed")
+    spec = vars(Spec.of(tensor))
+    changes = {key: value for key, value in changes.items() if value not in (None, spec[key])}
+    return _named(name)(tensor, **changes) if changes or always else tensor
+
+
+@cache
+def _named(name: str) -> Callable[..., Tensor]:
+    return eager(lambda tensor, **changes: current().restored(tensor, **changes), name)
+
+
+@checked("preserve_nan_values")
+def from_numpy(
+    array: npt.ArrayLike,
+    dtype: DataType | None = None,
+    *,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    memory_config: MemoryConfig | None = None,
+    pad_value: float | None = None,
+) -> Tensor:
+    if pad_value:
+        raise UnsupportedError("tiles are padded with zeros, so pad_value must be 0")
+    require(device is not None or memory_config is None, "a memory_config needs a device")
+    tensor = Tensor(array, dtype, device, layout or formats.default_layout(dtype), memory_config)
+    # A traced function keeps this tensor for all its calls, so it gets a copy to change or free.
+    return clone(tensor) if device is not None and TRACING.get() else tensor
+
+
+@checked()
+def from_torch(tensor: Any, dtype: DataType | None = None, **options: Any) -> Tensor:
+    """Takes the options of `from_numpy`."""
+    is_torch = isinstance(tensor, getattr(sys.modules.get("torch"), "Tensor", ()))
+    require(is_torch, f"expected a torch tensor, not {type_name(tensor)}: see from_numpy")
+    name = str(tensor.dtype).removeprefix("torch.")
+    name = _TORCH_TYPES.get(name, name)
+    require(dtype or name.upper() in DataType.__members__, f"a {tensor.dtype} needs a dtype")
+    return from_numpy(tensor, dtype or DataType(name), **options)
+
+
+@checked()
+def to_numpy(tensor: Tensor) -> Array:
+    """bfloat16 and the block formats come back as float32."""
+    return tensor.to_numpy()
+
+
+@checked("device")
+def to_torch(tensor: Tensor, dtype: Any = None, *, torch_rank: int | None = None) -> Any:
+    try:
+        import torch
+    except ImportError:
+        raise UnsupportedError("torch is not installed: see to_numpy") from None
+    result = torch.from_numpy(tensor.to_numpy())
+    if torch_rank is not None:
+        extra = max(result.ndim - torch_rank, 0)
+        require(set(result.shape[:extra]) <= {1}, f"{list(result.shape)} has no rank {torch_rank}")
+        result = result.reshape(result.shape[extra:])
+    own = torch.bfloat16 if tensor.dtype is DataType.BFLOAT16 else result.dtype
+    return result.to(dtype or own)
+
+
+@checked()
+def as_tensor(
+    tensor: Any,
+    dtype: DataType | None = None,
+    *,
+    layout: Layout | None = Layout.ROW_MAJOR,
+    device: Device | None = None,
+    memory_config: MemoryConfig | None = None,
+    cache_file_name: PathLike | None = None,
+    preprocess: Callable[[Any], Any] | None = None,
+) -> Tensor:
+    """From torch or NumPy. With `cache_file_name`, the converted tensor is kept for next time."""
+    kind = f"dtype_{getattr(dtype, 'name', None)}_layout_{getattr(layout, 'name', None)}"
+    path = None if cache_file_name is None else Path(f"{cache_file_name}_{kind}.npz")
+    if path and path.exists():
+        result = load_tensor(path)
+    else:
+        tensor = preprocess(tensor) if preprocess else tensor
+        convert = from_torch if hasattr(tensor, "detach") else from_numpy
+        result = convert(tensor, dtype, layout=layout)
+        if path:
+            dump_tensor(path, result)
+    return result if device is None else to_device(result, device, memory_config)
+
+
+@checked()
+def dump_tensor(file_name: PathLike, tensor: Tensor) -> None:
+    """Write the tensor's own bytes, in an `.npz` whatever the file is called."""
+    units, shape = tensor._contents(), np.array(tensor.shape, np.int64)
+    try:
+        Path(file_name).parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidInputError(f"{file_name}: cannot write: {error.strerror}") from None
+    with files.replacing(Path(file_name)) as file:
+        np.savez(
+            file, units=units, shape=shape, dtype=tensor.dtype.value, layout=tensor.layout.value
+        )
+
+
+@checked()
+def load_tensor(file_name: PathLike, *, device: Device | None = None) -> Tensor:
+    fields = files.read_named(Path(file_name))
+    try:
+        dtype, layout = DataType(str(fields["dtype"])), Layout(str(fields["layout"]))
+        tensor = Tensor._blank(tuple(map(int, fields["shape"])), dtype, layout)
+        tensor._units = units = fields["units"]
+        expected = formats.units_shape(tensor.shape, dtype, layout)
+        if units.shape != expected or units.dtype != np.uint8:
+            raise ValueError
+    except (KeyError, ValueError, TypeError):
+        raise InvalidInputError(f"{file_name} was not written by ttc.nn.dump_tensor") from None
+    return tensor if device is None else to_device(tensor, device)
+
+
+@checked()
+def to_device(tensor: Tensor, device: Device, memory_config: MemoryConfig | None = None) -> Tensor:
+    if tensor._device is device:
+        return _restored("to_device", tensor, config=memory_config)
+    moved = tensor.to(device, memory_config)
+    return clone(moved) if TRACING.get() else moved
+
+
+@checked()
+def from_device(tensor: Tensor, blocking: bool = True) -> Tensor:
+    return tensor.cpu()
+
+
+@checked("device")
+def to_layout(
+    tensor: Tensor,
+    layout: Layout,
+    dtype: DataType | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    if layout is Layout.ROW_MAJOR and dtype is None and tensor.dtype in BLOCK_FLOATS:
+        dtype = DataType.BFLOAT16
+    return _restored("to_layout", tensor, layout=layout, dtype=dtype, config=memory_config)
+
+
+@checked()
+def to_memory_config(
+    tensor: Tensor, memory_config: MemoryConfig, dtype: DataType | None = None
+) -> Tensor:
+    require(tensor._device, "the tensor is on the host")
+    return _restored("to_memory_config", tensor, config=memory_config, dtype=dtype)
+
+
+@checked()
+def sharded_to_interleaved(
+    input_tensor: Tensor,
+    memory_config: MemoryConfig = L1_MEMORY_CONFIG,
+    output_dtype: DataType | None = None,
+) -> Tensor:
+    return to_memory_config(input_tensor, memory_config, output_dtype)
+
+
+@checked()
+def typecast(
+    input_tensor: Tensor, dtype: DataType, *, memory_config: MemoryConfig | None = None
+) -> Tensor:
+    return _restored("typecast", input_tensor, True, dtype=dtype, config=memory_config)
+
+
+@checked("compute_kernel_config")
+def clone(
+    input: Tensor, *, dtype: DataType | None = None, memory_config: MemoryConfig | None = None
+) -> Tensor:
+    return _restored("clone", input, True, dtype=dtype, config=memory_config)
+
+
+@checked()
+def reallocate(tensor: Tensor, memory_config: MemoryConfig | None = None) -> Tensor:
+    """A copy in a new place. The tensor itself is freed."""
+    moved = _restored("reallocate", tensor, True, config=memory_config)
+    tensor.deallocate()
+    return moved
+
+
+@checked()
+def deallocate(tensor: Tensor, force: bool = True) -> None:
+    tensor.deallocate()
