@@ -40,7 +40,7 @@ from ttc.compiler.lang.buffers import (
     reader,
     writer,
 )
-from ttc.lang.calling import Kernel, kernel
+from ttc.lang._calling import Kernel, kernel
 
 Tile = Block
 

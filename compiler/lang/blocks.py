@@ -88,9 +88,14 @@ class Block(Statement):
     __rpow__ = _operator("pow", True)
 
     def __pow__(self, exponent: Any) -> "Block":
-        if isinstance(exponent, int) and 1 <= exponent <= 4:
-            return self if exponent == 1 else self * self ** (exponent - 1)
-        return apply("pow", self, exponent)
+        # The vector unit's own power would round integers.
+        is_whole = isinstance(exponent, numbers.Integral)
+        if not is_whole or exponent < 1 or (self.kind == "f32" and exponent > 4):
+            return apply("pow", self, exponent)
+        if exponent == 1:
+            return self
+        square = (self * self) ** (int(exponent) // 2)
+        return square * self if exponent % 2 else square
 
     def __neg__(self) -> "Block":
         return apply("neg", self) if self.kind == "f32" else 0 - self
@@ -145,7 +150,9 @@ class Block(Statement):
             operand.body, self.as_operand = self.body, operand
         return operand
 
-    def _reduce(self, fn: str, axis: int | None) -> "Block":
+    def _reduce(self, fn: str, axis: int | None, keepdims: bool = True) -> "Block":
+        if not keepdims:
+            raise UnsupportedError("a block has two axes, so a reduction keeps its own")
         if axis is None:
             return self._reduce(fn, 0)._reduce(fn, 1)
         if not isinstance(axis, int) or not -2 <= axis < 2:
@@ -156,18 +163,17 @@ class Block(Statement):
         shape = (self.shape[0], 1) if axis % 2 else (1, self.shape[1])
         return _math("reduce", (source,), shape, source.kind, (fn, axis % 2))
 
-    def sum(self, axis: int | None = None) -> "Block":
-        """The axis stays, with size 1, as in all reductions."""
-        return self._reduce("add", axis)
+    def sum(self, axis: int | None = None, keepdims: bool = True) -> "Block":
+        return self._reduce("add", axis, keepdims)
 
-    def max(self, axis: int | None = None) -> "Block":
-        return self._reduce("max", axis)
+    def max(self, axis: int | None = None, keepdims: bool = True) -> "Block":
+        return self._reduce("max", axis, keepdims)
 
-    def min(self, axis: int | None = None) -> "Block":
-        return self._reduce("min", axis)
+    def min(self, axis: int | None = None, keepdims: bool = True) -> "Block":
+        return self._reduce("min", axis, keepdims)
 
-    def mean(self, axis: int | None = None) -> "Block":
-        total = self.sum(axis)
+    def mean(self, axis: int | None = None, keepdims: bool = True) -> "Block":
+        total = self.sum(axis, keepdims)
         return total / (math.prod(self.shape) // math.prod(total.shape))
 
 
@@ -211,9 +217,22 @@ def converted(value: Any, kind: str) -> Block:
         kind_of(value)
         if kind in elements.INTEGERS and not -(2**31) <= value < 2**32:
             raise InvalidInputError(f"{value} does not fit in {NAMES[kind]}")
+        value = value.item() if isinstance(value, np.generic) else value
         literal = elements.literal(bool(value) if kind == "i1" else value, kind)
         return Block("constant", (), (1, 1), kind, literal)
     return value if value.kind == kind else _math("convert", (value,), value.shape, kind, kind)
+
+
+def _check_numbers(fn: str, kind: str, values: tuple[Any, ...]) -> None:
+    """Arithmetic and masks may wrap a number, but an order or a shift would come out wrong."""
+    least, greatest = elements.limits(kind)
+    if fn in ("shl", "shr"):
+        values, least, greatest = values[1:], 0, 31
+    elif fn not in (*elements.COMPARISONS, "max", "min"):
+        return
+    for value in values:
+        if isinstance(value, numbers.Integral) and not least <= int(value) <= greatest:
+            raise InvalidInputError(f"this number must be from {least} to {greatest}, not {value}")
 
 
 def apply(fn: str, *values: Any) -> Block:
@@ -224,6 +243,8 @@ def apply(fn: str, *values: Any) -> Block:
         kind = "f32"
     elif kind not in elements.FUNCTIONS[fn][1]:
         kind = "i32"
+    if kind in elements.INTEGERS:
+        _check_numbers(fn, kind, values)
     args = tuple(converted(value, kind) for value in values)
     return _math(fn, args, shape, elements.result_type(fn, kind))
 
@@ -235,7 +256,14 @@ def _function(fn: str) -> Callable[[Any], Block]:
 exp, expm1, log, log1p = map(_function, ("exp", "expm1", "log", "log1p"))
 sqrt, rsqrt, tanh, sigmoid = map(_function, ("sqrt", "rsqrt", "tanh", "logistic"))
 erf, sin, cos, tan = map(_function, ("erf", "sin", "cos", "tan"))
-floor, ceil, isnan = map(_function, ("floor", "ceil", "isnan"))
+isnan = _function("isnan")
+
+
+def _rounding(fn: str) -> Callable[[Any], Block]:
+    return lambda x: apply(fn, x) if kind_of(x) == "f32" else converted(x, kind_of(x))
+
+
+floor, ceil = map(_rounding, ("floor", "ceil"))
 
 
 def maximum(a: Any, b: Any) -> Block:

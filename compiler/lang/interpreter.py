@@ -6,7 +6,7 @@ import copy
 import inspect
 import operator
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from types import CodeType, FunctionType
@@ -233,6 +233,15 @@ def _is_value(value: Any) -> bool:
     return isinstance(value, Block | float) or is_integer(value)
 
 
+def _state(value: Any) -> object:
+    """What tells that a container or an iterator has changed."""
+    if isinstance(value, dict):
+        return list(map(id, (*value, *value.values())))
+    if isinstance(value, list | set):
+        return list(map(id, value))
+    return operator.length_hint(value) if isinstance(value, Iterator) else None
+
+
 def _same(a: Any, b: Any) -> bool:
     if is_integer(a) and is_integer(b):
         return expr_of(a) == expr_of(b)
@@ -396,7 +405,15 @@ class Frame:
     def _from(self, names: Names, body: Sequence[ast.stmt]) -> Names:
         self.names.clear()
         self.names.update(names)
+        # It is recorded once, however often it runs, so what Python does in it must not last.
+        mentioned = (n.id for node in body for n in ast.walk(node) if isinstance(n, ast.Name))
+        outside = names | {name: self.scope.get(name) for name in mentioned}
+        before, place = {name: _state(value) for name, value in outside.items()}, current().place
         self.run(body)
+        for name, value in outside.items():
+            if _state(value) != before[name]:
+                reason = "loop over a list or a tuple, which is unrolled, or assign a new value"
+                raise place.error(f"{name} changes in place here: {reason}", UnsupportedError)
         return dict(self.names)
 
     def _for(self, node: ast.For) -> None:

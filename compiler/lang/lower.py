@@ -50,15 +50,6 @@ def addresses(function: Function) -> set[str]:
     }
 
 
-def constants(function: Function) -> list[tuple[str, str]]:
-    """The numbers that it takes from outside, which a cached lowering must agree with."""
-    names = {node.id for node in ast.walk(function.node) if isinstance(node, ast.Name)}
-    values = ((name, function.outer.get(name)) for name in sorted(names))
-    return [
-        (name, repr(v)) for name, v in values if isinstance(v, int | float | str | tuple | list)
-    ]
-
-
 def _record(function: Function, grid: tuple[int, int], arguments: Mapping[str, Any]) -> Recording:
     recording = Recording(grid, function.place)
     token = RECORDING.set(recording)

@@ -57,6 +57,15 @@ def test_the_template_is_right(tmp_path):
         (UNSUPPORTED, "cannot return", {"compute": "if column:;   return #"}),
         (UNSUPPORTED, "choose with where", {"compute": "if pop() > 0: #;   pass"}),
         (UNSUPPORTED, "only as the kernel runs", {"reader": "push(x[[1, 0][column]]) #"}),
+        (UNSUPPORTED, "k changes in place", {"compute": "k = [1]; if column: #;   k.append(2)"}),
+        (
+            UNSUPPORTED,
+            "k changes in place",
+            {"compute": "k = iter([1, 2]); for i in range(2): #;   push(pop() * next(k))"},
+        ),
+        (INVALID, "from 0 to 31, not 33", {"compute": "push(pop().astype('int32') >> 33) #"}),
+        (INVALID, "from 0 to 4294967295", {"compute": "push(pop().astype('uint32') > -1) #"}),
+        (UNSUPPORTED, "keeps its own", {"compute": "push(pop().sum(0, keepdims=False)) #"}),
         (UNSUPPORTED, "divisor", {"reader": "push(x[2 // column]) #"}),
         (UNSUPPORTED, "n changes in the loop", {"reader": "n = 1; for i in range(2):;   n *= 2 #"}),
         (

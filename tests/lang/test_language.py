@@ -1,6 +1,7 @@
 """Each part of the language, against NumPy."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -256,3 +257,17 @@ def test_updating_a_tensor_in_place():
     expected[32:, 32:] *= 2
     assert double(x) is x
     assert_close(x, expected, 0)
+
+
+def test_powers_and_floors_of_integers_are_exact():
+    check(lambda a, b: a**7 + lang.floor(b * 127), lambda a, b: a**7 + b * 127, *INTEGERS, 0)
+
+
+def test_a_kernel_follows_the_values_that_it_reaches():
+    settings, table = SimpleNamespace(scale=2.0), np.float32([1])
+
+    def scaled(a, _):
+        return a * settings.scale + table[0]
+
+    for settings.scale, table[0] in [(2.0, 1), (3.0, 1), (3.0, 5)]:
+        check(scaled, scaled, A, B)

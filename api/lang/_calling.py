@@ -15,6 +15,7 @@ from ttc import executable
 from ttc.compiler.lang import lower
 from ttc.compiler.lang.blocks import dtype_named
 from ttc.compiler.lang.buffers import Tensor
+from ttc.compiler.lang.fingerprints import fingerprint
 from ttc.compiler.lang.interpreter import Function
 from ttc.failures import as_errors
 from ttc.runtime.errors import Error, InvalidInputError
@@ -111,7 +112,7 @@ class Kernel:
         call, arrays = self._bind(args, kwargs)
         results: list[Any]
         if any(type(array).__module__.startswith("ttc.nn") for array in arrays):
-            from ttc.nn.running import call_kernel
+            from ttc.nn._running import call_kernel
 
             results = call_kernel(call, arrays, list(map(list(call.tensors).index, call.written)))
         elif any(isinstance(array, jax.Array) for array in arrays):
@@ -137,7 +138,7 @@ class Kernel:
                 if isinstance(value, int) and name in lower.addresses(function):
                     value = _tensor_at(value)
                 if not _is_tensor(value):
-                    key.append((type(value), value))
+                    key.append(fingerprint(value, self._function))
                     continue
                 tensor = arguments[name] = Tensor(name, tuple(value.shape), _storage(value))
                 if 0 in tensor.shape:
@@ -146,7 +147,7 @@ class Kernel:
                 raise function.place.error(f"argument {name}: {error}", type(error)) from None
             arrays.append(value)
             key.append((tensor.shape, tensor.storage))
-        key += lower.constants(function)
+        key.append(fingerprint(self._function, self._function))
         try:
             call = self._calls.pop(tuple(key), None)
         except TypeError as error:
@@ -159,6 +160,8 @@ class Kernel:
 
 def _storage(tensor: Any) -> str:
     """`ttc.nn` hands over its block floats as bfloat16."""
+    if hasattr(tensor, "detach"):
+        raise InvalidInputError("a torch tensor goes through ttc.nn.from_torch, or its numpy()")
     is_block_float = str(getattr(tensor.dtype, "value", "")).endswith("_b")
     return "bf16" if is_block_float else dtype_named(tensor.dtype)
 
@@ -166,7 +169,7 @@ def _storage(tensor: Any) -> str:
 def _tensor_at(address: int) -> Any:
     if "ttc.nn" not in sys.modules:
         raise InvalidInputError(f"{address} is not a tensor, nor the address of one")
-    from ttc.nn.device import tensor_at
+    from ttc.nn._device import tensor_at
 
     return tensor_at(address)
 
