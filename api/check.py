@@ -88,17 +88,19 @@ def _compare(got: Array, want: Array, rtol: float, atol: float | None, sums: boo
 def _run_on_xla(model: Model, arrays: Sequence[Array]) -> tuple[str, list[Array]]:
     import jax
 
-    from ttc import jax_internals
+    from ttc.compiler import jax_internals
+    from ttc.compiler.frontend import reader
 
     if any(port.dtype == "token" for port in model.arguments + model.results):
         raise UnsupportedError(f"--check cannot run {model.name}: it takes or gives a token")
     if "cpu" not in (jax.config.values["jax_platforms"] or "cpu"):
         jax.config.update("jax_platforms", "cpu")
     try:
+        source = reader.fetch(model.source).data
         with jax.enable_x64(True):
-            text, outputs = jax_internals.run_module(model.source, arrays, jax.devices("cpu")[0])
+            text, outputs = jax_internals.run_module(source, arrays, jax.devices("cpu")[0])
     except jax.errors.JaxRuntimeError as error:
         raise UnsupportedError(f"--check: XLA cannot run {model.name}: {error}") from None
-    except ValueError as error:
+    except (ValueError, InvalidInputError) as error:
         raise InvalidInputError(f"--check: {model.name} has a damaged module: {error}") from None
     return text, outputs

@@ -151,9 +151,8 @@ def _model(source: Path, **settings: Any) -> Model:
     given = {name: value for name, value in settings.items() if value is not None}
     if not _is_compiled(source):
         options = Options(**{name: given.pop(name) for name in CHOICES if name in given})
-        text = sys.stdin.buffer.read() if str(source) == "-" else source
         with showing_progress():
-            return executable.compile_model(text, options, **given)
+            return executable.compile_model(source, options, **given)
     model = executable.load_model(source)
     for name, value in given.items():
         if getattr(model.options, name, None) != value:

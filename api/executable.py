@@ -145,9 +145,10 @@ def compile_model(
         check_option(name, value)
     with as_errors(), _compiling:
         from ttc.compiler import pipeline
+        from ttc.compiler.frontend import reader
 
         return pipeline.compile_model(
-            source,
+            reader.fetch(source),
             options,
             dump_ir=None if dump_ir is None else Path(dump_ir),
             input_shapes=None if input_shapes is None else [tuple(s) for s in input_shapes],

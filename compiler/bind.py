@@ -13,8 +13,8 @@ import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import FunctionType
 
-from ttc.compiler.frontend import Imported
 from ttc.compiler.frontend.dtypes import NUMPY
+from ttc.compiler.frontend.entry import Imported
 from ttc.dialects import graph
 from ttc.dialects.syntax import attribute
 from ttc.runtime import ports

@@ -17,7 +17,7 @@ from ttc.compiler import autotune, remarks
 from ttc.compiler.analysis.caller import Caller
 from ttc.compiler.backend.assemble import assemble
 from ttc.compiler.bind import Weights, bind
-from ttc.compiler.frontend import Imported, translate
+from ttc.compiler.frontend.entry import Imported, translate
 from ttc.compiler.passes.allocate_l1 import AllocateL1Pass
 from ttc.compiler.passes.assign_cores import AssignCoresPass
 from ttc.compiler.passes.assign_dst import AssignDstPass

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ttc.runtime import layout, ports
 from ttc.runtime.model import Block, Case, Launch, Model, Port, Step, While, blocks_of, inputs_of
 
-_MAX_RANK = 32
+_MAX_RANK = 64
 _MAX_PAGES = 1 << 32
 _MAX_GRID = 64
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from frontend import examples
 
 from ttc.compiler import pipeline
-from ttc.compiler.frontend import translate
+from ttc.compiler.frontend.entry import translate
 from ttc.dialects.program import KernelsOp
 from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.model import Options

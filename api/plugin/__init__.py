@@ -10,7 +10,7 @@ def initialize() -> None:
     platforms = (jax.config.values["jax_platforms"] or "").split(",")
     if PLATFORM not in platforms:
         return
-    from ttc import jax_internals
+    from ttc.compiler import jax_internals
     from ttc.plugin import abi, arrays, callbacks, client, executables, linalg  # noqa: F401
 
     jax_internals.register_platform(PLATFORM, abi.table(), callbacks.register, linalg.RULES)

@@ -4,7 +4,7 @@ import ctypes
 from dataclasses import dataclass
 
 import ttc
-from ttc import jax_internals
+from ttc.compiler import jax_internals
 from ttc.hardware.cards import CARDS, Card
 from ttc.plugin import PLATFORM, abi, settings, store
 from ttc.plugin.abi import Args, forever, function, objects

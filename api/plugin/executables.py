@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 
-from ttc import jax_internals, profiling
+from ttc import profiling
+from ttc.compiler import jax_internals
 from ttc.hardware.cards import CARDS
 from ttc.plugin import abi, callbacks, settings, store
 from ttc.plugin.abi import Args, forever, function, objects

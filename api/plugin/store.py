@@ -42,7 +42,10 @@ def compile_or_reuse(artifact: bytes, options: Options) -> Model:
     if (data := cache.get(key)) is not None:
         with suppress(Error):
             return archive.read(io.BytesIO(data), key)
-    model = compile_model(artifact, options)
+    from ttc.compiler.frontend.reader import Input
+
+    # JAX has just written it, so no child process need try it first.
+    model = compile_model(Input(artifact), options)
     if not model.has_host_steps and len(artifact) < _MAX_CACHED_BYTES:
         cache.put(key, archive.to_bytes(model))
     return model

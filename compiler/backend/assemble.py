@@ -9,7 +9,7 @@ from xdsl.ir import Block, OpResult, SSAValue
 from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.backend.cpp import print_kernel
 from ttc.compiler.backend.weights import pages_of
-from ttc.compiler.frontend import Imported
+from ttc.compiler.frontend.entry import Imported
 from ttc.dialects import cb, graph, program
 from ttc.hardware.cards import CARDS
 from ttc.runtime import model, toolchain

@@ -1,5 +1,1 @@
-"""Translates StableHLO into the graph dialect."""
-
-from ttc.compiler.frontend.entry import Imported, translate
-
-__all__ = ["Imported", "translate"]
+"""Translates StableHLO into the graph dialect. `entry.translate` does it all."""

@@ -27,7 +27,7 @@ class Imported:
     arguments: tuple[Port, ...]
     results: tuple[Port, ...]
     source: bytes
-    """The StableHLO module as bytecode, with static shapes and its entry called `main`."""
+    """The module as `mlir.portable` writes it, with static shapes and `main` as its entry."""
 
 
 def translate(
@@ -37,14 +37,14 @@ def translate(
     input_shapes: signature.InputShapes | None = None,
     entry: str | None = None,
 ) -> Imported:
-    with mlir.new_context():
-        loaded = reader.load(source)
-        module, names = signature.prepare(loaded, entry, input_shapes)
-        arguments, results = _ports(module, names, loaded.origin)
+    given = reader.fetch(source)
+    with mlir.new_context(), mlir.decoding(given.origin):
+        module, names = signature.prepare(given, entry, input_shapes)
+        arguments, results = _ports(module, names, given.origin)
         block = Block()
         with builder.building(block, precision) as emitter:
             inputs = [_argument(port) for port in arguments]
-            outputs = nodes_of(Interpreter(module, loaded.origin).translate("main", inputs))
+            outputs = nodes_of(Interpreter(module, given.origin).translate("main", inputs))
             returned = [builder.use(node) for node in outputs]
         block.add_op(func.ReturnOp(*returned))
         main = func.FuncOp("main", (block.arg_types, [x.type for x in returned]), Region(block))
@@ -52,9 +52,9 @@ def translate(
         if donated := [position for position, port in enumerate(owners) if port.donated]:
             main.attributes["donated"] = attribute(donated)
         attributes = module.operation.attributes
-        name = loaded.name or (attributes["sym_name"].value if "sym_name" in attributes else "main")
+        name = given.name or (attributes["sym_name"].value if "sym_name" in attributes else "main")
         return Imported(
-            name, ModuleOp([main]), emitter.weights, arguments, results, mlir.bytecode(module)
+            name, ModuleOp([main]), emitter.weights, arguments, results, mlir.portable(module)
         )
 
 

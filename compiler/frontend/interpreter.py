@@ -181,5 +181,11 @@ class Interpreter:
                 if op.name in ("stablehlo.reshape", "stablehlo.broadcast_in_dim") and not op.shape:
                     return args
                 raise UnsupportedError("a reducer or comparator may only hold ops on scalars")
-        results = RULES[op.name](op, *args)
+        try:
+            results = RULES[op.name](op, *args)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            # MLIR verifies the operands and attributes of every other op.
+            if op.name[0] != "@":
+                raise
+            raise InvalidInputError(f"the call of {op.name} is malformed: {error}") from error
         return [results] if isinstance(results, Value) else results

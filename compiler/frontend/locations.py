@@ -1,5 +1,6 @@
 """Finds the line of the user's program that an op came from."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,9 +11,12 @@ Place = tuple[str, int, int]
 
 
 def _frames(location: Any) -> Iterator[Any]:
-    pending = [location]
+    pending, seen = [location], set()
     while pending:
-        match location := pending.pop():
+        if (location := pending.pop()).attr in seen:
+            continue
+        seen.add(location.attr)
+        match location:
             case ir.FileLineColLoc():
                 yield location
             case ir.NameLoc():
@@ -30,17 +34,25 @@ def find(location: Any, origin: str) -> Place | None:
     """
     chosen = None
     for frame in _frames(location):
-        if "-packages" not in frame.filename:
-            chosen = frame
-            break
-        chosen = chosen or frame
-    if chosen is None:
-        return None
-    return (
-        origin if chosen.filename == "-" else chosen.filename,
-        chosen.start_line,
-        chosen.start_col,
-    )
+        file = _quoted(frame)
+        place = origin if file == "-" else file, frame.start_line, frame.start_col
+        if "-packages" not in file:
+            return place
+        chosen = chosen or place
+    return chosen
+
+
+def name_of(location: Any) -> str | None:
+    return _quoted(location) if isinstance(location, ir.NameLoc) else None
+
+
+def _quoted(location: Any) -> str:
+    """Its file or name, as printed. The bindings abort when asked for one that is not UTF-8."""
+    text = str(location).split('"', 2)[1]
+    if "\\" not in text:
+        return text
+    escaped = re.sub(r"\\(\w\w|\\)", lambda code: chr(int(code[1].replace("\\", "5C"), 16)), text)
+    return escaped.encode("latin-1").decode(errors="replace")
 
 
 def describe(place: Place | None, origin: str) -> str:

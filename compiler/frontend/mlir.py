@@ -1,24 +1,26 @@
 """The parts of jaxlib's MLIR that the frontend uses. Importing jax would take much longer."""
 
 import io
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-import numpy as np
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, mhlo, sdy
 from jaxlib.mlir.dialects import stablehlo as _stablehlo
 
 from ttc.compiler.frontend import locations
+from ttc.runtime.errors import InvalidInputError
 
 stablehlo: Any = _stablehlo
+BYTECODE = b"ML\xefR"
+PORTABLE = b"StableHLO_v"
+"""Starts the name of the producer of bytecode that is a portable artifact."""
 _CALLEE_KEYS = {"func.call": "callee", "stablehlo.composite": "decomposition"}
-_BRACKET_STEPS = bytes.maketrans(b"([{<)]}>", b"\x01" * 4 + b"\xff" * 4)
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"([{<)]}>"))
+# That of the oldest jaxlib that ttc supports.
+_PORTABLE_VERSION = "1.17.0"
 
 
 def new_context() -> Any:
@@ -62,9 +64,24 @@ def census(function: Any) -> tuple[int, list[str]]:
 
 
 def bytecode(module: Any) -> bytes:
+    """Of a module or an op."""
     buffer = io.BytesIO()
     module.operation.write_bytecode(buffer)
     return buffer.getvalue()
+
+
+def portable(module: Any) -> bytes:
+    """Bytecode that other releases of jaxlib can read, if the module has such a form."""
+    copy = ir.Module.create(module.operation.location)
+    for name in module.operation.attributes:
+        copy.operation.attributes[name] = module.operation.attributes[name]
+    for op in module.body.operations:
+        op.operation.clone(ip=ir.InsertionPoint(copy.body))
+    with diagnostics():
+        try:
+            return bytes(stablehlo.serialize_portable_artifact(copy, _PORTABLE_VERSION, True))
+        except (ValueError, RuntimeError):
+            return bytecode(module)
 
 
 def explain(error: Any, origin: str) -> str:
@@ -89,11 +106,37 @@ def diagnostics() -> Iterator[list[str]]:
         yield messages
 
 
-def nesting(text: bytes) -> int:
-    """How deep the brackets outside strings and comments go."""
-    plain = re.sub(rb'"[^"\\\n]*(?:\\.[^"\\\n]*)*"|//.*|->', b"", text)
-    steps = plain.translate(_BRACKET_STEPS, _NOT_BRACKETS)
-    return int(np.frombuffer(steps, np.int8).cumsum(dtype=np.int32).max(initial=0))
+@contextmanager
+def decoding(origin: str) -> Iterator[None]:
+    """MLIR's strings are any bytes, and the bindings fail on those that Python's cannot hold."""
+    try:
+        yield
+    except (RuntimeError, UnicodeDecodeError) as error:
+        if isinstance(error, RuntimeError) and "str_from_cstr" not in str(error):
+            raise
+        raise InvalidInputError(f"{origin} has a name or a string that is not UTF-8") from None
+
+
+def from_hlo(text: str) -> bytes:
+    """HLO text as MLIR bytecode."""
+    from jaxlib import _jax, xla_client
+
+    module = xla_client.hlo.hlo_module_from_text(text)
+    converted: bytes = _jax.mlir.hlo_to_stablehlo(module.as_serialized_hlo_module_proto())
+    return converted
+
+
+def refined(module: Any) -> Any:
+    """A copy in which the arguments' shapes have been carried through every op."""
+    from jaxlib import _jax
+
+    data = _jax.mlir.refine_polymorphic_shapes(
+        bytecode(module),
+        enable_shape_assertions=True,
+        validate_static_shapes=False,
+        enable_shardy=True,
+    )
+    return ir.Module.parse(data)
 
 
 def load_quantized_types() -> None:

@@ -1,126 +1,88 @@
-"""Turns each form of input into a verified MLIR module."""
+"""Turns each form of input into bytes that are safe to parse, and those into a verified module.
+
+jaxlib's readers can crash on a damaged binary file, on HLO and on text that nests without
+brackets. Such input is first read by a child process, which hands back bytecode of its own.
+"""
 
 import codecs
+import json
 import os
 import re
+import subprocess
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import numpy as np
 from jaxlib.mlir import ir
 
 from ttc.compiler.frontend import mlir
-from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.compiler.frontend.dtypes import BY_MLIR
+from ttc.runtime.errors import InternalError, InvalidInputError, UnsupportedError
 
 MAX_BYTES = 16 << 30
 MAX_BRACKETS = 400
 """MLIR's parser recurses, and overflows the stack on text that nests some thousands deep."""
+REPLY = b"\0ttc reply\0"
+"""The child prints this when it starts to read, then a line of JSON, then the bytecode."""
 
-_BYTECODE = b"ML\xefR"
-_PORTABLE = b"StableHLO_v"
+# Pairs of brackets once its aliases are written out. JAX's have five for each frame of the stack.
+_MAX_LOCATION = 2000
 _HEAD_BYTES = 4096
+_CHUNK_BYTES = 16 << 20
+_BRACKET_STEPS = bytes.maketrans(b"([{<)]}>", b"\x01" * 4 + b"\xff" * 4)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"([{<)]}>"))
 
 
 @dataclass(frozen=True)
-class Loaded:
-    module: Any
-    origin: str
-    """What messages call the input."""
+class Input:
+    """A module that this process may parse, any number of times."""
+
+    data: bytes
+    """MLIR text, bytecode or a portable artifact."""
+    origin: str = "<input>"
+    """What messages call it."""
     name: str | None = None
     """The file's name without its suffix."""
-    dropped: tuple[Any, ...] = ()
+    dropped: tuple[str | None, ...] = ()
     """For each argument of a JAX function, its type if JAX left it out as unused, or else None."""
     platform: int = 0
     """Which platform's code to take from an export for several."""
 
 
-def load(source: object) -> Loaded:
-    """Read `source` into the current context."""
+def fetch(source: object) -> Input:
+    """Read whatever `ttc.compile` takes. A pipe gives its bytes once, so keep the result."""
+    if isinstance(source, Input):
+        return source
     if isinstance(source, str) and _is_text(source):
         source = source.encode(errors="replace")
     if isinstance(source, bytes | bytearray | memoryview):
         return _from_bytes(bytes(source), "<input>")
     if isinstance(source, str | os.PathLike):
-        if str(source) == "-":
-            return _from_bytes(sys.stdin.buffer.read(), "<stdin>")
-        return replace(_from_bytes(_read(Path(source)), str(source)), name=Path(source).stem)
+        return _from_file(Path(source))
     if hasattr(source, "mlir_module_serialized"):
-        return _from_exported(source, "<exported>")
+        return from_exported(source, "<exported>")
     if hasattr(source, "compiler_ir"):
         return _from_lowered(source)
     if isinstance(source, ir.Module):
-        return _from_bytes(mlir.bytecode(source), "<input>")
+        return Input(mlir.bytecode(source))
     raise InvalidInputError(
         f"cannot compile a {type(source).__name__}: give a path, MLIR text or bytecode, "
         "or the result of jax.jit(f).lower(...) or of jax.export"
     )
 
 
-def _is_text(source: str) -> bool:
-    return "\n" in source or re.search(r"(func\.func|module)\b.*\{", source) is not None
-
-
-def _read(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UnsupportedError(f"{path} is larger than {MAX_BYTES >> 30} GiB")
-        return path.read_bytes()
-    except (OSError, ValueError) as error:
-        raise InvalidInputError(
-            f"cannot read {path}: {getattr(error, 'strerror', error)}"
-        ) from None
-
-
-def _dropped(avals: Any, kept: Any) -> tuple[Any, ...]:
-    return tuple(None if position in kept else aval for position, aval in enumerate(avals))
-
-
-def _from_lowered(lowered: Any) -> Loaded:
-    from jax import tree
-
-    loaded = _from_bytes(mlir.bytecode(lowered.compiler_ir("stablehlo")), "<lowered>")
-    # JAX has no public record of the arguments that it kept.
-    kept = getattr(getattr(lowered, "_lowering", None), "compile_args", {}).get("kept_var_idx")
-    if kept is None:
-        return loaded
-    return replace(loaded, dropped=_dropped(tree.leaves(lowered.args_info), kept))
-
-
-def _from_exported(exported: Any, origin: str) -> Loaded:
-    return replace(
-        _from_bytes(exported.mlir_module_serialized, origin),
-        dropped=_dropped(exported.in_avals, exported.module_kept_var_idx),
-        platform=exported.platforms.index("cpu") if "cpu" in exported.platforms else 0,
-    )
-
-
-def _from_bytes(data: bytes, origin: str) -> Loaded:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = data.decode("utf-16", errors="replace").encode()
+def parse(given: Input) -> Any:
+    """The module, in the current context."""
+    data, origin = given.data, given.origin
     if b"!quant." in data or b"\0quant\0" in data:
         mlir.load_quantized_types()
     try:
-        if data.startswith(_BYTECODE):
-            return Loaded(_from_bytecode(data, origin), origin)
-        if b"\0" not in data[:_HEAD_BYTES]:
-            return Loaded(_from_text(data.removeprefix(codecs.BOM_UTF8), origin), origin)
+        if not (data.startswith(mlir.BYTECODE) and mlir.PORTABLE in data[:32]):
+            return ir.Module.parse(data)
     except ir.MLIRError as error:
         raise InvalidInputError(mlir.explain(error, origin)) from None
-    if _PORTABLE not in data:
-        raise InvalidInputError(f"{origin} is not MLIR, HLO text or a serialized jax.export")
-    from jax import export
-
-    try:
-        exported = export.deserialize(bytearray(data))
-    except Exception as error:
-        raise InvalidInputError(f"{origin}: cannot read this jax.export: {error}") from None
-    return _from_exported(exported, origin)
-
-
-def _from_bytecode(data: bytes, origin: str) -> Any:
-    if _PORTABLE not in data[:32]:
-        return ir.Module.parse(data)
     with mlir.diagnostics() as messages:
         try:
             return mlir.stablehlo.deserialize_portable_artifact(ir.Context.current, data)
@@ -129,23 +91,119 @@ def _from_bytecode(data: bytes, origin: str) -> Any:
     raise InvalidInputError(f"{origin}: cannot read this portable artifact: {why}")
 
 
-def _from_text(text: bytes, origin: str) -> Any:
-    if mlir.nesting(text) > MAX_BRACKETS:
-        raise UnsupportedError(f"{origin}: brackets nest more than {MAX_BRACKETS} deep")
-    if not re.match(rb"(\s|//.*\n)*HloModule\b", text[:_HEAD_BYTES]):
-        return ir.Module.parse(text)
-    from jaxlib import _jax, xla_client
+def _is_text(source: str) -> bool:
+    return "\n" in source or bool("{" in source and re.search(r"func\.func|[mM]odule ", source))
 
-    # XLA's parser would fill such a constant with arbitrary numbers.
-    if b"constant({...})" in text:
-        raise InvalidInputError(
-            f"{origin}: large constants were left out when this HLO was printed"
-        )
+
+def _from_file(path: Path) -> Input:
+    # A file's name need not be valid UTF-8, and a model's must be.
+    shown = Path(str(path).encode(errors="replace").decode())
     try:
-        module = xla_client.hlo.hlo_module_from_text(text.decode(errors="replace"))
-        converted = _jax.mlir.hlo_to_stablehlo(module.as_serialized_hlo_module_proto())
-    except (RuntimeError, ValueError) as error:
-        found = re.search(r"was parsing (\d+):\d+: error: (.*)", str(error))
-        why = f":{found[1]}: {found[2]}" if found else f": {str(error).splitlines()[0]}"
-        raise InvalidInputError(origin + why) from None
-    return _from_bytecode(converted, origin)
+        if str(path) == "-":
+            return _from_bytes(_read(sys.stdin.buffer, "<stdin>"), "<stdin>")
+        with path.open("rb") as file:
+            data = _read(file, str(shown), os.fstat(file.fileno()).st_size)
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", error)
+        raise InvalidInputError(f"cannot read {shown}: {why}") from None
+    return replace(_from_bytes(data, str(shown)), name=shown.stem)
+
+
+def _read(file: BinaryIO, origin: str, size: int = 0) -> bytes:
+    """`size` is 0 where it is not known, as for a pipe."""
+    chunks: list[bytes] = []
+    while max(size, sum(map(len, chunks))) <= MAX_BYTES:
+        if not (chunk := file.read(_CHUNK_BYTES if chunks or not size else size)):
+            return b"".join(chunks)
+        chunks.append(chunk)
+    raise UnsupportedError(f"{origin} is larger than {MAX_BYTES >> 30} GiB")
+
+
+def _from_lowered(lowered: Any) -> Input:
+    from jax import tree
+
+    from ttc.compiler import jax_internals
+
+    kept = jax_internals.kept_arguments(lowered)
+    dropped = () if kept is None else _dropped(tree.leaves(lowered.args_info), kept)
+    return Input(mlir.bytecode(lowered.compiler_ir("stablehlo")), "<lowered>", dropped=dropped)
+
+
+def from_exported(exported: Any, origin: str) -> Input:
+    return Input(
+        exported.mlir_module_serialized,
+        origin,
+        dropped=_dropped(exported.in_avals, exported.module_kept_var_idx),
+        platform=exported.platforms.index("cpu") if "cpu" in exported.platforms else 0,
+    )
+
+
+def _dropped(avals: Any, kept: Any) -> tuple[str | None, ...]:
+    names = {dtype.name: name for name, dtype in BY_MLIR.items()}
+
+    def type_of(aval: Any) -> str:
+        sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in aval.shape)
+        # What is not an array of numbers is a random key, which is passed as its two words.
+        return f"tensor<{sizes}{names.get(aval.dtype.name, '2xui32')}>"
+
+    return tuple(None if position in kept else type_of(aval) for position, aval in enumerate(avals))
+
+
+def _from_bytes(data: bytes, origin: str) -> Input:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", errors="replace").encode()
+    if data.startswith(mlir.BYTECODE):
+        return _in_child("mlir", data, origin)
+    if b"\0" in data[:_HEAD_BYTES]:
+        if mlir.PORTABLE not in data:
+            raise InvalidInputError(f"{origin} is not MLIR, HLO text or a serialized jax.export")
+        return _in_child("export", data, origin)
+    text = data.removeprefix(codecs.BOM_UTF8)
+    code = re.sub(rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|//[^\r\n]*|->', b" ", text)
+    steps = np.frombuffer(code.translate(_BRACKET_STEPS, _NOT_BRACKETS), np.int8)
+    if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_BRACKETS:
+        raise UnsupportedError(f"{origin}: brackets nest more than {MAX_BRACKETS} deep")
+    if re.match(rb"(?s)(\s|/\*.*?\*/)*+HloModule\b", code):
+        return _in_child("hlo", text, origin)
+    return Input(text, origin) if _is_shallow(code) else _in_child("mlir", text, origin)
+
+
+def _is_shallow(code: bytes) -> bool:
+    """Whether text without strings and comments nests little more than its brackets do.
+
+    Affine expressions nest without brackets, and so do aliases. JAX prints only those of locations,
+    each on a line, and before the aliases that use it.
+    """
+    if b"affine_" in code:
+        return False
+    aliases = re.findall(rb"(?m)^(#loc\d*) = loc(\(.*\))\r?$", code)
+    if len(aliases) != len(re.findall(rb"[#!][\w$.-]++\s*+=", code)):
+        return False
+    sizes: dict[bytes, int] = {}
+    for name, body in aliases:
+        inner = (sizes.get(used, _MAX_LOCATION) for used in re.findall(rb"#[\w$.-]+", body))
+        sizes[name] = len(body.translate(None, _NOT_BRACKETS)) // 2 + sum(inner)
+        if body.count(b"(") != body.count(b")") or sizes[name] > _MAX_LOCATION:
+            return False
+    return True
+
+
+def _in_child(form: str, data: bytes, origin: str) -> Input:
+    command = [sys.executable, "-P", "-m", "ttc.compiler.frontend.child", form, origin]
+    settings = {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    try:
+        done = subprocess.run(command, input=data, capture_output=True, env=os.environ | settings)
+    except OSError as error:
+        raise UnsupportedError(f"{origin}: cannot start a process to read it: {error}") from None
+    if (start := done.stdout.find(REPLY)) < 0:
+        why = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise InternalError(f"{origin}: the process that reads it did not start: {why}")
+    if done.returncode:
+        check = re.search("Check failed.{,300}", done.stderr.decode(errors="replace"))
+        why = check[0] if check else "jaxlib cannot read it"
+        raise InvalidInputError(f"{origin} is damaged, or nests too deep: {why}")
+    end = done.stdout.index(b"\n", start)
+    reply = json.loads(done.stdout[start + len(REPLY) : end])
+    if "error" in reply:
+        raise (UnsupportedError if reply["unsupported"] else InvalidInputError)(reply["error"])
+    return Input(done.stdout[end + 1 :], origin, None, tuple(reply["dropped"]), reply["platform"])

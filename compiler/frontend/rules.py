@@ -18,6 +18,7 @@ Function = Callable[..., list[Value]]
 Type = tuple[Shape, DType]
 MAX_ELEMENTS = 2**31 - 1
 """Kernels count elements in 32 bits."""
+MAX_RANK = 32
 
 
 class Interpreter(Protocol):
@@ -43,6 +44,8 @@ def read_types(mlir_type: Any) -> list[Type]:
     dtype = dtypes.BY_MLIR.get(str(mlir_type.element_type).removeprefix("s"))
     if dtype is None:
         raise UnsupportedError(f"the element type {mlir_type.element_type} is not supported")
+    if mlir_type.rank > MAX_RANK:
+        raise UnsupportedError(f"a tensor has {mlir_type.rank} dimensions, more than {MAX_RANK}")
     if np.prod(mlir_type.shape, dtype=float) > MAX_ELEMENTS:
         raise UnsupportedError(f"{mlir_type} has more than {MAX_ELEMENTS:,} elements")
     return [(tuple(mlir_type.shape), dtype)]
@@ -70,6 +73,11 @@ class Source:
 
     def __getitem__(self, key: str) -> Any:
         return self.mlir.attributes[key]
+
+    @property
+    def config(self) -> Any:
+        """A custom call's settings, which JAX and XLA keep under different keys."""
+        return self["mhlo.backend_config" if "mhlo.backend_config" in self else "backend_config"]
 
     def number(self, key: str, default: int = 0) -> int:
         return int(self[key].value) if key in self else default

@@ -6,9 +6,7 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
-from ttc.compiler.frontend import mlir
-from ttc.compiler.frontend.dtypes import BY_MLIR
-from ttc.compiler.frontend.reader import Loaded
+from ttc.compiler.frontend import locations, mlir, reader
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 
 InputShapes = Sequence[Sequence[int] | None] | Mapping[int | str, Sequence[int]]
@@ -17,18 +15,15 @@ InputShapes = Sequence[Sequence[int] | None] | Mapping[int | str, Sequence[int]]
 _UNQUANTIZE = "func.func(stablehlo-legalize-quantized-op-to-qdq,stablehlo-legalize-quant-to-math)"
 
 
-def prepare(loaded: Loaded, entry: str | None, shapes: InputShapes | None) -> tuple[Any, list[str]]:
+def prepare(
+    given: reader.Input, entry: str | None, shapes: InputShapes | None
+) -> tuple[Any, list[str]]:
     """The module to translate, and the names of its arguments."""
-    module, origin = loaded.module, loaded.origin
+    module, origin = reader.parse(given), given.origin
     _require_one_device(module, origin)
     _make_main(module, entry, origin)
-    _match_caller(mlir.functions(module)["main"], loaded)
-    arguments = _block(mlir.functions(module)["main"]).arguments
-    names = [
-        arg.location.name_str if isinstance(arg.location, ir.NameLoc) else f"arg{position}"
-        for position, arg in enumerate(arguments)
-    ]
-    declared = [arg.type for arg in arguments]
+    _match_caller(mlir.functions(module)["main"], given)
+    names, declared = names_of(mlir.functions(module)["main"]), list(type_of(module).inputs)
     static = _static_types(names, declared, shapes or {}, origin)
     try:
         if static != declared or not all(map(_is_static, type_of(module).results)):
@@ -38,6 +33,11 @@ def prepare(loaded: Loaded, entry: str | None, shapes: InputShapes | None) -> tu
     except ir.MLIRError as error:
         raise InvalidInputError(mlir.explain(error, origin)) from None
     return module, names
+
+
+def names_of(function: Any) -> list[str]:
+    arguments = enumerate(_block(function).arguments)
+    return [locations.name_of(arg.location) or f"arg{position}" for position, arg in arguments]
 
 
 def type_of(module: Any) -> Any:
@@ -86,7 +86,7 @@ def _make_main(module: Any, entry: str | None, origin: str) -> None:
     functions[entry].attributes["sym_visibility"] = ir.StringAttr.get("public")
 
 
-def _match_caller(main: Any, loaded: Loaded) -> None:
+def _match_caller(main: Any, given: reader.Input) -> None:
     """Fix the platform of an export for several, and put back the arguments that JAX dropped."""
     block = _block(main)
     old = list(block.arguments)
@@ -94,14 +94,14 @@ def _match_caller(main: Any, loaded: Loaded) -> None:
     notes = mlir.notes(main, "arg_attrs", len(old))
     chooses = int(bool(old) and '"_platform_index"' in str(notes[0]))
     new = list(zip(old, notes, strict=True))[chooses:]
-    if len(new) == loaded.dropped.count(None):
+    if len(new) == given.dropped.count(None):
         kept = iter(new)
-        new = [next(kept) if aval is None else (aval, empty) for aval in loaded.dropped]
+        new = [next(kept) if text is None else (text, empty) for text in given.dropped]
     if not chooses and len(new) == len(old):
         return
     if chooses:
         with ir.InsertionPoint.at_block_begin(block), main.location:
-            value = ir.Attribute.parse(f"dense<{loaded.platform}> : {old[0].type}")
+            value = ir.Attribute.parse(f"dense<{given.platform}> : {old[0].type}")
             platform = ir.Operation.create(
                 "stablehlo.constant", [old[0].type], [], {"value": value}
             )
@@ -110,20 +110,13 @@ def _match_caller(main: Any, loaded: Loaded) -> None:
         if isinstance(arg, ir.Value):
             arg.replace_all_uses_with(block.add_argument(arg.type, arg.location))
         else:
-            block.add_argument(_tensor_type(arg), main.location)
+            block.add_argument(ir.Type.parse(arg), main.location)
     for _ in old:
         block.erase_argument(0)
     results = main.attributes["function_type"].value.results
     function_type = ir.FunctionType.get([arg.type for arg in block.arguments], results)
     main.attributes["function_type"] = ir.TypeAttr.get(function_type)
     main.attributes["arg_attrs"] = ir.ArrayAttr.get([note for _, note in new])
-
-
-def _tensor_type(aval: Any) -> Any:
-    sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in aval.shape)
-    names = {dtype.name: name for name, dtype in BY_MLIR.items()}
-    # What is not an array of numbers is a random key, which is passed as its two words.
-    return ir.Type.parse(f"tensor<{sizes}{names.get(aval.dtype.name, '2xui32')}>")
 
 
 def _is_static(mlir_type: Any) -> bool:
@@ -170,21 +163,13 @@ def _fits(shape: Sequence[int], declared: Any) -> bool:
 
 
 def _refined(module: Any, static: list[Any], origin: str) -> Any:
-    from jaxlib import _jax
-
     if static:
         mlir.run_passes(
             module, f"stablehlo-refine-arguments{{types='{','.join(map(str, static))}'}}"
         )
     try:
-        refined = _jax.mlir.refine_polymorphic_shapes(
-            mlir.bytecode(module),
-            enable_shape_assertions=True,
-            validate_static_shapes=False,
-            enable_shardy=True,
-        )
+        return mlir.refined(module)
     except (RuntimeError, ValueError) as error:
         found = re.search("error: (.*)", str(error))
         why = found[1] if found else str(error).splitlines()[0]
         raise InvalidInputError(f"{origin}: the input shapes do not fit: {why}") from None
-    return ir.Module.parse(refined)

@@ -7,8 +7,8 @@ import ml_dtypes
 import numpy as np
 import scipy.special
 
-from ttc.compiler.frontend import translate
 from ttc.compiler.frontend.dtypes import NUMPY
+from ttc.compiler.frontend.entry import translate
 from ttc.dialects import elements, graph, index
 
 JUNK = 77

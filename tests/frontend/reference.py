@@ -4,7 +4,7 @@ import jax
 import ml_dtypes
 import numpy as np
 
-from ttc import jax_internals
+from ttc.compiler import jax_internals
 
 TOLERANCES = {"float64": 1e-11, "complex128": 1e-11, "float32": 2e-5, "complex64": 2e-5}
 

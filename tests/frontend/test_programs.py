@@ -11,8 +11,8 @@ from frontend.examples import parse
 from frontend.reference import assert_matches, lower, sample, xla
 from jax import lax
 
-from ttc.compiler.frontend import translate
 from ttc.compiler.frontend.dtypes import BY_MLIR
+from ttc.compiler.frontend.entry import translate
 from ttc.dialects import graph
 
 

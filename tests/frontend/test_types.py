@@ -4,8 +4,8 @@ import pytest
 from frontend import examples, oracle
 from frontend.reference import assert_matches, sample, xla
 
-from ttc.compiler.frontend import translate
 from ttc.compiler.frontend.dtypes import BY_MLIR
+from ttc.compiler.frontend.entry import translate
 
 NARROW_FLOATS = [name for name, dtype in BY_MLIR.items() if dtype.kind == "float" and dtype.narrow]
 

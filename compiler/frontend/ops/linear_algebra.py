@@ -17,7 +17,7 @@ def _lapack(real: str, complex_: str | None = None) -> list[str]:
 
 
 def _letter(op: Source, key: str) -> str:
-    return chr(op["mhlo.backend_config"][key].value)
+    return chr(op.config[key].value)
 
 
 def _results(op: Source, *found: Value) -> Sequence[Value]:

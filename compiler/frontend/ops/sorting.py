@@ -102,7 +102,7 @@ def _top_k(op: Source, x: Value, *_: Value) -> list[Value]:
 @rule("@ApproxTopK")
 def _approx_top_k(op: Source, x: Value, labels: Value, *_: Value) -> list[Value]:
     """The exact answer meets every recall target."""
-    dim = op["mhlo.backend_config"]["reduction_dim"].value
+    dim = op.config["reduction_dim"].value
     probes = (values.full((), number, like.dtype) for like in (x, labels) for number in (0, 1))
     [smallest] = op.interpreter.call(op["called_computations"][0].value, list(probes))
     positions = _largest(x, op.shape[dim], dim, reverse=bool(smallest.node.splat))

@@ -1,10 +1,10 @@
-"""All that the backend and `--check` take from JAX's private modules.
+"""All that ttc takes from JAX's private modules.
 
 The plugin's tests cover it on jax 0.10 and 0.12.
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,6 +102,13 @@ def _allow_persistent_cache(platform: str) -> None:
     compilation_cache.is_cache_used = is_used
 
 
+def kept_arguments(lowered: Any) -> Container[int] | None:
+    """The positions of the arguments that JAX did not drop as unused, if it says."""
+    kept: Container[int] | None
+    kept = getattr(getattr(lowered, "_lowering", None), "compile_args", {}).get("kept_var_idx")
+    return kept
+
+
 def stablehlo_version() -> list[int]:
     return [int(part) for part in stablehlo.get_current_version().split(".")]
 
@@ -124,11 +131,16 @@ def single_device_assignment(device_id: int) -> bytes:
     return serialized
 
 
-def run_module(source: bytes, arrays: Sequence[Array], device: Any) -> tuple[str, list[Array]]:
+def run_module(
+    source: str | bytes, arrays: Sequence[Array], device: Any
+) -> tuple[str, list[Array]]:
     """The text of a module, and its results on one of JAX's devices."""
     with mlir.make_ir_context(), ir.Location.unknown():
         try:
-            module = ir.Module.parse(source)
+            if isinstance(source, bytes) and b"StableHLO_v" in source[:32]:
+                module = stablehlo.deserialize_portable_artifact(ir.Context.current, source)
+            else:
+                module = ir.Module.parse(source)
         except ir.MLIRError as error:
             raise ValueError(str(error)) from None
         text = module.operation.get_asm(large_elements_limit=16)
