@@ -4,7 +4,7 @@ The plugin's tests cover it on jax 0.10 and 0.12.
 """
 
 import re
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax._src import callback, checkify, compilation_cache, compiler, debugging, xla_bridge
 from jax._src.interpreters import mlir
-from jax._src.lax import ann, linalg
+from jax._src.lax import linalg
 from jax._src.lib import lapack, xla_client
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
@@ -23,35 +23,23 @@ RegisterCallback = Callable[[Callable[..., Any], Sequence[Any], Sequence[Any]], 
 """From a function and the types that it takes and gives, to its key and what keeps it alive."""
 
 
-def register_platform(
-    platform: str,
-    c_api: object,
-    register_callback: RegisterCallback,
-    rules: Mapping[str, Callable[..., Any]],
-) -> None:
-    """Add the platform, with the features that JAX grants only to platforms that it knows.
-
-    Each of `rules` is a primitive's lowering as a JAX function. It takes the operands, the
-    primitive's parameters and `results`, the types of its results.
-    """
+def register_platform(platform: str, c_api: object, register_callback: RegisterCallback) -> None:
+    """Add the platform, with the features that JAX grants only to platforms that it knows."""
     xla_bridge.register_plugin(platform, c_api=c_api)
     xla_bridge._backend_factories[platform].experimental = False
     mlir._platforms_with_donation.append(platform)
     _allow_callbacks(platform, register_callback)
     _allow_persistent_cache(platform)
-    for name, rule in rules.items():
-        primitive = getattr(ann if name == "approx_top_k" else linalg, f"{name}_p")
-        mlir.register_lowering(primitive, _lowering(rule), platform=platform)
+    # These have only library calls, and the frontend decomposes those of the CPU.
+    _lower_as_cpu(
+        platform, linalg.geqrf_p, linalg.householder_product_p, linalg.eigh_p, linalg.svd_p
+    )
 
 
-def _lowering(rule: Callable[..., Any]) -> Callable[..., Any]:
-    def lower(ctx: Any, *operands: Any, **parameters: Any) -> Any:
-        def traced(*arrays: Any) -> Any:
-            return rule(*arrays, results=ctx.avals_out, **parameters)
-
-        return mlir.lower_fun(traced, multiple_results=True)(ctx, *operands)
-
-    return lower
+def _lower_as_cpu(platform: str, *primitives: Any) -> None:
+    for primitive in primitives:
+        rule = mlir._platform_specific_lowerings["cpu"][primitive].rule
+        mlir.register_lowering(primitive, rule, platform=platform)
 
 
 def _allow_callbacks(platform: str, register: RegisterCallback) -> None:
@@ -86,9 +74,7 @@ def _allow_callbacks(platform: str, register: RegisterCallback) -> None:
         return list(call.results), token, owner
 
     callback.emit_python_callback = emit
-    for primitive in (debugging.debug_callback_p, debugging.debug_print_p, checkify.check_p):
-        rule = mlir._platform_specific_lowerings["cpu"][primitive].rule
-        mlir.register_lowering(primitive, rule, platform=platform)
+    _lower_as_cpu(platform, debugging.debug_callback_p, debugging.debug_print_p, checkify.check_p)
 
 
 def _allow_persistent_cache(platform: str) -> None:

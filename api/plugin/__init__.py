@@ -1,4 +1,9 @@
-"""The JAX backend: a PJRT plugin whose one device is a simulated card."""
+"""The JAX backend: a PJRT plugin whose one device is a simulated card.
+
+JAX finds it through its entry point. No other module here is public.
+"""
+
+__all__ = ["initialize"]
 
 PLATFORM = "ttc"
 
@@ -11,9 +16,9 @@ def initialize() -> None:
     if PLATFORM not in platforms:
         return
     from ttc.compiler import jax_internals
-    from ttc.plugin import abi, arrays, callbacks, client, executables, linalg  # noqa: F401
+    from ttc.plugin import abi, arrays, callbacks, client, executables  # noqa: F401
 
-    jax_internals.register_platform(PLATFORM, abi.table(), callbacks.register, linalg.RULES)
+    jax_internals.register_platform(PLATFORM, abi.table(), callbacks.register)
     if "cpu" not in platforms:
         # JAX puts the arguments of callbacks on the CPU. The first platform stays the default.
         jax.config.update("jax_platforms", ",".join([*platforms, "cpu"]))

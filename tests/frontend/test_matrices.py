@@ -1,10 +1,10 @@
-"""The algorithms of the lowering rules, on the CPU, where many shapes are cheap to try."""
+"""Factorizations of hard matrices, on the graph, where many shapes are cheap to try."""
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
-
-from ttc.plugin.linalg import RULES
+from frontend import oracle
+from frontend.reference import lower
 
 
 def matrices(shape, dtype):
@@ -15,9 +15,8 @@ def matrices(shape, dtype):
     return np.stack([a, np.outer(a[:, 0], a[0]), 0 * a, 1e25 * a]).astype(dtype)
 
 
-def rule(name, *arrays, **parameters):
-    results = jax.jit(lambda *a: RULES[name](*a, results=(), **parameters))(*arrays)
-    return [np.asarray(result) for result in results]
+def factor(function, a, **options):
+    return oracle.run(lower(lambda a: function(a, **options), a), a)
 
 
 def adjoint(a):
@@ -36,17 +35,16 @@ def assert_orthonormal(columns):
 @pytest.mark.parametrize(("shape", "dtype"), [((1, 1), "float32"), ((7, 4), "complex64")])
 def test_qr(shape, dtype):
     a = matrices(shape, dtype)
-    packed, taus = rule("geqrf", a)
-    (q,) = rule("householder_product", packed, taus)
+    q, r = factor(jnp.linalg.qr, a)
     assert_orthonormal(q)
-    assert_near(q @ np.triu(packed[:, : shape[1]]), a)
+    assert_near(q @ r, a)
 
 
 @pytest.mark.parametrize(("size", "dtype"), [(2, "float32"), (9, "complex64")])
 def test_eigh_reads_one_triangle(size, dtype):
     a = matrices((size, size), dtype)
     a = a + adjoint(a)
-    vectors, values = rule("eigh", np.triu(a), lower=False, subset_by_index=None)
+    values, vectors = factor(jnp.linalg.eigh, np.triu(a), UPLO="U", symmetrize_input=False)
     assert (np.diff(values) >= 0).all()
     assert_orthonormal(vectors)
     assert_near(vectors * values[:, None] @ adjoint(vectors), a)
@@ -55,7 +53,7 @@ def test_eigh_reads_one_triangle(size, dtype):
 @pytest.mark.parametrize(("shape", "dtype"), [((9, 5), "float32"), ((4, 6), "complex64")])
 def test_svd(shape, dtype):
     a, rank = matrices(shape, dtype), min(shape)
-    s, u, vh = rule("svd", a, full_matrices=True, compute_uv=True, subset_by_index=None)
+    u, s, vh = factor(jnp.linalg.svd, a)
     assert (np.diff(s) <= 0).all()
     assert_orthonormal(u)
     assert_orthonormal(vh)
