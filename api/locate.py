@@ -83,7 +83,9 @@ class _Comparing(Launcher):
         ops = (op for op in program.main_block(module).walk() if isinstance(op, program.LaunchOp))
         # The loss to a block format counts against the program that reads the weight.
         exact = {
-            name: evaluate.weight(value.owner, weights[value.owner.key.data])
+            name: evaluate.arranged(value.owner, weights[value.owner.key.data]).astype(
+                NUMPY[graph.dtype_of(value)], copy=False
+            )
             for step, op in zip(steps, ops, strict=True)
             for name, value in zip(step.inputs, op.operands, strict=True)
             if isinstance(value.owner, graph.WeightOp)

@@ -4,12 +4,12 @@ import itertools
 import math
 
 import numpy as np
-from frontend.oracle import evaluate
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from xdsl.context import Context
 from xdsl.parser import Parser
 
+from ttc.compiler.evaluate import index_values
 from ttc.dialects import index
 from ttc.dialects.graph import Graph
 from ttc.dialects.index import Access, Expr, Read, Var
@@ -52,7 +52,7 @@ VARIABLES = {key: index.var(key, extent) for key, extent in EXTENTS.items()}
 
 
 def assert_means(expr, values):
-    assert (evaluate(expr, GRID, [TABLE]) == values).all(), expr
+    assert (index_values(expr, GRID, [TABLE]) == values).all(), expr
     assert expr.low <= values.min() and values.max() <= expr.high, expr
 
 

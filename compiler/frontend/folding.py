@@ -10,7 +10,7 @@ from ttc.dialects import elements
 LOSSLESS = {("bf16", "f32"), ("f32", "f64"), ("i32", "i64"), ("ui32", "i64"), ("ui32", "ui64")}
 """Conversions that a later conversion can look through."""
 
-_EXACT: dict[str, Callable[..., Array]] = {
+EXACT: dict[str, Callable[..., Array]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -61,7 +61,7 @@ def evaluate(fn: str, splats: Sequence[Array | None], dtype: str) -> Array | Non
         if fn in ("div", "rem") and dtype in elements.INTEGERS and args[1]:
             rest = np.fmod(*args)
             return np.asarray(rest if fn == "rem" else (args[0] - rest) // args[1], NUMPY[dtype])
-        return np.asarray(_EXACT[fn](*args), NUMPY[dtype]) if fn in _EXACT else None
+        return np.asarray(EXACT[fn](*args), NUMPY[dtype]) if fn in EXACT else None
 
 
 def passed_through(fn: str, splats: Sequence[Array | None], dtype: str) -> int | None:

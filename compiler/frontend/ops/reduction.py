@@ -44,7 +44,7 @@ def _arg_extreme(better: str) -> tuple[str, str]:
 
 
 _PATTERNS: dict[tuple[str, ...], str] = {
-    **{(f"{fn}(0,1)",): fn for fn in (*_COMMUTATIVE, "ge", "le")},
+    **{(f"{fn}(0,1)",): fn for fn in _COMMUTATIVE},
     ("1",): "second",
     _arg_extreme("gt"): "argmax",
     _arg_extreme("lt"): "argmin",
@@ -129,10 +129,12 @@ def _tree(
     return [x.reshape(shape) for x in xs]
 
 
+def _is_zero(x: Value) -> bool:
+    return all(part.splat is not None and not part.splat for part in x.parts)
+
+
 def _with_initial(op: Source, initial: Sequence[Value], results: Sequence[Value]) -> list[Value]:
-    if known_function(op) == "add" and all(
-        part.splat is not None and not part.splat for part in initial[0].parts
-    ):
+    if known_function(op) == "add" and _is_zero(initial[0]):
         return list(results)
     return op.elementwise()(*initial, *results)
 
@@ -276,11 +278,7 @@ def _select_and_scatter(op: Source, x: Value, source: Value, initial: Value) -> 
     offered, over = source.view(shape, places), range(x.rank)
     if known_function(op, 1) == "add":
         total = reduce("add", where(mine, offered, 0), over)
-        return (
-            total
-            if all(p.splat is not None and not p.splat for p in initial.parts)
-            else total + initial
-        )
+        return total if _is_zero(initial) else total + initial
 
     def collect(x: Value, has_x: Value, y: Value, has_y: Value) -> list[Value]:
         return [where(has_x & has_y, op.elementwise(1)(x, y)[0], where(has_x, x, y)), has_x | has_y]
