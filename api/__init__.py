@@ -14,13 +14,13 @@ from ttc.runtime.errors import (
     InvalidInputError,
     UnsupportedError,
 )
+from ttc.runtime.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ttc.executable import Executable, compile, load
     from ttc.profiling import profile
     from ttc.runtime.reports import Report
 
-__version__ = "0.1.0"
 __all__ = [
     "DeviceFaultError",
     "Error",

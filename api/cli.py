@@ -5,26 +5,27 @@ from __future__ import annotations
 import json
 import os
 import re
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import ttc
+from ttc.commands import PATH, choice, say, together
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
 from ttc.options import CHOICES
 from ttc.zoo.commands import zoo
 
 if TYPE_CHECKING:
-    from ttc.runtime.layout import Array
     from ttc.runtime.model import Model
 
-Command = Callable[..., None]
-_PATH = click.Path(path_type=Path, readable=False)
 # 1 is a failed check, and 2 is also what click gives a wrong command line.
 _EXIT_CODES = {ttc.InvalidInputError: 2, ttc.UnsupportedError: 3, ttc.DeviceFaultError: 4}
 _BUG = 70
@@ -35,8 +36,8 @@ class _Group(click.Group):
         """Errors become a message and an exit code, and warnings a line each."""
         stop: Exception | None = None
         try:
-            with warnings.catch_warnings(), as_errors():
-                warnings.showwarning = lambda message, *_, **__: _say(f"note: {message}", err=True)
+            with warnings.catch_warnings(), as_errors(), _unwinding_when_killed():
+                warnings.showwarning = lambda message, *_, **__: say(f"note: {message}", err=True)
                 try:
                     super().invoke(ctx)
                 except (click.ClickException, click.Abort, click.exceptions.Exit) as error:
@@ -44,15 +45,24 @@ class _Group(click.Group):
         except ttc.Error as error:
             if os.environ.get("TTC_TRACEBACK"):
                 raise
-            _say(f"error: {error}", err=True)
+            say(f"error: {error}", err=True)
             ctx.exit(next((c for kind, c in _EXIT_CODES.items() if isinstance(error, kind)), _BUG))
         if stop is not None:
             raise stop
 
 
-def _say(text: str, *, err: bool = False) -> None:
-    """Names come from the model, and must not steer the terminal."""
-    click.echo(re.sub(r"[\0-\10\13-\37\177-\237]", lambda c: ascii(c[0])[1:-1], text), err=err)
+@contextmanager
+def _unwinding_when_killed() -> Iterator[None]:
+    """Partial files and the cross-compiler's folder are then removed, as after Ctrl-C."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _shapes(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> Any:
@@ -62,33 +72,20 @@ def _shapes(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> Any:
     return [tuple(map(int, re.findall("[0-9]+", text))) for text in texts] or None
 
 
-def _choice(name: str) -> click.Choice[Any]:
-    return click.Choice([choice for choice in CHOICES[name] if choice is not None])
-
-
-def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
-_compile_options = _options(
-    click.argument("source", metavar="MODEL", type=_PATH),
-    click.option("--target", type=_choice("target"), help="The card.  [default: p150]"),
+_compile_options = together(
+    click.argument("source", metavar="MODEL", type=PATH),
+    click.option("--target", type=choice("target"), help="The card.  [default: p150]"),
     click.option(
         "-O",
         "--opt-level",
-        type=_choice("opt_level"),
+        type=choice("opt_level"),
         help="0 runs op by op, 1 fuses, 2 also keeps tensors in L1.  [default: 2]",
     ),
-    click.option("--precision", type=_choice("precision"), help="Accuracy against speed."),
-    click.option("--fidelity", type=_choice("fidelity"), help="Phases of the matrix unit."),
+    click.option("--precision", type=choice("precision"), help="Accuracy against speed."),
+    click.option("--fidelity", type=choice("fidelity"), help="Phases of the matrix unit."),
     click.option(
         "--weight-dtype",
-        type=_choice("weight_dtype"),
+        type=choice("weight_dtype"),
         help="Store the constants of matrix products in block float.",
     ),
     click.option(
@@ -101,7 +98,7 @@ _compile_options = _options(
         "--explain",
         is_flag=True,
         default=None,
-        callback=lambda _, __, wanted: click.echo if wanted else None,
+        callback=lambda _, __, wanted: say if wanted else None,
         help="Say why each fusion and placement was or was not made.",
     ),
     click.option(
@@ -116,16 +113,16 @@ _compile_options = _options(
     click.option(
         "--weights",
         metavar="FILE",
-        type=_PATH,
+        type=PATH,
         help=".safetensors or .npz; the arguments that it names become constants.",
     ),
-    click.option("--dump-ir", metavar="DIR", type=_PATH, help="Write the IR after each pass."),
+    click.option("--dump-ir", metavar="DIR", type=PATH, help="Write the IR after each pass."),
 )
-_data_options = _options(
+_data_options = together(
     click.option(
         "--inputs",
         metavar="FILE",
-        type=_PATH,
+        type=PATH,
         multiple=True,
         help=".npz, .npy or .safetensors; may be repeated. Without it the data is random.",
     ),
@@ -136,7 +133,7 @@ _data_options = _options(
 def _is_compiled(source: Path) -> bool:
     if source.suffix == ".ttc":
         return True
-    if not source.is_file() or not os.access(source, os.R_OK):
+    if str(source) == "-" or not os.path.isfile(source) or not os.access(source, os.R_OK):
         return False
     with source.open("rb") as file:
         return file.read(4) == b"PK\x03\x04"
@@ -161,23 +158,19 @@ def _model(source: Path, **settings: Any) -> Model:
     return model
 
 
-def _arrays(model: Model, inputs: Sequence[Path], seed: int) -> list[Array]:
-    from ttc.runtime import files, ports
-
-    if not inputs:
-        return ports.random_arrays(model.arguments, seed)
-    arrays = files.read_arrays(inputs, [port.name for port in model.arguments])
-    try:
-        return ports.accept(model.arguments, arrays)
-    except ttc.InvalidInputError as error:
-        raise ttc.InvalidInputError(f"{', '.join(map(str, inputs))}: {error}") from None
-
-
-def _refuse_overwriting(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
-    existing = [path for path in inputs if path and path.exists()]
-    for output in filter(None, outputs):
-        if output.is_file() and any(map(output.samefile, existing)):
+def _check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
+    """Before the work, which can take minutes."""
+    existing = [path for path in inputs if path and os.path.exists(path)]
+    given = [path for path in outputs if path]
+    for output in given:
+        if str(output) == "-":
+            raise ttc.InvalidInputError("an output needs a path; standard output is /dev/stdout")
+        if os.path.isfile(output) and any(map(output.samefile, existing)):
             raise ttc.InvalidInputError(f"{output}: the output would replace an input")
+        if given.count(output) > 1:
+            raise ttc.InvalidInputError(f"{output}: two outputs would go to this file")
+        if not os.path.isdir(output.parent):
+            raise ttc.InvalidInputError(f"{output}: cannot write: its folder does not exist")
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
@@ -193,7 +186,7 @@ main.add_command(zoo)
 
 
 @main.command("compile")
-@click.option("-o", "--output", metavar="FILE", type=_PATH, help="[default: MODEL, as .ttc]")
+@click.option("-o", "--output", metavar="FILE", type=PATH, help="[default: MODEL, as .ttc]")
 @_compile_options
 def compile_command(source: Path, output: Path | None, **settings: Any) -> None:
     """Compile a StableHLO module to a .ttc file."""
@@ -203,17 +196,17 @@ def compile_command(source: Path, output: Path | None, **settings: Any) -> None:
         raise ttc.InvalidInputError(f"{source}: already compiled; give the StableHLO module")
     if output is None and str(source) == "-":
         raise click.UsageError("standard input needs -o FILE")
-    _refuse_overwriting([output], [source, settings["weights"]])
+    _check_outputs([output], [source, settings["weights"]])
     model = _model(source, **settings)
     output = output or source.with_suffix(".ttc")
     ttc.Executable(model).save(output)
     programs = count_text(len(model.programs), "program")
-    _say(f"{output}: {programs} for {model.options.target}", err=True)
+    say(f"{output}: {programs} for {model.options.target}", err=True)
 
 
 @main.command()
 @_data_options
-@click.option("--outputs", metavar="FILE", type=_PATH, help="The .npz to write the results to.")
+@click.option("--outputs", metavar="FILE", type=PATH, help="The .npz to write the results to.")
 @click.option("--check", is_flag=True, help="Compare with XLA on the CPU; exit 1 on a mismatch.")
 @click.option("--locate", is_flag=True, help="With --check: find where accuracy is lost.")
 @click.option("--rtol", type=click.FloatRange(0), help="Relative tolerance of --check.")
@@ -239,42 +232,42 @@ def run(
         raise click.UsageError("--rtol and --atol need --check")
     if locate and not check:
         raise click.UsageError("--locate needs --check")
-    _refuse_overwriting([outputs], [source, *inputs, settings["weights"]])
+    _check_outputs([outputs], [source, *inputs, settings["weights"]])
     model = _model(source, **settings)
-    arrays = _arrays(model, inputs, seed)
+    arrays = files.arguments_from(inputs, model.arguments, seed)
     executable = ttc.Executable(model)
     with showing_progress():
         report = executable.profile(*arrays)
     if outputs is not None:
         files.write_arrays(outputs, report.outputs)
     data = "" if inputs or not arrays else f" (random inputs, seed {seed})"
-    _say(text.headline(report.summary()) + data)
+    say(text.headline(report.summary()) + data)
     heads = [f"result {position}: {port.type}" for position, port in enumerate(executable.results)]
     if not check:
         for head, array in zip(heads, report.outputs, strict=True):
             first = " ".join(map(str, array.flat[:4]))
-            _say(f"{head} {first}{' ...' * (array.size > 4)}")
+            say(f"{head} {first}{' ...' * (array.size > 4)}")
         return
     from ttc.check import check as compare
 
     comparisons = compare(model, arrays, report.outputs, rtol, atol)
     for head, comparison in zip(heads, comparisons, strict=True):
-        _say(f"{head} {'MISMATCH' if comparison.wrong else 'ok'}: {comparison.text}")
+        say(f"{head} {'MISMATCH' if comparison.wrong else 'ok'}: {comparison.text}")
     if locate:
         from ttc import locate as locating
 
-        _say("\n".join(locating.lines(locating.locate(model, arrays))))
+        say("\n".join(locating.lines(locating.locate(model, arrays))))
     if any(comparison.wrong for comparison in comparisons):
-        _say("error: the results differ from XLA's on the CPU", err=True)
+        say("error: the results differ from XLA's on the CPU", err=True)
         sys.exit(1)
-    _say("The results match XLA on the CPU.")
+    say("The results match XLA on the CPU.")
 
 
 @main.command()
 @_data_options
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
-@click.option("--trace", metavar="FILE", type=_PATH, help="Write a trace for Perfetto.")
-@click.option("--html", metavar="FILE", type=_PATH, help="Write a page that works offline.")
+@click.option("--trace", metavar="FILE", type=PATH, help="Write a trace for Perfetto.")
+@click.option("--html", metavar="FILE", type=PATH, help="Write a page that works offline.")
 @click.option("--timing-only", is_flag=True, help="Skip the tile math, which is quicker.")
 @_compile_options
 def profile(
@@ -288,22 +281,23 @@ def profile(
     **settings: Any,
 ) -> None:
     """Predict a model's time, and show where it goes."""
+    from ttc.runtime import files
     from ttc.terminal import showing_progress
 
-    _refuse_overwriting([trace, html], [source, *inputs, settings["weights"]])
+    _check_outputs([trace, html], [source, *inputs, settings["weights"]])
     model = _model(source, **settings)
-    arrays = _arrays(model, inputs, seed)
+    arrays = files.arguments_from(inputs, model.arguments, seed)
     with showing_progress():
         report = ttc.Executable(model).profile(*arrays, timing_only=timing_only)
     if trace is not None:
         report.save_trace(trace)
     if html is not None:
         report.save_html(html)
-    _say(json.dumps(report.summary(), indent=2) if as_json else str(report))
+    say(json.dumps(report.summary(), indent=2) if as_json else str(report))
 
 
 @main.command()
-@click.argument("card", type=_choice("target"), required=False)
+@click.argument("card", type=choice("target"), required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print the facts as JSON.")
 def devices(card: str | None, as_json: bool) -> None:
     """List the simulated cards, and draw a floor plan."""
@@ -325,16 +319,16 @@ def inspect(source: Path, program: str | None, with_source: bool, **settings: An
     from ttc.describe import describe
 
     model = _model(source, **settings)
-    _say("\n".join(describe(model, program, with_source or program is not None)).lstrip("\n"))
+    say("\n".join(describe(model, program, with_source or program is not None)).lstrip("\n"))
 
 
 @main.command()
 @_compile_options
-@click.argument("folder", metavar="DIR", type=_PATH)
+@click.argument("folder", metavar="DIR", type=PATH)
 def export(source: Path, folder: Path, **settings: Any) -> None:
     """Write the kernels and a run.py for TT-NN, to run on a card."""
     ttc.Executable(_model(source, **settings)).export(folder)
-    _say(f"Run it with: python {folder / 'run.py'} --inputs in.npz --outputs out.npz", err=True)
+    say(f"Run it with: python {folder / 'run.py'} --inputs in.npz --outputs out.npz", err=True)
 
 
 @main.command(add_help_option=False, context_settings={"ignore_unknown_options": True})

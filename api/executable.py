@@ -12,7 +12,8 @@ from ttc import profiling
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
 from ttc.options import check_option
-from ttc.runtime import archive, estimate
+from ttc.runtime import archive, estimate, ports
+from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.launcher import Launcher
 from ttc.runtime.layout import Array
 from ttc.runtime.measurements import ProgramReport
@@ -36,12 +37,12 @@ class Executable:
     @property
     def arguments(self) -> tuple[Port, ...]:
         """The `name`, `dtype` and `shape` of each array that `run` takes."""
-        return tuple(port for port in self._model.arguments if port.dtype != "token")
+        return ports.passed(self._model.arguments)
 
     @property
     def results(self) -> tuple[Port, ...]:
         """The `name`, `dtype` and `shape` of each array that `run` returns."""
-        return tuple(port for port in self._model.results if port.dtype != "token")
+        return ports.passed(self._model.results)
 
     def run(self, *arrays: object) -> list[Array]:
         """Run on the simulated card."""
@@ -82,7 +83,7 @@ class Executable:
 
     def __repr__(self) -> str:
         arguments, results = (
-            ", ".join(port.type for port in ports) for ports in (self.arguments, self.results)
+            ", ".join(port.type for port in side) for side in (self.arguments, self.results)
         )
         model = self._model
         return f"<ttc.Executable {model.name}({arguments}) -> ({results}), {model.options.target}>"
@@ -167,6 +168,8 @@ def load(path: PathLike) -> Executable:
 def load_model(path: Path) -> Model:
     with as_errors():
         model = archive.load(path)
+    if (target := model.options.target) not in CARDS:
+        raise UnsupportedError(f"{path}: compiled for {target!r}, a card that this ttc lacks")
     for name, value in asdict(model.options).items():
         check_option(name, value, f"{path}: {name}")
     return model

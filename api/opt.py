@@ -1,5 +1,6 @@
 """`ttc opt`: xDSL's driver, with ttc's dialects and passes."""
 
+from argparse import ArgumentParser
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -19,6 +20,10 @@ def _giving(value: T) -> Callable[[], T]:
 
 
 class Driver(xDSLOptMain):
+    def register_all_arguments(self, arg_parser: ArgumentParser) -> None:
+        arg_parser.prog = "ttc opt"
+        super().register_all_arguments(arg_parser)
+
     def register_all_dialects(self) -> None:
         own = (graph.Graph, program.Program, tile.dialect(), noc.dialect(), cb.dialect())
         for dialect in (builtin.Builtin, func.Func, arith.Arith, scf.Scf, *own):
@@ -32,7 +37,5 @@ class Driver(xDSLOptMain):
 def main(args: list[str]) -> None:
     try:
         Driver("Run passes on ttc's IR.", args).run()  # type: ignore[no-untyped-call]
-    except OSError as error:
-        raise InvalidInputError(f"{error.filename}: {error.strerror}") from None
     except (DiagnosticException, ParseError, ValueError) as error:
         raise InvalidInputError("\n".join([str(error), *getattr(error, "__notes__", ())])) from None

@@ -3,9 +3,7 @@
 func.func @main(%w, %x) { ... }   =>   func.func @main(%x) { %w = graph.weight "bound0" ... }
 """
 
-import re
 import warnings
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -70,28 +68,13 @@ def _frozen(array: Array) -> bytes:
     return array.reshape(-1).view(np.uint8).data  # type: ignore[return-value]
 
 
-def _path(name: str) -> tuple[str, ...]:
-    """`params['dense'][0].w`, `params.dense.0.w` and `params/dense/0/w` are the same."""
-    return tuple(re.findall(r"[\w-]+", name))
-
-
 def _match(arguments: Sequence[Port], weights: Weights) -> dict[int, Array]:
-    """A key names the argument whose path it is, or else the one whose path ends with it."""
-    by_ending: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    whole: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for position, port in enumerate(arguments):
-        if port.dtype != "token":
-            path = _path(port.name)
-            whole[path].append(position)
-            for start in range(1, len(path)):
-                by_ending[path[start:]].append(position)
-            for alias in (f"arg{position}", f"arr_{position}"):
-                by_ending[alias,].append(position)
+    finder = ports.Finder([port.name for port in arguments])
     keys: dict[int, str | int] = {}
     unused = []
     for key in weights:
-        path = (f"arr_{key}",) if isinstance(key, int) else _path(key)
-        found = whole.get(path) or by_ending.get(path)
+        named = finder.positions(f"arr_{key}" if isinstance(key, int) else key)
+        found = [position for position in named if arguments[position].dtype != "token"]
         if not found:
             unused.append(key)
         elif len(found) > 1:

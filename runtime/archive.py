@@ -22,11 +22,14 @@ from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.model import Model, Step, Weight
 from ttc.runtime.program import Kernel, Pages
 from ttc.runtime.validate import validate
+from ttc.runtime.version import __version__
 
 VERSION = 1
+"""Any change to what a manifest may hold, or to what it means, needs a new one."""
 MANIFEST = "manifest.json"
 # ttc compresses nothing, so only a repacked file can be larger inside than out.
 _MAX_EXPANSION = 100
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _STEPS = typing.get_args(Step)
 
 Members = dict[str, bytes | memoryview]
@@ -64,10 +67,21 @@ def read(file: BinaryIO, place: str) -> Model:
     try:
         limit = _MAX_EXPANSION * max(file.seek(0, io.SEEK_END), 1 << 20)
         with zipfile.ZipFile(file) as archive:
-            size = sum(entry.file_size for entry in archive.infolist())
-            if size > limit:
+            entries = archive.infolist()
+            if (size := sum(entry.file_size for entry in entries)) > limit:
                 raise ValueError(f"its members claim {size} bytes")
-            return from_members(archive.read, place)
+            # Other tools might show one of the two, while ttc ran the other.
+            if len({entry.filename for entry in entries}) < len(entries):
+                raise ValueError("two members have one name")
+            # `zipfile` puts no bound on what the other methods unpack.
+            if any(entry.compress_type not in _METHODS for entry in entries):
+                raise ValueError("a member is neither stored nor deflated")
+
+            def member(name: str) -> bytes:
+                with archive.open(name) as opened:
+                    return opened.read(archive.getinfo(name).file_size + 1)
+
+            return from_members(member, place)
     except (*files.DAMAGED_ZIP, OSError) as error:
         raise InvalidInputError(f"{place}: not a .ttc file, or a damaged one: {error}") from None
 
@@ -106,7 +120,8 @@ def to_members(model: Model) -> Members:
         members[member] = np.ascontiguousarray(pages).reshape(-1).view(np.uint8).data
         return {"tensor": name, "page_bytes": 4 * pages.shape[1], "data": member}
 
-    manifest = {"format": "ttc", "version": VERSION, "chips": 1, "model": encode(model)}
+    manifest = {"format": "ttc", "version": VERSION, "producer": f"ttc {__version__}", "chips": 1}
+    manifest["model"] = encode(model)
     members[MANIFEST] = json.dumps(manifest, separators=(",", ":")).encode()
     return members
 
@@ -117,7 +132,8 @@ def from_members(read: Callable[[str], bytes], place: str) -> Model:
         manifest = json.loads(read(MANIFEST))
         if not isinstance(manifest, dict) or manifest.get("format") != "ttc":
             raise ValueError("its manifest is of another format")
-        version = _Decoder(read).decode(int, manifest["version"], "version")
+        decoder = _Decoder(read)
+        version = decoder.decode(int, manifest["version"], "version")
         if version > VERSION:
             raise UnsupportedError(
                 f"{place}: format version {version} is newer than this ttc, which reads up to "
@@ -125,9 +141,9 @@ def from_members(read: Callable[[str], bytes], place: str) -> Model:
             )
         if version < 1:
             raise ValueError(f"there is no format version {version}")
-        if manifest["chips"] != 1:
+        if decoder.decode(int, manifest["chips"], "chips") != 1:
             raise UnsupportedError(f"{place}: this ttc runs models on one chip only")
-        model: Model = _Decoder(cache(read)).decode(Model, manifest["model"], "model")
+        model: Model = decoder.decode(Model, manifest["model"], "model")
         validate(model)
     except KeyError as error:
         raise InvalidInputError(f"{place}: damaged: something is missing: {error}") from None
@@ -148,11 +164,20 @@ class _Constant:
     data: bytes
 
 
-@dataclasses.dataclass(frozen=True)
-class _Decoder:
-    """Builds records from JSON, holding each value to its field's annotation."""
+class _TextMember:
+    """Stands for a string that the manifest gives as the name of a member."""
 
-    read: Callable[[str], bytes]
+
+class _Decoder:
+    """Builds records from JSON, holding each value to its field's annotation.
+
+    Comprehensions would double the frames that a level of nested blocks takes, so it has loops.
+    """
+
+    def __init__(self, read: Callable[[str], bytes]) -> None:
+        # A member is held once, however often the manifest names it.
+        self._bytes = cache(read)
+        self._text = cache(lambda name: self._bytes(name).decode())
 
     def decode(self, kind: Any, value: Any, place: str) -> Any:
         origin, parts = typing.get_origin(kind), typing.get_args(kind)
@@ -163,19 +188,26 @@ class _Decoder:
         if origin is Literal and value in parts:
             return value
         if kind is bytes and isinstance(value, str):
-            return self.read(value)
+            return self._bytes(value)
+        if kind is _TextMember and isinstance(value, str):
+            return self._text(value)
         if origin is tuple and isinstance(value, list):
             kinds = parts[:1] * len(value) if parts[-1] is ... else parts
             if len(kinds) == len(value):
-                return tuple(self.decode(*pair, place) for pair in zip(kinds, value, strict=True))
+                items = []
+                for item_kind, item in zip(kinds, value, strict=True):
+                    items.append(self.decode(item_kind, item, place))
+                return tuple(items)
         if origin is Mapping:
-            return dict(map(self._pages, self.decode(tuple[_Constant, ...], value, place)))
+            constants = self.decode(tuple[_Constant, ...], value, place)
+            if len(pages := dict(map(self._pages, constants))) == len(constants):
+                return pages
         if parts == _STEPS and isinstance(value, dict):
             fields = dict(value)
             name = fields.pop("step")
             for step in _STEPS:
                 if step.__name__.lower() == name:
-                    return self.decode(step, fields, place)
+                    return self._record(step, fields, place)
         elif origin in (types.UnionType, typing.Union) and type(None) in parts:
             return None if value is None else self.decode(parts[0], value, place)
         if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
@@ -183,12 +215,12 @@ class _Decoder:
         raise ValueError(f"{place} cannot be {json.dumps(value)[:40]}")
 
     def _record(self, kind: type, value: dict[str, Any], place: str) -> Any:
-        hints = _fields(kind) | ({"source": bytes} if kind is Kernel else {})
+        hints = _fields(kind) | ({"source": _TextMember} if kind is Kernel else {})
         if unknown := value.keys() - hints.keys():
             raise ValueError(f"{place} has the unknown field {min(unknown)!r}")
-        fields = {name: self.decode(hints[name], value[name], f"{place}.{name}") for name in value}
-        if kind is Kernel:
-            fields["source"] = fields["source"].decode()
+        fields = {}
+        for name in value:
+            fields[name] = self.decode(hints[name], value[name], f"{place}.{name}")
         try:
             return kind(**fields)
         except TypeError:

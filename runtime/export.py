@@ -1,13 +1,12 @@
 """Writes a model as a folder that runs on Tenstorrent's own stack, with no ttc installed."""
 
 import json
-import secrets
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 from ttc.hardware.cards import CARDS
-from ttc.runtime import archive
+from ttc.runtime import archive, files
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.model import Model
 
@@ -25,6 +24,7 @@ _MODULES = (
     "program",
     "ttnn_device",
     "validate",
+    "version",
 )
 _RUN = f'''\
 """Runs this folder's model on a Tenstorrent card, or on ttsim. It needs ttnn and NumPy.
@@ -44,18 +44,23 @@ if __name__ == "__main__":
 def export(model: Model, folder: Path) -> None:
     """`folder` must be new, empty or an earlier export, whose own files are then replaced."""
     members = _members(model)
-    staging = folder / f".{secrets.token_hex(8)}.partial"
+    staging = folder / files.partial_name()
     is_new = not folder.exists()
     try:
-        if not is_new and any(folder.iterdir()) and not (folder / _PACKAGE).is_dir():
+        present = set() if is_new else {entry.name for entry in folder.iterdir()}
+        left_by_a_kill = set(filter(files.PARTIAL.fullmatch, present))
+        if present - left_by_a_kill and _PACKAGE not in present:
             raise InvalidInputError(f"{folder}: not empty, and not an earlier export")
+        for name in left_by_a_kill:
+            shutil.rmtree(folder / name, ignore_errors=True)
         for name in ("kernels", "constants", _PACKAGE):
             (staging / name).mkdir(parents=True)
         for name, data in members.items():
             (staging / name).write_bytes(data)
         # Until the new manifest is there, a mix of two exports cannot be run.
         (folder / archive.MANIFEST).unlink(missing_ok=True)
-        for entry in sorted(staging.iterdir(), key=lambda entry: entry.name == archive.MANIFEST):
+        first_and_last = {_PACKAGE: -1, archive.MANIFEST: 1}
+        for entry in sorted(staging.iterdir(), key=lambda entry: first_and_last.get(entry.name, 0)):
             if entry.is_dir():
                 shutil.rmtree(folder / entry.name, ignore_errors=True)
             entry.replace(folder / entry.name)

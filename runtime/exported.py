@@ -7,7 +7,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ttc.runtime import archive, files, ports
+from ttc.runtime import archive, files
 from ttc.runtime.errors import Error, InvalidInputError, UnsupportedError
 from ttc.runtime.launcher import Launcher
 from ttc.runtime.model import Model
@@ -53,12 +53,7 @@ def main(folder: Path) -> None:
 
 def _run(folder: Path, args: argparse.Namespace) -> None:
     # Opening the device is slow, so bad input is found first.
-    arguments = read(folder).arguments
-    if args.inputs:
-        given = files.read_arrays(args.inputs, [port.name for port in arguments])
-        arrays = ports.accept(arguments, given)
-    else:
-        arrays = ports.random_arrays(arguments, args.seed)
+    arrays = files.arguments_from(args.inputs, read(folder).arguments, args.seed)
     try:
         import ttnn
 

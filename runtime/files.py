@@ -1,13 +1,18 @@
 """Files as users have them: arrays in and out, and writes that are whole or not at all."""
 
+import io
+import itertools
 import json
 import os
 import re
 import secrets
+import shutil
+import tokenize
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,9 +21,20 @@ import numpy as np
 from ttc.runtime import ports
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import Array
+from ttc.runtime.model import Port
 
 DAMAGED_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OverflowError, ValueError)
 """What `zipfile` raises on a damaged file."""
+# NumPy reads an array's header as Python.
+_DAMAGED_HEADER = (
+    KeyError,
+    TypeError,
+    AttributeError,
+    MemoryError,
+    SyntaxError,
+    tokenize.TokenError,
+)
+PARTIAL = re.compile(r"\.[0-9a-f]{16}\.partial")
 
 # The format's own library returns tensors in no order, and no f8 for NumPy.
 _SAFETENSORS = {
@@ -33,6 +49,11 @@ _SAFETENSORS = {
 }
 
 
+def partial_name() -> str:
+    """For what is still being written."""
+    return f".{secrets.token_hex(8)}.partial"
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete."""
@@ -41,10 +62,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             with path.open("wb") as file:  # A device or a pipe must not be replaced.
                 yield file
             return
-        target = path.resolve()
-        partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+        target = Path(os.path.realpath(path))
+        partial = target.with_name(partial_name())
         try:
             with partial.open("xb") as file:
+                if target.exists():
+                    with suppress(OSError):  # Some file systems have no modes.
+                        shutil.copymode(target, partial)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -57,6 +81,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def write_arrays(path: Path, arrays: Sequence[Array]) -> None:
     """Write an `.npz`, or one array as an `.npy`. Types that these lack are widened."""
+    if path.suffix == ".safetensors":
+        raise InvalidInputError(f"{path}: results are written as .npz or .npy")
     if path.suffix == ".npy" and len(arrays) != 1:
         raise InvalidInputError(f"{path}: an .npy holds one array, not {len(arrays)}; use .npz")
     plain = [array.astype(ports.plain_type(array.dtype.name), copy=False) for array in arrays]
@@ -67,44 +93,86 @@ def write_arrays(path: Path, arrays: Sequence[Array]) -> None:
             np.savez(file, *plain)
 
 
-def read_arrays(paths: Sequence[Path], names: Sequence[str] = ()) -> list[Array]:
-    """The arrays of `.npz`, `.npy` and `.safetensors` files, in the order of the files.
-
-    A `.safetensors` file does not keep the order in which it was written. Its arrays are matched
-    to `names` if it has only such names, and are otherwise sorted by name, numbers by value.
-    """
-    return [array for path in paths for array in read_named(path, names).values()]
-
-
-def read_named(path: Path, names: Sequence[str] = ()) -> dict[str, Array]:
-    """The arrays of one file, by name."""
+def arguments_from(paths: Sequence[Path], arguments: Sequence[Port], seed: int) -> list[Array]:
+    """What a command passes to a model: the arrays in `paths`, or without any, random ones."""
+    if not paths:
+        return ports.random_arrays(arguments, seed)
+    arrays = read_arrays(paths, [port.name for port in ports.passed(arguments)])
     try:
-        with path.open("rb") as file:
-            return _read(file, names)
+        return ports.accept(arguments, arrays)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{', '.join(map(str, paths))}: {error}") from None
+
+
+def read_arrays(paths: Sequence[Path], names: Sequence[str] = ()) -> list[Array]:
+    """The arrays of `.npz`, `.npy` and `.safetensors` files, for the arguments called `names`.
+
+    They come in the order of the files, and of the arrays in each. A `.safetensors` file does not
+    keep the order in which it was written, so its arrays are placed by name if each names an
+    argument. Otherwise they are sorted by name, numbers by value.
+    """
+    finder = ports.Finder(names)
+    placed: dict[int, Array] = {}
+    in_order: list[tuple[Path, str, Array]] = []
+    for path in paths:
+        arrays, is_ordered = _read_file(path)
+        found = {key: finder.positions(key) for key in arrays}
+        by_name = {at[0]: arrays[key] for key, at in found.items() if len(at) == 1}
+        if not is_ordered and len(by_name) == len(arrays) and not by_name.keys() & placed.keys():
+            placed |= by_name
+        else:
+            in_order += [(path, key, array) for key, array in arrays.items()]
+    free = (position for position in itertools.count() if position not in placed)
+    for (path, key, array), position in zip(in_order, free, strict=False):
+        placed[position] = array
+        meant = [] if key.startswith("arr_") else finder.positions(key)
+        if len(meant) == 1 and meant != [position] and position < len(names):
+            warnings.warn(
+                f"{path}: arrays are taken in order, so {key} is passed as {names[position]}",
+                stacklevel=2,
+            )
+    return [placed[position] for position in sorted(placed)]
+
+
+def read_named(path: Path) -> dict[str, Array]:
+    """The arrays of one file, by name."""
+    return _read_file(path)[0]
+
+
+def _read_file(path: Path) -> tuple[dict[str, Array], bool]:
+    """Also says whether the format keeps an order."""
+    try:
+        with path.open("rb") as opened:
+            file = opened if opened.seekable() else io.BytesIO(opened.read())
+            head = file.read(9)
+            file.seek(0)
+            if head.startswith(b"\x93NUMPY"):
+                return {"arr_0": np.load(file, allow_pickle=False)}, True
+            if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+                with np.load(file, allow_pickle=False) as archive:
+                    return {name: archive[name] for name in archive.files}, True
+            if head[8:] != b"{":
+                raise ValueError("expected .npz, .npy or .safetensors")
+            return _read_safetensors(file.read()), False
     except OSError as error:
         raise InvalidInputError(f"{path}: cannot read: {error.strerror or error}") from None
-    except (*DAMAGED_ZIP, KeyError, TypeError, AttributeError, MemoryError) as error:
+    except (*DAMAGED_ZIP, *_DAMAGED_HEADER) as error:
         raise InvalidInputError(f"{path}: not a readable file of arrays: {error}") from None
 
 
-def _read(file: BinaryIO, names: Sequence[str]) -> dict[str, Array]:
-    head = file.read(9)
-    file.seek(0)
-    if head.startswith(b"\x93NUMPY"):
-        return {"arr_0": np.load(file, allow_pickle=False)}
-    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        with np.load(file, allow_pickle=False) as archive:
-            return {name: archive[name] for name in archive.files}
-    if head[8:] != b"{":
-        raise ValueError("expected .npz, .npy or .safetensors")
-    header = json.loads(file.read(8 + int.from_bytes(head[:8], "little"))[8:])
+def _read_safetensors(whole: bytes) -> dict[str, Array]:
+    header_end = 8 + int.from_bytes(whole[:8], "little")
+    header, data = json.loads(whole[8:header_end]), memoryview(whole)[header_end:]
     header.pop("__metadata__", None)
-    data = memoryview(file.read())
+    spans = sorted(entry["data_offsets"] for entry in header.values())
+    if [0, *(end for _, end in spans)] != [*(start for start, _ in spans), len(data)]:
+        raise ValueError("its arrays do not fill it exactly")
     arrays = {}
-    for name in sorted(header, key=names.index if header.keys() <= set(names) else _natural):
+    for name in sorted(header, key=_natural):
         entry = header[name]
         start, end = entry["data_offsets"]
-        dtype = _SAFETENSORS[entry["dtype"]]
+        if (dtype := _SAFETENSORS.get(entry["dtype"])) is None:
+            raise ValueError(f"{name} has the unknown type {entry['dtype']}")
         stored = np.dtype("V2" if dtype == "bfloat16" else dtype)
         array = np.frombuffer(data[start:end], stored).reshape(entry["shape"])
         arrays[name] = ports.narrow(dtype, [array.view(np.uint16)]) if stored == "V2" else array

@@ -6,6 +6,7 @@ values of its types are then float32 or int32 on the host too.
 
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -65,9 +66,36 @@ def plain_type(dtype: str) -> np.dtype[Any]:
     return np.dtype(f"{match[1]}int8" if match and int(match[2]) < 8 else dtype)
 
 
+class Finder:
+    """Finds arguments by the names that files and callers give their arrays."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._whole: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        self._endings: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        for position, path in enumerate(map(self._path, names)):
+            self._whole[path].append(position)
+            endings = {path[start:] for start in range(1, len(path))}
+            for ending in endings | {(f"arg{position}",), (f"arr_{position}",)}:
+                self._endings[ending].append(position)
+
+    def positions(self, key: str) -> list[int]:
+        """Of the arguments whose path is `key`, or else of those whose path ends with it."""
+        return self._whole.get(self._path(key)) or self._endings.get(self._path(key), [])
+
+    @staticmethod
+    def _path(name: str) -> tuple[str, ...]:
+        """`params['dense'][0].w`, `params.dense.0.w` and `params/dense/0/w` are the same."""
+        return tuple(re.findall(r"[\w-]+", name))
+
+
+def passed(ports: Sequence[Port]) -> tuple[Port, ...]:
+    """Those that have an array: tokens are neither passed nor returned."""
+    return tuple(port for port in ports if port.dtype != "token")
+
+
 def accept(ports: Sequence[Port], arrays: Sequence[object]) -> list[Array]:
-    """Check the caller's arrays, and give each its port's own type. Tokens are not passed."""
-    ports = [port for port in ports if port.dtype != "token"]
+    """Check the caller's arrays, and give each its port's own type."""
+    ports = passed(ports)
     if len(arrays) != len(ports):
         types = f" ({', '.join(port.type for port in ports)})" if 0 < len(ports) < 9 else ""
         count = f"{len(ports)} argument{'s' * (len(ports) != 1)}"
@@ -117,9 +145,7 @@ def random_arrays(ports: Sequence[Port], seed: int) -> list[Array]:
     """Normal floats, and integers small enough to serve as indices."""
     generator = np.random.default_rng(seed)
     arrays = []
-    for port in ports:
-        if port.dtype == "token":
-            continue
+    for port in passed(ports):
         kind = plain_type(port.dtype).kind
         values: Array
         if kind in "fc":

@@ -35,6 +35,7 @@ def validate(model: Model) -> None:
         roles = [kernel.role for kernel in program.kernels]
         _require(len(set(roles)) == len(roles), f"{program.name} has two kernels of one role")
         _require(_is_grid(program.grid), f"{program.name} has no such grid")
+    _require(not model.has_host_steps, "a step calls Python")
     scope = _Scope(model)
     scope.define(list(model.constants))
     for name, pages in model.constants.items():

@@ -5,6 +5,3 @@ import signal
 os.environ["JAX_PLATFORMS"] = "cpu,ttc"
 # A background job starts with Ctrl-C ignored, and the tests that send it would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-# A background job starts with Ctrl-C ignored, and the tests that interrupt a run would never end.
-signal.signal(signal.SIGINT, signal.default_int_handler)

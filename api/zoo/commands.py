@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import ttc
+from ttc.commands import PATH, say, together
 from ttc.failures import as_errors
 from ttc.options import CHOICES
 
 if TYPE_CHECKING:
     from ttc.zoo.trial import Request
 
-Command = Callable[..., None]
-_PATH = click.Path(path_type=Path, readable=False)
 _COUNT = click.IntRange(1)
 
 _MODEL = (
@@ -38,9 +37,9 @@ _MODEL = (
 )
 _INPUTS = (
     click.argument("name"),
-    click.option("--folder", metavar="DIR", type=_PATH, help="A checkpoint, instead of the hub's."),
+    click.option("--folder", metavar="DIR", type=PATH, help="A checkpoint, instead of the hub's."),
     click.option("--prompt", "prompts", multiple=True, help="Encoders take several."),
-    click.option("--image", "images", metavar="FILE", type=_PATH, multiple=True),
+    click.option("--image", "images", metavar="FILE", type=PATH, multiple=True),
     click.option("--chat", is_flag=True, help="Put the prompt in the model's chat template."),
     click.option(
         "--tokens", "new_tokens", type=_COUNT, help="How many to generate.  [default: 20]"
@@ -56,20 +55,6 @@ _COMPILER = tuple(
     )
     for name, choices in CHOICES.items()
 )
-
-
-def _with(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
-def _say(text: str) -> None:
-    """Generated text and labels must not steer the terminal."""
-    click.echo(re.sub(r"[\0-\10\13-\37\177-\237]", lambda c: ascii(c[0])[1:-1], text), nl=False)
 
 
 @contextmanager
@@ -110,7 +95,7 @@ def list_command() -> None:
 
 
 @zoo.command()
-@_with(*_INPUTS, *_MODEL, *_COMPILER)
+@together(*_INPUTS, *_MODEL, *_COMPILER)
 @click.option("--check", is_flag=True, help="Compare with JAX in f32; exit 1 on a mismatch.")
 @click.option("--profile", is_flag=True, help="Show where the time goes.")
 @click.option("--timing-only", is_flag=True, help="Skip the tile math: quicker, but no answer.")
@@ -123,12 +108,12 @@ def run(check: bool, profile: bool, timing_only: bool, **settings: Any) -> None:
         raise click.UsageError("--timing-only leaves nothing for --check to compare")
     request = _request(**settings)
     with _model_errors():
-        outcome = trial.run(request, _say, check=check, math=not timing_only)
+        outcome = trial.run(request, partial(say, nl=False), check=check, math=not timing_only)
     speed = f"{outcome.per_second:,.1f} {outcome.unit}/s"
     if outcome.first_token_ns is not None:
         speed += f", the first after {time_text(outcome.first_token_ns)}"
     if profile:
-        _say(f"{outcome.report}\n")
+        say(str(outcome.report))
     click.echo(f"Predicted on a {request.options.target}: {speed}")
     seconds = outcome.compile_seconds, outcome.wall_seconds
     click.echo("Compiled in {:.1f} s and simulated in {:.1f} s.".format(*seconds))
@@ -142,8 +127,8 @@ def run(check: bool, profile: bool, timing_only: bool, **settings: Any) -> None:
 
 
 @zoo.command()
-@_with(*_INPUTS, *_MODEL)
-@click.option("-o", "--output", metavar="FILE", type=_PATH, help="[default: NAME.mlir]")
+@together(*_INPUTS, *_MODEL)
+@click.option("-o", "--output", metavar="FILE", type=PATH, help="[default: NAME.mlir]")
 @click.option(
     "--stage",
     type=click.Choice(["forward", "prefill", "decode"]),
@@ -163,8 +148,8 @@ def export(output: Path | None, stage: str, **settings: Any) -> None:
 
 @zoo.command()
 @click.argument("names", metavar="[NAME]...", nargs=-1)
-@_with(*_MODEL, *_COMPILER)
-@click.option("-o", "--output", metavar="FILE", type=_PATH, help="Append the lines to a file too.")
+@together(*_MODEL, *_COMPILER)
+@click.option("-o", "--output", metavar="FILE", type=PATH, help="Append the lines to a file too.")
 def survey(names: Sequence[str], output: Path | None, **settings: Any) -> None:
     """Try every model, and print a line of JSON for each. Exit 1 if any fails."""
     from ttc.models import ZOO

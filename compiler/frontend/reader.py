@@ -100,6 +100,8 @@ def _from_file(path: Path) -> Input:
     shown = Path(str(path).encode(errors="replace").decode())
     try:
         if str(path) == "-":
+            if sys.stdin is None:
+                raise ValueError("standard input is closed")
             return _from_bytes(_read(sys.stdin.buffer, "<stdin>"), "<stdin>")
         with path.open("rb") as file:
             data = _read(file, str(shown), os.fstat(file.fileno()).st_size)
@@ -154,6 +156,10 @@ def _from_bytes(data: bytes, origin: str) -> Input:
         data = data.decode("utf-16", errors="replace").encode()
     if data.startswith(mlir.BYTECODE):
         return _in_child("mlir", data, origin)
+    if data.startswith(b"PK\3\4"):
+        raise InvalidInputError(
+            f"{origin} is not MLIR but a zip; a .ttc is given by its path, or to ttc.load"
+        )
     if b"\0" in data[:_HEAD_BYTES]:
         if mlir.PORTABLE not in data:
             raise InvalidInputError(f"{origin} is not MLIR, HLO text or a serialized jax.export")

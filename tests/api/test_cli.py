@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -125,6 +126,11 @@ def test_float64_is_taken_with_a_notice(tmp_path):
         ("compile broken.mlir -o out", "broken.mlir:2"),
         ("compile m.mlir -o none/out", "none/out: cannot write"),
         ("compile m.mlir -o m.mlir", "would replace an input"),
+        ("compile m.mlir -o -", "standard output is /dev/stdout"),
+        ("compile m.mlir -o /dev/full", "No space left"),
+        pytest.param(f"run {'m' * 300}", "File name too long", id="long"),
+        ("profile m.ttc --html out --trace out", "two outputs"),
+        ("run m.ttc --outputs out.safetensors", "written as .npz or .npy"),
         ("compile m.ttc -o out", "already compiled"),
         ("run none.ttc", "none.ttc: cannot read"),
         ("run cut.ttc", "cut.ttc: not a .ttc file"),
@@ -145,6 +151,57 @@ def test_bad_input_gets_one_message_and_no_file(args, message):
     output = ttc(*args.split(), code=2)
     assert output.startswith("error: ") and message in output and "Traceback" not in output
     assert set(Path().iterdir()) == before
+
+
+def in_process(prelude, *args, **options):
+    code = f"import os, resource; {prelude}; from ttc.cli import main; main()"
+    command = [sys.executable, "-c", code, *map(str, args)]
+    return subprocess.run(command, stderr=subprocess.PIPE, text=True, **options)
+
+
+def test_a_full_standard_output_is_no_bug():
+    with open("/dev/full", "w") as full:
+        done = in_process("pass", "inspect", "m.ttc", stdout=full)
+    assert done.returncode and done.stderr.startswith("error: No space left on device")
+
+
+@pytest.mark.parametrize(
+    ("prelude", "code", "left"),
+    [
+        ("os.fsync = lambda _: os.kill(os.getpid(), 15)", 128 + 15, 0),
+        ("os.fsync = lambda _: os.kill(os.getpid(), 9)", -9, 1),
+        ("resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))", 2, 0),
+    ],
+    ids=["terminated", "killed", "full"],
+)
+def test_a_compile_that_is_cut_short_keeps_the_old_file(prelude, code, left, tmp_path):
+    (tmp_path / "o.ttc").write_text("old")
+    assert in_process(prelude, "compile", "m.mlir", "-o", tmp_path / "o.ttc").returncode == code
+    assert (tmp_path / "o.ttc").read_text() == "old"
+    assert len(list(tmp_path.glob(".*.partial"))) == left
+
+
+def test_names_from_a_model_stay_text(tmp_path, monkeypatch):
+    name = "../EVIL*/\\0A#error </script>\\22'''\\1B[2J\\5C"
+    kind, place = "tensor<40xf32>", f'loc("{name}"("{name}":1:1))'
+    monkeypatch.chdir(tmp_path)
+    text = f"""module @"{name}" {{
+      func.func @"{name}"(%x: {kind} {place}) -> ({kind} {{jax.result_info = "{name}"}}) {{
+        %y = stablehlo.tanh %x : {kind} {place}
+        return %y : {kind} }} }}"""
+    shown = ttc("compile", "-", "-o", "m.ttc", "--dump-ir", "ir", "--explain", input=text)
+    shown += ttc("inspect", "m.ttc", "--source") + ttc("run", "m.ttc", "--check")
+    shown += ttc("profile", "m.ttc", "--html", "p.html", "--trace", "t.json")
+    ttc("export", "m.ttc", "folder")
+    assert "EVIL" in shown and "\x1b" not in shown
+    assert not any("EVIL" in path.name for path in tmp_path.parent.rglob("*"))
+    code = [*tmp_path.rglob("*.cpp"), *tmp_path.rglob("*.py")]
+    assert code and not any("EVIL" in path.read_text() for path in code)
+    assert Path("p.html").read_text().count("</script>") == 2
+    events = json.loads(Path("t.json").read_text())["traceEvents"]
+    assert any(
+        "\n#error </script>" in "".join(e.get("args", {}).get("sources", ())) for e in events
+    )
 
 
 def test_a_bug_is_called_one(monkeypatch):

@@ -1,5 +1,8 @@
 import gc
-from pathlib import Path
+import inspect
+import io
+import sys
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -7,6 +10,11 @@ import numpy as np
 import pytest
 
 import ttc
+from ttc import cli
+from ttc.compiler import pipeline
+from ttc.compiler.passes.verify import TooLargeError
+from ttc.runtime import archive
+from ttc.runtime.model import Options
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 WEIGHTS = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -40,12 +48,47 @@ def test_a_wrong_option_lists_the_right_ones(option):
         ttc.compile("module {}", **option)
 
 
-def version1(x, doublings):
-    """What version1.ttc was compiled from, by release 0.1.0 with its default options."""
-    y = jax.lax.fori_loop(0, doublings, lambda _, y: 2 * y, x @ WEIGHTS)
-    return jnp.tanh(y / 1024)
+def test_the_public_interface_is_what_the_manual_says():
+    def public(thing):
+        return " ".join(name for name in dir(thing) if not name.startswith("_"))
+
+    def parameters(function):
+        return " ".join(inspect.signature(function).parameters)
+
+    assert public(ttc) == (
+        "DeviceFaultError Error Executable InternalError InvalidInputError Report "
+        "UnsupportedError compile load profile"
+    )
+    assert all(getattr(ttc, name) for name in ttc.__all__)
+    assert public(ttc.Executable) == "arguments export profile results run save"
+    assert public(ttc.Report()) == (
+        "device_ns dram_bytes name outputs programs save_html save_trace summary"
+    )
+    assert parameters(ttc.compile) == (
+        "source target opt_level precision fidelity "
+        "input_shapes entry dump_ir weights weight_dtype autotune"
+    )
+    assert parameters(ttc.Executable.profile) == "self arrays timing_only"
+    assert " ".join(sorted(cli.main.commands)) == (
+        "compile devices export inspect opt profile run zoo"
+    )
 
 
-def test_a_file_of_format_version_1_still_runs():
-    (result,) = ttc.load(Path(__file__).with_name("version1.ttc")).run(X, np.int32(3))
-    np.testing.assert_allclose(result, version1(X, 3), rtol=1e-4)
+def test_a_card_from_a_later_release_is_refused(executable, tmp_path):
+    archive.save(replace(executable._model, options=Options("p900")), tmp_path / "m.ttc")
+    with pytest.raises(ttc.UnsupportedError, match="'p900', a card that this ttc lacks"):
+        ttc.load(tmp_path / "m.ttc")
+
+
+def test_a_pipe_is_read_once_though_a_model_is_fused_again(monkeypatch):
+    real, overflows = pipeline.lower, [TooLargeError("too large")]
+
+    def lower(*args, **options):
+        if overflows:
+            raise overflows.pop()
+        real(*args, **options)
+
+    text = jax.jit(model).lower(X).as_text().encode()
+    monkeypatch.setattr(pipeline, "lower", lower)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text)))
+    np.testing.assert_array_equal(ttc.compile("-").run(X)[0], X @ WEIGHTS + 1)

@@ -3,6 +3,7 @@ import copy
 import io
 import json
 import random
+import warnings
 import zipfile
 from dataclasses import replace
 
@@ -10,7 +11,9 @@ import pytest
 from runtime.models import ADD, DOUBLE, HostDevice, model_of
 
 import ttc
-from ttc.runtime import archive
+from ttc.compiler.frontend import interpreter
+from ttc.runtime import archive, exported, files
+from ttc.runtime.export import export
 from ttc.runtime.launcher import Launcher
 from ttc.runtime.model import Block, Case, Host, Launch, While
 
@@ -81,6 +84,64 @@ def test_a_file_that_unpacks_to_a_vast_size_is_refused():
         bomb.writestr(archive.MANIFEST, bytes(101 << 20))
     with pytest.raises(ttc.InvalidInputError, match="members claim"):
         read(file.getvalue())
+
+
+def zipped(entries, method=zipfile.ZIP_STORED):
+    file = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"), zipfile.ZipFile(file, "w", method) as packed:
+        for name, data in entries:
+            packed.writestr(name, data)
+    return file.getvalue()
+
+
+def test_a_repacked_file_loads_and_its_other_members_are_never_written(tmp_path):
+    extra = {"../escaped": b"x", str(tmp_path / "absolute"): b"x", "run.py": b"x"}
+    model = read(zipped((MEMBERS | extra).items(), zipfile.ZIP_DEFLATED))
+    assert archive.to_bytes(model) == archive.to_bytes(MODEL)
+    export(model, tmp_path / "folder")
+    assert [path.name for path in tmp_path.iterdir()] == ["folder"]
+    assert (tmp_path / "folder" / "run.py").read_bytes() != b"x"
+
+
+def test_the_manifest_cannot_name_a_file_outside():
+    manifest = copy.deepcopy(MANIFEST)
+    manifest["model"]["source"] = __file__
+    with pytest.raises(ttc.InvalidInputError, match="something is missing"):
+        read(zipped((MEMBERS | {archive.MANIFEST: json.dumps(manifest)}).items()))
+
+
+@pytest.mark.parametrize(
+    ("entries", "method", "message"),
+    [
+        ([*MEMBERS.items(), (archive.MANIFEST, b"{}")], zipfile.ZIP_STORED, "have one name"),
+        (MEMBERS.items(), zipfile.ZIP_BZIP2, "neither stored nor deflated"),
+        ([(archive.MANIFEST, b"[" * 100_000)], zipfile.ZIP_STORED, "damaged"),
+    ],
+)
+def test_zip_tricks_are_refused(entries, method, message):
+    with pytest.raises(ttc.InvalidInputError, match=message):
+        read(zipped(entries, method))
+
+
+def test_a_file_cannot_ask_for_python():
+    manifest = copy.deepcopy(MANIFEST)
+    manifest["model"]["main"]["steps"] += [{"step": "host", "key": "", "inputs": [], "outputs": []}]
+    with pytest.raises(ttc.InvalidInputError, match="a step calls Python"):
+        with_manifest(manifest)
+
+
+def test_blocks_nest_as_deep_as_the_frontend_allows():
+    block = Block((), (), (0,))
+    for name in range(1, interpreter.MAX_DEPTH + 1):
+        block = Block((), (Case(0, (name,), (block,)),), (name,))
+    model = model_of(replace(block, arguments=(0,)), tensors=name + 1)
+    assert Launcher(read(archive.to_bytes(model)), HostDevice()).run([5]) == [5]
+
+
+def test_an_export_replaces_what_a_killed_one_left(tmp_path):
+    (tmp_path / files.partial_name() / "kernels").mkdir(parents=True)
+    export(MODEL, tmp_path)
+    assert not list(tmp_path.glob(".*")) and exported.read(tmp_path).main == MODEL.main
 
 
 def test_damaged_bytes_give_an_error_or_the_same_model():

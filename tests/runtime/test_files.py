@@ -1,5 +1,7 @@
+import contextlib
 import json
 import os
+import random
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +36,32 @@ def test_safetensors_are_matched_by_name_or_sorted(tmp_path):
     assert [a.tolist() for a in files.read_arrays([path], ["w10", "w9"])] == [[1.5], [[3]]]
 
 
+def test_shards_are_placed_by_the_paths_of_their_arguments(tmp_path):
+    def shard(**numbers):
+        tensors = {name: ("I32", np.int32([number])) for name, number in numbers.items()}
+        return safetensors(tmp_path / f"{min(numbers)}.safetensors", tensors)
+
+    np.save(tmp_path / "x.npy", [0])
+    paths = [tmp_path / "x.npy", shard(w2=2, w10=10), shard(w11=11)]
+    names = ["params['w10']", "params['w11']", "params['w2']", "x"]
+    assert [array.item() for array in files.read_arrays(paths, names)] == [10, 11, 2, 0]
+
+
+def test_an_npz_keeps_its_order_and_says_when_its_names_disagree(tmp_path):
+    np.savez(tmp_path / "a.npz", w=1, x=2)
+    with pytest.warns(UserWarning, match="w is passed as x|x is passed as w"):
+        assert files.read_arrays([tmp_path / "a.npz"], ["x", "w"]) == [1, 2]
+
+
+def test_arrays_come_through_a_pipe(tmp_path):
+    np.savez(tmp_path / "a.npz", 7)
+    reading, writing = os.pipe()
+    os.write(writing, (tmp_path / "a.npz").read_bytes())
+    os.close(writing)
+    assert files.read_arrays([Path(f"/dev/fd/{reading}")]) == [7]
+    os.close(reading)
+
+
 def test_types_that_npz_lacks_are_widened(tmp_path):
     arrays = [np.ones(2, dtype) for dtype in ("bfloat16", "float8_e5m2", "int4", "float16")]
     files.write_arrays(tmp_path / "out", arrays)
@@ -48,7 +76,8 @@ def test_pickles_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.npz", "a.npy", "a.safetensors"])
-def test_a_truncated_file_is_refused(tmp_path, name):
+@pytest.mark.filterwarnings("ignore")
+def test_a_damaged_file_gives_an_error_or_arrays(tmp_path, name):
     array = np.ones(3, np.float32)
     np.savez(tmp_path / "a.npz", array)
     np.save(tmp_path / "a.npy", array)
@@ -58,6 +87,13 @@ def test_a_truncated_file_is_refused(tmp_path, name):
         (tmp_path / name).write_bytes(whole[:size])
         with pytest.raises(ttc.InvalidInputError, match=name):
             files.read_arrays([tmp_path / name])
+    generator = random.Random(0)
+    for _ in range(300):
+        data = bytearray(whole)
+        data[generator.randrange(len(data))] = generator.choice(b"\0\xff\n-9(['{ ")
+        (tmp_path / name).write_bytes(data)
+        with contextlib.suppress(ttc.InvalidInputError):
+            assert len(files.read_arrays([tmp_path / name])) <= 1
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(28, "No space left on device")])
@@ -68,6 +104,12 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, error):
         file.write(b"new")
         raise error
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+
+
+def test_a_replaced_file_stays_private(tmp_path):
+    (tmp_path / "a.npz").touch(0o600)
+    files.write_arrays(tmp_path / "a.npz", [])
+    assert (tmp_path / "a.npz").stat().st_mode & 0o777 == 0o600
 
 
 def test_links_and_pipes_are_written_through(tmp_path):

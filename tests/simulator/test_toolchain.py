@@ -4,7 +4,7 @@ import pytest
 from simulator.kit import P150, wrap
 
 from ttc.hardware.kernel_api import CALLS
-from ttc.runtime import binary, cache
+from ttc.runtime import binary
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.toolchain import build_kernels
 
@@ -39,17 +39,6 @@ def test_a_damaged_or_unwritable_cache_is_harmless(folder, monkeypatch):
     assert build_kernels(P150, [READER]) == built
     monkeypatch.setenv("TTC_CACHE_DIR", str(entry / "below a file"))
     assert build_kernels(P150, [READER]) == built
-
-
-def test_the_cache_is_bounded_and_spares_other_files(folder):
-    keys = ["00" + cache.key_of(str(number))[2:] for number in range(5)]
-    cache.put(keys[0], b"")
-    (folder / "00" / "notes.txt").write_text("mine")
-    for key in keys:
-        cache.put(key, bytes(900_000))
-    assert sum(cache.get(key) is not None for key in keys) == 2
-    assert cache.get(keys[-1]) is not None
-    assert (folder / "00" / "notes.txt").exists()
 
 
 @pytest.mark.parametrize(
