@@ -179,5 +179,7 @@ def evaluate(region: Region, args: Sequence[Array], unspecified: int = 0) -> lis
 def arranged(op: graph.WeightOp, data: Array) -> Array:
     """A weight's elements in the order and shape of its result, and in the type of `data`."""
     if op.access is not None:
-        data = data[tuple(_accessed(op.access.data, ())[0])]
+        index, passes = _accessed(op.access.data, ())
+        data = _take(data, index)
+        data = np.where(passes, data, data.dtype.type(0)) if op.access.data.guard else data
     return np.broadcast_to(data, graph.shape_of(op.result))

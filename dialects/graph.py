@@ -100,7 +100,8 @@ class ConstantOp(Op):
 class WeightOp(Op):
     """A constant whose data is kept beside the IR, under `key`.
 
-    It holds the elements of that data that `access` names, stored in the block `format`.
+    It holds the elements of that data that `access` names, and zeros where its guard fails, stored
+    in the block `format`.
     """
 
     name = "graph.weight"

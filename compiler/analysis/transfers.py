@@ -12,7 +12,7 @@ from itertools import permutations
 from typing import Literal
 
 from ttc.compiler.analysis.placement import tensor_of
-from ttc.dialects import elements, program
+from ttc.dialects import elements, noc, program
 from ttc.dialects.index import Access, Expr, Reader, Var, linearize, of, reads, var, variables
 from ttc.hardware.formats import FACE, TILE
 from ttc.runtime import layout
@@ -48,6 +48,10 @@ class Transfer:
     """Whether its pieces come from whole pages in L1, rather than straight from the tensor."""
     shift: Expr = field(default_factory=Expr)
     """For bands, the row of its face at which the tile starts."""
+    span: tuple[int, int] = (1, 1)
+    """For runs, how many rows, and runs of each row, lie together and so go in one request."""
+    is_cut: bool = True
+    """Whether the guard can fail on only a part of a request."""
 
     def at(self, values: Mapping[Hashable, Expr], read: Reader | None = None) -> "Transfer":
         return replace(
@@ -65,7 +69,7 @@ class Transfer:
         rows, runs, _ = self.counts
         if self.mode == "bands":
             return -(-rows // FACE) * 2 * runs
-        return 1 if self.mode == "tile" else rows * runs
+        return 1 if self.mode == "tile" else rows * runs // math.prod(self.span)
 
     def is_staged(self, element_bytes: int, alignment: int) -> bool:
         """Whether a read may land out of line with its source, and so must go by another place."""
@@ -142,19 +146,50 @@ def _plan(
         ragged = [Var(lane, axes[lane][0]) for lane in lanes if axes[lane][0] % axes[lane][1]]
         if kind != "update" or all(_ends_in_padding(lane, access, tensor) for lane in ragged):
             return replace(transfer, mode="tile", is_cached=False)
+    size = elements.BYTES[tensor.dtype]
+    stacked = _stacked(transfer, size) if kind == "load" and tensor.layout == "tiled" else None
+    if stacked and stacked.span[0] > _FEW_ROWS:
+        return stacked
     if kind == "load" and tensor.layout == "tiled" and rows > _FEW_ROWS:
         *batch, y, x = (p for p, size in zip(index, tensor.shape, strict=True) if size != 1)
         starts = [*batch, y - row, x - column]
         if not variables(starts).keys() & LANES and starts[-1].is_multiple_of(FACE):
             return replace(transfer, mode="bands", shift=starts[-2] % FACE, is_cached=False)
-    size = elements.BYTES[tensor.dtype]
+    if stacked:
+        return stacked
     run_bytes = max(L1_ALIGNMENT, size << (counts[2] - 1).bit_length())
     start = offset - var(AT, counts[2])
     if lanes and AT not in variables([start, *fixed]) and (start * size).is_multiple_of(run_bytes):
         # The runs of a vector lie side by side, and one page serves many tiles.
         dense = tensor.layout == "row_major" and kind == "load" and not reads([page])
+        dense = dense and _pages_of_a_tile(transfer) <= noc.CACHE_PAGES
         return replace(transfer, mode="runs", run_bytes=run_bytes, is_cached=dense)
     return transfer
+
+
+def _stacked(transfer: Transfer, element_bytes: int) -> Transfer | None:
+    """Runs that go several at a time: some rows of a face, or two whole faces side by side."""
+    rows, runs, _ = transfer.counts
+    for span in ((FACE, 2), (FACE, 1), (8, 1), (4, 1), (2, 1)):
+        if rows % span[0] or runs % span[1]:
+            continue
+        rest = {AT, ROW, *[RUN] * (span[1] > 1)}
+        row = var("first", rows // span[0]) * span[0] + var(ROW, span[0])
+        piece, length = transfer.at({ROW: row}), math.prod(span) * FACE
+        gap = piece.offset - piece.position
+        if not variables([piece.page, gap]).keys() & rest and gap.is_multiple_of(length):
+            # Dividing keeps a condition's sign, and drops what cannot change it.
+            is_cut = bool(variables(c // span[0] for c in piece.guard).keys() & rest)
+            runs_of = replace(transfer, mode="runs", is_cached=False, is_cut=is_cut)
+            return replace(runs_of, span=span, run_bytes=length * element_bytes)
+    return None
+
+
+def _pages_of_a_tile(transfer: Transfer) -> int:
+    """How many the rows of the first tile start in."""
+    origin = dict.fromkeys(variables([transfer.page]), Expr())
+    rows = range(transfer.counts[0])
+    return len({transfer.page.substitute(origin | {ROW: Expr(row)}) for row in rows})
 
 
 def _ends_in_padding(lane: Var, access: Access, tensor: Tensor) -> bool:

@@ -52,6 +52,18 @@ class Window:
     def places(self) -> tuple[int, ...]:
         return tuple(slide.places for slide in self.slides)
 
+    @property
+    def fill(self) -> str | None:
+        """What the padding holds, if there is any."""
+        return self.view.fill.data if self.view.fill and self.view.access.data.guard else None
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether each tap moves by one along one dimension, over padding of zeros."""
+        moves = [list(slide.offset.terms.values()) for slide in self.slides]
+        single = all(m in ([], [1]) for m in moves) and sum(map(len, moves)) == len(self.taps)
+        return single and float(self.fill or 0) == 0
+
 
 def find(op: Operation, channel_dim: int | None) -> Window | None:
     """A pooling treats all dimensions alike, so `channel_dim` must say which holds the channels."""

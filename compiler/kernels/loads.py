@@ -26,7 +26,7 @@ from ttc.compiler.kernels.memory import Memory
 from ttc.compiler.kernels.multicast import Multicast, role_of
 from ttc.dialects import cb, elements, program
 from ttc.dialects.calls import Arg
-from ttc.dialects.index import Expr, delinearize, linearize, unproven, variables
+from ttc.dialects.index import Expr, delinearize, linearize, unproven, var, variables
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import FACE
 from ttc.runtime import layout
@@ -83,8 +83,10 @@ class Loader(Dataflow):
         self.multicast = Multicast(loops, side, len(memory.tensors)) if side else None
 
     def _lacks_tiles(self, node: Node) -> bool:
-        """Whether the guard may fail all over a tile, as it does past the end of an axis."""
+        """Whether the guard may fail all over a tile or a stack of runs."""
         assert node.transfer is not None
+        if node.transfer.span != (1, 1):
+            return True
         conditions, split = somewhere(node.transfer.guard, LANES), self.split
         steps = {str(axis): extent for axis, extent in variables(conditions).items()}
         overrun = any(split.counts[axis] * split.blocks[axis] > n for axis, n in steps.items())
@@ -173,13 +175,12 @@ class Loader(Dataflow):
                 with self.lanes(node, tile, LANES) as (element, _):
                     self._put(address + element.position * 4, element.offset, 4)
                 return
-            if (word := _fill_word(node)) in self.fills and not from_staging:
-                with (
-                    code.when(somewhere(tile.guard, LANES), holds=False),
-                    code.loop(node.tile_bytes // _FILL_BYTES, "face") as face,
-                ):
-                    fill = code.ask("get_noc_addr", self.fills[word], hint="fill")
-                    code.call("noc_async_read", fill, address + face * _FILL_BYTES, _FILL_BYTES)
+            if tile.span != (1, 1):
+                if not from_staging:
+                    self._stacks(node, tile, address)
+                return
+            if not from_staging:
+                self._fill(node, somewhere(tile.guard, LANES), address, node.tile_bytes)
             with code.when(somewhere(tile.guard + tile.inside, LANES)):
                 if tile.mode == "tile":
                     self._whole(node, tile, address)
@@ -194,6 +195,28 @@ class Loader(Dataflow):
                         self._bands(node, tile, number, address, from_staging)
                 else:
                     self._runs(node, tile, number, address, from_staging)
+
+    def _fill(self, node: Node, unless: list[Expr], address: Expr, size: int) -> None:
+        if (word := _fill_word(node)) in self.fills:
+            code, length = self.code, min(size, _FILL_BYTES)
+            with code.when(unless, holds=False), code.loop(size // length, "face") as face:
+                fill = code.ask("get_noc_addr", self.fills[word], hint="fill")
+                code.call("noc_async_read", fill, address + face * length, length)
+
+    def _stacks(self, node: Node, tile: Transfer, address: Expr) -> None:
+        """Runs that lie together are read together, or filled together."""
+        code, (rows, runs), read = self.code, tile.span, self.memory.reader(node.op.operands)
+        with (
+            code.loop(tile.counts[0] // rows, "stack") as stack,
+            code.loop(tile.counts[1] // runs, "run") as run,
+        ):
+            within = {ROW: stack * rows + var(ROW, rows), RUN: run + var(RUN, runs)}
+            piece = tile.at(within, read)
+            first = piece.at(dict.fromkeys(LANES, Expr()), read)
+            guard = somewhere(piece.guard, LANES) if tile.is_cut else list(first.guard)
+            self._fill(node, guard, address + first.position * node.element_bytes, tile.run_bytes)
+            with code.when(guard + somewhere(piece.inside, LANES)):
+                self._read(node, first, Expr(tile.run_bytes), address, Expr(), from_staging=False)
 
     def _whole(self, node: Node, tile: Transfer, address: Expr) -> None:
         with self.code.when(_page_bounds(node, tile)):
@@ -262,7 +285,7 @@ class Loader(Dataflow):
     def _patch(self, node: Node, base: Expr) -> None:
         """Write the load's fill wherever its guard fails in a tile that is not all fill."""
         word, code, size = _fill_word(node), self.code, node.element_bytes
-        if word is None or node.transfer is None:
+        if word is None or node.transfer is None or not node.transfer.is_cut:
             return
         # A guard that is the same for every row is tested once for each column.
         rows_last = ROW not in variables(node.transfer.guard)

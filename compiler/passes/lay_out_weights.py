@@ -1,7 +1,7 @@
 """Decides how each constant is stored, so that no program has to rearrange it.
 
 Expects `@main` in the graph dialect. Leaves views and narrowings of a weight folded into it, unless
-that would store more, and with `weight_dtype`, a block format on each that feeds the matrix unit.
+that would store much more, and with `weight_dtype`, a block format on each that feeds the matrix unit.
 
     %0 = graph.weight "w"() : tensor<8x4xf32>
     %1 = graph.view(%0) {access = <(i: 4, j: 8) -> (j, i)>}
@@ -21,22 +21,29 @@ from ttc.compiler import remarks
 from ttc.compiler.analysis import placement
 from ttc.compiler.analysis.caller import Caller
 from ttc.dialects import graph, program
-from ttc.dialects.index import Access
+from ttc.dialects.index import Access, unproven, within
 from ttc.hardware.formats import TILE
 
 # Of its right operand. It cuts off the rest, so unrounded weights shrink every layer's output.
 _MATRIX_UNIT_BITS = 10
+_SMALL_KERNEL = 1 << 20
 
 
 def _folds(op: Operation) -> bool:
     if isinstance(op, graph.ViewOp):
         access = op.access.data
-        pairs = zip(access.index, graph.shape_of(op.source), strict=True)
-        inside = all(part.low >= 0 and part.high < size for part, size in pairs)
-        return inside and not op.indices and not access.guard
+        inside = set(within(access.index, graph.shape_of(op.source))) <= set(access.guard)
+        zeros = not access.guard or (op.fill is not None and op.fill.data in ("0", "0.0"))
+        return inside and zeros and not op.indices
     if isinstance(op, graph.MapOp) and op.fn.data == "convert":
         return (graph.dtype_of(op.args[0]), graph.dtype_of(op.result)) == ("f32", "bf16")
     return False
+
+
+def _is_kernel(op: Operation) -> bool:
+    """Whether it spreads a weight out among zeros, for products."""
+    pads = isinstance(op, graph.ViewOp) and bool(op.access.data.guard)
+    return pads and all(isinstance(u.operation, graph.ContractOp) for u in op.results[0].uses)
 
 
 def _size(op: Operation) -> int:
@@ -47,7 +54,8 @@ def _folded(weight: graph.WeightOp, op: Operation) -> graph.WeightOp:
     access = weight.access.data if weight.access else None
     if isinstance(op, graph.ViewOp):
         view = op.access.data
-        access = Access(view.domain, access.at(view.index)[0]) if access else view
+        index, guard = access.at(view.index) if access else (view.index, ())
+        access = Access(view.domain, index, unproven(view.guard + guard))
     folded = graph.WeightOp.make((), op.result_types, key=weight.key, access=access)
     Rewriter.insert_op(folded, InsertPoint.after(weight))
     Rewriter.replace_op(op, [], [folded.result])
@@ -79,7 +87,8 @@ class LayOutWeightsPass(ModulePass):
             folding = [user for user in users if _folds(user)]
             # A weight that has other users is stored again, which only a block format repays.
             spares = len(folding) == len(users) or self.weight_dtype
-            if self.opt_level and spares and sum(map(_size, folding)) <= _size(weight):
+            room = max(_size(weight), _SMALL_KERNEL * all(map(_is_kernel, folding)))
+            if self.opt_level and spares and sum(map(_size, folding)) <= room:
                 weights += [_folded(weight, user) for user in folding]
             if self.weight_dtype and any(map(_is_matrix, weight.result.uses)):
                 self._compress(weight)

@@ -50,14 +50,25 @@ SAME, POINT, POOL = (3, 1, (1, 1), 1), (1, 1, (0, 0), 1), (-3, 2, (1, 1), 1)
         ("NCHW", (3, 1, 16, 18), [(3, 1, (0, 0), 1), (3, 1, (2, 2), 2), (2, 1, (-1, 2), 1)], True),
         ("NWC", (5, 1, 1), [(3, 1, (1, 2), 1)], False),
         ("NCW", (2, 2, 90), [(4, 3, (0, 0), 1), (-2, 1, (0, 1), 1), (5, 1, (4, 0), 1)], True),
+        ("NHWC", (8, 11, 32, 3), [(7, 2, (3, 3), 1), POOL, SAME, POINT, SAME], True),
+        (
+            "NHWC",
+            (16, 14, 48, 3),
+            [(4, 3, (-1, 2), 1), (3, 2, (1, 1), 2), (1, 2, (0, 0), 1)],
+            False,
+        ),
+        ("NCHW", (24, 1, 5, 16), [SAME, (-2, 2, (0, 1), 1), (3, 1, (0, 2), 1)], True),
+        ("NCHW", (16, 5, 7, 6), [SAME, SAME, (3, 2, (1, 1), 1)], True),
+        ("NWC", (32, 13, 48), [SAME, (5, 1, (4, 0), 1), (-3, 3, (0, 0), 1)], False),
     ],
 )
 def test_small_integers_come_out_exactly(layout, shape, layers, constant):
+    features = 48 if shape[0] % 8 == 0 else 40
     random, channels, kernels = np.random.default_rng(0), shape[layout.index("C")], []
     for size, *_ in layers:
-        sizes = (40, channels, *[abs(size)] * (len(layout) - 2))
+        sizes = (features, channels, *[abs(size)] * (len(layout) - 2))
         kernels.append(random.integers(-1, 2, sizes).astype(np.float32) if size > 0 else None)
-        channels = 40
+        channels = features
     x = random.integers(-2, 3, shape).astype(np.float32)
     function = jax.jit(net([(abs(size), *rest) for size, *rest in layers], layout))
     weights = {"kernels": kernels} if constant else None
@@ -65,4 +76,4 @@ def test_small_integers_come_out_exactly(layout, shape, layers, constant):
     (got,) = executable.run(*([] if constant else jax.tree.leaves(kernels)), x)
     np.testing.assert_array_equal(got, function(kernels, x))
     ranks = [len(tensor.shape) for tensor in executable._model.tensors]
-    assert ranks.count(2) >= len(layers) - 1
+    assert ranks.count(len(layout) - 1 if features == 48 else 2) >= len(layers) - 1

@@ -1,0 +1,1 @@
+"""The ways in which flatten-windows keeps images as matrices."""
