@@ -44,6 +44,7 @@ from ttc.compiler.passes.split_work import SplitWorkPass
 from ttc.compiler.passes.stage_windows import StageWindowsPass
 from ttc.compiler.passes.stream_softmax import StreamSoftmaxPass
 from ttc.compiler.passes.use_matrix_unit import UseMatrixUnitPass
+from ttc.compiler.passes.use_packer import UsePackerPass
 from ttc.compiler.passes.verify import TooLargeError, VerifyPass
 from ttc.runtime.errors import InternalError, InvalidInputError, OutOfMemoryError
 from ttc.runtime.model import Launch, Model, Options
@@ -69,6 +70,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     HoistScalePass,
     RelaxAccuracyPass,
     UseMatrixUnitPass,
+    UsePackerPass,
     SplitWorkPass,
     AssignCoresPass,
     LowerToKernelsPass,

@@ -239,11 +239,15 @@ class LoadOp(Op):
 
 @irdl_op_definition
 class StoreOp(Op):
-    """Writes `value` where the guard holds. With `in_place`, all other elements must be kept."""
+    """Writes `value` where the guard holds. With `in_place`, all other elements must be kept.
+
+    With `relu`, negative values are written as zero.
+    """
 
     name = "program.store"
     access = prop_def(AccessAttr)
     in_place = opt_prop_def(IntAttr)
+    relu = opt_prop_def(IntAttr)
     tensor = operand_def(TensorType)
     value = operand_def(FieldType)
     indices = var_operand_def(TensorType)

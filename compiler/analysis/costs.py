@@ -71,6 +71,14 @@ def staging_bytes(node: Node, card: Card) -> int:
     return node.transfer.requests * STAGING_SLOT
 
 
+def is_direct(node: Node, card: Card) -> bool:
+    """Whether a load is complete once its reads have landed."""
+    op, transfer = node.op, node.transfer
+    if not isinstance(op, program.LoadOp) or transfer is None or transfer.is_cached:
+        return False
+    return not (transfer.guard and transfer.is_cut) and not staging_bytes(node, card)
+
+
 @cache
 def subblock(rows: int, columns: int, slots: int) -> tuple[int, int]:
     """The tiles of a product that DST holds at once, chosen to unpack the fewest operands."""
@@ -122,6 +130,9 @@ class Costs:
             cache_bytes(tensor_of(tensor)) for tensor in cached
         )
         self.moves = {node: self._move(node) for node in moved}
+        self.loads: dict[Scope, list[Node]] = defaultdict(list)
+        for node in (node for scope in schedule.root.walk() for node in scope.loads):
+            self.loads[(is_direct(node, card) and node.meanwhile) or node.scope].append(node)
         stages = {node.stage for node in schedule.nodes if node.stage}
         self.per_tile = {stage: sum(map(self._node_cycles, stage.nodes)) for stage in stages}
         self.products = {
@@ -185,7 +196,7 @@ class Costs:
         blocks, writer_loads = 1, False
         todo = [(self.schedule.root, 1)]
         for scope, runs in todo:
-            if scope.loads:
+            if self.loads[scope]:
                 own, shared, by_writer = self._load_cycles(scope, split, grid)
                 reading, memory = reading + runs * own, memory + runs * shared
                 fill += own
@@ -235,8 +246,9 @@ class Costs:
         """The time of a trip's loads, their time in memory, and whether the writer has any."""
         link, kernels, memory = self.timing.link_bytes, [0.0, 0.0], 0.0
         streams: dict[Side | None, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
-        for node in scope.loads:
-            move, tiles = self.moves[node], node.tiles(split)
+        for node in self.loads[scope]:
+            move, tiles = self.moves[node], float(node.tiles(split))
+            tiles /= 1 if node.scope is scope else scope.trips(split)
             side = split.shared_over(node.axes, grid) if is_worth_sharing(node.op) else None
             readers = split.parts[side == "outer"] if side else split.parts[0] * split.parts[1]
             local = not side and banks.are_local(move.strides, split, self.card.dram_banks)

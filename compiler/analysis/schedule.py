@@ -106,12 +106,22 @@ class Node:
         """Whether this is a store that takes each tile as soon as compute has made it."""
         return isinstance(self.op, program.StoreOp) and self.stage is not None
 
+    @cached_property
+    def meanwhile(self) -> "Scope | None":
+        """The sum that runs before this load is needed, during which it can be read."""
+        scope = self.scope
+        if any(user.stage is None for user in self.users):
+            return None
+        first = min(scope.items.index(scope.item_of(user)) for user in self.users)
+        loops = [item for item in scope.items[:first] if isinstance(item, Scope)]
+        return loops[-1] if loops and loops[-1].role == "reduced" else None
+
     def pieces(self, split: Split) -> int:
         """In how many pieces a load's block arrives, so that its first stage can start on one."""
         tiles, op = self.tiles(split), self.op
         if not (isinstance(op, program.LoadOp) and self.transfer and self.transfer.mode == "tile"):
             return 1
-        if op.multicast or op.fill or self.window or tiles < 2 * _LEAST_PIECE:
+        if op.multicast or op.fill or self.window or self.meanwhile or tiles < 2 * _LEAST_PIECE:
             return 1
         if any(
             user.stage is None or isinstance(user.op, program.ContractOp) for user in self.users
@@ -358,7 +368,7 @@ def _can_pass_on(load: Node) -> bool:
     if len(load.users) > 1 or not isinstance(store.op, program.StoreOp):
         return False
     same = load.format == store.format or load.element_bytes == store.element_bytes == 4
-    return same and load.axes == store.axes
+    return same and load.axes == store.axes and store.op.relu is None
 
 
 def _fitted(item: Stage | Scope, dst_tiles: int) -> Iterator[Stage | Scope]:

@@ -184,6 +184,8 @@ class Printer:
                 template = "uint32_t" if op.CALL.name.endswith("arg_val") else template
                 if op.CALL.name.removesuffix("_min") in ("noc_semaphore_wait", "noc_semaphore_set"):
                     args[0] = f"reinterpret_cast<volatile tt_l1_ptr uint32_t*>({args[0]})"
+                if op.CALL.name == "pack_relu_config":
+                    args = [f"ReluConfig::{'none' if args == ['0'] else 'zero'}()"]
                 text = f"{op.CALL.name}{f'<{template}>' if template else ''}({', '.join(args)})"
                 if op.results:
                     self._define(op.results[0], text)

@@ -1,4 +1,4 @@
-"""A batch of images as a stack of lines, in each of which the same pixel of all images lies together.
+"""A batch of images as a stack of lines, in which the same pixel of all images lies together.
 
 Whatever its tap and stride, a window then takes whole faces of tiles, and needs no gaps, masks or
 sorted copy. Lines that a block of windows shares are read once.

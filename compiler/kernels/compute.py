@@ -89,7 +89,12 @@ class Compute:
         for slot, node, position in registers.packs:
             if node.is_streamed:
                 self.code.call("cb_reserve_back", self.buffers[node], 1)
+                clamps = isinstance(node.op, program.StoreOp) and node.op.relu is not None
+                if clamps:
+                    self.code.call("pack_relu_config", 1)
                 self.code.call("pack_tile", slot, self.buffers[node])
+                if clamps:
+                    self.code.call("pack_relu_config", 0)
                 self.code.call("cb_push_back", self.buffers[node], 1)
             else:
                 self.code.call("pack_tile", slot, self.buffers[node], position, template="true")

@@ -34,6 +34,9 @@ from ttc.runtime import layout
 _FILL_BYTES = 512
 _LARGE_BLOCK = 16
 
+Piece = tuple[Expr, int]
+"""The first of some tiles of a block, and their count."""
+
 
 def _sharing(node: Node) -> str | None:
     op = node.op
@@ -60,6 +63,9 @@ class Loader(Dataflow):
         card: Card,
     ) -> None:
         super().__init__(loops, memory, buffers)
+        self.card = card
+        self.later: dict[Node, Expr] = {}
+        """Where each load goes that is read bit by bit during a loop."""
         loads = [node for scope in root.walk() for node in scope.loads]
         self.nodes = [node for node in loads if _loader(node, loops) == role]
         memory.open(tensor for node in self.nodes for tensor in node.cached_tensors)
@@ -98,7 +104,11 @@ class Loader(Dataflow):
         for node in scope.loads:
             if node in self.nodes:
                 self.signal("cb_reserve_back", node)
-                (shared if _sharing(node) else own)[node] = self.pointer("get_write_ptr", node)
+                base = self.pointer("get_write_ptr", node)
+                if node.meanwhile and not _sharing(node) and costs.is_direct(node, self.card):
+                    self.later[node] = base
+                else:
+                    (shared if _sharing(node) else own)[node] = base
         if self.multicast and shared:
             sizes = [node.tiles(self.split) * node.tile_bytes for node in shared]
             with self.multicast.send(list(zip(shared.values(), sizes, strict=True))):
@@ -116,18 +126,22 @@ class Loader(Dataflow):
             self.multicast.wait()
         for node in shared:
             self.signal("cb_push_back", node)
+        for node, base in self.later.items():
+            if node.meanwhile is scope:
+                count = -(-node.tiles(self.split) // scope.trips(self.split))
+                self._request(node, base, (self.loops.trip * count, count))
+
+    def after(self, scope: Scope) -> None:
+        """Hand over what was read during the loop of `scope`."""
+        if arrived := [node for node in self.later if node.meanwhile is scope]:
+            self.code.call("noc_async_read_barrier")
+        for node in arrived:
+            self.signal("cb_push_back", node)
 
     def _stream(self, node: Node, base: Expr, pieces: int) -> None:
-        assert node.transfer is not None
         code, count = self.code, node.tiles(self.split) // pieces
         with code.loop(pieces, "piece") as piece:
-            with code.loop(count, "tile") as step:
-                number = piece * count + step
-                point = zip(node.axes, delinearize(number, node.sizes(self.split)), strict=True)
-                read = self.memory.reader(node.op.operands)
-                tile = node.transfer.at(self.loops.steps(dict(point)), read)
-                with code.when(somewhere(tile.inside, LANES)):
-                    self._whole(node, tile, base + number * node.tile_bytes)
+            self._request(node, base, (piece * count, count))
             code.call("noc_async_read_barrier")
             code.call("cb_push_back", self.buffers[node], count)
 
@@ -148,7 +162,9 @@ class Loader(Dataflow):
             self._patch(node, base)
 
     @contextmanager
-    def tiles(self, node: Node, base: Expr) -> Iterator[tuple[Transfer, Expr, Expr]]:
+    def tiles(
+        self, node: Node, base: Expr, piece: Piece | None = None
+    ) -> Iterator[tuple[Transfer, Expr, Expr]]:
         """Each tile's transfer, its number in the block and its address."""
         assert node.transfer is not None
         transfer = node.transfer
@@ -157,20 +173,28 @@ class Loader(Dataflow):
             inside = (c for c in transfer.inside if variables([c]).keys() != {node.window.tap})
             transfer = replace(transfer, inside=tuple(inside))
         with ExitStack() as stack:
-            point = {
-                axis: stack.enter_context(self.code.loop(size, f"{axis}_tile"))
-                for axis, size in zip(node.axes, node.sizes(self.split), strict=True)
-            }
-            number, read = self.loops.position(node, point), self.memory.reader(node.op.operands)
+            code, sizes = self.code, dict(zip(node.axes, node.sizes(self.split), strict=True))
+            if piece is None:
+                loops = (code.loop(size, f"{axis}_tile") for axis, size in sizes.items())
+                point = dict(zip(sizes, map(stack.enter_context, loops), strict=True))
+                number = self.loops.position(node, point)
+            else:
+                number = piece[0] + stack.enter_context(code.loop(piece[1], "step"))
+                stack.enter_context(code.when([node.tiles(self.split) - 1 - number]))
+                number = code.let(number, "number")
+                point = dict(zip(sizes, delinearize(number, [*sizes.values()]), strict=True))
+            read = self.memory.reader(node.op.operands)
             yield (
                 transfer.at(self.loops.steps(point), read),
                 number,
                 base + number * node.tile_bytes,
             )
 
-    def _request(self, node: Node, base: Expr, from_staging: bool = False) -> None:
+    def _request(
+        self, node: Node, base: Expr, piece: Piece | None = None, from_staging: bool = False
+    ) -> None:
         code = self.code
-        with self.tiles(node, base) as (tile, number, address):
+        with self.tiles(node, base, piece) as (tile, number, address):
             if isinstance(node.op, program.IndexOp):
                 with self.lanes(node, tile, LANES) as (element, _):
                     self._put(address + element.position * 4, element.offset, 4)

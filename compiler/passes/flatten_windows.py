@@ -2,7 +2,7 @@
 
 Expects `@main` in the graph dialect. Leaves convolutions, poolings and the elementwise ops between
 them on [pixels, channels], whatever the order of their dimensions was, so that no tile is wasted on
-a narrow image. `compiler/images` has the two orders of the pixels: by `batches`, or else in `lines`.
+a narrow image. `compiler/images` has the two orders of the pixels, `batches` and `lines`.
 
     %0 = graph.view(%x) {(n, y, x, i, j, c) -> (n, c, y + i - 1, x + j - 1)}  // 7 x 7 pixels
       =>   %0 = graph.view(%flat) {(r, i, j, c) -> (r + i * 8 + j - 9, c)}

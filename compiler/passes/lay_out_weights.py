@@ -1,7 +1,8 @@
 """Decides how each constant is stored, so that no program has to rearrange it.
 
 Expects `@main` in the graph dialect. Leaves views and narrowings of a weight folded into it, unless
-that would store much more, and with `weight_dtype`, a block format on each that feeds the matrix unit.
+that would store much more, and with `weight_dtype`, a block format on each that feeds the matrix
+unit.
 
     %0 = graph.weight "w"() : tensor<8x4xf32>
     %1 = graph.view(%0) {access = <(i: 4, j: 8) -> (j, i)>}

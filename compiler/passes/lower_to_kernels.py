@@ -107,6 +107,7 @@ class Lowering:
                 if isinstance(item, Scope):
                     with loops.blocks(item):
                         visit(item)
+                    loader.after(item)
             if storer:
                 storer.store(scope)
 

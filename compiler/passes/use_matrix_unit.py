@@ -76,7 +76,11 @@ class Mover:
             return None
         lhs, rhs = op.args if fn == "sub" else sorted(op.args, key=_repeats_row)
         repeats = isinstance(rhs.owner, program.BroadcastOp) and not self.multiplies
-        if not (_is_held(rhs) and (_is_held(lhs) or repeats)):
+        # A second stage on the matrix unit costs less than one that changes units for each tile.
+        chained = self.multiplies and isinstance(lhs.owner, program.EltwiseOp)
+        if fn != "sub" and self.multiplies and isinstance(rhs.owner, program.EltwiseOp):
+            lhs, rhs, chained = rhs, lhs, True
+        if not (_is_held(rhs) and (_is_held(lhs) or repeats or chained)):
             return None
         rhs = source_of(rhs) if _repeats_row(rhs) else rhs
         return self.fields.add(program.EltwiseOp, [lhs, rhs], "f32", field.axes, field.lanes, fn=fn)
