@@ -21,6 +21,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "logistic": lambda x: scipy.special.expit(x),
     "erf": lambda x: scipy.special.erf(x),
+    "erfc": lambda x: scipy.special.erfc(x),
     "pow": np.power,
     "atan2": np.arctan2,
     "div": np.divide,
@@ -180,6 +181,6 @@ def arranged(op: graph.WeightOp, data: Array) -> Array:
     """A weight's elements in the order and shape of its result, and in the type of `data`."""
     if op.access is not None:
         index, passes = _accessed(op.access.data, ())
-        data = _take(data, index)
+        data = _take(data, index, 0)
         data = np.where(passes, data, data.dtype.type(0)) if op.access.data.guard else data
     return np.broadcast_to(data, graph.shape_of(op.result))

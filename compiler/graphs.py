@@ -33,6 +33,11 @@ class Replacement:
             return value
         return self.add(graph.MapOp, [value], graph.shape_of(value), dtype, fn="convert")
 
+    def stored(self, view: SSAValue) -> SSAValue:
+        """A view is followed again wherever it is read, where a map is computed once."""
+        shape, dtype = graph.shape_of(view), graph.dtype_of(view)
+        return self.add(graph.MapOp, [view], shape, dtype, fn="convert")
+
     def view(
         self,
         source: SSAValue,

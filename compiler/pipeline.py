@@ -41,6 +41,7 @@ from ttc.compiler.passes.relax_accuracy import RelaxAccuracyPass
 from ttc.compiler.passes.round_bf16 import RoundBf16Pass
 from ttc.compiler.passes.split_reductions import SplitReductionsPass
 from ttc.compiler.passes.split_work import SplitWorkPass
+from ttc.compiler.passes.stage_operands import StageOperandsPass
 from ttc.compiler.passes.stage_windows import StageWindowsPass
 from ttc.compiler.passes.stream_softmax import StreamSoftmaxPass
 from ttc.compiler.passes.use_matrix_unit import UseMatrixUnitPass
@@ -55,6 +56,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     FlattenWindowsPass,
     LayOutWeightsPass,
     DeferDivisionPass,
+    StageOperandsPass,
     SplitReductionsPass,
     FuseOpsPass,
     InsertCopiesPass,

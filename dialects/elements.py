@@ -30,7 +30,7 @@ _F32_OVERFLOW = 2.0**128 - 2.0**103
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _GROUPS: list[tuple[str, int, Sequence[str]]] = [
-    ("exp expm1 log log1p sqrt rsqrt cbrt tanh logistic erf sin cos tan", 1, FLOATS),
+    ("exp expm1 log log1p sqrt rsqrt cbrt tanh logistic erf erfc sin cos tan", 1, FLOATS),
     ("neg abs floor ceil trunc rint isnan", 1, FLOATS),
     ("relu silu gelu gelu_tanh recip", 1, ("f32",)),  # Only passes make these.
     ("pow atan2", 2, FLOATS),

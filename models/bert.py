@@ -57,10 +57,10 @@ class _Bert(Encoder):
             at = f"encoder.layer.{layer}"
             y = layers.linear(w, f"{at}.attention.self.qkv", x)
             y = layers.self_attention(y, self.config["num_attention_heads"], visible)
-            y = layers.projection(w, f"{at}.attention.output.dense", y)
+            y = layers.linear(w, f"{at}.attention.output.dense", y)
             x = self._norm(w, f"{at}.attention.output", x + y)
             y = layers.gelu(layers.linear(w, f"{at}.intermediate.dense", x))
-            x = self._norm(w, f"{at}.output", x + layers.projection(w, f"{at}.output.dense", y))
+            x = self._norm(w, f"{at}.output", x + layers.linear(w, f"{at}.output.dense", y))
         return x
 
 

@@ -19,11 +19,6 @@ def linear(w: Params, name: str, x: jax.Array) -> jax.Array:
     return (y + w[f"{name}.bias"] if f"{name}.bias" in w else y).astype(x.dtype)
 
 
-def projection(w: Params, name: str, x: jax.Array) -> jax.Array:
-    """`linear` on all tokens as one matrix, which keeps it out of the next norm's program."""
-    return linear(w, name, x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
-
-
 def layer_norm(w: Params, name: str, x: jax.Array, epsilon: float) -> jax.Array:
     wide = x.astype(jnp.float32)
     wide = wide - wide.mean(-1, keepdims=True)
@@ -38,11 +33,7 @@ def rms_norm(w: Params, name: str, x: jax.Array, epsilon: float) -> jax.Array:
 
 
 def gelu(x: jax.Array, approximate: bool = False) -> jax.Array:
-    wide = x.astype(jnp.float32)
-    if approximate:
-        return jax.nn.gelu(wide).astype(x.dtype)
-    # PyTorch's form. JAX's own goes through erfc, which the vector unit has no routine for.
-    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+    return jax.nn.gelu(x.astype(jnp.float32), approximate).astype(x.dtype)
 
 
 def lookup(table: jax.Array, ids: jax.Array) -> jax.Array:
@@ -65,13 +56,10 @@ def attention(q: jax.Array, k: jax.Array, v: jax.Array, visible: jax.Array | Non
     scores = jnp.einsum("bhgqd,bhkd->bhgqk", rows, k, preferred_element_type=jnp.float32)
     scores = scores * width**-0.5
     if visible is not None:
-        scores = jnp.where(visible[:, :, None], scores, _MASKED)
+        scores += jnp.where(visible[:, :, None], 0, _MASKED).astype(q.dtype)
     shares = jax.nn.softmax(scores).astype(v.dtype)
-    # Narrowing those few rows last gathers them into tiles once, not on each core that reads them.
-    wide = jnp.float32 if tokens == 1 and heads > k.shape[1] else None
-    mixed = jnp.einsum("bhgqk,bhkd->bhgqd", shares, v, preferred_element_type=wide)
-    mixed = mixed.reshape(q.shape).transpose(0, 2, 1, 3).reshape(batch, tokens, heads * width)
-    return mixed.astype(v.dtype)
+    mixed = jnp.einsum("bhgqk,bhkd->bhgqd", shares, v)
+    return mixed.reshape(q.shape).transpose(0, 2, 1, 3).reshape(batch, tokens, heads * width)
 
 
 def self_attention(qkv: jax.Array, heads: int, visible: jax.Array | None) -> jax.Array:

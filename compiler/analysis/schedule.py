@@ -114,7 +114,9 @@ class Node:
             return None
         first = min(scope.items.index(scope.item_of(user)) for user in self.users)
         loops = [item for item in scope.items[:first] if isinstance(item, Scope)]
-        return loops[-1] if loops and loops[-1].role == "reduced" else None
+        # A reduction that hides one of its axes would move it to another block.
+        free = loops and loops[-1].role == "reduced" and set(self.axes).isdisjoint(loops[-1].axes)
+        return loops[-1] if free else None
 
     def pieces(self, split: Split) -> int:
         """In how many pieces a load's block arrives, so that its first stage can start on one."""

@@ -12,7 +12,7 @@ from itertools import permutations
 from typing import Literal
 
 from ttc.compiler.analysis.placement import tensor_of
-from ttc.dialects import elements, noc, program
+from ttc.dialects import elements, program
 from ttc.dialects.index import Access, Expr, Reader, Var, linearize, of, reads, var, variables
 from ttc.hardware.formats import FACE, TILE
 from ttc.runtime import layout
@@ -23,6 +23,7 @@ LANES = (ROW, RUN, AT)
 L1_ALIGNMENT = 16  # noc_parameters.h
 STAGING_SLOT = 64  # noc_parameters.h: the largest alignment of a DRAM read on any card
 _FEW_ROWS = 4
+_FEW_PAGES = 3  # Waiting for more takes longer than asking DRAM for each run.
 
 Tiling = Mapping[str, tuple[int, int]]
 """The extent and the width of each axis."""
@@ -162,7 +163,7 @@ def _plan(
     if lanes and AT not in variables([start, *fixed]) and (start * size).is_multiple_of(run_bytes):
         # The runs of a vector lie side by side, and one page serves many tiles.
         dense = tensor.layout == "row_major" and kind == "load" and not reads([page])
-        dense = dense and _pages_of_a_tile(transfer) <= noc.CACHE_PAGES
+        dense = dense and _pages_of_a_tile(transfer) <= _FEW_PAGES
         return replace(transfer, mode="runs", run_bytes=run_bytes, is_cached=dense)
     return transfer
 

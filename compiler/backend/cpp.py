@@ -20,6 +20,7 @@ from ttc.hardware.formats import FORMATS
 from ttc.runtime import layout
 
 _INDENT = "    "
+_GRID = "l1_grid"
 
 
 @cache
@@ -72,10 +73,12 @@ class Printer:
         )
         if tensor.l1_grid is None:
             return f"const InterleavedAddrGen<true> {name}{{{base}, {size}}};"
-        first = len(value.block.args) + sum(self.definition.grid_size)
-        columns, rows = tensor.l1_grid
-        kind = f"L1Pages<{size}, {tensor.l1_shard}, {columns}, {rows}, {first}>"
-        return f"const {kind} {name}{{{base}}};"
+        grid = "{}, {}".format(*tensor.l1_grid)
+        if _GRID not in self.taken:
+            self.taken.append(_GRID)
+            first = len(value.block.args) + sum(self.definition.grid_size)
+            self._line(f"const Grid<{grid}> {_GRID}({first});")
+        return f"const L1Pages<{size}, {tensor.l1_shard}, {grid}> {name}{{{_GRID}, {base}}};"
 
     def _heading(self, ops: Sequence[Operation], settings: str) -> str:
         role = self.kernel.role.data

@@ -24,15 +24,22 @@ template <typename T> inline T maximum(T a, T b) { return a != a || a > b ? a : 
 
 template <typename T> inline T minimum(T a, T b) { return a != a || a < b ? a : b; }
 
-// Pages dealt out to the L1 of a grid of cores, kShard at a time. The cores' NoC coordinates are the
-// arguments from kFirst on.
-template <uint32_t kPageBytes, uint32_t kShard, uint32_t kColumns, uint32_t kRows, uint32_t kFirst>
-struct L1Pages {
+// The NoC coordinates of a grid of cores, from the arguments. Those are in L1, which is slow to read.
+template <uint32_t kColumns, uint32_t kRows> struct Grid {
+    uint32_t x[kColumns], y[kRows];
+    explicit Grid(uint32_t first) {
+        for (uint32_t i = 0; i < kColumns; ++i) x[i] = get_common_arg_val<uint32_t>(first + i);
+        for (uint32_t i = 0; i < kRows; ++i) y[i] = get_common_arg_val<uint32_t>(first + kColumns + i);
+    }
+};
+
+// Pages dealt out to the L1 of a grid of cores, kShard at a time.
+template <uint32_t kPageBytes, uint32_t kShard, uint32_t kColumns, uint32_t kRows> struct L1Pages {
+    const Grid<kColumns, kRows>& grid;
     uint32_t base;
     uint64_t get_noc_addr(uint32_t page, uint32_t byte) const {
         const uint32_t shard = page / kShard, line = shard / kColumns, round = line / kRows;
-        const uint32_t x = get_common_arg_val<uint32_t>(kFirst + shard - line * kColumns);
-        const uint32_t y = get_common_arg_val<uint32_t>(kFirst + kColumns + line - round * kRows);
+        const uint32_t x = grid.x[shard - line * kColumns], y = grid.y[line - round * kRows];
         return ::get_noc_addr(x, y, base + (round * kShard + page % kShard) * kPageBytes + byte);
     }
 };

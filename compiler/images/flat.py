@@ -60,10 +60,6 @@ class Builder(Replacement):
     def map(self, fn: str, dtype: str, *args: SSAValue) -> SSAValue:
         return self.add(graph.MapOp, args, graph.shape_of(args[0]), dtype, fn=fn)
 
-    def stored(self, view: SSAValue) -> SSAValue:
-        """A view is followed again by each tap and each core, where a map is computed once."""
-        return self.map("convert", graph.dtype_of(view), view)
-
     def kernel(self, window: Window, shape: Shape, values: Callable[..., Taps]) -> SSAValue:
         """The convolution's right operand, whose taps, channel and feature `values` gives."""
         op = self.old

@@ -33,7 +33,7 @@ _FUSABLE = (*FREE_OPS, *HEAVY_OPS, graph.MapOp, graph.ScatterOp)
 # A contraction's operand is computed again for each block of the other operand's free dimensions.
 _ONE_BLOCK = 256
 # The share of a program's code and circular buffers that an op takes, in 256ths.
-_SIZES = {"sin": 64, "cos": 64, "tan": 64, "pow": 40, "div": 6, "rem": 6, "atan2": 6}
+_SIZES = {"sin": 64, "cos": 64, "tan": 64, "pow": 40, "erfc": 32, "div": 6, "rem": 6, "atan2": 6}
 _HEAVY_SIZE = 24
 _LOAD_SIZE = 12
 

@@ -27,6 +27,17 @@ _LARGE = 2.0**100
 _LARGE_ANGLE = 2.0**13
 _TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410
 """The first 192 bits of 1 / (2 pi)."""
+_ERFC = (
+    -1.2567366,
+    -0.30399472,
+    0.17022087,
+    0.14675327,
+    0.1770182,
+    -0.19743961,
+    -0.08175986,
+    0.0807466,
+)
+"""From the first power up: a least-squares fit for |x| up to 10, where erfc leaves f32."""
 
 
 class Guard:
@@ -48,6 +59,8 @@ class Guard:
             return self._divide(x, args[1], shows)
         if fn == "atan2":
             return self._angle(*args)
+        if fn == "erfc":
+            return self._erfc(x)
         if fn == "pow":
             return self._power(*args)
         if fn in ("sin", "cos", "tan"):
@@ -93,6 +106,17 @@ class Guard:
         angle = m("atan2", *(m("select", large, m("mul", side, 2.0**-32), side) for side in (y, x)))
         size = m("and", fields.bitcast(angle, "ui32"), _SIGN - 1)
         return fields.bitcast(m("or", size, m("and", fields.bitcast(y, "ui32"), _SIGN)), "f32")
+
+    def _erfc(self, x: SSAValue) -> SSAValue:
+        """`t * exp(p(1 - t) - x * x)` for `t = 2 / (2 + |x|)`, which holds far into the tail."""
+        m = self.map
+        t = m("recip", m("add", m("mul", m("abs", x), 0.5), 1))
+        rest = m("sub", 1, t)
+        power = m("mul", rest, _ERFC[-1])
+        for coefficient in reversed(_ERFC[:-1]):
+            power = m("mul", m("add", power, coefficient), rest)
+        tail = m("mul", t, m("exp", m("sub", power, m("mul", x, x))))
+        return m("select", m("lt", x, 0), m("sub", 2, tail), tail)
 
     def _power(self, x: SSAValue, y: SSAValue) -> SSAValue:
         """The SFPU's is right for a positive base and a result well inside the range of f32."""

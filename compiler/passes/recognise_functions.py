@@ -27,11 +27,13 @@ Polynomial = dict[tuple[int, int], float]
 
 _HALF_X = {(1, 0): 0.5, (1, 1): 0.5}
 _ROOT = math.sqrt(2 / math.pi)
-_FORMS: dict[str, tuple[Polynomial, str, Polynomial]] = {
-    "gelu_tanh": (_HALF_X, "tanh", {(1, 0): _ROOT, (3, 0): _ROOT * 0.044715}),
-    "gelu": (_HALF_X, "erf", {(1, 0): math.sqrt(0.5)}),
-    "silu": ({(1, 1): 1.0}, "logistic", {(1, 0): 1.0}),
-}
+_FORMS: list[tuple[str, Polynomial, str, Polynomial]] = [
+    ("gelu_tanh", _HALF_X, "tanh", {(1, 0): _ROOT, (3, 0): _ROOT * 0.044715}),
+    ("gelu", _HALF_X, "erf", {(1, 0): math.sqrt(0.5)}),
+    ("gelu", {(1, 1): 0.5}, "erfc", {(1, 0): -math.sqrt(0.5)}),
+    ("silu", {(1, 1): 1.0}, "logistic", {(1, 0): 1.0}),
+]
+_INNER = {fn for _, _, fn, _ in _FORMS}
 _TOLERANCE = 2**-7  # The constants may have been rounded to bf16.
 _DEPTH = 10
 
@@ -52,9 +54,11 @@ class Expansion:
         if not isinstance(op, program.MapOp) or not depth:
             raise LookupError
         fn, (first, *rest) = op.fn.data, (self.of(arg, depth - 1) for arg in op.args)
-        if fn in ("tanh", "erf", "logistic") and self.inner in (None, (fn, first)):
+        if fn in _INNER and self.inner in (None, (fn, first)):
             self.inner = (fn, first)
             return {(0, 1): 1.0}
+        if fn == "neg":
+            return {powers: -factor for powers, factor in first.items()}
         if fn == "div" and rest[0].keys() == {(0, 0)} and rest[0][0, 0]:
             return {powers: factor / rest[0][0, 0] for powers, factor in first.items()}
         result: Polynomial = defaultdict(float)
@@ -106,7 +110,7 @@ class Recogniser:
                 outer = expansion.of(product)
             except LookupError:
                 continue
-            for name, (wanted, fn, argument) in _FORMS.items():
+            for name, wanted, fn, argument in _FORMS:
                 inner = expansion.inner
                 same = inner and inner[0] == fn and _close(inner[1], argument, _TOLERANCE)
                 if same and _close(outer, wanted, 0):

@@ -19,7 +19,7 @@ def _call(op: Source, *args: Value) -> list[Value]:
 @rule("composite", elementwise=True)
 def _composite(op: Source, *args: Value) -> Value | Sequence[Value]:
     # Portable artifacts wrap CHLO's ops in composites.
-    if (name := op["name"].value) in ("chlo.erf", "chlo.tan", "chlo.top_k"):
+    if (name := op["name"].value) in ("chlo.erf", "chlo.erfc", "chlo.tan", "chlo.top_k"):
         return RULES[name](replace(op, name=name), *args)
     return op.interpreter.call(op["decomposition"].value, args)
 

@@ -31,6 +31,7 @@ FUNCTIONS = {
     "stablehlo.sine": "sin",
     "stablehlo.subtract": "sub",
     "chlo.erf": "erf",
+    "chlo.erfc": "erfc",
     "chlo.mulhi": "mulhi",
     "chlo.tan": "tan",
     "mhlo.erf": "erf",
