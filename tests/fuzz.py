@@ -3,12 +3,15 @@
     python tests/fuzz.py --graphs 2000 --seed 0
 
 Graph `n` depends on `n` alone, so `--seed n --graphs 1 --show` repeats and prints a failure.
+Level 1 splits its work at random, and not as the cost model would.
 """
 
 import argparse
 import sys
+from contextlib import nullcontext
 
 import numpy as np
+from compiled.support import any_plan
 from frontend import oracle
 from frontend.reference import is_float, xla
 from random_graphs import generate
@@ -46,7 +49,8 @@ def failures(seed, levels=(0, 1, 2), show=False):
                 outputs = oracle.run(text, *arrays, precision=precision)
             else:
                 options = {"target": target, "opt_level": int(level), "precision": precision}
-                outputs = ttc.compile(text, **options).run(*arrays)
+                with any_plan(seed) if options["opt_level"] == 1 else nullcontext():
+                    outputs = ttc.compile(text, **options).run(*arrays)
         except ttc.Error as error:
             message = " ".join(str(error).split())
             yield f"{where}: {type(error).__name__}: {message[:300]}"

@@ -234,8 +234,7 @@ class Loader(Dataflow):
             code.loop(tile.counts[0] // rows, "stack") as stack,
             code.loop(tile.counts[1] // runs, "run") as run,
         ):
-            within = {ROW: stack * rows + var(ROW, rows), RUN: run + var(RUN, runs)}
-            piece = tile.at(within, read)
+            piece = tile.at({ROW: stack * rows + var(ROW, rows), RUN: run + var(RUN, runs)}, read)
             first = piece.at(dict.fromkeys(LANES, Expr()), read)
             guard = somewhere(piece.guard, LANES) if tile.is_cut else list(first.guard)
             self._fill(node, guard, address + first.position * node.element_bytes, tile.run_bytes)

@@ -1,8 +1,12 @@
+import random
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import ttc
+from ttc.compiler.passes.split_work import Search
 
 bf16 = jnp.bfloat16
 
@@ -13,6 +17,12 @@ def normal(*shape, dtype=np.float32, seed=0):
 
 def compiled(function, *arrays, **options):
     return ttc.compile(jax.jit(function, keep_unused=True).lower(*arrays), **options)
+
+
+def any_plan(seed):
+    """Split each program in any way that fits, so that small shapes get loops, spills and tails."""
+    ranked, chooser = Search.ranked, random.Random(seed)
+    return mock.patch.object(Search, "ranked", lambda search: [chooser.choice(ranked(search))])
 
 
 def check(function, *arrays, tolerance, **options):

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from compiled.support import attention, bf16, check, convolution, layer_norm, mlp, normal
+from compiled.support import any_plan, attention, bf16, check, convolution, layer_norm, mlp, normal
 
 LAYERS = {
     "mlp": (mlp, lambda a, b, c, d: [(a, b), (b, c), (c,), (c, d)]),
@@ -24,6 +24,31 @@ def test_ragged(layer, dtype, seed, target, monkeypatch):
     tolerance = 3e-2 if dtype == bf16 else 5e-3 if layer in ("mlp", "attention") else 1e-5
     report = check(function, *arrays, tolerance=tolerance, target=target)
     assert not any(program.scalar for program in report.programs)
+
+
+def residual_norm(x, w, y, gain, bias):
+    z = jax.nn.relu(x @ w + bias + y)
+    return z, layer_norm(z, gain, bias) + y
+
+
+def convolutions(x, w, y):
+    return convolution(jax.nn.relu(convolution(convolution(x, w), w) / 20 + y), w, (2, 2))
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (residual_norm, [(100, 192), (192, 128), (100, 128), (128,), (128,)]),
+        (lambda x, y: x - x.mean(1, keepdims=True) + y, [(70, 256)] * 2),
+        (attention, [(3, 70, 64), (3, 128, 64), (3, 128, 64)]),
+        (convolutions, [(8, 5, 7, 64), (3, 3, 64, 64), (64,)]),
+    ],
+)
+def test_every_plan_is_right(function, shapes, seed):
+    arrays = [normal(*shape, dtype=bf16, seed=n) for n, shape in enumerate(shapes)]
+    with any_plan(seed):
+        check(function, *arrays, tolerance=3e-2, target=("p150", "n150")[seed % 2])
 
 
 @pytest.mark.parametrize("target", ["p150", "n150"])

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.special
 from compiled.support import bf16, check, compiled, normal
 from jax import lax
 
@@ -17,6 +18,13 @@ def test_special_operands(function):
     a, b = np.meshgrid(SPECIAL, SPECIAL)
     [got] = compiled(function, a, b).run(a, b)
     np.testing.assert_allclose(got, function(a, b), rtol=1e-5, atol=1e-37)
+
+
+def test_erfc_holds_far_into_its_tail():
+    x = np.concatenate([SPECIAL, np.linspace(-5, 9, 3000, dtype=np.float32)])
+    [got] = compiled(lax.erfc, x).run(x)
+    np.testing.assert_allclose(got, scipy.special.erfc(x.astype(np.float64)), 1e-5, 1e-37)
+    assert got[x == 0].tolist() == [1]
 
 
 def test_large_angles():

@@ -102,6 +102,12 @@ def test_a_long_product_stays_apart_from_a_norm():
     assert len(executable.profile(*arrays, timing_only=True).programs) == 2
 
 
+def test_an_awkward_operand_is_gathered_by_many_cores():
+    x, w = normal(32, 256, 4, dtype=bf16), normal(1024, 512, dtype=bf16)
+    gather, *_ = check(lambda x, w: x.reshape(32, -1) @ w, x, w, tolerance=1e-2).programs
+    assert gather.cores >= 16 and gather.dram_bytes < w.nbytes
+
+
 def test_a_convolution_reads_dram_once():
     x, w = normal(8, 16, 32, 64, dtype=bf16), normal(3, 3, 64, 64, dtype=bf16)
     assert traffic(check(convolution, x, w, tolerance=1e-2), x, w) < 1.5
@@ -148,7 +154,9 @@ def test_block_float_weights(dtype, tolerance, size):
         (lambda x: x / 2 * (1 + jax.lax.erf(x / 2**0.5)), "gelu_tile"),
         (jax.nn.silu, "silu_tile"),
         (jax.nn.sigmoid, "sigmoid_tile"),
-        (jax.nn.relu, "relu_tile"),
+        (lambda x: jax.nn.gelu(x, approximate=False), "gelu_tile"),
+        (lambda x: jax.nn.relu(x) + 1, "relu_tile"),
+        (lambda x: jax.nn.relu(x @ x), "pack_relu_config"),
     ],
 )
 def test_activations_use_their_own_call(function, call, tmp_path):
