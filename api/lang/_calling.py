@@ -112,7 +112,7 @@ class Kernel:
         call, arrays = self._bind(args, kwargs)
         results: list[Any]
         if any(type(array).__module__.startswith("ttc.nn") for array in arrays):
-            from ttc.nn._running import call_kernel
+            from ttc.nn._jit import call_kernel
 
             results = call_kernel(call, arrays, list(map(list(call.tensors).index, call.written)))
         elif any(isinstance(array, jax.Array) for array in arrays):

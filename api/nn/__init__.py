@@ -78,6 +78,7 @@ from ttc.nn._descriptors import (
 )
 from ttc.nn._device import Arch, Device, close_device, open_device, synchronize_device
 from ttc.nn._formats import DataType, Layout
+from ttc.nn._jit import jit
 from ttc.nn._launching import generic_op
 from ttc.nn._memory import (
     DRAM_MEMORY_CONFIG,
@@ -94,7 +95,6 @@ from ttc.nn._memory import (
     create_sharded_memory_config,
 )
 from ttc.nn._printing import set_printoptions
-from ttc.nn._running import jit
 from ttc.nn._tensor import Shape, Tensor, TensorAccessorArgs
 from ttc.nn._vision import MaxPool2d, avg_pool2d, conv2d, global_avg_pool2d, max_pool2d, upsample
 from ttc.nn.kv_cache import fill_cache, update_cache

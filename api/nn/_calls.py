@@ -92,7 +92,10 @@ def checked(*hints: str, name: str = "") -> Callable[[F], F]:
                         raise InvalidInputError(
                             f"{key} must be a ttnn.{wanted}, not {type_name(value)}"
                         )
-                return function(*args, **kwargs)
+                try:
+                    return function(*args, **kwargs)
+                except (TypeError, ValueError, IndexError, ArithmeticError) as error:
+                    raise InvalidInputError(str(error).partition("\n")[0]) from error
 
         return cast(F, call)
 

@@ -14,8 +14,8 @@ from ttc.nn import _formats as formats
 from ttc.nn._calls import checked, require, type_name
 from ttc.nn._device import Device
 from ttc.nn._formats import BLOCK_FLOATS, Array, DataType, Layout
+from ttc.nn._jit import eager
 from ttc.nn._memory import L1_MEMORY_CONFIG, MemoryConfig
-from ttc.nn._running import eager
 from ttc.nn._tensor import TRACING, Tensor
 from ttc.nn._tracing import Spec, current
 from ttc.runtime import files

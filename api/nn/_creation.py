@@ -15,7 +15,7 @@ from ttc.nn._formats import DataType, Layout, default_layout
 from ttc.nn._memory import DRAM_MEMORY_CONFIG, MemoryConfig
 from ttc.nn._tensor import TRACING, Tensor
 from ttc.nn._tracing import Spec, current
-from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.runtime.errors import UnsupportedError
 
 
 def _created(
@@ -28,14 +28,11 @@ def _created(
     """`values` takes NumPy, or under `jit` JAX's, so that the compiler sees what they are."""
     dtype = dtype or DataType.BFLOAT16
     layout = layout or default_layout(dtype)
-    try:
-        if device is None or TRACING.get() is None:
-            return Tensor(values(np), dtype, device, layout, config)
-        current().use(device)
-        specs = lambda r: [Spec(r[0].shape, dtype, layout, config or DRAM_MEMORY_CONFIG)]  # noqa: E731
-        return current().record(lambda: [values(jnp)], [], specs)[0]
-    except (TypeError, ValueError, ArithmeticError) as error:
-        raise InvalidInputError(str(error)) from None
+    if device is None or TRACING.get() is None:
+        return Tensor(values(np), dtype, device, layout, config)
+    current().use(device)
+    specs = lambda r: [Spec(r[0].shape, dtype, layout, config or DRAM_MEMORY_CONFIG)]  # noqa: E731
+    return current().record(lambda: [values(jnp)], [], specs)[0]
 
 
 @checked()

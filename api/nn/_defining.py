@@ -14,8 +14,8 @@ from ttc.nn._calls import HINTS, require
 from ttc.nn._configs import Config, UnaryOpType, UnaryWithParam
 from ttc.nn._descriptors import MathFidelity
 from ttc.nn._formats import BLOCK_FLOATS, DataType, Layout
+from ttc.nn._jit import eager
 from ttc.nn._memory import DRAM_MEMORY_CONFIG
-from ttc.nn._running import eager
 from ttc.nn._tensor import Tensor
 from ttc.nn._tracing import Graph, Spec, current
 from ttc.runtime.errors import InvalidInputError, UnsupportedError

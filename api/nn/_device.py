@@ -81,9 +81,8 @@ def tensor_at(address: int) -> "Tensor":
     tensors = (tensor for device in list(_devices) for tensor in list(device._tensors))
     found = [t for t in tensors if t._storage and t.buffer_address() == address]
     # Addresses repeat in DRAM and L1 and on other devices, but each knows where it came from.
-    found = [
-        t for t in found if getattr(address, "storage", lambda t=t: t._storage)() is t._storage
-    ]
+    if hasattr(address, "storage"):
+        found = [t for t in found if t._storage is address.storage()]
     if len(found) != 1:
         raise InvalidInputError(f"{len(found) or 'no'} live tensors have the address {address}")
     return found[0]

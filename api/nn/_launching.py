@@ -28,6 +28,8 @@ from ttc.runtime.program import CircularBuffer, Kernel, Program, Role
 
 def generic_op(io_tensors: Sequence[Tensor], program_descriptor: ProgramDescriptor) -> Tensor:
     """Run the program to its end, and return the last tensor."""
+    if not isinstance(program_descriptor, ProgramDescriptor):
+        raise InvalidInputError(f"generic_op needs a ProgramDescriptor, not {program_descriptor!r}")
     devices = {tensor._stored.device for tensor in io_tensors}
     if len(devices) != 1:
         raise InvalidInputError("generic_op needs tensors, all of them on one device")

@@ -11,7 +11,6 @@ from ttc.nn._calls import checked, require
 from ttc.nn._defining import Array, Function, define, is_float
 from ttc.nn._formats import Layout
 from ttc.nn._tensor import Tensor
-from ttc.runtime.errors import InvalidInputError
 
 
 def concat(tensors: Sequence[Array], dim: int = 0, groups: int = 1) -> Array:
@@ -96,10 +95,7 @@ def _anywhere(name: str, function: Function) -> Function:
     def reshape(input_tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
         if input_tensor._device is not None:
             return on_device(input_tensor, *args, **kwargs)
-        try:
-            array = function(input_tensor.to_numpy(), *args, **kwargs)
-        except (TypeError, ValueError, IndexError) as error:
-            raise InvalidInputError(str(error)) from None
+        array = function(input_tensor.to_numpy(), *args, **kwargs)
         return Tensor(array, input_tensor.dtype, layout=input_tensor.layout)
 
     reshape.__name__ = name

@@ -1,34 +1,29 @@
 """Compiles a traced graph and runs it on tensors that stay on the device."""
 
-import functools
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from ttc import executable
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
 from ttc.hardware.formats import TILE
-from ttc.nn._calls import F, placed, type_name
-from ttc.nn._configs import Config
 from ttc.nn._device import Device
 from ttc.nn._formats import BLOCK_FLOATS, DataType, Layout
 from ttc.nn._memory import DRAM_MEMORY_CONFIG, L1_MEMORY_CONFIG
 from ttc.nn._moving import move, recorder
 from ttc.nn._tensor import TRACING, Tensor
-from ttc.nn._tracing import Graph, Spec, array_type, computed_as, current
+from ttc.nn._tracing import Graph, Spec, array_type, computed_as
 from ttc.runtime import layout, model
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.launcher import Launcher
 from ttc.runtime.program import Buffer
 
-Cache = OrderedDict[Hashable, "Compiled"]
-_CACHED = 2048
+CACHED = 2048
+"""How many traces a function keeps, and how many models a device."""
 # A model is compiled for the L1 that tensors leave it, in steps, so that few versions are needed.
 _L1_STEP = 1 << 16
 
@@ -163,7 +158,7 @@ class Compiled:
         built = self.models[key]
         if (launcher := device._launchers.get(id(built))) is None:
             launcher = device._launchers[id(built)] = _Launcher(built, device._open)
-            if len(device._launchers) > _CACHED:
+            if len(device._launchers) > CACHED:
                 del device._launchers[next(iter(device._launchers))]
         staged = []
         for tensor, number in zip(inputs, built.main.arguments, strict=True):
@@ -235,92 +230,3 @@ class Compiled:
             for n, p in enumerate(built.programs, 1)
         )
         return replace(built, programs=programs)
-
-
-def _key(leaf: Any, numbers: dict[int, int]) -> Hashable:
-    if isinstance(leaf, Tensor):
-        leaf._stored  # noqa: B018
-        return Spec.of(leaf), numbers.setdefault(id(leaf), len(numbers))
-    if isinstance(leaf, float | slice | Config):
-        return repr(leaf)
-    if hasattr(leaf, "shape") and not isinstance(leaf, np.generic):
-        raise InvalidInputError(f"expected a ttnn tensor, not {type_name(leaf)}")
-    if not isinstance(leaf, Hashable):
-        raise InvalidInputError(
-            f"a {type(leaf).__name__} cannot be an argument: tensors go in lists, tuples and dicts"
-        )
-    return type(leaf), leaf
-
-
-def call(cache: Cache, name: str | None, function: Any, args: Any, kwargs: Any) -> Any:
-    """Run a function of ops, or if one is being traced, make it a part of that."""
-    if TRACING.get() is not None:
-        return function(*args, **kwargs)
-    leaves, tree = jax.tree.flatten((args, kwargs))
-    numbers: dict[int, int] = {}
-    key = (function, tree, *(_key(leaf, numbers) for leaf in leaves))
-    arguments = list({id(leaf): leaf for leaf in leaves if isinstance(leaf, Tensor)}.values())
-    compiled = cache.pop(key, None)
-    # A trace that found tensors for itself is of no use once they are gone.
-    found = list(compiled.graph.inputs.values())[compiled.arguments :] if compiled else []
-    if compiled is None or not all(tensor.is_allocated() for tensor in found):
-        compiled = Compiled(name, function, tree, leaves)
-    cache[key] = compiled
-    if len(cache) > _CACHED:
-        cache.popitem(last=False)
-    return compiled(arguments)
-
-
-_ops: Cache = OrderedDict()
-
-
-def eager(function: F, name: str | None = None) -> F:
-    """The op that `function` adds to the graph."""
-    label = name or function.__name__
-
-    @functools.wraps(function)
-    def op(*args: Any, **kwargs: Any) -> Any:
-        with placed(label):
-            return call(_ops, label, function, args, kwargs)
-
-    op.__name__ = op.__qualname__ = label
-    return cast(F, op)
-
-
-def jit(function: F) -> F:
-    """Trace a function of ops into one graph, for each kind of arguments that it is called with.
-
-    Tensors that it takes from elsewhere, such as weights, are read again at every call.
-    """
-    if not callable(function):
-        raise InvalidInputError(f"jit takes a function, not {type(function).__name__}")
-    cache: Cache = OrderedDict()
-
-    @functools.wraps(function)
-    def jitted(*args: Any, **kwargs: Any) -> Any:
-        with placed("jit"):
-            return call(cache, None, function, args, kwargs)
-
-    return cast(F, jitted)
-
-
-def _kernel(kernel: Any, tensors: list[Tensor], written: list[int]) -> list[Tensor]:
-    graph, specs = current(), [Spec.of(tensors[number]) for number in written]
-    # A tensor that is only written is no input, so the kernel can write straight into it.
-    kept = [n for n, name in enumerate(kernel.tensors) if name not in kernel.lowered.replaced]
-
-    def launch(*arrays: jax.Array) -> Sequence[jax.Array]:
-        given = dict(zip(kept, arrays, strict=True))
-        types = (jax.ShapeDtypeStruct(t.shape, array_type(t.dtype)) for t in tensors)
-        return list(kernel(*(given.get(number, type) for number, type in enumerate(types))))
-
-    results = graph.record(launch, [tensors[number] for number in kept], lambda _: specs)
-    return [graph.overwrite(tensors[n], result) for n, result in zip(written, results, strict=True)]
-
-
-def call_kernel(kernel: Any, tensors: list[Tensor], written: list[int]) -> list[Tensor]:
-    """Launch a kernel of `ttc.lang`, which changes the tensors at the positions `written`."""
-    if not all(isinstance(tensor, Tensor) for tensor in tensors):
-        raise InvalidInputError(f"{kernel.__name__}: ttnn tensors do not mix with other arrays")
-    results: list[Tensor] = call(_ops, kernel.__name__, _kernel, (kernel, tensors, written), {})
-    return results

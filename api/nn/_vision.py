@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,7 +14,7 @@ from jax import lax
 from ttc.nn._calls import checked, require
 from ttc.nn._configs import Conv2dConfig
 from ttc.nn._conversion import from_numpy
-from ttc.nn._defining import Array, activated, define, op
+from ttc.nn._defining import Array, activated, define, is_float, op
 from ttc.nn._device import Device
 from ttc.nn._formats import DataType, Layout
 from ttc.nn._tensor import TRACING, Tensor
@@ -26,12 +28,58 @@ def _pair(sizes: Any) -> tuple[Any, Any]:
     return pair[0], pair[1]
 
 
-def _sides(padding: Sizes) -> list[tuple[int, int]]:
-    """From one number, (height, width), or (top, bottom, left, right)."""
+@dataclass(frozen=True)
+class _Axis:
+    """How a window moves along the height or the width."""
+
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    padding: tuple[int, int]
+    ceil_mode: bool
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def steps(self) -> int:
+        room = self.size + sum(self.padding) - self.span
+        require(room >= 0, "the window is larger than the padded image")
+        whole, rest = divmod(room, self.stride)
+        # A window may hang over the end, but must start before the padding there.
+        starts_inside = (whole + 1) * self.stride < self.size + self.padding[0]
+        return whole + 1 + bool(self.ceil_mode and rest and starts_inside)
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The padding, and what the last window hangs over."""
+        low, high = self.padding
+        return low, max((self.steps - 1) * self.stride + self.span - self.size - low, high)
+
+    def covered(self, with_padding: bool) -> Any:
+        """How many elements each window has."""
+        low, high = self.padding
+        starts = np.arange(self.steps) * self.stride - low
+        bounds = (-low, self.size + high) if with_padding else (0, self.size)
+        return np.clip(starts + self.kernel, *bounds) - np.clip(starts, *bounds)
+
+
+def _axes(
+    image: Sequence[int],
+    kernel: Sizes,
+    stride: Sizes,
+    dilation: Sizes,
+    padding: Sizes,
+    ceil_mode: bool = False,
+) -> list[_Axis]:
+    """`padding` is one number, (height, width), or (top, bottom, left, right)."""
     sizes = [padding] * 2 if isinstance(padding, int) else list(padding)
     require(len(sizes) in (2, 4) and min(sizes) >= 0, f"padding has 2 or 4 sizes, not {padding!r}")
-    top, bottom, left, right = sizes if len(sizes) == 4 else [n for n in sizes for _ in "ab"]
-    return [(top, bottom), (left, right)]
+    top, bottom, left, right = sizes if len(sizes) == 4 else [n for n in sizes for _ in range(2)]
+    pairs = _pair(kernel), _pair(stride), _pair(dilation), [(top, bottom), (left, right)]
+    return list(map(_Axis, image, *pairs, [ceil_mode] * 2))
 
 
 def _images(x: Array, *shape: int) -> Array:
@@ -49,17 +97,25 @@ def _as_matrix(weight: Any) -> Any:
     return weight.transpose(2, 3, 1, 0).reshape(1, 1, -1, weight.shape[0])
 
 
-def _convolve(x: Array, weight: Array, bias: Array | None, settings: dict[str, Any]) -> Array:
-    shape, kernel, groups = settings["shape"], settings["kernel"], settings["groups"]
-    matrix = weight if settings["prepared"] else _as_matrix(weight)
-    filters = matrix.reshape(*kernel, shape[-1] // groups, -1)
+def _convolve(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    shape: Sequence[int],
+    axes: list[_Axis],
+    groups: int,
+    prepared: bool,
+    activation: Any,
+) -> Array:
+    matrix = weight if prepared else _as_matrix(weight)
+    filters = matrix.reshape(*(axis.kernel for axis in axes), shape[-1] // groups, -1)
     dtype = jnp.result_type(x, filters)
     result = lax.conv_general_dilated(
         _images(x, *shape).astype(dtype),
         filters.astype(dtype),
-        settings["stride"],
-        settings["sides"],
-        rhs_dilation=settings["dilation"],
+        [axis.stride for axis in axes],
+        [axis.padding for axis in axes],
+        rhs_dilation=[axis.dilation for axis in axes],
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         feature_group_count=groups,
         preferred_element_type=jnp.float32,
@@ -67,7 +123,7 @@ def _convolve(x: Array, weight: Array, bias: Array | None, settings: dict[str, A
     if bias is not None:
         require(bias.size == result.shape[-1], "the bias has one value for each output channel")
         result += bias.reshape(-1)
-    return _flat(activated(result, settings["activation"]))
+    return _flat(activated(result, activation))
 
 
 _conv2d = define(
@@ -107,12 +163,13 @@ def conv2d(
     given = (batch_size, input_height, input_width)
     require(all(given) or x.shape.rank == 4, "give batch_size, input_height and input_width")
     shape = (*(size or x.shape[axis] for axis, size in enumerate(given)), in_channels)
-    kernel, sides = _pair(kernel_size), _sides(padding)
+    axes = _axes(shape[1:3], kernel_size, stride, dilation, padding)
+    size = tuple(axis.steps for axis in axes)
     require(
         groups > 0 and in_channels % groups == out_channels % groups == 0,
         "groups must divide the channels",
     )
-    plain = (out_channels, in_channels // groups, *kernel)
+    plain = (out_channels, in_channels // groups, *_pair(kernel_size))
     prepared = (
         weight.shape == (1, 1, math.prod(plain[1:]), out_channels) and weight.layout is Layout.TILE
     )
@@ -120,71 +177,30 @@ def conv2d(
         prepared or weight.shape == plain,
         f"the weight must be {list(plain)}, not {list(weight.shape)}",
     )
-    settings = {"layout": Layout.TILE, "device": device}
+    upload = partial(from_numpy, layout=Layout.TILE, device=device)
     if not weight._device or not (prepared or TRACING.get()):
         # As in TT-NN the host prepares it. Tiles of 3 x 3 would take a hundred times the room.
         matrix = weight.to_numpy() if prepared else _as_matrix(weight.to_numpy())
-        weight = from_numpy(matrix, config["weights_dtype"] or weight.dtype, **settings)  # type: ignore[arg-type]
-        prepared = True
+        weight, prepared = upload(matrix, config["weights_dtype"] or weight.dtype), True
     if bias is not None and not bias._device:
-        bias = from_numpy(bias.to_numpy().reshape(1, 1, 1, -1), bias.dtype, **settings)  # type: ignore[arg-type]
-    windows = {
-        "kernel": kernel,
-        "stride": _pair(stride),
-        "dilation": _pair(dilation),
-        "sides": sides,
-    }
-    size = tuple(map(_steps, shape[1:3], *windows.values()))
-    more = {
-        "shape": shape,
-        "groups": groups,
-        "prepared": prepared,
-        "activation": config["activation"],
-    }
-    result = _conv2d(
-        x, weight, bias, windows | more, output_layout=config["output_layout"], **options
-    )
+        bias = upload(bias.to_numpy().reshape(1, 1, 1, -1), bias.dtype)
+    settings = (shape, axes, groups, prepared, config["activation"])
+    result = _conv2d(x, weight, bias, *settings, output_layout=config["output_layout"], **options)
     if config["deallocate_activation"]:
         x.deallocate()
     extras = [size] * return_output_dim + [(weight, bias)] * return_weights_and_bias
     return (result, *extras) if extras else result
 
 
-def _steps(
-    size: int, kernel: int, stride: int, dilation: int, sides: tuple[int, int], ceil: bool = False
-) -> int:
-    room = size + sum(sides) - (kernel - 1) * dilation - 1
-    require(room >= 0, "the window is larger than the padded image")
-    # A window may hang over the end, but must start before the padding there.
-    extra = ceil and room % stride > 0 and (room // stride + 1) * stride < size + sides[0]
-    return room // stride + 1 + extra
-
-
-def _pool(
-    x: Any,
-    start: float,
-    combine: Any,
-    kernel: Sizes,
-    stride: Sizes,
-    sides: Any,
-    dilation: Sizes,
-    steps: Any,
-) -> Array:
-    window = list(
-        zip(x.shape[1:3], _pair(kernel), _pair(stride), _pair(dilation), sides, steps, strict=True)
-    )
-    ends = [
-        (low, max((n - 1) * s + (k - 1) * d + 1 - size - low, high))
-        for size, k, s, d, (low, high), n in window
-    ]
+def _pool(x: Array, start: float, combine: Any, axes: list[_Axis]) -> Array:
     return lax.reduce_window(
         x,
         np.array(start, x.dtype),
         combine,
-        (1, *_pair(kernel), 1),
-        (1, *_pair(stride), 1),
-        [(0, 0), *ends, (0, 0)],
-        window_dilation=(1, *_pair(dilation), 1),
+        (1, *(axis.kernel for axis in axes), 1),
+        (1, *(axis.stride for axis in axes), 1),
+        [(0, 0), *(axis.reach for axis in axes), (0, 0)],
+        window_dilation=(1, *(axis.dilation for axis in axes), 1),
     )
 
 
@@ -210,17 +226,9 @@ def max_pool2d(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
 ) -> Array:
-    x, sides = _images(input_tensor, batch_size, input_h, input_w, channels), _sides(padding)
-    steps = map(
-        _steps,
-        x.shape[1:3],
-        _pair(kernel_size),
-        _pair(stride),
-        _pair(dilation),
-        sides,
-        [ceil_mode] * 2,
-    )
-    return _flat(_pool(x, -math.inf, lax.max, kernel_size, stride, sides, dilation, steps))
+    x = _images(input_tensor, batch_size, input_h, input_w, channels)
+    axes = _axes(x.shape[1:3], kernel_size, stride, dilation, padding, ceil_mode)
+    return _flat(_pool(x, -math.inf if is_float(x) else np.iinfo(x.dtype).min, lax.max, axes))
 
 
 @op(layout=Layout.ROW_MAJOR, hints=_POOL_HINTS)
@@ -237,17 +245,12 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Array:
-    x, sides = _images(input_tensor, batch_size, input_h, input_w, channels), _sides(padding)
-    axes = list(zip(x.shape[1:3], _pair(kernel_size), _pair(stride), sides, strict=True))
-    steps = [_steps(size, k, s, 1, pads, ceil_mode) for size, k, s, pads in axes]
-    counts = []
-    for (size, kernel, step, (low, high)), count in zip(axes, steps, strict=True):
-        starts = np.arange(count) * step - low
-        bounds = (-low, size + high) if count_include_pad else (0, size)
-        counts.append(np.clip(starts + kernel, *bounds) - np.clip(starts, *bounds))
-    divisors = np.outer(*counts)[..., None].astype(np.float32)
+    x = _images(input_tensor, batch_size, input_h, input_w, channels)
+    axes = _axes(x.shape[1:3], kernel_size, stride, 1, padding, ceil_mode)
+    down, across = (axis.covered(count_include_pad) for axis in axes)
+    divisors = np.outer(down, across)[..., None].astype(np.float32)
     divisor = divisor_override or (divisors if np.ptp(divisors) else divisors.item(0))
-    return _flat(_pool(x, 0, lax.add, kernel_size, stride, sides, 1, steps) / divisor)
+    return _flat(_pool(x, 0, lax.add, axes) / divisor)
 
 
 class MaxPool2d:

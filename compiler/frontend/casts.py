@@ -45,10 +45,6 @@ def _word(x: Node) -> Node:
     return x.bitcast("i64" if x.dtype == "f64" else "i32")
 
 
-def sign_bit(x: Node) -> Node:
-    return _word(x) < 0
-
-
 def copy_sign(magnitude: Node, sign: Node) -> Node:
     """`magnitude`, which must not be negative, with the sign of `sign`."""
     top = 1 << 63 if sign.dtype == "f64" else _SIGN

@@ -181,6 +181,11 @@ def test_whole_floats_leave_integers_exact(device, call, reference):
     equal(call(put(a, device, ttnn.int32)).to_numpy(), reference(a), strict=True)
 
 
+def test_max_pooling_of_integers(device):
+    x = put(-np.arange(1, 5).reshape(1, 2, 2, 1), device, ttnn.int32)
+    equal(ttnn.max_pool2d(x, 1, 2, 2, 1, 2, 2, 1).to_numpy().ravel(), [-1, -2, -3, -4])
+
+
 def test_the_slope_of_abs_at_zero_is_zero(device):
     [slope] = ttnn.abs_bw(put([1, 1, 1], device), put([-2, 0, 2], device))
     equal(slope.to_numpy(), [-1, 0, 1])
@@ -262,6 +267,7 @@ INVALID, UNSUPPORTED = ttc.InvalidInputError, ttc.UnsupportedError
         (INVALID, "zeros: dtype must be a ttnn.DataType", lambda x: ttnn.zeros([2], dtype="f")),
         (INVALID, "not numpy.ndarray", lambda x: ttnn.deallocate(np.ones(3))),
         (INVALID, "missing a required argument: 'device'", lambda x: ttnn.rand([2])),
+        (INVALID, "arange: .*zero", lambda x: ttnn.arange(0, 5, 0)),
         (UNSUPPORTED, "ones: the argument tile", lambda x: ttnn.ones([2], tile=16)),
         (UNSUPPORTED, "argument global_cb", lambda x: ttnn.matmul(x, x, global_cb=1)),
         (UNSUPPORTED, "argument mesh_mapper", lambda x: ttnn.from_numpy([1], mesh_mapper=1)),
