@@ -1,39 +1,81 @@
-"""The manual's `sh` and `python` blocks run as written."""
+"""The `sh` and `python` blocks of the README and the manual run, page by page in a new folder.
 
+- A block that needs a card is fenced as `console` or `py`, and is not run.
+- Lines that call `pip` or `make` are not run, nor Python blocks that import a missing extra.
+- The zoo's models run in their tiny variants, which need no download and have no `--chat`.
+- A command must succeed, but `--locate` may be shown on results that differ.
+"""
+
+import os
 import re
 import runpy
 import shlex
-import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import jax
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 from ttc import cli
 
 ROOT = Path(__file__).parents[2]
+PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
 
-@pytest.mark.parametrize("page", ["usage", "export", "jax", "profiling"])
+def blocks(page):
+    return re.findall(r"^```(sh|python)\n(.*?)^```", PAGES[page].read_text("utf-8"), re.M | re.S)
+
+
+def run_command(program, *args):
+    if program == "python":
+        sys.argv[:] = args
+        runpy.run_path(args[0], run_name="__main__")
+    elif program == "ttc":
+        if args[0] == "zoo" and args[1] != "list":
+            args = [*(arg for arg in args if arg != "--chat"), "--variant", "tiny"]
+        for name in args:
+            if name.endswith(".jpg"):
+                Image.effect_noise((80, 60), 50).convert("RGB").save(name)
+        result = CliRunner().invoke(cli.main, args, catch_exceptions=False)
+        assert result.exit_code in ((0, 1) if "--locate" in args else (0,)), result.output
+    else:
+        assert program in ("pip", "make")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["python"])
+    monkeypatch.setenv("JAX_PLATFORMS", os.environ["JAX_PLATFORMS"])  # `ttc zoo` sets it.
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    text = (ROOT / "docs" / f"{page}.md").read_text()
-    blocks = re.findall(r"^```(sh|python)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    assert blocks
-    for language, block in blocks:
-        if language == "python":
-            Path("block.py").write_text(block)
-            with jax.default_device(jax.devices("ttc" if page == "jax" else "cpu")[0]):
-                runpy.run_path("block.py")
+    names = {}
+    for number, (language, block) in enumerate(blocks(page)):
+        if language == "sh":
+            for line in block.replace("\\\n", "").splitlines():
+                if words := shlex.split(line, comments=True):
+                    run_command(*words)
             continue
-        for line in block.splitlines():
-            program, *args = shlex.split(line)
-            if program == "ttc":
-                result = CliRunner().invoke(cli.main, args, catch_exceptions=False)
-                assert result.exit_code == 0, result.output
-            else:
-                assert program == "python"
-                subprocess.run([sys.executable, *args], check=True)
+        if re.search(r"^import .*\btorch\b", block, re.M) and not find_spec("torchax"):
+            pytest.skip("needs the torch extra")
+        script = tmp_path / f"block{number}.py"
+        script.write_text(block, "utf-8")
+        with jax.default_device(jax.devices("ttc" if page == "jax" else "cpu")[0]):
+            names = runpy.run_path(str(script), names)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links(page):
+    path = PAGES[page]
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", path.read_text("utf-8"), flags=re.S)
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = path.parent / name if name else path
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"

@@ -1,5 +1,8 @@
 """Every op against NumPy."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from nn import cases, kit
@@ -22,3 +25,9 @@ def test_no_op_lacks_a_case():
     spaces = {"transformer.": ttnn.transformer, "kv_cache.": ttnn.kv_cache}
     ops = {prefix + name for prefix, space in spaces.items() for name in space.__all__}
     assert ops | ttnn._OPS.keys() <= {name.partition(":")[0] for name in cases.CASES}
+
+
+def test_the_manual_lists_every_op():
+    page = (Path(__file__).parents[2] / "docs/nn.md").read_text("utf-8")
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", page))))
+    assert {name.removesuffix("_bw") for name in ttnn._OPS} <= words
