@@ -41,6 +41,8 @@ def translate(
     with mlir.new_context(), mlir.decoding(given.origin):
         module, names = signature.prepare(given, entry, input_shapes)
         arguments, results = _ports(module, names, given.origin)
+        # Writing it takes several copies of the constants, so it comes before they are read.
+        stored = mlir.portable(module)
         block = Block()
         with builder.building(block, precision) as emitter:
             inputs = [_argument(port) for port in arguments]
@@ -53,9 +55,7 @@ def translate(
             main.attributes["donated"] = attribute(donated)
         attributes = module.operation.attributes
         name = given.name or (attributes["sym_name"].value if "sym_name" in attributes else "main")
-        return Imported(
-            name, ModuleOp([main]), emitter.weights, arguments, results, mlir.portable(module)
-        )
+        return Imported(name, ModuleOp([main]), emitter.weights, arguments, results, stored)
 
 
 def _argument(port: Port) -> Value:

@@ -165,7 +165,7 @@ def _from_bytes(data: bytes, origin: str) -> Input:
             raise InvalidInputError(f"{origin} is not MLIR, HLO text or a serialized jax.export")
         return _in_child("export", data, origin)
     text = data.removeprefix(codecs.BOM_UTF8)
-    code = re.sub(rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|//[^\r\n]*|->', b" ", text)
+    code = _code_of(text)
     steps = np.frombuffer(code.translate(_BRACKET_STEPS, _NOT_BRACKETS), np.int8)
     if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_BRACKETS:
         raise UnsupportedError(f"{origin}: brackets nest more than {MAX_BRACKETS} deep")
@@ -174,8 +174,21 @@ def _from_bytes(data: bytes, origin: str) -> Input:
     return Input(text, origin) if _is_shallow(code) else _in_child("mlir", text, origin)
 
 
+def _code_of(text: bytes) -> bytes:
+    """The text without its strings, comments and arrows."""
+    # Constants can be gigabytes of hex digits, which `find` passes far sooner than a pattern does.
+    pieces, kept, at = [], 0, 0
+    while (at := text.find(b'"0x', at)) >= 0 and (end := text.find(b'"', at + 1)) >= 0:
+        if text[at + 1 : end].isalnum():
+            pieces.append(text[kept : at + 1])
+            kept = end
+        at = end
+    rest = b"".join([*pieces, text[kept:]])
+    return re.sub(rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|//[^\r\n]*|->', b" ", rest)
+
+
 def _is_shallow(code: bytes) -> bool:
-    """Whether text without strings and comments nests little more than its brackets do.
+    """Whether it nests little more than its brackets do.
 
     Affine expressions nest without brackets, and so do aliases. JAX prints only those of locations,
     each on a line, and before the aliases that use it.
