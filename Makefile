@@ -1,8 +1,9 @@
 PYTHON ?= python3
+PYTHONS ?= python3.11 python3.12 python3.13
 BIN := .venv/bin
 ENGINE := $(wildcard runtime/engine/*) api/plugin/trampoline.cpp hardware/kernel_api.py
 
-.PHONY: install demo test test-vendor fuzz lint
+.PHONY: install demo test test-vendor test-install fuzz lint
 
 install: .venv/installed
 
@@ -23,6 +24,10 @@ test: install
 # TTNN_PYTHON is an interpreter that has ttnn 0.81.1 and a card or ttsim.
 test-vendor: install
 	TTNN_PYTHON='$(TTNN_PYTHON)' $(BIN)/pytest -q -n 2 --dist loadfile tests/vendor/test_*.py
+
+# Tries what is committed, with each of PYTHONS.
+test-install:
+	$(PYTHON) tests/install.py $(PYTHONS)
 
 fuzz: install
 	$(BIN)/python tests/fuzz.py --graphs 2000
