@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -17,8 +18,8 @@ from ttc.compiler.passes.verify import TooLargeError
 from ttc.dialects import program
 from ttc.hardware.cards import CARDS
 from ttc.hardware.formats import FIDELITIES
-from ttc.runtime import cache
-from ttc.runtime.model import Block, Launch, Model, Options
+from ttc.runtime import cache, layout
+from ttc.runtime.model import Block, Launch, Model, Options, Tensor
 
 Timer = Callable[[Model], float]
 """The time of the one launch of a model."""
@@ -44,8 +45,10 @@ def _alone(
     module = ModuleOp([copy])
     for step in rest:
         step.apply(Context(), module)
-    # Each tensor that is in L1 starts at offset 0: only the time matters.
-    tensors = tuple(map(tensor_of, nest.body.block.args))
+    tensors: tuple[Tensor, ...] = ()
+    for tensor in map(tensor_of, nest.body.block.args):
+        offset = sum(layout.l1_bytes(other) for other in tensors if other.l1_grid)
+        tensors += (replace(tensor, l1_offset=offset) if tensor.l1_grid else tensor,)
     main = Block((), (Launch(0, tuple(range(len(tensors))), ()),), ())
     return Model(
         "", options, (), (), tensors, {}, tuple(build_programs(module, options)), main, b""

@@ -205,3 +205,17 @@ def test_explain_and_autotune(tmp_path, monkeypatch):
     assert tuned.profile(*arrays).device_ns <= 1.01 * plain.profile(*arrays).device_ns
     monkeypatch.setattr("ttc.executable.time_alone", pytest.fail)
     ttc.compile(model, autotune=True)
+
+
+def test_autotune_keeps_tensors_in_l1_apart(monkeypatch):
+    """Else a trial would fault, by writing what it is still reading."""
+    offsets = []
+
+    def time_alone(model):
+        offsets.append([tensor.l1_offset for tensor in model.tensors if tensor.l1_grid])
+        return 1
+
+    monkeypatch.setattr("ttc.executable.time_alone", time_alone)
+    compiled(lambda x: x @ x @ x @ x, normal(320, 320, dtype=bf16), autotune=True)
+    assert max(map(len, offsets)) == 2
+    assert all(len(set(each)) == len(each) for each in offsets)
