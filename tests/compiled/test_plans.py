@@ -1,5 +1,7 @@
 """What is fused, how many cores work, and what goes through DRAM."""
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -216,6 +218,7 @@ def test_autotune_keeps_tensors_in_l1_apart(monkeypatch):
         return 1
 
     monkeypatch.setattr("ttc.executable.time_alone", time_alone)
+    monkeypatch.setattr("ttc.compiler.autotune.cache", mock.Mock(get=lambda key: None))
     compiled(lambda x: x @ x @ x @ x, normal(320, 320, dtype=bf16), autotune=True)
     assert max(map(len, offsets)) == 2
     assert all(len(set(each)) == len(each) for each in offsets)
