@@ -24,6 +24,7 @@ from ttc.options import CHOICES
 from ttc.zoo.commands import zoo
 
 if TYPE_CHECKING:
+    from ttc.runtime.layout import Array
     from ttc.runtime.model import Model
 
 # 1 is a failed check, and 2 is also what click gives a wrong command line.
@@ -158,6 +159,20 @@ def _model(source: Path, **settings: Any) -> Model:
     return model
 
 
+def _arrays(model: Model, inputs: Sequence[Path], seed: int) -> list[Array]:
+    """Arguments too large for the card are refused before they can fill the host's memory."""
+    from ttc.runtime import estimate, files
+    from ttc.runtime.reports.units import size_text
+
+    card, needed = CARDS[model.options.target], estimate.footprint(model).argument_bytes
+    if needed > (room := card.dram_banks * card.dram_bank_bytes):
+        raise ttc.UnsupportedError(
+            f"{model.name}: its arguments take {size_text(needed)}, "
+            f"and a {card.name} has {size_text(room)} of DRAM"
+        )
+    return files.arguments_from(inputs, model.arguments, seed)
+
+
 def _check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
     """Before the work, which can take minutes."""
     existing = [path for path in inputs if path and os.path.exists(path)]
@@ -234,7 +249,7 @@ def run(
         raise click.UsageError("--locate needs --check")
     _check_outputs([outputs], [source, *inputs, settings["weights"]])
     model = _model(source, **settings)
-    arrays = files.arguments_from(inputs, model.arguments, seed)
+    arrays = _arrays(model, inputs, seed)
     executable = ttc.Executable(model)
     with showing_progress():
         report = executable.profile(*arrays)
@@ -281,12 +296,11 @@ def profile(
     **settings: Any,
 ) -> None:
     """Predict a model's time, and show where it goes."""
-    from ttc.runtime import files
     from ttc.terminal import showing_progress
 
     _check_outputs([trace, html], [source, *inputs, settings["weights"]])
     model = _model(source, **settings)
-    arrays = files.arguments_from(inputs, model.arguments, seed)
+    arrays = _arrays(model, inputs, seed)
     with showing_progress():
         report = ttc.Executable(model).profile(*arrays, timing_only=timing_only)
     if trace is not None:

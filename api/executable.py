@@ -120,7 +120,7 @@ def compile(
     return Executable(model)
 
 
-def time_alone(model: Model) -> float:
+def _time_alone(model: Model) -> float:
     """The predicted time of a model's one launch."""
     reports: list[ProgramReport] = []
     device = device_for(CARDS[model.options.target])
@@ -155,7 +155,7 @@ def compile_model(
             input_shapes=None if input_shapes is None else [tuple(s) for s in input_shapes],
             entry=entry,
             explain=explain,
-            timer=time_alone if autotune else None,
+            timer=_time_alone if autotune else None,
             weights=None if weights is None else by_name(weights),
         )
 

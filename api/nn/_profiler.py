@@ -23,4 +23,5 @@ def stop(device: Device) -> None:
 @checked(name="experimental.profiler.get_report")
 def get_report(device: Device) -> list[dict[str, Any]]:
     """A row for each launch, with `name`, `duration_us` and all else that `ttc profile` gives."""
-    return list(device._profile.summary()["programs"])
+    rows = device._profile.summary()["programs"]
+    return [row | {"duration_us": row["device_ns"] / 1e3} for row in rows]

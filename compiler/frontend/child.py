@@ -24,7 +24,7 @@ def _limit(size_bytes: int) -> None:
     """A damaged length can ask for any amount of memory or time."""
     limits = {
         resource.RLIMIT_CORE: 0,
-        resource.RLIMIT_CPU: 10 + (size_bytes >> 18),
+        resource.RLIMIT_CPU: 10 + (size_bytes >> 15),
         resource.RLIMIT_DATA: (4 << 30) + 100 * size_bytes,
     }
     for kind, most in limits.items():

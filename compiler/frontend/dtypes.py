@@ -5,9 +5,8 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-import numpy.typing as npt
 
-Array = npt.NDArray[Any]
+from ttc.runtime.layout import Array as Array
 
 
 @dataclass(frozen=True)

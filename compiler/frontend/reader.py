@@ -209,7 +209,11 @@ def _is_shallow(code: bytes) -> bool:
 
 def _in_child(form: str, data: bytes, origin: str) -> Input:
     command = [sys.executable, "-P", "-m", "ttc.compiler.frontend.child", form, origin]
-    settings = {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    settings = {
+        "JAX_PLATFORMS": "cpu",
+        "OPENBLAS_NUM_THREADS": "1",  # Each thread's buffers would count against its memory.
+        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+    }
     try:
         done = subprocess.run(command, input=data, capture_output=True, env=os.environ | settings)
     except OSError as error:

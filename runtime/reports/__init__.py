@@ -52,7 +52,7 @@ class Report:
             "dram_bytes": self.dram_bytes,
             "launches": len(self.programs),
             "estimated_share": estimated / total if total else 0.0,
-            "programs": [asdict(row) | {"duration_us": row.device_ns / 1e3} for row in rows],
+            "programs": list(map(asdict, rows)),
         }
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:

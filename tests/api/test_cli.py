@@ -66,11 +66,13 @@ def test_a_mismatch_fails_the_check_unless_tolerated(tmp_path):
     assert "atol 0.6" in ttc("run", tmp_path / "wrong.ttc", "--check", "--atol", 0.6)
 
 
-def test_check_starts_lapack_in_a_new_process(tmp_path):
+def test_check_starts_lapack_and_xla_quietly_in_a_new_process(tmp_path, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
     lowered = jax.jit(lambda x: jnp.linalg.cholesky(x * 0 + jnp.eye(3))).lower(X[:3, :3])
     (tmp_path / "c.mlir").write_text(lowered.as_text())
     command = [sys.executable, "-m", "ttc", "run", tmp_path / "c.mlir", "--check"]
-    assert "match XLA" in subprocess.run(command, capture_output=True, text=True).stdout
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "match XLA" in done.stdout and not done.stderr
 
 
 def test_check_refuses_a_module_that_would_call_host_code(tmp_path):
@@ -151,6 +153,12 @@ def test_bad_input_gets_one_message_and_no_file(args, message):
     output = ttc(*args.split(), code=2)
     assert output.startswith("error: ") and message in output and "Traceback" not in output
     assert set(Path().iterdir()) == before
+
+
+def test_arguments_that_the_card_cannot_hold_are_never_made():
+    arguments = ", ".join(f"%x{n}: tensor<40000x50000xf32>" for n in range(9))
+    output = ttc("run", "-", input=f"func.func @main({arguments}) {{ return }}", code=3)
+    assert "its arguments take 67.1 GiB, and a p150 has" in output
 
 
 def in_process(prelude, *args, **options):
