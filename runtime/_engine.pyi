@@ -19,6 +19,9 @@ FACES: int
 def routine_names() -> list[str]:
     """Those that the engine has, apart from the SFPU's."""
 
+def use_avx2(wanted: bool, /) -> bool:
+    """For tests: chooses between the builds of the tile routines. True if AVX2 is now in use."""
+
 class Fault(Exception):
     """Its arguments are a title and a list of `faults.Site`."""
 

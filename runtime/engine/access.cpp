@@ -24,15 +24,15 @@ u32 Core::plain_end(u32 address, u32* begin) const {
 
 std::string Core::describe(u32 address) const {
     for (auto& buffer : buffers)
-        if (buffer.plan->address <= address && address < buffer.end())
-            return text("page ", (address - buffer.plan->address) / buffer.plan->page_bytes, " of ", buffer.name());
+        if (buffer.holds(address))
+            return text("page ", (address - buffer.begin) / buffer.plan->page_bytes, " of ", buffer.name());
     if (u32 id = (address - SEMAPHORE_BASE) / SEMAPHORE_BYTES; id < SEMAPHORES)
         return text("semaphore ", id, semaphores >> id & 1 ? "" : ", which this core does not have");
     if (u32 begin; plain_end(address, &begin))
         return begin < SEMAPHORE_BASE ? "the runtime arguments" : text("the L1 tensor at ", hex(begin));
     if (address >= machine->chip.l1_bytes) return text(hex(address), ", which is outside L1");
     for (auto& buffer : buffers)
-        if (address - buffer.end() < buffer.plan->page_bytes) return text(hex(address), ", past the end of ", buffer.name());
+        if (address - buffer.end < buffer.plan->page_bytes) return text(hex(address), ", past the end of ", buffer.name());
     return text(hex(address), ", which is in no buffer in L1");
 }
 
@@ -49,17 +49,17 @@ Extent owned(Processor& p, u32 address, bool write) {
         if (begin <= address && address < end && end > best.end) best = {begin, end};
     };
     for (CircularBuffer& buffer : p.core->buffers) {
+        if (!buffer.holds(address)) continue;
         const BufferPlan& plan = *buffer.plan;
-        if (address < plan.address || address >= buffer.end()) continue;
         auto offer_pages = [&](u64 first, u64 last) {
             if (last <= first) return;
             u32 begin = buffer.address_of(first), end = begin + (last - first) * plan.page_bytes;
-            offer(begin, std::min(end, buffer.end()));
-            if (end > buffer.end()) offer(plan.address, plan.address + end - buffer.end());
+            offer(begin, std::min(end, buffer.end));
+            if (end > buffer.end) offer(plan.address, plan.address + end - buffer.end);
         };
         if (buffer.is_scratch()) {
             if (!write) buffer.peeked_at[p.role] = p.pc;
-            offer(plan.address, buffer.end());
+            offer(plan.address, buffer.end);
         }
         offer_pages(buffer.popped, buffer.waited[p.role]);
         if (buffer.producer != p.role) continue;
@@ -75,9 +75,9 @@ Extent owned(Processor& p, u32 address, bool write) {
     u32 culprit = extent.end ? extent.end : address;
     std::string reason;
     for (CircularBuffer& buffer : p.core->buffers) {
-        if (extent.end == buffer.end())
+        if (extent.end == buffer.end)
             p.fault(what, " of ", size, " bytes at ", hex(address), " runs past the end of ", buffer.name());
-        if (buffer.plan->address <= culprit && culprit < buffer.end())
+        if (buffer.holds(culprit))
             reason = write ? ", which this kernel has not reserved" : ", which this kernel has not waited for";
     }
     if (address < LOCAL_BASE && address >= LOCAL_BASE - (1 << 20))
@@ -101,7 +101,7 @@ void check_settled(Processor& p, u32 begin, u32 end, bool write, const char* wha
     for (Role role : {READER, WRITER}) {
         Processor& issuer = p.core->processors[role];
         if (issuer.state == Processor::ABSENT) continue;
-        auto report = [&](const ByteSet& set, const char* problem, const char* transfer) {
+        auto report = [&](ByteSet& set, const char* problem, const char* transfer) {
             if (!set.overlaps(begin, end)) return;
             Site use = p.site(text(what, " uses ", p.core->describe(begin), problem), p.pc);
             throw Fault{"", {use, issuer.site(transfer, set.added_at(begin, end))}};
@@ -133,11 +133,12 @@ u8* Processor::open_window(u32 address, u32 size, bool write) {
     if (address % size) fault(what, " of ", size, " bytes at ", hex(address), " is misaligned");
     Extent extent = owned(*this, address, write);
     if (u64(address) + size > extent.end) outside(*this, address, size, write, what, extent);
-    for (u32 width : {L1::BLOCK, 64u, size}) {
+    for (u32 width : {Window::MOST_BYTES, 64u, size}) {
         u32 first = address / width * width;
         u32 begin = std::max(extent.begin, first), end = std::min(extent.end, first + width);
         if (in_flight(*core, begin, end, write)) continue;
-        u32 slot = address / L1::BLOCK % 64;
+        u32 slot = address / Window::MOST_BYTES % 64;
+        core->l1.bytes(begin, end - begin);
         windows[write][slot] = {begin, end - begin};
         open_windows |= u64(1) << slot;
         break;

@@ -6,14 +6,9 @@
 #include <cstring>
 #include <sstream>
 #include <string>
+#include <utility>
 #include <vector>
 
-// The loader picks the clone that suits the CPU.
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define SIMD __attribute__((target_clones("arch=x86-64-v3", "default")))
-#else
-#define SIMD
-#endif
 #define INLINE inline __attribute__((always_inline))
 
 namespace ttc {

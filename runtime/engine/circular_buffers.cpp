@@ -6,12 +6,6 @@ namespace ttc {
 
 static const char* const ROLE_NAMES[] = {"reader", "writer", "compute"};
 
-CircularBuffer& Processor::buffer(u32 index) {
-    if (index >= core->buffer_at.size() || core->buffer_at[index] < 0)
-        fault("circular buffer ", index, " does not exist on this core");
-    return core->buffers[core->buffer_at[index]];
-}
-
 namespace {
 
 CircularBuffer& counted(Processor& p, const Import& call) {

@@ -23,7 +23,8 @@ struct Unit {
     }
 
     u32 halves() const { return config.full_sync ? 1 : 2; }
-    u32 capacity() const { return p.machine->chip.dst_tiles * (config.dst32 ? 1 : 2) / halves(); }
+    u32 half_of(u64 section) const { return section & (halves() - 1); }
+    u32 capacity() const { return p.machine->chip.dst_tiles * (config.dst32 ? 1 : 2) >> !config.full_sync; }
     FpuConfig fpu() const { return {config.phases, config.dst32, p.machine->options.exact}; }
     // f32 reaches the FPU with 11 significant bits, or with 8 if DST is narrow.
     u32 source_mask() const { return config.dst32 ? 0xFFFFE000 : 0xFFFF0000; }
@@ -35,25 +36,33 @@ struct Unit {
         return {format, wide_integer || asked};
     }
 
-    Tile& slot_in(u64 section, u32 index, bool overwrite) {
+    ShortTile& slot_in(u64 section, u32 index) {
         if (index >= capacity())
             p.fault(call.name, " uses DST slot ", index, ", but DST holds ", capacity(), " tiles of ", config.dst32 ? 32 : 16, " bits");
-        u32 half = section % halves();
-        Tile& tile = core.dst[half * capacity() + index];
-        if (!overwrite && computes && !(t.written[half] >> index & 1)) std::memset(&tile, 0, sizeof tile);
+        u32 half = half_of(section);
+        ShortTile& tile = core.dst[half * capacity() + index];
+        if (computes && !(t.written[half] >> index & 1)) tile.clear();
         t.written[half] |= 1 << index;
         return tile;
     }
 
-    Tile& slot(u32 index, bool overwrite = false) {
+    ShortTile& short_slot(u32 index) {
         if (t.acquired == t.committed) p.fault(call.name, " uses DST outside tile_regs_acquire and tile_regs_commit");
         if (t.packing && t.released == t.committed)
             p.fault(call.name, " follows a pack_tile of the same DST section, but would run before it");
-        return slot_in(t.committed, index, overwrite);
+        return slot_in(t.committed, index);
     }
 
-    // The bytes of a tile that the unpack thread has waited for.
-    const u8* input(u32 index, u32 tile, bool src_b, bool for_fpu) {
+    ShortTile& whole(ShortTile& tile, bool overwrite = false) const {
+        if (overwrite || !computes) tile.rows = SIDE;
+        tile.lengthen(SIDE);
+        return tile;
+    }
+
+    ShortTile& slot(u32 index, bool overwrite = false) { return whole(short_slot(index), overwrite); }
+
+    // The address of a tile that the unpack thread has waited for.
+    u32 input(u32 index, u32 tile, bool src_b, bool for_fpu) {
         CircularBuffer& buffer = p.buffer(index);
         const BufferPlan& plan = *buffer.plan;
         Tensix::Operand wanted = operand(index), set = src_b ? t.src_b : t.src_a;
@@ -69,25 +78,54 @@ struct Unit {
             p.fault(call.name, " unpacks tile ", tile, " of ", buffer.name(), ", but the kernel has waited for ",
                     std::max(buffer.waited[COMPUTE], buffer.popped) - buffer.popped,
                     buffer.producer == COMPUTE ? ": the pack thread may not have written it yet" : "");
-        return bytes_of(buffer, buffer.popped, tile, false);
+        return locate(buffer, buffer.popped, tile);
     }
 
-    u8* bytes_of(CircularBuffer& buffer, u64 first, u32 tile, bool overwrite) {
+    u32 locate(CircularBuffer& buffer, u64 first, u32 tile) {
         const BufferPlan& plan = *buffer.plan;
         u32 size = tile_bytes(plan.format);
         u64 address = buffer.address_of(first) + u64(tile) * plan.page_bytes;
-        if (address + size > buffer.end() || size > plan.page_bytes)
+        if (address + size > buffer.end || size > plan.page_bytes)
             p.fault(call.name, " of tile ", tile, " runs past the end of ", size > plan.page_bytes ? "a page of " : "", buffer.name());
         p.machine->spend(computes ? 2048 : 16);
-        return computes ? core.l1.bytes(address, size, overwrite) : nullptr;
+        return address;
     }
 
     void fpu_operand(u32 index, u32 tile, bool src_b, u32 mask, Tile& to) {
-        const u8* from = input(index, tile, src_b, true);
-        if (computes) decode_operand(from, p.buffer(index).plan->format, mask & source_mask(), to);
+        u32 address = input(index, tile, src_b, true);
+        if (computes) decode_operand(core.l1.view(address, size_of(index)), format_of(index), mask & source_mask(), to);
     }
 
-    u32 size_of(u32 index) const { return tile_bytes(p.buffer(index).plan->format); }
+    // A factor of a product. Rows that nothing has written are poison, and need not be looked at.
+    void factor(u32 index, u32 tile, bool src_b, u32 mask, ShortTile& to) {
+        Format format = format_of(index);
+        u32 address = input(index, tile, src_b, true), size = tile_bytes(format), row_bytes = size / (2 * SIDE);
+        mask &= source_mask();
+        int written = SIDE;
+        bool has_rows = (format == Format::Bf16 || format == Format::Float32) && address % L1::GRAIN == 0;
+        if (has_rows && !core.l1.borrowed(address, size) && !core.l1.used_grains(address + size / 2, size / 2)) {
+            u32 grains = std::max(core.l1.used_grains(address, size / 4), core.l1.used_grains(address + size / 4, size / 4));
+            written = format == Format::Bf16 ? grains : (grains + 1) / 2;
+        }
+        if (written == SIDE) {
+            const u8* from = core.l1.view(address, size);
+            // The next tile is likely to be wanted next, and the host's memory is slow.
+            const u8* next = address + 2 * size <= p.machine->l1_floor ? core.l1.borrowed(address + size, size) : nullptr;
+            for (u32 line = 0; next && line < size; line += 64) __builtin_prefetch(next + line);
+            to.rows = src_b ? distinct_rows(from, format) : SIDE;
+            return decode_operand(from, format, mask, to, to.rows);
+        }
+        if (written) {
+            core.l1.bytes(address + size / 4, written * row_bytes);
+            decode_operand(core.l1.bytes(address, written * row_bytes), format, mask, to, written);
+        }
+        to.rows = written + 1;
+        for (int half = 0; half < SIDE; half += FACE)
+            std::fill_n(&to.at(written, half), FACE, (format == Format::Bf16 ? POISON << 16 : POISON) & mask);
+    }
+
+    Format format_of(u32 index) const { return p.buffer(index).plan->format; }
+    u32 size_of(u32 index) const { return tile_bytes(format_of(index)); }
 
     bool set_mode(const char* init, u32 detail = 0, u32 flag = 0) {
         t.mode = {init, detail, flag};
@@ -147,7 +185,7 @@ bool copy(Processor& p, const Import& call, const char* init, bool transposed) {
     Unit u(p, call);
     u32 index = p.arg(0);
     Tensix::Operand operand = u.operand(index);
-    const u8* from = u.input(index, p.arg(1), false, false);
+    u32 address = u.input(index, p.arg(1), false, false);
     u.need_mode(init, copy_path(operand));
     // In a 32-bit DST, a 16-bit integer replaces only the low half of each word.
     bool partial = operand.format == Format::UInt16 && u.config.dst32;
@@ -161,6 +199,7 @@ bool copy(Processor& p, const Import& call, const char* init, bool transposed) {
     }
     if (!u.computes) return true;
     if (partial) old = dst;
+    const u8* from = u.core.l1.view(address, u.size_of(index));
     // A copy into a 32-bit DST is an FPU addition of zero. One into a 16-bit DST is a move.
     bool moved = operand.to_dest || (!u.config.dst32 && operand.format != Format::Float32);
     if (moved) decode(from, operand.format, dst);
@@ -177,18 +216,18 @@ bool multiply_block(Unit& u, u32 columns, u32 rows, u32 stride) {
     Processor& p = u.p;
     u32 left = p.arg(0), right = p.arg(1), phases = u.config.phases;
     if (!columns || !rows) p.fault(u.call.name, " is given an empty block");
-    u.slot(p.arg(4));
-    u.slot(std::min<u64>(p.arg(4) + u64(columns) * rows - 1, ~0u));
+    u.short_slot(p.arg(4));
+    u.short_slot(std::min<u64>(p.arg(4) + u64(columns) * rows - 1, ~0u));
     if (u.computes) {
-        Tile wide, narrow[16];
+        ShortTile wide, narrow[16];
         for (u32 column = 0; column < columns; column++) {
-            u.fpu_operand(right, p.arg(3) + column, false, narrow_mask(phases), narrow[column]);
-            if (u.t.mode.flag) transpose(narrow[column]);
+            u.factor(right, p.arg(3) + column, false, narrow_mask(phases), narrow[column]);
+            if (u.t.mode.flag) transpose(u.whole(narrow[column]));
         }
         for (u32 row = 0; row < rows; row++) {
-            u.fpu_operand(left, p.arg(2) + row * stride, true, wide_mask(phases), wide);
+            u.factor(left, p.arg(2) + row * stride, true, wide_mask(phases), wide);
             for (u32 column = 0; column < columns; column++)
-                matmul(wide, narrow[column], u.fpu(), u.slot(p.arg(4) + row * columns + column));
+                matmul(wide, narrow[column], u.fpu(), u.short_slot(p.arg(4) + row * columns + column));
         }
         p.machine->spend(rows * columns * (u.fpu().exact ? 65536 : 1024));
     } else {
@@ -240,8 +279,8 @@ bool binary(Processor& p, const Import& call, Arithmetic op, Spread spread) {
 }
 
 // Sums are products with the first row of each face of the scaler.
-void sum_lines(Unit& u, const Tile& data, const Tile& scaler, bool rows, Tile& dst) {
-    Tile weights = {};
+void sum_lines(Unit& u, ShortTile& data, const Tile& scaler, bool rows, ShortTile& dst) {
+    ShortTile weights{};
     bool uneven = false;
     for (int k = 0; k < SIDE; k++) {
         u32 weight = rows ? scaler.at(0, k) : scaler.at(k / FACE * FACE, k % FACE);
@@ -249,6 +288,7 @@ void sum_lines(Unit& u, const Tile& data, const Tile& scaler, bool rows, Tile& d
         (rows ? weights.at(k, 0) : weights.at(0, k)) = weight;
     }
     if (uneven) u.p.fault("reduce_tile needs the same first row in each face of its scaler");
+    if (!rows) weights.rows = 2;
     matmul(rows ? data : weights, rows ? weights : data, u.fpu(), dst);
 }
 
@@ -259,11 +299,11 @@ bool reduce(Processor& p, const Import& call) {
     // A sum along rows has its operands the other way round.
     bool swapped = pool != MAX && dimension == REDUCE_ROW;
     auto mask = [&](bool src_b) { return pool == MAX ? ~0u : src_b ? wide_mask(phases) : narrow_mask(phases); };
-    Tile data, scaler;
+    ShortTile data, scaler;
     u.fpu_operand(p.arg(0), p.arg(2), swapped, mask(swapped), data);
     u.fpu_operand(p.arg(1), p.arg(3), !swapped, mask(!swapped), scaler);
-    bool fresh = !(u.t.written[u.t.committed % u.halves()] >> p.arg(4) % 32 & 1);
-    Tile& dst = u.slot(p.arg(4));
+    bool fresh = !(u.t.written[u.half_of(u.t.committed)] >> p.arg(4) % 32 & 1);
+    ShortTile& dst = u.short_slot(p.arg(4));
     bool turns = dimension == REDUCE_SCALAR || (dimension == REDUCE_ROW && !swapped);
     Time math = u.timing.matmul_phase / 2 * (pool == MAX ? 1 : phases) + (turns ? u.timing.transpose_dest / 2 : 0);
     u.unpack_and_compute(u.size_of(p.arg(0)), u.size_of(p.arg(1)), math);
@@ -272,15 +312,17 @@ bool reduce(Processor& p, const Import& call) {
     if (pool != MAX && dimension != REDUCE_SCALAR) return sum_lines(u, data, scaler, swapped, dst), true;
     if (pool != MAX) {
         // The columns' sums go round again as an operand, and so are scaled twice.
-        Tile columns = {};
+        ShortTile columns;
+        columns.clear();
         sum_lines(u, data, scaler, false, columns);
-        transpose(columns);
+        transpose(u.whole(columns));
         for (u32& bits : columns.bits) bits = plain(bits) & narrow_mask(phases);
         return sum_lines(u, columns, scaler, false, dst), true;
     }
     // A maximum takes only the scaler's exponent.
     float scale = as_float(scaler.bits[0] & INFINITE);
     if (dimension == REDUCE_SCALAR) scale *= scale;
+    u.whole(dst);
     make_plain(data);
     if (dimension == REDUCE_ROW) transpose(data);
     float most[SIDE];
@@ -311,15 +353,15 @@ bool pack_tile(Processor& p, const Import& call) {
     u64 reserved = buffer.producer == COMPUTE ? buffer.reserved - buffer.pushed : 0;
     if (tile >= reserved && !buffer.plan->backed)
         p.fault("pack_tile writes tile ", tile, " of ", buffer.name(), ", but the kernel has reserved ", reserved);
-    u32 address = buffer.address_of(buffer.pushed) + tile * buffer.plan->page_bytes, size = tile_bytes(format);
-    u8* to = u.bytes_of(buffer, buffer.pushed, tile, !t.accumulate);
+    u32 address = u.locate(buffer, buffer.pushed, tile), size = tile_bytes(format);
     check_settled(p, address, address + size, true, "pack_tile");
-    Tile& dst = u.slot_in(t.released, p.arg(0), false);
+    Tile& dst = u.whole(u.slot_in(t.released, p.arg(0)));
     t.packing = true;
     Time cycles = size / u.timing.pack_bytes * (t.accumulate ? u.timing.pack_accumulate : 1);
-    Time ready = t.committed > t.released ? t.committed_at[t.released % u.halves()] : u.core.clocks[MATH].now;
+    Time ready = t.committed > t.released ? t.committed_at[u.half_of(t.released)] : u.core.clocks[MATH].now;
     u.work(PACK, cycles + u.timing.pack_overhead, ready);
     if (!u.computes) return true;
+    u8* to = u.core.l1.bytes(address, size, !t.accumulate);
     PackConfig config{format, u.config.dst32, u.config.precise_pack, t.accumulate, t.relu};
     if (t.reduce_mask < 0) return pack(dst, config, to), true;
     Tile edge = {};
@@ -385,7 +427,7 @@ const Routines routines{
          if (u.t.acquired != u.t.committed) p.fault("tile_regs_acquire while DST is held: tile_regs_commit is missing");
          if (u.t.acquired - u.t.released == u.halves())
              p.fault("tile_regs_acquire would wait forever for DST: tile_regs_release is missing");
-         u32 half = u.t.acquired++ % u.halves();
+         u32 half = u.half_of(u.t.acquired++);
          u.t.written[half] = 0;
          u.work(MATH, 0, u.t.released_at[half]);
          return true;
@@ -393,7 +435,7 @@ const Routines routines{
     {"tile_regs_commit", ROUTINE {
          Unit u(p, call);
          if (u.t.acquired == u.t.committed) p.fault("tile_regs_commit without tile_regs_acquire");
-         u.t.committed_at[u.t.committed++ % u.halves()] = issued(p, MATH).now;
+         u.t.committed_at[u.half_of(u.t.committed++)] = issued(p, MATH).now;
          return true;
      }},
     {"tile_regs_wait", ROUTINE {
@@ -406,7 +448,7 @@ const Routines routines{
          Unit u(p, call);
          if (u.t.awaited == u.t.released) p.fault("tile_regs_release without tile_regs_wait");
          if (u.t.committed == u.t.released) p.fault("tile_regs_release without tile_regs_commit");
-         u32 half = u.t.released++ % u.halves();
+         u32 half = u.half_of(u.t.released++);
          u.work(PACK, u.timing.dst_clear, u.t.committed_at[half]);
          u.t.released_at[half] = u.core.clocks[PACK].now;
          u.t.packing = false;

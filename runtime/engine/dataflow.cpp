@@ -1,6 +1,4 @@
 // The NoC calls, semaphores and arguments. network.cpp decides when a packet lands.
-#include <utility>
-
 #include "machine.h"
 
 namespace ttc {
@@ -26,7 +24,7 @@ Core& worker(Processor& p, const Import& call, u32 x, u32 y) {
 void check_allocated(Processor& p, const Import& call, Core& core, u32 address, u32 size) {
     u32 end = core.plain_end(address);
     for (CircularBuffer& buffer : core.buffers)
-        if (buffer.plan->address <= address && address < buffer.end()) end = std::max(end, buffer.end());
+        if (buffer.holds(address)) end = std::max(end, buffer.end);
     if (u64(address) + size <= end) return;
     p.fault(call.name, " of ", size, " bytes ", end ? "runs past the end of " : "touches ", core.describe(address),
             ", on core (", core.x, ", ", core.y, ")");
@@ -68,12 +66,12 @@ void check_congruent(Processor& p, const Import& call, u32 local, u32 remote, u3
 bool is_hollow(Processor& p, u32 local) {
     if (!p.machine->options.timing_only) return false;
     for (CircularBuffer& buffer : p.core->buffers)
-        if (buffer.plan->address <= local && local < buffer.end() && is_integer(buffer.plan->format)) return false;
+        if (buffer.holds(local) && is_integer(buffer.plan->format)) return false;
     return local >= p.machine->chip.l1_base && !p.core->plain_end(local);
 }
 
 // Cuts a transfer into packets, each of which the RISC-V has to issue.
-void transfer(Processor& p, const Import& call, const Packet& whole, const u8* payload) {
+void transfer(Processor& p, const Import& call, const Transfer& whole, const u8* payload) {
     Traffic& traffic = p.traffic[whole.noc];
     u32 most = p.machine->chip.packet_bytes;
     p.core->counters[whole.kind == Packet::READ ? BYTES_READ : BYTES_WRITTEN] += whole.size;
@@ -81,10 +79,10 @@ void transfer(Processor& p, const Import& call, const Packet& whole, const u8* p
     p.machine->spend(whole.size / 8);
     for (u32 done = 0; done < whole.size; done += most) {
         Packet& packet = p.machine->network.new_packet();
-        std::vector<u8> storage = std::move(packet.payload);
-        packet = whole;
-        packet.payload = std::move(storage);
+        static_cast<Transfer&>(packet) = whole;
         packet.issuer = &p;
+        packet.node = p.core->node;
+        packet.attempts = 0;
         packet.pc = p.pc;
         packet.size = std::min(most, whole.size - done);
         packet.local += done;
@@ -141,7 +139,7 @@ bool read(Processor& p, const Import& call) {
         }
     }
     traffic.incoming.add(local, local + size, p.pc);
-    transfer(p, call, {Packet::READ, &p, p.pc, noc, local, size, remote}, nullptr);
+    transfer(p, call, {Packet::READ, noc, local, size, remote}, nullptr);
     return true;
 }
 
@@ -163,15 +161,15 @@ bool write(Processor& p, const Import& call, u32 local, u64 address, u32 size, u
     if (!semaphore)
         traffic.recent[traffic.recent_count++ % traffic.recent.size()] = {
             remote.buffer ? ~int(remote.bank) : remote.node, remote.address, u64(remote.address) + size, p.pc};
-    transfer(p, call, {Packet::WRITE, &p, p.pc, noc, local, size, remote}, payload);
+    transfer(p, call, {Packet::WRITE, noc, local, size, remote}, payload);
     return true;
 }
 
-template <class Visit> void each_destination(const Packet& packet, Visit visit) {
+template <class Visit> void each_destination(Processor& issuer, const Transfer& packet, Visit visit) {
     for (int y = packet.rectangle.y0; y <= packet.rectangle.y1; y++)
         for (int x = packet.rectangle.x0; x <= packet.rectangle.x1; x++) {
-            Core& core = packet.issuer->machine->core_at(x, y);
-            if (packet.loopback || &core != packet.issuer->core) visit(core);
+            Core& core = issuer.machine->core_at(x, y);
+            if (packet.loopback || &core != issuer.core) visit(core);
         }
 }
 
@@ -187,11 +185,11 @@ bool multicast(Processor& p, const Import& call, u32 size, int rest, bool loopba
         p.fault(call.name, " has its corners in the wrong order: (", field(address, 2), ", ", field(address, 3), ") to (",
                 field(address, 0), ", ", field(address, 1), "), but NoC ", noc, " takes the ", noc ? "high" : "low",
                 " corner first");
-    Packet packet{Packet::WRITE, &p, p.pc, noc, local, size, {}, true, loopback, bool(p.arg(rest + 1) & 1)};
+    Transfer packet{Packet::WRITE, noc, local, size, {}, true, loopback, bool(p.arg(rest + 1) & 1)};
     packet.remote.address = u32(address);
-    packet.rectangle = {first->x, first->y, last->x, last->y};
+    packet.rectangle = {u8(first->x), u8(first->y), u8(last->x), u8(last->y)};
     u32 destinations = 0;
-    each_destination(packet, [&](Core& core) {
+    each_destination(p, packet, [&](Core& core) {
         check_allocated(p, call, core, u32(address), size);
         destinations++;
     });
@@ -208,7 +206,7 @@ bool send_word(Processor& p, const Import& call, Packet::Kind kind) {
     if (!await_queue(p, noc)) return false;
     Remote remote = resolve(p, call, p.wide_arg(0), 4, noc);
     if (!remote.core || remote.address % 4) p.fault(call.name, " needs an aligned word of L1");
-    transfer(p, call, {kind, &p, p.pc, noc, 0, 4, remote}, reinterpret_cast<u8*>(&value));
+    transfer(p, call, {kind, noc, 0, 4, remote}, reinterpret_cast<u8*>(&value));
     return true;
 }
 
@@ -315,7 +313,7 @@ void deliver(const Packet& packet, Core& core) {
     u32 begin = packet.remote.address, end = begin + packet.size;
     for (CircularBuffer& buffer : core.buffers) {
         const BufferPlan& plan = *buffer.plan;
-        if (plan.backed || begin < plan.address || end > buffer.end()) continue;
+        if (plan.backed || begin < plan.address || end > buffer.end) continue;
         for (u32 page = (begin - plan.address) / plan.page_bytes; plan.address + page * plan.page_bytes < end; page++) {
             if ((page + plan.pages - buffer.popped % plan.pages) % plan.pages >= buffer.pushed - buffer.popped) continue;
             std::string message = text("a write lands in page ", page, " of ", buffer.name(), " on core (", core.x, ", ", core.y,
@@ -337,15 +335,22 @@ void deliver(const Packet& packet, Core& core) {
 }  // namespace
 
 void land(Packet& packet) {
+    Machine& machine = *packet.issuer->machine;
     if (packet.hollow && (packet.kind == Packet::READ || packet.remote.buffer)) return;
     if (packet.kind == Packet::READ) {
         const u8* from = bytes_of(packet.remote, packet.size, false);
-        std::memmove(packet.issuer->core->l1.bytes(packet.local, packet.size, true), from, packet.size);
+        DramBuffer* buffer = packet.remote.buffer;
+        if (buffer && buffer->lending != DramBuffer::WRITTEN && packet.local + packet.size <= machine.l1_floor &&
+            packet.issuer->core->l1.borrow(packet.local, packet.size, from))
+            buffer->lending = DramBuffer::LENT;
+        else
+            std::memmove(packet.issuer->core->l1.bytes(packet.local, packet.size, true), from, packet.size);
     } else if (packet.multicast) {
-        each_destination(packet, [&](Core& core) { deliver(packet, core); });
+        each_destination(*packet.issuer, packet, [&](Core& core) { deliver(packet, core); });
     } else if (packet.remote.core) {
         deliver(packet, *packet.remote.core);
     } else {
+        if (std::exchange(packet.remote.buffer->lending, DramBuffer::WRITTEN) == DramBuffer::LENT) machine.copy_loans();
         std::memcpy(bytes_of(packet.remote, packet.size, true), packet.payload.data(), packet.size);
     }
 }

@@ -1,4 +1,5 @@
 // Unpacking and packing.
+#include "simd.h"
 #include "tiles.h"
 
 namespace ttc {
@@ -16,65 +17,80 @@ const char* name_of(Format format) {
     }
 }
 
-// A block format has one exponent byte for each row of a face, then the signs and magnitudes.
-constexpr int BLOCKS = ELEMENTS / FACE;
+namespace {
 
-u32 tile_bytes(Format format) {
-    switch (format) {
-    case Format::Bf16:
-    case Format::UInt16: return 2 * ELEMENTS;
-    case Format::Bfp8: return BLOCKS + ELEMENTS;
-    case Format::Bfp4: return BLOCKS + ELEMENTS / 2;
-    default: return 4 * ELEMENTS;
-    }
-}
-
-template <class T> static INLINE T load(const u8* from, int index) {
+template <class T> INLINE T load(const u8* from, size_t index) {
     T value;
     std::memcpy(&value, from + index * sizeof(T), sizeof(T));
     return value;
 }
 
-static INLINE u32 block_value(u32 byte, i32 exponent) {
+INLINE u32 block_value(u32 byte, i32 exponent) {
     i32 magnitude = as_bits(float(i32(byte & 127))), biased = (magnitude >> 23) + exponent - 133;
     return magnitude && biased > 0 ? (byte & 128) << 24 | biased << 23 | (magnitude & 0x7FFFFF) : 0;
 }
 
-template <class Finish> static INLINE void decode_with(const u8* __restrict from, Format format, u32* __restrict to, Finish finish) {
+// Decodes the rows of faces from `first` to `last`.
+template <bool operand> void decode_run(const u8* __restrict from, Format format, u32 mask, u32* __restrict to, size_t first, size_t last) {
+    auto finish = [mask](u32 bits) { return operand ? as_operand(bits, mask) : bits; };
     switch (format) {
     case Format::Bf16:
-        for (int i = 0; i < ELEMENTS; i++) to[i] = finish(u32(load<u16>(from, i)) << 16);
+        for (size_t i = first * FACE; i < last * FACE; i++) to[i] = finish(u32(load<u16>(from, i)) << 16);
         break;
     case Format::UInt16:
-        for (int i = 0; i < ELEMENTS; i++) to[i] = load<u16>(from, i);
+        for (size_t i = first * FACE; i < last * FACE; i++) to[i] = load<u16>(from, i);
         break;
     case Format::Bfp8:
-        for (int block = 0; block < BLOCKS; block++)
-            for (int i = block * FACE; i < (block + 1) * FACE; i++) to[i] = finish(block_value(from[BLOCKS + i], from[block]));
+        for (size_t block = first; block < last; block++)
+            for (size_t i = block * FACE; i < (block + 1) * FACE; i++) to[i] = finish(block_value(from[BLOCKS + i], from[block]));
         break;
     case Format::Bfp4:
-        for (int i = 0; i < ELEMENTS; i++)
-            to[i] = finish(block_value(from[BLOCKS + i / 2] << (i % 2 ? 0 : 4) & 0xF0, from[i / FACE]));
+        for (size_t block = first; block < last; block++) {
+            u8 bytes[FACE];
+            const u8* pairs = from + BLOCKS + block * FACE / 2;
+            for (size_t i = 0; i < FACE / 2; i++) bytes[2 * i] = pairs[i] << 4, bytes[2 * i + 1] = pairs[i] & 0xF0;
+            for (size_t i = 0; i < FACE; i++) to[block * FACE + i] = finish(block_value(bytes[i], from[block]));
+        }
         break;
     default:
-        for (int i = 0; i < ELEMENTS; i++) to[i] = finish(load<u32>(from, i));
+        for (size_t i = first * FACE; i < last * FACE; i++) to[i] = finish(load<u32>(from, i));
     }
 }
 
-SIMD void decode(const u8* from, Format format, Tile& to) {
-    decode_with(from, format, to.bits, [](u32 bits) { return bits; });
+template <class T> int count_distinct(const u8* from) {
+    constexpr int WORDS = FACE * sizeof(T) / 8;  // in a row of a face
+    auto word = [from](int row, int column, int i) { return load<u64>(from + Tile::index(row, column) * sizeof(T), i); };
+    auto repeat_last = [&](int first, int count) {
+        if (word(first, 0, 0) != word(SIDE - 1, 0, 0)) return false;
+        u64 differences[WORDS] = {}, any = 0;
+        for (int column = 0; column < SIDE; column += FACE)
+            for (int row = 0; row < count; row++)
+                for (int i = 0; i < WORDS; i++) differences[i] |= word(first, column, row * WORDS + i) ^ word(SIDE - 1, column, i);
+        for (u64 difference : differences) any |= difference;
+        return !any;
+    };
+    // By halves first: most tiles that have padding have little else.
+    int rows = SIDE;
+    for (int count = FACE; count > 1 && repeat_last(count, count); count /= 2) rows = count + 1;
+    while (rows > 1 && repeat_last(rows - 2, 1)) rows--;
+    return rows;
 }
 
-SIMD void decode_operand(const u8* from, Format format, u32 mask, Tile& to) {
-    decode_with(from, format, to.bits, [mask](u32 bits) { return bits & INFINITE ? bits & mask : 0; });
+void repeat_row(Tile& tile, int from, int to) {
+    for (int half = 0; half < SIDE; half += FACE) {
+        u32 last[FACE];
+        std::copy_n(&tile.at(from - 1, half), FACE, last);
+        for (int row = from; row < to; row++)
+            for (size_t i = 0; i < FACE; i++) tile.bits[Tile::index(row, half) + i] = last[i];
+    }
 }
 
-SIMD void make_plain(Tile& tile) {
+void plain_all(Tile& tile) {
     for (u32& bits : tile.bits) bits = plain(bits);
 }
 
 // Four perfect shuffles transpose a face, and they vectorize.
-SIMD void transpose(Tile& tile) {
+void transpose_faces(Tile& tile) {
     constexpr int AREA = FACE * FACE, MIRROR[] = {0, 2, 1, 3};
     auto shuffle = [](const u32* __restrict from, u32* __restrict to) __attribute__((always_inline)) {
         for (int i = 0; i < AREA / 2; i++) to[2 * i] = from[i], to[2 * i + 1] = from[AREA / 2 + i];
@@ -85,7 +101,7 @@ SIMD void transpose(Tile& tile) {
     for (int face = 0; face < 4; face++) shuffle(half_way.bits + face * AREA, between), shuffle(between, tile.bits + MIRROR[face] * AREA);
 }
 
-static void pack_blocks(const Tile& from, const PackConfig& config, u8* to) {
+void pack_blocks(const Tile& from, const PackConfig& config, u8* to) {
     for (int block = 0; block < BLOCKS; block++) {
         u32 values[FACE], shared = 0;
         for (int i = 0; i < FACE; i++) {
@@ -111,14 +127,14 @@ static void pack_blocks(const Tile& from, const PackConfig& config, u8* to) {
 }
 
 // ReluType in llk_defs.h, with a bf16 threshold in the high half.
-static INLINE u32 relu(u32 bits, u32 config) {
+INLINE u32 relu(u32 bits, u32 config) {
     u32 threshold = config & 0xFFFF0000;
     if (bits & SIGN) return 0;
     if (config % 4 == 2) return bits > threshold ? bits : 0;
     return config % 4 == 3 ? std::min(bits, threshold) : bits;
 }
 
-SIMD void pack(const Tile& dst, const PackConfig& config, u8* __restrict to) {
+void pack_any(const Tile& dst, const PackConfig& config, u8* __restrict to) {
     Tile changed, old;
     const Tile* from = &dst;
     bool integer = is_integer(config.format);
@@ -153,5 +169,38 @@ SIMD void pack(const Tile& dst, const PackConfig& config, u8* __restrict to) {
     default: std::memcpy(to, from->bits, sizeof(Tile));
     }
 }
+
+}  // namespace
+
+void decode(const u8* from, Format format, Tile& to) { simd<decode_run<false>>(from, format, 0, to.bits, 0, BLOCKS); }
+
+void decode_operand(const u8* from, Format format, u32 mask, Tile& to, int rows) {
+    auto run = [&](int first, int count) { simd<decode_run<true>>(from, format, mask, to.bits, first, first + count); };
+    if (rows >= FACE) return run(0, rows > FACE ? BLOCKS : BLOCKS / 2);
+    run(0, rows);
+    run(FACE, rows);
+}
+
+int distinct_rows(const u8* from, Format format) {
+    if (format == Format::Bf16) return simd<count_distinct<u16>>(from);
+    return format == Format::Float32 ? simd<count_distinct<u32>>(from) : SIDE;
+}
+
+void ShortTile::lengthen(int to) {
+    if (rows < to) simd<repeat_row>(*this, std::exchange(rows, to), to);
+}
+
+void ShortTile::shorten() {
+    if (rows == SIDE) rows = distinct_rows(reinterpret_cast<const u8*>(bits), Format::Float32);
+}
+
+void ShortTile::clear() {
+    rows = 1;
+    for (int half = 0; half < SIDE; half += FACE) std::fill_n(&at(0, half), FACE, 0);
+}
+
+void make_plain(Tile& tile) { simd<plain_all>(tile); }
+void transpose(Tile& tile) { simd<transpose_faces>(tile); }
+void pack(const Tile& from, const PackConfig& config, u8* to) { simd<pack_any>(from, config, to); }
 
 }  // namespace ttc

@@ -2,8 +2,8 @@
 //
 // The exact routines follow its adder tree. The fast ones multiply the same operand bits, and sum in f32.
 #include <cmath>
-#include <utility>
 
+#include "simd.h"
 #include "tiles.h"
 
 namespace ttc {
@@ -43,7 +43,7 @@ INLINE i32 wide_part(u32 bits, int phase) { return phase & 2 ? bits >> 10 & 0x78
 INLINE i32 narrow_part(u32 bits, int phase) { return phase & 1 ? bits >> 14 & 31 : (bits >> 19 & 15) | 16; }
 INLINE i32 phase_bias(int phase) { return 127 + (phase & 1 ? 5 : 0) + (phase & 2 ? 7 : 0); }
 
-SIMD void matmul_exact(const Tile& wide, const Tile& narrow, const FpuConfig& config, Tile& dst) {
+void matmul_exact(const Tile& wide, const Tile& narrow, const FpuConfig& config, Tile& dst, int rows) {
     constexpr int GROUP = 8, ABSENT = -1000;
     const i32 dst32 = config.dst32;
     i32 parts[SIDE][SIDE], exponents[SIDE][SIDE];
@@ -56,7 +56,7 @@ SIMD void matmul_exact(const Tile& wide, const Tile& narrow, const FpuConfig& co
                 parts[k][column] = narrow_part(bits, phase);
                 exponents[k][column] = bits ? exponent_of(bits) - phase_bias(phase) : ABSENT;
             }
-        for (int row = 0; row < SIDE; row++)
+        for (int row = 0; row < rows; row++)
             for (int half = 0; half < SIDE; half += FACE) {
                 i32 tops[2][SIDE] = {}, totals[2][SIDE] = {};
                 for (int k = half; k < half + FACE; k++) {
@@ -81,125 +81,158 @@ SIMD void matmul_exact(const Tile& wide, const Tile& narrow, const FpuConfig& co
     for (int i = 0; i < ELEMENTS; i++) dst.at(i / SIDE, i % SIDE) = sums[i / SIDE][i % SIDE];
 }
 
-constexpr int ROWS = 4;  // of the block that the fast product keeps in registers
+typedef float Floats __attribute__((vector_size(32), may_alias));
+typedef double Doubles __attribute__((vector_size(32), may_alias));
+typedef i32 Words __attribute__((vector_size(32), may_alias));
+typedef u64 Pairs __attribute__((vector_size(32), may_alias));
+constexpr int LANES = 8;
 
-INLINE double widened(u32 bits) {
-    bool huge = (bits & INFINITE) == INFINITE;
-    return double(as_float(bits - (huge ? 1 << 23 : 0))) * double(huge ? 2.0f : 1.0f);
+#ifdef FP_FAST_FMAF
+constexpr bool ALWAYS_FUSES = true;
+#else
+constexpr bool ALWAYS_FUSES = false;
+#endif
+
+// One rounding on every CPU. Products of so few bits are exact in a double, even where f32 would
+// underflow, and a sum that is rounded to a double first gives the same float.
+template <bool fused, class T, class Vector> INLINE void multiply_add(T a, const Vector& b, Vector& sum) {
+    Vector result;
+    for (size_t i = 0; i < sizeof sum / sizeof a; i++) result[i] = fused ? std::fma(a, b[i], sum[i]) : T(double(a) * b[i] + sum[i]);
+    sum = result;
 }
 
-// Whether `count` rows from `row` on repeat the `count` before them, as rows of padding do.
-template <int count> INLINE bool repeats(const Tile& tile, int row) {
-    u32 difference = 0;
-    for (int half = 0; half < SIDE; half += FACE) {
-        const u32 *now = tile.bits + Tile::index(row, half), *before = tile.bits + Tile::index(row - count, half);
-        if (*now != *before) return false;
-        for (int i = 0; i < count * FACE; i++) difference |= now[i] ^ before[i];
-    }
-    return !difference;
-}
+// Where a row's parts of eight elements lie, from its first.
+constexpr size_t PARTS[] = {0, 1, FACE * FACE / LANES, FACE * FACE / LANES + 1};
+INLINE const Words* row_of(const Tile& tile, int row) { return reinterpret_cast<const Words*>(tile.bits + Tile::index(row, 0)); }
+INLINE Words* row_of(Tile& tile, int row) { return reinterpret_cast<Words*>(tile.bits + Tile::index(row, 0)); }
 
-template <int count> INLINE void repeat(Tile& tile, int row) {
-    for (int half = 0; half < SIDE; half += FACE)
-        std::memcpy(&tile.at(row, half), &tile.at(row - count, half), count * FACE * sizeof(u32));
-}
+INLINE bool any(const Words& bits) { return Pairs(bits)[0] | Pairs(bits)[1] | Pairs(bits)[2] | Pairs(bits)[3]; }
 
-// For a row in which f32 met an infinity. `right` is the other operand, in the order of a tile.
-INLINE void row_in_doubles(const Tile& a, const double* right, int row, const Tile& old, Tile& dst) {
-    typedef double Lanes __attribute__((vector_size(32), may_alias));
-    alignas(32) double left[SIDE], totals[SIDE];
-    for (int half = 0; half < SIDE; half += FACE)
-        for (int i = 0, first = Tile::index(row, half); i < FACE; i++) {
-            left[half + i] = widened(a.bits[first + i]);
-            totals[half + i] = widened(old.bits[first + i]);
-        }
-    Lanes sums[8];
-    for (int i = 0; i < 8; i++) sums[i] = reinterpret_cast<Lanes*>(totals)[i];
-    for (int k = 0; k < SIDE; k++) {
-        auto* lanes = reinterpret_cast<const Lanes*>(right + Tile::index(k, 0));
+// Whether an exponent of 255 was among those seen.
+struct Overflow {
+    INLINE void see(const Words& bits) { seen |= (bits & INFINITE) == INFINITE; }
+    INLINE explicit operator bool() const { return any(seen); }
+    Words seen = {};
+};
+
+// Sums `parts` parts of `rows` rows in f32, from `dst` into `result`. The rows lie in one pair of faces.
+template <bool fused, size_t rows, size_t parts>
+INLINE void sum_floats(const Words* a, const Words* b, const Words* dst, Words* result, Overflow& overflow) {
+    Floats sums[rows * parts];
 #pragma GCC unroll 8
-        for (int i = 0; i < 8; i++) sums[i] += left[k] * lanes[i / 4 * (FACE * FACE / 4) + i % 4];
-    }
-    for (int i = 0; i < 8; i++) reinterpret_cast<Lanes*>(totals)[i] = sums[i];
-    for (int half = 0; half < SIDE; half += FACE)
-        for (int i = 0, first = Tile::index(row, half); i < FACE; i++) dst.bits[first + i] = as_bits(float(totals[half + i]));
-}
-
-// Adds to half of ROWS rows, and leaves what they held in `old`. Returns false on an infinity.
-INLINE bool block_in_floats(const Tile& a, const Tile& b, int row, int column, Tile& old, Tile& dst) {
-    typedef float Lanes __attribute__((vector_size(32), may_alias));
-    typedef u32 Bits __attribute__((vector_size(32), may_alias));
-    typedef float Scalar __attribute__((may_alias));
-    Lanes *out = reinterpret_cast<Lanes*>(&dst.at(row, column)), sums[2 * ROWS];
-    for (int i = 0; i < 2 * ROWS; i++) reinterpret_cast<Lanes*>(&old.at(row, column))[i] = sums[i] = out[i];
-    for (int half = 0; half < SIDE; half += FACE) {
-        auto* left = reinterpret_cast<const Scalar*>(a.bits + Tile::index(row, half));
-        auto* right = reinterpret_cast<const Lanes*>(b.bits + Tile::index(half, column));
+    for (size_t i = 0; i < rows * parts; i++) sums[i] = Floats(dst[i / parts * 2 + PARTS[i % parts]]);
+    for (size_t half = 0; half < 2; half++) {
+        const u32* left = reinterpret_cast<const u32*>(a + PARTS[2 * half]);
+        const Words* right = b + half * ELEMENTS / 2 / LANES;
 #pragma GCC unroll 4
-        for (int k = 0; k < FACE; k++)
+        for (size_t k = 0; k < FACE; k++)
 #pragma GCC unroll 8
-            for (int i = 0; i < 2 * ROWS; i++) sums[i] += left[i / 2 * FACE + k] * right[2 * k + i % 2];
+            for (size_t i = 0; i < rows * parts; i++)
+                multiply_add<fused>(as_float(left[i / parts * FACE + k]), Floats(right[2 * k + PARTS[i % parts]]), sums[i]);
     }
-    Bits special = {};
-    for (int i = 0; i < 2 * ROWS; i++) special |= (Bits(out[i] = sums[i]) & INFINITE) + (1 << 23);
-    u32 any = 0;
-    for (int lane = 0; lane < 8; lane++) any |= special[lane];
-    return !(any & SIGN);
+#pragma GCC unroll 8
+    for (size_t i = 0; i < rows * parts; i++) overflow.see(result[i / parts * 2 + PARTS[i % parts]] = Words(sums[i]));
 }
 
-// Products of so few bits are exact in f32, so fused and separate multiply-adds agree.
-SIMD __attribute__((optimize("fp-contract=fast"))) void matmul_fast(const Tile& a, const Tile& b, Tile& dst) {
-    Tile old;
-    alignas(32) double right[ELEMENTS];
-    bool has_right = false;
-    u32 repeated = 0;  // a bit for each block of rows
-    for (int row = ROWS; row < SIDE; row += ROWS) repeated |= u32(repeats<ROWS>(a, row) && repeats<ROWS>(dst, row)) << row;
-    for (int row = 0; row < SIDE; row += ROWS) {
-        if (repeated >> row & 1) {
-            repeat<ROWS>(dst, row);
-            continue;
+// The even and the odd of eight operands, times 2^-896: their fields only move to a double's places.
+INLINE void spread(const Words& operands, Doubles* to) {
+    Pairs fields = Pairs(operands >> 3 & i32(0x8FFFFFFF));
+    to[0] = Doubles(fields << 32);
+    to[1] = Doubles(fields & 0xFFFFFFFF00000000);
+}
+
+// The even and the odd of any eight floats, times `scale`. An exponent of 255 is one more power of two.
+INLINE void widen(const Words& bits, double scale, Doubles* to) {
+    for (size_t odd = 0; odd < 2; odd++) {
+        Pairs high = odd ? Pairs(bits) & 0xFFFFFFFF00000000 : Pairs(bits) << 32;
+        to[odd] = Doubles((high & u64(SIGN) << 32) | (high << 1 >> 4)) * 0x1p448 * (0x1p448 * scale);
+    }
+}
+
+// For a row in which f32 meets an infinity. Sums are scaled by 2^-64, to keep `a` within range.
+template <bool fused, bool uniform> INLINE void sum_doubles(const Words* a, const Words* b, Words* dst) {
+    Doubles left[8], sums[8], factors[2];
+#pragma GCC unroll 4
+    for (size_t part = 0; part < 4; part++) {
+        widen(a[PARTS[part]], 0x1p-64, left + 2 * part);
+        widen(dst[PARTS[part]], 0x1p-64, sums + 2 * part);
+    }
+    for (Doubles& values : left) values *= 0x1p896;
+    spread(b[0], factors);
+    for (size_t k = 0; k < SIDE; k += LANES)
+#pragma GCC unroll 8
+        for (size_t i = 0; i < LANES; i++) {
+            double value = left[k / 4 + i % 2][i / 2];
+#pragma GCC unroll 4
+            for (size_t part = 0; part < 4; part++) {
+                if (!uniform) spread(b[Tile::index(k, 0) / LANES + 2 * i + PARTS[part]], factors);
+                multiply_add<fused>(value, factors[0], sums[2 * part]);
+                multiply_add<fused>(value, factors[1], sums[2 * part + 1]);
+            }
         }
-        bool finite = true;
-        for (int column = 0; column < SIDE; column += FACE) finite &= block_in_floats(a, b, row, column, old, dst);
-        for (int r = row; !finite && r < row + ROWS; r++) {
-            u32 special = 0;
-            for (int half = 0; half < SIDE; half += FACE)
-                for (int i = 0, first = Tile::index(r, half); i < FACE; i++) special |= (dst.bits[first + i] & INFINITE) + (1 << 23);
-            if (!(special & SIGN)) continue;
-            bool old_is_there = r > row || (r && !(repeated >> (row - ROWS) & 1));
-            if (old_is_there && repeats<1>(a, r) && repeats<1>(old, r)) {
-                repeat<1>(dst, r);
+    typedef float Halves __attribute__((vector_size(16)));
+#pragma GCC unroll 4
+    for (size_t part = 0; part < 4; part++) {
+        Halves even = __builtin_convertvector(sums[2 * part] * 0x1p64, Halves);
+        Halves odd = __builtin_convertvector(sums[2 * part + 1] * 0x1p64, Halves);
+        dst[PARTS[part]] = Words(Floats{even[0], odd[0], even[1], odd[1], even[2], odd[2], even[3], odd[3]});
+    }
+}
+
+template <bool fused> void matmul_fast(const Tile& a, ShortTile& b, ShortTile& dst) {
+    constexpr int BLOCK = 4;  // rows whose sums stay in registers
+    Words result[PARTS[3] + 2 * BLOCK];
+    const Words* right = row_of(b, 0);
+    // What starts from an infinity ends in one. A tile of poison is the usual case, and need not be lengthened.
+    Overflow in_every_row;
+    in_every_row.see(right[0]);
+    bool uniform = b.rows == 1 && in_every_row;
+    for (size_t part = 0; uniform && part < 4; part++) uniform = !any(right[PARTS[part]] ^ right[0]);
+    if (!uniform) b.lengthen(SIDE);
+    for (int row = 0; row < dst.rows; row++) {
+        const Words* left = row_of(a, row);
+        Words* sums = row_of(dst, row);
+        auto keep = [&](size_t rows) {
+            for (size_t i = 0; i < 4 * rows; i++) sums[i / 4 * 2 + PARTS[i % 4]] = result[i / 4 * 2 + PARTS[i % 4]];
+        };
+        if (Overflow overflow; row % BLOCK == 0 && row + BLOCK <= dst.rows && !in_every_row) {
+            for (size_t at : {PARTS[0], PARTS[2]}) sum_floats<fused, BLOCK, 2>(left, right + at, sums + at, result + at, overflow);
+            if (!overflow) {
+                keep(BLOCK);
+                row += BLOCK - 1;
                 continue;
             }
-            if (!std::exchange(has_right, true))
-                for (int i = 0; i < ELEMENTS; i++) right[i] = widened(b.bits[i]);
-            row_in_doubles(a, right, r, old, dst);
         }
+        Overflow overflow = in_every_row;
+        for (size_t at : PARTS) overflow.see(left[at]), overflow.see(sums[at]);
+        if (!overflow) sum_floats<fused, 1, 4>(left, right, sums, result, overflow);
+        if (uniform) sum_doubles<fused, true>(left, right, sums);
+        else if (overflow) sum_doubles<fused, false>(left, right, sums);
+        else keep(1);
     }
 }
 
-}  // namespace
+constexpr auto add_products = simd<matmul_fast<ALWAYS_FUSES>, matmul_fast<true>>;
 
-void matmul(const Tile& wide, const Tile& narrow, const FpuConfig& config, Tile& dst) {
-    if (config.exact) return matmul_exact(wide, narrow, config, dst);
-    if (config.phases == 3) {
-        // All but the product of the two low parts.
-        Tile high, low, narrow_high;
-        for (int i = 0; i < ELEMENTS; i++) {
-            high.bits[i] = wide.bits[i] & wide_mask(1);
-            low.bits[i] = exponent_of(wide.bits[i]) == 255 ? 0 : as_bits(as_float(wide.bits[i]) - as_float(high.bits[i]));
-            narrow_high.bits[i] = narrow.bits[i] & narrow_mask(1);
-        }
-        matmul_fast(high, narrow, dst);
-        matmul_fast(low, narrow_high, dst);
-    } else {
-        matmul_fast(wide, narrow, dst);
-    }
-    if (!config.dst32)
-        for (u32& bits : dst.bits) bits = bf16_ties_away(plain(bits));
+// All but the product of the two low parts.
+void three_phases(const ShortTile& wide, ShortTile& narrow, ShortTile& dst) {
+    Tile high, low;
+    wide.each_index([&](size_t i) {
+        high.bits[i] = wide.bits[i] & wide_mask(1);
+        low.bits[i] = exponent_of(wide.bits[i]) == 255 ? 0 : as_bits(as_float(wide.bits[i]) - as_float(high.bits[i]));
+    });
+    ShortTile narrow_high;
+    narrow_high.rows = narrow.rows;
+    narrow.each_index([&](size_t i) { narrow_high.bits[i] = narrow.bits[i] & narrow_mask(1); });
+    add_products(high, narrow, dst);
+    add_products(low, narrow_high, dst);
 }
 
-SIMD void multiply(const Tile& narrow, const Tile& wide, const FpuConfig& config, Tile& __restrict dst) {
+void round_to_16_bits(ShortTile& dst) {
+    dst.each_index([&](size_t i) { dst.bits[i] = bf16_ties_away(plain(dst.bits[i])); });
+}
+
+void multiply_all(const Tile& narrow, const Tile& wide, const FpuConfig& config, Tile& __restrict dst) {
     const i32 dst32 = config.dst32;
     for (int phase = 0; phase < config.phases; phase++)
         for (int i = 0; i < ELEMENTS; i++) {
@@ -211,7 +244,7 @@ SIMD void multiply(const Tile& narrow, const Tile& wide, const FpuConfig& config
         }
 }
 
-SIMD void add(const Tile& first, const Tile& second, bool subtract, const FpuConfig& config, Tile& __restrict dst) {
+void add_all(const Tile& first, const Tile& second, bool subtract, const FpuConfig& config, Tile& __restrict dst) {
     const i32 dst32 = config.dst32;
     const u32 flip = subtract ? SIGN : 0;
     for (int i = 0; i < ELEMENTS; i++) {
@@ -223,6 +256,26 @@ SIMD void add(const Tile& first, const Tile& second, bool subtract, const FpuCon
         };
         dst.bits[i] = accumulate({(aligned(a) + aligned(b)) * (1 << 13), top}, {0, 0}, dst.bits[i], dst32);
     }
+}
+
+}  // namespace
+
+void matmul(ShortTile& wide, ShortTile& narrow, const FpuConfig& config, ShortTile& dst) {
+    if (wide.rows < SIDE) dst.shorten();
+    dst.lengthen(wide.rows);
+    wide.lengthen(dst.rows);
+    if (config.exact) return narrow.lengthen(SIDE), simd<matmul_exact>(wide, narrow, config, dst, dst.rows);
+    if (config.phases == 3) simd<three_phases>(wide, narrow, dst);
+    else add_products(wide, narrow, dst);
+    if (!config.dst32) simd<round_to_16_bits>(dst);
+}
+
+void multiply(const Tile& narrow, const Tile& wide, const FpuConfig& config, Tile& dst) {
+    simd<multiply_all>(narrow, wide, config, dst);
+}
+
+void add(const Tile& a, const Tile& b, bool subtract, const FpuConfig& config, Tile& dst) {
+    simd<add_all>(a, b, subtract, config, dst);
 }
 
 }  // namespace ttc

@@ -38,13 +38,6 @@ Site Processor::site(std::string message, u32 at) const {
     return {core->x, core->y, kernel_index, at, std::move(message)};
 }
 
-Clock& Processor::clock() {
-    Clock& own = core->clocks[role];
-    own.work(cycles - charged);
-    charged = cycles;
-    return own;
-}
-
 Time Processor::time() const {
     if (role != COMPUTE) return core->clocks[role].now + cycles - charged;
     Time earliest = INFINITY;
@@ -110,16 +103,8 @@ Machine::Machine(Chip description)
     }
 }
 
-void Machine::schedule(Time at, Event::Kind kind, void* subject) {
-    events_.push({std::max(at, now), u64(kind) << 56 | serial_++, subject});
-}
-
-void Machine::spend(u64 effort) {
-    constexpr u64 POLL_EFFORT = 1 << 23;  // about as many instructions
-    effort_ += effort;
-    if (effort_ < POLL_EFFORT) return;
-    effort_ = 0;
-    poll_();
+void Machine::copy_loans() {
+    for (Core* core : active) core->l1.copy_loans(0, l1_floor);
 }
 
 u32 Machine::random() {
@@ -139,7 +124,7 @@ Core& Machine::activate(int index) {
     if (core.active) return core;
     core.active = true;
     active.push_back(&core);
-    core.l1.forget(0, l1_floor_);
+    core.l1.forget(0, l1_floor);
     core.buffer_at.fill(-1);
     std::fill_n(core.counters, COUNTERS, 0);
     for (int thread = 0; thread < THREADS; thread++)
@@ -183,20 +168,20 @@ void Machine::prepare(const Plan& plan, const std::vector<u32>* common_args) {
         for (Processor& p : core->processors) p.state = Processor::ABSENT;
     }
     active.clear();
-    events_ = {};
+    events_.clear();
     stalls_.clear();
     printed.clear();
     print_values.clear();
     network.reset();
-    now = serial_ = 0;
+    now = 0;
     random_ = options.seed * 0x9E3779B97F4A7C15u + 1;
     l1_tensors = l1->blocks();
-    l1_floor_ = l1_tensors.empty() ? chip.l1_bytes : l1_tensors.front().address;
+    l1_floor = l1_tensors.empty() ? chip.l1_bytes : l1_tensors.front().address;
 
     for (const BufferPlan& buffer : plan.buffers) {
         u64 end = buffer.address + u64(buffer.pages) * buffer.page_bytes;
-        u32 limit = buffer.backed ? chip.l1_bytes : l1_floor_;
-        CircularBuffer fresh{&buffer};
+        u32 limit = buffer.backed ? chip.l1_bytes : l1_floor;
+        CircularBuffer fresh{&buffer, buffer.address, u32(end)};
         if (end > limit)
             throw Fault{text(fresh.name(), " ends at ", end, ", but the L1 that is free of tensors ends at ", limit), {}};
         for (int index : buffer.cores) {
@@ -284,10 +269,17 @@ Result Machine::launch(const Plan& plan, std::vector<DramBuffer*> given, const s
     poll_ = std::move(poll);
     buffers = std::move(given);
     std::sort(buffers.begin(), buffers.end(), [](auto* a, auto* b) { return a->address < b->address; });
+    for (DramBuffer* buffer : buffers) buffer->lending = DramBuffer::UNLENT;
+    // The buffers may be gone after the launch, however it ends.
+    struct Ending {
+        ~Ending() {
+            for (Core* core : active) core->l1.drop_loans();
+        }
+        std::vector<Core*>& active;
+    } ending{active};
     prepare(plan, common_args);
     while (!events_.empty()) {
-        Event event = events_.top();
-        events_.pop();
+        Event event = events_.pop();
         now = event.time;
         spend(64);
         if (event.kind() == Event::RUN) static_cast<Processor*>(event.subject)->run();

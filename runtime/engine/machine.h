@@ -3,9 +3,9 @@
 
 #include <deque>
 #include <functional>
-#include <queue>
 #include <variant>
 
+#include "events.h"
 #include "memory.h"
 #include "plan.h"
 
@@ -45,12 +45,13 @@ struct Clock {
 
 // The counts run on from the start of the launch. Each processor knows only what it waited for.
 struct CircularBuffer {
-    u32 address_of(u64 page) const { return plan->address + page % plan->pages * plan->page_bytes; }
-    u32 end() const { return plan->address + plan->pages * plan->page_bytes; }
+    u32 address_of(u64 page) const { return begin + page % plan->pages * plan->page_bytes; }
+    bool holds(u32 address) const { return begin <= address && address < end; }
     bool is_scratch() const { return producer < 0 && !awaited; }
     std::string name() const;
 
     const BufferPlan* plan;
+    u32 begin, end;
     u64 pushed = 0, popped = 0, reserved = 0, waited[ROLES] = {};
     u32 packed = 0;  // since the last push
     int producer = -1, consumer = -1;
@@ -109,9 +110,10 @@ struct Traffic {
     u32 recent_count = 0;
 };
 
-struct Processor {
+struct alignas(64) Processor {
     enum State { ABSENT, READY, ON_BUFFER, ON_NOC, ON_MEMORY, DONE };
     struct Window {
+        static constexpr u32 MOST_BYTES = 1024;
         u32 begin, size;
     };
     struct Wait {
@@ -162,9 +164,9 @@ struct Processor {
     u64 effects, quiet;    // stores and API calls; instructions since the last API call
     Wait waiting;
     bool held_back;  // by the NoC
-    Window windows[2][64] = {};  // L1 known to be safe to load and to store
     u64 open_windows = 0;
     Traffic traffic[2];
+    Window windows[2][64] = {};      // L1 known to be safe to load and to store
     std::vector<Time> last_landing;  // at each node and for multicasts, to keep order when shuffled
 };
 
@@ -187,11 +189,22 @@ struct Core {
     u32 semaphores = 0;  // a bit for each
     u32 mapped_args[2 * ROLES] = {};
     Tensix tensix;
-    std::vector<Tile> dst;
+    std::vector<ShortTile> dst;
 };
 
+inline CircularBuffer& Processor::buffer(u32 index) {
+    if (index >= core->buffer_at.size() || core->buffer_at[index] < 0) fault("circular buffer ", index, " does not exist on this core");
+    return core->buffers[core->buffer_at[index]];
+}
+
+inline Clock& Processor::clock() {
+    Clock& own = core->clocks[role];
+    own.work(cycles - std::exchange(charged, cycles));
+    return own;
+}
+
 struct Rectangle {
-    int x0, y0, x1, y1;  // logical, with the low corner first
+    u8 x0, y0, x1, y1;  // logical, with the low corner first
 };
 
 // The far end of a transfer.
@@ -202,27 +215,24 @@ struct Remote {
     int node = 0;
 };
 
-struct Packet {
-    enum Kind { READ, WRITE, INCREMENT };
+// What a kernel asks the NoC to do.
+struct Transfer {
+    enum Kind : u8 { READ, WRITE, INCREMENT };
     Kind kind;
-    Processor* issuer;
-    u32 pc, noc, local, size;
+    u32 noc, local, size;
     Remote remote;
-    bool multicast, loopback, linked, follows_link;
+    bool multicast, loopback, linked;
     Rectangle rectangle;
-    bool hollow;  // it takes its time, but carries no data
-    u32 attempts;
-    std::vector<u8> payload;
 };
 
-struct Event {
-    // At equal times data lands before a processor looks at it.
-    enum Kind { LAND, REQUEST, SEND, PORT, RUN };
-    bool operator<(const Event& other) const { return time != other.time ? time > other.time : order > other.order; }
-    Kind kind() const { return Kind(order >> 56); }
-    Time time;
-    u64 order;
-    void* subject;
+struct alignas(64) Packet : Transfer {
+    Processor* issuer;
+    Packet* next;  // at its port
+    u32 pc, attempts;
+    int node;  // of the issuer
+    bool follows_link;
+    bool hollow;  // it takes its time, but carries no data
+    std::vector<u8> payload;
 };
 
 // When packets arrive: routes, links, and DRAM banks.
@@ -252,12 +262,12 @@ public:
 
 private:
     struct Port {
-        std::deque<Packet*> queue;
+        Packet *first = nullptr, *last = nullptr;
         int link;
     };
     int link_at(u32 noc, int node, Direction direction) const { return (noc * nodes_ + node) * DIRECTIONS + direction; }
     int hops(u32 noc, int from, int to) const;
-    int walk(u32 noc, int node, Direction direction, int target);
+    int walk(u32 noc, int node, Direction direction, int target, int*& route) const;
     void occupy(int link, Time until, u32 bytes);
     void send(Packet& packet);
     void advance(Port& port);
@@ -274,7 +284,8 @@ private:
     std::vector<Port> ports_;
     std::deque<Packet> packets_;
     std::vector<Packet*> spare_;
-    std::vector<int> route_;
+    std::vector<Point> places_;  // of each node
+    std::vector<int> route_, tree_;  // of the packet at hand
 };
 
 struct Printed {
@@ -298,11 +309,15 @@ public:
     // `poll` is called now and then, and may throw to stop the launch.
     Result launch(const Plan& plan, std::vector<DramBuffer*> buffers, const std::vector<u32>* common_args,
                   const Options& options, std::function<void()> poll);
-    void schedule(Time at, Event::Kind kind, void* subject);
-    bool is_next(Time time) const { return events_.empty() || time < events_.top().time; }
-    void spend(u64 effort);
+    void schedule(Time at, Event::Kind kind, void* subject) { events_.push(std::max(at, now), kind, subject); }
+    bool is_next(Time time) { return events_.precedes_all(time); }
+    // Counts the host's work, in about as many instructions, so as to poll now and then.
+    void spend(u64 effort) {
+        if ((effort_ += effort) >> 23) effort_ = 0, poll_();
+    }
     u32 random();
     Time jitter() { return options.shuffle ? random_delay() : 0; }
+    void copy_loans();
     Core& core_at(int x, int y) { return cores[y * chip.grid[0] + x]; }
 
     const Chip chip;
@@ -315,6 +330,7 @@ public:
     Time now = 0;
     std::vector<DramBuffer*> buffers;  // of this launch, by address
     std::vector<Allocator::Block> l1_tensors;
+    u32 l1_floor = 0;  // where the tensors begin
     std::vector<Core*> active;
     std::vector<Printed> printed;
     std::vector<Printed::Value> print_values;
@@ -326,11 +342,10 @@ private:
     void check_finished();
     Result summarize();
 
-    std::priority_queue<Event> events_;
+    EventQueue events_;
     std::vector<Stall> stalls_;
     std::function<void()> poll_;
-    u64 serial_ = 0, effort_ = 0, random_ = 0;
-    u32 l1_floor_ = 0;
+    u64 effort_ = 0, random_ = 0;
 };
 
 // Routines are found by name when a binary is loaded.

@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include "machine.h"
+#include "simd.h"
 
 namespace py = pybind11;
 using namespace ttc;
@@ -140,6 +141,7 @@ PYBIND11_MODULE(_engine, module) {
     module.attr("NARROW") = NARROW;
     module.attr("FACES") = FACES;
     module.def("routine_names", Routines::names);
+    module.def("use_avx2", [](bool wanted) { return use_avx2 = wanted && has_avx2(); });
 
     py::class_<Image, std::shared_ptr<Image>>(module, "Image")
         .def(py::init([](py::bytes code, py::bytes data, u32 entry, py::dict routines) {

@@ -80,13 +80,11 @@ Image::Image(const std::string& code, std::string statics, u32 start, std::vecto
     instructions.push_back({ILLEGAL, 32, 0, 0, 0});
 }
 
-template <class T, bool write> static INLINE u8* locate(Processor& p, u32 address) {
-    if (address % sizeof(T) == 0) {
-        const Processor::Window& window = p.windows[write][address / L1::BLOCK % 64];
-        if (u64(address - window.begin) + sizeof(T) <= window.size) return p.core->l1.base() + address;
-        if (u64(address - LOCAL_BASE) + sizeof(T) <= p.local.size()) return p.local.data() + (address - LOCAL_BASE);
-    }
-    return nullptr;
+static INLINE u8* in_l1(Processor& p, u32 address, u32 size, bool write, u32 pc) {
+    const Processor::Window& window = p.windows[write][address / Processor::Window::MOST_BYTES % 64];
+    if (address % size == 0 && u64(address - window.begin) + size <= window.size) return p.core->l1.base() + address;
+    p.pc = pc;
+    return p.open_window(address, size, write);
 }
 
 // Runs about `budget` instructions. Returns false if the processor ended or has to wait.
@@ -103,6 +101,8 @@ static bool interpret(Processor& p, i64 budget) {
     const u32 l1_access[] = {u32(timing.l1_load - 1), u32(timing.l1_store - 1)};
     const u32 multiply = timing.multiply - 1, divide = timing.divide - 1;
     u32* const x = p.x;
+    u8* const local = p.local.data();
+    const u64 local_bytes = p.local.size();
     u64 count = 0, extra = 0, stores = 0;
     u32 target;
     int trap;
@@ -126,10 +126,10 @@ static bool interpret(Processor& p, i64 budget) {
 #define SET(name, value) do_##name : x[i->rd] = (value); NEXT;
 #define SLOW(name, cost, value) do_##name : extra += cost; x[i->rd] = (value); NEXT;
 #define BRANCH(name, condition) do_##name : if (condition) { target = K; goto jump; } NEXT;
-#define ACCESS(T, write)                                                  \
-    extra += A + K < LOCAL_BASE ? l1_access[write] : 0;                   \
-    u8* at = locate<T, write>(p, A + K);                                  \
-    if (!at) p.pc = here(), at = p.open_window(A + K, sizeof(T), write);
+#define ACCESS(T, write)                                                                     \
+    u32 address = A + K;                                                                     \
+    bool is_local = address % sizeof(T) == 0 && u64(address - LOCAL_BASE) + sizeof(T) <= local_bytes; \
+    u8* at = is_local ? local + (address - LOCAL_BASE) : (extra += l1_access[write], in_l1(p, address, sizeof(T), write, here()));
 #define LOAD(name, T) do_##name : { ACCESS(T, false) T value; std::memcpy(&value, at, sizeof value); x[i->rd] = value; } NEXT;
 #define STORE(name, T) do_##name : { ACCESS(T, true) T value = B; std::memcpy(at, &value, sizeof value); stores++; } NEXT;
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "simd.h"
 #include "tiles.h"
 
 namespace ttc {
@@ -19,8 +20,7 @@ INLINE float garbage() { return as_float(POISON); }
 // The order in which the chip compares floats: -NaN is the least and +NaN the greatest.
 INLINE i32 rank(u32 bits) { return bits & SIGN ? ~bits ^ SIGN : bits; }
 
-// Unary calls work in place. The others write to their last slot.
-template <int arity, class F> SIMD Problem raw(Call call, F f) {
+template <int arity, class F> void apply(Call call, F f) {
     const u32 *a = call.slots[0]->bits, *b = call.slots[1]->bits, *c = call.slots[2]->bits;
     Tile result;
     for (int i = 0; i < ELEMENTS; i++) {
@@ -28,21 +28,33 @@ template <int arity, class F> SIMD Problem raw(Call call, F f) {
         else if constexpr (arity == 2) result.bits[i] = f(a[i], b[i]);
         else result.bits[i] = f(a[i], b[i], c[i]);
     }
-    *call.slots[arity == 1 ? 0 : arity] = result;
-    return nullptr;
+    std::copy_n(result.bits, ELEMENTS, call.slots[arity == 1 ? 0 : arity]->bits);
 }
+
+// Unary calls work in place. The others write to their last slot.
+template <int arity, class F> Problem raw(Call call, F f) { return simd<apply<arity, F>>(call, f), nullptr; }
 
 bool is_narrow(Call call) { return !call.dst32 || call.options & NARROW; }
 
 // Rounding to bf16 turns NaN into infinity.
-SIMD Problem narrow(Call call, Tile& tile, bool truncate = false) {
-    if (is_narrow(call))
-        for (u32& bits : tile.bits) bits = truncate ? bits & 0xFFFF0000 : bf16_ties_even(plain(bits));
+void to_bf16(Tile& tile, bool truncate) {
+    for (u32& bits : tile.bits) bits = truncate ? bits & 0xFFFF0000 : bf16_ties_even(plain(bits));
+}
+
+Problem narrow(Call call, Tile& tile, bool truncate = false) {
+    if (is_narrow(call)) simd<to_bf16>(tile, truncate);
     return nullptr;
 }
 
+template <class F> void apply_to_rows(ShortTile& tile, F f) {
+    tile.shorten();
+    tile.each_index([&](size_t i) { tile.bits[i] = output(f(input(tile.bits[i]))); });
+    tile.lengthen(SIDE);
+}
+
+// These are the costly ones, so rows of padding are worked out once.
 template <class F> Problem unary(Call call, F f) {
-    raw<1>(call, [f](u32 a) { return output(f(input(a))); });
+    simd<apply_to_rows<F>>(*call.slots[0], f);
     return narrow(call, *call.slots[0]);
 }
 
@@ -143,7 +155,7 @@ Problem fill_float(Call call) {
 }
 
 template <class F> Problem broadcast(Call call, bool rows, F f) {
-    Tile spread;
+    ShortTile spread;
     const Tile& from = *call.slots[1];
     for (int row = 0; row < SIDE; row++) {
         // The chip picks column 0 by multiplying the others by zero.

@@ -9,20 +9,46 @@ namespace ttc {
 enum class Format : u32 { Float32 = 0, Bf16 = 5, Bfp8 = 6, Bfp4 = 7, Int32 = 8, UInt16 = 9, UInt32 = 24, None = 255 };
 
 const char* name_of(Format format);
-u32 tile_bytes(Format format);
 inline bool is_integer(Format f) { return f == Format::Int32 || f == Format::UInt32 || f == Format::UInt16; }
 
 constexpr int SIDE = 32, FACE = 16, ELEMENTS = SIDE * SIDE;
 constexpr u32 SIGN = 0x80000000, INFINITE = 0x7F800000, QUIET_NAN = 0x7FC00000;
 
+// A block format has one exponent byte for each row of a face, then the signs and magnitudes.
+constexpr int BLOCKS = ELEMENTS / FACE;
+
+inline u32 tile_bytes(Format format) {
+    switch (format) {
+    case Format::Bf16:
+    case Format::UInt16: return 2 * ELEMENTS;
+    case Format::Bfp8: return BLOCKS + ELEMENTS;
+    case Format::Bfp4: return BLOCKS + ELEMENTS / 2;
+    default: return 4 * ELEMENTS;
+    }
+}
+
 // Elements keep the order that they have in memory: four faces. Floats are held as f32.
 struct alignas(64) Tile {
-    static constexpr int index(int row, int column) {
+    static constexpr size_t index(size_t row, size_t column) {
         return (row / FACE * 2 + column / FACE) * FACE * FACE + row % FACE * FACE + column % FACE;
     }
     u32& at(int row, int column) { return bits[index(row, column)]; }
     u32 at(int row, int column) const { return bits[index(row, column)]; }
     u32 bits[ELEMENTS];
+};
+
+// A tile that holds only its first `rows` rows. The others repeat the last of those, as padding does.
+struct ShortTile : Tile {
+    void lengthen(int to);
+    void shorten();
+    void clear();
+    template <class Visit> INLINE void each_index(Visit visit) const {
+        for (int face = 0; face < 4; face++) {
+            size_t begin = face * FACE * FACE, end = begin + std::clamp(rows - face / 2 * FACE, 0, FACE) * FACE;
+            for (size_t i = begin; i < end; i++) visit(i);
+        }
+    }
+    int rows = SIDE;
 };
 
 // Denormals become zeros of the same sign.
@@ -37,7 +63,10 @@ INLINE u32 bf16_ties_even(u32 bits) { return (bits + 0x7FFF + (bits >> 16 & 1)) 
 
 void decode(const u8* from, Format format, Tile& to);
 // As the FPU sees a tile: no denormals, and only the bits of `mask`.
-void decode_operand(const u8* from, Format format, u32 mask, Tile& to);
+INLINE u32 as_operand(u32 bits, u32 mask) { return bits & INFINITE ? bits & mask : 0; }
+void decode_operand(const u8* from, Format format, u32 mask, Tile& to, int rows = SIDE);
+// The rows after this many repeat the last of them.
+int distinct_rows(const u8* from, Format format);
 void make_plain(Tile& tile);
 void transpose(Tile& tile);
 
@@ -55,8 +84,8 @@ struct FpuConfig {
 // The bits of each factor that the phases use. The wide factor is split 7 + 4, the narrow 5 + 5.
 inline u32 wide_mask(int phases) { return phases > 2 ? 0xFFFFE000 : 0xFFFE0000; }
 inline u32 narrow_mask(int phases) { return phases > 1 ? 0xFFFFC000 : 0xFFF80000; }
-// Each adds to `dst`.
-void matmul(const Tile& wide, const Tile& narrow, const FpuConfig& config, Tile& dst);
+// Each adds to `dst`. A product may lengthen its operands.
+void matmul(ShortTile& wide, ShortTile& narrow, const FpuConfig& config, ShortTile& dst);
 void multiply(const Tile& narrow, const Tile& wide, const FpuConfig& config, Tile& dst);
 void add(const Tile& a, const Tile& b, bool subtract, const FpuConfig& config, Tile& dst);
 
@@ -64,7 +93,7 @@ void add(const Tile& a, const Tile& b, bool subtract, const FpuConfig& config, T
 constexpr u32 APPROXIMATE = 1 << 24, PRECISE_INPUT = 1 << 25, NARROW = 1 << 26, FACES = 1 << 27;
 struct SfpuCall {
     u32 option(int index) const { return options >> 8 * index & 255; }
-    Tile* slots[4];  // in the order of the call's arguments
+    ShortTile* slots[4];  // whole, and in the order of the call's arguments
     u32 scalar, options;
     bool dst32;
 };
