@@ -3,7 +3,7 @@ PYTHONS ?= python3.11 python3.12 python3.13
 BIN := .venv/bin
 ENGINE := $(wildcard runtime/engine/*) api/plugin/trampoline.cpp hardware/kernel_api.py
 
-.PHONY: install demo test test-vendor test-install fuzz lint
+.PHONY: install demo test test-vendor test-install fuzz fuzz-engine lint
 
 install: .venv/installed
 
@@ -31,6 +31,24 @@ test-install:
 
 fuzz: install
 	$(BIN)/python tests/fuzz.py --graphs 2000
+
+# Random kernel binaries, on an engine that GCC builds with ASan and UBSan.
+SANITIZED := build/sanitized
+TRIALS ?= 20000
+$(SANITIZED)/_engine.so: $(ENGINE) | install
+	$(BIN)/pip install --quiet --upgrade --target $(SANITIZED) pybind11
+	g++ -std=c++17 -O1 -g1 -shared -fPIC -fvisibility=hidden -fwrapv -ffp-contract=off -Wno-psabi \
+	    -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
+	    $$(PYTHONPATH=$(SANITIZED) $(BIN)/python -m pybind11 --includes) runtime/engine/*.cpp -o $@
+
+fuzz-engine: $(SANITIZED)/_engine.so
+	rm -rf $(SANITIZED)/ttc
+	cp -rs $(CURDIR)/api $(SANITIZED)/ttc
+	cp -rs $(addprefix $(CURDIR)/,hardware runtime) $(SANITIZED)/ttc
+	rm $(SANITIZED)/ttc/runtime/_engine*.so && cp $< $(SANITIZED)/ttc/runtime
+	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+	    ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$(SANITIZED) \
+	    $(BIN)/python tests/simulator/fuzz_kernels.py --trials $(TRIALS)
 
 # mypy and import-linter need the folders laid out as the package that they install as.
 lint: install

@@ -16,7 +16,11 @@ _MAGIC = b"\x7fELF\x01\x01"
 _RISCV = 243
 _NO_BITS = 8
 _THREADS = ("unpack", "math", "pack")
-_MOST_BYTES = 2**24
+# A binary may come from anywhere. These are far above what fits a core, and bound the work on it.
+_MOST_SECTIONS = 64
+_MOST_SECTION_BYTES = 2**20
+_MOST_ROUTINES = 1024
+_MOST_NAME_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -65,23 +69,33 @@ def _routine(card: Card, name: str) -> Routine:
     )
 
 
+def printable(text: str) -> str:
+    """Text from a binary, made safe for a terminal."""
+    return "".join(letter if letter.isprintable() or letter == "\t" else "?" for letter in text)
+
+
 def _name(table: bytes, offset: int) -> str:
-    return table[offset : table.index(0, offset)].decode()
+    name, end, _ = table[offset : offset + _MOST_NAME_BYTES].partition(b"\0")
+    if not end:
+        raise ValueError("a name is too long, or lies outside its table")
+    return printable(name.decode())
 
 
-def _sections(elf: bytes) -> dict[str, tuple[int, bytes]]:
-    """The address and contents of each. pyelftools would take longer than most launches do."""
+def _sections(elf: bytes) -> dict[str, bytes]:
+    """The contents of each. pyelftools would take longer than most launches do."""
     if not elf.startswith(_MAGIC) or struct.unpack_from("<H", elf, 18) != (_RISCV,):
         raise ValueError("it is not a 32-bit RISC-V ELF file")
     table, _, entry_bytes, count, names_at = struct.unpack_from("<I10sHHH", elf, 32)
+    if count > _MOST_SECTIONS:
+        raise ValueError(f"it has {count} sections, but the most is {_MOST_SECTIONS}")
     rows = [struct.unpack_from("<6I", elf, table + i * entry_bytes) for i in range(count)]
-    if sum(size for *_, size in rows) > len(elf) + _MOST_BYTES:
-        raise ValueError("its static data is far larger than a core's memory")
+    if any(size > _MOST_SECTION_BYTES for *_, size in rows):
+        raise ValueError("its code or static data is far larger than a core's room for it")
     contents = [
         bytes(size) if kind == _NO_BITS else elf[at : at + size] for _, kind, _, _, at, size in rows
     ]
     return {
-        _name(contents[names_at], row[0]): (row[3], content)
+        _name(contents[names_at], row[0]): content
         for row, content in zip(rows, contents, strict=True)
     }
 
@@ -97,15 +111,17 @@ def load(card: Card, elf: bytes) -> Binary:
 def _load(card: Card, elf: bytes) -> Binary:
     sections = _sections(elf)
     code, statics, formats, constructors = (
-        sections.get(name, (0, b""))[1] for name in (".text", ".data", ".formats", ".init_array")
+        sections.get(name, b"") for name in (".text", ".data", ".formats", ".init_array")
     )
     if constructors:
         raise ValueError("a global needs a constructor, which a kernel cannot run")
     routines = {
-        address: _routine(card, _name(sections[".strtab"][1], name))
-        for name, address, _ in struct.iter_unpack("<II8s", sections[".symtab"][1])
+        address: _routine(card, _name(sections[".strtab"], name))
+        for name, address, _ in struct.iter_unpack("<II8s", sections[".symtab"])
         if _engine.TRAP_BASE <= address < _engine.CODE_BASE
     }
+    if len(routines) > _MOST_ROUTINES:
+        raise ValueError(f"it calls {len(routines)} routines, which is more than there are")
     (entry,) = struct.unpack_from("<I", elf, 24)
     image = _engine.Image(code, statics + formats, entry, routines)
     calls = zip((routine.name for routine in routines.values()), image.call_sites, strict=True)
@@ -122,20 +138,37 @@ def _vendor_bytes(call_sites: dict[str, int]) -> int:
     return sum(first + further * max(0, sites - 1) for first, further, sites in sizes)
 
 
-def source_line(elf: bytes, pc: int) -> tuple[str, int] | None:
-    from elftools.elf.elffile import ELFFile
+@functools.lru_cache(maxsize=8)
+def _lines(elf: bytes) -> list[tuple[int, str, int]]:
+    """The address, file and line of each row of the line table.
+
+    Nothing else of the debug information is read, nor a table of DWARF 5: in those, a few bytes
+    can ask for endless work.
+    """
+    from elftools.dwarf.lineprogram import LineProgram
+    from elftools.dwarf.structs import DWARFStructs
 
     try:
-        dwarf = ELFFile(io.BytesIO(elf)).get_dwarf_info()
-        found = None
-        for unit in dwarf.iter_CUs():
-            if (program := dwarf.line_program_for_CU(unit)) is None:
-                continue
-            states = [entry.state for entry in program.get_entries() if entry.state]
-            for state in states:
-                # Line 0 marks code that several lines share: the last line before it stands in.
-                if state.line and state.address <= pc and not state.end_sequence:
-                    found = program["file_entry"][state.file - 1].name.decode(), state.line
-    except Exception:  # The binary may come from anywhere, and its fault must still be reported.
-        return None
-    return found
+        table = _sections(elf)[".debug_line"]
+        length, version = struct.unpack_from("<IH", table)
+        if version != 4 or length > len(table):
+            return []
+        structs = DWARFStructs(little_endian=True, dwarf_format=32, address_size=4)
+        stream = io.BytesIO(table)
+        header = structs.Dwarf_lineprog_header.parse_stream(stream)
+        program = LineProgram(header, stream, structs, stream.tell(), 4 + length)
+        files = [printable(file.name[-_MOST_NAME_BYTES:].decode()) for file in header["file_entry"]]
+        states = (entry.state for entry in program.get_entries())
+        # Line 0 marks code that several lines share: the last line before it stands in.
+        return [
+            (state.address, files[state.file - 1], state.line)
+            for state in states
+            if state and 0 < state.line < 2**32 and not state.end_sequence
+        ]
+    except Exception:  # However damaged the table is, the kernel's fault must still be reported.
+        return []
+
+
+def source_line(elf: bytes, pc: int) -> tuple[str, int] | None:
+    rows = reversed(_lines(elf))
+    return next(((file, line) for address, file, line in rows if address <= pc), None)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +17,7 @@ from ttc.runtime.errors import InvalidInputError, OutOfMemoryError
 from ttc.runtime.faults import fault_error
 from ttc.runtime.launch import Launch, Prepared
 from ttc.runtime.measurements import ProgramReport
+from ttc.runtime.printing import print_lines
 from ttc.runtime.program import Buffer, Pages, Program
 
 Progress = Callable[[float, list[int]], object]
@@ -28,14 +28,13 @@ _HOST_IS_FULL = "the host has too little memory to hold what the simulated card'
 
 
 class MemoryStats(NamedTuple):
-    """Bytes of DRAM over all banks, and of each core's L1."""
+    """Of DRAM, over all banks."""
 
     bytes_in_use: int
     peak_bytes_in_use: int
     bytes_limit: int
     largest_free_block_bytes: int
     num_allocs: int
-    l1_bytes_in_use: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,8 +151,7 @@ class Simulator:
         used, peak, limit, largest = (
             banks * dram[name] for name in ("used", "peak", "capacity", "largest")
         )
-        l1 = self._machine.l1_stats()["used"]
-        return MemoryStats(used, peak, limit, largest, dram["count"], l1)
+        return MemoryStats(used, peak, limit, largest, dram["count"])
 
     def noc_coordinates(self, x: int, y: int) -> tuple[int, int]:
         columns, rows = self.card.grid
@@ -202,7 +200,7 @@ class Simulator:
             except MemoryError:
                 raise OutOfMemoryError(_HOST_IS_FULL) from None
             finally:
-                self._print(prepared.launch)
+                print_lines(prepared.launch, self._machine.take_printed())
         kernel_ns = result.cycles / self.card.clock_ghz
         dispatch_ns = prepared.dispatch_ns(kernel_ns)
         report = ProgramReport(
@@ -228,32 +226,6 @@ class Simulator:
         if prepared is None:
             prepared = self._prepared[program] = Prepared(self.card, Launch.of(program))
         return prepared
-
-    def _print(self, launch: Launch) -> None:
-        """What the kernels gave to DPRINT, a line at a time."""
-        texts: dict[tuple[int, int, int], str] = {}
-        for x, y, kernel, pattern, values in self._machine.take_printed():
-            texts[x, y, kernel] = texts.get((x, y, kernel), "") + _formatted(pattern, values)
-        for (x, y, kernel), text in texts.items():
-            prefix = f"({x}, {y}) {launch.kernels[kernel].kernel.role}: "
-            sys.stdout.writelines(f"{prefix}{line}\n" for line in text.splitlines())
-
-
-def _formatted(pattern: str, values: list[object]) -> str:
-    """Only plain fields are filled in: a kernel's text must not reach Python's attributes."""
-    pending = iter(values)
-
-    def fill(field: re.Match[str]) -> str:
-        if field[0] in ("{{", "}}"):
-            return field[0][0]
-        try:
-            value = values[int(field[1])] if field[1] else next(pending)
-            plain_float = isinstance(value, float) and not field[2]
-            return format(value, "g" if plain_float else field[2] or "")
-        except (ValueError, IndexError, StopIteration, OverflowError):
-            return field[0]
-
-    return re.sub(r"\{\{|\}\}|\{(\d*)(?::(\D{0,4}\d{0,3}(?:\.\d\d?)?[a-zA-Z]?))?\}", fill, pattern)
 
 
 _devices: dict[Card, Simulator] = {}

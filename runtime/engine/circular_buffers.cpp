@@ -13,6 +13,7 @@ CircularBuffer& counted(Processor& p, const Import& call) {
     if (p.arg(1) > buffer.plan->pages)
         p.fault(call.name, " asks for ", p.arg(1), " pages of ", buffer.name(), ", which has only ", buffer.plan->pages);
     p.close_windows();
+    p.machine->spend(u64(p.arg(1)) * (1 + buffer.plan->page_bytes / 64));
     return buffer;
 }
 

@@ -336,21 +336,21 @@ void deliver(const Packet& packet, Core& core) {
 
 void land(Packet& packet) {
     Machine& machine = *packet.issuer->machine;
-    if (packet.hollow && (packet.kind == Packet::READ || packet.remote.buffer)) return;
+    DramBuffer* buffer = packet.remote.buffer;
+    if (packet.hollow && (packet.kind == Packet::READ || buffer)) return;
     if (packet.kind == Packet::READ) {
         const u8* from = bytes_of(packet.remote, packet.size, false);
-        DramBuffer* buffer = packet.remote.buffer;
-        if (buffer && buffer->lending != DramBuffer::WRITTEN && packet.local + packet.size <= machine.l1_floor &&
-            packet.issuer->core->l1.borrow(packet.local, packet.size, from))
-            buffer->lending = DramBuffer::LENT;
-        else
-            std::memmove(packet.issuer->core->l1.bytes(packet.local, packet.size, true), from, packet.size);
+        L1& l1 = packet.issuer->core->l1;
+        // A tensor in L1 outlives the launch, so it always gets a copy.
+        bool may_borrow = buffer && buffer->lending != DramBuffer::WRITTEN && packet.local + packet.size <= machine.l1_floor;
+        if (may_borrow && l1.borrow(packet.local, packet.size, from)) buffer->lending = DramBuffer::LENT;
+        else std::memmove(l1.bytes(packet.local, packet.size, true), from, packet.size);
     } else if (packet.multicast) {
         each_destination(*packet.issuer, packet, [&](Core& core) { deliver(packet, core); });
     } else if (packet.remote.core) {
         deliver(packet, *packet.remote.core);
     } else {
-        if (std::exchange(packet.remote.buffer->lending, DramBuffer::WRITTEN) == DramBuffer::LENT) machine.copy_loans();
+        if (std::exchange(buffer->lending, DramBuffer::WRITTEN) == DramBuffer::LENT) machine.copy_loans();
         std::memcpy(bytes_of(packet.remote, packet.size, true), packet.payload.data(), packet.size);
     }
 }

@@ -68,9 +68,15 @@ bool move_bytes(Processor& p, const Import& call, bool fill) {
     return true;
 }
 
+// A kernel's text goes to the user's terminal.
+char printable(u8 letter) { return (letter >= ' ' && letter <= '~') || letter == '\n' || letter == '\t' ? letter : '?'; }
+
 std::string string_at(Processor& p, u32 address) {
+    constexpr size_t MOST_LETTERS = 1024;
     std::string value;
-    while (char letter = *p.bytes(address++, 1, false, "a string")) value += letter < 0 ? '?' : letter;
+    for (u8 letter; value.size() < MOST_LETTERS && (letter = *p.bytes(address++, 1, false, "a string"));) value += printable(letter);
+    p.machine->spend(64 * value.size());
+    p.quiet += 64 * value.size();
     return value;
 }
 
@@ -81,20 +87,24 @@ bool print_value(Processor& p, const Import&) {
     switch (u64 bits = p.wide_arg(0); p.arg(2)) {
     case 'i': values.emplace_back(i64(bits)); break;
     case 'f': values.emplace_back(bit_cast<double>(bits)); break;
-    case 's': values.emplace_back(string_at(p, bits).substr(0, 1024)); break;
-    case 'c': values.emplace_back(std::string(1, bits & 127)); break;
+    case 's': values.emplace_back(string_at(p, bits)); break;
+    case 'c': values.emplace_back(std::string(1, printable(bits))); break;
     default: values.emplace_back(bits);
     }
     return true;
 }
 
 bool print(Processor& p, const Import&) {
-    constexpr size_t MOST_LINES = 100000;
+    constexpr size_t MOST_BYTES = 1 << 24;  // of the host's memory, in a launch
     Machine& machine = *p.machine;
-    if (machine.printed.size() < MOST_LINES)
-        machine.printed.push_back({p.core->x, p.core->y, p.kernel_index, string_at(p, p.arg(0)).substr(0, 1024), machine.print_values});
-    machine.print_values.clear();
     p.quiet += 256;
+    if (machine.printed_bytes < MOST_BYTES) {
+        machine.printed.push_back({p.core->x, p.core->y, p.kernel_index, string_at(p, p.arg(0)), machine.print_values});
+        machine.printed_bytes += sizeof(Printed) + machine.printed.back().format.size();
+        for (const Printed::Value& value : machine.print_values)
+            machine.printed_bytes += sizeof value + (std::holds_alternative<std::string>(value) ? std::get<std::string>(value).size() : 0);
+    }
+    machine.print_values.clear();
     return true;
 }
 

@@ -172,6 +172,7 @@ void Machine::prepare(const Plan& plan, const std::vector<u32>* common_args) {
     stalls_.clear();
     printed.clear();
     print_values.clear();
+    printed_bytes = 0;
     network.reset();
     now = 0;
     random_ = options.seed * 0x9E3779B97F4A7C15u + 1;

@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "events.h"
-#include "memory.h"
+#include "l1.h"
 #include "plan.h"
 
 namespace ttc {
@@ -317,7 +317,7 @@ public:
     }
     u32 random();
     Time jitter() { return options.shuffle ? random_delay() : 0; }
-    void copy_loans();
+    void copy_loans();  // before DRAM that L1 has borrowed is written
     Core& core_at(int x, int y) { return cores[y * chip.grid[0] + x]; }
 
     const Chip chip;
@@ -334,6 +334,7 @@ public:
     std::vector<Core*> active;
     std::vector<Printed> printed;
     std::vector<Printed::Value> print_values;
+    size_t printed_bytes = 0;
 
 private:
     void prepare(const Plan& plan, const std::vector<u32>* common_args);

@@ -15,8 +15,8 @@ namespace ttc {
     X(multicast_hop) X(multicast_slowdown) X(multicast_backoff) X(dram_bytes) X(dram_request)      \
     X(dram_read_latency) X(dram_write_latency) X(dram_turnaround) X(dram_queue) X(unpack_bytes)    \
     X(unpack_overhead) X(pack_bytes) X(pack_overhead) X(pack_accumulate) X(matmul_phase)           \
-    X(elementwise_phase) X(math_overhead) X(transpose_dest) X(dst_clear) \
-    X(read_blocking) X(write_blocking) X(unpack_joint_bytes)
+    X(elementwise_phase) X(math_overhead) X(transpose_dest) X(dst_clear) X(read_blocking)          \
+    X(write_blocking) X(unpack_joint_bytes)
 
 struct Timing {
 #define X(name) double name;

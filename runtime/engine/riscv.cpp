@@ -195,7 +195,10 @@ void Processor::run() {
         std::copy_n(x, 32, before);
         bool running = interpret(*this, slice);
         machine->spend(slice);
-        if (time() > machine->options.cycle_limit)
+        // A compute kernel's units can be far ahead of its earliest thread.
+        Time latest = time();
+        for (int thread = UNPACK; role == COMPUTE && thread <= PACK; thread++) latest = std::max(latest, core->clocks[thread].now);
+        if (latest > machine->options.cycle_limit)
             fault("a runaway loop: still running after ", u64(machine->options.cycle_limit), " cycles (TTC_CYCLE_LIMIT)");
         if (!running) break;
         if (quiet > MOST_QUIET) fault("a runaway loop: ", MOST_QUIET, " instructions without a call of the kernel API");

@@ -2,8 +2,6 @@ import gc
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -19,7 +17,7 @@ from simulator.kit import (
 )
 
 from ttc.hardware.cards import CARDS
-from ttc.runtime.errors import DeviceFaultError, Error, InvalidInputError, OutOfMemoryError
+from ttc.runtime.errors import Error, OutOfMemoryError
 from ttc.runtime.simulator import Simulator, device_for
 
 SAVE = "noc_async_write_page(0, dram, l1); noc_async_write_barrier();"
@@ -49,6 +47,25 @@ def test_unwritten_memory_is_poison_on_every_launch():
     assert np.isnan(device.download(device.allocate(3, 64)).view(np.float32)).all()
     assert not run("for (int i = 0; i < 1024; i++) word(l1)[i] = 0;" + SAVE).any()
     assert np.isnan(run(SAVE).view(np.float32)).all()
+
+
+@pytest.mark.parametrize(
+    ("after", "changed"),
+    [
+        ("", {}),
+        ("word(l1)[500] = 7;", {500: 7}),
+        (
+            "noc_async_read(dram.get_noc_addr(0), l1 + 2048, 1024); noc_async_read_barrier();",
+            {512 + n: n for n in range(256)},
+        ),
+        ("noc_async_write_page(0, dram, get_write_ptr(1)); noc_async_write_barrier();", {}),
+    ],
+)
+def test_a_page_that_was_read_is_a_copy(after, changed):
+    page = device_for(P150).upload(np.arange(1024, dtype=np.uint32)[None])
+    fetch = "noc_async_read_page(0, dram, l1); noc_async_read_barrier();"
+    launch(program([cb(0), cb(1)], reader=DATAFLOW + fetch + after + SAVE), page)
+    assert list(device_for(P150).download(page)[0]) == [changed.get(n, n) for n in range(1024)]
 
 
 def test_shuffling_exposes_a_race(monkeypatch):
@@ -203,24 +220,6 @@ def test_ctrl_c_returns():
         timer.start()
         launch(endless)
     assert run("*word(l1) = 3;" + SAVE)[0] == 3
-
-
-def test_damaged_binaries_give_errors(monkeypatch):
-    monkeypatch.setenv("TTC_CYCLE_LIMIT", "200000")
-    built, random = matmul_program(128, 128, 128, (2, 2)), np.random.default_rng(0)
-    a, faults = random_bf16(0, 128, 128), 0
-    for trial in range(300):
-        kernels = list(built.kernels)
-        damaged = np.frombuffer(kernels[trial % 3].binary, np.uint8).copy()
-        places = random.integers(0, 900 if trial % 2 else len(damaged), 2)
-        damaged[places] ^= 1 << random.integers(0, 8, 2, np.uint8)
-        kernels[trial % 3] = replace(kernels[trial % 3], binary=damaged.tobytes())
-        with suppress(InvalidInputError):
-            try:
-                run_matmul(replace(built, kernels=tuple(kernels)), a, a)
-            except DeviceFaultError:
-                faults += 1
-    assert faults > 50
 
 
 @pytest.mark.parametrize("name", ["TTC_NUMERICS", "TTC_SHUFFLE", "TTC_CYCLE_LIMIT"])
