@@ -5,11 +5,13 @@ if any misses its bar.
 """
 
 import argparse
+import copy
 import os
 import sys
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 
+import jax
 import numpy as np
 import torch
 import transformers
@@ -58,8 +60,7 @@ def reference(kind, repository):
 
 def forward(model, inputs):
     loaded = stages.Loaded(stages.forward(model, inputs), Options())
-    buffers = loaded.execute(loaded.upload(inputs), Report())
-    return loaded, [loaded.download(*pair) for pair in enumerate(buffers)]
+    return loaded, loaded.run(inputs, Report())
 
 
 def greedy_tokens(loader, theirs, tokenizer):
@@ -85,10 +86,21 @@ def logits_of_text(loader, theirs, tokenizer):
         ids = tokenizer(prompt, return_tensors="pt")
         texts.append(theirs.generate(**ids, min_length=CONTEXT, max_length=CONTEXT)[0])
     tokens = torch.stack(texts)
-    loaded, (got,) = forward(loader.load_model(), [tokens.numpy().astype(np.int32)])
+    model, ids = loader.load_model(), tokens.numpy().astype(np.int32)
+    loaded, (got,) = forward(model, [ids])
     expected = theirs(tokens).logits.numpy()
     ok, text = similar("bf16 logits of a text", *(x.reshape(len(x), -1) for x in (got, expected)))
-    yield ok, f"{text}; of a single token {cosine(got, expected):.6f}"
+    yield ok, text
+    # Single tokens have no bar: these show what bf16 itself does to the worst one.
+    narrow = copy.deepcopy(theirs).bfloat16()
+    others = {
+        "ttc": got,
+        "XLA": jax.jit(model.apply)(model.weights, ids),
+        "transformers": narrow(tokens).logits.float(),
+        "transformers with only its weights rounded": narrow.float()(tokens).logits,
+    }
+    worst = (f"{name} {cosine(logits, expected):.4f}" for name, logits in others.items())
+    yield None, f"the worst single token in bf16: {', '.join(worst)}"
     yield not_scalar(loaded)
 
 
@@ -181,8 +193,8 @@ def main():
         else:
             findings = by_task.get(ZOO[name].task, encoding)(ZOO[name], arguments)
         for ok, text in findings:
-            print(f"{'ok  ' if ok else 'MISS'} {name}: {text}", flush=True)
-            passed &= bool(ok)
+            print(f"{'' if ok is None else 'ok' if ok else 'MISS':4} {name}: {text}", flush=True)
+            passed &= ok is None or bool(ok)
     sys.exit(0 if passed else 1)
 
 

@@ -26,7 +26,7 @@ def backend(
         return _raising(UnsupportedError("torchax is missing: pip install '.[torch]'"))
     if mode not in (None, "default"):
         return _raising(InvalidInputError(f"ttc has no mode {mode!r}; give options instead"))
-    from ttc.torch.running import Graph
+    from ttc.torch._running import Graph
 
     return Graph(graph, options or {}).__call__
 

@@ -87,3 +87,7 @@ class Loaded:
     def execute(self, buffers: list[Buffer], report: Report, math: bool = True) -> list[Buffer]:
         skipped: Container[int] = () if math else estimate.float_programs(self.model)
         return self._launcher.execute(buffers, profiling.recorder(report, without_math=skipped))
+
+    def run(self, arrays: Sequence[Any], report: Report, math: bool = True) -> list[Array]:
+        results = self.execute(self.upload(arrays), report, math)
+        return [self.download(*pair) for pair in enumerate(results)]

@@ -93,7 +93,7 @@ class Outcome:
 
 def least_correlation(options: Options) -> float:
     """What `--check` asks for."""
-    if getattr(options, "weight_dtype", None) == "bfp4_b" or options.fidelity == "lofi":
+    if options.weight_dtype == "bfp4_b" or options.fidelity == "lofi":
         return 0.9
     return 0.99
 
@@ -105,8 +105,7 @@ def run(request: Request, say: Say, *, check: bool = False, math: bool = True) -
         return _generate(request, model, inputs[0], say if math else lambda _: None, check, math)
     loaded, report = Loaded(stages.forward(model, inputs), request.options), Report(request.name)
     start = time.perf_counter()
-    buffers = loaded.execute(loaded.upload(inputs), report, math)
-    outputs = [loaded.download(*pair) for pair in enumerate(buffers)]
+    outputs = loaded.run(inputs, report, math)
     seconds, correlation = time.perf_counter() - start, None
     if math:
         say("".join(f"{line}\n" for line in _answers(request, model, outputs[-1])))

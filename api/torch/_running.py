@@ -18,7 +18,7 @@ from ttc.failures import as_errors
 from ttc.options import CHOICES
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Options
-from ttc.torch.aten import Interpreter, dtype_name
+from ttc.torch._aten import Interpreter, dtype_name
 
 _MAX_KEPT = 8
 _WIDE = (torch.float64, torch.complex128)
