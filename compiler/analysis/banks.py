@@ -1,4 +1,4 @@
-"""Which banks of DRAM the tiles of a load or a store lie in. Page `n` is in bank `n % banks`."""
+"""Which banks the tiles of a load or a store lie in. Page `n` is in bank `n % banks`."""
 
 from collections.abc import Collection
 from functools import cache
@@ -29,6 +29,17 @@ def _reached(block: tuple[tuple[int, int], ...], banks: int) -> frozenset[int]:
 def of_block(strides: Strides, split: Split, banks: int) -> frozenset[int]:
     """Those of the first block."""
     return _reached(tuple((split.blocks[axis], stride) for axis, stride in strides), banks)
+
+
+def at_once(strides: Strides, split: Split, banks: int) -> frozenset[int]:
+    """Those of the blocks that all cores read at the same time."""
+    steps = [(split.blocks[axis], stride) for axis, stride in strides]
+    for side, trips in zip((split.outer, split.inner), split.trips, strict=True):
+        for axis, stride in strides:
+            if axis in side:
+                apart = trips if axis == side[-1] and split.counts[axis] % trips == 0 else 1
+                steps.append((split.counts[axis] // apart, stride * split.blocks[axis] * apart))
+    return _reached(tuple(steps), banks)
 
 
 def _of_first_part(strides: Strides, split: Split, banks: int) -> frozenset[int]:

@@ -1,6 +1,7 @@
 """Predicts the cycles and the L1 that a nest takes under a split, quickly enough to search with.
 
-The figures of the hardware are the simulator's. Those here stand for the code that we generate.
+The figures of the hardware are the simulator's. Those here stand for the code that we generate,
+and are fitted to the simulated times of many plans of some 150 programs.
 """
 
 import math
@@ -29,17 +30,20 @@ _REQUEST_CYCLES = 50
 _ELEMENT_CYCLES = 25
 _LATENCY_CYCLES = 500
 _STAGE_CYCLES = 100
-_SWITCH_CYCLES = 300  # The inits and format changes between two stages.
+_TILE_CYCLES = 20
+_SWITCH_CYCLES = 240  # The inits and format changes between two stages.
 _CORE_CYCLES = 10
 # Shares of the peak that interleaved traffic reaches, and that a sender gets of its column's link.
 _DRAM_SHARE = 0.85
-_LINK_SHARE = 0.6
+_LINK_SHARE = 0.8
 # How many links' worth of data the DRAM banks get out on NoC 0 and on NoC 1.
-_DRAM_LINKS = (5, 3)
-_LOCAL_LINKS = 0.6  # What is left of that load when the cores are beside their banks.
+_LINKS = (7, 3)
+_L1_LINKS = 0.5  # What is left of that load when the tensor is spread over all cores.
 _SCRATCH_BYTES = 2 * 4096  # Each kernel's is rounded up to a tile.
-_CAMPING = 0.5
-_SLACK = 0.04
+_CAMPING = 0.4
+_CROWDING = 0.15
+_NARROWNESS = 0.5
+_SLACK = 0.01
 _LANE_CALLS: dict[type, tuple[str, ...]] = {
     program.BroadcastOp: ("fill_tile_int", "sfpu_add_bcast_row"),
     program.CollapseOp: ("sfpu_reduce",),
@@ -101,6 +105,17 @@ def product_axes(node: Node) -> tuple[str | None, str | None]:
     return rows[0] if rows else None, columns if adjacent else None
 
 
+def _sfpu_calls(node: Node) -> list[tuple[str, bool]]:
+    """Each with whether it takes its shorter routine."""
+    op = node.op
+    if isinstance(op, program.MapOp):
+        return [(step.call, op.accuracy is not None) for step in functions.instructions(op)]
+    if isinstance(op, program.Folding):
+        call, _ = functions.binary(op.fn.data, field_of(op.result).dtype)
+        return [(call, False)] * len(op.operands)
+    return [(call, False) for call in _LANE_CALLS.get(type(op), ())]
+
+
 @dataclass(frozen=True)
 class Estimate:
     cycles: float
@@ -114,8 +129,9 @@ class Move:
     core_cycles: float
     memory_cycles: float
     link_cycles: float = 0
-    """What it takes of the links that leave the DRAM banks."""
+    """What it takes of the links that all readers share."""
     strides: banks.Strides = ()
+    in_l1: bool = False
 
 
 class Costs:
@@ -134,7 +150,7 @@ class Costs:
         for node in (node for scope in schedule.root.walk() for node in scope.loads):
             self.loads[(is_direct(node, card) and node.meanwhile) or node.scope].append(node)
         stages = {node.stage for node in schedule.nodes if node.stage}
-        self.per_tile = {stage: sum(map(self._node_cycles, stage.nodes)) for stage in stages}
+        self.per_tile = {stage: self._tile_cycles(stage) for stage in stages}
         self.products = {
             stage: product_axes(stage.reduction) for stage in stages if stage.reduction
         }
@@ -155,13 +171,10 @@ class Costs:
                 0 if transfer.is_cached else transfer.requests * timing.dram_request,
             )
             memory = bank / (_DRAM_SHARE * min(card.dram_banks, layout.page_count(tensor)))
-        strides = () if tensor.l1_grid else banks.strides_of(transfer, node.axes)
-        return Move(
-            max(issue, size / (_LINK_SHARE * timing.link_bytes)),
-            memory,
-            0 if tensor.l1_grid else size / timing.link_bytes,
-            strides,
-        )
+        strides = banks.strides_of(transfer, node.axes)
+        link, in_l1 = size / timing.link_bytes, tensor.l1_grid is not None
+        core = max(issue, link / _LINK_SHARE)
+        return Move(core, memory, link * (_L1_LINKS if in_l1 else 1), strides, in_l1)
 
     def _unpack_cycles(self, node: Node) -> float:
         return node.tile_bytes / self.timing.unpack_bytes + self.timing.unpack_overhead
@@ -169,23 +182,36 @@ class Costs:
     def _pack_cycles(self, node: Node) -> float:
         return node.tile_bytes / self.timing.pack_bytes + self.timing.pack_overhead
 
-    def _node_cycles(self, node: Node) -> float:
-        op, timing = node.op, self.timing
-        cycles = sum(self._unpack_cycles(arg) for arg in node.args if arg.stage is not node.stage)
-        cycles += self._pack_cycles(node) if node.held else 0
-        calls = [(call, False) for call in _LANE_CALLS.get(type(op), ())]
-        if isinstance(op, program.MapOp):
-            calls = [(step.call, op.accuracy is not None) for step in functions.instructions(op)]
-        elif isinstance(op, program.Folding):
-            call, _ = functions.binary(op.fn.data, field_of(op.result).dtype)
-            calls = [(call, False)] * len(op.operands)
-        elif isinstance(op, program.BroadcastOp | program.TransposeOp):
-            cycles += timing.transpose_dest
-        if len({arg.format for arg in node.args if arg.held and arg.stage is not node.stage}) > 1:
-            cycles += 2 * self._setting("copy_init", "reconfig_data_format_srca")
-        for call, short in calls:
-            cycles += unit_cost(self.card, call, not short).cycles + self._setting(CALLS[call].init)
-        return cycles
+    def _tile_cycles(self, stage: Stage) -> float:
+        """Unpack, math and pack overlap. Settings cost only if they change within the stage."""
+        timing, unpack, math_, pack = self.timing, 0.0, 0.0, 0.0
+        modes: set[str] = set()
+        inits: list[str | None] = []
+        for node in stage.nodes:
+            op = node.op
+            given = [arg for arg in node.args if arg.held and arg.stage is not stage]
+            pack += self._pack_cycles(node) if node.held and node is not stage.reduction else 0
+            if isinstance(op, program.EltwiseOp):
+                unpack += sum(arg.tile_bytes for arg in given) / timing.unpack_joint_bytes
+                math_ += timing.elementwise_phase * (self.phases if op.fn.data == "mul" else 1)
+                modes.add(op.fn.data)
+                continue
+            for arg in given:
+                # An exact copy goes straight to DST, while the math thread waits.
+                exact = arg.element_bytes == 4
+                unpack += self._unpack_cycles(arg)
+                math_ += self._unpack_cycles(arg) if exact else timing.elementwise_phase
+                modes.add(arg.format)
+            if isinstance(op, program.BroadcastOp | program.TransposeOp):
+                math_ += timing.transpose_dest
+            for call, short in _sfpu_calls(node):
+                math_ += unit_cost(self.card, call, not short).cycles
+                inits.append(CALLS[call].init)
+        if len(modes) > 1:
+            math_ += len(modes) * self._setting("copy_init", "reconfig_data_format_srca")
+        if len(set(inits)) > 1:
+            math_ += self._setting(*inits)
+        return max(unpack, math_, pack)
 
     def _setting(self, *calls: str | None) -> float:
         return sum(unit_cost(self.card, call).cycles for call in calls if call)
@@ -211,13 +237,13 @@ class Costs:
             for node in scope.stores:
                 move, tiles, blocks = self.moves[node], node.tiles(split), runs
                 writing += runs * tiles * (move.core_cycles + _STAGE_CYCLES / 2)
-                shared = tiles * move.memory_cycles * cores * self._camping(move, split)
+                shared = tiles * move.memory_cycles * cores * self._crowding(move, split)
                 memory, drain = (
                     memory + runs * shared,
                     drain + max(tiles * move.core_cycles, shared),
                 )
         # The banks on one side of the chip reach a narrow grid only the long way round.
-        narrowness = 1 + _CAMPING * (1 - grid[0] / self.card.grid[0])
+        narrowness = 1 + _NARROWNESS * (1 - grid[0] / self.card.grid[0])
         memory, drain = memory * narrowness, drain * narrowness
         # Tiles leave as the last stage makes them.
         tail = max(0.0, drain - last)
@@ -226,19 +252,23 @@ class Costs:
         cycles = max(compute + stalls * (fill + tail), reading + stalls * (after + tail))
         cycles = max(cycles, writing + fill, memory + after - last)
         # Of two plans with the same bottleneck, the one that loads the rest less has more slack.
-        cycles += _SLACK * (compute + reading + writing + 3 * memory + 6 * fill)
+        cycles += _SLACK * (compute + reading + writing + 2.4 * memory + 12 * fill)
         l1_bytes = self.fixed_l1 + sum(
             node.pages(split) * node.tile_bytes + (staging and staging * node.tiles(split))
             for node, staging in self.held
         )
         return Estimate(cycles + _CORE_CYCLES * grid[0] * grid[1], l1_bytes)
 
-    def _camping(self, move: Move, split: Split) -> float:
-        """Cores run in step, so when a block lies in few banks they all wait for those."""
+    def _crowding(self, move: Move, split: Split) -> float:
+        """Cores run in step, so when their blocks lie in few banks they all wait for those."""
         if not move.strides:
             return 1
-        used = banks.of_block(move.strides, split, self.card.dram_banks)
-        return 1 + _CAMPING * (1 - len(used) / self.card.dram_banks)
+        count = math.prod(self.card.grid) if move.in_l1 else self.card.dram_banks
+        idle = count / len(banks.at_once(move.strides, split, count))
+        if move.in_l1:
+            return math.sqrt(idle)
+        used = banks.of_block(move.strides, split, count)
+        return (1 + _CAMPING * (1 - len(used) / count)) * math.pow(idle, _CROWDING)
 
     def _load_cycles(
         self, scope: Scope, split: Split, grid: tuple[int, int]
@@ -247,33 +277,33 @@ class Costs:
         link, kernels, memory = self.timing.link_bytes, [0.0, 0.0], 0.0
         streams: dict[Side | None, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
         for node in self.loads[scope]:
-            move, tiles = self.moves[node], float(node.tiles(split))
-            tiles /= 1 if node.scope is scope else scope.trips(split)
+            move = self.moves[node]
+            tiles = node.tiles(split) / (1 if node.scope is scope else scope.trips(split))
             side = split.shared_over(node.axes, grid) if is_worth_sharing(node.op) else None
             readers = split.parts[side == "outer"] if side else split.parts[0] * split.parts[1]
-            local = not side and banks.are_local(move.strides, split, self.card.dram_banks)
-            memory += (
-                tiles * move.memory_cycles * readers * (1 if local else self._camping(move, split))
-            )
+            apart = side or move.in_l1
+            local = not apart and banks.are_local(move.strides, split, self.card.dram_banks)
+            crowding = 1 if local else self._crowding(move, split)
+            memory += tiles * move.memory_cycles * readers * crowding
             stream = streams[side]
             stream[0] += tiles * move.core_cycles
             stream[1] += tiles * node.tile_bytes / link
-            stream[2] += tiles * move.link_cycles * readers * (_LOCAL_LINKS if local else 1)
+            stream[2] += tiles * move.link_cycles * readers
         for side, (issuing, sending, on_links) in streams.items():
-            by_writer = split.along_rows(side, grid)
-            links = _DRAM_LINKS[by_writer] if side else min(grid[0], _DRAM_LINKS[0])
+            links = _LINKS[split.along_rows(side, grid)] if side else min(grid[0], _LINKS[0])
+            by_writer = split.writer_sends(side, grid)
             kernels[by_writer] += max(issuing, on_links / links) + _LATENCY_CYCLES
             if side:
                 # Each receiver reports that it is ready, and the path to them all is reserved.
                 hops = sum(grid) if 1 in split.parts else grid[not by_writer]
-                handshake = _LATENCY_CYCLES + 3 * hops * self.timing.multicast_hop
+                handshake = _LATENCY_CYCLES / 2 + hops * self.timing.multicast_hop
                 kernels[by_writer] += sending * self.timing.multicast_slowdown + handshake
         return max(memory + _LATENCY_CYCLES, *kernels), memory, kernels[1] > 0
 
     def _stage_cycles(self, stage: Stage, split: Split) -> float:
         node, tiles, timing = stage.reduction, split.tiles(stage.axes), self.timing
         if node is None:
-            return tiles * self.per_tile[stage]
+            return tiles * (self.per_tile[stage] + _TILE_CYCLES)
         results = node.tiles(split)
         if isinstance(node.op, program.PoolOp):
             return tiles * self._unpack_cycles(node.args[0]) + results * 3 * VECTOR_CYCLES

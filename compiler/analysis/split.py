@@ -78,6 +78,16 @@ class Split:
         """Whether the parts of that side lie along each row of cores."""
         return 1 not in self.parts and side == ("inner" if grid == self.parts[::-1] else "outer")
 
+    def writer_sends(self, side: str | None, grid: tuple[int, int]) -> bool:
+        """Whether the writer, and not the reader, loads what is shared over that side.
+
+        Multicasts that cross need a NoC each, and data from DRAM comes down the columns on NoC 0
+        and along the rows on NoC 1. The writer also takes one to all cores, unless it has a store
+        to make first.
+        """
+        to_all = side is not None and 1 in self.parts and self.trips == (1, 1)
+        return to_all or self.along_rows(side, grid)
+
 
 @cache
 def _grid(parts: tuple[int, int], limit: tuple[int, int]) -> tuple[int, int]:

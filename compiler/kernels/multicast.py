@@ -11,13 +11,7 @@ SEMAPHORES = {"reader": 2, "writer": 4}
 
 
 def role_of(loops: Loops, side: str | None) -> str:
-    """The kernel that loads a value.
-
-    Multicasts that cross need a NoC each, and data from DRAM comes down the columns on NoC 0 and
-    along the rows on NoC 1. The writer also takes one to all cores, unless a store comes first.
-    """
-    to_all = side and 1 in loops.split.parts and loops.split.trips == (1, 1)
-    return "writer" if to_all or loops.split.along_rows(side, loops.grid) else "reader"
+    return "writer" if loops.split.writer_sends(side, loops.grid) else "reader"
 
 
 class Multicast:
