@@ -205,7 +205,7 @@ def test_explain_and_autotune(tmp_path, monkeypatch):
         assert reason in output
     tuned, plain = ttc.load(tmp_path / "model.ttc"), ttc.compile(model)
     assert tuned.profile(*arrays).device_ns <= 1.01 * plain.profile(*arrays).device_ns
-    monkeypatch.setattr("ttc.executable.time_alone", pytest.fail)
+    monkeypatch.setattr("ttc.executable._time_alone", pytest.fail)
     ttc.compile(model, autotune=True)
 
 
@@ -217,7 +217,7 @@ def test_autotune_keeps_tensors_in_l1_apart(monkeypatch):
         offsets.append([tensor.l1_offset for tensor in model.tensors if tensor.l1_grid])
         return 1
 
-    monkeypatch.setattr("ttc.executable.time_alone", time_alone)
+    monkeypatch.setattr("ttc.executable._time_alone", time_alone)
     monkeypatch.setattr("ttc.compiler.autotune.cache", mock.Mock(get=lambda key: None))
     compiled(lambda x: x @ x @ x @ x, normal(320, 320, dtype=bf16), autotune=True)
     assert max(map(len, offsets)) == 2
