@@ -112,7 +112,7 @@ def decoding(origin: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, UnicodeDecodeError) as error:
-        if isinstance(error, RuntimeError) and "str_from_cstr" not in str(error):
+        if isinstance(error, RuntimeError) and "conversion error" not in str(error):
             raise
         raise InvalidInputError(f"{origin} has a name or a string that is not UTF-8") from None
 
