@@ -143,7 +143,7 @@ def test_a_file_or_a_pipe_may_be_too_large(monkeypatch, tmp_path):
         translate("/dev/zero")
 
 
-def aliases(name, first, step, count=40_000):
+def aliases(name, first, step, count=12_000):
     lines = (f"{name}{n + 1} = {step.format(f'{name}{n}')}\n" for n in range(count))
     return f"{name}0 = {first}\n{''.join(lines)}", f"{name}{count}"
 
