@@ -42,7 +42,7 @@ from ttc.compiler.passes.round_bf16 import RoundBf16Pass
 from ttc.compiler.passes.split_reductions import SplitReductionsPass
 from ttc.compiler.passes.split_work import SplitWorkPass
 from ttc.compiler.passes.stage_operands import StageOperandsPass
-from ttc.compiler.passes.stage_windows import StageWindowsPass
+from ttc.compiler.passes.stage_tensors import StageTensorsPass
 from ttc.compiler.passes.stream_softmax import StreamSoftmaxPass
 from ttc.compiler.passes.use_matrix_unit import UseMatrixUnitPass
 from ttc.compiler.passes.use_packer import UsePackerPass
@@ -60,7 +60,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     SplitReductionsPass,
     FuseOpsPass,
     InsertCopiesPass,
-    StageWindowsPass,
+    StageTensorsPass,
     PlaceTensorsPass,
     FormLoopsPass,
     MaskPaddingPass,

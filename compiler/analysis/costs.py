@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from ttc.compiler.analysis import banks, functions
 from ttc.compiler.analysis.placement import tensor_of
@@ -20,6 +20,7 @@ from ttc.dialects import noc, program
 from ttc.dialects.program import field_of
 from ttc.hardware.cards import Card
 from ttc.hardware.costs import unit_cost
+from ttc.hardware.formats import FORMATS
 from ttc.hardware.kernel_api import CALLS
 from ttc.runtime import layout
 from ttc.runtime.model import Tensor
@@ -53,9 +54,19 @@ _LANE_CALLS: dict[type, tuple[str, ...]] = {
 def issue_cycles(transfer: Transfer) -> float:
     """What a RISC-V core spends on one tile."""
     if transfer.mode == "elements":
-        return math.prod(transfer.counts) * _ELEMENT_CYCLES + _LATENCY_CYCLES
+        return math.prod(transfer.counts) * _ELEMENT_CYCLES + transfer.misses * _LATENCY_CYCLES
     # A band's ends must be worked out.
     return transfer.requests * _REQUEST_CYCLES * (1.5 if transfer.mode == "bands" else 1)
+
+
+def dram_cycles(transfer: Transfer, value: SSAValue, card: Card) -> float:
+    """What one tile takes of a bank."""
+    tensor = tensor_of(value)
+    whole = layout.page_bytes(tensor)
+    whole = FORMATS[tensor.block_format].tile_bytes if tensor.block_format else whole
+    requests = 0 if transfer.is_cached else transfer.requests
+    size = transfer.requests * transfer.run_bytes or whole
+    return max(size / card.timing.dram_bytes, requests * card.timing.dram_request)
 
 
 def cache_bytes(tensor: Tensor) -> int:
@@ -113,6 +124,8 @@ def _sfpu_calls(node: Node) -> list[tuple[str, bool]]:
     if isinstance(op, program.Folding):
         call, _ = functions.binary(op.fn.data, field_of(op.result).dtype)
         return [(call, False)] * len(op.operands)
+    if isinstance(op, program.StoreOp) and node.format == "uint16":
+        return [("typecast_tile", False)]
     return [(call, False) for call in _LANE_CALLS.get(type(op), ())]
 
 
@@ -166,10 +179,7 @@ class Costs:
         if tensor.l1_grid:
             memory = size / (timing.link_bytes * min(sum(card.grid), layout.page_count(tensor)))
         else:
-            bank = max(
-                size / timing.dram_bytes,
-                0 if transfer.is_cached else transfer.requests * timing.dram_request,
-            )
+            bank = dram_cycles(transfer, node.op.operands[0], card)
             memory = bank / (_DRAM_SHARE * min(card.dram_banks, layout.page_count(tensor)))
         strides = banks.strides_of(transfer, node.axes)
         link, in_l1 = size / timing.link_bytes, tensor.l1_grid is not None

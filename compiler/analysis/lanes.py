@@ -64,7 +64,7 @@ def choose(formula: Formula, card: Card) -> dict[str, tuple[int, int]]:
     # The widest come first, and seldom lose, so the rest are soon given up.
     best, least = tilings[0], math.inf
     for tiling in tilings:
-        cores = min(card.grid[0] * card.grid[1], _tiles(parallel, tiling))
+        cores = min(card.grid[0] * card.grid[1], tiles(parallel, tiling))
         cycles = float(cores * _CYCLES_PER_CORE)
         for term in terms:
             share = _norm_share(term, tiling, parallel, cores) if normalises else 1 / cores
@@ -82,7 +82,7 @@ def _norm_share(term: Term, tiling: Tiling, parallel: set[str], cores: int) -> f
     Every core reads the gains. With two lanes the matrix unit does most of the arithmetic while
     the next tiles are read, and split-work can divide the rows as well.
     """
-    rows = _tiles(parallel & term.axes, tiling)
+    rows = tiles(parallel & term.axes, tiling)
     quick = len(wide(tiling, tiling)) == 2 and cores > 1
     return -(-rows // cores) / rows * (_WHOLE_TILE_SHARE if quick else 1)
 
@@ -91,6 +91,9 @@ def _candidates(formula: Formula, terms: list[Term]) -> Iterator[dict[str, tuple
     extents = formula.axes.extents
     useful = {axis for term in terms for axis in names([p for p in term.index if p.terms][-2:])}
     useful.update(max(term.over, key=extents.__getitem__) for term in terms if term.over)
+    for left, right in (term.args for term in terms if term.kind == "contract"):
+        free = (left.axes - right.axes, right.axes - left.axes)
+        useful.update(max(sorted(axes), key=extents.__getitem__) for axes in free if axes)
     axes = sorted(sorted(useful), key=lambda axis: -min(extents[axis], TILE))[:_MOST_CANDIDATES]
     for count in reversed(range(len(axes) + 1)):
         for chosen in itertools.combinations(axes, count):
@@ -106,21 +109,21 @@ def _is_possible(terms: list[Term], tiling: Tiling) -> bool:
     return all(map(fits, terms))
 
 
-def _tiles(axes: Iterable[str], tiling: Tiling) -> int:
+def tiles(axes: Iterable[str], tiling: Tiling) -> int:
     return math.prod(-(-tiling[axis][0] // tiling[axis][1]) for axis in axes)
 
 
 def _cycles(term: Term, tiling: Tiling) -> float:
-    tiles = _tiles(term.axes.union(term.over), tiling)
+    count = tiles(term.axes.union(term.over), tiling)
     lanes = len(wide(term.axes.union(term.over), tiling))
     if term.tensor is not None:
         transfer = best_transfer(term, tiling)[1]
         if tensor_of(term.tensor).block_format and transfer.mode != "tile":
             return math.inf
-        return tiles * (costs.issue_cycles(transfer) + costs.VECTOR_CYCLES)
+        return count * (costs.issue_cycles(transfer) + costs.VECTOR_CYCLES)
     if term.kind == "contract" and product_lanes(term, tiling):
-        return tiles * costs.VECTOR_CYCLES / 2
+        return count * costs.VECTOR_CYCLES / 2
     repeated = [a for a in term.args if a.kind != "splat" and len(wide(a.axes, tiling)) < lanes]
-    broadcasts = sum(_tiles(arg.axes, tiling) for arg in repeated)
-    collapses = _tiles(term.axes, tiling) * len(wide(term.over, tiling))
-    return (tiles * len(term.args) + 4 * (broadcasts + collapses)) * costs.VECTOR_CYCLES
+    broadcasts = sum(tiles(arg.axes, tiling) for arg in repeated)
+    collapses = tiles(term.axes, tiling) * len(wide(term.over, tiling))
+    return (count * len(term.args) + 4 * (broadcasts + collapses)) * costs.VECTOR_CYCLES

@@ -12,7 +12,7 @@ from itertools import permutations
 from typing import Literal
 
 from ttc.compiler.analysis.placement import tensor_of
-from ttc.dialects import elements, program
+from ttc.dialects import elements, noc, program
 from ttc.dialects.index import Access, Expr, Reader, Var, linearize, of, reads, var, variables
 from ttc.hardware.formats import FACE, TILE
 from ttc.runtime import layout
@@ -51,6 +51,8 @@ class Transfer:
     """For bands, the row of its face at which the tile starts."""
     span: tuple[int, int] = (1, 1)
     """For runs, how many rows, and runs of each row, lie together and so go in one request."""
+    misses: int = 1
+    """For elements, about how many pages the cache must fetch for a tile."""
     is_cut: bool = True
     """Whether the guard can fail on only a part of a request."""
 
@@ -163,9 +165,13 @@ def _plan(
     if lanes and AT not in variables([start, *fixed]) and (start * size).is_multiple_of(run_bytes):
         # The runs of a vector lie side by side, and one page serves many tiles.
         dense = tensor.layout == "row_major" and kind == "load" and not reads([page])
-        dense = dense and _pages_of_a_tile(transfer) <= _FEW_PAGES
+        dense = dense and _pages(transfer, ROW, rows) <= _FEW_PAGES
         return replace(transfer, mode="runs", run_bytes=run_bytes, is_cached=dense)
-    return transfer
+    if kind != "load" or layout.page_count(tensor) <= noc.CACHE_PAGES:
+        return transfer
+    if columns > noc.CACHE_PAGES and _pages(transfer, AT, 3) == 3:
+        return replace(transfer, misses=rows * columns)
+    return replace(transfer, misses=rows if _pages(transfer, ROW, min(rows, 3)) == 3 else 1)
 
 
 def _stacked(transfer: Transfer, element_bytes: int) -> Transfer | None:
@@ -186,11 +192,10 @@ def _stacked(transfer: Transfer, element_bytes: int) -> Transfer | None:
     return None
 
 
-def _pages_of_a_tile(transfer: Transfer) -> int:
-    """How many the rows of the first tile start in."""
+def _pages(transfer: Transfer, lane: str, count: int) -> int:
+    """In how many pages the first tile's first `count` steps along `lane` lie."""
     origin = dict.fromkeys(variables([transfer.page]), Expr())
-    rows = range(transfer.counts[0])
-    return len({transfer.page.substitute(origin | {ROW: Expr(row)}) for row in rows})
+    return len({transfer.page.substitute(origin | {lane: Expr(step)}) for step in range(count)})
 
 
 def _ends_in_padding(lane: Var, access: Access, tensor: Tensor) -> bool:

@@ -12,6 +12,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -27,6 +28,9 @@ from ttc.compiler.images.lines import Lines
 from ttc.dialects import graph, program
 from ttc.dialects.index import Expr
 from ttc.hardware.formats import FACE, TILE
+from ttc.runtime.layout import default_layout
+
+T = TypeVar("T")
 
 
 class Flattener:
@@ -41,6 +45,9 @@ class Flattener:
         elif op.operands and isinstance(view := op.operands[0].owner, graph.ViewOp):
             source = self.flats.get(view.source)
             window = windows.find(op, source.channel if source else None)
+            if window and not source and _has_planes(window):
+                _interleave(op, window)
+                window = windows.find(op, None)
             if window and self._pays(window, source):
                 self._window(op, window, source)
 
@@ -53,7 +60,10 @@ class Flattener:
         last = window.source_channel > window.slides[-1].source_dim
         if not last or window.channel.extent < FACE:
             return True
-        return self.counts[window.places] > 1 and window.places[-1] % TILE != 0
+        line = window.slides[-1]
+        if batches.suits(window) and (line.stride > 1 or 4 * line.places <= TILE):
+            return True
+        return self.counts[window.places] > 1 and line.places % TILE != 0
 
     def _window(self, op: Operation, window: Window, source: Flat | None) -> None:
         # Copying an element at a time from all images at once would overrun the cache of pages.
@@ -106,6 +116,29 @@ class Flattener:
             access = op.access.data
             return set(indexing.names(access.exprs)) <= {str(access.domain[like.channel].key)}
         return isinstance(op, graph.ConstantOp)
+
+
+def _has_planes(window: Window) -> bool:
+    """Whether its source keeps many channels apart, each as tiles of its own."""
+    first = window.source_channel < window.slides[-1].source_dim
+    tiled = default_layout(graph.shape_of(window.view.source)) == "tiled"
+    return first and tiled and bool(window.taps) and window.channel.extent >= FACE
+
+
+def _interleave(op: Operation, window: Window) -> None:
+    """Give `op` a channels-last copy, which the compute unit can transpose from whole runs."""
+    build, view, dim = Builder(op), window.view, window.source_channel
+    shape = graph.shape_of(view.source)
+
+    def last(parts: Sequence[T]) -> tuple[T, ...]:
+        return (*parts[:dim], *parts[dim + 1 :], parts[dim])
+
+    copy = build.view(view.source, last(shape), lambda at: [*at[:dim], at[-1], *at[dim:-1]])
+    access = replace(view.access.data, index=last(view.access.data.index))
+    result = graph.shape_of(view.result), graph.dtype_of(view.result)
+    op.operands[0] = build.add(
+        graph.ViewOp, [build.stored(copy)], *result, access=access, fill=view.fill
+    )
 
 
 def _erase_unused(block: Block) -> None:

@@ -1,4 +1,4 @@
-// RUN: ttc opt -p stage-windows %s | filecheck %s
+// RUN: ttc opt -p stage-tensors %s | filecheck %s
 
 func.func @main(%x: tensor<2050x1024xf32>) -> tensor<2048x1024xf32> {
   %y = program.launch "pool"(%x) : tensor<2048x1024xf32>
