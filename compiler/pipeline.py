@@ -32,6 +32,7 @@ from ttc.compiler.passes.insert_inits import InsertInitsPass
 from ttc.compiler.passes.keep_bits import KeepBitsPass
 from ttc.compiler.passes.lay_out_weights import LayOutWeightsPass
 from ttc.compiler.passes.lower_to_kernels import LowerToKernelsPass
+from ttc.compiler.passes.mask_edges import MaskEdgesPass
 from ttc.compiler.passes.mask_padding import MaskPaddingPass
 from ttc.compiler.passes.place_tensors import PlaceTensorsPass
 from ttc.compiler.passes.prune_loops import PruneLoopsPass
@@ -71,6 +72,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     GuardMathPass,
     HoistScalePass,
     RelaxAccuracyPass,
+    MaskEdgesPass,
     UseMatrixUnitPass,
     UsePackerPass,
     SplitWorkPass,

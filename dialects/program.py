@@ -278,6 +278,22 @@ class MapOp(Op):
 
 
 @irdl_op_definition
+class MaskOp(Op):
+    """`value` where `place >= bound`, else `fill`. It costs nothing in a tile that all passes."""
+
+    name = "program.mask"
+    value = operand_def(FieldType)
+    place = operand_def(FieldType)
+    bound = operand_def(FieldType)
+    fill = operand_def(FieldType)
+    result = result_def(FieldType)
+
+    def verify_(self) -> None:
+        indices = all(isinstance(value.owner, IndexOp) for value in (self.place, self.bound))
+        require(indices, "the place and the bound are indices")
+
+
+@irdl_op_definition
 class EltwiseOp(Op):
     """An add, sub or mul on the matrix unit, which keeps 11 bits. `rhs` may be a row to repeat."""
 
@@ -549,6 +565,7 @@ Program = Dialect(
         LoadOp,
         StoreOp,
         MapOp,
+        MaskOp,
         BroadcastOp,
         TransposeOp,
         PackOp,

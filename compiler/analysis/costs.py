@@ -199,7 +199,9 @@ class Costs:
         inits: list[str | None] = []
         for node in stage.nodes:
             op = node.op
-            given = [arg for arg in node.args if arg.held and arg.stage is not stage]
+            # A mask needs its other operands only in the last tile.
+            args = node.args[:1] if isinstance(op, program.MaskOp) else node.args
+            given = [arg for arg in args if arg.held and arg.stage is not stage]
             pack += self._pack_cycles(node) if node.held and node is not stage.reduction else 0
             if isinstance(op, program.EltwiseOp):
                 unpack += sum(arg.tile_bytes for arg in given) / timing.unpack_joint_bytes

@@ -20,7 +20,7 @@ from ttc.compiler.analysis.split import Split
 from ttc.compiler.analysis.transfers import Transfer
 from ttc.compiler.fields import is_renaming
 from ttc.dialects import program
-from ttc.dialects.index import reads, variables
+from ttc.dialects.index import variables
 from ttc.dialects.program import field_of
 from ttc.hardware.formats import FORMATS
 
@@ -293,7 +293,8 @@ class Schedule:
         """Give `node` its stage. Those of its users are known."""
         op = node.op
         self.nodes.append(node)
-        if isinstance(op, program.SplatOp) or _is_uniform(node):
+        uniform = isinstance(op, program.IndexOp) and node.transfer and node.transfer.is_uniform
+        if isinstance(op, program.SplatOp) or uniform:
             node.free = True
             return
         if isinstance(op, program.LoadOp | program.IndexOp):
@@ -358,13 +359,6 @@ class Schedule:
         return self._nested(scope, Scope(scope, "reduced", axes, level))
 
 
-def _is_uniform(node: Node) -> bool:
-    if not isinstance(node.op, program.IndexOp) or node.transfer is None:
-        return False
-    value = [node.transfer.offset]
-    return not reads(value) and not variables(value).keys() & transfers.LANES
-
-
 def _can_pass_on(load: Node) -> bool:
     store = load.users[0]
     if len(load.users) > 1 or not isinstance(store.op, program.StoreOp):
@@ -413,7 +407,8 @@ def _fitting(nodes: list[Node], slots: int) -> int:
     live: dict[Node, int] = {}
     for count, node in enumerate(nodes):
         # Each operand from elsewhere is copied in, and one more slot takes the result.
-        if count and len(live) + sum(arg not in live for arg in node.args) + 1 > slots:
+        copied = sum(arg not in live for arg in node.args) - isinstance(node.op, program.MaskOp)
+        if count and len(live) + copied + 1 > slots:
             return count
         for arg in node.args:
             if arg in live:

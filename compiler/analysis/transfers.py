@@ -74,6 +74,11 @@ class Transfer:
             return -(-rows // FACE) * 2 * runs
         return 1 if self.mode == "tile" else rows * runs // math.prod(self.span)
 
+    @property
+    def is_uniform(self) -> bool:
+        """For `program.index`, whether it is one number all over a tile."""
+        return not reads([self.offset]) and not variables([self.offset]).keys() & LANES
+
     def is_staged(self, element_bytes: int, alignment: int) -> bool:
         """Whether a read may land out of line with its source, and so must go by another place."""
         gap = (self.offset - self.position) * element_bytes
@@ -169,9 +174,8 @@ def _plan(
         return replace(transfer, mode="runs", run_bytes=run_bytes, is_cached=dense)
     if kind != "load" or layout.page_count(tensor) <= noc.CACHE_PAGES:
         return transfer
-    if columns > noc.CACHE_PAGES and _pages(transfer, AT, 3) == 3:
-        return replace(transfer, misses=rows * columns)
-    return replace(transfer, misses=rows if _pages(transfer, ROW, min(rows, 3)) == 3 else 1)
+    along, down = _pages(transfer, AT, counts[2]) * counts[1], _pages(transfer, ROW, rows)
+    return replace(transfer, misses=rows * along if along > noc.CACHE_PAGES else down)
 
 
 def _stacked(transfer: Transfer, element_bytes: int) -> Transfer | None:
@@ -194,8 +198,10 @@ def _stacked(transfer: Transfer, element_bytes: int) -> Transfer | None:
 
 def _pages(transfer: Transfer, lane: str, count: int) -> int:
     """In how many pages the first tile's first `count` steps along `lane` lie."""
-    origin = dict.fromkeys(variables([transfer.page]), Expr())
-    return len({transfer.page.substitute(origin | {lane: Expr(step)}) for step in range(count)})
+    page = transfer.page.substitute(
+        dict.fromkeys(variables([transfer.page]).keys() - {lane}, Expr())
+    )
+    return len({page.substitute({lane: Expr(step)}) for step in range(count)})
 
 
 def _ends_in_padding(lane: Var, access: Access, tensor: Tensor) -> bool:

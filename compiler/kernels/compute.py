@@ -242,6 +242,8 @@ class Registers:
         op, source = node.op, node.args[0]
         if isinstance(op, program.MapOp):
             return self._map(node, op)
+        if isinstance(op, program.MaskOp):
+            return self._mask(*node.args)
         if isinstance(op, program.EltwiseOp):
             slot, call = self._slot(), f"{op.fn.data}_tiles{'_bcast_rows' * op.repeats_row}"
             tiles = [self.tile_of(arg, self.point) for arg in node.args]
@@ -283,6 +285,18 @@ class Registers:
             constant = () if step.constant is None else (step.constant,)
             self.code.call(step.call, result, *constant, template=step.template)
         return result
+
+    def _mask(self, value: Node, place: Node, bound: Node, fill: Node) -> SSAValue:
+        assert place.transfer is not None and bound.transfer is not None
+        slot, limit = (
+            self.take(value),
+            bound.transfer.offset.substitute(self.loops.steps(self.point)),
+        )
+        with self.code.when([place.transfer.offset.low - limit], holds=False):
+            passes, int32 = self.load(place), "DataFormat::Int32"
+            self.code.call("ge_int_tile", passes, self.load(bound), passes, template=int32)
+            self.code.call("where_tile", passes, slot, self.load(fill), slot, template=int32)
+        return slot
 
     def pool(self, node: Node, stage: Stage) -> SSAValue:
         """The maximum of one block, in the first row."""

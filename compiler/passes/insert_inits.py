@@ -2,7 +2,7 @@
 
 Expects compute kernels without inits. Leaves `compute_kernel_hw_startup` first, and before each
 call the inits and format changes that it needs and does not have. What a whole loop needs goes
-before it.
+before it, and a rare branch puts back what it changes.
 
     scf.for ... {                     tile.copy_init(%cb)
       tile.copy_tile(%cb, %i, 0)      tile.exp_tile_init()
@@ -107,7 +107,10 @@ def _visit(block: Block, state: State) -> None:
             _satisfy(need, state, op)
         if not op.regions:
             continue
-        needs = list(dict.fromkeys(need for inner in op.walk() for need in _needs(inner)))
+        if isinstance(op, scf.IfOp) and _is_exception(op):
+            _visit_exception(op.false_region.block, state)
+            continue
+        needs = list(dict.fromkeys(_usual_needs(op)))
         for need in sorted(needs, key=lambda need: _UNITS.index(need.unit)):
             if _lasts(need, needs):
                 _satisfy(need, state, op)
@@ -118,6 +121,27 @@ def _visit(block: Block, state: State) -> None:
         is_certain = isinstance(op, scf.ForOp) and isinstance(op.ub.owner, arith.ConstantOp)
         for inner in (inner for region in op.regions for inner in region.blocks):
             _visit(inner, state if is_certain else dict(state))
+
+
+def _is_exception(op: scf.IfOp) -> bool:
+    """Whether it has work only when its test fails, as a mask has in the last tile."""
+    return len(op.true_region.ops) == 1 and bool(op.false_region.blocks)
+
+
+def _usual_needs(op: Operation) -> Iterator[Need]:
+    yield from _needs(op)
+    if not (isinstance(op, scf.IfOp) and _is_exception(op)):
+        for inner in (inner for region in op.regions for inner in region.ops):
+            yield from _usual_needs(inner)
+
+
+def _visit_exception(block: Block, state: State) -> None:
+    """It puts back the settings that it changes, so that the usual path need not."""
+    inside = dict(state)
+    _visit(block, inside)
+    assert block.last_op is not None
+    for need in sorted(state.values(), key=lambda need: _UNITS.index(need.unit)):
+        _satisfy(need, inside, block.last_op)
 
 
 def _lasts(need: Need, others: list[Need]) -> bool:

@@ -17,7 +17,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler.analysis.functions import TEMPLATES
-from ttc.compiler.fields import Fields, function_of, nests, number_of, precise, upstream
+from ttc.compiler.fields import Fields, function_of, nests, number_of, precise, source_of, upstream
 from ttc.dialects import elements, program
 from ttc.dialects.program import FieldType, field_of
 
@@ -58,7 +58,10 @@ class Rounder:
 
     def _may_keep_bits(self, op: program.MapOp) -> bool:
         """Arithmetic on its way to more bf16 need not round, but an explicit narrowing must."""
-        computed = function_of(op.args[0]) in ("add", "sub", "mul", "div")
+        value = op.args[0]
+        computed = function_of(value) in ("add", "sub", "mul", "div", "exp")
+        if function_of(value) == "convert" and source_of(value).has_one_use():
+            computed = isinstance(source_of(value).owner, program.ContractOp)
         return computed and op.fn.data == "convert" and op.result not in self.precise
 
     def _compute(self, op: Operation) -> SSAValue:

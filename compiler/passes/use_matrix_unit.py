@@ -1,6 +1,6 @@
 """Moves sums, products and maxima of whole tiles from the SFPU to the matrix unit, which is faster.
 
-Expects nests as relax-accuracy leaves them. The matrix unit keeps 11 bits and treats infinity as a
+Expects nests as mask-edges leaves them. The matrix unit keeps 11 bits and treats infinity as a
 large number, so it gets only what goes from bf16 to bf16, and only beside a matrix product or in a
 softmax or norm. It also takes its operands from circular buffers, so they should be there anyway.
 
@@ -154,6 +154,7 @@ def _is_held(value: SSAValue) -> bool:
     if isinstance(op, Operation) and is_renaming(op):
         return function_of(value) == "convert" and _is_held(source_of(value))
     in_buffer = isinstance(op, program.LoadOp | program.Reduction | program.BroadcastOp)
+    in_buffer |= isinstance(op, program.MaskOp)
     return in_buffer or len({use.operation for use in value.uses}) > 1
 
 

@@ -58,6 +58,19 @@ def test_attention_keeps_its_scores_on_the_core(function):
     assert program.bank_bytes[:, 1].sum() == report.outputs[0].nbytes
 
 
+def test_attention_with_heads_inside_has_tiles_of_tokens():
+    arrays = [normal(2, 128, 4, 64, dtype=bf16, seed=seed) for seed in range(3)]
+    report = check(jax.nn.dot_product_attention, *arrays, tolerance=4e-2)
+    products = 2 * 2 * 4 * 128 * 128 * 64
+    assert sum(program.flops for program in report.programs) < 8 * products
+
+
+def test_channels_first_images_are_not_read_again_and_again():
+    x, w = normal(2, 64, 12, 28, dtype=bf16), normal(64, 64, 3, 3, dtype=bf16)
+    report = check(lambda x, w: jax.lax.conv(x, w, (1, 1), "SAME"), x, w, tolerance=1e-2)
+    assert traffic(report, x, w) < 8
+
+
 def test_tensors_stay_in_l1_between_programs():
     shapes = [(512, 256), (256, 1024), (1024,), (1024, 512)]
     arrays = [normal(*shape, dtype=bf16) for shape in shapes]

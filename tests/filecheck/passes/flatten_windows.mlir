@@ -1,17 +1,29 @@
 // RUN: ttc opt -p flatten-windows --split-input-file %s | filecheck %s
 
-// Channels first: one copy, then each tap is a shift of its rows, and the tanh stays flat.
+// Few channels: one copy, then each tap is a shift of its rows, and the tanh stays flat.
+func.func @main(%x: tensor<2x8x7xf32>, %w: tensor<3x8x32xf32>) -> tensor<2x32x7xf32> {
+  %v = graph.view(%x) {access = #graph.access<(n: 2, x: 7, i: 3, c: 8) -> (n, c, x + i - 1) if (x + i - 1, 7 - x - i)>, fill = "0"} : tensor<2x7x3x8xf32>
+  %y = graph.contract "nxic,icf->nfx"(%v, %w) : tensor<2x32x7xf32>
+  %z = graph.map "tanh"(%y) : tensor<2x32x7xf32>
+  func.return %z : tensor<2x32x7xf32>
+}
+// CHECK:      %[[COPY:.*]] = graph.map "convert"({{.*}}) : tensor<16x32xf32>
+// CHECK-NEXT: graph.view(%[[COPY]]) {{.*}} -> (d0 + d2 - 1, d3)
+// CHECK:      %[[Y:.*]] = graph.contract "rijc,ijcf->rf"
+// CHECK-NEXT: %[[Z:.*]] = graph.map "tanh"(%[[Y]]) : tensor<16x32xf32>
+// CHECK-NEXT: graph.view(%[[Z]]) {{.*}} -> (d0 * 8 + d2, d1)
+
+// -----
+
+// Many channels first: they are put last, and one convolution repays no more.
 func.func @main(%x: tensor<2x64x7xf32>, %w: tensor<3x64x32xf32>) -> tensor<2x32x7xf32> {
   %v = graph.view(%x) {access = #graph.access<(n: 2, x: 7, i: 3, c: 64) -> (n, c, x + i - 1) if (x + i - 1, 7 - x - i)>, fill = "0"} : tensor<2x7x3x64xf32>
   %y = graph.contract "nxic,icf->nfx"(%v, %w) : tensor<2x32x7xf32>
   %z = graph.map "tanh"(%y) : tensor<2x32x7xf32>
   func.return %z : tensor<2x32x7xf32>
 }
-// CHECK:      %[[COPY:.*]] = graph.map "convert"({{.*}}) : tensor<16x64xf32>
-// CHECK-NEXT: graph.view(%[[COPY]]) {{.*}} -> (d0 + d1 - 1, d2)
-// CHECK:      %[[Y:.*]] = graph.contract "ric,icf->rf"
-// CHECK-NEXT: %[[Z:.*]] = graph.map "tanh"(%[[Y]]) : tensor<16x32xf32>
-// CHECK-NEXT: graph.view(%[[Z]]) {{.*}} -> (d0 * 8 + d2, d1)
+// CHECK:      %[[COPY:.*]] = graph.map "convert"({{.*}}) : tensor<2x7x64xf32>
+// CHECK-NEXT: graph.view(%[[COPY]]) {{.*}} -> (n, x + i - 1, c)
 
 // -----
 

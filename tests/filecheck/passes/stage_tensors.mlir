@@ -1,4 +1,4 @@
-// RUN: ttc opt -p stage-tensors %s | filecheck %s
+// RUN: ttc opt -p stage-tensors --split-input-file %s | filecheck %s
 
 func.func @main(%x: tensor<2050x1024xf32>) -> tensor<2048x1024xf32> {
   %y = program.launch "pool"(%x) : tensor<2048x1024xf32>
@@ -12,3 +12,18 @@ func.func private @pool(%x: tensor<2050x1024xf32>) -> tensor<2048x1024xf32> {
 
 // CHECK:      %[[COPY:.*]] = program.launch "copy1"(%x)
 // CHECK-NEXT: program.launch "pool"(%[[COPY]])
+
+// -----
+
+// Each row of a tile goes to another tile, which DRAM would take in pieces of 32 bytes.
+func.func @main(%x: tensor<128x128x128xbf16>) -> tensor<128x128x128xbf16> {
+  %y = program.launch "swap"(%x) : tensor<128x128x128xbf16>
+  func.return %y : tensor<128x128x128xbf16>
+}
+func.func private @swap(%x: tensor<128x128x128xbf16>) -> tensor<128x128x128xbf16> {
+  %y = graph.view(%x) {access = #graph.access<(i: 128, j: 128, k: 128) -> (j, i, k)>} : tensor<128x128x128xbf16>
+  func.return %y : tensor<128x128x128xbf16>
+}
+
+// CHECK:     program.launch "copy1"
+// CHECK-NOT: program.launch "copy1"
