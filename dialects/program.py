@@ -525,6 +525,16 @@ class LookupOp(ExprOp):
 
 
 @irdl_op_definition
+class LeaveOp(ExprOp):
+    """`program.leave(a, b)` ends the kernel if `a >= b`. All kernels of a core must agree."""
+
+    name = "program.leave"
+
+    def verify_(self) -> None:
+        require(len(self.args) == 2 and not self.results, "leave compares two expressions")
+
+
+@irdl_op_definition
 class HoldsOp(ExprOp):
     """Whether none of the expressions is negative."""
 
@@ -581,6 +591,7 @@ Program = Dialect(
         KernelOp,
         LetOp,
         LookupOp,
+        LeaveOp,
         HoldsOp,
         ScalarOp,
     ],

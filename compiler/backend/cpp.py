@@ -197,6 +197,8 @@ class Printer:
             case program.LookupOp():
                 self._line(f"static constexpr uint8_t kTable[] = {{{template}}};")
                 self._define(op.results[0], f"kTable[{args[0]}]")
+            case program.LeaveOp():
+                self._line(f"if ({args[0]} >= {args[1]}) return;")
             case program.LetOp():
                 self._define(op.results[0], args[0])
             case noc.AddressOp():

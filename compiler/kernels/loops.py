@@ -26,6 +26,11 @@ class Loops:
         if nest.cores is not None:
             table = ", ".join(str(part.data) for part in nest.cores)
             core = var(code.pure(program.LookupOp, [core], i32, "part", table), len(nest.cores))
+            # The table covers the whole card, and nobody waits for a core that has no part.
+            loads = (op for op in nest.body.ops if isinstance(op, program.LoadOp))
+            parts = split.parts[0] * inner
+            if parts < len(nest.cores) and not any(load.multicast for load in loads):
+                code.add(program.LeaveOp.make([core, parts]))
         if 1 in split.parts:
             self.parts = (core, Expr()) if inner == 1 else (Expr(), core)
         else:

@@ -96,6 +96,13 @@ def test_cores_read_from_the_banks_beside_them(tmp_path):
     assert "cores = [" in next(tmp_path.glob("*assign-cores*")).read_text()
 
 
+def test_a_core_without_a_part_does_no_work(tmp_path):
+    x, w = normal(3072, dtype=bf16), normal(3072, 768, dtype=bf16)
+    report = check(jnp.matmul, x, w, tolerance=1e-2, dump_ir=tmp_path)
+    assert "cores = [" in next(tmp_path.glob("*assign-cores*")).read_text()
+    assert sum(program.flops for program in report.programs) < 1.2 * 2 * 32 * w.size
+
+
 @pytest.mark.parametrize("index", [np.int32, np.int64, np.uint64])
 def test_argmax_stays_on_the_tile_units(index):
     x = normal(3, 50)
