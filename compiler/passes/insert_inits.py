@@ -131,7 +131,7 @@ def _is_exception(op: scf.IfOp) -> bool:
 def _usual_needs(op: Operation) -> Iterator[Need]:
     yield from _needs(op)
     if not (isinstance(op, scf.IfOp) and _is_exception(op)):
-        for inner in (inner for region in op.regions for inner in region.ops):
+        for inner in (inner for region in op.regions for b in region.blocks for inner in b.ops):
             yield from _usual_needs(inner)
 
 
