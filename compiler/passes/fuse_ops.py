@@ -271,12 +271,16 @@ def _product_of(op: Operation) -> graph.ContractOp | None:
     """The contraction that only `op` uses, with only elementwise ops between, unless it widens."""
     if not isinstance(op, graph.MapOp):
         return None
-    todo = list(op.args)
+    todo, between = list(op.args), {op}
     for value in todo:
-        if isinstance(value.owner, graph.ContractOp) and value.has_one_use():
+        # An activation uses its argument several times, so this holds only on the last visit.
+        if value.owner in between or any(use.operation not in between for use in value.uses):
+            continue
+        if isinstance(value.owner, graph.ContractOp):
             sizes = [elements.BYTES[graph.dtype_of(v)] for v in (value, op.result)]
             return value.owner if sizes[0] >= sizes[1] else None
-        if isinstance(value.owner, graph.MapOp) and value.has_one_use():
+        if isinstance(value.owner, graph.MapOp):
+            between.add(value.owner)
             todo += value.owner.args
     return None
 

@@ -117,6 +117,13 @@ def test_narrow_rows_move_as_whole_pages():
     assert check(lambda x: x + 1, x, tolerance=0).device_ns < 10_000
 
 
+def test_an_activation_stays_with_the_product_before_it():
+    shapes = [(256, 768), (768, 512), (512,), (512, 10)]
+    executable = compiled(mlp, *(np.zeros(shape, bf16) for shape in shapes))
+    first, *_ = executable._model.programs
+    assert any("tanh" in source for source in first.sources)
+
+
 def test_a_long_product_stays_apart_from_a_norm():
     shapes = [(3072, 3072), (3072, 768), (768,), (768,)]
     arrays = [np.zeros(shape, bf16) for shape in shapes]
