@@ -288,10 +288,8 @@ class Registers:
 
     def _mask(self, value: Node, place: Node, bound: Node, fill: Node) -> SSAValue:
         assert place.transfer is not None and bound.transfer is not None
-        slot, limit = (
-            self.take(value),
-            bound.transfer.offset.substitute(self.loops.steps(self.point)),
-        )
+        slot = self.take(value)
+        limit = bound.transfer.offset.substitute(self.loops.steps(self.point))
         with self.code.when([place.transfer.offset.low - limit], holds=False):
             passes, int32 = self.load(place), "DataFormat::Int32"
             self.code.call("ge_int_tile", passes, self.load(bound), passes, template=int32)
