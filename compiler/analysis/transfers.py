@@ -81,8 +81,9 @@ class Transfer:
 
     def is_staged(self, element_bytes: int, alignment: int) -> bool:
         """Whether a read may land out of line with its source, and so must go by another place."""
-        gap = (self.offset - self.position) * element_bytes
-        return self.mode != "tile" and not self.is_cached and not gap.is_multiple_of(alignment)
+        if self.mode == "tile" or self.span != (1, 1) or self.is_cached:
+            return False
+        return not ((self.offset - self.position) * element_bytes).is_multiple_of(alignment)
 
 
 def tile_position(row: Expr, column: Expr) -> Expr:

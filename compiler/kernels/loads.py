@@ -200,8 +200,7 @@ class Loader(Dataflow):
                     self._put(address + element.position * 4, element.offset, 4)
                 return
             if tile.span != (1, 1):
-                if not from_staging:
-                    self._stacks(node, tile, address)
+                self._stacks(node, tile, address)
                 return
             if not from_staging:
                 self._fill(node, somewhere(tile.guard, LANES), address, node.tile_bytes)

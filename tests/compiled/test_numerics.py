@@ -58,6 +58,20 @@ def test_movement_keeps_every_bit(dtype):
         np.testing.assert_array_equal(got.view(words), want)
 
 
+@pytest.mark.parametrize("target", ["p150", "n150"])
+@pytest.mark.parametrize(
+    ("rows", "columns", "dtype"), [(2, 3, bf16), (4, 40, np.float32), (8, 32, bf16), (48, 70, bf16)]
+)
+def test_rows_that_move_together(rows, columns, dtype, target):
+    def move(x, y):
+        swapped = jnp.stack([x, y]).reshape(4, rows // 2, -1)[::-1].reshape(2 * rows, -1)
+        padded = jnp.pad(x, ((rows, 2), (0, 0)), constant_values=7)
+        return jnp.concatenate([x, y]), swapped, padded, padded[:, 1:].max(0), x[rows // 2 :]
+
+    arrays = [normal(rows, columns, dtype=dtype, seed=seed) for seed in range(2)]
+    check(move, *arrays, tolerance=0, target=target)
+
+
 def test_padding_that_is_not_finite_stays_out():
     def function(x, w):
         y = jnp.log(x)
