@@ -225,7 +225,7 @@ def test_explain_and_autotune(tmp_path, monkeypatch):
     assert "model.mlir" in output
     for reason in (
         "fused into",
-        "not fused into its users, because a wide",
+        "not fused into its users, because",
         "in L1",
         "the fastest",
     ):

@@ -114,7 +114,9 @@ def test_locate_reads_tensors_in_l1_and_blames_a_block_format_on_its_reader():
     lowered = jax.jit(function).lower(x, KERNEL)
     model = compile_model(lowered, Options("n150", weight_dtype="bfp4_b"), weights={"w": KERNEL})
     assert any(tensor.l1_grid for tensor in model.tensors)
-    *others, last = locate(model, [x])
+    losses = list(locate(model, [x]))
+    last = [loss for loss in losses if "dot_general" in loss.program.name][-1]
+    others = [loss for loss in losses if loss is not last]
     assert max(loss.isolated for loss in others) < 2e-3 and last.isolated > 3e-2
 
 
