@@ -137,6 +137,9 @@ def run_module(
             if target.startswith("lapack_"):
                 lapack._lapack.initialize()
         options = compiler.get_compile_options(num_replicas=1, num_partitions=1)
+        if device.platform == "cpu":
+            # With these fusions, a product with a broadcast operand can give garbage.
+            options.env_option_overrides = [("xla_cpu_experimental_ynn_fusion_type", "")]
         loaded = device.client.compile_and_load(module, xla_client.DeviceList((device,)), options)
     results = loaded.execute_sharded([jax.device_put(array, device) for array in arrays])
     return text, [np.asarray(part) for (part,) in results.disassemble_into_single_device_arrays()]
