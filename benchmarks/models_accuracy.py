@@ -101,6 +101,9 @@ def logits_of_text(loader, theirs, tokenizer):
     }
     worst = (f"{name} {cosine(logits, expected):.4f}" for name, logits in others.items())
     yield None, f"the worst single token in bf16: {', '.join(worst)}"
+    wide = (np.asarray(x, np.float64) for x in (got, expected))
+    centred = cosine(*(x - x.mean(-1, keepdims=True) for x in wide))
+    yield None, f"ttc's, less each token's mean logit: {centred:.4f}"
     yield not_scalar(loaded)
 
 
