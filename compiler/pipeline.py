@@ -117,12 +117,12 @@ def compile_model(
             with remarks.collected() as reasons:
                 show = partial(on_programs, imported)
                 lower(imported.module, options, budget, dump_ir, timer, show)
+            model = assemble(imported.module, imported, options)
         except TooLargeError as error:
             overflow = error
             continue
         if explain:
             explain("\n".join(dict.fromkeys(reasons)))
-        model = assemble(imported.module, imported, options)
         _warn_of_scalar_programs(model)
         return dataclasses.replace(model, weights=bound)
     if caller is not None and caller.l1_bytes:

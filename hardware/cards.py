@@ -5,8 +5,10 @@ Sources, in tenstorrent/tt-metal at ttnn 0.81.1 unless another repository is nam
 SOC   tt_metal/soc_descriptors/{wormhole_b0_80,blackhole_140}_arch.yaml
 CORE  tt_metal/core_descriptors/
 NOCP  noc_parameters.h
+MAP   dev_mem_map.h of each architecture
 ISA   tenstorrent/tt-isa-documentation
-SEEN  observed with ttnn 0.81.1 on ttsim, for Blackhole; Wormhole is taken to be the same
+SEEN  observed with ttnn 0.81.1 on ttsim, for Blackhole; a Wormhole figure that is not
+      given is taken to be the same
 """
 
 from dataclasses import dataclass, replace
@@ -57,6 +59,10 @@ class Card:
     dram_alignment: int
     """The addresses of a DRAM read are congruent modulo this. All others are modulo 16."""
     packet_bytes: int
+    static_bytes: tuple[int, int, int]
+    """Of a reader, a writer and compute: local memory, less the firmware's and the least stack."""
+    reader_code_bytes: int | None
+    """The reader's instruction RAM. With none it runs from L1, as the other processors do."""
     floor_plan: FloorPlan
     timing: Timing
     l1_base: int = 111_744  # SEEN: the first byte that a circular buffer may use
@@ -64,7 +70,6 @@ class Card:
     code_bytes: int = 70_656  # SEEN: all binaries, arguments and buffer settings of one core
     dst_tiles: int = 8  # ISA: 32-bit tiles; twice as many of 16 bits, half when double-buffered
     runtime_args: int = 4094  # SEEN: words for each kernel and core, common ones included
-    static_bytes: tuple[int, ...] = (4672, 4640, 1824)  # SEEN: of a reader, a writer and compute
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -123,6 +128,8 @@ _P150 = Card(
     circular_buffers=64,  # circular_buffer_constants.h
     dram_alignment=64,  # NOCP
     packet_bytes=16_384,  # NOCP
+    static_bytes=(4672, 4640, 1824),  # SEEN
+    reader_code_bytes=None,  # MAP
     floor_plan=_BLACKHOLE,
     timing=BLACKHOLE,
 )
@@ -139,6 +146,9 @@ _N150 = Card(
     circular_buffers=32,  # circular_buffer_constants.h
     dram_alignment=32,  # NOCP
     packet_bytes=8192,  # NOCP
+    # MAP: MEM_*_LOCAL_SIZE and MEM_*_STACK_MIN_SIZE. SEEN on Wormhole: the firmware's data.
+    static_bytes=(4096 - 256 - 1808, 4096 - 256 - 1824, 2048 - 256 - 1056),
+    reader_code_bytes=16_384,  # MAP: MEM_NCRISC_IRAM_SIZE
     floor_plan=_WORMHOLE,
     timing=WORMHOLE,
 )

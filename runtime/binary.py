@@ -3,18 +3,23 @@
 import functools
 import io
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+import numpy as np
 
 from ttc.hardware import costs
 from ttc.hardware.cards import Card
 from ttc.hardware.code_sizes import CODE_BYTES
 from ttc.hardware.kernel_api import CALLS, MATH_FUNCTIONS
+from ttc.hardware.library_sizes import DATA_BYTES, ERRNO_BYTES, SETS_ERRNO, STACK_BYTES
 from ttc.runtime import _engine, headers
 from ttc.runtime.errors import InvalidInputError
 
 _MAGIC = b"\x7fELF\x01\x01"
 _RISCV = 243
 _NO_BITS = 8
+_ADD_TO_SP = 0x10113
 _THREADS = ("unpack", "math", "pack")
 # A binary may come from anywhere. These are far above what fits a core, and bound the work on it.
 _MOST_SECTIONS = 64
@@ -40,10 +45,17 @@ class Routine:
 
 @dataclass(frozen=True)
 class Binary:
+    """The sizes are those that the kernel would have, were it built by the vendor."""
+
     image: _engine.Image
     code_bytes: int
-    """What the kernel would take of a core's room for code, were it built by the vendor."""
+    """What it takes of a core's room for code, and so what a launch sends."""
+    text_bytes: int
+    """Its instructions alone."""
     static_bytes: int
+    """With that of the library routines that it calls."""
+    stack_bytes: int
+    """If its own calls nest one deep, as those of a generated kernel do."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -115,17 +127,39 @@ def _load(card: Card, elf: bytes) -> Binary:
     )
     if constructors:
         raise ValueError("a global needs a constructor, which a kernel cannot run")
+    symbols, names = list(struct.iter_unpack("<II8s", sections[".symtab"])), sections[".strtab"]
     routines = {
-        address: _routine(card, _name(sections[".strtab"], name))
-        for name, address, _ in struct.iter_unpack("<II8s", sections[".symtab"])
+        address: _routine(card, _name(names, name))
+        for name, address, _ in symbols
         if _engine.TRAP_BASE <= address < _engine.CODE_BASE
     }
     if len(routines) > _MOST_ROUTINES:
         raise ValueError(f"it calls {len(routines)} routines, which is more than there are")
     (entry,) = struct.unpack_from("<I", elf, 24)
     image = _engine.Image(code, statics + formats, entry, routines)
-    calls = zip((routine.name for routine in routines.values()), image.call_sites, strict=True)
-    return Binary(image, len(code) + len(statics) + _vendor_bytes(dict(calls)), len(statics))
+    calls = dict(zip((r.name for r in routines.values()), image.call_sites, strict=True))
+    text = len(code) + _vendor_bytes(calls)
+    has_errno = any(names.startswith(b"__errno\0", name) for name, _, _ in symbols)
+    links_errno = not has_errno and not calls.keys().isdisjoint(SETS_ERRNO.split())
+    errno_data, errno_code = ERRNO_BYTES[card.arch] if links_errno else (0, 0)
+    return Binary(
+        image,
+        code_bytes=text + len(statics),
+        text_bytes=text + errno_code,
+        static_bytes=len(statics) + errno_data + sum(_shares(DATA_BYTES[card.arch], calls)),
+        stack_bytes=sum(_frames(code)[-2:]) + max([0, *_shares(STACK_BYTES[card.arch], calls)]),
+    )
+
+
+def _shares(table: Iterable[tuple[int, str]], calls: dict[str, int]) -> list[int]:
+    return [size for size, names in table if not calls.keys().isdisjoint(names.split())]
+
+
+def _frames(code: bytes) -> list[int]:
+    """The stack frame of each function, from small to large."""
+    words = np.frombuffer(code, "<i4", len(code) // 4)
+    steps = words[words & 0xFFFFF == _ADD_TO_SP] >> 20
+    return sorted(-int(step) for step in steps if step < 0)
 
 
 def _vendor_bytes(call_sites: dict[str, int]) -> int:
@@ -133,7 +167,7 @@ def _vendor_bytes(call_sites: dict[str, int]) -> int:
     # libm is built on soft float.
     for mode, suffix in (("sf", "f"), ("df", "")):
         if any(name + suffix in call_sites for name in MATH_FUNCTIONS):
-            call_sites |= {f"__{op}{mode}3": 1 for op in ("add", "sub", "mul", "div")}
+            call_sites = call_sites | {f"__{op}{mode}3": 1 for op in ("add", "sub", "mul", "div")}
     sizes = ((*CODE_BYTES.get(name, (0, 0)), sites) for name, sites in call_sites.items())
     return sum(first + further * max(0, sites - 1) for first, further, sites in sizes)
 

@@ -3,6 +3,7 @@
 A compiled `Program` is one kind of launch. `ttc.nn` makes the others.
 """
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,16 +12,17 @@ from ttc.hardware import costs
 from ttc.hardware.cards import Card
 from ttc.hardware.code_sizes import EMPTY_BYTES
 from ttc.hardware.formats import FIDELITIES, FORMATS
-from ttc.runtime import _engine, binary
+from ttc.runtime import _engine, binary, limits
 from ttc.runtime.errors import DeviceFaultError, InvalidInputError
+from ttc.runtime.limits import ROLES
 from ttc.runtime.measurements import Region
 from ttc.runtime.program import CircularBuffer, Kernel, Program
 
 Cores = tuple[tuple[int, int], ...]
 
-_ROLES = ("reader", "writer", "compute")
 # The stack has what static data leaves. The chip keeps half of this for it: our frames are larger.
 _LEAST_STACK_BYTES = 512
+_LARGEST_STACK_BYTES = 8192
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Launch:
     buffers: tuple[PlacedBuffer, ...] = ()
     semaphores: tuple[Semaphore, ...] = ()
     scalar: bool = False
+    compiled: bool = False
+    """Whether it is that of a `Program`."""
 
     @staticmethod
     def of(program: Program) -> "Launch":
@@ -80,6 +84,7 @@ class Launch:
             tuple(PlacedBuffer((cb,), cores) for cb in program.circular_buffers),
             tuple(Semaphore(id, cores) for id in range(min(program.semaphores, 64))),
             program.scalar,
+            compiled=True,
         )
 
 
@@ -172,13 +177,25 @@ class Prepared:
         cores = self._claim(semaphore.cores, f"semaphore {semaphore.id}")
         self.plan.add_semaphore(semaphore.id, semaphore.value, cores)
 
+    def _fit(self, kernel: Kernel) -> int:
+        """Check that `kernel` fits its processor, and return the size of its stack."""
+        card, name = self.card, self.launch.name
+        excess = limits.excess(card, kernel)
+        if excess is None:
+            return _LEAST_STACK_BYTES + limits.static_room(card, kernel)
+        if not (self.launch.compiled and limits.is_generated(kernel)):
+            raise DeviceFaultError(f"{name} is over the limits of {card.name}: {excess}")
+        # Earlier releases wrote such files, and those must still run.
+        message = f"{name} would not fit a real {card.name}: {excess}. Compile the model again"
+        warnings.warn(message, stacklevel=2)
+        return _LARGEST_STACK_BYTES
+
     def _add_kernel(self, placed: PlacedKernel) -> None:
         card, role, config = self.card, placed.kernel.role, placed.config
-        self._require(role in _ROLES, f"a kernel has the unknown role {role}")
+        self._require(role in ROLES, f"a kernel has the unknown role {role}")
         self._require(config.fidelity in FIDELITIES, f"the fidelity {config.fidelity} is unknown")
         loaded = binary.load(card, placed.kernel.binary)
-        room = card.static_bytes[_ROLES.index(role)]
-        self._limit(loaded.static_bytes, room, f"the {role} kernel has {{}} bytes of static data")
+        stack_bytes = self._fit(placed.kernel)
         args = max(map(len, placed.args), default=0) + len(placed.common_args)
         self._limit(args, card.runtime_args, f"the {role} kernel has {{}} runtime arguments")
         cores = self._claim(placed.cores, f"a {role} kernel")
@@ -187,8 +204,8 @@ class Prepared:
         self._own_args += [len(args) for args in placed.args if args]
         self.plan.add_kernel(
             loaded.image,
-            _ROLES.index(role),
-            _LEAST_STACK_BYTES + room - loaded.static_bytes,
+            ROLES.index(role),
+            stack_bytes,
             cores,
             placed.args,
             placed.common_args,

@@ -131,6 +131,14 @@ def build_kernels(card: Card, kernels: Sequence[tuple[Role, str]]) -> list[bytes
     return build([unit(card, role, source) for role, source in kernels])
 
 
+def build_generated(card: Card, kernels: Sequence[tuple[Role, str]]) -> list[bytes]:
+    """Likewise for C++ that ttc wrote, which no input excuses from building."""
+    try:
+        return build_kernels(card, kernels)
+    except InvalidInputError as error:
+        raise InternalError(f"ttc generated C++ that it cannot build: {error}") from None
+
+
 def build(units: Sequence[Unit]) -> list[bytes]:
     keys = [cache.key_of(_fingerprint(), text, *map(str, folders)) for text, folders in units]
     binaries: dict[str, bytes] = {}

@@ -10,12 +10,15 @@ from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.backend.cpp import print_kernel
 from ttc.compiler.backend.weights import pages_of
 from ttc.compiler.frontend.entry import Imported
-from ttc.dialects import cb, graph, program
-from ttc.hardware.cards import CARDS
-from ttc.runtime import model, toolchain
+from ttc.compiler.passes.verify import TooLargeError
+from ttc.dialects import cb, elements, graph, program
+from ttc.hardware.cards import CARDS, Card
+from ttc.runtime import limits, model, toolchain
+from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.program import CircularBuffer, Kernel, Program, Role
 
 _ROLES: tuple[Role, ...] = ("reader", "compute", "writer")
+_HELPERS_CONSTANT_BYTES = 64
 
 
 def _fidelity(definition: program.KernelsOp, options: model.Options) -> str:
@@ -24,7 +27,29 @@ def _fidelity(definition: program.KernelsOp, options: model.Options) -> str:
     return (options.fidelity or "hifi4") if multiplies else "hifi3"
 
 
+def _constant_bytes(kernel: program.KernelOp) -> int:
+    """Our compiler makes literals with instructions, where the vendor's loads the wide ones."""
+    scalars = [op for op in kernel.walk() if isinstance(op, program.ScalarOp)]
+    literals = {(op.fn.data, elements.NAMES[op.result.type]) for op in scalars if not op.args}
+    wide = sum(dtype in (*elements.FLOATS, "i64", "ui64") for _, dtype in literals)
+    return 8 * wide + _HELPERS_CONSTANT_BYTES * bool(scalars)
+
+
+def _check_fit(definition: program.KernelsOp, kernel: Kernel, card: Card) -> None:
+    excess = limits.excess(card, kernel, _constant_bytes(definition.kernels[kernel.role]))
+    if excess is None:
+        return
+    name = definition.sym_name.data
+    if definition.checked is None:
+        raise TooLargeError(f"program {name}: {excess}")
+    # No fusion made this program, so none can make it smaller.
+    where = next((source.data for source in definition.sources or ()), name)
+    raise UnsupportedError(f"{where}: on {card.name} {excess}")
+
+
 def build_programs(module: ModuleOp, options: model.Options) -> Iterator[Program]:
+    """Raises TooLargeError if a kernel's binary shows that it would not fit its processor."""
+    card = CARDS[options.target]
     definitions = [op for op in module.ops if isinstance(op, program.KernelsOp)]
     sources = [
         [
@@ -35,12 +60,15 @@ def build_programs(module: ModuleOp, options: model.Options) -> Iterator[Program
         for op in definitions
     ]
     every = [kernel for kernels in sources for kernel in kernels]
-    binaries = iter(toolchain.build_kernels(CARDS[options.target], every))
+    binaries = iter(toolchain.build_generated(card, every))
     for op, kernels in zip(definitions, sources, strict=True):
+        built = tuple(Kernel(role, source, next(binaries)) for role, source in kernels)
+        for kernel in built:
+            _check_fit(op, kernel, card)
         yield Program(
             name=op.sym_name.data,
             grid=op.grid_size,
-            kernels=tuple(Kernel(role, source, next(binaries)) for role, source in kernels),
+            kernels=built,
             circular_buffers=tuple(map(_circular_buffer, cb.buffers_of(op))),
             semaphores=op.semaphores.data,
             fidelity=_fidelity(op, options),

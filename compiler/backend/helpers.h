@@ -24,6 +24,86 @@ template <typename T> inline T maximum(T a, T b) { return a != a || a > b ? a : 
 
 template <typename T> inline T minimum(T a, T b) { return a != a || a < b ? a : b; }
 
+// libm sets errno. libc's own comes with stdio and malloc, which take 1.7 KB of static data.
+extern "C" __attribute__((used)) inline int* __errno() {
+    static int number;
+    return &number;
+}
+
+// The high 64 bits, less at most 2.
+inline uint64_t high_product(uint64_t a, uint64_t b) {
+    return (a >> 32) * (b >> 32) + ((a >> 32) * uint32_t(b) >> 32) + (uint32_t(a) * (b >> 32) >> 32);
+}
+
+// sin r / r if `odd`, else cos r, with 63 bits after the point. `square` is r * r, with 64.
+inline uint64_t taylor(uint64_t square, bool odd) {
+    static constexpr struct InverseFactorials {
+        uint64_t of[20] = {1ull << 63};
+        constexpr InverseFactorials() {
+            for (uint32_t n = 1; n < 20; ++n) of[n] = of[n - 1] / n;
+        }
+    } kTerms;
+    uint64_t sum = 0;
+    for (int32_t n = 18 + odd; n >= 0; n -= 2) sum = kTerms.of[n] - high_product(square, sum);
+    return sum;
+}
+
+// The sine (0), cosine (1) or tangent (2), in fixed point, to within 0.51 units in the last place.
+// libm's need 2 KB of tables and stack, which is all that a processor of Wormhole has.
+__attribute__((noinline)) inline double trigonometric(double x, uint32_t function) {
+    static constexpr uint32_t kTwoOverPi[] = {  // Three words lie before the point.
+        0, 0, 0, 0xa2f9836e, 0x4e441529, 0xfc2757d1, 0xf534ddc0, 0xdb629599, 0x3c439041, 0xfe5163ab,
+        0xdebbc561, 0xb7246e3a, 0x424dd2e0, 0x06492eea, 0x09d1921c, 0xfe1deb1c, 0xb129a73e,
+        0xe88235f5, 0x2ebb4484, 0xe99c7026, 0xb45f7e41, 0x3991d639, 0x835339f4, 0x9c845f8b,
+        0xbdf9283b, 0x1ff897ff, 0xde05980f, 0xef2f118b, 0x5a0a6d1f, 0x6d367ecf, 0x27cb09b7,
+        0x4f463f66, 0x9e5fea2d, 0x7527bac7, 0xebe5f17b, 0x3d0739f7, 0x8a5292ea, 0x6bfb5fb1,
+        0x1f8d5d08, 0x56033046, 0xfc7b6bab,
+    };
+    const uint64_t bits = as<uint64_t>(x), mantissa = (bits << 12 >> 12) | 1ull << 52;
+    const uint32_t exponent = bits >> 52 & 0x7FF;
+    if (exponent == 0x7FF) return as<double>(bits | 1ull << 51);
+    if (exponent < 1023 - 27) return function == 1 ? 1.0 : x;
+    // Payne and Hanek's reduction: earlier bits of 2 / pi add only whole turns to the product.
+    const uint32_t first = exponent - 981;
+    uint32_t turns[6];
+    uint64_t carry = 0;
+    for (int32_t i = 5; i >= 0; --i) {
+        const uint32_t* at = kTwoOverPi + first / 32 + i;
+        const uint64_t word = (uint64_t(at[0]) << 32 | at[1]) << first % 32 >> 32;
+        const uint64_t low = word * uint32_t(mantissa) + uint32_t(carry);
+        turns[i] = low;
+        carry = (carry >> 32) + (low >> 32) + word * (mantissa >> 32);
+    }
+    // |x| is `quadrant` right angles plus r, or minus r if `before`, and r is angle / 2^(64 + scale).
+    const bool before = turns[0] >> 29 & 1;
+    const uint32_t quadrant = (turns[0] >> 30) + before + (function == 1);
+    uint64_t angle = uint64_t(turns[0]) << 34 | uint64_t(turns[1]) << 2 | turns[2] >> 30;
+    uint64_t rest = uint64_t(turns[2]) << 34 | uint64_t(turns[3]) << 2 | turns[4] >> 30;
+    if (before) angle = ~angle, rest = ~rest;
+    int32_t scale = -1;
+    for (; scale < 0 || !(angle >> 63); ++scale, rest <<= 1) angle = angle << 1 | rest >> 63;
+    angle = high_product(angle, 0xc90fdaa22168c235ull);  // pi / 4
+    const uint64_t square = scale < 32 ? high_product(angle, angle) >> 2 * scale : 0;
+    const bool odd = quadrant & 1;
+    // The result is value / 2^power.
+    uint64_t value = odd ? taylor(square, false) : high_product(angle, taylor(square, true));
+    int32_t power = odd ? 63 : 63 + scale;
+    bool negative = (before && !odd) != bool(quadrant & 2);
+    if (function == 2) {
+        // Long division. Neither operand is above 2^63.
+        uint64_t by = odd ? high_product(angle, taylor(square, true)) : taylor(square, false);
+        uint64_t remainder = value;
+        for (power = odd ? -1 - scale : scale - 1; remainder / 2 >= by; --power) by <<= 1;
+        for (value = 0; !(value >> 63); ++power, remainder <<= 1) {
+            value = value << 1 | (remainder >= by);
+            if (value & 1) remainder -= by;
+        }
+        negative = before != odd;
+    }
+    negative ^= function != 1 && bits >> 63;
+    return as<double>((as<uint64_t>(double(value)) - (uint64_t(power) << 52)) | uint64_t(negative) << 63);
+}
+
 // The NoC coordinates of a grid of cores, from the arguments. Those are in L1, which is slow to read.
 template <uint32_t kColumns, uint32_t kRows> struct Grid {
     uint32_t x[kColumns], y[kRows];

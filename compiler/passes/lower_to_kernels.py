@@ -73,9 +73,11 @@ class Lowering:
         scalar = self.nest.unit.data == "scalar"
         if scalar:
             loops = self._loops()
-            memory = Memory(loops.code, "reader", self.tensors)
+            # Soft float alone would fill most of a reader's instruction RAM.
+            role = "writer" if self.card.reader_code_bytes else "reader"
+            memory = Memory(loops.code, role, self.tensors)
             Scalar(self.nest, loops, memory).write()
-            self._finish(loops.code, "reader", memory)
+            self._finish(loops.code, role, memory)
         else:
             self._lower_tiles(Schedule(self.nest, self.split, self.card.dst_tiles))
         computes = scalar and not all(map(_only_moves, self.nest.body.ops))
