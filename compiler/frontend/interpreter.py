@@ -2,14 +2,22 @@
 
 import re
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, NameLoc, StringAttr
 
-from ttc.compiler.frontend import builder, locations, mlir, values
+from ttc.compiler.frontend import attributes, builder, locations, mlir, values
 from ttc.compiler.frontend.locations import Place
-from ttc.compiler.frontend.rules import ELEMENTWISE, RULES, Source, Type, read_types
+from ttc.compiler.frontend.rules import (
+    ELEMENTWISE,
+    HARMLESS,
+    OF_CUSTOM_CALLS,
+    RULES,
+    Source,
+    Type,
+    read_types,
+)
 from ttc.compiler.frontend.values import Value
 from ttc.dialects.graph import Shape
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
@@ -18,7 +26,15 @@ MAX_OPS = 2_000_000
 """Counted after inlining. A language model of 100 layers has about 100,000 with its gradient."""
 MAX_DEPTH = 100
 _MAX_LISTED = 50
+_OF_MODULES = "sym_name", "sym_visibility"
 _FROM_CHLO = re.compile(r"chlo\.(\w+)|@?mhlo\.(a?(?:sin|cos|tan)h?)")
+# What jaxlib's expansions of CHLO's ops honour. They drop any other attribute.
+_EXPANDED = {
+    "chlo.broadcast_compare": {"broadcast_dimensions", "comparison_direction", "compare_type"},
+    "chlo.broadcast_": {"broadcast_dimensions"},
+    "chlo.constant_like": {"value"},
+    "@": OF_CUSTOM_CALLS,
+}
 
 
 class _LimitError(UnsupportedError):
@@ -31,6 +47,7 @@ class _PlacedError(InvalidInputError):
 
 class Interpreter:
     def __init__(self, module: Any, origin: str) -> None:
+        self._module = module.operation
         self._functions = mlir.functions(module)
         self._origin = origin
         self._scope: ChainMap[Any, Sequence[Value]] = ChainMap()
@@ -54,6 +71,7 @@ class Interpreter:
         """Call a function, and report all that could not be translated in one error."""
         if self._size(name, 0) > MAX_OPS:
             raise UnsupportedError(f"{self._origin}: the module has more than {MAX_OPS:,} ops")
+        self._check(self._module, "the module", attributes.unknown(self._module, _OF_MODULES))
         try:
             results = self.call(name, args)
         except _LimitError as error:
@@ -84,11 +102,21 @@ class Interpreter:
             raise UnsupportedError(f"@{name} calls itself")
         if name not in self._functions:
             raise UnsupportedError(f"@{name} has no body")
+        function = self._functions[name]
+        self._check(function, f"@{name}", attributes.unknown_of_function(function))
         self._calls.append(name)
         try:
-            return self.run(self._functions[name].regions[0], args)
+            return self.run(function.regions[0], args)
         finally:
             self._calls.pop()
+
+    def _check(self, op: Any, label: str, unknown: Iterable[str]) -> None:
+        """Refuse the `unknown` attributes of an op that no rule sees."""
+        try:
+            attributes.refuse(unknown)
+        except UnsupportedError as error:
+            place = locations.find(op.location, self._origin) or self._place
+            self._refused[f"{locations.describe(place, self._origin)}: {label}: {error}"] = None
 
     def _expand(self, op: Any, chlo: str, args: Sequence[Value]) -> list[Value]:
         """Translate the StableHLO that jaxlib turns a CHLO op into."""
@@ -119,6 +147,7 @@ class Interpreter:
             for op in body:
                 self._place = outer[2]
                 self._visit(op.operation)
+            self._check(last, last.operation.name, attributes.unknown(last, ()))
             return self._operands(last)
         finally:
             self._scope, self._over, self._place, emitter.location = outer
@@ -170,6 +199,8 @@ class Interpreter:
     def _apply(self, op: Source, args: list[Value]) -> Sequence[Value]:
         if op.name not in RULES:
             if found := _FROM_CHLO.fullmatch(op.name):
+                known = (keys for start, keys in _EXPANDED.items() if op.name.startswith(start))
+                attributes.refuse(attributes.unknown(op.mlir, next(known, ())))
                 return self._expand(op.mlir, f"chlo.{found[1] or found[2]}", args)
             if op.name.endswith("_callback"):
                 raise UnsupportedError("callbacks run only on the JAX backend (JAX_PLATFORMS=ttc)")
@@ -179,6 +210,7 @@ class Interpreter:
             declared = [shape for x in op.mlir.operands for shape, _ in self.types(x.type)]
             if declared != [arg.shape for arg in args]:
                 if op.name in ("stablehlo.reshape", "stablehlo.broadcast_in_dim") and not op.shape:
+                    attributes.refuse(attributes.unknown(op.mlir, ("broadcast_dimensions",)))
                     return args
                 raise UnsupportedError("a reducer or comparator may only hold ops on scalars")
         try:
@@ -188,4 +220,5 @@ class Interpreter:
             if op.name[0] != "@":
                 raise
             raise InvalidInputError(f"the call of {op.name} is malformed: {error}") from error
+        attributes.refuse(attributes.unknown(op.mlir, op.read | HARMLESS[op.name]))
         return [results] if isinstance(results, Value) else results

@@ -8,12 +8,14 @@ from typing import Any
 
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
-from jaxlib.mlir.dialects import chlo, mhlo, sdy
+from jaxlib.mlir.dialects import chlo as _chlo
+from jaxlib.mlir.dialects import mhlo, sdy
 from jaxlib.mlir.dialects import stablehlo as _stablehlo
 
 from ttc.compiler.frontend import locations
 from ttc.runtime.errors import InvalidInputError
 
+chlo: Any = _chlo
 stablehlo: Any = _stablehlo
 BYTECODE = b"ML\xefR"
 PORTABLE = b"StableHLO_v"

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from jaxlib.mlir import ir
 
-from ttc.compiler.frontend import dtypes
+from ttc.compiler.frontend import attributes, dtypes
 from ttc.compiler.frontend.dtypes import DType
 from ttc.compiler.frontend.values import Value
 from ttc.dialects.graph import Shape
@@ -53,12 +53,16 @@ def read_types(mlir_type: Any) -> list[Type]:
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """An op of the source module. Tuples among its operands and results are flattened."""
+    """An op of the source module. Tuples among its operands and results are flattened.
+
+    A rule reads attributes through it. One that is neither read nor declared harmless is refused.
+    """
 
     mlir: Any
     name: str
     types: list[Type]
     interpreter: Interpreter
+    read: set[str] = field(default_factory=set)
 
     @property
     def shape(self) -> Shape:
@@ -72,12 +76,22 @@ class Source:
         return key in self.mlir.attributes
 
     def __getitem__(self, key: str) -> Any:
+        self.read.add(key)
         return self.mlir.attributes[key]
 
-    @property
-    def config(self) -> Any:
-        """A custom call's settings, which JAX and XLA keep under different keys."""
-        return self["mhlo.backend_config" if "mhlo.backend_config" in self else "backend_config"]
+    def get(self, key: str, default: object = None) -> Any:
+        self.read.add(key)
+        return self.mlir.attributes.get(key, default)
+
+    def setting(self, key: str, default: object = None) -> Any:
+        """The value of an entry in a custom call's settings. Without a default it must be there."""
+        self.read.add(attributes.setting(key))
+        for settings in map(self.mlir.attributes.get, attributes.SETTINGS):
+            if isinstance(settings, ir.DictAttr) and key in settings:
+                return settings[key].value
+        if default is None:
+            raise LookupError(f"its backend_config has no {key}")
+        return default
 
     def number(self, key: str, default: int = 0) -> int:
         return int(self[key].value) if key in self else default
@@ -86,9 +100,10 @@ class Source:
         return [int(item) for item in self[key]] if key in self else list(default)
 
     def padding(self, rank: int) -> list[tuple[int, int]]:
-        if "padding" not in self or not rank:
+        given = self.get("padding")
+        if given is None or not rank:
             return [(0, 0)] * rank
-        return [(low, high) for low, high in np.asarray(self["padding"]).tolist()]
+        return [(low, high) for low, high in np.asarray(given).tolist()]
 
     def choice(self, key: str) -> str:
         """The case of an enum, such as `LT`, or "" if the attribute is absent."""
@@ -115,15 +130,38 @@ RULES: dict[str, Rule] = {}
 """By op name, or by `@` and the target of a custom call."""
 ELEMENTWISE: set[str] = set()
 """The ops whose rules take operands of any shape in place of scalars."""
+HARMLESS: dict[str, frozenset[str]] = {}
+"""For each rule, the attributes that it need not read."""
+# How XLA would call the target. A rule takes tensors, which have no layout and are never shared.
+OF_CUSTOM_CALLS = frozenset(
+    [
+        "call_target_name",
+        "api_version",
+        "has_side_effect",
+        "output_operand_aliases",
+        "operand_layouts",
+        "result_layouts",
+        "custom_call_schedule",
+    ]
+)
 
 
-def rule(*names: str, elementwise: bool = False) -> Callable[[AnyRule], AnyRule]:
-    """Register `translate(op, *operands)`. Names without a dialect are StableHLO's."""
+def rule(
+    *names: str, elementwise: bool = False, harmless: str = ""
+) -> Callable[[AnyRule], AnyRule]:
+    """Register `translate(op, *operands)`. Names without a dialect are StableHLO's.
+
+    `harmless` lists the attributes that cannot change the result: hints, and what the types imply.
+    An entry of a custom call's settings is written `backend_config.key`.
+    """
 
     def register(translate: AnyRule) -> AnyRule:
         for name in names:
             name = name if "." in name or name[0] == "@" else f"stablehlo.{name}"
             RULES[name] = translate
+            HARMLESS[name] = frozenset(harmless.split()).union(
+                OF_CUSTOM_CALLS if name[0] == "@" else ()
+            )
             if elementwise:
                 ELEMENTWISE.add(name)
         return translate

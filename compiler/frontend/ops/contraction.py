@@ -9,10 +9,11 @@ import numpy as np
 
 from ttc.compiler.frontend import builder, dtypes, mlir, values
 from ttc.compiler.frontend.builder import point
-from ttc.compiler.frontend.dtypes import DType
+from ttc.compiler.frontend.dtypes import I32, DType
 from ttc.compiler.frontend.ops.reduction import Window, reduce
 from ttc.compiler.frontend.rules import Source, rule
 from ttc.compiler.frontend.values import Value
+from ttc.dialects.graph import Shape
 from ttc.runtime.errors import UnsupportedError
 
 
@@ -47,13 +48,27 @@ def einsum(spec: str, x: Value, y: Value, dtype: DType, exact: bool = True) -> V
 
 def _is_exact(op: Source) -> bool:
     """Whether the op, or the whole model, asks for more bits than the matrix unit keeps."""
-    if builder.current().precision == "highest":
-        return True
-    if "algorithm" in op:
-        algorithm = mlir.stablehlo.DotAlgorithm(op["algorithm"])
-        wide = str(algorithm.lhs_precision_type) in ("f32", "f64")
-        return wide or bool(algorithm.num_primitive_operations > 1)
-    return "precision_config" in op and "HIGH" in str(op["precision_config"])
+    asks = "precision_config" in op and "HIGH" in str(op["precision_config"])
+    return asks or builder.current().precision == "highest"
+
+
+def _by_algorithm(op: Source, spec: str, x: Value, y: Value) -> Value:
+    """Operands are rounded as the algorithm says. Sums are at least as accurate as it says."""
+    algorithm = mlir.stablehlo.DotAlgorithm(op["algorithm"])
+    names = str(algorithm.lhs_precision_type), str(algorithm.rhs_precision_type)
+    counts = algorithm.lhs_component_count, algorithm.rhs_component_count
+    in_parts = max(*counts, algorithm.num_primitive_operations) > 1
+    exact = _is_exact(op) or in_parts or not {"f32", "f64"}.isdisjoint(names)
+    if op.dtype.kind != "float":
+        return einsum(spec, x, y, op.dtype, exact)
+    if not in_parts:
+        # tf32 is no tensor's type, and is what the matrix unit keeps anyway.
+        x, y = (
+            side.to(dtypes.BY_MLIR.get(name, side.dtype))
+            for side, name in zip((x, y), names, strict=True)
+        )
+    total = dtypes.BY_MLIR["f64"] if str(algorithm.accumulation_type) == "f64" else op.dtype
+    return einsum(spec, x, y, total, exact).to(op.dtype)
 
 
 def _letters(x: Value, y: Value) -> tuple[list[str], list[str]]:
@@ -62,9 +77,8 @@ def _letters(x: Value, y: Value) -> tuple[list[str], list[str]]:
     return list(ascii_letters[: x.rank]), list(ascii_letters[x.rank : x.rank + y.rank])
 
 
-@rule("dot_general")
-def _dot_general(op: Source, x: Value, y: Value) -> Value:
-    dims: Any = mlir.stablehlo.DotDimensionNumbers(op["dot_dimension_numbers"])
+def _spec(dims: Any, x: Value, y: Value) -> str:
+    """A `dot_general` as an einsum."""
     left, right = _letters(x, y)
     ours = dims.lhs_batching_dimensions + dims.lhs_contracting_dimensions
     theirs = dims.rhs_batching_dimensions + dims.rhs_contracting_dimensions
@@ -72,8 +86,54 @@ def _dot_general(op: Source, x: Value, y: Value) -> Value:
         right[paired] = left[dim]
     out = [left[dim] for dim in dims.lhs_batching_dimensions]
     out += [letter for letter in left + right if (letter in left) != (letter in right)]
-    spec = f"{''.join(left)},{''.join(right)}->{''.join(out)}"
+    return f"{''.join(left)},{''.join(right)}->{''.join(out)}"
+
+
+@rule("dot_general")
+def _dot_general(op: Source, x: Value, y: Value) -> Value:
+    spec = _spec(mlir.stablehlo.DotDimensionNumbers(op["dot_dimension_numbers"]), x, y)
+    if "algorithm" in op:
+        return _by_algorithm(op, spec, x, y)
     return einsum(spec, x, y, op.dtype, _is_exact(op))
+
+
+@rule("chlo.ragged_dot")
+def _ragged_dot(op: Source, x: Value, y: Value, sizes: Value) -> Value:
+    """A product for each group. jaxlib's expansion guesses the kind of groups from the ranks."""
+    dims: Any = mlir.chlo.RaggedDotDimensionNumbers(op["ragged_dot_dimension_numbers"])
+    left, right, out = re.split(",|->", _spec(dims, x, y))
+    [ragged], exact = (left[dim] for dim in dims.lhs_ragged_dimensions), _is_exact(op)
+    batch = [left[dim] for dim in dims.lhs_batching_dimensions]
+    if ragged in batch:
+        return einsum(f"{left},{right}->{out}", x, y, op.dtype, exact)
+    summed = [left[dim] for dim in dims.lhs_contracting_dimensions]
+    alike = summed if ragged in summed else [c for c in left if c not in right]
+    # `sizes` is one list, or one for each index of the dimensions before the ragged one.
+    before = (batch + alike[: alike.index(ragged)])[: sizes.rank - 1]
+
+    def inside(shape: Shape, letters: str, start: Value, end: Value) -> Value:
+        position = values.iota(shape, letters.index(ragged))
+        low, high = (b.broadcast(shape, [letters.index(c) for c in before]) for b in (start, end))
+        return (position >= low) & (position < high)
+
+    result, end, products = values.full(op.shape, 0, op.dtype), values.full((), 0, I32), []
+    for group in range(sizes.shape[-1]):
+        size = Value.of(sizes.as_index()).slice(-1, group, 1).reshape(sizes.shape[:-1])
+        start, end = end.broadcast(size.shape), end + size
+        if ragged in summed:
+            a, b = (
+                values.where(inside(side.shape, letters, start, end), side, 0)
+                for side, letters in ((x, left), (y, right))
+            )
+            products.append(einsum(f"{left},{right}->{out}", a, b, op.dtype, exact))
+            continue
+        [dim] = dims.rhs_group_dimensions
+        own = y.slice(dim, group, 1).reshape(y.shape[:dim] + y.shape[dim + 1 :])
+        spec = f"{left},{right}->{out}".replace(right[dim], "")
+        product = einsum(spec, x, own, op.dtype, exact)
+        chosen = inside(op.shape, out.replace(right[dim], ""), start, end)
+        result = values.where(chosen, product, result)
+    return values.stack(products, 0) if products else result
 
 
 @rule("dot")
@@ -147,7 +207,7 @@ def _convolution(op: Source, x: Value, kernel: Value, padding: Value | None = No
     spec = f"{left},{right}->{''.join(out[dim] for dim in range(x.rank))}"
     # With one channel in and out of each group, the matrix unit would use 1 / 1,024 of a tile.
     depthwise = groups > 1 and sizes["c"] == sizes["f"] == 1
-    return einsum(spec, windows, weights, op.dtype, depthwise or _is_exact(op)).reshape(op.shape)
+    return einsum(spec, windows, weights, op.dtype, _is_exact(op) or depthwise).reshape(op.shape)
 
 
 def _constant_padding(padding: Value) -> list[tuple[int, int]]:

@@ -10,21 +10,33 @@ from ttc.compiler.frontend.rules import RULES, Function, Source, rule
 from ttc.compiler.frontend.values import Value, nodes_of, regrouped
 from ttc.dialects import elements, graph
 
+# Portable artifacts wrap CHLO's ops, with these attributes, in composites.
+_WRAPPED: dict[str, set[str]] = {
+    "chlo.erf": set(),
+    "chlo.erfc": set(),
+    "chlo.tan": set(),
+    "chlo.top_k": {"k", "is_stable"},
+}
 
-@rule("func.call", elementwise=True)
+
+@rule("func.call", elementwise=True, harmless="no_inline arg_attrs res_attrs")
 def _call(op: Source, *args: Value) -> list[Value]:
     return op.interpreter.call(op["callee"].value, args)
 
 
 @rule("composite", elementwise=True)
 def _composite(op: Source, *args: Value) -> Value | Sequence[Value]:
-    # Portable artifacts wrap CHLO's ops in composites.
-    if (name := op["name"].value) in ("chlo.erf", "chlo.erfc", "chlo.tan", "chlo.top_k"):
+    """The decomposition means the same, whatever the version and the attributes."""
+    name, decomposition = op["name"].value, op["decomposition"].value
+    given = op.get("composite_attributes", ())
+    is_usual = {entry.name for entry in given} <= _WRAPPED.get(name, set())
+    if op.number("version") <= 1 and name in _WRAPPED and is_usual:
         return RULES[name](replace(op, name=name), *args)
-    return op.interpreter.call(op["decomposition"].value, args)
+    return op.interpreter.call(decomposition, args)
 
 
-@rule("tuple", "optimization_barrier", "async_done", "mhlo.copy", elementwise=True)
+@rule("tuple", "optimization_barrier", "async_done", elementwise=True)
+@rule("mhlo.copy", elementwise=True, harmless="cross_program_prefetch_index")
 def _pass_on(op: Source, *args: Value) -> Sequence[Value]:
     return args
 
@@ -41,7 +53,8 @@ def _token(op: Source, *_: Value) -> Value:
     return Value(TOKEN, ())
 
 
-@rule("async_start", "mhlo.fusion")
+@rule("async_start")
+@rule("mhlo.fusion", harmless="fusion_kind output_operand_aliases")
 def _enclosed(op: Source, *args: Value) -> list[Value]:
     return op.function()(*args)
 
@@ -106,6 +119,31 @@ def repeat(count: int, body: Callable[..., Sequence[Value]], *initial: Value) ->
         lambda step, *state: [step + 1, *body(step, *state)],
         [values.full((), 0, I32), *initial],
     )[1:]
+
+
+@rule("chlo.scan", "mhlo.scan", harmless="is_associative scan_dim_size resultSegmentSizes")
+def _scan(op: Source, *args: Value) -> list[Value]:
+    """jaxlib's expansion ignores `is_reverse`."""
+    dim, backwards = op.number("dimension"), op.number("is_reverse")
+    count, carried = op.numbers("operandSegmentSizes")
+    inputs, stacked = args[:count], len(op.types) - carried
+    outputs = [values.full(shape, 0, dtype) for shape, dtype in op.types[:stacked]]
+    size = (*inputs, *outputs)[0].shape[dim]
+
+    def body(step: Value, *state: Value) -> list[Value]:
+        at = builder.read((size - 1 - step if backwards else step).node, ()).clamp(0, size - 1)
+        rows = (x.slice(dim, at, 1).reshape(x.shape[:dim] + x.shape[dim + 1 :]) for x in inputs)
+        results = op.function()(*rows, *state[stacked:])
+        for n, (whole, row) in enumerate(zip(state[:stacked], results, strict=False)):
+            place = builder.point(row.shape)
+            place.insert(dim, at)
+            pairs = zip(whole.parts, row.parts, strict=True)
+            written = (builder.scatter([x], [new], place)[0] for x, new in pairs)
+            results[n] = Value(whole.dtype, tuple(written))
+        return results
+
+    state = [*outputs, *args[count:]]
+    return repeat(size, body, *state) if size else state
 
 
 @rule("while")

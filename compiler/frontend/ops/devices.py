@@ -10,6 +10,9 @@ from ttc.compiler.frontend.values import Value, nodes_of, regrouped
 from ttc.dialects import graph
 from ttc.runtime.errors import UnsupportedError
 
+_CHANNEL = "channel_handle use_global_device_ids"
+_SHARDINGS = "sharding in_shardings out_shardings out_sharding"
+
 
 @rule("replica_id", "partition_id")
 def _device_number(op: Source) -> Value:
@@ -26,30 +29,37 @@ def _has_device(op: Source, key: str) -> bool:
     return bool(devices.size)
 
 
-@rule("all_reduce", "all_gather", "all_to_all", "reduce_scatter", "cross-replica-sum")
-@rule("collective_broadcast", "collective_reduce")
+@rule("all_reduce", "cross-replica-sum", "collective_broadcast", harmless=_CHANNEL)
+@rule("collective_reduce", harmless=_CHANNEL)
+@rule("all_gather", harmless=f"{_CHANNEL} all_gather_dim")
+@rule("all_to_all", harmless=f"{_CHANNEL} split_dimension concat_dimension")
+@rule("reduce_scatter", harmless=f"{_CHANNEL} scatter_dimension")
 def _collective(op: Source, *xs: Value) -> list[Value]:
     _has_device(op, "replica_groups")
-    if any(x.shape != shape for x, (shape, _) in zip(xs, op.types, strict=False)):
+    resizes = any(x.shape != shape for x, (shape, _) in zip(xs, op.types, strict=False))
+    if resizes or op.number("split_count", 1) > 1:
         raise UnsupportedError("it needs several devices, and ttc compiles for one")
     return [x.to(dtype) for x, (_, dtype) in zip(xs, op.types, strict=False)]
 
 
-@rule("collective_permute")
+@rule("collective_permute", harmless=_CHANNEL)
 def _collective_permute(op: Source, x: Value) -> Value:
     return x if _has_device(op, "source_target_pairs") else values.full(x.shape, 0, x.dtype)
 
 
-@rule("sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier", "sdy.sharding_group")
-@rule("@Sharding", "@LayoutConstraint", "@annotate_device_placement", "@xla.sdy.FuncResultSharding")
-@rule("@SPMDFullToShardShape", "@SPMDShardToFullShape", "sdy.all_reduce")
+@rule("sdy.sharding_constraint", "sdy.reshard", harmless=_SHARDINGS)
+@rule("sdy.all_reduce", harmless=f"{_SHARDINGS} reduction_axes reduction_op")
+@rule("sdy.propagation_barrier", harmless="allowed_direction")
+@rule("sdy.sharding_group", harmless="group_id")
+@rule("@LayoutConstraint", "@annotate_device_placement", "@xla.sdy.FuncResultSharding")
+@rule("@Sharding", "@SPMDFullToShardShape", "@SPMDShardToFullShape", harmless="backend_config")
 def _annotation(op: Source, *xs: Value) -> Sequence[Value]:
     if op.types and [x.shape for x in xs] != [shape for shape, _ in op.types]:
         raise UnsupportedError("it needs several devices, and ttc compiles for one")
     return xs
 
 
-@rule("sdy.manual_computation", "sdy.named_computation")
+@rule("sdy.manual_computation", "sdy.named_computation", harmless=f"{_SHARDINGS} manual_axes name")
 def _on_each_device(op: Source, *xs: Value) -> Sequence[Value]:
     arguments = op.mlir.regions[0].blocks[0].arguments
     if [x.type for x in arguments] != [x.type for x in op.mlir.operands]:

@@ -1,10 +1,23 @@
 """Constants, and ops that work on each element alone."""
 
-from ttc.compiler.frontend import casts, constants, dtypes, values
+import ml_dtypes
+
+from ttc.compiler.frontend import builder, casts, constants, dtypes, mlir, values
 from ttc.compiler.frontend.dtypes import DType
 from ttc.compiler.frontend.rules import Source, rule
 from ttc.compiler.frontend.values import Value, compute, where
+from ttc.runtime.errors import UnsupportedError
 
+_F32_ULPS = 16
+"""A tighter tolerance than this is not left to the SFPU's routines."""
+# Those that would order a type's values otherwise than it does. StableHLO does not define them.
+_FOREIGN_ORDERS = {
+    "int": ("UNSIGNED",),
+    "uint": ("SIGNED",),
+    "bool": ("SIGNED",),
+    "float": ("SIGNED", "UNSIGNED"),
+    "complex": ("SIGNED", "UNSIGNED", "TOTALORDER"),
+}
 _SAME = "abs add and atan2 cbrt ceil floor is_finite log logistic not or popcnt rsqrt sign sqrt"
 FUNCTIONS = {
     **{
@@ -41,13 +54,33 @@ FUNCTIONS = {
 }
 
 
+def _needs_more_bits(op: Source) -> bool:
+    """Whether `result_accuracy` asks for more than the routine of the op's own type promises."""
+    if "result_accuracy" not in op:
+        return False
+    accuracy = mlir.stablehlo.ResultAccuracyAttr(op["result_accuracy"])
+    if "DEFAULT" in str(accuracy.mode) or op.dtype.real.bits == 64:
+        return False
+    if builder.current().precision == "fast":
+        return True
+    if "HIGHEST" in str(accuracy.mode):
+        return False
+    ulps = _F32_ULPS if op.dtype.real.bits == 32 else 1
+    epsilon = float(ml_dtypes.finfo(op.dtype.real.numpy).eps)
+    return bool(accuracy.ulps < ulps and accuracy.rtol < ulps * epsilon)
+
+
 @rule(*FUNCTIONS, elementwise=True)
 def _function(op: Source, *args: Value) -> Value:
-    return compute(FUNCTIONS[op.name], *args)
+    if not _needs_more_bits(op):
+        return compute(FUNCTIONS[op.name], *args)
+    wide = dtypes.BY_NAME["complex128" if op.dtype.kind == "complex" else "float64"]
+    return compute(FUNCTIONS[op.name], *(x.to(wide) for x in args)).to(op.dtype)
 
 
 @rule("constant", "chlo.constant", "arith.constant")
 def _constant(op: Source) -> Value:
+    op.read.add("value")
     return constants.read(op.mlir, op.shape, op.dtype)
 
 
@@ -63,9 +96,13 @@ def _square(op: Source, x: Value) -> Value:
 
 @rule("compare", elementwise=True)
 def _compare(op: Source, x: Value, y: Value) -> Value:
-    if op.choice("compare_type") == "TOTALORDER" and x.dtype.kind == "float":
+    order, direction = op.choice("compare_type"), op.choice("comparison_direction").lower()
+    is_integer_equality = direction in ("eq", "ne") and x.dtype.kind not in ("float", "complex")
+    if order in _FOREIGN_ORDERS[x.dtype.kind] and not is_integer_equality:
+        raise UnsupportedError(f"compare_type {order} is not defined on {x.dtype.name}")
+    if order == "TOTALORDER" and x.dtype.kind == "float":
         x, y = (Value.of(casts.ordered(side.node)) for side in (x, y))
-    return compute(op.choice("comparison_direction").lower(), x, y)
+    return compute(direction, x, y)
 
 
 @rule("select", elementwise=True)
@@ -104,7 +141,7 @@ def _reduce_precision(op: Source, x: Value) -> Value:
     return x.each(lambda node: casts.reduce_precision(node, x.dtype, *bits))
 
 
-@rule("map")
+@rule("map", harmless="dimensions")
 def _map(op: Source, *args: Value) -> list[Value]:
     return op.elementwise()(*args)
 

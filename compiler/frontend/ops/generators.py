@@ -109,13 +109,16 @@ def _rng(op: Source, a: Value, b: Value, _: Value) -> Value:
     place = f"{op.mlir.location} {len(builder.current().emitted)}"
     key = [builder.full((), word, "ui32") for word in (zlib.crc32(place.encode()), 0)]
     first, second = _threefry(key, [_positions(op.shape), key[1]])
+    is_normal = op.choice("rng_distribution") == "NORMAL"
     if op.dtype.kind != "float":
+        if is_normal:
+            raise UnsupportedError(f"rng_distribution NORMAL is not defined on {op.dtype.name}")
         word = dtypes.unsigned(max(op.dtype.bits, 32))
         bits = Value.of(_joined(first, second) if word.bits == 64 else first)
         return (a.to(word) + compute("rem", bits, b.to(word) - a.to(word))).to(op.dtype)
     low, high = a.widened(), b.widened()
     u, v = (Value.of((x >> 8).to("i32")).to(low.dtype) * 2.0**-24 for x in (first, second))
-    if op.choice("rng_distribution") == "NORMAL":
+    if is_normal:
         radius = compute("sqrt", -2 * compute("log1p", -u))
         return (low + high * radius * compute("cos", 2 * math.pi * v)).to(op.dtype)
     drawn = (low + (high - low) * u).to(op.dtype)

@@ -24,12 +24,15 @@ def _reshape(op: Source, x: Value, *_: Value) -> Value:
     return x.reshape(op.shape)
 
 
-@rule("broadcast_in_dim", "dynamic_broadcast_in_dim")
+@rule("broadcast_in_dim")
+@rule(
+    "dynamic_broadcast_in_dim", harmless="known_expanding_dimensions known_nonexpanding_dimensions"
+)
 def _broadcast_in_dim(op: Source, x: Value, *_: Value) -> Value:
     return x.broadcast(op.shape, op.numbers("broadcast_dimensions"))
 
 
-@rule("broadcast")
+@rule("broadcast", harmless="broadcast_sizes")
 def _broadcast(op: Source, x: Value) -> Value:
     return x.broadcast(op.shape)
 
@@ -47,7 +50,7 @@ def _reverse(op: Source, x: Value) -> Value:
     return x.view(x.shape, at)
 
 
-@rule("slice")
+@rule("slice", harmless="limit_indices")
 def _slice(op: Source, x: Value) -> Value:
     steps = zip(point(op.shape), op.numbers("strides"), op.numbers("start_indices"), strict=True)
     return x.view(op.shape, [i * stride + start for i, stride, start in steps])
@@ -76,7 +79,7 @@ def _padded(
     return x.view(op.shape, at, guard, fill)
 
 
-@rule("pad")
+@rule("pad", harmless="edge_padding_high")
 def _pad(op: Source, x: Value, fill: Value) -> Value:
     return _padded(op, x, fill, op.numbers("edge_padding_low"), op.numbers("interior_padding"))
 
@@ -92,7 +95,7 @@ def _window(starts: Sequence[Expr], sizes: Sequence[int], shape: Sequence[int]) 
     return [i + start.clamp(0, max(whole - size, 0)) for i, start, size, whole in dims]
 
 
-@rule("dynamic_slice")
+@rule("dynamic_slice", harmless="slice_sizes")
 def _dynamic_slice(op: Source, x: Value, *starts: Value) -> Value:
     return x.view(op.shape, _window([read(s.as_index(), ()) for s in starts], op.shape, x.shape))
 
@@ -131,7 +134,7 @@ def _starts(
     }
 
 
-@rule("gather", "dynamic_gather")
+@rule("gather", "dynamic_gather", harmless="slice_sizes indices_are_sorted")
 def _gather(op: Source, x: Value, indices: Value, *_: Value) -> Value:
     dims: Any = mlir.stablehlo.GatherDimensionNumbers(op["dimension_numbers"])
     skipped = dims.collapsed_slice_dims + dims.operand_batching_dims
@@ -148,12 +151,13 @@ def _gather(op: Source, x: Value, indices: Value, *_: Value) -> Value:
 @rule("torch_index_select")
 def _torch_index_select(op: Source, x: Value, indices: Value) -> Value:
     dim, shared = op.number("dim") % x.rank, op.number("batch_dims")
+    shared += indices.rank * (shared < 0)
     at, end = point(op.shape), dim + indices.rank - shared
     chosen = read(indices.as_index(), at[:shared] + at[dim:end]).clamp(0, x.shape[dim] - 1)
     return x.view(op.shape, [*at[:dim], chosen, *at[end:]])
 
 
-@rule("scatter")
+@rule("scatter", harmless="indices_are_sorted unique_indices")
 def _scatter(op: Source, *args: Value) -> list[Value]:
     types, indices = [dtype for _, dtype in op.types], args[len(op.types)]
     targets, updates = (

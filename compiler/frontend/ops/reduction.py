@@ -1,15 +1,16 @@
 """Reductions, over dimensions and over windows."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ttc.compiler.frontend import builder, values
+from ttc.compiler.frontend import attributes, builder, values
 from ttc.compiler.frontend.builder import point
 from ttc.compiler.frontend.dtypes import I32
 from ttc.compiler.frontend.ops.elementwise import FUNCTIONS
-from ttc.compiler.frontend.rules import Function, Source, rule
+from ttc.compiler.frontend.rules import Function, Source, read_types, rule
 from ttc.compiler.frontend.values import Value, compute, where
 from ttc.dialects import index
 from ttc.dialects.graph import REDUCTIONS
@@ -18,6 +19,14 @@ from ttc.dialects.index import Expr
 _COMMUTATIVE = ("add", "mul", "max", "min", "and", "or", "xor")
 _ON_BOOLEANS = {"add": "max", "or": "max", "mul": "min", "and": "min"}
 _LONGEST_PATTERN = 12
+_PLAIN_ORDERS = {"int": "SIGNED", "uint": "UNSIGNED", "bool": "UNSIGNED"}
+
+
+def _is_plain_comparison(op: Any) -> bool:
+    """Whether `compare_type` is absent, or the one that goes with the operands' type."""
+    order = re.findall(r"\w+", str(op.attributes.get("compare_type", "NOTYPE")))[-1]
+    kind = read_types(op.operands[0].type)[0][1].kind
+    return order in ("NOTYPE", _PLAIN_ORDERS.get(kind, "FLOAT"))
 
 
 def _formulas(block: Any) -> tuple[str, ...]:
@@ -28,13 +37,16 @@ def _formulas(block: Any) -> tuple[str, ...]:
     *body, last = (op.operation for op in block.operations)
     for op in body:
         fn = FUNCTIONS.get(op.name, op.name.removeprefix("stablehlo."))
-        if fn == "compare" and "TOTALORDER" not in "".join(
-            str(op.attributes[k]) for k in op.attributes
-        ):
+        known = ("comparison_direction", "compare_type") if fn == "compare" else ()
+        if any(attributes.unknown(op, known)):
+            return ()  # Its rule must see it.
+        if fn == "compare" and _is_plain_comparison(op):
             fn = str(op.attributes["comparison_direction"])[-3:-1].lower()
         args = [texts.get(operand, "?") for operand in op.operands]
         args = sorted(args) if fn in (*_COMMUTATIVE, "eq", "ne") else args
         texts.update(dict.fromkeys(op.results, f"{fn}({','.join(args)})"))
+    if any(attributes.unknown(last, ())):
+        return ()
     return tuple(texts.get(operand, "?") for operand in last.operands)
 
 
@@ -262,9 +274,11 @@ def _selected(op: Source, x: Value, window: Window, places: Sequence[int]) -> Va
 def _select_and_scatter(op: Source, x: Value, source: Value, initial: Value) -> Value:
     """Each element collects from the windows that cover it and selected it."""
     source, initial = source.to(op.dtype), initial.to(op.dtype)
+    ones = [1] * x.rank
+    sizes, strides = op.numbers("window_dimensions", ones), op.numbers("window_strides", ones)
+    window = Window(sizes, strides, op.padding(x.rank), ones, ones)
     if not (x.size and source.size):
         return initial.broadcast(x.shape)
-    window = Window.of(op, x.rank)
     covers = [-(-size // stride) for size, stride in zip(window.sizes, window.strides, strict=True)]
     shape = (*covers, *x.shape)
     backs, at = point(shape)[: x.rank], point(shape)[x.rank :]

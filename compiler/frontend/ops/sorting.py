@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ttc.compiler.frontend import builder, casts, values
+from ttc.compiler.frontend import attributes, builder, casts, values
 from ttc.compiler.frontend.builder import point, read
 from ttc.compiler.frontend.dtypes import I32
 from ttc.compiler.frontend.ops.control import repeat
@@ -12,6 +12,14 @@ from ttc.compiler.frontend.values import Value, where
 from ttc.runtime.errors import UnsupportedError
 
 Before = Callable[[Sequence[Value], Sequence[Value]], Value]
+# How roughly `ApproxTopK` may answer, and with how many elements, which its type also says.
+_APPROXIMATION = (
+    "recall_target",
+    "reduction_input_size_override",
+    "is_fallback",
+    "aggregate_to_topk",
+    "top_k",
+)
 
 
 def take(x: Value, positions: Value, dim: int) -> Value:
@@ -55,7 +63,7 @@ def sort(keys: Sequence[Value], dim: int, before: Before) -> tuple[list[Value], 
     return list(keys), order
 
 
-@rule("sort")
+@rule("sort", harmless="is_stable")
 def _sort(op: Source, *xs: Value) -> list[Value]:
     dim, arguments = op.number("dimension", -1), op.mlir.regions[0].blocks[0].arguments
     used = [n for n in range(len(xs)) if any([*arguments[2 * n].uses, *arguments[2 * n + 1].uses])]
@@ -93,17 +101,25 @@ def _largest(x: Value, count: int, dim: int, reverse: bool = False) -> Value:
     return repeat(count, pick, free, values.full(x.shape, 0, I32).slice(dim, 0, count))[1]
 
 
-@rule("chlo.top_k", "mhlo.topk", "@mhlo.topk", "@TopK", "@stablehlo.dynamic_top_k")
+@rule("chlo.top_k", "mhlo.topk", harmless="k is_stable")
+@rule(
+    "@mhlo.topk", "@stablehlo.dynamic_top_k", harmless="backend_config.k backend_config.is_stable"
+)
+# XLA keeps the comparator of the sort that it replaced, and always takes the largest.
+@rule("@TopK", harmless="called_computations backend_config.is_stable")
 def _top_k(op: Source, x: Value, *_: Value) -> list[Value]:
-    positions = _largest(x, op.shape[-1], -1)
+    largest = op.setting("largest", True) if op.name[0] == "@" else op.number("largest", 1)
+    positions = _largest(x, op.shape[-1], -1, reverse=not largest)
     return [take(x, positions, -1), positions]
 
 
-@rule("@ApproxTopK")
+@rule("@ApproxTopK", harmless=" ".join(map(attributes.setting, _APPROXIMATION)))
 def _approx_top_k(op: Source, x: Value, labels: Value, *_: Value) -> list[Value]:
     """The exact answer meets every recall target."""
-    dim = op.config["reduction_dim"].value
+    dim = op.setting("reduction_dim")
     probes = (values.full((), number, like.dtype) for like in (x, labels) for number in (0, 1))
     [smallest] = op.interpreter.call(op["called_computations"][0].value, list(probes))
+    if smallest.node.splat is None:
+        raise UnsupportedError("its comparator must be a plain comparison")
     positions = _largest(x, op.shape[dim], dim, reverse=bool(smallest.node.splat))
     return [take(x, positions, dim), take(labels, positions, dim)]
