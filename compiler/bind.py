@@ -19,11 +19,10 @@ from ttc.runtime import ports
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Port, Weight
+from ttc.runtime.naming import Finder, listed
 
 Weights = Mapping[str | int, object]
 """Arrays by the name or the position of their argument."""
-
-_MAX_LISTED = 5
 
 
 def bind(imported: Imported, weights: Weights | None) -> tuple[Imported, tuple[Weight, ...]]:
@@ -69,28 +68,33 @@ def _frozen(array: Array) -> bytes:
 
 
 def _match(arguments: Sequence[Port], weights: Weights) -> dict[int, Array]:
-    finder = ports.Finder([port.name for port in arguments])
+    finder = Finder([port.name for port in arguments])
     keys: dict[int, str | int] = {}
     unused = []
     for key in weights:
-        named = finder.positions(f"arr_{key}" if isinstance(key, int) else key)
+        if isinstance(key, int):
+            named = [key] if 0 <= key < len(arguments) else []
+        else:
+            named = finder.positions(key)
         found = [position for position in named if arguments[position].dtype != "token"]
         if not found:
             unused.append(key)
         elif len(found) > 1:
-            names = _listed([arguments[position].name for position in found])
+            names = listed([arguments[position].name for position in found])
             raise InvalidInputError(f"the weight {key} could be any of: {names}")
         elif (other := keys.setdefault(found[0], key)) != key:
             name = arguments[found[0]].name
             raise InvalidInputError(f"the weights {other} and {key} both name the argument {name}")
     if weights and not keys:
         raise InvalidInputError(
-            f"no weight ({_listed(unused)}) is named after an argument "
-            f"({_listed([port.name for port in arguments])}); "
+            f"no weight ({listed(unused)}) is named after an argument "
+            f"({listed([port.name for port in arguments])}); "
             "JAX's as_text() keeps the names only with debug_info=True"
         )
+    if not weights:
+        warnings.warn("weights had no effect: there are no arrays in it", stacklevel=2)
     if unused:
-        warnings.warn(f"no argument takes these weights: {_listed(unused)}", stacklevel=2)
+        warnings.warn(f"no argument takes these weights: {listed(unused)}", stacklevel=2)
     return {n: _converted(key, arguments[n], weights[key]) for n, key in keys.items()}
 
 
@@ -104,8 +108,3 @@ def _converted(key: str | int, port: Port, given: object) -> Array:
     except InvalidInputError as error:
         cause = str(error).removeprefix(f"argument 0 ({port.name})")
         raise InvalidInputError(f"the weight {key}{cause}") from None
-
-
-def _listed(names: Sequence[object]) -> str:
-    more = len(names) - _MAX_LISTED
-    return ", ".join(map(str, names[:_MAX_LISTED])) + (f" and {more} more" if more > 0 else "")

@@ -20,6 +20,7 @@ _MODULES = (
     "launcher",
     "layout",
     "model",
+    "naming",
     "ports",
     "program",
     "ttnn_device",

@@ -1,7 +1,6 @@
 """Files as users have them: arrays in and out, and writes that are whole or not at all."""
 
 import io
-import itertools
 import json
 import os
 import re
@@ -18,7 +17,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ttc.runtime import ports
+from ttc.runtime import naming, ports
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Port
@@ -95,9 +94,13 @@ def write_arrays(path: Path, arrays: Sequence[Array]) -> None:
 
 def arguments_from(paths: Sequence[Path], arguments: Sequence[Port], seed: int) -> list[Array]:
     """What a command passes to a model: the arrays in `paths`, or without any, random ones."""
+    names = [port.name for port in ports.passed(arguments)]
+    if seed and (paths or not names):
+        why = "the data comes from --inputs" if paths else "the model takes no arguments"
+        warnings.warn(f"--seed had no effect: {why}", stacklevel=2)
     if not paths:
         return ports.random_arrays(arguments, seed)
-    arrays = read_arrays(paths, [port.name for port in ports.passed(arguments)])
+    arrays = read_arrays(paths, names)
     try:
         return ports.accept(arguments, arrays)
     except InvalidInputError as error:
@@ -105,55 +108,27 @@ def arguments_from(paths: Sequence[Path], arguments: Sequence[Port], seed: int) 
 
 
 def read_arrays(paths: Sequence[Path], names: Sequence[str] = ()) -> list[Array]:
-    """The arrays of `.npz`, `.npy` and `.safetensors` files, for the arguments called `names`.
-
-    They come in the order of the files, and of the arrays in each. A `.safetensors` file does not
-    keep the order in which it was written, so its arrays are placed by name if each names an
-    argument. Otherwise they are sorted by name, numbers by value.
-    """
-    finder = ports.Finder(names)
-    placed: dict[int, Array] = {}
-    in_order: list[tuple[Path, str, Array]] = []
-    for path in paths:
-        arrays, is_ordered = _read_file(path)
-        found = {key: finder.positions(key) for key in arrays}
-        by_name = {at[0]: arrays[key] for key, at in found.items() if len(at) == 1}
-        if not is_ordered and len(by_name) == len(arrays) and not by_name.keys() & placed.keys():
-            placed |= by_name
-        else:
-            in_order += [(path, key, array) for key, array in arrays.items()]
-    free = (position for position in itertools.count() if position not in placed)
-    for (path, key, array), position in zip(in_order, free, strict=False):
-        placed[position] = array
-        meant = [] if key.startswith("arr_") else finder.positions(key)
-        if len(meant) == 1 and meant != [position] and position < len(names):
-            warnings.warn(
-                f"{path}: arrays are taken in order, so {key} is passed as {names[position]}",
-                stacklevel=2,
-            )
-    return [placed[position] for position in sorted(placed)]
+    """The arrays of `.npz`, `.npy` and `.safetensors` files, for the arguments called `names`."""
+    contents = [(str(path), read_named(path)) for path in paths]
+    order = naming.arrange([(origin, list(arrays)) for origin, arrays in contents], names)
+    return [contents[file][1][key] for file, key in order]
 
 
 def read_named(path: Path) -> dict[str, Array]:
-    """The arrays of one file, by name."""
-    return _read_file(path)[0]
-
-
-def _read_file(path: Path) -> tuple[dict[str, Array], bool]:
-    """Also says whether the format keeps an order."""
+    """The arrays of one file, as stored. A `.safetensors` file has no order, so it is sorted."""
     try:
         with path.open("rb") as opened:
             file = opened if opened.seekable() else io.BytesIO(opened.read())
             head = file.read(9)
             file.seek(0)
             if head.startswith(b"\x93NUMPY"):
-                return {"arr_0": np.load(file, allow_pickle=False)}, True
+                return {"arr_0": np.load(file, allow_pickle=False)}
             if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
                 with np.load(file, allow_pickle=False) as archive:
-                    return {name: archive[name] for name in archive.files}, True
+                    return {name: archive[name] for name in archive.files}
             if head[8:] != b"{":
                 raise ValueError("expected .npz, .npy or .safetensors")
-            return _read_safetensors(file.read()), False
+            return _read_safetensors(file.read())
     except OSError as error:
         raise InvalidInputError(f"{path}: cannot read: {error.strerror or error}") from None
     except (*DAMAGED_ZIP, *_DAMAGED_HEADER) as error:

@@ -6,7 +6,6 @@ values of its types are then float32 or int32 on the host too.
 
 import re
 import warnings
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -64,28 +63,6 @@ def plain_type(dtype: str) -> np.dtype[Any]:
         return np.dtype(np.float32)
     match = _SMALL_INT.fullmatch(dtype)
     return np.dtype(f"{match[1]}int8" if match and int(match[2]) < 8 else dtype)
-
-
-class Finder:
-    """Finds arguments by the names that files and callers give their arrays."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        self._whole: dict[tuple[str, ...], list[int]] = defaultdict(list)
-        self._endings: dict[tuple[str, ...], list[int]] = defaultdict(list)
-        for position, path in enumerate(map(self._path, names)):
-            self._whole[path].append(position)
-            endings = {path[start:] for start in range(1, len(path))}
-            for ending in endings | {(f"arg{position}",), (f"arr_{position}",)}:
-                self._endings[ending].append(position)
-
-    def positions(self, key: str) -> list[int]:
-        """Of the arguments whose path is `key`, or else of those whose path ends with it."""
-        return self._whole.get(self._path(key)) or self._endings.get(self._path(key), [])
-
-    @staticmethod
-    def _path(name: str) -> tuple[str, ...]:
-        """`params['dense'][0].w`, `params.dense.0.w` and `params/dense/0/w` are the same."""
-        return tuple(re.findall(r"[\w-]+", name))
 
 
 def passed(ports: Sequence[Port]) -> tuple[Port, ...]:

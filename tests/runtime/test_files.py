@@ -47,10 +47,66 @@ def test_shards_are_placed_by_the_paths_of_their_arguments(tmp_path):
     assert [array.item() for array in files.read_arrays(paths, names)] == [10, 11, 2, 0]
 
 
-def test_an_npz_keeps_its_order_and_says_when_its_names_disagree(tmp_path):
-    np.savez(tmp_path / "a.npz", w=1, x=2)
-    with pytest.warns(UserWarning, match="w is passed as x|x is passed as w"):
-        assert files.read_arrays([tmp_path / "a.npz"], ["x", "w"]) == [1, 2]
+def read(tmp_path, contents, names):
+    """`contents` has the keys of each file. An array holds the position that it is meant for."""
+    paths = [tmp_path / f"{number}.npz" for number in range(len(contents))]
+    for path, arrays in zip(paths, contents, strict=True):
+        np.savez(path, **arrays)
+    return [array.item() for array in files.read_arrays(paths, names.split())]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("contents", "names"),
+    [
+        ([{"w": 1, "x": 0}], "x w"),
+        ([{"x": 2, "b.w": 1, "a/w": 0}], "p['a']['w'] p['b']['w'] x"),
+        ([{"arr_1": 1, "arr_0": 0}], "x w"),
+        ([{"arr_1": 1, "arr_0": 0}], ""),
+        ([{f"arr_{n}": n for n in sorted(range(12), key=str)}], " ".join("abcdefghijkl")),
+        ([{"arg1": 1, "arg0": 0}], "x w"),
+        ([{"1": 1, "0": 0, "2": 2}], "x w[0] w[1]"),
+        ([{"arg2": 1, "arg1": 0}], "arg1 arg2"),
+        ([{"arg1": 1, "arg0": 0}], "arg1 arg2"),
+        ([{"w": 1, "arr_0": 0}], "x w"),
+        ([{"w": 0, "arr_0": 1}], "w x"),
+        ([{"arr_1": 1, "arr_0": 0}, {"arr_0": 2}], "x y z"),
+        ([{"arr_2": 2, "arr_0": 0}, {"arr_1": 1}], "x y z"),
+        ([{"z": 2}, {"second": 0, "first": 1}], "x y z"),
+    ],
+)
+def test_arrays_are_placed_as_their_names_say(tmp_path, contents, names):
+    assert read(tmp_path, contents, names) == list(range(sum(map(len, contents))))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "names", "message"),
+    [
+        ({"x": 0, "labels": 1}, "x y", r"labels names none of the arguments \(x, y\)"),
+        ({"w": 0, "b.w": 1}, "a.w b.w", "w could be any of a.w, b.w"),
+        ({"arr_2": 1, "arr_1": 0}, "x y", "arr_2 is past the last argument"),
+    ],
+)
+def test_an_order_that_is_a_guess_gets_a_warning(tmp_path, arrays, names, message):
+    with pytest.warns(UserWarning, match=message):
+        assert read(tmp_path, [arrays], names) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("contents", "names", "message"),
+    [
+        ([{"y": 1, "data": 0}], "x y", "data names none of .* y would be passed as x"),
+        ([{"w": 1, "x": 0, "v": 2}], "x a.w b.w", "w could be any of a.w, b.w, and taken in"),
+        ([{"x": 0, "y": 1, "step": 2}], "x y", "step names none of the arguments"),
+        ([{"x": 0}, {"x": 1}], "x y", r"x in .*0.npz and x in .*1.npz both name the argument x"),
+        ([{"x": 0, "arg0": 1}], "x y", "both name the argument x"),
+        ([{"arr_0": 0, "arr_2": 2}], "x y z", "there is no array for y"),
+        ([{"x": 0}, {"step": 1}], "x", "there is no argument for step"),
+    ],
+)
+def test_names_that_do_not_fit_are_refused(tmp_path, contents, names, message):
+    with pytest.raises(ttc.InvalidInputError, match=message):
+        read(tmp_path, contents, names)
 
 
 def test_arrays_come_through_a_pipe(tmp_path):
