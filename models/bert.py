@@ -10,7 +10,7 @@ import numpy as np
 from ttc.models import layers, text
 from ttc.models.errors import ModelError
 from ttc.models.layers import Params
-from ttc.models.sources import Array, Config, Weights
+from ttc.models.sources import Array, Checkpoint, Config, Weights
 from ttc.models.tasks import Encoder
 
 _WORDS = "embeddings.word_embeddings.weight"
@@ -21,10 +21,22 @@ _HEAD = "cls.predictions"
 class _Bert(Encoder):
     TYPE = "bert"
     MULTIPLES: ClassVar[Config] = {"hidden_size": "num_attention_heads"}
+    DEFAULTS: ClassVar[Config] = {
+        "vocab_size": 30522,
+        "hidden_size": 768,
+        "num_hidden_layers": 12,
+        "num_attention_heads": 12,
+        "intermediate_size": 3072,
+        "max_position_embeddings": 512,
+        "type_vocab_size": 2,
+        "layer_norm_eps": 1e-12,
+        "tie_word_embeddings": True,
+    }
     FIXED: ClassVar[Config] = {
         "hidden_act": "gelu",
         "position_embedding_type": "absolute",
         "is_decoder": False,
+        "is_causal": False,
     }
 
     def _gather(self, weights: Weights) -> None:
@@ -82,7 +94,12 @@ class MaskedBert(_Bert):
         width = self.config["hidden_size"]
         weights.linear(f"{_HEAD}.transform.dense", width, width)
         weights.layer_norm(f"{_HEAD}.transform.LayerNorm", width)
-        weights.copy(f"{_HEAD}.bias", self.config["vocab_size"])
+        size, is_tied = self.config["vocab_size"], self.config["tie_word_embeddings"]
+        self._head = weights.head(f"{_HEAD}.decoder.weight", _WORDS, is_tied, size, width)
+        # An untied decoder has its own bias, where the checkpoint stores one.
+        own = f"{_HEAD}.decoder.bias"
+        bias = own if not is_tied and weights.is_stored(own) else f"{_HEAD}.bias"
+        weights.put(f"{_HEAD}.bias", weights.read(bias, size))
 
     def apply(self, weights: Params, *inputs: Any) -> tuple[jax.Array, jax.Array]:
         tokens, mask, position = inputs
@@ -90,17 +107,38 @@ class MaskedBert(_Bert):
         x = jnp.take_along_axis(hidden, position[:, None, None], 1, mode="clip")[:, 0]
         x = layers.gelu(layers.linear(weights, f"{_HEAD}.transform.dense", x))
         x = self._norm(weights, f"{_HEAD}.transform", x)
-        logits = jnp.einsum("bd,vd->bv", x, weights[_WORDS], preferred_element_type=jnp.float32)
+        logits = jnp.einsum("bd,vd->bv", x, weights[self._head], preferred_element_type=jnp.float32)
         return hidden, logits + weights[f"{_HEAD}.bias"]
 
 
 class SentenceBert(_Bert):
-    """Its answer is an embedding of length 1."""
+    """Its answer is an embedding, of length 1 unless the checkpoint leaves it unscaled."""
 
     PROMPT = "A cat sits on the mat."
+
+    def _prepare(self, checkpoint: Checkpoint | None) -> None:
+        """sentence-transformers lists what follows BERT in modules.json."""
+        super()._prepare(checkpoint)
+        self._normalises = True
+        if checkpoint is None or not (checkpoint.folder / "modules.json").is_file():
+            return
+        modules = checkpoint.read_json("modules.json", list)
+        kinds = [module["type"].rpartition(".")[2] for module in modules]
+        self._normalises = "Normalize" in kinds
+        for module, kind in zip(modules, kinds, strict=True):
+            if kind not in ("Transformer", "Pooling", "Normalize"):
+                raise ModelError(f"{checkpoint.origin}: {kind} in modules.json is not implemented")
+            if kind == "Pooling":
+                file = f"{module['path']}/config.json"
+                settings = checkpoint.read_json(file)
+                others = {key: False for key in settings if key.startswith("pooling_mode_")}
+                mean = {"pooling_mode_mean_tokens": True, "pooling_mode": "mean"}
+                checkpoint.require(file, settings, others | mean)
 
     def apply(self, weights: Params, *inputs: Any) -> tuple[jax.Array, jax.Array]:
         tokens, mask = inputs
         hidden = self._hidden(weights, tokens, mask)
         total = jnp.where(mask[..., None] != 0, hidden.astype(jnp.float32), 0).sum(1)
+        if not self._normalises:
+            return hidden, total / (mask != 0).sum(1, keepdims=True)
         return hidden, total * jax.lax.rsqrt((total * total).sum(-1, keepdims=True))

@@ -1,4 +1,4 @@
-"""GPT-2: learned positions, layer norms before each block, and a head tied to the embedding."""
+"""GPT-2: learned positions, and layer norms before each block."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -11,16 +11,38 @@ from ttc.models.layers import KeysAndValues, Params
 from ttc.models.sources import Config, Weights
 from ttc.models.tasks import Decoder
 
+_ALIASES = {
+    "hidden_size": "n_embd",
+    "max_position_embeddings": "n_positions",
+    "num_attention_heads": "n_head",
+    "num_hidden_layers": "n_layer",
+}
+
 
 class Gpt2(Decoder):
     TYPE = "gpt2"
     MULTIPLES: ClassVar[Config] = {"n_embd": "n_head"}
+    DEFAULTS: ClassVar[Config] = {
+        "vocab_size": 50257,
+        "n_positions": 1024,
+        "n_embd": 768,
+        "n_layer": 12,
+        "n_head": 12,
+        "layer_norm_epsilon": 1e-5,
+        "tie_word_embeddings": True,
+        "eos_token_id": 50256,
+    }
     FIXED: ClassVar[Config] = {
         "activation_function": "gelu_new",
         "scale_attn_weights": True,
         "scale_attn_by_inverse_layer_idx": False,
-        "tie_word_embeddings": True,
+        "is_causal": True,
     }
+
+    @classmethod
+    def completed(cls, given: Config) -> Config:
+        renamed = {own: given[usual] for usual, own in _ALIASES.items() if usual in given}
+        return {**super().completed(given), **renamed}
 
     @property
     def max_tokens(self) -> int:
@@ -34,7 +56,9 @@ class Gpt2(Decoder):
     def _gather(self, weights: Weights) -> None:
         width = self.config["n_embd"]
         inner = self.config.get("n_inner") or 4 * width
-        weights.copy("wte.weight", self.config["vocab_size"], width)
+        table, is_tied = (self.config["vocab_size"], width), self.config["tie_word_embeddings"]
+        weights.copy("wte.weight", *table)
+        self._head = weights.head("lm_head.weight", "wte.weight", is_tied, *table)
         weights.copy("wpe.weight", self.max_tokens, width)
         for layer in range(self.config["n_layer"]):
             weights.layer_norm(f"h.{layer}.ln_1", width)
@@ -74,4 +98,4 @@ class Gpt2(Decoder):
 
     def _logits(self, w: Params, hidden: jax.Array) -> jax.Array:
         hidden = layers.layer_norm(w, "ln_f", hidden, self.config["layer_norm_epsilon"])
-        return self._scores(hidden, w["wte.weight"])
+        return self._scores(hidden, w[self._head])

@@ -16,15 +16,24 @@ from ttc.models.tasks import Decoder
 
 def _frequencies(config: Config, width: int) -> Array:
     """Radians per position, for each pair of a head's elements."""
-    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
     base: Any = rope.get("rope_theta", config["rope_theta"])
     plain: Array = base ** -(np.arange(0, width, 2) / width)
+    share = rope.get("partial_rotary_factor", config.get("partial_rotary_factor"))
+    if share not in (None, 1):
+        raise ModelError(f"partial_rotary_factor is {share!r}; only 1 is implemented")
+    if nested := [key for key, value in rope.items() if isinstance(value, dict)]:
+        raise ModelError(
+            f"rope_parameters for each kind of layer ({nested[0]}) are not implemented"
+        )
     kind = rope.get("rope_type", rope.get("type", "default"))
     if kind == "default":
         return plain
     if kind != "llama3":
-        raise ModelError(f"rotary embedding of type {kind!r} is not implemented")
-    turns = plain * rope["original_max_position_embeddings"] / (2 * np.pi)
+        raise ModelError(f"rope_type is {kind!r}; only 'default' and 'llama3' are implemented")
+    key = "original_max_position_embeddings"
+    trained = config.get(key, rope.get(key, config["max_position_embeddings"]))
+    turns = plain * trained / (2 * np.pi)
     span = rope["low_freq_factor"], rope["high_freq_factor"]
     return np.asarray(plain * np.interp(turns, span, (1 / rope["factor"], 1)))
 
@@ -38,7 +47,33 @@ def _rotate(x: jax.Array, cos: jax.Array, sin: jax.Array) -> jax.Array:
 class Llama(Decoder):
     TYPE = "llama"
     MULTIPLES: ClassVar[Config] = {"num_attention_heads": "num_key_value_heads"}
-    FIXED: ClassVar[Config] = {"hidden_act": "silu", "attention_bias": False, "mlp_bias": False}
+    DEFAULTS: ClassVar[Config] = {
+        "vocab_size": 32000,
+        "hidden_size": 4096,
+        "intermediate_size": 11008,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 32,
+        "max_position_embeddings": 2048,
+        "rms_norm_eps": 1e-6,
+        "rope_theta": 1e4,
+        "tie_word_embeddings": False,
+        "eos_token_id": 2,
+    }
+    FIXED: ClassVar[Config] = {
+        "hidden_act": "silu",
+        "attention_bias": False,
+        "mlp_bias": False,
+        "rope_interleaved": False,
+        "is_causal": True,
+    }
+
+    @classmethod
+    def completed(cls, given: Config) -> Config:
+        config = dict(super().completed(given))
+        if given.get("num_key_value_heads") is None:
+            config["num_key_value_heads"] = config["num_attention_heads"]
+        return config
 
     @property
     def _cache_sizes(self) -> tuple[int, int, int]:
@@ -50,9 +85,9 @@ class Llama(Decoder):
         config, (depth, shared, head) = self.config, self._cache_sizes
         width, inner = config["hidden_size"], config["intermediate_size"]
         queries = config["num_attention_heads"] * head
-        self._head = "embed_tokens.weight" if config["tie_word_embeddings"] else "lm_head.weight"
-        for name in dict.fromkeys(("embed_tokens.weight", self._head)):
-            weights.copy(name, config["vocab_size"], width)
+        table, is_tied = (config["vocab_size"], width), config["tie_word_embeddings"]
+        weights.copy("embed_tokens.weight", *table)
+        self._head = weights.head("lm_head.weight", "embed_tokens.weight", is_tied, *table)
         self._frequencies = np.tile(_frequencies(config, head), 2).astype(np.float32)
         self._frequencies[: head // 2] *= -1
         for layer in range(depth):

@@ -1,6 +1,7 @@
 """The models of the zoo, and the one way to load them."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from ttc.models.tasks import Classifier, Model
 
 PathLike = str | os.PathLike[str]
 DTYPES = ("bfloat16", "float32")
+# With any of these, transformers builds other layers than the architecture's own.
+_UNIMPLEMENTED = ("quantization_config", "pruned_heads", "per_layer_config")
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Loader:
     """Where its pretrained weights are on Hugging Face."""
     _architecture: type[Model]
     _config: Config
-    """With the keys of a config.json."""
+    """The config.json of the random variant."""
     _tiny: Config
 
     @property
@@ -50,7 +53,11 @@ class Loader:
             raise ModelError(f"{self.name} has no {variant} variant; it has: {listed}")
         if variant != "pretrained":
             sizes = {**self._config, **(self._tiny if variant == "tiny" else {})}
-            return self._architecture(sizes, Weights(Seeded(seed), dtype), None)
+            # Random weights give tokens that mean nothing, so none ends the text.
+            config: Config = {**self._architecture.completed(sizes), "eos_token_id": None}
+            return self._architecture(config, Weights(Seeded(seed), dtype), None)
+        if seed:
+            warnings.warn(f"seed had no effect: {self.name}'s weights are pretrained", stacklevel=2)
         assert self.repository is not None
         if folder is None:
             checkpoint = Checkpoint.download(self.repository)
@@ -94,13 +101,14 @@ class Loader:
             raise ModelError(
                 f"{origin} holds a model of type {kind}, but {self.name} needs {architecture.TYPE}"
             )
-        config = {**self._config, **checkpoint.config}
-        for key, only in architecture.FIXED.items():
-            if config.get(key, only) != only:
-                raise ModelError(
-                    f"{origin}: {key} is {config[key]!r}; only {only!r} is implemented"
-                )
-        for key, usual in self._config.items():
+        config = architecture.completed(checkpoint.config)
+        given = {key: value for key, value in config.items() if value or key not in _UNIMPLEMENTED}
+        checkpoint.require(
+            "config.json", given, {**architecture.FIXED, **dict.fromkeys(_UNIMPLEMENTED)}
+        )
+        for key, usual in architecture.DEFAULTS.items():
+            if key == "eos_token_id":  # Also a list, or null.
+                continue
             value = config[key]
             if isinstance(usual, float):
                 fits = type(value) in (int, float)

@@ -46,6 +46,13 @@ def _convolve(w: Params, name: str, x: jax.Array, stride: int = 1) -> jax.Array:
 
 class ResNet(Classifier):
     TYPE = "resnet"
+    PROCESSOR = "ConvNext"
+    DEFAULTS: ClassVar[Config] = {
+        "embedding_size": 64,
+        "hidden_sizes": [256, 512, 1024, 2048],
+        "depths": [3, 4, 6, 3],
+        "num_labels": 2,
+    }
     FIXED: ClassVar[Config] = {
         "layer_type": "bottleneck",
         "hidden_act": "relu",

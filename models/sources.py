@@ -20,7 +20,10 @@ Config = Mapping[str, Any]
 
 _FILES = [
     "config.json",
+    "generation_config.json",
     "preprocessor_config.json",
+    "modules.json",
+    "*Pooling/config.json",
     "tokenizer_config.json",
     "model*.safetensors",
     "tokenizer.json",
@@ -47,7 +50,7 @@ class Checkpoint:
         self.folder, self.origin = folder, origin
         if not folder.is_dir():
             raise ModelError(f"{origin}: there is no such folder")
-        self.config = self.read_json("config.json")
+        self.config: Config = self.read_json("config.json")
         self._files: dict[str, tuple[Path, str]] = {}
         for path in sorted(folder.glob("model*.safetensors")):
             with self._open(path) as file:
@@ -68,16 +71,29 @@ class Checkpoint:
             ) from None
         return cls(Path(folder), repository)
 
-    def read_json(self, name: str) -> dict[str, Any]:
+    def read_json(self, name: str, kind: type = dict) -> Any:
         try:
             found = json.loads((self.folder / name).read_bytes())
         except OSError as error:
             raise ModelError(f"{self.origin}: cannot read {name}: {error.strerror}") from None
         except ValueError as error:
             raise ModelError(f"{self.origin}: {name} is not JSON: {error}") from None
-        if not isinstance(found, dict):
-            raise ModelError(f"{self.origin}: {name} is not a JSON object")
+        if not isinstance(found, kind):
+            wanted = "object" if kind is dict else "array"
+            raise ModelError(f"{self.origin}: {name} is not a JSON {wanted}")
         return found
+
+    def require(self, file: str, settings: Config, implemented: Config) -> None:
+        """Refuse a setting of `file` that has another value than the one that is implemented."""
+        for key, only in implemented.items():
+            if settings.get(key, only) != only:
+                raise ModelError(
+                    f"{self.origin}: {key} in {file} is {settings[key]!r}; "
+                    f"only {only!r} is implemented"
+                )
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._files
 
     def tensor(self, name: str, shape: tuple[int, ...], mean: float, deviation: float) -> Array:
         if name not in self._files:
@@ -130,6 +146,22 @@ class Weights:
 
     def copy(self, name: str, *shape: int, mean: float = 0, deviation: float = 0.1) -> None:
         self.put(name, self.read(name, *shape, mean=mean, deviation=deviation))
+
+    def is_stored(self, name: str) -> bool:
+        return isinstance(self._source, Checkpoint) and name in self._source
+
+    def head(self, name: str, embedding: str, is_tied: bool, *shape: int) -> str:
+        """Gather the matrix that gives logits, and return its name, which may be the embedding's.
+
+        As in transformers, a stored head that differs from the embedding is not tied to it.
+        """
+        if is_tied and not self.is_stored(name):
+            return embedding
+        self.copy(name, *shape)
+        if not np.array_equal(self.arrays[name], self.arrays[embedding]):
+            return name
+        del self.arrays[name]
+        return embedding
 
     def linear(self, name: str, inputs: int, outputs: int, parts: tuple[str, ...] = ()) -> None:
         """With `parts`, those layers side by side, each of which has `outputs`."""

@@ -24,6 +24,8 @@ def whole_blocks(tokens: int) -> int:
 class Model(ABC):
     TYPE: ClassVar[str]
     """The `model_type` of its checkpoints."""
+    DEFAULTS: ClassVar[Config]
+    """What transformers takes for the keys that a config.json leaves out."""
     FIXED: ClassVar[Config] = {}
     """Settings of which it implements only one value."""
     MULTIPLES: ClassVar[Config] = {}
@@ -36,6 +38,11 @@ class Model(ABC):
         self._prepare(checkpoint)
         self._gather(weights)
         self.weights = weights.arrays
+
+    @classmethod
+    def completed(cls, given: Config) -> Config:
+        """A checkpoint's config.json as transformers reads it."""
+        return {**cls.DEFAULTS, **given}
 
     @abstractmethod
     def apply(self, weights: Params, *inputs: Any) -> Any:
@@ -83,10 +90,14 @@ class Decoder(_TextModel):
 
     PROMPT = "The capital of France is"
 
-    @property
-    def stop_tokens(self) -> set[int]:
-        stops = self.config.get("eos_token_id")
-        return {s for s in (stops if isinstance(stops, list) else [stops]) if isinstance(s, int)}
+    def _prepare(self, checkpoint: Checkpoint | None) -> None:
+        super()._prepare(checkpoint)
+        settings = self.config
+        if checkpoint and (checkpoint.folder / "generation_config.json").is_file():
+            settings = {**settings, **checkpoint.read_json("generation_config.json")}
+        stops = settings.get("eos_token_id")
+        listed = stops if isinstance(stops, list) else [stops]
+        self.stop_tokens = {token for token in listed if isinstance(token, int)}
 
     def inputs(self, given: Sequence[str | None], tokens: int | None) -> tuple[Array, ...]:
         rows = self._encode(given, tokens)
@@ -152,6 +163,9 @@ class Encoder(_TextModel):
 class Classifier(Model):
     """`apply` takes [batch, height, width, 3] and gives logits."""
 
+    PROCESSOR: ClassVar[str]
+    """The image processor of checkpoints that name none."""
+
     @property
     def labels(self) -> list[str]:
         names = self.config.get("id2label") or {}
@@ -162,5 +176,8 @@ class Classifier(Model):
         return (np.stack([self._images.read(image) for image in given]).astype(self.dtype),)
 
     def _prepare(self, checkpoint: Checkpoint | None) -> None:
-        settings = checkpoint.read_json("preprocessor_config.json") if checkpoint else {}
-        self._images = images.Preprocessor(self.config["image_size"], settings)
+        if checkpoint is None:
+            self._images = images.Preprocessor(self.config["image_size"])
+        else:
+            size = self.config["image_size"] if "image_size" in self.DEFAULTS else None
+            self._images = images.Preprocessor.of(checkpoint, self.PROCESSOR, size)

@@ -19,7 +19,23 @@ class Vit(Classifier):
 
     TYPE = "vit"
     MULTIPLES: ClassVar[Config] = {"hidden_size": "num_attention_heads"}
-    FIXED: ClassVar[Config] = {"hidden_act": "gelu", "qkv_bias": True, "num_channels": 3}
+    PROCESSOR = "ViT"
+    DEFAULTS: ClassVar[Config] = {
+        "hidden_size": 768,
+        "num_hidden_layers": 12,
+        "num_attention_heads": 12,
+        "intermediate_size": 3072,
+        "layer_norm_eps": 1e-12,
+        "image_size": 224,
+        "patch_size": 16,
+        "num_labels": 2,
+    }
+    FIXED: ClassVar[Config] = {
+        "hidden_act": "gelu",
+        "qkv_bias": True,
+        "num_channels": 3,
+        "is_causal": False,
+    }
 
     def _gather(self, weights: Weights) -> None:
         config = self.config

@@ -71,6 +71,9 @@ def test_seeds_give_different_weights():
         ({"n_head": 5}, "n_embd in config.json is no multiple of n_head"),
         ({"n_inner": [1]}, "config.json"),
         ({"activation_function": "relu"}, "only 'gelu_new' is implemented"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config in config.json is"),
+        ({"tie_word_embeddings": False}, "no tensor lm_head.weight"),
+        ({"num_hidden_layers": 3}, "no tensor h.2.ln_1.weight"),
     ],
 )
 def test_a_wrong_config(folder, change, message):
@@ -89,6 +92,126 @@ def test_a_cut_or_missing_file(folder, name):
     (folder / name).unlink()
     with pytest.raises(ModelError, match=f"cannot read {name}|has no tensor"):
         ZOO["gpt2"].load_model(folder=folder)
+
+
+def checkpoint(folder, monkeypatch, config):
+    """A folder that has every tensor that is asked for."""
+    safetensors.save_file({"unused": np.ones(1)}, folder / "model.safetensors")
+    monkeypatch.setattr(sources.Checkpoint, "tensor", sources.Seeded(0).tensor)
+    write_json(folder / "config.json", config)
+    write_json(folder / "tokenizer.json", _TOKENIZER)
+    return folder
+
+
+_SIZES = {"hidden_size": 64, "intermediate_size": 32, "num_hidden_layers": 1}
+_LLAMA = _SIZES | {"model_type": "llama", "num_attention_heads": 2, "vocab_size": 32}
+
+
+def test_missing_keys_take_the_defaults_of_transformers(tmp_path, monkeypatch):
+    defaults = {
+        "rope_theta": 1e4,
+        "rms_norm_eps": 1e-6,
+        "tie_word_embeddings": False,
+        "num_key_value_heads": 2,
+    }
+    logits = []
+    for config in (_LLAMA, _LLAMA | defaults, _LLAMA | defaults | {"rope_theta": 1e5}):
+        folder = checkpoint(tmp_path, monkeypatch, config)
+        model = ZOO["smollm2"].load_model(folder=folder, dtype="float32")
+        logits.append(jax.jit(model.apply)(model.weights, np.int32([[1, 2, 3, 4]])))
+        assert "lm_head.weight" in model.weights
+        assert (model.max_tokens, model.stop_tokens) == (2048, {2})
+    assert np.array_equal(logits[0], logits[1]) and not np.array_equal(logits[0], logits[2])
+    write_json(tmp_path / "generation_config.json", {"eos_token_id": [3, 4]})
+    assert ZOO["smollm2"].load_model(folder=tmp_path).stop_tokens == {3, 4}
+
+
+@pytest.mark.parametrize("name", ZOO)
+def test_the_defaults_are_those_of_transformers(name):
+    architecture = ZOO[name]._architecture
+    theirs = pytest.importorskip("transformers").AutoConfig.for_model(architecture.TYPE)
+    found = theirs.to_dict() | {"num_labels": theirs.num_labels}
+    found |= found.get("rope_parameters") or {}
+    for key, value in architecture.DEFAULTS.items():
+        assert json.dumps(found[key]) == json.dumps(value), key
+    assert all(found.get(key, only) == only for key, only in architecture.FIXED.items())
+
+
+def test_a_stored_head_is_used_if_it_differs_from_the_embedding(folder):
+    tokens, tied = np.int32([[2, 3]]), ZOO["gpt2"].load_model(folder=folder)
+    for factor in (1, -1):
+        head = tied.weights["wte.weight"].astype(np.float32) * factor
+        safetensors.save_file({"lm_head.weight": head}, folder / "model-head.safetensors")
+        model = ZOO["gpt2"].load_model(folder=folder)
+        assert ("lm_head.weight" in model.weights) == (factor != 1)
+    got, expected = (jax.jit(m.apply)(m.weights, tokens) for m in (model, tied))
+    np.testing.assert_array_equal(got, -expected)
+
+
+_VIT = _SIZES | {"model_type": "vit", "num_attention_heads": 2}
+_RESNET = {"model_type": "resnet", "depths": [1], "hidden_sizes": [32]}
+_BERT = _LLAMA | {"model_type": "bert"}
+_PROCESSOR = "preprocessor_config.json"
+
+
+def test_an_embedding_is_scaled_only_if_the_checkpoint_says_so(tmp_path, monkeypatch):
+    write_json(tmp_path / "modules.json", [{"type": "models.Transformer"}])
+    folder = checkpoint(tmp_path, monkeypatch, _BERT)
+    model = ZOO["minilm"].load_model(folder=folder, dtype="float32")
+    hidden, embedding = jax.jit(model.apply)(model.weights, *model.inputs(["a cat"], None))
+    np.testing.assert_allclose(embedding, hidden[:, :2].mean(1), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "settings", "side", "white"),
+    [
+        ("vit", _VIT, {}, 224, 1),
+        ("vit", _VIT, {"do_normalize": False, "image_mean": 9, "rescale_factor": 2}, 224, 510),
+        ("vit", _VIT, {"do_rescale": False, "size": {"height": 224, "width": 224}}, 224, 509),
+        ("resnet50", _RESNET, {}, 384, 1),
+        ("resnet50", _RESNET, {"size": {"shortest_edge": 56}, "image_std": [0.25] * 3}, 56, 2),
+    ],
+)
+def test_the_preprocessor(tmp_path, monkeypatch, name, config, settings, side, white):
+    pixels = np.full((64, 64, 3), 255, np.uint8)
+    pixels[:, :2] = 0
+    pytest.importorskip("PIL.Image").fromarray(pixels).save(tmp_path / "a.png")
+    write_json(tmp_path / _PROCESSOR, settings)
+    model = ZOO[name].load_model(folder=checkpoint(tmp_path, monkeypatch, config), dtype="float32")
+    [[image]] = ZOO[name].load_inputs(model, image=tmp_path / "a.png")
+    assert (image.shape, image.max(), len(model.labels)) == ((side, side, 3), white, 2)
+    # Only a small size crops, by an eighth, and so loses the black edge.
+    assert (image.min() == white) == (side == 56)
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "files", "message"),
+    [
+        ("smollm2", _LLAMA | {"partial_rotary_factor": 0.5}, {}, "partial_rotary_factor is 0.5"),
+        ("smollm2", _LLAMA | {"rope_scaling": {"type": "yarn"}}, {}, "rope_type is 'yarn'"),
+        ("vit", _VIT, {_PROCESSOR: {"do_center_crop": True}}, "do_center_crop in preprocessor"),
+        ("vit", _VIT, {_PROCESSOR: {"size": 384}}, "is 384, but image_size in config.json is 224"),
+        ("vit", _VIT, {_PROCESSOR: {"size": [224, 112]}}, "only square images"),
+        ("vit", _VIT, {_PROCESSOR: {"image_std": "wide"}}, "image_std in .* cannot be 'wide'"),
+        ("vit", _VIT, {_PROCESSOR: {"image_processor_type": "DeiTImageProcessor"}}, "DeiT"),
+        ("minilm", _BERT, {"modules.json": [{"type": "models.Dense"}]}, "Dense in modules.json"),
+        (
+            "minilm",
+            _BERT,
+            {
+                "modules.json": [{"type": "models.Pooling", "path": "pool"}],
+                "pool/config.json": {"pooling_mode_cls_token": True},
+            },
+            "pooling_mode_cls_token in pool/config.json is True",
+        ),
+    ],
+)
+def test_what_is_not_implemented_is_refused(tmp_path, monkeypatch, name, config, files, message):
+    (tmp_path / "pool").mkdir()
+    for file, content in files.items():
+        write_json(tmp_path / file, content)
+    with pytest.raises(ModelError, match=message):
+        ZOO[name].load_model(folder=checkpoint(tmp_path, monkeypatch, config))
 
 
 def test_a_failed_download(monkeypatch):
