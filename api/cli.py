@@ -73,6 +73,13 @@ def _shapes(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> Any:
     return [tuple(map(int, re.findall("[0-9]+", text))) for text in texts] or None
 
 
+def _explain(reasons: str) -> None:
+    if reasons:
+        say(reasons)
+    else:
+        warnings.warn("--explain had no effect: there was nothing to decide", stacklevel=1)
+
+
 _compile_options = together(
     click.argument("source", metavar="MODEL", type=PATH),
     click.option("--target", type=choice("target"), help="The card.  [default: p150]"),
@@ -99,7 +106,7 @@ _compile_options = together(
         "--explain",
         is_flag=True,
         default=None,
-        callback=lambda _, __, wanted: say if wanted else None,
+        callback=lambda _, __, wanted: _explain if wanted else None,
         help="Say why each fusion and placement was or was not made.",
     ),
     click.option(
@@ -142,7 +149,7 @@ def _is_compiled(source: Path) -> bool:
 
 def _model(source: Path, **settings: Any) -> Model:
     """Load a `.ttc`, or compile anything else. "-" is standard input."""
-    from ttc import executable
+    from ttc import effects, executable
     from ttc.runtime.model import Options
     from ttc.terminal import showing_progress
 
@@ -150,11 +157,13 @@ def _model(source: Path, **settings: Any) -> Model:
     if not _is_compiled(source):
         options = Options(**{name: given.pop(name) for name in CHOICES if name in given})
         with showing_progress():
-            return executable.compile_model(source, options, **given)
+            model = executable.compile_model(source, options, **given)
+        effects.warn(model, effects.flag)
+        return model
     model = executable.load_model(source)
     for name, value in given.items():
         if getattr(model.options, name, None) != value:
-            flag = "--" + name.replace("_", "-").replace("shapes", "shape")
+            flag = effects.flag(name).replace("shapes", "shape")
             raise ttc.InvalidInputError(f"{source}: already compiled, so {flag} cannot change it")
     return model
 
@@ -239,7 +248,7 @@ def run(
     **settings: Any,
 ) -> None:
     """Run a model on the simulated card."""
-    from ttc.runtime import files
+    from ttc.runtime import files, ports
     from ttc.runtime.reports import text
     from ttc.terminal import showing_progress
 
@@ -265,6 +274,9 @@ def run(
         return
     from ttc.check import check as compare
 
+    if all(ports.plain_type(port.dtype).kind not in "fc" for port in executable.results):
+        for flag in (flag for flag, x in (("--rtol", rtol), ("--atol", atol)) if x is not None):
+            warnings.warn(f"{flag} had no effect: no result is a float", stacklevel=1)
     comparisons = compare(model, arrays, report.outputs, rtol, atol)
     for head, comparison in zip(heads, comparisons, strict=True):
         say(f"{head} {'MISMATCH' if comparison.wrong else 'ok'}: {comparison.text}")

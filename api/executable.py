@@ -8,7 +8,7 @@ from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
-from ttc import profiling
+from ttc import effects, profiling
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
 from ttc.options import check_option
@@ -117,6 +117,7 @@ def compile(
     """
     options = Options(target, opt_level, precision, fidelity, weight_dtype)
     model = compile_model(source, options, input_shapes, entry, dump_ir, weights, autotune)
+    effects.warn(model)
     return Executable(model)
 
 

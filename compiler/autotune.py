@@ -1,6 +1,7 @@
 """Chooses among the cost model's best splits of each nest by timing them."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -59,8 +60,10 @@ def tune(module: ModuleOp, options: Options, rest: Sequence[ModulePass], timer: 
     """Split each nest. `rest` are the passes that follow split-work."""
     card = CARDS[options.target]
     phases, l1_bytes = FIDELITIES[options.fidelity or "hifi4"], l1_for_buffers(module, card)
+    has_choice = False
     for nest in nests(module, "tile"):
         splits = list(_candidates(Search(nest, card, phases, l1_bytes).ranked()))
+        has_choice |= len(splits) > 1
         key = cache.key_of("autotune", str(nest), repr((options, splits)))
         known = cache.get(key)
         if known is None:
@@ -72,3 +75,5 @@ def tune(module: ModuleOp, options: Options, rest: Sequence[ModulePass], timer: 
             cache.put(key, known)
         remarks.add(nest.sym_name.data, f"plan {known[0] + 1} of {len(splits)} is the fastest")
         splits[known[0]].write(nest)
+    if not has_choice:
+        warnings.warn("autotune had no effect: no program has more than one plan", stacklevel=1)

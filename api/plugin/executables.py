@@ -118,6 +118,7 @@ def _client_compile(args: Args) -> None:
     request = jax_internals.read_compile_options(abi.read_bytes(args.options, args.options_size))
     require_one_device(request.devices)
     model = store.compile_or_reuse(artifact, settings.override(client.options, request.overrides))
+    settings.warn_of_idle(model, request.overrides)
     args.executable = abi.new_handle(Loaded(client.chips[0], model))
 
 

@@ -13,6 +13,7 @@ from torch._dynamo.utils import graph_break_reasons
 from torch.export.graph_signature import InputKind, OutputKind
 
 import ttc
+from ttc import effects
 from ttc.executable import compile_model
 from ttc.failures import as_errors
 from ttc.options import CHOICES
@@ -125,7 +126,8 @@ class _Compiled:
             types = jax.eval_shape(lambda *x: x, *arrays)
             lowered = jax.jit(forward, keep_unused=True).lower(*types)
         bound = {n: array.astype(types[n].dtype, copy=False) for n, array in weights.items()}
-        self._executable = ttc.Executable(compile_model(lowered, options, weights=bound))
+        self.model = compile_model(lowered, options, weights=bound or None)
+        self._executable = ttc.Executable(self.model)
 
     def run(self, tensors: Sequence[Any], arrays: Sequence[Array]) -> list[Any]:
         passed = (array for array, needed in zip(arrays, self._passed, strict=True) if needed)
@@ -178,6 +180,9 @@ class Graph:
                 listed = ", ".join(CHOICES)
                 raise ttc.InvalidInputError(f"ttc has no option {min(unknown)!r}; it has: {listed}")
             compiled = _Compiled(self._module, args, constant, Options(**self._options), wide)
+            # The pieces of a broken graph share their options, which need not suit each piece.
+            if self._break is None:
+                effects.warn(compiled.model)
         if len(self._compiled) >= _MAX_KEPT:
             del self._compiled[next(iter(self._compiled))]
         self._compiled[key] = compiled

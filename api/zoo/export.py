@@ -1,5 +1,6 @@
 """Writes a stage of a model as files that `ttc run` and `ttc compile` take."""
 
+import warnings
 from pathlib import Path
 
 import jax
@@ -25,10 +26,14 @@ def write(request: Request, kind: str, module: Path) -> tuple[Path, Path, Path]:
             raise InvalidInputError(f"{request.name} has no cache, and so no {kind} stage")
         stage = stages.forward(model, inputs)
     elif kind == "forward":
+        if request.new_tokens is not None:
+            warnings.warn("--tokens had no effect: the forward stage has no cache", stacklevel=1)
         length = inputs[0].shape[1]
         padding = context_for(model, length, 1, request.context or length) - length
         stage = stages.forward(model, [np.pad(inputs[0], ((0, 0), (0, padding)))])
     else:
+        if request.new_tokens is not None and request.context is not None:
+            warnings.warn("--tokens had no effect: --context sizes the cache", stacklevel=1)
         batch, length = inputs[0].shape
         context = context_for(model, length, request.new_tokens or NEW_TOKENS, request.context)
         stage = (stages.prefill if kind == "prefill" else stages.decode)(model, batch, context)

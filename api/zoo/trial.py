@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ttc import models
+from ttc import effects, models
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Options
@@ -104,6 +104,7 @@ def run(request: Request, say: Say, *, check: bool = False, math: bool = True) -
     if isinstance(model, models.Decoder):
         return _generate(request, model, inputs[0], say if math else lambda _: None, check, math)
     loaded, report = Loaded(stages.forward(model, inputs), request.options), Report(request.name)
+    effects.warn(loaded.model, effects.flag)
     start = time.perf_counter()
     outputs = loaded.run(inputs, report, math)
     seconds, correlation = time.perf_counter() - start, None
@@ -123,6 +124,7 @@ def _generate(
     context = context_for(model, length, count, request.context)
     generator = Generator(model, batch, context, request.options)
     loaded = [generator.decode, *([generator.prefill] if length > 1 else [])]
+    effects.warn(loaded[-1].model, effects.flag)
     tokens, logits = list(prompt[0]), []
     said = model.tokenizer.decode(tokens)
     say("" if request.chat else said)
@@ -169,7 +171,8 @@ def _answers(request: Request, model: models.Model, result: Array) -> list[str]:
         lines.append(title)
         if request.loader.task == "embedding":
             lines.append(f"  {' '.join(f'{x:.4f}' for x in row[:_SHOWN])} ... ({len(row)} numbers)")
-            lines += [f"  similarity to the first: {row @ rows[0]:.3f}"] * (number > 0)
+            cosine = row @ rows[0] / np.sqrt((row @ row) * (rows[0] @ rows[0]))
+            lines += [f"  similarity to the first: {cosine:.3f}"] * (number > 0)
             continue
         chances = np.exp(row - row.max())
         for best in np.argsort(-row, kind="stable")[:_SHOWN]:

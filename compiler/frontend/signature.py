@@ -1,6 +1,7 @@
 """Gives a module one entry function, `main`, with static shapes and the caller's arguments."""
 
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,11 @@ def prepare(
     _match_caller(mlir.functions(module)["main"], given)
     names, declared = names_of(mlir.functions(module)["main"]), list(type_of(module).inputs)
     static = _static_types(names, declared, shapes or {}, origin)
+    if shapes and static == declared:
+        warnings.warn(
+            "--input-shape (input_shapes in Python) had no effect: no argument has a dynamic shape",
+            stacklevel=2,
+        )
     try:
         if static != declared or not all(map(_is_static, type_of(module).results)):
             module = _refined(module, static, origin)

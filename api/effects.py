@@ -1,0 +1,79 @@
+"""Finds the compile options that were set, and yet changed nothing in a model."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator
+
+from ttc.runtime.model import Model, Options
+
+_RELAXED = re.compile("(exp|tanh|sigmoid|silu|gelu|gelu_tanh)_tile")
+"""The SFPU's calls that have a coarser routine."""
+_NARROW_FLOAT = r"[<x](bf16|f16|f[468]E\w+)>"
+_PRODUCT = r"(?m)^.*(?:stablehlo\.(?:dot|convolution|dynamic_conv|\w*einsum)|chlo\.ragged_dot).*$"
+
+
+def chosen(options: Options) -> list[str]:
+    """Those that are not at their default. Every model is shaped by its card and opt level."""
+    return [name for name in _CAUSES if getattr(options, name) != getattr(Options, name)]
+
+
+def cause(model: Model, name: str) -> str | None:
+    """Why a chosen option had no effect, or None if it had one."""
+    return _CAUSES[name](model)
+
+
+def warn(model: Model, spelled: Callable[[str], str] = str) -> None:
+    """`spelled` gives an option's name as the user wrote it."""
+    for name in chosen(model.options):
+        if why := cause(model, name):
+            warnings.warn(f"{spelled(name)} had no effect: {why}", stacklevel=3)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def multiplies(model: Model) -> bool:
+    """Whether it has a product on the matrix unit."""
+    return any(call.startswith("matmul_") for call in _calls(model))
+
+
+def _calls(model: Model) -> Iterator[str]:
+    for program in model.programs:
+        for kernel in program.kernels:
+            if kernel.role == "compute":
+                yield from re.findall(r"(?m)^\s*(\w+)[<(]", kernel.source)
+
+
+def _of_weight_dtype(model: Model) -> str | None:
+    if any(tensor.block_format for tensor in model.tensors):
+        return None
+    if not multiplies(model):
+        return _of_fidelity(model)
+    return (
+        "no matrix product has a constant operand of at least 32 x 32; "
+        "weights that are passed as arguments are not constants"
+    )
+
+
+def _of_fidelity(model: Model) -> str | None:
+    return None if multiplies(model) else "no product runs on the matrix unit"
+
+
+def _of_precision(model: Model) -> str | None:
+    if model.options.precision == "fast":
+        relaxes = any(map(_RELAXED.fullmatch, _calls(model)))
+        return None if relaxes else "no function in the model has a coarser routine"
+    if any(tensor.dtype == "bf16" for tensor in model.tensors):
+        return None
+    from ttc.compiler.frontend import mlir, reader
+
+    with mlir.new_context():
+        text = reader.parse(reader.Input(model.source)).operation.get_asm(large_elements_limit=1)
+    products = (op for op in re.findall(_PRODUCT, text) if re.search("[<x]f32>(?!>)", op))
+    if re.search(_NARROW_FLOAT, text) or any("HIGH" not in op for op in products):
+        return None
+    return "the model has that accuracy anyway"
+
+
+_CAUSES = {"precision": _of_precision, "fidelity": _of_fidelity, "weight_dtype": _of_weight_dtype}
