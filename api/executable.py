@@ -1,11 +1,9 @@
 """Compiling, loading, running and saving a model."""
 
 import os
-import threading
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from functools import cached_property
 from pathlib import Path
 
 from ttc import effects, profiling
@@ -16,6 +14,8 @@ from ttc.runtime import archive, estimate, ports
 from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.launcher import Launcher
 from ttc.runtime.layout import Array
+from ttc.runtime.locks import AwaitedLock, cached_property
+from ttc.runtime.lost_nans import WatchfulLauncher
 from ttc.runtime.measurements import ProgramReport
 from ttc.runtime.model import Launch, Model, Options, Port, While
 from ttc.runtime.reports import Report
@@ -24,8 +24,8 @@ from ttc.weights import Weights, by_name
 
 PathLike = str | os.PathLike[str]
 
-# Neither xDSL nor an MLIR context may be used from two threads.
-_compiling = threading.Lock()
+# Neither xDSL nor an MLIR context may be used from two threads, or taken up halfway after a fork.
+_compiling = AwaitedLock()
 
 
 class Executable:
@@ -90,7 +90,7 @@ class Executable:
 
     @cached_property
     def _launcher(self) -> Launcher:
-        return Launcher(self._model, device_for(CARDS[self._model.options.target]))
+        return WatchfulLauncher(self._model, device_for(CARDS[self._model.options.target]))
 
 
 def compile(

@@ -15,6 +15,7 @@ APPROXIMATE: int
 PRECISE_INPUT: int
 NARROW: int
 FACES: int
+IRREGULAR: int
 
 def routine_names() -> list[str]:
     """Those that the engine has, apart from the SFPU's."""
@@ -64,6 +65,7 @@ class Plan:
 
 class Allocation:
     def buffer_address(self) -> int: ...
+    def free(self) -> None: ...
 
 class DramBuffer(Allocation):
     @property
@@ -104,8 +106,12 @@ class Machine:
         seed: int | None,
         timing_only: bool,
         timeline: bool,
+        keep_nans: bool,
         cycle_limit: float,
         progress: Callable[[float, list[int]], object] | None,
         /,
     ) -> Result: ...
+    def losses(self) -> tuple[dict[int, int], dict[int, int]]: ...
+    def reset_journal(self, open: bool, /) -> None: ...
+    def undo_journal(self) -> None: ...
     def take_printed(self) -> list[tuple[int, int, int, str, list[object]]]: ...

@@ -19,6 +19,7 @@ _MODULES = (
     "files",
     "launcher",
     "layout",
+    "locks",
     "model",
     "naming",
     "ports",

@@ -1,6 +1,5 @@
 """Runs a model's steps on a device: the simulator, or a card behind TT-NN."""
 
-import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ttc.runtime import layout, ports
+from ttc.runtime import layout, locks, ports
 from ttc.runtime.errors import Error, UnsupportedError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Block, Case, Host, Launch, Model, Step, While, blocks_of, inputs_of
@@ -64,9 +63,20 @@ class L1Part:
         return self.whole.buffer_address() + self.offset
 
 
+_held_l1: list[Buffer] = []
+_HELD_L1_LOCK = locks.AwaitedLock()
+
+
+def _free_held_l1() -> None:
+    """After a fork, the run that holds it never ends, and its frames are never collected."""
+    while _held_l1:
+        if free := getattr(_held_l1.pop(), "free", None):
+            free()
+
+
 # A program's circular buffers may take all the L1 that its own model's tensors leave, so no other
 # may run while a model holds any.
-_L1_LOCK = threading.RLock()
+_L1_LOCK = locks.Lock(_free_held_l1)
 
 
 class Launcher:
@@ -153,11 +163,15 @@ class Launcher:
             yield
             return
         with _L1_LOCK:
-            self._l1 = self.device.allocate_l1(self._l1_grid, self._l1_bytes)
+            depth = len(_held_l1)
             try:
+                with _HELD_L1_LOCK:
+                    self._l1 = self.device.allocate_l1(self._l1_grid, self._l1_bytes)
+                    _held_l1.append(self._l1)
                 yield
             finally:
                 self._l1 = None
+                del _held_l1[depth:]
 
     def _upload(self, name: int, array: Array) -> Buffer:
         return self.device.upload(layout.to_pages(self.model.tensors[name], array))
@@ -234,17 +248,29 @@ class Launcher:
         program = self.model.programs[step.program]
         try:
             new = [self._allocate(name) for name in step.outputs[step.in_place :]]
-            buffers = inputs + new
-            args = [buffer.buffer_address() for buffer in buffers] + self._coordinates[program.grid]
-            args += self._coordinates[self._l1_grid or (0, 0)]
-            buffers = [b.whole if isinstance(b, L1Part) else b for b in buffers]
+            operands = inputs + new
+            args = [buffer.buffer_address() for buffer in operands]
+            args += self._coordinates[program.grid] + self._coordinates[self._l1_grid or (0, 0)]
+            buffers = [b.whole if isinstance(b, L1Part) else b for b in operands]
             with _L1_LOCK:
-                (launch or type(self.device).launch)(self.device, program, buffers, args)
+                self._start(step, operands, buffers, args, launch)
         except Error as error:
             sources = "".join(f"\n  from {source}" for source in program.sources[:8])
             error.args = (f"{error}\n  in program {program.name}{sources}",)
             raise
         return inputs[: step.in_place] + new
+
+    def _start(
+        self,
+        step: Launch,
+        operands: list[Buffer],
+        buffers: list[Buffer],
+        args: list[int],
+        launch: LaunchFunction | None,
+    ) -> None:
+        """`buffers` are the device's own, in which the step's `operands` lie."""
+        program = self.model.programs[step.program]
+        (launch or type(self.device).launch)(self.device, program, buffers, args)
 
     def _allocate(self, name: int) -> Buffer:
         tensor = self.model.tensors[name]

@@ -1,7 +1,6 @@
 """What the simulator measured in one launch. The arrays are made when they are first asked for."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy.typing as npt
 
 from ttc.hardware.cards import Card, Node
 from ttc.runtime import _engine
+from ttc.runtime.locks import cached_property
 
 Floats = npt.NDArray[np.float64]
 

@@ -2,17 +2,17 @@
 
 import os
 import re
-import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ttc.hardware.cards import Card
-from ttc.runtime import _engine
+from ttc.runtime import _engine, locks
 from ttc.runtime.errors import InvalidInputError, OutOfMemoryError
 from ttc.runtime.faults import fault_error
 from ttc.runtime.launch import Launch, Prepared
@@ -37,6 +37,13 @@ class MemoryStats(NamedTuple):
     num_allocs: int
 
 
+class Losses(NamedTuple):
+    """How many tiles lost NaNs in each pattern that `engine/nans.h` tells apart."""
+
+    in_products: dict[int, int]
+    elsewhere: dict[int, int]
+
+
 @dataclass(frozen=True, eq=False)
 class L1Buffer:
     """The same addresses on every core of a grid that starts at (0, 0)."""
@@ -44,9 +51,17 @@ class L1Buffer:
     grid: tuple[int, int]
     bytes_per_core: int
     _allocation: _engine.Allocation
+    _offset: int = 0
 
     def buffer_address(self) -> int:
-        return self._allocation.buffer_address()
+        return self._allocation.buffer_address() + self._offset
+
+    def part(self, offset: int, size: int) -> "L1Buffer":
+        return replace(self, bytes_per_core=size, _offset=self._offset + offset)
+
+    def free(self) -> None:
+        """For one that will be neither used nor collected."""
+        self._allocation.free()
 
 
 @contextmanager
@@ -81,7 +96,8 @@ class Simulator:
         self.observers: list[Callable[[ProgramReport], object]] = []
         """Each is given the report of every launch."""
         self._machine = _engine.Machine(card, card.timing)
-        self._lock = threading.RLock()
+        self._lock = locks.Lock(partial(self._machine.reset_journal, False))
+        self._skipped_math = False
         self._prepared = weakref.WeakKeyDictionary[Program, Prepared]()
 
     def allocate(self, pages: int, page_bytes: int) -> Buffer:
@@ -174,31 +190,12 @@ class Simulator:
         `args` replace the common arguments of the reader and the writer. `timing_only` skips the
         tile math, and `timeline` records each stall.
         """
-        exact, seed = _exact_numerics(), _whole_number("TTC_SHUFFLE")
-        limit = _whole_number("TTC_CYCLE_LIMIT") or _CYCLE_LIMIT
-        in_dram = [buffer for buffer in buffers if isinstance(buffer, _engine.DramBuffer)]
         with self._lock:
             prepared = self._prepare(program)
-            if args:
-                prepared.check_args(len(args))
-                args = [arg & 0xFFFFFFFF for arg in args]
             l1_bytes = self._machine.l1_tensor_bytes()
+            self._skipped_math = timing_only
             try:
-                result = self._machine.launch(
-                    prepared.plan,
-                    in_dram,
-                    args,
-                    exact,
-                    seed,
-                    timing_only,
-                    timeline,
-                    limit,
-                    progress,
-                )
-            except _engine.Fault as fault:
-                raise fault_error(prepared.launch, *fault.args) from None
-            except MemoryError:
-                raise OutOfMemoryError(_HOST_IS_FULL) from None
+                result = self._run(prepared, buffers, args, timing_only, timeline, progress)
             finally:
                 print_lines(prepared.launch, self._machine.take_printed())
         kernel_ns = result.cycles / self.card.clock_ghz
@@ -219,6 +216,68 @@ class Simulator:
             observer(report)
         return report
 
+    @contextmanager
+    def reserved(self, undoable: bool) -> Iterator[None]:
+        """Keep other threads off the card. If `undoable`, the buffers written must stay alive."""
+        with self._lock:
+            try:
+                self._machine.reset_journal(undoable)
+                yield
+            finally:
+                self._machine.reset_journal(False)
+
+    def undo(self) -> None:
+        """Take back what kernels have written to tensors since an undoable `reserved`."""
+        self._machine.undo_journal()
+
+    def losses(self) -> Losses | None:
+        """The NaNs that the last launch lost, padding included, if it did its math."""
+        return None if self._skipped_math else Losses(*self._machine.losses())
+
+    def launch_keeping_nans(
+        self, program: Program, buffers: Sequence[Buffer], args: Sequence[int]
+    ) -> None:
+        """As if no unit lost a NaN. Nothing is reported or printed."""
+        with self._lock:
+            try:
+                self._run(self._prepare(program), buffers, args, keep_nans=True)
+            finally:
+                self._machine.take_printed()
+
+    def _run(
+        self,
+        prepared: Prepared,
+        buffers: Sequence[Buffer],
+        args: Sequence[int] | None,
+        timing_only: bool = False,
+        timeline: bool = False,
+        progress: Progress | None = None,
+        keep_nans: bool = False,
+    ) -> _engine.Result:
+        exact, seed = _exact_numerics(), _whole_number("TTC_SHUFFLE")
+        limit = _whole_number("TTC_CYCLE_LIMIT") or _CYCLE_LIMIT
+        in_dram = [buffer for buffer in buffers if isinstance(buffer, _engine.DramBuffer)]
+        if args:
+            prepared.check_args(len(args))
+            args = [arg & 0xFFFFFFFF for arg in args]
+        try:
+            return self._machine.launch(
+                prepared.plan,
+                in_dram,
+                args,
+                exact,
+                seed,
+                timing_only,
+                timeline,
+                keep_nans,
+                limit,
+                progress,
+            )
+        except _engine.Fault as fault:
+            raise fault_error(prepared.launch, *fault.args) from None
+        except MemoryError:
+            raise OutOfMemoryError(_HOST_IS_FULL) from None
+
     def _prepare(self, program: Program | Launch) -> Prepared:
         if isinstance(program, Launch):
             return Prepared(self.card, program)
@@ -229,7 +288,7 @@ class Simulator:
 
 
 _devices: dict[Card, Simulator] = {}
-_devices_lock = threading.Lock()
+_devices_lock = locks.Lock()
 
 
 def device_for(card: Card) -> Simulator:

@@ -29,6 +29,7 @@ class Device:
         self._launchers: dict[int, Any] = {}
         """The program cache: the models that have run here, with their constants."""
         _devices.add(self)
+        self._casts_have_lost_nan = False
         self._profiling = False
         self._profile = Report()
 

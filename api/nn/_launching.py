@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ttc import profiling
+from ttc import executable, profiling
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import FORMATS
 from ttc.nn._cores import CoreRangeSet, corerange_to_cores
@@ -184,8 +184,11 @@ def _kernels(
         name = str(path or "")
         sources.append(source)
         units.append(toolchain.unit(card, _role(kernel), source, macros, name, tuple(folders)))
+    # A child forked meanwhile would hold the cross-compiler's pipes open.
+    with executable._compiling:
+        binaries = toolchain.build(units)
     placed = []
-    for kernel, source, binary in zip(kernels, sources, toolchain.build(units), strict=True):
+    for kernel, source, binary in zip(kernels, sources, binaries, strict=True):
         cores = _cores(kernel.core_ranges)
         given = {tuple(core): _words(args, "runtime") for core, args in kernel.runtime_args}
         if stray := given.keys() - set(cores):

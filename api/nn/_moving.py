@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
+import numpy as np
+
 from ttc import executable, profiling
 from ttc.hardware.formats import TILE
 from ttc.nn._device import Device
 from ttc.nn._formats import Layout
 from ttc.nn._tensor import Tensor
+from ttc.runtime import lost_nans
 from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.launcher import LaunchFunction
 from ttc.runtime.program import Buffer, Program
@@ -52,4 +55,16 @@ def move(source: Tensor, target: Tensor) -> None:
     for core in (*source._stored.owners, *target._stored.owners):
         x, y = simulator.noc_coordinates(core % columns, core // columns)
         args.append(x + y * COORDINATE)
-    (recorder(device) or type(simulator).launch)(simulator, program, buffers, args)
+    with simulator.reserved(undoable=False):
+        (recorder(device) or type(simulator).launch)(simulator, program, buffers, args)
+        if any(simulator.losses() or ()) and not device._casts_have_lost_nan:
+            _warn_of_lost_nans(source, target)
+
+
+def _warn_of_lost_nans(source: Tensor, target: Tensor) -> None:
+    if (np.isnan(source.to_numpy()) & ~np.isnan(target.to_numpy())).any():
+        lost_nans.warn(
+            f"a NaN was lost in a cast from {source.dtype.value} to {target.dtype.value}, because "
+            "the packer turns it into infinity. Only bfloat16 and float32 tensors keep it"
+        )
+        target._on_device._casts_have_lost_nan = True

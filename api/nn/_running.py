@@ -19,7 +19,7 @@ from ttc.nn._tensor import TRACING, Tensor
 from ttc.nn._tracing import Graph, Spec, array_type, computed_as
 from ttc.runtime import layout, model
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
-from ttc.runtime.launcher import Launcher
+from ttc.runtime.lost_nans import WatchfulLauncher
 from ttc.runtime.program import Buffer
 
 CACHED = 2048
@@ -80,10 +80,13 @@ def _as_model_has_it(spec: Spec, tensor: model.Tensor) -> Spec:
     return Spec(spec.shape, dtype, Layout.TILE, config)
 
 
-class _Launcher(Launcher):
+class _Launcher(WatchfulLauncher):
     """Writes results straight into the tensors that are waiting for them."""
 
     waiting: dict[int, Buffer]
+
+    def advice(self) -> str:
+        return 'TT-NN has no option that keeps it, but ttc.compile has precision="highest"'
 
     def _allocate(self, name: int) -> Buffer:
         return self.waiting.pop(name, None) or super()._allocate(name)

@@ -6,6 +6,7 @@ one struct, which starts with its size and an extension pointer, and returns an 
 
 import ctypes
 import itertools
+import os
 import struct
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -50,9 +51,14 @@ _CODES: dict[type[Exception], int] = {
 Args = Any
 Function = Callable[[Args], None]
 
-_succeed, _event_is_ready, _event_on_ready = _trampoline.connect(
-    lambda *call: _dispatch(*call), threading.main_thread().ident or 0
-)
+
+def _connect() -> tuple[int, int, int]:
+    return _trampoline.connect(lambda *call: _dispatch(*call), threading.main_thread().ident or 0)
+
+
+_succeed, _event_is_ready, _event_on_ready = _connect()
+# In a child, the thread that forked is the main one, and gets Ctrl-C.
+os.register_at_fork(after_in_child=_connect)
 # Plugin_Initialize, Event_{Destroy,IsReady,Error,Await,OnReady}, Client_Destroy and
 # Error_ForEachPayload need no Python.
 _NATIVE = dict.fromkeys((3, 5, 7, 8, 11, 132), _succeed) | {6: _event_is_ready, 9: _event_on_ready}

@@ -4,7 +4,6 @@ import ctypes
 import io
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
-from functools import cached_property
 
 from ttc import profiling
 from ttc.compiler import jax_internals
@@ -16,6 +15,8 @@ from ttc.plugin.client import MEMORY_KIND, Chip, require_one_device
 from ttc.runtime import archive, estimate, layout
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.launcher import Launcher
+from ttc.runtime.locks import cached_property
+from ttc.runtime.lost_nans import WatchfulLauncher
 from ttc.runtime.model import Model, Tensor
 from ttc.runtime.program import Buffer, Device
 from ttc.runtime.simulator import device_for
@@ -42,7 +43,7 @@ class Loaded:
 
     @cached_property
     def _launcher(self) -> Launcher:
-        return Launcher(self.model, self._device, self._callbacks)
+        return WatchfulLauncher(self.model, self._device, self._callbacks)
 
     @cached_property
     def cost(self) -> estimate.Cost:

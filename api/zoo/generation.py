@@ -1,7 +1,6 @@
 """Greedy text generation, with the cache of keys and values on the card."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import jax
 import numpy as np
@@ -10,6 +9,7 @@ from ttc import models
 from ttc.models.tasks import BLOCK, whole_blocks
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import Array
+from ttc.runtime.locks import cached_property
 from ttc.runtime.model import Options
 from ttc.runtime.reports import Report
 from ttc.zoo import stages

@@ -13,8 +13,8 @@ from ttc.executable import compile_model
 from ttc.hardware.cards import CARDS
 from ttc.models.tasks import BLOCK
 from ttc.runtime import estimate, layout, ports
-from ttc.runtime.launcher import Launcher
 from ttc.runtime.layout import Array
+from ttc.runtime.lost_nans import WatchfulLauncher
 from ttc.runtime.model import Model, Options
 from ttc.runtime.program import Buffer
 from ttc.runtime.reports import Report
@@ -62,7 +62,7 @@ class Loaded:
         start = time.perf_counter()
         model = replace(stage.compile(options), weights=())
         self.compile_seconds = time.perf_counter() - start
-        self._launcher = Launcher(model, device_for(CARDS[options.target]))
+        self._launcher = WatchfulLauncher(model, device_for(CARDS[options.target]))
         # The card has the constants now, so the host's copy can go.
         self.model = self._launcher.model = replace(model, constants={})
 

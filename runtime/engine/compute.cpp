@@ -16,6 +16,11 @@ enum Dimension { REDUCE_ROW, REDUCE_COL, REDUCE_SCALAR };
 // Integers and unpacking to DST each take a routine of their own.
 u32 copy_path(Tensix::Operand operand) { return operand.to_dest ? 1 : operand.format == Format::UInt16 ? 2 : 0; }
 
+void turn(ShortTile& tile) {
+    transpose(tile);
+    if (tile.undefined) tile.undefined = tile.undefined.transposed();
+}
+
 bool copy(Processor& p, const Import& call, const char* init, bool transposed) {
     Unit u(p, call);
     u32 index = p.arg(0);
@@ -24,7 +29,8 @@ bool copy(Processor& p, const Import& call, const char* init, bool transposed) {
     u.need_mode(init, copy_path(operand));
     // In a 32-bit DST, a 16-bit integer replaces only the low half of each word.
     bool partial = operand.format == Format::UInt16 && u.config.dst32;
-    Tile &dst = u.slot(p.arg(2), !partial), old;
+    ShortTile& dst = u.slot(p.arg(2), !partial);
+    Tile old;
     if (operand.to_dest) {
         // The unpacker writes DST itself, while the math thread waits.
         u.work(UNPACK, u.size_of(index) / u.timing.unpack_bytes + u.timing.unpack_overhead, issued(p, MATH).now);
@@ -37,15 +43,40 @@ bool copy(Processor& p, const Import& call, const char* init, bool transposed) {
     const u8* from = u.core.l1.view(address, u.size_of(index));
     // A copy into a 32-bit DST is an FPU addition of zero. One into a 16-bit DST is a move.
     bool moved = operand.to_dest || (!u.config.dst32 && operand.format != Format::Float32);
-    if (moved) decode(from, operand.format, dst);
-    else decode_operand(from, operand.format, u.source_mask(), dst);
+    bool special = moved ? decode(from, operand.format, dst) : decode_operand(from, operand.format, u.source_mask(), dst);
+    special &= !is_integer(operand.format);
+    dst.undefined = u.undefined_in(index, p.arg(1));
+    if (special) dst.undefined = dst.undefined | poison_of(dst);
     if (!moved && !is_integer(operand.format)) make_plain(dst);
-    if (transposed) transpose(dst);
+    if (NanWatch watch = u.watch(); special && !moved && watch) {
+        Tile exact;
+        decode(from, operand.format, exact);
+        watch.lose(nans_of(exact), dst);
+    }
+    u.t.unseen |= u32(moved) << p.arg(2) % 32;
+    if (transposed) turn(dst);
     for (int i = 0; partial && i < ELEMENTS; i++) dst.bits[i] |= old.bits[i] & 0xFFFF0000;
     return true;
 }
 
 u32 block_shape(u32 columns, u32 rows, u32 stride) { return columns | rows << 8 | (rows > 1 ? stride << 16 : 0); }
+
+// Any infinity among the factors may have made a NaN. Only keeping NaN is worth finding out.
+void note_factor(const NanWatch& watch, bool special, const ShortTile& factor) {
+    if (!special || watch.keeps || !watch) return;
+    if (Lanes lanes = nans_and_infinities_of(factor, factor.rows).without(factor.undefined)) watch.losses->add(lanes, watch.pc);
+}
+
+void add_product(Unit& u, const NanWatch& watch, bool special, ShortTile& wide, ShortTile& narrow, u32 slot) {
+    ShortTile& dst = u.short_slot(slot);
+    for (int row = 0; row < SIDE; row++) dst.undefined.rows[row] |= -(wide.undefined.rows[row] & 1) | narrow.undefined.rows[0];
+    Lanes lost;
+    if (watch.keeps && special) lost = nans_of_matmul(u.whole(wide), u.whole(narrow), u.whole(dst));
+    else if (u.take_unseen(slot) || watch.keeps) lost = nans_of(dst, dst.rows);
+    else return matmul(wide, narrow, u.fpu(), dst);
+    matmul(wide, narrow, u.fpu(), dst);
+    watch.lose(lost, dst);
+}
 
 bool multiply_block(Unit& u, u32 columns, u32 rows, u32 stride) {
     Processor& p = u.p;
@@ -55,14 +86,18 @@ bool multiply_block(Unit& u, u32 columns, u32 rows, u32 stride) {
     u.short_slot(std::min<u64>(p.arg(4) + u64(columns) * rows - 1, ~0u));
     if (u.computes) {
         ShortTile wide, narrow[16];
+        NanWatch watch = u.watch(true);
+        bool special[16];
         for (u32 column = 0; column < columns; column++) {
-            u.factor(right, p.arg(3) + column, false, narrow_mask(phases), narrow[column]);
-            if (u.t.mode.flag) transpose(u.whole(narrow[column]));
+            special[column] = u.factor(right, p.arg(3) + column, false, narrow_mask(phases), narrow[column]);
+            note_factor(watch, special[column], narrow[column]);
+            if (u.t.mode.flag) turn(u.whole(narrow[column]));
         }
         for (u32 row = 0; row < rows; row++) {
-            u.factor(left, p.arg(2) + row * stride, true, wide_mask(phases), wide);
+            bool in_row = u.factor(left, p.arg(2) + row * stride, true, wide_mask(phases), wide);
+            note_factor(watch, in_row, wide);
             for (u32 column = 0; column < columns; column++)
-                matmul(wide, narrow[column], u.fpu(), u.short_slot(p.arg(4) + row * columns + column));
+                add_product(u, watch, in_row || special[column], wide, narrow[column], p.arg(4) + row * columns + column);
         }
         p.machine->spend(rows * columns * (u.fpu().exact ? 65536 : 1024));
     } else {
@@ -92,10 +127,10 @@ template <Arithmetic op, Spread spread> bool binary_init(Processor& p, const Imp
 bool binary(Processor& p, const Import& call, Arithmetic op, Spread spread) {
     Unit u(p, call);
     u.need_mode(BINARY_INITS[op][spread]);
-    Tile a, b;
-    u.fpu_operand(p.arg(0), p.arg(2), false, ~0u, a);
-    u.fpu_operand(p.arg(1), p.arg(3), true, ~0u, b);
-    Tile& dst = u.slot(p.arg(4));
+    ShortTile a, b;
+    bool special = u.fpu_operand(p.arg(0), p.arg(2), false, ~0u, a);
+    special |= u.fpu_operand(p.arg(1), p.arg(3), true, ~0u, b);
+    ShortTile& dst = u.slot(p.arg(4));
     u32 from_row = spread == ROWS ? p.arg(5) : 0;
     if (from_row >= SIDE) p.fault(call.name, " is given row ", from_row, " of a tile");
     u.unpack_and_compute(u.size_of(p.arg(0)), u.size_of(p.arg(1)), u.timing.elementwise_phase * (op == MUL ? u.config.phases : 1));
@@ -106,10 +141,18 @@ bool binary(Processor& p, const Import& call, Arithmetic op, Spread spread) {
         for (int row = 0; row < SIDE; row++)
             for (int column = 0; column < SIDE; column++)
                 b.at(row, column) = whole.at(spread == COLUMNS ? row : from_row, spread == ROWS ? column : 0);
+        if (spread != COLUMNS) b.undefined = b.undefined.spread_row(from_row);
+        if (spread != ROWS) b.undefined = b.undefined.spread_column();
     }
-    if (op != MUL && !u.t.mode.flag) std::memset(&dst, 0, sizeof dst);
+    if (op != MUL && !u.t.mode.flag) std::memset(dst.bits, 0, sizeof dst.bits), dst.undefined = {};
+    dst.undefined = dst.undefined | a.undefined | b.undefined;
+    NanWatch watch = u.watch();
+    Lanes lost;
+    if ((u.take_unseen(p.arg(4)) || special || watch.keeps) && watch)
+        lost = op == MUL ? nans_of_product(a, b, dst) : nans_of_sum(a, b, op == SUB, dst);
     if (op == MUL) multiply(a, b, u.fpu(), dst);
     else add(a, b, op == SUB, u.fpu(), dst);
+    watch.lose(lost, dst);
     return true;
 }
 
@@ -127,32 +170,16 @@ void sum_lines(Unit& u, ShortTile& data, const Tile& scaler, bool rows, ShortTil
     matmul(rows ? data : weights, rows ? weights : data, u.fpu(), dst);
 }
 
-bool reduce(Processor& p, const Import& call) {
-    Unit u(p, call);
-    u32 pool = p.arg(5), dimension = p.arg(6), phases = u.config.phases;
-    u.need_mode("reduce_init", pool << 8 | dimension);
-    // A sum along rows has its operands the other way round.
-    bool swapped = pool != MAX && dimension == REDUCE_ROW;
-    auto mask = [&](bool src_b) { return pool == MAX ? ~0u : src_b ? wide_mask(phases) : narrow_mask(phases); };
-    ShortTile data, scaler;
-    u.fpu_operand(p.arg(0), p.arg(2), swapped, mask(swapped), data);
-    u.fpu_operand(p.arg(1), p.arg(3), !swapped, mask(!swapped), scaler);
-    bool fresh = !(u.t.written[u.half_of(u.t.committed)] >> p.arg(4) % 32 & 1);
-    ShortTile& dst = u.short_slot(p.arg(4));
-    bool turns = dimension == REDUCE_SCALAR || (dimension == REDUCE_ROW && !swapped);
-    Time math = u.timing.matmul_phase / 2 * (pool == MAX ? 1 : phases) + (turns ? u.timing.transpose_dest / 2 : 0);
-    u.unpack_and_compute(u.size_of(p.arg(0)), u.size_of(p.arg(1)), math);
-    u.core.counters[FLOPS] += ELEMENTS;
-    if (!u.computes) return true;
-    if (pool != MAX && dimension != REDUCE_SCALAR) return sum_lines(u, data, scaler, swapped, dst), true;
+void pool_lines(Unit& u, u32 pool, u32 dimension, ShortTile& data, const Tile& scaler, bool fresh, ShortTile& dst) {
+    if (pool != MAX && dimension != REDUCE_SCALAR) return sum_lines(u, data, scaler, dimension == REDUCE_ROW, dst);
     if (pool != MAX) {
         // The columns' sums go round again as an operand, and so are scaled twice.
         ShortTile columns;
         columns.clear();
         sum_lines(u, data, scaler, false, columns);
         transpose(u.whole(columns));
-        for (u32& bits : columns.bits) bits = plain(bits) & narrow_mask(phases);
-        return sum_lines(u, columns, scaler, false, dst), true;
+        for (u32& bits : columns.bits) bits = plain(bits) & narrow_mask(u.config.phases);
+        return sum_lines(u, columns, scaler, false, dst);
     }
     // A maximum takes only the scaler's exponent.
     float scale = as_float(scaler.bits[0] & INFINITE);
@@ -169,7 +196,53 @@ bool reduce(Processor& p, const Import& call) {
         u32& out = dimension == REDUCE_ROW ? dst.at(i, 0) : dst.at(0, i);
         out = plain(as_bits(fresh ? scale * most[i] : std::max(as_float(out), scale * most[i])));
     }
+}
+
+bool reduce(Processor& p, const Import& call) {
+    Unit u(p, call);
+    u32 pool = p.arg(5), dimension = p.arg(6), phases = u.config.phases;
+    u.need_mode("reduce_init", pool << 8 | dimension);
+    // A sum along rows has its operands the other way round.
+    bool swapped = pool != MAX && dimension == REDUCE_ROW;
+    auto mask = [&](bool src_b) { return pool == MAX ? ~0u : src_b ? wide_mask(phases) : narrow_mask(phases); };
+    ShortTile data, scaler;
+    bool special = u.fpu_operand(p.arg(0), p.arg(2), swapped, mask(swapped), data);
+    u.fpu_operand(p.arg(1), p.arg(3), !swapped, mask(!swapped), scaler);
+    bool fresh = !(u.t.written[u.half_of(u.t.committed)] >> p.arg(4) % 32 & 1);
+    ShortTile& dst = u.short_slot(p.arg(4));
+    bool turns = dimension == REDUCE_SCALAR || (dimension == REDUCE_ROW && !swapped);
+    Time math = u.timing.matmul_phase / 2 * (pool == MAX ? 1 : phases) + (turns ? u.timing.transpose_dest / 2 : 0);
+    u.unpack_and_compute(u.size_of(p.arg(0)), u.size_of(p.arg(1)), math);
+    u.core.counters[FLOPS] += ELEMENTS;
+    if (!u.computes) return true;
+    NanWatch watch = u.watch();
+    Lanes lost;
+    if ((u.take_unseen(p.arg(4)) || special || watch.keeps) && watch)
+        lost = nans_of_reduction(data, pool != MAX, dimension != REDUCE_COL, dimension != REDUCE_ROW, u.whole(dst));
+    Lanes lines = dimension == REDUCE_COL ? data.undefined : data.undefined.spread_column();
+    dst.undefined = dst.undefined | (dimension == REDUCE_ROW ? lines : lines.spread_row());
+    pool_lines(u, pool, dimension, data, scaler, fresh, dst);
+    watch.lose(lost, dst);
     return true;
+}
+
+// Only f32 without a relu leaves the packer as NaN.
+void pack_watched(const Unit& u, const Tile& from, const Lanes& undefined, const PackConfig& config, u8* to) {
+    NanWatch watch = u.watch();
+    bool wide = config.format == Format::Float32;
+    if (!watch || is_integer(config.format) || (wide && config.relu % 4 == 0)) return pack(from, config, to);
+    Lanes lost;
+    if (config.accumulate && !wide) {
+        Tile old;
+        decode(to, config.format, old);
+        lost = nans_of_sum(from, old, false, {});
+    } else {
+        lost = nans_of(from);
+    }
+    pack(from, config, to);
+    if (!(lost = lost.without(undefined))) return;
+    if (watch.keeps) pack_nans(lost, config.format, to);
+    else watch.losses->add(lost, watch.pc);
 }
 
 bool pack_tile(Processor& p, const Import& call) {
@@ -190,7 +263,7 @@ bool pack_tile(Processor& p, const Import& call) {
         p.fault("pack_tile writes tile ", tile, " of ", buffer.name(), ", but the kernel has reserved ", reserved);
     u32 address = u.locate(buffer, buffer.pushed, tile), size = tile_bytes(format);
     check_settled(p, address, address + size, true, "pack_tile");
-    Tile& dst = u.whole(u.slot_in(t.released, p.arg(0)));
+    ShortTile& dst = u.whole(u.slot_in(t.released, p.arg(0)));
     t.packing = true;
     Time cycles = size / u.timing.pack_bytes * (t.accumulate ? u.timing.pack_accumulate : 1);
     Time ready = t.committed > t.released ? t.committed_at[u.half_of(t.released)] : u.core.clocks[MATH].now;
@@ -198,13 +271,19 @@ bool pack_tile(Processor& p, const Import& call) {
     if (!u.computes) return true;
     u8* to = u.core.l1.bytes(address, size, !t.accumulate);
     PackConfig config{format, u.config.dst32, u.config.precise_pack, t.accumulate, t.relu};
-    if (t.reduce_mask < 0) return pack(dst, config, to), true;
+    Lanes undefined = dst.undefined;
+    if (undefined) buffer.undefined.resize(buffer.plan->pages);
+    if (!buffer.undefined.empty()) {
+        Lanes& held = buffer.undefined[(buffer.pushed + tile) % buffer.undefined.size()];
+        held = undefined = t.accumulate ? held | undefined : undefined;
+    }
+    if (t.reduce_mask < 0) return pack_watched(u, dst, undefined, config, to), true;
     Tile edge = {};
     for (int i = 0; i < (t.reduce_mask == REDUCE_SCALAR ? 1 : SIDE); i++) {
         int index = t.reduce_mask == REDUCE_ROW ? Tile::index(i, 0) : Tile::index(0, i);
         edge.bits[index] = dst.bits[index];
     }
-    return pack(edge, config, to), true;
+    return pack_watched(u, edge, undefined, config, to), true;
 }
 
 // The order is that of CASTS in hardware/kernel_api.py.
@@ -263,7 +342,7 @@ const Routines routines{
          if (u.t.acquired - u.t.released == u.halves())
              p.fault("tile_regs_acquire would wait forever for DST: tile_regs_release is missing");
          u32 half = u.half_of(u.t.acquired++);
-         u.t.written[half] = 0;
+         u.t.written[half] = u.t.unseen = 0;
          u.work(MATH, 0, u.t.released_at[half]);
          return true;
      }},
@@ -305,9 +384,9 @@ const Routines routines{
          Unit u(p, call);
          u.need_mode("transpose_dest_init", p.arg(1));
          if (bool(p.arg(1)) != u.config.dst32) p.fault("transpose_dest's is_32bit does not match the width of DST");
-         Tile& dst = u.slot(p.arg(0));
+         ShortTile& dst = u.slot(p.arg(0));
          u.work(MATH, u.timing.transpose_dest, issued(p, UNPACK).now);
-         if (u.computes) transpose(dst);
+         if (u.computes) turn(dst);
          return true;
      }},
     {"matmul_init", ROUTINE { return Unit(p, call).set_mode("matmul_init", block_shape(1, 1, 1), p.arg(2)); }},
@@ -355,7 +434,8 @@ bool init_sfpu(Processor& p, const Import& call) {
 
 bool run_sfpu(Processor& p, const Import& call) {
     Unit u(p, call);
-    SfpuCall work{{}, p.arg(1 + call.slots), p.arg(0), u.config.dst32};
+    NanWatch watch = u.watch();
+    SfpuCall work{{}, p.arg(1 + call.slots), p.arg(0), u.config.dst32, &watch};
     if (!u.t.sfpu_init) p.fault(call.name, " needs ", call.init, ", and the SFPU has had no init");
     if (u.t.sfpu_init->name != call.init)
         p.fault(call.name, " needs ", call.init, ", but the SFPU's last init was ", u.t.sfpu_init->name);
@@ -374,11 +454,16 @@ bool run_sfpu(Processor& p, const Import& call) {
     if (call.estimated[variant]) u.core.counters[ESTIMATED_CYCLES] += cycles;
     if (!u.computes) return true;
     p.machine->spend(2048);
-    Tile &result = *work.slots[call.slots - 1], before;
+    for (u32 i = 0; i < call.slots; i++) u.t.unseen |= 1u << p.arg(1 + i) % 32;
+    ShortTile &result = *work.slots[call.slots - 1], before;
     if (faces != FACE_SETS[0]) before = result;
     if (const char* problem = call.sfpu(work)) p.fault(call.name, " ", problem);
-    for (int face = 0, area = FACE * FACE; face < 4; face++)
-        if (!(faces >> face & 1)) std::copy_n(before.bits + face * area, area, result.bits + face * area);
+    for (int face = 0, area = FACE * FACE; face < 4; face++) {
+        if (faces >> face & 1) continue;
+        std::copy_n(before.bits + face * area, area, result.bits + face * area);
+        for (u32 row = face / 2 * FACE, columns = 0xFFFFu << face % 2 * FACE; row < (face / 2 + 1u) * FACE; row++)
+            result.undefined.rows[row] ^= (result.undefined.rows[row] ^ before.undefined.rows[row]) & columns;
+    }
     return true;
 }
 

@@ -348,9 +348,12 @@ void land(Packet& packet) {
     } else if (packet.multicast) {
         each_destination(*packet.issuer, packet, [&](Core& core) { deliver(packet, core); });
     } else if (packet.remote.core) {
+        if (machine.journal.is_open && packet.remote.address >= machine.l1_floor)
+            machine.journal.save(bytes_of(packet.remote, packet.size, false), packet.size);
         deliver(packet, *packet.remote.core);
     } else {
         if (std::exchange(buffer->lending, DramBuffer::WRITTEN) == DramBuffer::LENT) machine.copy_loans();
+        if (machine.journal.is_open) machine.journal.save(bytes_of(packet.remote, packet.size, false), packet.size);
         std::memcpy(bytes_of(packet.remote, packet.size, true), packet.payload.data(), packet.size);
     }
 }

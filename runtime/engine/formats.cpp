@@ -30,9 +30,13 @@ INLINE u32 block_value(u32 byte, i32 exponent) {
     return magnitude && biased > 0 ? (byte & 128) << 24 | biased << 23 | (magnitude & 0x7FFFFF) : 0;
 }
 
-// Decodes the rows of faces from `first` to `last`.
-template <bool operand> void decode_run(const u8* __restrict from, Format format, u32 mask, u32* __restrict to, size_t first, size_t last) {
-    auto finish = [mask](u32 bits) { return operand ? as_operand(bits, mask) : bits; };
+// Decodes the rows of faces from `first` to `last`. Returns whether any has an exponent of 255.
+template <bool operand> bool decode_run(const u8* __restrict from, Format format, u32 mask, u32* __restrict to, size_t first, size_t last) {
+    u32 largest = 0;
+    auto finish = [mask, &largest](u32 bits) {
+        largest = std::max(largest, bits & INFINITE);
+        return operand ? as_operand(bits, mask) : bits;
+    };
     switch (format) {
     case Format::Bf16:
         for (size_t i = first * FACE; i < last * FACE; i++) to[i] = finish(u32(load<u16>(from, i)) << 16);
@@ -55,6 +59,7 @@ template <bool operand> void decode_run(const u8* __restrict from, Format format
     default:
         for (size_t i = first * FACE; i < last * FACE; i++) to[i] = finish(load<u32>(from, i));
     }
+    return largest == INFINITE;
 }
 
 template <class T> int count_distinct(const u8* from) {
@@ -172,13 +177,12 @@ void pack_any(const Tile& dst, const PackConfig& config, u8* __restrict to) {
 
 }  // namespace
 
-void decode(const u8* from, Format format, Tile& to) { simd<decode_run<false>>(from, format, 0, to.bits, 0, BLOCKS); }
+bool decode(const u8* from, Format format, Tile& to) { return simd<decode_run<false>>(from, format, 0, to.bits, 0, BLOCKS); }
 
-void decode_operand(const u8* from, Format format, u32 mask, Tile& to, int rows) {
-    auto run = [&](int first, int count) { simd<decode_run<true>>(from, format, mask, to.bits, first, first + count); };
+bool decode_operand(const u8* from, Format format, u32 mask, Tile& to, int rows) {
+    auto run = [&](int first, int count) { return simd<decode_run<true>>(from, format, mask, to.bits, first, first + count); };
     if (rows >= FACE) return run(0, rows > FACE ? BLOCKS : BLOCKS / 2);
-    run(0, rows);
-    run(FACE, rows);
+    return run(0, rows) | run(FACE, rows);
 }
 
 int distinct_rows(const u8* from, Format format) {
@@ -196,6 +200,7 @@ void ShortTile::shorten() {
 
 void ShortTile::clear() {
     rows = 1;
+    undefined = {};
     for (int half = 0; half < SIDE; half += FACE) std::fill_n(&at(0, half), FACE, 0);
 }
 

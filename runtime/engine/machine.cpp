@@ -159,9 +159,10 @@ static void start(Processor& p) {
 }
 
 void Machine::prepare(const Plan& plan, const std::vector<u32>* common_args) {
-    // The last launch may have stopped anywhere.
+    // The last launch may have stopped anywhere, and after a fork it was not even unwound.
     for (Core* core : active) {
         core->active = false;
+        core->l1.drop_loans();
         core->buffers.clear();
         core->semaphores = 0;
         std::fill_n(core->mapped_args, 2 * ROLES, 0);
@@ -173,6 +174,7 @@ void Machine::prepare(const Plan& plan, const std::vector<u32>* common_args) {
     printed.clear();
     print_values.clear();
     printed_bytes = 0;
+    lost_in_products = lost_elsewhere = {};
     network.reset();
     now = 0;
     random_ = options.seed * 0x9E3779B97F4A7C15u + 1;

@@ -6,7 +6,9 @@
 #include <variant>
 
 #include "events.h"
+#include "journal.h"
 #include "l1.h"
+#include "nans.h"
 #include "plan.h"
 
 namespace ttc {
@@ -58,6 +60,7 @@ struct CircularBuffer {
     bool awaited = false;
     u32 peeked_at[ROLES] = {};  // the pc of a load made while it looked like scratch
     std::vector<Time> pushed_at, popped_at;
+    std::vector<Lanes> undefined;  // of each page, once the packer has written any
 };
 
 // The state of the unpackers, the FPU, the SFPU, DST and the packer.
@@ -88,6 +91,7 @@ struct Tensix {
 
     u64 acquired = 0, committed = 0, awaited = 0, released = 0;  // sections of DST
     u32 written[2] = {};                                         // slots, in each half
+    u32 unseen = 0;  // slots that the FPU did not fill, and so may hold NaN
     bool packing = false;
     Time committed_at[2] = {}, released_at[2] = {}, sources_free_at[2] = {};
     Issuer issuers[3];
@@ -335,6 +339,8 @@ public:
     std::vector<Printed> printed;
     std::vector<Printed::Value> print_values;
     size_t printed_bytes = 0;
+    Losses lost_in_products, lost_elsewhere;
+    Journal journal;
 
 private:
     void prepare(const Plan& plan, const std::vector<u32>* common_args);

@@ -47,9 +47,13 @@ private:
 struct Allocation {
     Allocation(std::shared_ptr<Allocator> from, u64 at) : allocator(std::move(from)), address(at) {}
     Allocation(const Allocation&) = delete;
-    ~Allocation() { allocator->free(address); }
+    ~Allocation() { free(); }
+    void free() {
+        if (!std::exchange(freed, true)) allocator->free(address);
+    }
     std::shared_ptr<Allocator> allocator;
     u64 address;
+    bool freed = false;
 };
 
 // Page i is row i / banks of bank i % banks. Host memory is taken when a page is first used.

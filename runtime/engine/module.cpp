@@ -1,6 +1,10 @@
 // The Python face of the engine. _engine.pyi describes it, and runtime/simulator.py checks the arguments.
+#include <pthread.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+
+#include <atomic>
+#include <thread>
 
 #include "machine.h"
 #include "simd.h"
@@ -93,16 +97,40 @@ std::shared_ptr<Allocation> allocate_l1(Machine& machine, int columns, int rows,
     return allocation;
 }
 
+// A launch that has let go of the GIL. A fork waits until each wants it back, which is soon, and
+// so the child never gets a machine that is half changed.
+class Unattended {
+public:
+    Unattended() {}
+    static void hold_up_forks() {
+        auto wait = [] {
+            while (count_ && PyGILState_Check()) std::this_thread::yield();
+        };
+        pthread_atfork(wait, nullptr, [] { count_ = 0; });
+    }
+
+private:
+    static inline std::atomic<int> count_;
+    // The count rises while the GIL is still held, and falls before it is waited for.
+    struct Rise {
+        Rise() { count_++; }
+    } rise_;
+    py::gil_scoped_release released_;
+    struct Fall {
+        ~Fall() { count_--; }
+    } fall_;
+};
+
 Result launch(Machine& machine, const Plan& plan, const std::vector<std::shared_ptr<DramBuffer>>& buffers,
               const std::optional<std::vector<u32>>& common_args, bool exact, std::optional<u64> seed, bool timing_only,
-              bool timeline, double cycle_limit, py::object progress) {
+              bool timeline, bool keep_nans, double cycle_limit, py::object progress) {
     std::vector<DramBuffer*> pointers;
     for (auto& buffer : buffers) {
         if (!buffer || buffer->allocator != machine.dram) throw std::invalid_argument("a buffer belongs to another device");
         pointers.push_back(buffer.get());
     }
     // Short launches keep the GIL: taking it back can cost more than they do.
-    std::optional<py::gil_scoped_release> released;
+    std::optional<Unattended> released;
     auto poll = [&] {
         released.reset();
         if (PyErr_CheckSignals()) throw py::error_already_set();
@@ -115,7 +143,7 @@ Result launch(Machine& machine, const Plan& plan, const std::vector<std::shared_
         }
         released.emplace();
     };
-    Options options{exact, timing_only, timeline, seed.has_value(), seed.value_or(0), cycle_limit};
+    Options options{exact, timing_only, timeline, seed.has_value(), keep_nans, seed.value_or(0), cycle_limit};
     return machine.launch(plan, std::move(pointers), common_args ? &*common_args : nullptr, options, poll);
 }
 
@@ -132,6 +160,8 @@ PYBIND11_MODULE(_engine, module) {
             PyErr_SetObject(fault_type.ptr(), py::make_tuple(fault.title, sites).ptr());
         }
     });
+    Unattended::hold_up_forks();
+    module.attr("IRREGULAR") = Losses::IRREGULAR;
     module.attr("TRAP_BASE") = TRAP_BASE;
     module.attr("CODE_BASE") = CODE_BASE;
     module.attr("DATA_BASE") = LOCAL_BASE + STACK_BYTES;
@@ -168,7 +198,8 @@ PYBIND11_MODULE(_engine, module) {
         });
 
     py::class_<Allocation, std::shared_ptr<Allocation>>(module, "Allocation")
-        .def("buffer_address", [](const Allocation& allocation) { return allocation.address; });
+        .def("buffer_address", [](const Allocation& allocation) { return allocation.address; })
+        .def("free", &Allocation::free);
 
     py::class_<DramBuffer, Allocation, std::shared_ptr<DramBuffer>>(module, "DramBuffer")
         .def_readonly("pages", &DramBuffer::pages)
@@ -203,6 +234,12 @@ PYBIND11_MODULE(_engine, module) {
             std::memcpy(l1_of(machine, core, address, bytes.size()), bytes.data(), bytes.size());
         })
         .def("launch", launch)
+        .def("losses", [](Machine& machine) { return std::pair(machine.lost_in_products.patterns, machine.lost_elsewhere.patterns); })
+        .def("reset_journal", [](Machine& machine, bool open) {
+            machine.journal = {};
+            machine.journal.is_open = open;
+        })
+        .def("undo_journal", [](Machine& machine) { machine.journal.undo(); })
         .def("take_printed", [](Machine& machine) {
             py::list lines;
             for (Printed& line : machine.printed) lines.append(py::make_tuple(line.x, line.y, line.kernel, line.format, line.values));

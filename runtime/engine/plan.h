@@ -118,6 +118,7 @@ struct Plan {
 
 struct Options {
     bool exact = false, timing_only = false, timeline = false, shuffle = false;
+    bool keep_nans = false;  // unlike the chip
     u64 seed = 0;
     double cycle_limit = 0;
 };

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "nans.h"
 #include "simd.h"
-#include "tiles.h"
 
 namespace ttc {
 namespace {
@@ -12,7 +12,6 @@ namespace {
 using Call = const SfpuCall&;
 using Problem = const char*;
 
-INLINE bool is_nan(u32 bits) { return (bits & ~SIGN) > INFINITE; }
 INLINE float input(u32 bits) { return as_float(flushed(bits)); }
 INLINE u32 output(float value) { return value != value && as_bits(value) != POISON ? QUIET_NAN : flushed(as_bits(value)); }
 // Where the chip's result means nothing.
@@ -32,7 +31,20 @@ template <int arity, class F> void apply(Call call, F f) {
 }
 
 // Unary calls work in place. The others write to their last slot.
-template <int arity, class F> Problem raw(Call call, F f) { return simd<apply<arity, F>>(call, f), nullptr; }
+template <int arity, class F> Problem raw(Call call, F f) {
+    if (arity == 2) call.slots[2]->undefined = call.slots[0]->undefined | call.slots[1]->undefined;
+    return simd<apply<arity, F>>(call, f), nullptr;
+}
+
+// For a function that should give NaN wherever it is given one, and does not always.
+template <int arity, class F> Problem lossy(Call call, F run) {
+    if (!*call.watch) return run();
+    Lanes given = arity == 1 ? nans_of(*call.slots[0]) : nans_of(*call.slots[0]) | nans_of(*call.slots[1]);
+    Problem problem = run();
+    ShortTile& result = *call.slots[arity == 1 ? 0 : arity];
+    if (given) call.watch->lose(given.without(nans_of(result)), result);
+    return problem;
+}
 
 bool is_narrow(Call call) { return !call.dst32 || call.options & NARROW; }
 
@@ -41,8 +53,11 @@ void to_bf16(Tile& tile, bool truncate) {
     for (u32& bits : tile.bits) bits = truncate ? bits & 0xFFFF0000 : bf16_ties_even(plain(bits));
 }
 
-Problem narrow(Call call, Tile& tile, bool truncate = false) {
-    if (is_narrow(call)) simd<to_bf16>(tile, truncate);
+Problem narrow(Call call, ShortTile& tile, bool truncate = false) {
+    if (!is_narrow(call)) return nullptr;
+    Lanes lost = *call.watch && !truncate ? nans_of(tile) : Lanes();
+    simd<to_bf16>(tile, truncate);
+    call.watch->lose(lost, tile);
     return nullptr;
 }
 
@@ -146,6 +161,7 @@ bool is_signed(Call call) { return Format(call.option(0)) == Format::Int32; }
 
 Problem fill(Call call, u32 bits) {
     std::fill_n(call.slots[0]->bits, ELEMENTS, bits);
+    call.slots[0]->undefined = {};
     return nullptr;
 }
 
@@ -156,7 +172,8 @@ Problem fill_float(Call call) {
 
 template <class F> Problem broadcast(Call call, bool rows, F f) {
     ShortTile spread;
-    const Tile& from = *call.slots[1];
+    const ShortTile& from = *call.slots[1];
+    spread.undefined = rows ? from.undefined.spread_row() : from.undefined.spread_column();
     for (int row = 0; row < SIDE; row++) {
         // The chip picks column 0 by multiplying the others by zero.
         u32 first = from.at(row, 0);
@@ -167,7 +184,7 @@ template <class F> Problem broadcast(Call call, bool rows, F f) {
             else std::fill_n(&spread.at(row, half), FACE, first);
         }
     }
-    return binary({{call.slots[0], &spread, call.slots[0]}, 0, 0, call.dst32}, f, true);
+    return binary({{call.slots[0], &spread, call.slots[0]}, 0, 0, call.dst32, call.watch}, f, true);
 }
 
 // The result is in row 0 or column 0. The rest of the tile holds partial results on the chip.
@@ -177,7 +194,13 @@ Problem reduce(Call call) {
     Format format = Format(call.option(1));
     bool integer = is_integer(format), along_rows = call.option(2) == 0;
     if (call.option(2) > 1) return "reduces rows or columns, not whole tiles";
-    Tile& tile = *call.slots[0];
+    ShortTile& tile = *call.slots[0];
+    // A NaN of the wrong sign loses every comparison.
+    if (u32 losing = pool == MAX ? SIGN : 0; pool >= MAX && !integer && *call.watch) {
+        Lanes lost = nans_of_sign(tile, losing).without(tile.undefined);
+        if (call.watch->keeps) lost.fill(tile, QUIET_NAN | (losing ^ SIGN));
+        else call.watch->lose(lost, tile);
+    }
     if (along_rows) transpose(tile);
     u32 bias = format == Format::Int32 ? 0 : SIGN;
     auto fold = [&](auto combine) {
@@ -198,7 +221,19 @@ Problem reduce(Call call) {
         for (int row = 1; row < SIDE; row++) tile.at(row, column) = POISON;
     }
     if (along_rows) transpose(tile);
+    for (int row = 0; row < SIDE; row++) tile.undefined.rows[row] |= along_rows ? ~1u : row ? ~0u : 0;
     return integer ? nullptr : narrow(call, tile, true);
+}
+
+Problem choose(Call call) {
+    const Lanes &condition = call.slots[0]->undefined, &first = call.slots[1]->undefined, &second = call.slots[2]->undefined;
+    Lanes undefined = condition | first | second;
+    if (undefined.without(condition)) {
+        Lanes takes_second = zeros_of(*call.slots[0]);
+        undefined = condition | first.without(takes_second) | second.without(second.without(takes_second));
+    }
+    call.slots[3]->undefined = undefined;
+    return raw<3>(call, [](u32 a, u32 b, u32 c) { return a ? b : c; });
 }
 
 Problem typecast(Call call) {
@@ -223,7 +258,8 @@ Problem typecast(Call call) {
     } else if (to == Format::UInt16) {
         return raw<1>(call, [=](u32 a) { return (a & SIGN ? 0 : a >= as_bits(65535.0f) ? 0xFFFF : u32(as_float(a) + 0.5f)) << lift; });
     }
-    return to == Format::Bf16 ? raw<1>(call, [](u32 a) { return flushed(bf16_ties_even(a)); }) : nullptr;
+    if (to != Format::Bf16) return nullptr;
+    return lossy<1>(call, [&] { return raw<1>(call, [](u32 a) { return flushed(bf16_ties_even(a)); }); });
 }
 
 #define FUNCTION [](Call call) -> Problem
@@ -234,6 +270,7 @@ Problem typecast(Call call) {
 #define SUM(expression) FUNCTION { return binary(call, [](float a, float b) { return expression; }, !call.option(0)); }
 #define BITS(expression) FUNCTION { return raw<1>(call, [s = call.scalar](u32 a) { (void)s; return u32(expression); }); }
 #define BITS2(expression) FUNCTION { return raw<2>(call, [](u32 a, u32 b) { return u32(expression); }); }
+#define LOSSY(arity, ...) FUNCTION { return lossy<arity>(call, [&] { return (__VA_ARGS__)(call); }); }
 #define ROUND(name) {#name "_tile", FUNCTION { return rounding(call, [](float x) { return std::name(x); }); }}
 #define PERIODIC(name) {#name "_tile", FUNCTION { return periodic(call, [](float x) { return std::name(x); }); }}
 #define BITWISE(name, op) {"bitwise_" #name "_tile", BITS(a op s)}, {"bitwise_" #name "_binary_tile", BITS2(a op b)}
@@ -253,12 +290,13 @@ const std::unordered_map<std::string, SfpuFunction> FUNCTIONS{
      }},
     {"abs_tile", BITS(is_nan(a) ? a : flushed(a & ~SIGN))},
     {"negative_tile", BITS(flushed(a ^ SIGN))},
-    {"sign_tile", BITS(a << 1 ? (a & SIGN) | as_bits(1.0f) : 0)},
-    {"relu_tile", BITS(a & SIGN ? 0 : a)},
+    {"sign_tile", LOSSY(1, BITS(a << 1 ? (a & SIGN) | as_bits(1.0f) : 0))},
+    {"relu_tile", LOSSY(1, BITS(a & SIGN ? 0 : a))},
     {"square_tile", UNARY(x * x)},
     {"exp_tile", FUNCTION {
          float scale = call.option(0) ? as_float(call.scalar << 16) : 1;
-         if (call.options & APPROXIMATE) raw<1>(call, [scale](u32 a) { return as_float(a) * scale <= 89 ? a : POISON; });
+         auto in_range = [scale](u32 a) { return as_float(a) * scale <= 89 ? a : POISON; };
+         if (call.options & APPROXIMATE) lossy<1>(call, [&] { return raw<1>(call, in_range); });
          return approximable(call, 6, [scale](float x) { return float(exponential(x * scale)); });
      }},
     {"exp2_tile", UNARY(std::exp2(x))},
@@ -266,20 +304,20 @@ const std::unordered_map<std::string, SfpuFunction> FUNCTIONS{
     {"log_tile", COARSE(8, std::log(x))},
     {"log1p_tile", COARSE(8, std::log1p(x))},
     {"tanh_tile", FUNCTION {
-         if (is_narrow(call) || call.options & APPROXIMATE) raw<1>(call, [](u32 a) { return plain(a); });
+         if (is_narrow(call) || call.options & APPROXIMATE) lossy<1>(call, [&] { return raw<1>(call, [](u32 a) { return plain(a); }); });
          return approximable(call, 4, [](float x) { return hyperbolic_tangent(x); });
      }},
-    {"sigmoid_tile", COARSE(4, logistic(x))},
+    {"sigmoid_tile", LOSSY(1, COARSE(4, logistic(x)))},
     {"silu_tile", UNARY(times(x, logistic(x)))},
     {"sqrt_tile", FUNCTION { return root(call, 0, [](float x) { return std::sqrt(x); }); }},
     {"rsqrt_tile", FUNCTION { return root(call, as_bits(3.56e19f), [](double x) { return float(1 / std::sqrt(x)); }); }},
     {"recip_tile", FUNCTION {
-         raw<1>(call, [](u32 a) { return output(reciprocal(input(a))); });
+         lossy<1>(call, [&] { return raw<1>(call, [](u32 a) { return output(reciprocal(input(a))); }); });
          return narrow(call, *call.slots[0]);
      }},
     {"cbrt_tile", UNARY(std::cbrt(x))},
     {"erf_tile", FUNCTION {
-         approximable(call, 5, [](float x) { return x != x ? 1 : std::erf(x) + 0.0f; });
+         lossy<1>(call, [&] { return approximable(call, 5, [](float x) { return x != x ? 1 : std::erf(x) + 0.0f; }); });
          return coarsen(call, !(call.options & PRECISE_INPUT), 8);
      }},
     {"gelu_tile", COARSE(6, times(0.5f * x, 1 + std::erf(x * 0.70710678f)))},
@@ -298,7 +336,7 @@ const std::unordered_map<std::string, SfpuFunction> FUNCTIONS{
     {"fill_tile", fill_float},
     {"fill_tile_bitcast", fill_float},
     {"fill_tile_int", FUNCTION { return fill(call, call.scalar); }},
-    {"where_tile", FUNCTION { return raw<3>(call, [](u32 a, u32 b, u32 c) { return a ? b : c; }); }},
+    {"where_tile", choose},
     {"add_unary_tile", UNARY(x + s)},
     {"sub_unary_tile", UNARY(x - s)},
     {"rsub_unary_tile", UNARY(s - x)},
@@ -319,17 +357,17 @@ const std::unordered_map<std::string, SfpuFunction> FUNCTIONS{
     {"rsub_binary_tile", SUM(b - a)},
     {"mul_binary_tile", BINARY(times(a, b))},
     {"div_binary_tile", FUNCTION {
-         if (is_narrow(call))
-             return raw<2>(call, [](u32 a, u32 b) {
-                 u32 quotient = bf16_ties_even(output(times(input(a), reciprocal(input(b)))));
-                 return is_nan(a) && !(b << 1) ? (a & SIGN) | INFINITE : quotient;
-             });
+         auto by_reciprocal = [](u32 a, u32 b) {
+             u32 quotient = bf16_ties_even(output(times(input(a), reciprocal(input(b)))));
+             return is_nan(a) && !(b << 1) ? (a & SIGN) | INFINITE : quotient;
+         };
+         if (is_narrow(call)) return lossy<2>(call, [&] { return raw<2>(call, by_reciprocal); });
          return binary(call, [](float a, float b) { return input(as_bits(a / b)) + 0.0f; });
      }},
-    {"power_binary_tile", BINARY(power(a, b))},
+    {"power_binary_tile", LOSSY(2, BINARY(power(a, b)))},
     {"atan2_binary_tile", FUNCTION { return raw<2>(call, angle), narrow(call, *call.slots[2]); }},
-    {"binary_max_tile", BITS2(flushed(rank(a) < rank(b) ? b : a))},
-    {"binary_min_tile", BITS2(flushed(rank(a) < rank(b) ? a : b))},
+    {"binary_max_tile", LOSSY(2, BITS2(flushed(rank(a) < rank(b) ? b : a)))},
+    {"binary_min_tile", LOSSY(2, BITS2(flushed(rank(a) < rank(b) ? a : b)))},
     {"binary_max_int32_tile", BITS2(std::max(i32(a), i32(b)))},
     {"binary_min_int32_tile", BITS2(std::min(i32(a), i32(b)))},
     {"binary_max_uint32_tile", BITS2(std::max(a, b))},

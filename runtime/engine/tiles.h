@@ -37,6 +37,19 @@ struct alignas(64) Tile {
     u32 bits[ELEMENTS];
 };
 
+// A set of a tile's elements.
+struct Lanes {
+    explicit operator bool() const;
+    Lanes operator|(const Lanes& other) const;
+    Lanes without(const Lanes& other) const;
+    Lanes transposed() const;
+    // Row `row` in every row, and the first column in every column.
+    Lanes spread_row(int row = 0) const;
+    Lanes spread_column() const;
+    void fill(Tile& tile, u32 bits) const;
+    u32 rows[SIDE] = {};
+};
+
 // A tile that holds only its first `rows` rows. The others repeat the last of those, as padding does.
 struct ShortTile : Tile {
     void lengthen(int to);
@@ -49,6 +62,7 @@ struct ShortTile : Tile {
         }
     }
     int rows = SIDE;
+    Lanes undefined;  // computed from poison, and so padding: see nans.h
 };
 
 // Denormals become zeros of the same sign.
@@ -61,10 +75,11 @@ INLINE u32 plain(u32 bits) {
 INLINE u32 bf16_ties_away(u32 bits) { return (bits + 0x8000) & 0xFFFF0000; }
 INLINE u32 bf16_ties_even(u32 bits) { return (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000; }
 
-void decode(const u8* from, Format format, Tile& to);
+// Both return whether they met an exponent of 255.
+bool decode(const u8* from, Format format, Tile& to);
 // As the FPU sees a tile: no denormals, and only the bits of `mask`.
 INLINE u32 as_operand(u32 bits, u32 mask) { return bits & INFINITE ? bits & mask : 0; }
-void decode_operand(const u8* from, Format format, u32 mask, Tile& to, int rows = SIDE);
+bool decode_operand(const u8* from, Format format, u32 mask, Tile& to, int rows = SIDE);
 // The rows after this many repeat the last of them.
 int distinct_rows(const u8* from, Format format);
 void make_plain(Tile& tile);
@@ -91,11 +106,13 @@ void add(const Tile& a, const Tile& b, bool subtract, const FpuConfig& config, T
 
 // The template arguments of an SFPU call are bytes of one word, with flags above them.
 constexpr u32 APPROXIMATE = 1 << 24, PRECISE_INPUT = 1 << 25, NARROW = 1 << 26, FACES = 1 << 27;
+struct NanWatch;
 struct SfpuCall {
     u32 option(int index) const { return options >> 8 * index & 255; }
     ShortTile* slots[4];  // whole, and in the order of the call's arguments
     u32 scalar, options;
     bool dst32;
+    const NanWatch* watch;
 };
 // Returns what is wrong with the call, or null.
 using SfpuFunction = const char* (*)(const SfpuCall&);

@@ -83,16 +83,47 @@ struct Unit {
         return address;
     }
 
-    void fpu_operand(u32 index, u32 tile, bool src_b, u32 mask, Tile& to) {
+    NanWatch watch(bool product = false) const {
+        Machine& machine = *p.machine;
+        return {product ? &machine.lost_in_products : &machine.lost_elsewhere, p.pc, machine.options.keep_nans};
+    }
+
+    // Whether a slot may hold a NaN that no call of the FPU has yet been shown.
+    bool take_unseen(u32 index) {
+        u32 bit = 1u << index % 32;
+        return std::exchange(t.unseen, t.unseen & ~bit) & bit;
+    }
+
+    Lanes undefined_in(u32 index, u32 tile) const {
+        const CircularBuffer& buffer = p.buffer(index);
+        return buffer.undefined.empty() ? Lanes() : buffer.undefined[(buffer.popped + tile) % buffer.undefined.size()];
+    }
+
+    // Like the next two, it returns whether it met an infinity or a NaN.
+    bool unpack(const u8* from, Format format, u32 mask, ShortTile& to, int rows = SIDE) const {
+        bool special = decode_operand(from, format, mask, to, rows);
+        if (special) to.undefined = to.undefined | poison_of(to, rows);
+        if (special && p.machine->options.keep_nans) {
+            // The mask can leave nothing of a NaN's payload.
+            Tile exact;
+            decode(from, format, exact);
+            nans_of(exact, rows).fill(to, QUIET_NAN);
+        }
+        return special;
+    }
+
+    bool fpu_operand(u32 index, u32 tile, bool src_b, u32 mask, ShortTile& to) {
         u32 address = input(index, tile, src_b, true);
-        if (computes) decode_operand(core.l1.view(address, size_of(index)), format_of(index), mask & source_mask(), to);
+        to.undefined = undefined_in(index, tile);
+        return computes && unpack(core.l1.view(address, size_of(index)), format_of(index), mask & source_mask(), to);
     }
 
     // A factor of a product. Rows that nothing has written are poison, and need not be looked at.
-    void factor(u32 index, u32 tile, bool src_b, u32 mask, ShortTile& to) {
+    bool factor(u32 index, u32 tile, bool src_b, u32 mask, ShortTile& to) {
         Format format = format_of(index);
         u32 address = input(index, tile, src_b, true), size = tile_bytes(format), row_bytes = size / (2 * SIDE);
         mask &= source_mask();
+        to.undefined = undefined_in(index, tile);
         int written = SIDE;
         bool has_rows = (format == Format::Bf16 || format == Format::Float32) && address % L1::GRAIN == 0;
         if (has_rows && !core.l1.borrowed(address, size) && !core.l1.used_grains(address + size / 2, size / 2)) {
@@ -105,15 +136,18 @@ struct Unit {
             const u8* next = address + 2 * size <= p.machine->l1_floor ? core.l1.borrowed(address + size, size) : nullptr;
             for (u32 line = 0; next && line < size; line += 64) __builtin_prefetch(next + line);
             to.rows = src_b ? distinct_rows(from, format) : SIDE;
-            return decode_operand(from, format, mask, to, to.rows);
+            return unpack(from, format, mask, to, to.rows);
         }
+        bool special = false;
         if (written) {
             core.l1.bytes(address + size / 4, written * row_bytes);
-            decode_operand(core.l1.bytes(address, written * row_bytes), format, mask, to, written);
+            special = unpack(core.l1.bytes(address, written * row_bytes), format, mask, to, written);
         }
         to.rows = written + 1;
+        std::fill(to.undefined.rows + written, to.undefined.rows + SIDE, ~0u);
         for (int half = 0; half < SIDE; half += FACE)
             std::fill_n(&to.at(written, half), FACE, (format == Format::Bf16 ? POISON << 16 : POISON) & mask);
+        return special;
     }
 
     Format format_of(u32 index) const { return p.buffer(index).plan->format; }
