@@ -114,7 +114,13 @@ class Fields:
         text = value if isinstance(value, str) else elements.literal(value, dtype)
         return self.add(program.SplatOp, (), dtype, (), lanes, value=text)
 
-    def map(self, fn: str, *args: SSAValue | float | str, dtype: str | None = None) -> SSAValue:
+    def map(
+        self,
+        fn: str,
+        *args: SSAValue | float | str,
+        dtype: str | None = None,
+        **properties: Property | None,
+    ) -> SSAValue:
         """Numbers and literals take the type of the last value among the arguments."""
         last = field_of([arg for arg in args if isinstance(arg, SSAValue)][-1])
         own = dtype if fn == "select" and dtype else last.dtype
@@ -123,7 +129,7 @@ class Fields:
         if fn in ("convert", "bitcast") and dtype == last.dtype:
             return values[0]
         axes = [axis for value in values for axis in field_of(value).axes]
-        return self.add(program.MapOp, values, dtype, axes, last.lanes, fn=fn)
+        return self.add(program.MapOp, values, dtype, axes, last.lanes, fn=fn, **properties)
 
     def convert(self, value: SSAValue, dtype: str) -> SSAValue:
         return self.map("convert", value, dtype=dtype)

@@ -2,6 +2,9 @@
 
 An expression is a constant plus multiples of atoms, and every operator returns it simplified.
 Division rounds down and remainders are never negative, as in Python.
+
+Kernels compute in 32 bits. Sums and products may wrap on their way, but what is divided or compared
+may not, so the rules that move terms into a division apply only where those still fit.
 """
 
 import math
@@ -64,6 +67,12 @@ def _bounds(atom: Atom) -> tuple[int, int]:
             return max(atom.value.low, atom.low), min(atom.value.high, atom.high)
         case Read():
             return -INT_MAX - 1, INT_MAX
+
+
+def _is_unbounded(atom: Atom) -> bool:
+    if isinstance(atom, Div):
+        return any(map(_is_unbounded, atom.value.terms))
+    return isinstance(atom, Read) or (isinstance(atom, Var) and atom.extent == INT_MAX)
 
 
 class Expr:
@@ -131,7 +140,9 @@ class Expr:
             return whole + steps // (by // step)
         for atom, factor in rest.terms.items():
             if factor == 1 and isinstance(atom, Div):
-                return whole + (atom.value + (rest - of(atom)) * atom.by) // (atom.by * by)
+                joined = atom.value + (rest - of(atom)) * atom.by
+                if joined.is_i32 and atom.by * by <= INT_MAX:
+                    return whole + joined // (atom.by * by)
         if isinstance(only := rest.atom, Mod) and only.by % by == 0:
             return whole + only.value // by % (only.by // by)
         return whole + of(Div(rest, by))
@@ -142,7 +153,9 @@ class Expr:
             return rest - rest.low // by * by
         for atom, factor in rest.terms.items():
             if isinstance(atom, Mod) and atom.by * factor % by == 0:
-                return (rest + (atom.value - of(atom)) * factor) % by
+                unwrapped = rest + (atom.value - of(atom)) * factor
+                if unwrapped._split(by)[1].is_i32:
+                    return unwrapped % by
         if found := rest._common_step(by):
             step, steps, small = found
             return steps % (by // step) * step + small
@@ -183,7 +196,7 @@ class Expr:
                 if fits and isinstance(upper, Mod) and upper.value._contains(quotient):
                     joined = (upper.value - quotient) * atom.by + atom.value
                     joined %= atom.by * upper.by
-                    if len(joined.terms) == 1:
+                    if len(joined.terms) == 1 and joined.fits:
                         return (others - of(upper) * weight + joined * factor).recombined()
         return self
 
@@ -207,6 +220,20 @@ class Expr:
                     yield from part.atoms()
             elif not isinstance(atom, Var):
                 yield from atom.value.atoms()
+
+    @property
+    def is_i32(self) -> bool:
+        return self.low >= -INT_MAX - 1 and self.high <= INT_MAX
+
+    @property
+    def overflows(self) -> bool:
+        """Whether it may need more than 32 bits. A guard keeps data and addresses within them."""
+        return not self.is_i32 and not any(map(_is_unbounded, self.terms))
+
+    @property
+    def fits(self) -> bool:
+        """Whether 32 bits hold all that is divided in it."""
+        return not any(isinstance(a, Div | Mod) and a.value.overflows for a in self.atoms())
 
     def is_multiple_of(self, step: int) -> bool:
         return math.gcd(self.constant, *self.terms.values()) % step == 0
@@ -286,6 +313,11 @@ def var(key: Hashable, extent: int = INT_MAX) -> Expr:
 def variables(exprs: Iterable[Expr]) -> dict[Hashable, int]:
     """The extent of each variable in `exprs`, by key."""
     return {a.key: a.extent for expr in exprs for a in expr.atoms() if isinstance(a, Var)}
+
+
+def atom_count(exprs: Iterable[Expr]) -> int:
+    """The atoms of `exprs` at any depth: about the operations that evaluating them takes."""
+    return sum(1 for expr in exprs for _ in expr.atoms())
 
 
 def reads(exprs: Iterable[Expr]) -> list[Read]:

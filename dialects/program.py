@@ -268,6 +268,8 @@ class MapOp(Op):
     fn = prop_def(StringAttr)
     accuracy = opt_prop_def(StringAttr)
     """"bf16" or "fast", where less than that of f32 will do."""
+    masks_padding = opt_prop_def(IntAttr)
+    """It is a select that keeps every element that has a meaning."""
     args = var_operand_def(FieldType)
     result = result_def(FieldType)
 
@@ -352,6 +354,8 @@ class Reduction(Op):
     over = prop_def(ArrayAttr[StringAttr])
     per_block = opt_prop_def(IntAttr)
     """It covers only the current block of those axes, and so has a new value for each."""
+    accuracy = opt_prop_def(StringAttr)
+    """As that of a map."""
     result = result_def(FieldType)
 
     @property

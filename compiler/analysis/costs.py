@@ -120,7 +120,7 @@ def _sfpu_calls(node: Node) -> list[tuple[str, bool]]:
     """Each with whether it takes its shorter routine."""
     op = node.op
     if isinstance(op, program.MapOp):
-        return [(step.call, op.accuracy is not None) for step in functions.instructions(op)]
+        return [(step.call, functions.is_short(op)) for step in functions.instructions(op)]
     if isinstance(op, program.Folding):
         call, _ = functions.binary(op.fn.data, field_of(op.result).dtype)
         return [(call, False)] * len(op.operands)

@@ -124,16 +124,21 @@ def instructions(op: program.MapOp) -> list[Instruction]:
         target = "bfloat16" if result == "bf16" else format_of(result)
         return [Instruction("typecast_tile", args, typecast(format_of(dtype), target))]
     if fn in _UNARY:
-        template = TEMPLATES.get(fn, {}).get(accuracy, "")
+        offered = TEMPLATES.get(fn, {})
+        template = offered.get(accuracy, offered.get(None, ""))
         first = Instruction(_UNARY[fn], args, template, 0 if fn == "rint" else None)
     else:
         call, template = binary(fn, dtype)
-        template = TEMPLATES.get(fn, {}).get(accuracy, template)
         first = _with_constant(fn, args, dtype) or Instruction(call, args, template)
     if result == "i1" and dtype in elements.FLOATS and not _only_selects(op.result):
         # A float comparison gives 1.0, whose bit 29 is the highest that is set.
         return [first, Instruction("right_shift_tile", (), "DataFormat::UInt32", 29)]
     return [first]
+
+
+def is_short(op: program.MapOp) -> bool:
+    """Whether `op` takes a routine of less than f32's accuracy."""
+    return op.accuracy is not None and op.accuracy.data in TEMPLATES.get(op.fn.data, {})
 
 
 def _with_constant(fn: str, args: Sequence[SSAValue], dtype: str) -> Instruction | None:

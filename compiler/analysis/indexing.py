@@ -6,12 +6,15 @@ from collections.abc import Hashable, Iterable, Sequence
 from xdsl.ir import Operation, SSAValue
 
 from ttc.dialects import elements, graph
-from ttc.dialects.index import Expr, Read, Var, of, reads, var, variables
+from ttc.dialects.index import Expr, Read, Var, atom_count, of, reads, var, variables
 
 Index = tuple[Expr, ...]
 
 FREE_OPS = (graph.ConstantOp, graph.IotaOp, graph.ViewOp)
 HEAVY_OPS = (graph.ReduceOp, graph.ContractOp)
+# An index can double with each view that it passes, and a core works it out for every element.
+_MOST_ATOMS = 64
+_MOST_VIEWS_READ_THROUGH = 4
 
 
 class Axes:
@@ -64,6 +67,11 @@ def is_plain(index: Index) -> bool:
     return all(isinstance(atom, Var) for atom in atoms) and len(set(atoms)) == len(atoms)
 
 
+def is_manageable(exprs: Sequence[Expr], guard_atoms: int = 0) -> bool:
+    """Whether an index that is composed of several views is still small, and fits 32 bits."""
+    return atom_count(exprs) + guard_atoms <= _MOST_ATOMS and all(expr.fits for expr in exprs)
+
+
 def follow(op: graph.ViewOp | graph.IotaOp | graph.ScatterOp, index: Index) -> tuple[Index, Index]:
     """The index and the guard of the op's access at `index`. Each `Read` is keyed by its tensor."""
 
@@ -83,8 +91,15 @@ def index_tensors(op: Operation) -> Sequence[SSAValue]:
 def is_read_through(op: Operation) -> bool:
     """Whether an index that reads the result of `op` can do without that result."""
     if isinstance(op, graph.ViewOp):
-        return not op.access.data.guard
+        return not op.access.data.guard and not _ends_chain(op, _MOST_VIEWS_READ_THROUGH)
     return isinstance(op, graph.ConstantOp | graph.IotaOp)
+
+
+def _ends_chain(op: object, length: int) -> bool:
+    """Whether more than `length` views lead to the result of `op`."""
+    if not isinstance(op, graph.ViewOp):
+        return False
+    return not length or any(_ends_chain(value.owner, length - 1) for value in op.operands)
 
 
 def _read(tensor: SSAValue, index: Index) -> Expr:

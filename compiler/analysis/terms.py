@@ -137,6 +137,9 @@ class Formula:
                 return Term("map", dtype, args, op.fn.data)
             case graph.ViewOp():
                 index, guard = indexing.follow(op, index)
+                # No budget bounds a chain of views, so it must not be followed by recursion.
+                while not guard and isinstance(inner := op.source.owner, graph.ViewOp):
+                    op, (index, guard) = inner, indexing.follow(inner, index)
                 source = self.term(op.source, index)
                 return _guarded(source, guard, op.fill.data) if guard and op.fill else source
             case graph.ReduceOp():

@@ -1,4 +1,7 @@
-"""Index expressions and scalar functions as C++. Every index is a `uint32_t`, and wraps."""
+"""Index expressions and scalar functions as C++. Every index is a `uint32_t`, and wraps.
+
+What must not wrap, and may by its bounds, is computed in 64 bits.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 
@@ -29,26 +32,57 @@ _READABLE_BITS = 24
 
 
 def index(expr: Expr, name: Names) -> str:
-    def atom(atom: Atom) -> str:
-        if isinstance(atom, Var | Read):
-            return name(atom.key)
-        value = index(atom.value, name)
-        if isinstance(atom, Clamp):
-            return f"clamped({value}, {atom.low}, {atom.high})"
-        if atom.value.low < 0:
-            return f"floor_{'mod' if isinstance(atom, Mod) else 'div'}({value}, {atom.by})"
-        value = value if atom.value.atom else f"({value})"
-        return f"{value} {'/' if isinstance(atom, Div) else '%'} {atom.by}"
-
     if not expr.terms and expr.constant >> _READABLE_BITS:
         return f"{expr.constant % 2**32:#010x}"
-    return expr.format_terms(atom)
+    # A larger literal would make the whole sum 64 bits wide, after its other terms had wrapped.
+    terms = {atom: _wrapped(factor) for atom, factor in expr.terms.items()}
+    return Expr(_wrapped(expr.constant), terms).format_terms(lambda atom: _atom(atom, name))
+
+
+def _wrapped(number: int) -> int:
+    return (number + 2**31) % 2**32 - 2**31
+
+
+def _atom(atom: Atom, name: Names) -> str:
+    if isinstance(atom, Var | Read):
+        return name(atom.key)
+    if _is_wide(atom):
+        return f"uint32_t({_wide_atom(atom, name)})"
+    value = index(atom.value, name)
+    if isinstance(atom, Clamp):
+        return f"clamped({value}, {atom.low}, {atom.high})"
+    if atom.value.low < 0:
+        return f"floor_{'mod' if isinstance(atom, Mod) else 'div'}({value}, {atom.by})"
+    value = value if atom.value.atom else f"({value})"
+    return f"{value} {'/' if isinstance(atom, Div) else '%'} {atom.by}"
+
+
+def _is_wide(atom: Atom) -> bool:
+    """Fusion keeps these out of what it composes, but padding to tiles and blocks can make one."""
+    return isinstance(atom, Div | Mod) and (atom.value.overflows or atom.by > INT_MAX)
+
+
+def _wide(expr: Expr, name: Names) -> str:
+    return expr.format_terms(lambda atom: _wide_atom(atom, name))
+
+
+def _wide_atom(atom: Atom, name: Names) -> str:
+    if not (isinstance(atom, Div | Mod) and _is_wide(atom)):
+        return f"int64_t(int32_t({_atom(atom, name)}))"
+    # C++ divides towards zero, so whole multiples first make the operand positive.
+    below = -min(atom.value.low // atom.by, 0)
+    value = _wide(atom.value + below * atom.by, name)
+    return (
+        f"({value}) % {atom.by}" if isinstance(atom, Mod) else f"(({value}) / {atom.by} - {below})"
+    )
 
 
 def condition(expr: Expr, name: Names) -> str:
     """That `expr` is not negative."""
     if not expr.terms:
         return "true" if expr.constant >= 0 else "false"
+    if expr.overflows:
+        return f"{_wide(expr, name)} >= 0"
     more = Expr(max(expr.constant, 0), {atom: f for atom, f in expr.terms.items() if f > 0})
     less = more - expr
     if any(side.low < 0 or side.high > INT_MAX for side in (more, less)):

@@ -26,6 +26,7 @@ from ttc.compiler.analysis import indexing, roofline
 from ttc.compiler.analysis.indexing import FREE_OPS, HEAVY_OPS, Axes, Index
 from ttc.compiler.outline import Outliner
 from ttc.dialects import elements, graph, program
+from ttc.dialects.index import atom_count
 from ttc.hardware.cards import CARDS, Card
 from ttc.runtime.layout import squeezed
 
@@ -34,8 +35,11 @@ _FUSABLE = (*FREE_OPS, *HEAVY_OPS, graph.MapOp, graph.ScatterOp)
 _ONE_BLOCK = 256
 # The share of a program's code and circular buffers that an op takes, in 256ths.
 _SIZES = {"sin": 64, "cos": 64, "tan": 64, "pow": 40, "erfc": 32, "div": 6, "rem": 6, "atan2": 6}
+_SIZES |= dict.fromkeys(("tanh", "erf", "logistic", "log", "log1p", "expm1", "cbrt"), 2)
 _HEAVY_SIZE = 24
 _LOAD_SIZE = 12
+_GUARD_SIZE = 12  # A load fills where its first guard fails, and the others may each need a select.
+_LONGEST_EPILOGUE = 48
 
 
 @dataclass(eq=False)
@@ -58,6 +62,8 @@ class Demand:
     group: Group
     index: Index
     repeated: bool = False
+    guard_atoms: int = field(default=0, compare=False)
+    """The size of the guards of the views that it has passed."""
 
 
 class Fuser:
@@ -73,8 +79,14 @@ class Fuser:
         self.positions: dict[Operation, int] = {}
         self.steps: set[int] = set()
         """The positions of the steps that are not fused."""
+        self.after_products: set[object] = set()
+        """The contractions, and the maps that only other maps part from one."""
 
     def visit(self, block: Block) -> None:
+        for op in block.ops:
+            follows = any(value.owner in self.after_products for value in op.operands)
+            if isinstance(op, graph.ContractOp) or (follows and isinstance(op, graph.MapOp)):
+                self.after_products.add(op)
         for op in reversed(block.ops):
             self.position -= 1
             self.positions[op] = self.position
@@ -103,6 +115,9 @@ class Fuser:
         local = [d for d in demands if d.group.root.parent is op.parent]
         if value in self.pinned or len(local) < len(demands):
             self._start(op)
+        elif isinstance(op, graph.ViewOp | graph.IotaOp) and self._outgrows(op, demands):
+            remarks.add(op, "stored, because reading through it would take too long an index")
+            self._start(op)
         elif isinstance(op, FREE_OPS) or _widens(op):
             for demand in demands:
                 self._inline(op, demand)
@@ -114,6 +129,20 @@ class Fuser:
             remarks.add(op, f"not fused into its users, because {reason}")
             self._start(op)
 
+    def _outgrows(self, op: graph.ViewOp | graph.IotaOp, demands: list[Demand]) -> bool:
+        """Whether composing the access of `op` with those of its users gives one too large."""
+        for demand in demands:
+            if not demand.guard_atoms and indexing.is_plain(demand.index):
+                continue
+            index, guard = indexing.follow(op, demand.index)
+            if guard and demand.guard_atoms and demand.group.size + _GUARD_SIZE > self.budget:
+                return True
+            shrinks = atom_count(index) <= atom_count(demand.index) and not guard
+            harmless = shrinks and all(part.fits for part in index)
+            if not (harmless or indexing.is_manageable(index + guard, demand.guard_atoms)):
+                return True
+        return False
+
     def _join(self, op: Operation, demands: list[Demand]) -> str | None:
         """Put `op` in the first program that uses it, or say why not."""
         [value] = op.results
@@ -122,7 +151,7 @@ class Fuser:
         stored = len(own) < len(demands) or value in self.needed
         if stored and not self._can_store(value, own):
             return "other steps need it too, and the first program that does cannot store it"
-        product = _product_of(op)
+        product = _product_of(op) if op in self.after_products else None
         if product and self._objection(product, own):
             return "it is better off in the epilogue of a product that cannot be"
         if reason := self._objection(op, own):
@@ -201,8 +230,10 @@ class Fuser:
             for tensor in indexing.index_tensors(op):
                 self._pin(tensor, group)
             if isinstance(op, graph.ViewOp):
-                index, _ = indexing.follow(op, demand.index)
-                yield op.source, Demand(group, index, demand.repeated)
+                index, guard = indexing.follow(op, demand.index)
+                group.size += _GUARD_SIZE if guard and demand.guard_atoms else 0
+                atoms = demand.guard_atoms + atom_count(guard)
+                yield op.source, Demand(group, index, demand.repeated, atoms)
                 return
             for target, update in zip(op.targets, op.updates, strict=True):
                 self._need(target, group)
@@ -279,7 +310,7 @@ def _product_of(op: Operation) -> graph.ContractOp | None:
         if isinstance(value.owner, graph.ContractOp):
             sizes = [elements.BYTES[graph.dtype_of(v)] for v in (value, op.result)]
             return value.owner if sizes[0] >= sizes[1] else None
-        if isinstance(value.owner, graph.MapOp):
+        if isinstance(value.owner, graph.MapOp) and len(between) < _LONGEST_EPILOGUE:
             between.add(value.owner)
             todo += value.owner.args
     return None

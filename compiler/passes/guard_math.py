@@ -10,13 +10,15 @@ functions that the SFPU has, used only where it is right. NaN is guarded only wh
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ttc.compiler.fields import Fields, nests, number_of, source_of, upstream, watched
+from ttc.compiler.analysis import softmax
+from ttc.compiler.fields import Fields, function_of, nests, number_of, source_of, upstream, watched
 from ttc.dialects import elements, program
 from ttc.dialects.program import field_of
 
@@ -40,9 +42,21 @@ _ERFC = (
 """From the first power up: a least-squares fit for |x| up to 10, where erfc leaves f32."""
 
 
+def _is_moderate(value: SSAValue) -> bool:
+    """Whether `value` is at most 2^100, or infinite: a root, or a sum of a softmax's terms."""
+    value = softmax.unpadded(value)
+    if function_of(value) in ("sqrt", "cbrt") or softmax.is_term(value):
+        return True
+    if function_of(value) in ("add", "mul", "max") and isinstance(op := value.owner, program.MapOp):
+        small = [arg for arg in op.args if abs(number_of(arg) or math.inf) <= 1]
+        return len(small) == 1 and _is_moderate(op.args[op.args[0] in small])
+    sums = isinstance(value.owner, program.Folding | program.CollapseOp | program.TransposeOp)
+    return (sums or function_of(value) == "convert") and _is_moderate(source_of(value))
+
+
 class Guard:
-    def __init__(self, nest: program.NestOp) -> None:
-        self.fields = Fields(nest)
+    def __init__(self, nest: program.NestOp, fast: bool) -> None:
+        self.fields, self.fast = Fields(nest), fast
         self.map = self.fields.map
         self.watched = watched(nest)
 
@@ -55,8 +69,8 @@ class Guard:
             return self.map("ne", x, 0)
         if dtype not in elements.FLOATS:
             return None
-        if fn == "div":
-            return self._divide(x, args[1], shows)
+        if fn == "div" and isinstance(op, program.MapOp):
+            return self._divide(op, shows)
         if fn == "atan2":
             return self._angle(*args)
         if fn == "erfc":
@@ -84,20 +98,27 @@ class Guard:
             return x
         return self.map("select", self.map("isnan", x), _NAN[fn], x)
 
-    def _divide(self, a: SSAValue, b: SSAValue, shows: bool) -> SSAValue | None:
+    def _divide(self, op: program.MapOp, shows: bool) -> SSAValue | None:
         """A product is several times cheaper, where it is exact or its last bit cannot show."""
-        number = number_of(b)
+        (a, b), times = op.args, partial(self.map, "mul", accuracy=op.accuracy)
+        number, lanes = number_of(b), field_of(b).lanes
         if number is not None and 1 / _LARGE < abs(number) < _LARGE:
             exact = abs(math.frexp(number)[0]) == 0.5
-            return self.map("mul", a, 1 / number) if exact or not shows else None
+            return times(a, 1 / number) if exact or not shows else None
         if shows or not isinstance(b.owner, program.BroadcastOp):
             return None
-        # The reciprocal of the very largest numbers is flushed to zero, which a sum seldom is.
+        # Only the quotients of a reduction are worth a difference in the last bit.
         sources = upstream([b], lambda op: op.operands)
         if not any(isinstance(value.owner, program.FoldOp) for value in sources):
             return None
-        inverse = self.map("recip", source_of(b))
-        return self.map("mul", a, self.fields.fit(inverse, field_of(b).lanes))
+        b = source_of(b)
+        if self.fast or _is_moderate(b):
+            return times(a, self.fields.fit(self.map("recip", b), lanes))
+        # The reciprocal of the very largest numbers is flushed to zero.
+        large = self.map("gt", self.map("abs", b), _LARGE)
+        scale = self.map("select", large, 2.0**-32, self.fields.splat(1, "f32", field_of(b).lanes))
+        inverse = self.fields.fit(self.map("recip", self.map("mul", b, scale)), lanes)
+        return times(self.map("mul", a, inverse), self.fields.fit(scale, lanes))
 
     def _angle(self, y: SSAValue, x: SSAValue) -> SSAValue:
         """The SFPU's is wrong for the largest operands, and does not see the sign of a zero `y`."""
@@ -176,8 +197,9 @@ class Guard:
 @dataclass(frozen=True)
 class GuardMathPass(ModulePass):
     name = "guard-math"
+    precision: str = "default"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for nest in nests(op, "tile"):
-            guard = Guard(nest)
+            guard = Guard(nest, self.precision == "fast")
             guard.fields.rewrite(guard.visit)

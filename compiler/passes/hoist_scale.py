@@ -3,6 +3,10 @@
 Expects nests as guard-math leaves them. Leaves attention scaling its queries, not its scores, which
 then go from the matrix unit straight to their maximum. Only what reaches bf16 is changed.
 
+A power of two changes no bit, unless it makes an element denormal. Any other scale leaves more bits
+than the matrix unit keeps, and so moves only if the source has the product in bf16, or at fast
+precision.
+
     mul(contract(q, k), 0.125)   =>   contract(pack(mul(q, 0.125)), k)
 """
 
@@ -23,8 +27,8 @@ _SCALES = (2.0**-16, 1.0)
 
 
 class Hoister:
-    def __init__(self, nest: program.NestOp) -> None:
-        self.fields, self.precise = Fields(nest), precise(nest)
+    def __init__(self, nest: program.NestOp, fast: bool) -> None:
+        self.fields, self.precise, self.fast = Fields(nest), precise(nest), fast
         folded = [op.source for op in nest.body.ops if isinstance(op, program.FoldOp)]
         self.folded = upstream(folded, lambda op: op.operands)
         """A core takes whole rows of these, so it scales each row of the operand once."""
@@ -40,12 +44,15 @@ class Hoister:
             return None
         if value not in self.folded or 2 * self._tiles(product.lhs) > self._tiles(value):
             return None
+        exact = math.frexp(number)[0] == 0.5
+        if not (exact or self.fast or op.accuracy or product.accuracy):
+            return None
         fields, lhs = self.fields, field_of(product.lhs)
         source = (
             source_of(product.lhs) if isinstance(product.lhs.owner, program.PackOp) else product.lhs
         )
         scaled = fields.map("mul", fields.convert(source, "f32"), number)
-        dtype = lhs.dtype if math.frexp(number)[0] == 0.5 else "f32"
+        dtype = lhs.dtype if exact else "f32"
         packed = fields.add(program.PackOp, [scaled], dtype, lhs.axes, lhs.lanes)
         return fields.like(product, [packed, product.rhs], "f32")
 
@@ -58,8 +65,9 @@ class Hoister:
 class HoistScalePass(ModulePass):
     name = "hoist-scale"
     opt_level: int = 2
+    precision: str = "default"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for nest in nests(op, "tile") if self.opt_level else ():
-            hoister = Hoister(nest)
+            hoister = Hoister(nest, self.precision == "fast")
             hoister.fields.rewrite(hoister.visit)

@@ -1,8 +1,8 @@
 """Copies each tensor that would be overwritten while something else still needs it.
 
 Expects launches, as fuse-ops leaves them. Leaves every tensor that a launch or a loop overwrites
-owned by it: made by a launch in the same block, carried by the loop or donated, and never read
-again.
+owned by it: whichever buffer it turns out to be was made by a launch or donated, and is never read
+again under any name.
 
     %1 = program.launch "update"(%arg) {in_place = 1}   =>   %0 = program.launch "copy1"(%arg)
                                                              %1 = program.launch "update"(%0) ...
@@ -15,10 +15,11 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ttc.compiler.analysis.aliasing import Aliases
 from ttc.dialects import graph, program
 from ttc.dialects.index import Access, Var, of
 
@@ -54,52 +55,50 @@ class Copies:
 
 
 class Owners:
-    def __init__(self, copies: Copies, donated: Iterable[SSAValue]) -> None:
-        self.copies = copies
+    def __init__(self, copies: Copies, function: Operation, donated: Iterable[SSAValue]) -> None:
+        self.copies, self.aliases = copies, Aliases(function)
         self.owned = set(donated)
+        """The buffers that may be overwritten after their last use."""
         self.claimed: set[SSAValue] = set()
-        """Values that something overwrites."""
+        """Those that are."""
 
     def visit(self, block: Block) -> None:
-        ops = list(block.ops)
-        last_user = {operand: op for op in ops for inner in op.walk() for operand in inner.operands}
-        for op in ops:
-            overwritten: list[int] = []
+        for op in list(block.ops):
             if isinstance(op, program.LaunchOp):
-                overwritten = list(range(op.overwritten))
+                for position in range(op.overwritten):
+                    self._claim(op, position)
                 self.owned.update(op.outputs)
             elif isinstance(op, graph.WhileOp):
-                overwritten = self._visit_loop(op)
-                self.owned.update(op.outputs[position] for position in overwritten)
-            else:
+                self._visit_loop(op)
+            elif isinstance(op, graph.CaseOp):
                 for region in op.regions:
                     self.visit(region.block)
-            for position in overwritten:
-                self._claim(op, position, last_user[op.operands[position]] is op)
+                self.aliases.add_case(op)
 
-    def _visit_loop(self, op: graph.WhileOp) -> list[int]:
-        """Return which of the loop's values its body overwrites."""
-        for region in op.regions[:-1]:
-            self.visit(region.block)
+    def _visit_loop(self, op: graph.WhileOp) -> None:
+        """What its body overwrites, it must own when it starts and again after each trip."""
         self.owned.update(op.body.args)
-        self.visit(op.body)
+        for region in op.regions:
+            self.visit(region.block)
         assert op.body.last_op is not None
-        done: list[int] = []
+        done: list[BlockArgument] = []
         # A value passed on to an overwritten position is overwritten too, a trip later.
-        while todo := [a.index for a in op.body.args if a in self.claimed and a.index not in done]:
-            for position in todo:
-                self._claim(op.body.last_op, position, True)
+        while todo := [arg for arg in op.body.args if arg in self.claimed and arg not in done]:
+            for arg in todo:
+                self._claim(op.body.last_op, arg.index)
             done += todo
-        return done
+        for arg in done:
+            self._claim(op, arg.index)
+        self.owned.update(op.outputs[arg.index] for arg in done)
+        self.aliases.add_loop(op, done)
 
-    def _claim(self, op: Operation, position: int, is_last_user: bool) -> None:
-        value = op.operands[position]
-        uses = sum(operand is value for inner in op.walk() for operand in inner.operands)
-        home = value.owner if isinstance(value.owner, Block) else value.owner.parent
-        if value in self.owned and home is op.parent and is_last_user and uses == 1:
-            self.claimed.add(value)
+    def _claim(self, op: Operation, position: int) -> None:
+        buffers = self.aliases.buffers(op.operands[position])
+        if buffers <= self.owned and self.aliases.is_last_use(op, position):
+            self.claimed |= buffers
         else:
             self.copies.insert(op, position)
+            self.owned.add(op.operands[position])
 
 
 @dataclass(frozen=True)
@@ -112,4 +111,4 @@ class InsertCopiesPass(ModulePass):
         assert function is not None
         positions = function.attributes.get("donated")
         donated = [main.args[n.data] for n in positions] if isinstance(positions, ArrayAttr) else []
-        Owners(Copies(op), donated).visit(main)
+        Owners(Copies(op), function, donated).visit(main)

@@ -19,7 +19,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ttc.compiler import remarks
-from ttc.compiler.analysis import placement
+from ttc.compiler.analysis import indexing, placement
 from ttc.compiler.analysis.caller import Caller
 from ttc.dialects import graph, program
 from ttc.dialects.index import Access, unproven, within
@@ -51,13 +51,22 @@ def _size(op: Operation) -> int:
     return math.prod(graph.shape_of(op.results[0]))
 
 
-def _folded(weight: graph.WeightOp, op: Operation) -> graph.WeightOp:
+def _composed(weight: graph.WeightOp, op: Operation) -> Access | None:
     access = weight.access.data if weight.access else None
-    if isinstance(op, graph.ViewOp):
-        view = op.access.data
-        index, guard = access.at(view.index) if access else (view.index, ())
-        access = Access(view.domain, index, unproven(view.guard + guard))
-    folded = graph.WeightOp.make((), op.result_types, key=weight.key, access=access)
+    if not isinstance(op, graph.ViewOp):
+        return access
+    view = op.access.data
+    index, guard = access.at(view.index) if access else (view.index, ())
+    return Access(view.domain, index, unproven(view.guard + guard))
+
+
+def _composes(weight: graph.WeightOp, op: Operation) -> bool:
+    access = _composed(weight, op)
+    return access is None or weight.access is None or indexing.is_manageable(access.exprs)
+
+
+def _folded(weight: graph.WeightOp, op: Operation) -> graph.WeightOp:
+    folded = graph.WeightOp.make((), op.result_types, key=weight.key, access=_composed(weight, op))
     Rewriter.insert_op(folded, InsertPoint.after(weight))
     Rewriter.replace_op(op, [], [folded.result])
     return folded
@@ -85,7 +94,7 @@ class LayOutWeightsPass(ModulePass):
         weights = [o for o in program.main_block(op).walk() if isinstance(o, graph.WeightOp)]
         for weight in weights:
             users = list(dict.fromkeys(use.operation for use in weight.result.uses))
-            folding = [user for user in users if _folds(user)]
+            folding = [user for user in users if _folds(user) and _composes(weight, user)]
             # A weight that has other users is stored again, which only a block format repays.
             spares = len(folding) == len(users) or self.weight_dtype
             room = max(_size(weight), _SMALL_KERNEL * all(map(_is_kernel, folding)))

@@ -47,7 +47,8 @@ class Masker:
             source = self._mask(value.owner.source, padded, fn)
         else:
             valid = self.fields.holds(self._guard(padded), field.lanes)
-            source = self.fields.map("select", valid, value, elements.identity(fn, field.dtype))
+            fill = elements.identity(fn, field.dtype)
+            source = self.fields.map("select", valid, value, fill, masks_padding=1)
         if not any(isinstance(use.operation, program.ContractOp) for use in value.uses):
             return source
         axes = field_of(source).axes

@@ -12,6 +12,7 @@ so the order and grouping of its terms do not matter.
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -34,7 +35,8 @@ _FORMS: list[tuple[str, Polynomial, str, Polynomial]] = [
     ("silu", {(1, 1): 1.0}, "logistic", {(1, 0): 1.0}),
 ]
 _INNER = {fn for _, _, fn, _ in _FORMS}
-_TOLERANCE = 2**-7  # The constants may have been rounded to bf16.
+# Of the constants, by the accuracy of the inner function. They may have been typed to four places.
+_TOLERANCES = {None: 2**-14, "bf16": 2**-7}
 _DEPTH = 10
 
 
@@ -44,6 +46,7 @@ class Expansion:
     def __init__(self, argument: SSAValue) -> None:
         self.argument = argument
         self.inner: tuple[str, Polynomial] | None = None
+        self.tolerance = 0.0
 
     def of(self, value: SSAValue, depth: int = _DEPTH) -> Polynomial:
         if value is self.argument:
@@ -56,6 +59,7 @@ class Expansion:
         fn, (first, *rest) = op.fn.data, (self.of(arg, depth - 1) for arg in op.args)
         if fn in _INNER and self.inner in (None, (fn, first)):
             self.inner = (fn, first)
+            self.tolerance = _TOLERANCES[op.accuracy and op.accuracy.data]
             return {(0, 1): 1.0}
         if fn == "neg":
             return {powers: -factor for powers, factor in first.items()}
@@ -95,15 +99,17 @@ class Recogniser:
         if not isinstance(op, program.MapOp) or field_of(op.result).dtype != "f32":
             return None
         fn, coarse = op.fn.data, op.result not in self.precise
+        instead = partial(self.fields.map, accuracy=op.accuracy)
         if fn == "div" and (x := _logistic_argument(op.args[1])):
             if number_of(op.args[0]) == 1:
-                return self.fields.map("logistic", x)
-            return self.fields.map("silu", x) if coarse and op.args[0] is x else None
+                return instead("logistic", x)
+            return instead("silu", x) if coarse and op.args[0] is x else None
         if fn == "max" and coarse and (x := _beside(op, 0)):
-            return self.fields.map("relu", x)
-        return self._activation(op.result) if fn in ("mul", "div") and coarse else None
+            return instead("relu", x)
+        found = self._activation(op.result) if fn in ("mul", "div") and coarse else None
+        return instead(*found) if found else None
 
-    def _activation(self, product: SSAValue) -> SSAValue | None:
+    def _activation(self, product: SSAValue) -> tuple[str, SSAValue] | None:
         for x in _factors(product)[1:]:
             expansion = Expansion(x)
             try:
@@ -112,9 +118,9 @@ class Recogniser:
                 continue
             for name, wanted, fn, argument in _FORMS:
                 inner = expansion.inner
-                same = inner and inner[0] == fn and _close(inner[1], argument, _TOLERANCE)
+                same = inner and inner[0] == fn and _close(inner[1], argument, expansion.tolerance)
                 if same and _close(outer, wanted, 0):
-                    return self.fields.map(name, x)
+                    return name, x
         return None
 
 

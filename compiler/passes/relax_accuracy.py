@@ -2,7 +2,7 @@
 
 Expects nests as guard-math leaves them. Leaves an `accuracy` on each function whose value reaches
 the results only through bf16, and on the way only meets what does not magnify its error: products,
-quotients and sums of many terms. `exp(x) - 1` keeps the accurate routine.
+quotients and sums of one sign. `exp(x) - 1` keeps the accurate routine.
 
     %1 = program.map "exp"(%0)   =>   %1 = program.map "exp"(%0) {accuracy = "bf16"}
     program.store(%bf16, %1)
@@ -14,38 +14,19 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ttc.compiler.analysis.accuracy import Accuracy
 from ttc.compiler.analysis.functions import TEMPLATES
-from ttc.compiler.fields import nests, precise, upstream
+from ttc.compiler.fields import nests, precise
 from ttc.dialects import program
-
-_KEEPS_RELATIVE_ERROR = (
-    "mul",
-    "div",
-    "recip",
-    "neg",
-    "abs",
-    "sqrt",
-    "rsqrt",
-    "convert",
-    "select",
-    "relu",
-)
 
 
 def _relax(nest: program.NestOp, fast: bool) -> None:
-    maps = [op for op in nest.body.ops if isinstance(op, program.MapOp)]
-    magnified = [arg for op in maps if op.fn.data not in _KEEPS_RELATIVE_ERROR for arg in op.args]
-    # The error of a decay compounds from block to block.
-    magnified += [a for op in nest.body.ops if isinstance(op, program.MergeOp) for a in op.args[1:]]
-    sensitive = upstream(
-        magnified, lambda op: () if isinstance(op, program.PackOp) else op.operands
-    )
-    exact = precise(nest)
-    for op in maps:
+    exact, tolerant = precise(nest), Accuracy(nest).tolerant
+    for op in (op for op in nest.body.ops if isinstance(op, program.MapOp)):
         offered = TEMPLATES.get(op.fn.data, {})
         if fast and "fast" in offered:
             op.set(accuracy="fast")
-        elif "bf16" in offered and op.result not in exact and (fast or op.result not in sensitive):
+        elif "bf16" in offered and (op.result in tolerant or (fast and op.result not in exact)):
             op.set(accuracy="bf16")
 
 

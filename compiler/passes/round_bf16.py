@@ -3,6 +3,7 @@
 Expects nests with bf16 arithmetic. Leaves all arithmetic in f32, which is what the registers hold,
 and a conversion to bf16 only where the extra bits could show: before a comparison, a change of
 type, a rounding function, and a store that may meet a tie, since the packer rounds ties away.
+What was bf16 and reaches the results only as bf16 keeps that as its `accuracy`.
 
     %1 = program.map "mul"(%a, %b) : bf16         %1 = program.map "mul"(%a32, %b32) : f32
     %2 = program.map "add"(%1, %c) : bf16    =>   %2 = program.map "add"(%1, %c32) : f32
@@ -16,7 +17,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ttc.compiler.analysis.functions import TEMPLATES
 from ttc.compiler.fields import Fields, function_of, nests, number_of, precise, source_of, upstream
 from ttc.dialects import elements, program
 from ttc.dialects.program import FieldType, field_of
@@ -29,6 +29,11 @@ _SUMS = (program.ContractOp, program.CollapseOp)
 
 def _is_bf16(value: SSAValue) -> bool:
     return isinstance(value.type, FieldType) and field_of(value).dtype == "bf16"
+
+
+def _declare(value: SSAValue) -> None:
+    if isinstance(op := value.owner, program.MapOp | program.Reduction):
+        op.set(accuracy="bf16")
 
 
 class Rounder:
@@ -78,6 +83,8 @@ class Rounder:
             return self.fields.bitcast(op.operands[0], "f32")
         if fn == "convert":
             self.unrounded.add(result)
+            if op.operands[0].has_one_use() and result not in self.precise:
+                _declare(op.operands[0])
             return self.fields.convert(op.operands[0], "f32")
         # Rounding after a select would disturb the NaNs of an operand that is only being moved.
         moves = fn == "select" and any(
@@ -88,9 +95,8 @@ class Rounder:
         inherits = not rounds and any(arg in self.unrounded for arg in op.operands)
         if inherits or (fn and fn not in _KEEPS_ROUNDING):
             self.unrounded.add(result)
-        if "bf16" in TEMPLATES.get(fn, ()) and result not in self.precise:
-            assert isinstance(op, program.MapOp)
-            op.set(accuracy="bf16")
+        if result not in self.precise:
+            _declare(result)
         return self.fields.like(op, args, "f32")
 
     def _widened(self, value: SSAValue) -> SSAValue:

@@ -46,6 +46,8 @@ def _cheapest(op: graph.ContractOp, side: int) -> Gather | None:
     index = tuple(var(letter, size) for letter, size in sizes.items())
     while isinstance(view := source.owner, graph.ViewOp):
         index, source = indexing.follow(view, index)[0], view.source
+        if not indexing.is_manageable(index):
+            return None
     if source is op.operands[side] or isinstance(source.owner, indexing.FREE_OPS):
         return None
     if math.prod(sizes.values()) > _MOST_GROWTH * math.prod(graph.shape_of(source)):

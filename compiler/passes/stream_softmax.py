@@ -2,6 +2,7 @@
 
 Expects nests as keep-bits leaves them. Leaves each sum of `exp(s - max(s))`, alone or in a product,
 taken a block at a time against the maximum so far. When that maximum grows, the total decays.
+The maximum must be that of `s` itself, so that no term on the way exceeds 1.
 
     m = max(s)                  top = max(carry(max(block)), max(block))
     total = sum(exp(s - m))     total = merge(sum(exp(block - top)), exp(carry - top))
@@ -17,8 +18,9 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler import remarks
+from ttc.compiler.analysis import softmax
 from ttc.compiler.analysis.placement import l1_for_buffers
-from ttc.compiler.fields import Fields, nests, number_of, source_of, upstream
+from ttc.compiler.fields import Fields, nests, number_of, source_of
 from ttc.dialects import program
 from ttc.dialects.program import field_of
 from ttc.hardware.cards import CARDS
@@ -45,6 +47,8 @@ def _linear_operand(op: Operation | object) -> int | None:
         return 0
     if isinstance(op, program.MapOp) and op.fn.data == "select":
         return 1 if number_of(op.args[2]) == 0 else None
+    if isinstance(op, program.MapOp) and op.fn.data == "mul":
+        return 0 if number_of(op.args[1]) is not None else None
     if isinstance(op, program.MapOp) and op.fn.data == "convert":
         return 0 if field_of(op.result).dtype in ("f32", "bf16") else None
     return None
@@ -83,13 +87,13 @@ class Streamer:
             for u in maximum.uses
             if isinstance(u.operation, program.BroadcastOp)
         ]
-        earlier = upstream([fold.source], lambda op: op.operands)
         powers = {
             power.result: shifted.args[0]
             for value in (maximum, *repeats)
             for shifted in _users(value, "sub")
-            if shifted.args[1] is value and shifted.args[0] in earlier
+            if shifted.args[1] is value
             for power in _users(shifted.result, "exp")
+            if softmax.is_term(power.result)
         }
         if not powers:
             return None

@@ -3,6 +3,7 @@
 Expects nests as mask-edges leaves them. The matrix unit keeps 11 bits and treats infinity as a
 large number, so it gets only what goes from bf16 to bf16, and only beside a matrix product or in a
 softmax or norm. It also takes its operands from circular buffers, so they should be there anyway.
+Except at fast precision, it gets nothing whose lost bits a difference or an `exp` would magnify.
 
     %2 = program.broadcast(%gain)
     %3 = program.map "mul"(%x, %2)            =>   %3 = program.eltwise "mul"(%x, %gain)
@@ -16,6 +17,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from ttc.compiler.analysis.accuracy import Accuracy
 from ttc.compiler.fields import (
     Fields,
     function_of,
@@ -38,7 +40,7 @@ _PHASES_FOR_SUMS = 2
 
 
 class Mover:
-    def __init__(self, nest: program.NestOp, phases: int) -> None:
+    def __init__(self, nest: program.NestOp, phases: int, fast: bool) -> None:
         self.fields, self.left = Fields(nest), _MOST_OPS
         ops = list(nest.body.ops)
         self.multiplies = any(isinstance(op, program.ContractOp) for op in ops)
@@ -55,8 +57,15 @@ class Mover:
             elif not isinstance(op, program.ContractOp) and wide.intersection(op.operands):
                 wide.update(op.results)
         self.barred |= wide
+        accuracy = Accuracy(nest)
+        self.short = accuracy.short
+        self.movable = {op for op in ops if op.results and (fast or _is_harmless(op, accuracy))}
 
     def visit(self, op: Operation) -> SSAValue | None:
+        if isinstance(op, program.BroadcastOp):
+            return self._narrow(op)
+        if op not in self.movable:
+            return None
         if isinstance(op, program.CollapseOp) and op.result not in self.barred:
             return self._pool(op)
         if not (isinstance(op, program.MapOp | program.FoldOp) and self.left):
@@ -67,6 +76,16 @@ class Mover:
         new = self._eltwise(op) if isinstance(op, program.MapOp) else self._accumulate(op)
         self.left -= new is not None
         return new
+
+    def _narrow(self, op: program.BroadcastOp) -> SSAValue | None:
+        """A maximum of bf16 is kept as bf16, so that the unpacker need not change its format."""
+        if op.result not in self.short or not isinstance(op.source.owner, program.PoolOp):
+            return None
+        if _repeats_row(op.result):
+            return None
+        field, repeated = field_of(op.result), self.fields.like(op, op.operands, "f32")
+        packed = self.fields.add(program.PackOp, [repeated], "bf16", field.axes, field.lanes)
+        return self.fields.convert(packed, "f32")
 
     def _eltwise(self, op: program.MapOp) -> SSAValue | None:
         fn, field = op.fn.data, field_of(op.result)
@@ -141,6 +160,16 @@ class Mover:
         )
 
 
+def _is_harmless(op: Operation, accuracy: Accuracy) -> bool:
+    """Whether the bits that the matrix unit would lose in `op` cannot be missed."""
+    if isinstance(op, program.CollapseOp):
+        # A maximum that is cut short is less than its greatest operand.
+        return op.result in accuracy.short
+    # A sum over tiles is f32 in the end, but an add or a multiply of two keeps only 11 bits.
+    exact = isinstance(op, program.FoldOp)
+    return accuracy.may_narrow(op) and (exact or op.results[0] in accuracy.tolerant)
+
+
 def _repeats_row(value: SSAValue) -> bool:
     op = value.owner
     return (
@@ -154,7 +183,7 @@ def _is_held(value: SSAValue) -> bool:
     if isinstance(op, Operation) and is_renaming(op):
         return function_of(value) == "convert" and _is_held(source_of(value))
     in_buffer = isinstance(op, program.LoadOp | program.Reduction | program.BroadcastOp)
-    in_buffer |= isinstance(op, program.MaskOp)
+    in_buffer |= isinstance(op, program.MaskOp | program.PackOp)
     return in_buffer or len({use.operation for use in value.uses}) > 1
 
 
@@ -166,6 +195,6 @@ class UseMatrixUnitPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for nest in nests(op, "tile") if self.precision != "highest" else ():
-            mover = Mover(nest, FIDELITIES[self.fidelity])
+            mover = Mover(nest, FIDELITIES[self.fidelity], self.precision == "fast")
             if mover.multiplies or mover.normalises:
                 mover.fields.rewrite(mover.visit)
