@@ -3,36 +3,49 @@
     python tests/fuzz.py --graphs 2000 --seed 0
 
 Graph `n` depends on `n` alone, so `--seed n --graphs 1 --show` repeats and prints a failure.
-Level 1 splits its work at random, and not as the cost model would.
+Level 1 splits its work at random, and not as the cost model would. A NaN may be missing from a
+result only at default precision, and only with a warning.
 """
 
 import argparse
 import sys
+import warnings
 from contextlib import nullcontext
 
 import numpy as np
 from compiled.support import any_plan
 from frontend import oracle
 from frontend.reference import is_float, xla
-from random_graphs import generate
+from random_edges import generate
 
 import ttc
 
 TARGETS = ("p150", "n150", "p100")
 
 
-def difference(got, want, error):
+def difference(got, want, error, warned):
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         return f"{got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
     if is_float(want.dtype):
         # XLA is as far from the true value as ttc may be.
-        wrong = ~(abs(got.astype(np.float64) - want.astype(np.float64)) <= 2 * error)
+        got, want = got.astype(np.float64), want.astype(np.float64)
+        wrong = ~(abs(got - want) <= 2 * error) & ~(np.isnan(want) & (warned | np.isnan(got)))
     else:
         wrong = np.asarray(got != want)
     if not wrong.any():
         return None
     at = tuple(np.argwhere(wrong)[0].tolist())
     return f"{wrong.sum()} of {wrong.size} differ; at {list(at)} is {got[at]}, not {want[at]}"
+
+
+def run(text, arrays, seed, level, **options):
+    """The results, and whether a NaN was said to be lost."""
+    if level == "graph":
+        return oracle.run(text, *arrays, precision=options["precision"]), False
+    plans = any_plan(seed) if int(level) == 1 else nullcontext()
+    with plans, warnings.catch_warnings(record=True, action="always") as caught:
+        outputs = ttc.compile(text, opt_level=int(level), **options).run(*arrays)
+    return outputs, any("a NaN was lost" in str(warning.message) for warning in caught)
 
 
 def failures(seed, levels=(0, 1, 2), show=False):
@@ -42,21 +55,19 @@ def failures(seed, levels=(0, 1, 2), show=False):
     if show:
         print(text)
     expected, target = xla(text, *arrays), TARGETS[seed % len(TARGETS)]
+    may_warn = precision == "default" and any((want != want).any() for want in expected)
     for level in levels:
         where = f"graph {seed} on {target}, level {level}, precision {precision}"
         try:
-            if level == "graph":
-                outputs = oracle.run(text, *arrays, precision=precision)
-            else:
-                options = {"target": target, "opt_level": int(level), "precision": precision}
-                with any_plan(seed) if options["opt_level"] == 1 else nullcontext():
-                    outputs = ttc.compile(text, **options).run(*arrays)
+            outputs, warned = run(text, arrays, seed, level, target=target, precision=precision)
         except ttc.Error as error:
             message = " ".join(str(error).split())
             yield f"{where}: {type(error).__name__}: {message[:300]}"
             continue
+        if warned and not may_warn:
+            yield f"{where}: a warning of a lost NaN"
         for position, result in enumerate(zip(outputs, expected, errors, strict=True)):
-            if why := difference(*result):
+            if why := difference(*result, warned):
                 yield f"{where}: result {position}: {why}"
                 break
 

@@ -354,10 +354,14 @@ class Generator:
                 )
         return Item(lax.scan(lambda x, _: (self.nested(x), x), a.x, length=3)[1])
 
+    def names(self):
+        """Of the methods that add an item, each as often as it should be drawn."""
+        names = [name for name in dir(self) if name.startswith(("op_", "axis_"))]
+        names += ["op_binary"] * 5
+        return names + ["op_unary", "op_control", "axis_reduce", "axis_matmul"] * 2
+
     def grow(self, count):
-        names = [name for name in vars(Generator) if name.startswith(("op_", "axis_"))]
-        names += ["op_binary"] * 5 + ["op_unary", "op_control", "axis_reduce", "axis_matmul"] * 2
-        goal = len(self.pool) + count
+        names, goal = self.names(), len(self.pool) + count
         while len(self.pool) < goal:
             name, usable = self.choose(*names), [item for item in self.pool if item.x.size]
             a = self.choose(usable[-1], usable[-1], self.choose(*usable))
@@ -373,18 +377,3 @@ class Generator:
         # Results are kept few, since what is returned cannot be fused away.
         exact = [item for item in self.pool if not item.error]
         return [self.pool[-1], *exact[-1:], self.choose(*self.pool)]
-
-
-def generate(seed, precision="default"):
-    """A module's text, its inputs, and the error that each result may have."""
-    first, errors = Generator(seed, precision), []
-
-    def program(*arguments):
-        items = Generator(seed, precision, arguments).results()
-        errors.extend(item.error for item in items)
-        return [item.x for item in items]
-
-    with jax.enable_x64(True):
-        jax.eval_shape(lambda: [item.x for item in first.results()])
-        traced = jax.jit(program, keep_unused=True).trace(*first.inputs)
-        return traced.lower(lowering_platforms=("cpu",)).as_text(), first.inputs, errors
