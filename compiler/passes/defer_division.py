@@ -68,31 +68,31 @@ def _element(value: SSAValue, index: Index) -> tuple[SSAValue, Index]:
     return value, index
 
 
-def _reduces(fn: str, whole: SSAValue, terms: SSAValue, point: Index) -> list[int] | None:
+def _reduces(fn: str, whole: SSAValue, terms: SSAValue, point: Index) -> list[int]:
     """The dimensions over which `whole` is the reduction `fn` of `terms`, repeated along them."""
     steps, reduced = _chain(whole)
     if not isinstance(op := reduced.owner, graph.ReduceOp) or op.fn.data != fn:
-        return None
+        return []
     # A rounded sum is near enough, but a maximum that is rounded down is no bound.
     narrows = any(graph.dtype_of(step.results[0]) == "bf16" for step in steps)
     if fn == "max" and narrows and graph.dtype_of(_element(terms, point)[0]) != "bf16":
-        return None
+        return []
     same = graph.shape_of(op.source) == graph.shape_of(terms)
     same = same and _element(op.source, point) == _element(terms, point)
     kept = tuple(part for dim, part in enumerate(point) if dim not in op.dims)
-    return op.dims if same and _follow(steps, point) == kept else None
+    return op.dims if same and _follow(steps, point) == kept else []
 
 
-def _softmax(quotient: graph.MapOp) -> list[int] | None:
+def _softmax(quotient: graph.MapOp) -> list[int]:
     """The dimensions along which `quotient` is a softmax."""
     (terms, total), shape = quotient.args, graph.shape_of(quotient.result)
     power = _map(terms, "exp")
     shifted = _map(power.args[0], "sub") if power else None
     if shifted is None:
-        return None
+        return []
     point = tuple(var(f"d{dim}", size) for dim, size in enumerate(shape))
     dims = _reduces("max", shifted.args[1], shifted.args[0], point)
-    return dims if dims == _reduces("add", total, terms, point) else None
+    return dims if dims == _reduces("add", total, terms, point) else []
 
 
 def _scaled(new: Replacement, terms: SSAValue, count: int) -> SSAValue:
@@ -106,7 +106,8 @@ def _defer(op: graph.ContractOp, side: int, fast: bool) -> bool:
     operand, letters, out = op.operands[side], op.letters[side], op.letters[2]
     chain, start = _chain(operand)
     quotient, shape = _map(start, "div"), graph.shape_of(op.result)
-    if not (quotient and (dims := _softmax(quotient))):
+    dims = _softmax(quotient) if quotient else []
+    if not (quotient and dims):
         return False
     if not all(step.results[0].has_one_use() for step in (quotient, *chain)):
         return False

@@ -35,8 +35,8 @@ _FORMS: list[tuple[str, Polynomial, str, Polynomial]] = [
     ("silu", {(1, 1): 1.0}, "logistic", {(1, 0): 1.0}),
 ]
 _INNER = {fn for _, _, fn, _ in _FORMS}
-# Of the constants, by the accuracy of the inner function. They may have been typed to four places.
-_TOLERANCES = {None: 2**-14, "bf16": 2**-7}
+_TOLERANCE = 2**-14  # The constants may have been typed to four places.
+_BF16_TOLERANCE = 2**-7
 _DEPTH = 10
 
 
@@ -59,7 +59,7 @@ class Expansion:
         fn, (first, *rest) = op.fn.data, (self.of(arg, depth - 1) for arg in op.args)
         if fn in _INNER and self.inner in (None, (fn, first)):
             self.inner = (fn, first)
-            self.tolerance = _TOLERANCES[op.accuracy and op.accuracy.data]
+            self.tolerance = _BF16_TOLERANCE if op.accuracy else _TOLERANCE
             return {(0, 1): 1.0}
         if fn == "neg":
             return {powers: -factor for powers, factor in first.items()}

@@ -3,7 +3,8 @@
 Expects nests with bf16 arithmetic. Leaves all arithmetic in f32, which is what the registers hold,
 and a conversion to bf16 only where the extra bits could show: before a comparison, a change of
 type, a rounding function, and a store that may meet a tie, since the packer rounds ties away.
-What was bf16 and reaches the results only as bf16 keeps that as its `accuracy`.
+What was bf16 and reaches the results only as bf16 keeps that as its `accuracy`, except at
+highest precision: the shorter routines that it allows can lose a NaN.
 
     %1 = program.map "mul"(%a, %b) : bf16         %1 = program.map "mul"(%a32, %b32) : f32
     %2 = program.map "add"(%1, %c) : bf16    =>   %2 = program.map "add"(%1, %c32) : f32
@@ -31,14 +32,9 @@ def _is_bf16(value: SSAValue) -> bool:
     return isinstance(value.type, FieldType) and field_of(value).dtype == "bf16"
 
 
-def _declare(value: SSAValue) -> None:
-    if isinstance(op := value.owner, program.MapOp | program.Reduction):
-        op.set(accuracy="bf16")
-
-
 class Rounder:
-    def __init__(self, nest: program.NestOp) -> None:
-        self.fields = Fields(nest)
+    def __init__(self, nest: program.NestOp, highest: bool) -> None:
+        self.fields, self.highest = Fields(nest), highest
         self.wide: dict[SSAValue, SSAValue] = {}
         """The f32 value that stands for each bf16 one."""
         self.precise = precise(nest)
@@ -84,7 +80,7 @@ class Rounder:
         if fn == "convert":
             self.unrounded.add(result)
             if op.operands[0].has_one_use() and result not in self.precise:
-                _declare(op.operands[0])
+                self._declare(op.operands[0])
             return self.fields.convert(op.operands[0], "f32")
         # Rounding after a select would disturb the NaNs of an operand that is only being moved.
         moves = fn == "select" and any(
@@ -96,8 +92,12 @@ class Rounder:
         if inherits or (fn and fn not in _KEEPS_ROUNDING):
             self.unrounded.add(result)
         if result not in self.precise:
-            _declare(result)
+            self._declare(result)
         return self.fields.like(op, args, "f32")
+
+    def _declare(self, value: SSAValue) -> None:
+        if not self.highest and isinstance(op := value.owner, program.MapOp | program.Reduction):
+            op.set(accuracy="bf16")
 
     def _widened(self, value: SSAValue) -> SSAValue:
         if value in self.wide:
@@ -123,8 +123,9 @@ class Rounder:
 @dataclass(frozen=True)
 class RoundBf16Pass(ModulePass):
     name = "round-bf16"
+    precision: str = "default"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for nest in nests(op, "tile"):
-            rounder = Rounder(nest)
+            rounder = Rounder(nest, self.precision == "highest")
             rounder.fields.rewrite(rounder.visit)
