@@ -118,7 +118,7 @@ def single_device_assignment(device_id: int) -> bytes:
 
 
 def run_module(
-    source: str | bytes, arrays: Sequence[Array], device: Any
+    source: str | bytes, arrays: Sequence[Array], device: Any, **xla_flags: object
 ) -> tuple[str, list[Array]]:
     """The text of a module, and its results on one of JAX's devices."""
     with mlir.make_ir_context(), ir.Location.unknown():
@@ -139,7 +139,8 @@ def run_module(
         options = compiler.get_compile_options(num_replicas=1, num_partitions=1)
         if device.platform == "cpu":
             # With these fusions, a product with a broadcast operand can give garbage.
-            options.env_option_overrides = [("xla_cpu_experimental_ynn_fusion_type", "")]
+            xla_flags["xla_cpu_experimental_ynn_fusion_type"] = ""
+        options.env_option_overrides = list(xla_flags.items())
         loaded = device.client.compile_and_load(module, xla_client.DeviceList((device,)), options)
     results = loaded.execute_sharded([jax.device_put(array, device) for array in arrays])
     return text, [np.asarray(part) for (part,) in results.disassemble_into_single_device_arrays()]

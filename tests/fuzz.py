@@ -21,6 +21,13 @@ from random_edges import generate
 import ttc
 
 TARGETS = ("p150", "n150", "p100")
+# XLA's simplifier joins dynamic slices without clamping the first, and divides by a reciprocal that
+# may be flushed to zero. Its plain code generator takes a third of the time.
+AS_WRITTEN = {
+    "xla_disable_hlo_passes": "algsimp",
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_backend_optimization_level": 0,
+}
 
 
 def difference(got, want, error, warned):
@@ -54,7 +61,7 @@ def failures(seed, levels=(0, 1, 2), show=False):
     text, arrays, errors = generate(seed, precision)
     if show:
         print(text)
-    expected, target = xla(text, *arrays), TARGETS[seed % len(TARGETS)]
+    expected, target = xla(text, *arrays, **AS_WRITTEN), TARGETS[seed % len(TARGETS)]
     may_warn = precision == "default" and any((want != want).any() for want in expected)
     for level in levels:
         where = f"graph {seed} on {target}, level {level}, precision {precision}"

@@ -9,9 +9,9 @@ from ttc.compiler import jax_internals
 TOLERANCES = {"float64": 1e-11, "complex128": 1e-11, "float32": 2e-5, "complex64": 2e-5}
 
 
-def xla(text, *arrays):
+def xla(text, *arrays, **flags):
     with jax.enable_x64(True):
-        return jax_internals.run_module(text, arrays, jax.devices("cpu")[0])[1]
+        return jax_internals.run_module(text, arrays, jax.devices("cpu")[0], **flags)[1]
 
 
 def lower(fn, *arrays):
