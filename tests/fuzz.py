@@ -8,10 +8,12 @@ result only at default precision, and only with a warning.
 """
 
 import argparse
+import gc
 import sys
 import warnings
 from contextlib import nullcontext
 
+import jax
 import numpy as np
 from compiled.support import any_plan
 from frontend import oracle
@@ -21,13 +23,17 @@ from random_edges import generate
 import ttc
 
 TARGETS = ("p150", "n150", "p100")
-# XLA's simplifier joins dynamic slices without clamping the first, and divides by a reciprocal that
-# may be flushed to zero. Its plain code generator takes a third of the time.
-AS_WRITTEN = {
-    "xla_disable_hlo_passes": "algsimp",
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_backend_optimization_level": 0,
-}
+# XLA's plain code generator takes a third of the time.
+UNOPTIMISED = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0}
+
+
+def reference(text, arrays):
+    """XLA's simplifier joins dynamic slices without clamping the first, and divides by reciprocals
+    that may be flushed to zero. So it runs only for the few ops that XLA cannot emit without it."""
+    try:
+        return xla(text, *arrays, **UNOPTIMISED, xla_disable_hlo_passes="algsimp")
+    except jax.errors.JaxRuntimeError:
+        return xla(text, *arrays, **UNOPTIMISED)
 
 
 def difference(got, want, error, warned):
@@ -61,7 +67,7 @@ def failures(seed, levels=(0, 1, 2), show=False):
     text, arrays, errors = generate(seed, precision)
     if show:
         print(text)
-    expected, target = xla(text, *arrays, **AS_WRITTEN), TARGETS[seed % len(TARGETS)]
+    expected, target = reference(text, arrays), TARGETS[seed % len(TARGETS)]
     may_warn = precision == "default" and any((want != want).any() for want in expected)
     for level in levels:
         where = f"graph {seed} on {target}, level {level}, precision {precision}"
@@ -86,6 +92,7 @@ def main():
     parser.add_argument("--levels", nargs="+", choices=["graph", *"012"], default=[*"012"])
     parser.add_argument("--show", action="store_true", help="print each module")
     args = parser.parse_args()
+    gc.set_threshold(100_000)  # Else a third of the time goes to scanning live IR.
     matched = 0
     for done, seed in enumerate(range(args.seed, args.seed + args.graphs), 1):
         found = list(failures(seed, args.levels, args.show))
