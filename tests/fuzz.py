@@ -8,6 +8,7 @@ result only at default precision, and only with a warning.
 """
 
 import argparse
+import functools
 import gc
 import sys
 import warnings
@@ -27,13 +28,15 @@ TARGETS = ("p150", "n150", "p100")
 UNOPTIMISED = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0}
 
 
-def reference(text, arrays):
+@functools.lru_cache(1)
+def unsimplified(seed, precision):
     """XLA's simplifier joins dynamic slices without clamping the first, and divides by reciprocals
-    that may be flushed to zero. So it runs only for the few ops that XLA cannot emit without it."""
+    that may be flushed to zero. Without it XLA can crash, so this is only a second opinion."""
+    text, arrays, _ = generate(seed, precision)
     try:
         return xla(text, *arrays, **UNOPTIMISED, xla_disable_hlo_passes="algsimp")
     except jax.errors.JaxRuntimeError:
-        return xla(text, *arrays, **UNOPTIMISED)
+        return xla(text, *arrays)
 
 
 def difference(got, want, error, warned):
@@ -67,7 +70,7 @@ def failures(seed, levels=(0, 1, 2), show=False):
     text, arrays, errors = generate(seed, precision)
     if show:
         print(text)
-    expected, target = reference(text, arrays), TARGETS[seed % len(TARGETS)]
+    expected, target = xla(text, *arrays, **UNOPTIMISED), TARGETS[seed % len(TARGETS)]
     may_warn = precision == "default" and any((want != want).any() for want in expected)
     for level in levels:
         where = f"graph {seed} on {target}, level {level}, precision {precision}"
@@ -79,9 +82,10 @@ def failures(seed, levels=(0, 1, 2), show=False):
             continue
         if warned and not may_warn:
             yield f"{where}: a warning of a lost NaN"
-        for position, result in enumerate(zip(outputs, expected, errors, strict=True)):
-            if why := difference(*result, warned):
-                yield f"{where}: result {position}: {why}"
+        for at, (got, want, error) in enumerate(zip(outputs, expected, errors, strict=True)):
+            why = difference(got, want, error, warned)
+            if why and difference(got, unsimplified(seed, precision)[at], error, warned):
+                yield f"{where}: result {at}: {why}"
                 break
 
 
