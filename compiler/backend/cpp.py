@@ -23,8 +23,9 @@ from ttc.runtime import layout, limits
 _INDENT = "    "
 _GRID = "l1_grid"
 _TRIGONOMETRIC = ("sin", "cos", "tan")
-_USES = {"__errno": rf"\b({'|'.join(SETS_ERRNO.split())})\("}
-"""What needs a helper, where that is not a mention of its name."""
+_USES = {"__errno": SETS_ERRNO.split()}
+"""The calls that need a helper, where they are not of the helper itself."""
+_CALLED = re.compile(r"\b(\w+)[<(]")
 
 
 @cache
@@ -62,9 +63,11 @@ class Printer:
         self._block(self.kernel.body.block)
         body = "\n".join(self.lines)
         pieces = [f"void kernel_main() {{\n{body}\n}}\n"]
+        called = set(_CALLED.findall(body))
         for name, helper in reversed(_helpers().items()):
-            if any(re.search(_USES.get(name, rf"\b{name}[<(]"), piece) for piece in pieces):
+            if not called.isdisjoint(_USES.get(name, [name])):
                 pieces.insert(0, helper)
+                called.update(_CALLED.findall(helper))
         return "\n\n".join([self._heading(ops, settings), *pieces])
 
     def _pages(self, value: BlockArgument) -> str:
