@@ -4,7 +4,7 @@ import itertools
 import math
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from xdsl.context import Context
 from xdsl.parser import Parser
@@ -90,3 +90,13 @@ def test_a_reshape_and_its_inverse_cancel(shape, random):
     there = index.delinearize(index.linearize(at, shape), other)
     assert index.delinearize(index.linearize(there, other), shape) == at
     assert index.linearize(there, other).high == math.prod(shape) - 1
+
+
+@seeded
+@given(st.lists(st.sampled_from([3, 5, 7, 100, 257, 1030, 70_001]), min_size=2, max_size=3))
+def test_simplifying_moves_nothing_too_large_into_a_division(shape):
+    assume(math.prod(shape) < 2**31)
+    at = [index.var(dim, size) for dim, size in enumerate(shape)]
+    for _ in range(3):
+        at = index.delinearize(index.linearize(at[::-1], shape[::-1]), shape)
+        assert all(part.fits for part in at)

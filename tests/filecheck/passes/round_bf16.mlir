@@ -1,4 +1,5 @@
 // RUN: ttc opt -p round-bf16 %s | filecheck %s
+// RUN: ttc opt -p round-bf16{precision=highest} %s | filecheck %s --check-prefix HIGHEST
 
 !f = !program.field<f32 [] (i, j)>
 !h = !program.field<bf16 [] (i, j)>
@@ -14,6 +15,9 @@ program.nest "f"() {unit = "tile"} do {
 }
 
 // CHECK:      %[[A:.*]] = program.map "convert"(%a) : !program.field<f32
-// CHECK-NEXT: %[[B:.*]] = program.map "mul"(%[[A]], %[[A]]) : !program.field<f32
-// CHECK-NEXT: %[[C:.*]] = program.map "add"(%[[B]], %[[A]]) : !program.field<f32
+// CHECK-NEXT: %[[B:.*]] = program.map "mul"(%[[A]], %[[A]]) {accuracy = "bf16"} : !program.field<f32
+// CHECK-NEXT: %[[C:.*]] = program.map "add"(%[[B]], %[[A]]) {accuracy = "bf16"} : !program.field<f32
 // CHECK-NEXT: program.map "convert"(%[[C]]) : !program.field<bf16
+
+// HIGHEST:     program.load
+// HIGHEST-NOT: accuracy

@@ -1,0 +1,108 @@
+"""Rewrites hold at the ends of the range, and nothing is narrowed where the loss would grow."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy
+from compiled.support import bf16, compiled, normal
+
+ULP = 2.0**-7
+
+
+def run(function, *arrays, **options):
+    return compiled(function, *arrays, **options).run(*arrays)[0].astype(np.float64)
+
+
+def softmax(s):
+    return scipy.special.softmax(s.astype(np.float64), -1)
+
+
+SHIFTS = {
+    "constant": lambda s: 1.0,
+    "of all rows": lambda s: s.max() - 78,
+    "lowered": lambda s: s.max(-1, keepdims=True) - 80,
+    "other scores": lambda s: (s * 0.01).max(-1, keepdims=True),
+}
+
+
+@pytest.mark.parametrize("shift", SHIFTS)
+def test_a_softmax_with_another_shift_stays_finite(shift):
+    def function(s, v):
+        e = jnp.exp(s - SHIFTS[shift](s))
+        return e / e.sum(-1, keepdims=True) @ v
+
+    s, v = normal(64, 64) + 80, normal(64, 32) * 1e4
+    np.testing.assert_allclose(run(function, s, v), softmax(s) @ v, atol=20)
+
+
+@pytest.mark.parametrize("keys", [64, 8192])
+def test_attention_averages_the_largest_values(keys):
+    s, v = normal(32, keys) / 8, np.full((keys, 32), 2e38, np.float32)
+    np.testing.assert_allclose(run(lambda s, v: jax.nn.softmax(s) @ v, s, v), 2e38, 2e-3)
+
+
+def test_a_division_by_the_largest_numbers():
+    x = np.random.default_rng(0).uniform(1e38, 3e38, (40, 40)).astype(np.float32)
+    got = run(lambda x: (x / x.max(-1, keepdims=True)).astype(bf16), x)
+    np.testing.assert_allclose(got, x / x.max(-1, keepdims=True), ULP)
+
+
+@pytest.mark.parametrize("dtype", [bf16, np.float32])
+def test_a_norm_in_one_pass_over_data_with_an_offset(dtype):
+    def function(x):
+        y = x.astype(np.float32)
+        mean = y.mean(-1, keepdims=True)
+        variance = (y * y).mean(-1, keepdims=True) - mean * mean
+        return ((y - mean) * jax.lax.rsqrt(variance + 1e-6)).astype(bf16)
+
+    x = (normal(64, 768) + 100).astype(dtype)
+    want = scipy.stats.zscore(x.astype(np.float64), -1)
+    np.testing.assert_allclose(run(function, x), want, ULP, 4e-3)
+
+
+@pytest.mark.parametrize("scale", [1, 0.3])
+def test_a_softmax_of_large_scores(scale):
+    def function(q, k):
+        scores = jnp.dot(q, k.T, preferred_element_type=np.float32)
+        return jax.nn.softmax(scores * scale).astype(bf16)
+
+    q, k = ((normal(n, 64) / 20 + 4).astype(bf16) for n in (64, 128))
+    want = softmax(q.astype(np.float64) @ k.astype(np.float64).T * np.float32(scale))
+    np.testing.assert_allclose(run(function, q, k), want, 2 * ULP)
+
+
+def test_a_softmax_of_large_bf16_scores():
+    s = (normal(64, 200) * 3 + 1000).astype(bf16)
+    np.testing.assert_allclose(run(jax.nn.softmax, s), softmax(s), 3 * ULP)
+
+
+def test_a_product_less_its_mean():
+    def function(x, w):
+        y = jnp.dot(x, w, preferred_element_type=np.float32)
+        return (y - y.mean(-1, keepdims=True)).astype(bf16)
+
+    x, w = ((normal(*shape) / 8 + 4).astype(bf16) for shape in [(64, 64), (64, 96)])
+    y = x.astype(np.float64) @ w.astype(np.float64)
+    np.testing.assert_allclose(run(function, x, w), y - y.mean(-1, keepdims=True), ULP, 2e-2)
+
+
+def test_a_function_that_only_resembles_gelu():
+    def function(x, np=jnp):
+        return 0.5 * x * (1 + np.tanh(0.8 * (x + 0.045 * x**3)))
+
+    x = np.linspace(-3, -1, 1024, dtype=np.float32)
+    want = function(x.astype(np.float64), np)
+    np.testing.assert_allclose(run(lambda x: function(x).astype(bf16), x), want, ULP)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:precision had no effect")
+@pytest.mark.parametrize("dtype", [bf16, np.float32])
+def test_highest_precision_keeps_a_nan_of_either_sign(dtype):
+    def functions(x):
+        unary = jnp.exp, jnp.tanh, jax.nn.sigmoid, jax.nn.silu, jax.nn.gelu, jax.nn.relu, jnp.log
+        return *(f(x) for f in (*unary, jax.lax.rsqrt, jax.lax.erf, jnp.expm1)), 1 / x
+
+    x = np.array([np.nan, -np.nan, 1], dtype)
+    for got in compiled(functions, x, precision="highest", opt_level=0).run(x):
+        assert (got != got).tolist() == [True, True, False]
