@@ -10,9 +10,12 @@ result only at default precision, and only with a warning.
 import argparse
 import functools
 import gc
+import multiprocessing
 import sys
 import warnings
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import nullcontext
+from itertools import islice
 
 import jax
 import numpy as np
@@ -28,15 +31,22 @@ TARGETS = ("p150", "n150", "p100")
 UNOPTIMISED = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0}
 
 
-@functools.lru_cache(1)
-def unsimplified(seed, precision):
-    """XLA's simplifier joins dynamic slices without clamping the first, and divides by reciprocals
-    that may be flushed to zero. Without it XLA can crash, so this is only a second opinion."""
-    text, arrays, _ = generate(seed, precision)
-    try:
-        return xla(text, *arrays, **UNOPTIMISED, xla_disable_hlo_passes="algsimp")
-    except jax.errors.JaxRuntimeError:
-        return xla(text, *arrays)
+@functools.cache
+def xla_process():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def opinions(text, arrays):
+    """XLA's results, and then those without its simplifier. That joins dynamic slices without
+    clamping the first, and divides by reciprocals that may be flushed to zero. Either way, a few
+    graphs crash XLA."""
+    for flags in ({}, {"xla_disable_hlo_passes": "algsimp"}):
+        try:
+            yield xla_process().submit(xla, text, *arrays, **UNOPTIMISED, **flags).result()
+        except BrokenProcessPool:
+            xla_process.cache_clear()
+        except jax.errors.JaxRuntimeError:
+            continue
 
 
 def difference(got, want, error, warned):
@@ -70,8 +80,11 @@ def failures(seed, levels=(0, 1, 2), show=False):
     text, arrays, errors = generate(seed, precision)
     if show:
         print(text)
-    expected, target = xla(text, *arrays, **UNOPTIMISED), TARGETS[seed % len(TARGETS)]
-    may_warn = precision == "default" and any((want != want).any() for want in expected)
+    later, target = opinions(text, arrays), TARGETS[seed % len(TARGETS)]
+    if not (expected := list(islice(later, 1))):
+        yield f"graph {seed}: XLA cannot run it"
+        return
+    may_warn = precision == "default" and any((want != want).any() for want in expected[0])
     for level in levels:
         where = f"graph {seed} on {target}, level {level}, precision {precision}"
         try:
@@ -82,9 +95,10 @@ def failures(seed, levels=(0, 1, 2), show=False):
             continue
         if warned and not may_warn:
             yield f"{where}: a warning of a lost NaN"
-        for at, (got, want, error) in enumerate(zip(outputs, expected, errors, strict=True)):
-            why = difference(got, want, error, warned)
-            if why and difference(got, unsimplified(seed, precision)[at], error, warned):
+        for at, (got, error) in enumerate(zip(outputs, errors, strict=True)):
+            if why := difference(got, expected[0][at], error, warned):
+                expected += later
+            if why and difference(got, expected[-1][at], error, warned):
                 yield f"{where}: result {at}: {why}"
                 break
 

@@ -1,5 +1,8 @@
 import fuzz
+import jax.numpy as jnp
+import numpy as np
 import pytest
+from frontend.reference import lower, xla
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -8,4 +11,13 @@ def test_a_random_graph_matches_xla(seed):
 
 
 def test_the_reference_is_right_for_a_product_with_a_broadcast_operand():
-    assert list(fuzz.failures(1622, ["graph"])) == []
+    def function(x, w):
+        w = jnp.broadcast_to(w, (17, 5))
+        return jnp.einsum("abk,ck->abc", x, w, preferred_element_type=np.float32)
+
+    x, w = np.ones((130, 16, 5), jnp.bfloat16), np.full((1, 1), 3, jnp.bfloat16)
+    np.testing.assert_array_equal(xla(lower(function, x, w), x, w)[0], 15)
+
+
+def test_a_graph_that_xlas_simplifier_gets_wrong():
+    assert list(fuzz.failures(147, ["graph"])) == []
