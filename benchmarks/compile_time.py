@@ -1,4 +1,4 @@
-"""Compile time and memory with an empty kernel cache: of one op, of many layers, and of constants.
+"""Compile time and memory with an empty kernel cache: of one op, chains, layers and constants.
 
 Times are CPU seconds in a warm process, the cross-compiler's included. Each model is compiled in a
 process of its own, and its memory is what that process's peak resident size grows by.
@@ -10,6 +10,7 @@ import os
 import resource
 import statistics
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,7 @@ def measure(pool, *texts):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--chains", type=int, nargs="*", default=[100, 1000])
     parser.add_argument("--blocks", type=int, nargs="*", default=[4, 40, 400])
     parser.add_argument("--constants-mib", type=int, nargs="*", default=[32, 320])
     arguments = parser.parse_args()
@@ -69,6 +71,16 @@ def main():
             x = transformer_block(x, *weights[first : first + len(BLOCK_WEIGHTS)])
         return x
 
+    def maps(x, count):
+        for n in range(count):
+            x = jnp.tanh(x * (1 + n / 64))
+        return x
+
+    def views(x, count):
+        for n in range(count):
+            x = x.reshape((10, 21) if n % 2 else (6, 35)).T
+        return x
+
     def with_constants(x, count):
         generator = np.random.default_rng(0)
         for _ in range(count):
@@ -79,6 +91,10 @@ def main():
         texts = [text_of(function, *[(n, n)] * count) for n in range(1000, 1160, 32)]
         seconds = statistics.median(seconds for seconds, _ in measure(pool, *texts))
         print(f"one {function.__name__}: {seconds:.2f} s (median of 5 sizes)", flush=True)
+    for chain, shape in ((maps, (256, 256)), (views, (21, 10))):
+        for count in arguments.chains:
+            [(seconds, _)] = measure(pool, text_of(partial(chain, count=count), shape))
+            print(f"a chain of {count} {chain.__name__}: {seconds:.2f} s", flush=True)
     for count in arguments.blocks:
         [(seconds, memory)] = measure(pool, text_of(blocks, (1024, 768), *BLOCK_WEIGHTS * count))
         print(f"{count} transformer blocks: {seconds:.1f} s, {memory:.0f} MiB", flush=True)

@@ -34,6 +34,7 @@ PROMPTS = [
 MASKED = ["The capital of France is [MASK].", "She poured the [MASK] into a glass and drank it."]
 TOKENS, CONTEXT = 20, 32
 LEAST_COSINE = 0.999
+LEAST_TOKEN_COSINE = 0.99
 NEAR_TIE = 0.05
 """The most by which the reference's best logit may lead ours, for a change of token to pass."""
 
@@ -91,19 +92,16 @@ def logits_of_text(loader, theirs, tokenizer):
     expected = theirs(tokens).logits.numpy()
     ok, text = similar("bf16 logits of a text", *(x.reshape(len(x), -1) for x in (got, expected)))
     yield ok, text
-    # Single tokens have no bar: these show what bf16 itself does to the worst one.
+    worst = cosine(got, expected)
+    yield worst > LEAST_TOKEN_COSINE, f"bf16 logits of the worst token: cosine {worst:.4f}"
     narrow = copy.deepcopy(theirs).bfloat16()
     others = {
-        "ttc": got,
         "XLA": jax.jit(model.apply)(model.weights, ids),
         "transformers": narrow(tokens).logits.float(),
         "transformers with only its weights rounded": narrow.float()(tokens).logits,
     }
-    worst = (f"{name} {cosine(logits, expected):.4f}" for name, logits in others.items())
-    yield None, f"the worst single token in bf16: {', '.join(worst)}"
-    wide = (np.asarray(x, np.float64) for x in (got, expected))
-    centred = cosine(*(x - x.mean(-1, keepdims=True) for x in wide))
-    yield None, f"ttc's, less each token's mean logit: {centred:.4f}"
+    found = (f"{name} {cosine(logits, expected):.4f}" for name, logits in others.items())
+    yield None, f"the worst token of others in bf16: {', '.join(found)}"
     yield not_scalar(loaded)
 
 

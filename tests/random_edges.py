@@ -1,7 +1,7 @@
 """Random JAX programs that also go to the edges of the compiler's rewrites.
 
 They update in place what control flow has passed on, read through long chains of views, and hold
-large extents, data far from zero, extreme magnitudes and NaN. What an edge gives is always a result.
+large extents, data far from zero, extreme magnitudes and NaN. Each edge is also a result.
 """
 
 import math
