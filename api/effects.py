@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator
 
 from ttc.runtime.model import Model, Options
 
-_RELAXED = re.compile("(exp|tanh|sigmoid|silu|gelu|gelu_tanh)_tile")
-"""The SFPU's calls that have a coarser routine."""
+_RELAXED = re.compile(
+    r"(exp|tanh|sigmoid|silu|gelu|gelu_tanh|recip|reduce)_tile|(add|sub|mul)_tiles\w*"
+)
+"""The calls that have a coarser routine, that go unguarded, or that take fewer bits."""
 _NARROW_FLOAT = r"[<x](bf16|f16|f[468]E\w+)>"
 _PRODUCT = r"(?m)^.*(?:stablehlo\.(?:dot|convolution|dynamic_conv|\w*einsum)|chlo\.ragged_dot).*$"
 
@@ -63,7 +65,9 @@ def _of_fidelity(model: Model) -> str | None:
 def _of_precision(model: Model) -> str | None:
     if model.options.precision == "fast":
         relaxes = any(map(_RELAXED.fullmatch, _calls(model)))
-        return None if relaxes else "no function in the model has a coarser routine"
+        # The scale of a product that is then reduced may have moved to its operand.
+        relaxes |= multiplies(model) and "sfpu_reduce" in _calls(model)
+        return None if relaxes else "nothing in the model has a coarser form"
     if any(tensor.dtype == "bf16" for tensor in model.tensors):
         return None
     from ttc.compiler.frontend import mlir, reader

@@ -18,6 +18,7 @@ MODELS = {
     "bf16": lambda x: jnp.tanh(x.astype("bfloat16")).astype("float32") * x,
     "square": lambda x: x @ x,
     "exact": lambda x: jnp.matmul(x, x, precision="highest"),
+    "norm": lambda x: (x / x.sum(1, keepdims=True)).astype(jnp.bfloat16),
     "dense": lambda x: x @ X,
 }
 
