@@ -8,6 +8,7 @@ import argparse
 import copy
 import os
 import sys
+from functools import partial
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 
@@ -35,6 +36,7 @@ MASKED = ["The capital of France is [MASK].", "She poured the [MASK] into a glas
 TOKENS, CONTEXT = 20, 32
 LEAST_COSINE = 0.999
 LEAST_TOKEN_COSINE = 0.99
+POSITIONS = "wpe.weight"
 NEAR_TIE = 0.05
 """The most by which the reference's best logit may lead ours, for a change of token to pass."""
 
@@ -80,7 +82,7 @@ def greedy_tokens(loader, theirs, tokenizer):
     yield not_scalar(generator.decode, generator.prefill)
 
 
-def logits_of_text(loader, theirs, tokenizer):
+def logits_of_text(loader, theirs, tokenizer, draws):
     """Each prompt with the reference's own continuation, in one pass."""
     texts = []
     for prompt in PROMPTS:
@@ -103,12 +105,30 @@ def logits_of_text(loader, theirs, tokenizer):
     found = (f"{name} {cosine(logits, expected):.4f}" for name, logits in others.items())
     yield None, f"the worst token of others in bf16: {', '.join(found)}"
     yield not_scalar(loaded)
+    if draws and POSITIONS in model.weights:
+        text = np.argmin([cosine(*pair) for pair in zip(got, expected, strict=True)])
+        yield from spread(model, ids[text, None], expected[text, None], draws)
+
+
+def spread(model, ids, expected, draws):
+    """The worst token of one text, when the last bit of 2% of the position table is flipped."""
+    table, rng = np.asarray(model.weights[POSITIONS]), np.random.default_rng(0)
+    flips = rng.random((draws, *table.shape)) < 0.02
+    tables = (table.view(np.uint16) ^ flips).view(table.dtype)
+    rest = {name: array for name, array in model.weights.items() if name != POSITIONS}
+    apply = jax.jit(lambda rest, table: model.apply({**rest, POSITIONS: table}, ids))
+    executable = ttc.compile(apply.lower(rest, table), weights=rest)
+    for name, run in {"ttc": lambda t: executable.run(t)[0], "XLA": partial(apply, rest)}.items():
+        found = np.array([cosine(run(each), expected) for each in tables])
+        above = f"{(found > LEAST_TOKEN_COSINE).sum()} above {LEAST_TOKEN_COSINE}"
+        summary = f"least {found.min():.2f}, median {np.median(found):.2f}, {above}"
+        yield None, f"the worst token of {name} in {draws} draws: {summary}"
 
 
 def generation(loader, arguments):
     theirs = reference(transformers.AutoModelForCausalLM, loader.repository)
     tokenizer = transformers.AutoTokenizer.from_pretrained(loader.repository)
-    yield from logits_of_text(loader, theirs, tokenizer)
+    yield from logits_of_text(loader, theirs, tokenizer, arguments.draws)
     if not arguments.no_decoding:
         yield from greedy_tokens(loader, theirs, tokenizer)
 
@@ -181,6 +201,7 @@ def main():
     parser.add_argument("--models", nargs="+", choices=names, default=names)
     parser.add_argument("--images", nargs="+", metavar="FILE", help="photographs to classify")
     parser.add_argument("--no-decoding", action="store_true", help="skip the slowest part")
+    parser.add_argument("--draws", type=int, default=24, help="of GPT-2's rounding errors")
     arguments = parser.parse_args()
     if not arguments.images and {"resnet50", "vit"} & set(arguments.models):
         parser.error("resnet50 and vit need --images")
