@@ -5,8 +5,8 @@ from simulator.kit import P150, wrap
 
 from ttc.hardware.kernel_api import CALLS
 from ttc.runtime import binary
-from ttc.runtime.errors import InvalidInputError
-from ttc.runtime.toolchain import build_kernels
+from ttc.runtime.errors import InternalError, InvalidInputError
+from ttc.runtime.toolchain import build_generated, build_kernels
 
 READER = ("reader", wrap("reader", "cb_wait_front(0, 1);"))
 WRITER = ("writer", wrap("writer", "cb_pop_front(0, 1);"))
@@ -24,6 +24,14 @@ def test_a_binary_depends_only_on_its_source(tmp_path, monkeypatch):
     assert build_kernels(P150, [READER]) * 2 == together[1:]
     assert b"/tmp" not in together[0]
     assert b"runtime/include" not in together[0]
+
+
+def test_cpp_that_does_not_build_is_the_fault_of_whoever_wrote_it():
+    broken = [("reader", wrap("reader", "no_such_call();"))]
+    with pytest.raises(InvalidInputError, match="no_such_call"):
+        build_kernels(P150, broken)
+    with pytest.raises(InternalError, match="(?s)ttc generated C.*no_such_call"):
+        build_generated(P150, broken)
 
 
 def test_a_cached_kernel_needs_no_compiler(monkeypatch):
