@@ -5,7 +5,11 @@ ENGINE := $(wildcard runtime/engine/*) api/plugin/trampoline.cpp hardware/kernel
 
 .PHONY: install demo test test-vendor test-install fuzz fuzz-engine lint
 
+# Editors, mypy and import-linter follow imports through these links, which pyproject.toml names.
+LAYOUT := build/layout
 install: .venv/installed
+	@rm -rf $(LAYOUT) && mkdir -p $(LAYOUT)/ttc
+	@ln -rs api/* hardware dialects runtime compiler models $(LAYOUT)/ttc
 
 .venv/installed: pyproject.toml setup.py $(ENGINE)
 	test -d .venv || $(PYTHON) -m venv .venv
@@ -50,12 +54,8 @@ fuzz-engine: $(SANITIZED)/_engine.so
 	    ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$(SANITIZED) \
 	    $(BIN)/python tests/simulator/fuzz_kernels.py --trials $(TRIALS)
 
-# mypy and import-linter need the folders laid out as the package that they install as.
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/layout && mkdir -p build/layout
-	cp -rs $(CURDIR)/api build/layout/ttc
-	cp -rs $(addprefix $(CURDIR)/,hardware dialects runtime compiler models) build/layout/ttc
-	cd build/layout && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p ttc
-	cd build/layout && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml
+	$(BIN)/mypy
+	PYTHONPATH=$(LAYOUT) $(BIN)/lint-imports --no-cache

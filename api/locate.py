@@ -12,9 +12,10 @@ import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
-from ttc.compiler import evaluate, pipeline
+from ttc.compiler import pipeline
 from ttc.compiler.frontend.dtypes import NUMPY
 from ttc.compiler.frontend.entry import Imported
+from ttc.compiler.graph import evaluate
 from ttc.dialects import graph, program
 from ttc.hardware.cards import CARDS
 from ttc.runtime import layout

@@ -1,7 +1,7 @@
 """Records the kernels, predicted time and compile time of a fixed corpus, and compares two records.
 
     python benchmarks/corpus.py before                  # on the old compiler
-    python benchmarks/corpus.py after --against before  # lists what differs, and exits 1 if any does
+    python benchmarks/corpus.py after --against before  # lists what differs, and then exits 1
 
 A record is a folder with the C++ of each case, for `diff -r`. Kernels that differ only in the names
 of their variables count as the same.

@@ -13,41 +13,42 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.printer import Printer
 
-from ttc.compiler import autotune, remarks
-from ttc.compiler.analysis.caller import Caller
+from ttc.compiler import remarks
 from ttc.compiler.backend.assemble import assemble
-from ttc.compiler.bind import Weights, bind
+from ttc.compiler.codegen.allocate_l1 import AllocateL1Pass
+from ttc.compiler.codegen.assign_dst import AssignDstPass
+from ttc.compiler.codegen.insert_inits import InsertInitsPass
+from ttc.compiler.codegen.lower_to_kernels import LowerToKernelsPass
+from ttc.compiler.codegen.verify import TooLargeError, VerifyPass
+from ttc.compiler.dispatch.form_loops import FormLoopsPass
+from ttc.compiler.dispatch.guard_math import GuardMathPass
+from ttc.compiler.dispatch.hoist_scale import HoistScalePass
+from ttc.compiler.dispatch.keep_bits import KeepBitsPass
+from ttc.compiler.dispatch.mask_edges import MaskEdgesPass
+from ttc.compiler.dispatch.mask_padding import MaskPaddingPass
+from ttc.compiler.dispatch.recognise_functions import RecogniseFunctionsPass
+from ttc.compiler.dispatch.relax_accuracy import RelaxAccuracyPass
+from ttc.compiler.dispatch.round_bf16 import RoundBf16Pass
+from ttc.compiler.dispatch.stream_softmax import StreamSoftmaxPass
+from ttc.compiler.dispatch.use_matrix_unit import UseMatrixUnitPass
+from ttc.compiler.dispatch.use_packer import UsePackerPass
+from ttc.compiler.frontend.bind import Weights, bind
 from ttc.compiler.frontend.entry import Imported, translate
-from ttc.compiler.passes.allocate_l1 import AllocateL1Pass
-from ttc.compiler.passes.assign_cores import AssignCoresPass
-from ttc.compiler.passes.assign_dst import AssignDstPass
-from ttc.compiler.passes.defer_division import DeferDivisionPass
-from ttc.compiler.passes.flatten_windows import FlattenWindowsPass
-from ttc.compiler.passes.form_loops import FormLoopsPass
-from ttc.compiler.passes.fuse_ops import FuseOpsPass
-from ttc.compiler.passes.guard_math import GuardMathPass
-from ttc.compiler.passes.hoist_scale import HoistScalePass
-from ttc.compiler.passes.insert_copies import InsertCopiesPass
-from ttc.compiler.passes.insert_inits import InsertInitsPass
-from ttc.compiler.passes.keep_bits import KeepBitsPass
-from ttc.compiler.passes.lay_out_weights import LayOutWeightsPass
-from ttc.compiler.passes.lower_to_kernels import LowerToKernelsPass
-from ttc.compiler.passes.mask_edges import MaskEdgesPass
-from ttc.compiler.passes.mask_padding import MaskPaddingPass
-from ttc.compiler.passes.place_tensors import PlaceTensorsPass
-from ttc.compiler.passes.prune_loops import PruneLoopsPass
-from ttc.compiler.passes.read_kernels import ReadKernelsPass
-from ttc.compiler.passes.recognise_functions import RecogniseFunctionsPass
-from ttc.compiler.passes.relax_accuracy import RelaxAccuracyPass
-from ttc.compiler.passes.round_bf16 import RoundBf16Pass
-from ttc.compiler.passes.split_reductions import SplitReductionsPass
-from ttc.compiler.passes.split_work import SplitWorkPass
-from ttc.compiler.passes.stage_operands import StageOperandsPass
-from ttc.compiler.passes.stage_tensors import StageTensorsPass
-from ttc.compiler.passes.stream_softmax import StreamSoftmaxPass
-from ttc.compiler.passes.use_matrix_unit import UseMatrixUnitPass
-from ttc.compiler.passes.use_packer import UsePackerPass
-from ttc.compiler.passes.verify import TooLargeError, VerifyPass
+from ttc.compiler.graph.defer_division import DeferDivisionPass
+from ttc.compiler.graph.flatten_windows import FlattenWindowsPass
+from ttc.compiler.graph.fuse_ops import FuseOpsPass
+from ttc.compiler.graph.insert_copies import InsertCopiesPass
+from ttc.compiler.graph.lay_out_weights import LayOutWeightsPass
+from ttc.compiler.graph.prune_loops import PruneLoopsPass
+from ttc.compiler.graph.read_kernels import ReadKernelsPass
+from ttc.compiler.graph.split_reductions import SplitReductionsPass
+from ttc.compiler.graph.stage_operands import StageOperandsPass
+from ttc.compiler.planning import autotune
+from ttc.compiler.planning.assign_cores import AssignCoresPass
+from ttc.compiler.planning.caller import Caller
+from ttc.compiler.planning.place_tensors import PlaceTensorsPass
+from ttc.compiler.planning.split_work import SplitWorkPass
+from ttc.compiler.planning.stage_tensors import StageTensorsPass
 from ttc.runtime.errors import InternalError, InvalidInputError, OutOfMemoryError
 from ttc.runtime.model import Launch, Model, Options
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from xdsl.context import Context
 from xdsl.parser import Parser
 
-from ttc.compiler.evaluate import index_values
+from ttc.compiler.graph.evaluate import index_values
 from ttc.dialects import index
 from ttc.dialects.graph import Graph
 from ttc.dialects.index import Access, Expr, Read, Var

@@ -4,7 +4,7 @@ import os
 import weakref
 from dataclasses import replace
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ttc.hardware.cards import CARDS
 from ttc.nn._calls import checked
@@ -12,10 +12,6 @@ from ttc.nn._cores import CoreCoord, CoreGrid
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.reports import Report
 from ttc.runtime.simulator import Simulator
-
-if TYPE_CHECKING:
-    from ttc.nn._tensor import Tensor
-
 
 Arch = Enum("Arch", "WORMHOLE_B0 BLACKHOLE")
 _devices = weakref.WeakSet["Device"]()
@@ -25,7 +21,7 @@ class Device:
     def __init__(self, simulator: Simulator) -> None:
         self._simulator: Simulator | None = simulator
         self._card = simulator.card
-        self._tensors = weakref.WeakSet["Tensor"]()
+        self._tensors = weakref.WeakSet[Any]()
         self._launchers: dict[int, Any] = {}
         """The program cache: the models that have run here, with their constants."""
         _devices.add(self)
@@ -77,7 +73,7 @@ class Device:
     disable_and_clear_program_cache = clear_program_cache
 
 
-def tensor_at(address: int) -> "Tensor":
+def tensor_at(address: int) -> Any:
     """The tensor whose `buffer_address` this is."""
     tensors = (tensor for device in list(_devices) for tensor in list(device._tensors))
     found = [t for t in tensors if t._storage and t.buffer_address() == address]

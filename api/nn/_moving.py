@@ -25,7 +25,7 @@ Description = tuple[str, int, int, int, tuple[int, int] | None]
 
 @lru_cache(maxsize=1024)
 def _program(name: str, shape: tuple[int, ...], sides: Sequence[Description], card: str) -> Program:
-    from ttc.compiler.kernels.moves import Stored, build_move
+    from ttc.compiler.codegen.moves import Stored, build_move
 
     with executable._compiling:
         return build_move(name, shape, Stored(*sides[0]), Stored(*sides[1]), card)
@@ -41,7 +41,7 @@ def _describe(tensor: Tensor) -> Description:
 
 def move(source: Tensor, target: Tensor) -> None:
     """They have one shape. Their types may differ only between bfloat16 and block floats."""
-    from ttc.compiler.kernels.moves import COORDINATE
+    from ttc.compiler.codegen.moves import COORDINATE
 
     device, pair = target._on_device, (source, target)
     simulator, columns = device._open, device._card.grid[0]

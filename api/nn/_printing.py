@@ -1,14 +1,13 @@
 """How a tensor prints."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from ttc.nn._formats import Array
 from ttc.runtime.errors import InvalidInputError
-
-if TYPE_CHECKING:
-    from ttc.nn._tensor import Tensor
 
 _PROFILES = ("empty", "short", "full")
 _options: dict[str, Any] = {"profile": "short", "sci_mode": None, "precision": 4}
@@ -24,23 +23,16 @@ def set_printoptions(
     _options.update({name: value for name, value in given.items() if value is not None})
 
 
-def text_of(tensor: "Tensor") -> str:
-    if tensor._is_traced or not tensor.is_allocated():
-        values = "<traced>" if tensor._is_traced else "<buffer is not allocated>"
-    elif _options["profile"] == "empty":
-        values = "..."
-    else:
-        style = (
-            f"{_options['precision'] + 4}.{_options['precision']}{'fe'[bool(_options['sci_mode'])]}"
-        )
-        values = np.array2string(
-            tensor.to_numpy(),
-            max_line_width=sys.maxsize,
-            separator=", ",
-            prefix="ttnn.Tensor(",
-            formatter={"float_kind": lambda value: format(value, style)},
-            threshold=sys.maxsize if _options["profile"] == "full" else 16,
-            edgeitems=2,
-        )
-    kinds = f"dtype=DataType::{tensor.dtype.name}, layout=Layout::{tensor.layout.name}"
-    return f"ttnn.Tensor({values}, shape={tensor.shape!r}, {kinds})"
+def text_of(values: Callable[[], Array]) -> str:
+    if _options["profile"] == "empty":
+        return "..."
+    digits, notation = _options["precision"], "e" if _options["sci_mode"] else "f"
+    return np.array2string(
+        values(),
+        max_line_width=sys.maxsize,
+        separator=", ",
+        prefix="ttnn.Tensor(",
+        formatter={"float_kind": lambda value: format(value, f"{digits + 4}.{digits}{notation}")},
+        threshold=sys.maxsize if _options["profile"] == "full" else 16,
+        edgeitems=2,
+    )

@@ -190,7 +190,7 @@ class Compiled:
 
     def _compile(self, target: str, l1_bytes: int) -> model.Model:
         from ttc.compiler import pipeline
-        from ttc.compiler.analysis.caller import Caller
+        from ttc.compiler.planning.caller import Caller
 
         graph = self.graph
         specs = [Spec.of(graph.inputs[value]) for value in self.read]

@@ -244,7 +244,12 @@ class Tensor:
         return True
 
     def __repr__(self) -> str:
-        return printing.text_of(self)
+        if self._is_traced or not self.is_allocated():
+            values = "<traced>" if self._is_traced else "<buffer is not allocated>"
+        else:
+            values = printing.text_of(self.to_numpy)
+        kinds = f"dtype=DataType::{self.dtype.name}, layout=Layout::{self.layout.name}"
+        return f"ttnn.Tensor({values}, shape={self.shape!r}, {kinds})"
 
 
 class TensorAccessorArgs:

@@ -3,9 +3,9 @@
 JAX finds it through its entry point. No other module here is public.
 """
 
-__all__ = ["initialize"]
+from ttc.plugin.name import PLATFORM
 
-PLATFORM = "ttc"
+__all__ = ["initialize"]
 
 
 def initialize() -> None:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import ttc
 from ttc.compiler import jax_internals
 from ttc.hardware.cards import CARDS, Card
-from ttc.plugin import PLATFORM, abi, settings, store
+from ttc.plugin import abi, settings, store
 from ttc.plugin.abi import Args, forever, function, objects
+from ttc.plugin.name import PLATFORM
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.model import Options
 from ttc.runtime.simulator import Simulator, device_for

@@ -6,11 +6,11 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, OpResult, SSAValue
 
-from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.backend.cpp import print_kernel
 from ttc.compiler.backend.weights import pages_of
+from ttc.compiler.codegen.verify import TooLargeError
 from ttc.compiler.frontend.entry import Imported
-from ttc.compiler.passes.verify import TooLargeError
+from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import cb, elements, graph, program
 from ttc.hardware.cards import CARDS, Card
 from ttc.runtime import limits, model, toolchain

@@ -9,9 +9,9 @@ from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
-from ttc.compiler.analysis.placement import tensor_of
 from ttc.compiler.backend import expressions
 from ttc.compiler.backend.expressions import TYPES
+from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import cb, elements, noc, program
 from ttc.dialects.calls import CallOp, ExprOp, as_value
 from ttc.dialects.index import Expr, of

@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from ttc.compiler.analysis.placement import tensor_of
-from ttc.compiler.evaluate import arranged
+from ttc.compiler.graph.evaluate import arranged
+from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import graph
 from ttc.runtime import blocks, layout
 from ttc.runtime.layout import Array

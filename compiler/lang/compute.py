@@ -6,7 +6,7 @@ from functools import partial
 
 from xdsl.ir import SSAValue
 
-from ttc.compiler.analysis import functions
+from ttc.compiler.dispatch import sfpu
 from ttc.compiler.lang.blocks import Block
 from ttc.compiler.lang.kernels import Kernel, Room, Rooms
 from ttc.compiler.lang.plan import Plan
@@ -186,7 +186,7 @@ class Compute(Kernel):
 
     def _reduce(self, block: Block, room: Room) -> None:
         code, [source], (fn, axis) = self.code, block.args, block.data
-        call, template = functions.binary(fn, block.kind)
+        call, template = sfpu.binary(fn, block.kind)
         with code.loop(block.size_tiles, "kept") as kept, self._registers() as packs:
             total = filled(code, elements.to_word(elements.identity(fn, block.kind), block.kind))
             with code.loop(source.tiles[axis], "reduced") as step:
@@ -199,7 +199,7 @@ class Compute(Kernel):
                 registers.compute(Card.dst_tiles - 1)
                 code.call(call, total, registers.read(value), total, template=template)
             # The SFPU reduces down columns, into the first row.
-            pool = f"{_POOLS[fn]}, {functions.format_argument(block.kind)}"
+            pool = f"{_POOLS[fn]}, {sfpu.format_argument(block.kind)}"
             code.call("sfpu_reduce", self._transposed(total) if axis else total, template=pool)
             repeated = self._repeat_row(total, block.kind)
             packs.append((self._transposed(repeated) if axis else repeated, room, kept))

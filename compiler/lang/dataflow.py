@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import SSAValue
 
-from ttc.compiler.analysis.transfers import tile_position
+from ttc.compiler.codegen.transfers import tile_position
 from ttc.compiler.lang.blocks import Block
 from ttc.compiler.lang.buffers import CircularBuffer, Region, Tensor
 from ttc.compiler.lang.kernels import Kernel, Room, Rooms

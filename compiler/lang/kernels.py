@@ -11,8 +11,8 @@ from xdsl.dialects.builtin import i32
 from xdsl.ir import Block as Body
 from xdsl.ir import Region, SSAValue
 
-from ttc.compiler.analysis import functions
-from ttc.compiler.kernels.code import Code
+from ttc.compiler.codegen.code import Code
+from ttc.compiler.dispatch import sfpu
 from ttc.compiler.lang.blocks import Block
 from ttc.compiler.lang.buffers import CircularBuffer
 from ttc.compiler.lang.indices import Product
@@ -53,7 +53,7 @@ class Rooms:
         op = cb.BufferOp.make(
             types=[cb.BufferType()],
             label=label,
-            format="bfloat16" if storage == "bf16" else functions.format_of(storage),
+            format="bfloat16" if storage == "bf16" else sfpu.format_of(storage),
             pages=tiles * depth,
             unpack_to_dest=1 if exact and storage == "f32" else None,
         )

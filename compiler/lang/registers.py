@@ -7,10 +7,10 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, i32
 from xdsl.ir import Block, Region, SSAValue
 
-from ttc.compiler.analysis import functions
-from ttc.compiler.fields import Fields, is_renaming, source_of
-from ttc.compiler.kernels.code import Code
-from ttc.compiler.passes.guard_math import GuardMathPass
+from ttc.compiler.codegen.code import Code
+from ttc.compiler.dispatch import sfpu
+from ttc.compiler.dispatch.builder import Fields, is_renaming, source_of
+from ttc.compiler.dispatch.guard_math import GuardMathPass
 from ttc.dialects import elements, graph, program, tile
 from ttc.dialects.calls import Arg
 from ttc.dialects.index import Access, var
@@ -111,7 +111,7 @@ class Registers:
         return self.loads[value]()
 
     def _map(self, op: program.MapOp) -> SSAValue:
-        first, *others = functions.instructions(op)
+        first, *others = sfpu.instructions(op)
         operands = [_underlying(value) for value in first.operands]
         slots = {value: self.read(value) for value in dict.fromkeys(operands)}
         for value in map(_underlying, op.args):

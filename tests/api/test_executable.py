@@ -12,7 +12,7 @@ import pytest
 import ttc
 from ttc import cli
 from ttc.compiler import pipeline
-from ttc.compiler.passes.verify import TooLargeError
+from ttc.compiler.codegen.verify import TooLargeError
 from ttc.runtime import archive
 from ttc.runtime.model import Options
 

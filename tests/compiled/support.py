@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import ttc
-from ttc.compiler.passes.split_work import Search
+from ttc.compiler.planning.split_work import Search
 
 bf16 = jnp.bfloat16
 

@@ -245,7 +245,7 @@ def test_autotune_keeps_tensors_in_l1_apart(monkeypatch):
         return 1
 
     monkeypatch.setattr("ttc.executable._time_alone", time_alone)
-    monkeypatch.setattr("ttc.compiler.autotune.cache", mock.Mock(get=lambda key: None))
+    monkeypatch.setattr("ttc.compiler.planning.autotune.cache", mock.Mock(get=lambda key: None))
     compiled(lambda x: x @ x @ x @ x, normal(320, 320, dtype=bf16), autotune=True)
     assert max(map(len, offsets)) == 2
     assert all(len(set(each)) == len(each) for each in offsets)

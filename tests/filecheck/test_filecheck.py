@@ -34,5 +34,7 @@ def test_file(path, capsys, monkeypatch):
 
 @pytest.mark.parametrize("kind", PASSES, ids=lambda kind: kind.name)
 def test_every_pass_has_a_file(kind):
-    path = HERE / "passes" / f"{kind.name.replace('-', '_')}.mlir"
+    *_, stage, module = kind.__module__.split(".")
+    assert module == kind.name.replace("-", "_")
+    path = HERE / stage / f"{module}.mlir"
     assert f"-p {kind.name}" in path.read_text()

@@ -5,9 +5,9 @@ What the dialect leaves unspecified comes out as junk, so that relying on it fai
 
 import numpy as np
 
-from ttc.compiler import evaluate
 from ttc.compiler.frontend.dtypes import NUMPY
 from ttc.compiler.frontend.entry import translate
+from ttc.compiler.graph import evaluate
 from ttc.dialects import graph
 
 JUNK = 77

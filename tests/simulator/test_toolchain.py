@@ -30,7 +30,7 @@ def test_cpp_that_does_not_build_is_the_fault_of_whoever_wrote_it():
     broken = [("reader", wrap("reader", "no_such_call();"))]
     with pytest.raises(InvalidInputError, match="no_such_call"):
         build_kernels(P150, broken)
-    with pytest.raises(InternalError, match="(?s)ttc generated C.*no_such_call"):
+    with pytest.raises(InternalError, match=r"(?s)ttc generated C.*no_such_call"):
         build_generated(P150, broken)
 
 

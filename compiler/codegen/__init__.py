@@ -1,0 +1,1 @@
+"""Writes the reader, compute and writer kernels of a dispatch."""

@@ -1,0 +1,175 @@
+"""Configures the compute units for each call, as seldom as it can.
+
+Expects compute kernels without inits. Leaves `compute_kernel_hw_startup` first, and before each
+call the inits and format changes that it needs and does not have. What a whole loop needs goes
+before it, and a rare branch puts back what it changes.
+
+    scf.for ... {                     tile.copy_init(%cb)
+      tile.copy_tile(%cb, %i, 0)      tile.exp_tile_init()
+      tile.exp_tile(0)           =>   scf.for ... {
+    }                                   tile.copy_tile(%cb, %i, 0) ...
+"""
+
+import re
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+
+from xdsl.context import Context
+from xdsl.dialects import arith, scf
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ttc.compiler.dispatch import sfpu
+from ttc.dialects import program
+from ttc.dialects.calls import Arg, CallOp, as_expr, as_value, call
+from ttc.dialects.cb import buffer_of
+
+_UNITS = ("srca", "srcb", "pack", "math", "sfpu")
+_REPLAYS = ("matmul", "transpose", "reduce")
+
+
+@dataclass(frozen=True)
+class Need:
+    """`unit` must be set to `setting`, which the call `init` does."""
+
+    unit: str
+    setting: Hashable
+    init: str = field(compare=False)
+    args: tuple[Arg, ...] = field(compare=False, default=())
+    template: str = field(compare=False, default="")
+
+    def undoes(self, other: "Need") -> bool:
+        """Some settings keep instructions in the replay buffer, which the SFPU uses too."""
+        pair = {self.unit: self, other.unit: other}
+        return pair.keys() == {"math", "sfpu"} and pair["math"].init.startswith(_REPLAYS)
+
+
+def _format(unit: str, buffer: Arg) -> Need:
+    op = buffer_of(as_value(as_expr(buffer)))
+    init = "pack_reconfig_data_format" if unit == "pack" else f"reconfig_data_format_{unit}"
+    exact = unit != "pack" and op.unpack_to_dest is not None
+    return Need(unit, (op.format.data, exact), init, (buffer,))
+
+
+def _needs(op: Operation) -> Iterator[Need]:
+    if not isinstance(op, CallOp):
+        return
+    name, args, template = op.CALL.name, op.args, op.template_text
+    if name == "pack_tile":
+        yield _format("pack", args[1])
+    elif name in ("copy_tile", "transpose_tile"):
+        yield (source := _format("srca", args[0]))
+        yield Need("math", (name, source.setting), name.replace("_tile", "_init"), args[:1])
+    elif name == "transpose_dest":
+        yield Need("math", name, "transpose_dest_init", (), template)
+    elif name == "matmul_block":
+        # The left operand goes to SrcB.
+        yield _format("srca", args[1])
+        yield _format("srcb", args[0])
+        setup = (*args[:2], *args[5:])
+        yield Need("math", setup, "matmul_block_init", setup)
+    elif re.match("(add|sub|mul)_tiles", name):
+        yield (left := _format("srca", args[0]))
+        yield (right := _format("srcb", args[1]))
+        setting = (name, left.setting, right.setting)
+        yield Need("math", setting, f"{name.replace('_tiles', '')}_init", args[:2])
+    elif name == "reduce_tile":
+        yield _format("srca", args[0])
+        yield _format("srcb", args[1])
+        yield Need("math", (*args[:2], template), "reduce_init", (*args[:2], args[0]), template)
+    elif name == "reduce_uninit":
+        yield Need("math", None, "")
+    elif init := op.CALL.init:
+        template = sfpu.init_template(op.CALL, template)
+        yield Need("sfpu", (init, template), init, (), template)
+
+
+State = dict[str, Need]
+
+
+def _satisfy(need: Need, state: State, before: Operation) -> None:
+    if state.get(need.unit) == need:
+        return
+    if need.init:
+        init = call(need.init, *need.args, template=need.template)
+        Rewriter.insert_op(init, InsertPoint.before(before))
+    for other in list(state.values()):
+        if need.undoes(other):
+            del state[other.unit]
+    state[need.unit] = need
+
+
+def _visit(block: Block, state: State) -> None:
+    for op in list(block.ops):
+        for need in _needs(op):
+            _satisfy(need, state, op)
+        if not op.regions:
+            continue
+        if isinstance(op, scf.IfOp) and _is_exception(op):
+            _visit_exception(op.false_region.block, state)
+            continue
+        needs = list(dict.fromkeys(_usual_needs(op)))
+        for need in sorted(needs, key=lambda need: _UNITS.index(need.unit)):
+            if _lasts(need, needs):
+                _satisfy(need, state, op)
+        for kept in list(state.values()):
+            if not _lasts(kept, needs):
+                del state[kept.unit]
+        # A loop with a constant end runs at least once, so what holds at its end holds after it.
+        is_certain = isinstance(op, scf.ForOp) and isinstance(op.ub.owner, arith.ConstantOp)
+        for inner in (inner for region in op.regions for inner in region.blocks):
+            _visit(inner, state if is_certain else dict(state))
+
+
+def _is_exception(op: scf.IfOp) -> bool:
+    """Whether it has work only when its test fails, as a mask has in the last tile."""
+    return len(op.true_region.ops) == 1 and bool(op.false_region.blocks)
+
+
+def _usual_needs(op: Operation) -> Iterator[Need]:
+    yield from _needs(op)
+    if not (isinstance(op, scf.IfOp) and _is_exception(op)):
+        for inner in (inner for region in op.regions for b in region.blocks for inner in b.ops):
+            yield from _usual_needs(inner)
+
+
+def _visit_exception(block: Block, state: State) -> None:
+    """It puts back the settings that it changes, so that the usual path need not."""
+    inside = dict(state)
+    _visit(block, inside)
+    assert block.last_op is not None
+    for need in sorted(state.values(), key=lambda need: _UNITS.index(need.unit)):
+        _satisfy(need, inside, block.last_op)
+
+
+def _lasts(need: Need, others: list[Need]) -> bool:
+    return not any(o != need and (o.unit == need.unit or o.undoes(need)) for o in others)
+
+
+def _start(kernel: program.KernelOp) -> None:
+    first: State = {}
+    for op in kernel.walk():
+        for need in _needs(op):
+            first.setdefault(need.unit, need)
+    if "pack" not in first:
+        return
+    units = ("srcb", "srca", "pack") if "srcb" in first else ("srca", "pack")
+    buffers = [first.get(unit, first["pack"]).args[0] for unit in units]
+    order = "SrcOrder::Reverse" if "srcb" in first else ""
+    block = kernel.body.block
+    assert block.first_op is not None
+    block.insert_op_before(
+        call("compute_kernel_hw_startup", *buffers, template=order), block.first_op
+    )
+    _visit(block, {unit: first[unit] for unit in units if unit in first})
+
+
+@dataclass(frozen=True)
+class InsertInitsPass(ModulePass):
+    name = "insert-inits"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for _, kernel in program.compute_kernels(op):
+            _start(kernel)

@@ -1,0 +1,74 @@
+"""A kernel's way to single elements of tensors, and its scratch space in L1."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+from xdsl.dialects.builtin import i32
+from xdsl.ir import Attribute, SSAValue
+
+from ttc.compiler.codegen import transfers
+from ttc.compiler.codegen.code import Code
+from ttc.compiler.planning import cost_model
+from ttc.compiler.planning.placement import tensor_of
+from ttc.dialects import calls, cb, noc
+from ttc.dialects.index import Expr, Read, Reader, of, reads, var, variables
+from ttc.hardware.formats import FORMATS
+
+
+class Memory:
+    def __init__(self, code: Code, role: str, tensors: Mapping[SSAValue, SSAValue]) -> None:
+        """`tensors` maps the nest's arguments to the kernels'."""
+        self.code, self.tensors = code, tensors
+        self.buffer = cb.BufferOp.make(
+            types=[cb.BufferType()], label=f"{role}_scratch", format="uint32", pages=1
+        )
+        self.buffer.result.name_hint = f"{role}_scratch"
+        self._scratch = code.ask("get_write_ptr", self.buffer.result, hint="scratch")
+        self._used = 0
+        self.caches: dict[SSAValue, SSAValue] = {}
+
+    def reserve(self, size_bytes: int) -> Expr:
+        address = self._scratch + self._used
+        self._used += size_bytes
+        self.buffer.set(pages=max(1, -(-self._used // FORMATS["uint32"].tile_bytes)))
+        return address
+
+    def open(self, tensors: Iterable[SSAValue]) -> None:
+        for tensor in dict.fromkeys(tensor for tensor in tensors if tensor not in self.caches):
+            address = self.reserve(cost_model.cache_bytes(tensor_of(tensor)))
+            args: list[calls.Arg] = [self.tensors[tensor], address]
+            hint = f"{self.tensors[tensor].name_hint}_cache"
+            self.caches[tensor] = self.code.pure(noc.CacheOp, args, noc.CacheType(), hint)
+
+    def load(self, tensor: SSAValue, page: Expr, offset: Expr, type: Attribute = i32) -> SSAValue:
+        op = noc.LoadOp.make([self.caches[tensor], page, offset], [type])
+        self.code.add(op)
+        return op.results[0]
+
+    def line(self, tensor: SSAValue, page: Expr) -> Expr:
+        op = noc.LineOp.make([self.caches[tensor], page], [i32])
+        self.code.add(op)
+        op.results[0].name_hint = "line"
+        return var(op.results[0])
+
+    def store(self, tensor: SSAValue, page: Expr, offset: Expr, value: SSAValue) -> None:
+        self.code.add(noc.StoreOp.make([self.caches[tensor], page, offset, value]))
+
+    def flush(self, tensors: Iterable[SSAValue]) -> None:
+        for tensor in dict.fromkeys(tensors):
+            self.code.add(noc.FlushOp.make([self.caches[tensor]]))
+
+    def reader(self, operands: Sequence[SSAValue]) -> Reader:
+        """Reads each index as soon as the loops fix its place."""
+
+        def read(key: Hashable, index: tuple[Expr, ...]) -> Expr:
+            unknown = [*variables(index), *(inner.key for inner in reads(index))]
+            if not isinstance(key, int) or not all(isinstance(k, SSAValue) for k in unknown):
+                return of(Read(key, index))
+            tensor = operands[key]
+            args: list[calls.Arg] = [
+                self.caches[tensor],
+                *transfers.locate(index, tensor_of(tensor)),
+            ]
+            return calls.signed(self.code.pure(noc.LoadOp, args, i32, "index"))
+
+        return read

@@ -1,0 +1,123 @@
+"""Writes a nest as one kernel that computes an element at a time on a RISC-V core."""
+
+import math
+from collections import ChainMap
+from collections.abc import Hashable, Sequence
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import i32
+from xdsl.ir import Operation, SSAValue
+
+from ttc.compiler.codegen import transfers
+from ttc.compiler.codegen.loops import Loops
+from ttc.compiler.codegen.memory import Memory
+from ttc.compiler.graph.indexing import Index
+from ttc.compiler.planning.placement import tensor_of
+from ttc.dialects import elements, program
+from ttc.dialects.index import Expr, delinearize, unproven, var
+from ttc.dialects.program import field_of
+from ttc.dialects.syntax import require
+
+Point = dict[Hashable, Expr]
+Values = ChainMap[SSAValue, SSAValue]
+
+
+class Scalar:
+    def __init__(self, nest: program.NestOp, loops: Loops, memory: Memory) -> None:
+        self.nest, self.loops, self.code, self.memory = nest, loops, loops.code, memory
+        self.extents = {name: axis.extent.data for name, axis in nest.axes.items()}
+
+    def write(self) -> None:
+        code, split = self.code, self.loops.split
+        stores = [op for op in self.nest.body.ops if isinstance(op, program.StoreOp)]
+        serial = [name for name, axis in self.nest.axes.items() if axis.role.data == "serial"]
+        self.memory.open(tensor for tensor in self.nest.body.block.args if tensor.uses)
+        count, trips = split.count(split.outer), split.trips[0]
+        with code.loop(trips, "trip") as trip:
+            position = self.loops.parts[0] * trips + trip
+            with code.when([count - 1 - position]), code.loop(self._count(serial), "step") as step:
+                point = self._point(split.outer, position) | self._point(serial, step)
+                # The stores of a scatter share a guard, and all its old values are read first.
+                with code.when(self._access(stores[0], point)[1]):
+                    known: Values = ChainMap()
+                    values = [self._value(store.value, point, known) for store in stores]
+                    for store, value in zip(stores, values, strict=True):
+                        place = self._locate(store.tensor, self._access(store, point)[0])
+                        self.memory.store(store.tensor, *place, value)
+        self.memory.flush(store.tensor for store in stores)
+
+    def _count(self, axes: Sequence[str]) -> int:
+        return math.prod(self.extents[axis] for axis in axes)
+
+    def _point(self, axes: Sequence[str], position: Expr) -> Point:
+        index = delinearize(position, [self.extents[axis] for axis in axes])
+        return {axis: self.code.let(part, axis) for axis, part in zip(axes, index, strict=True)}
+
+    def _access(
+        self, op: program.LoadOp | program.StoreOp | program.IndexOp, point: Point
+    ) -> tuple[Index, Index]:
+        access = op.access.data
+        return access.at([point[dim.key] for dim in access.domain], self.memory.reader(op.operands))
+
+    def _locate(self, tensor: SSAValue, index: Index) -> tuple[Expr, Expr]:
+        return transfers.locate(index, tensor_of(tensor))
+
+    def _scalar(self, fn: str, args: Sequence[SSAValue], dtype: str) -> SSAValue:
+        op = program.ScalarOp.make(args, [elements.TYPES[dtype]], fn=fn)
+        self.code.add(op)
+        return op.result
+
+    def _value(self, value: SSAValue, point: Point, known: Values) -> SSAValue:
+        if value not in known:
+            assert isinstance(value.owner, Operation)
+            known[value] = self._compute(value.owner, point, known)
+        return known[value]
+
+    def _compute(self, op: Operation, point: Point, known: Values) -> SSAValue:
+        dtype = field_of(op.results[0]).dtype
+        match op:
+            case program.SplatOp():
+                return self._scalar(op.value.data, (), dtype)
+            case program.IndexOp():
+                return self.code.pure(program.LetOp, self._access(op, point)[0], i32, "index")
+            case program.MapOp():
+                args = [self._value(arg, point, known) for arg in op.args]
+                return self._scalar(op.fn.data, args, dtype)
+            case program.LoadOp():
+                index, guard = self._access(op, point)
+                place = self._locate(op.tensor, index)
+                value = self.memory.load(op.tensor, *place, elements.TYPES[dtype])
+                if op.fill is None or not unproven(guard):
+                    return value
+                fill = self._scalar(op.fill.data, (), dtype)
+                return self._scalar("select", [self.code.holds(guard), value, fill], dtype)
+        require(isinstance(op, program.FoldOp), f"{op.name} cannot be in a scalar nest")
+        assert isinstance(op, program.FoldOp)
+        return self._fold(op, point, known)
+
+    def _fold(self, op: program.FoldOp, point: Point, known: Values) -> SSAValue:
+        dtype, count = field_of(op.result).dtype, self._count(op.reduced)
+
+        def hoist(value: SSAValue, hidden: set[str]) -> None:
+            """Compute before the loop what does not change in it."""
+            if value in inside or not isinstance(value.type, program.FieldType):
+                return
+            if not hidden.intersection(field_of(value).axes):
+                inside[value] = self._value(value, point, known)
+            elif value not in varying and isinstance(value.owner, program.MapOp):
+                varying.add(value)
+                for operand in value.owner.args:
+                    hoist(operand, hidden)
+
+        inside: Values = ChainMap()
+        varying: set[SSAValue] = set()
+        hoist(op.source, set(op.reduced))
+        start = self._scalar(elements.identity(op.fn.data, dtype), (), dtype)
+        loop = self.code.start_loop(count, "_".join(op.reduced) + "_step", [start])
+        step, total = loop.body.block.args
+        with self.code.inside(loop.body.block):
+            value = self._value(
+                op.source, point | self._point(op.reduced, var(step, count)), inside
+            )
+            self.code.add(scf.YieldOp(self._scalar(op.fn.data, [total, value], dtype)))
+        return loop.results[0]

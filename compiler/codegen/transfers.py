@@ -1,0 +1,284 @@
+"""The cheapest way to move a tile between a tensor and L1.
+
+A transfer's expressions are over the step of each axis, named as the axis is, and over the place
+in the tile: `ROW`, then `RUN` and `AT` along the row.
+"""
+
+import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import permutations
+from typing import Literal
+
+from ttc.compiler.planning.placement import tensor_of
+from ttc.dialects import elements, noc, program
+from ttc.dialects.index import Access, Expr, Reader, Var, linearize, of, reads, var, variables
+from ttc.hardware.formats import FACE, TILE
+from ttc.runtime import layout
+from ttc.runtime.model import Tensor
+
+ROW, RUN, AT = "row", "run", "at"
+LANES = (ROW, RUN, AT)
+L1_ALIGNMENT = 16  # noc_parameters.h
+STAGING_SLOT = 64  # noc_parameters.h: the largest alignment of a DRAM read on any card
+_FEW_ROWS = 4
+_FEW_PAGES = 3  # Waiting for more takes longer than asking DRAM for each run.
+
+Tiling = Mapping[str, tuple[int, int]]
+"""The extent and the width of each axis."""
+
+
+@dataclass(frozen=True)
+class Transfer:
+    mode: Literal["tile", "bands", "runs", "elements"]
+    """One NoC request for the tile, for each band of rows in a face or for each run in a row, or
+    a copy of each element."""
+    counts: tuple[int, int, int]
+    """How many values `ROW`, `RUN` and `AT` take."""
+    position: Expr
+    """Of the element in the tile."""
+    page: Expr
+    offset: Expr
+    """Of the element in the tensor's page. For `program.index`, the value."""
+    guard: tuple[Expr, ...]
+    inside: tuple[Expr, ...]
+    """None is negative for an element that has a meaning."""
+    run_bytes: int = 0
+    is_cached: bool = True
+    """Whether its pieces come from whole pages in L1, rather than straight from the tensor."""
+    shift: Expr = field(default_factory=Expr)
+    """For bands, the row of its face at which the tile starts."""
+    span: tuple[int, int] = (1, 1)
+    """For runs, how many rows, and runs of each row, lie together and so go in one request."""
+    misses: int = 1
+    """For elements, about how many pages the cache must fetch for a tile."""
+    is_cut: bool = True
+    """Whether the guard can fail on only a part of a request."""
+
+    def at(self, values: Mapping[Hashable, Expr], read: Reader | None = None) -> "Transfer":
+        return replace(
+            self,
+            position=self.position.substitute(values),
+            page=self.page.substitute(values, read),
+            offset=self.offset.substitute(values, read),
+            shift=self.shift.substitute(values, read),
+            guard=tuple(expr.substitute(values, read) for expr in self.guard),
+            inside=tuple(expr.substitute(values, read) for expr in self.inside),
+        )
+
+    @property
+    def requests(self) -> int:
+        rows, runs, _ = self.counts
+        if self.mode == "bands":
+            return -(-rows // FACE) * 2 * runs
+        return 1 if self.mode == "tile" else rows * runs // math.prod(self.span)
+
+    @property
+    def is_uniform(self) -> bool:
+        """For `program.index`, whether it is one number all over a tile."""
+        return not reads([self.offset]) and not variables([self.offset]).keys() & LANES
+
+    def is_staged(self, element_bytes: int, alignment: int) -> bool:
+        """Whether a read may land out of line with its source, and so must go by another place."""
+        if self.mode == "tile" or self.span != (1, 1) or self.is_cached:
+            return False
+        return not ((self.offset - self.position) * element_bytes).is_multiple_of(alignment)
+
+
+def tile_position(row: Expr, column: Expr) -> Expr:
+    face = row % TILE // FACE * 2 + column % TILE // FACE
+    return face * FACE**2 + row % FACE * FACE + column % FACE
+
+
+def locate(index: Sequence[Expr], tensor: Tensor) -> tuple[Expr, Expr]:
+    """The page of an element, and its place in the page."""
+    if tensor.layout == "row_major":
+        position = linearize(index, tensor.shape)
+        return position // program.PAGE, position % program.PAGE
+    *batch, row, column = (p for p, size in zip(index, tensor.shape, strict=True) if size != 1)
+    *sizes, rows, columns = layout.squeezed(tensor.shape)
+    tiles = (*sizes, -(-rows // TILE), -(-columns // TILE))
+    return linearize((*batch, row // TILE, column // TILE), tiles), tile_position(row, column)
+
+
+def plan(
+    access: Access,
+    tensor: Tensor | None,
+    lanes: tuple[str, ...],
+    tiling: Tiling,
+    kind: Literal["load", "store", "update"] = "load",
+) -> Transfer:
+    """An update must leave the tensor's other elements alone. An index has no `tensor`."""
+    axes = {axis: (tiling[axis][1], tiling[axis][1]) for axis in lanes}
+    axes |= {str(dim.key): (dim.extent, tiling[str(dim.key)][1]) for dim in access.domain}
+    return _plan(access, tensor, lanes, tuple(axes.items()), kind)
+
+
+@lru_cache(maxsize=4096)
+def _plan(
+    access: Access,
+    tensor: Tensor | None,
+    lanes: tuple[str, ...],
+    tiling: tuple[tuple[str, tuple[int, int]], ...],
+    kind: str,
+) -> Transfer:
+    axes = dict(tiling)
+    rows, columns = ([1, 1] + [min(axes[lane]) for lane in lanes])[-2:]
+    counts = (rows, -(-columns // FACE), min(columns, FACE))
+    row, column = var(ROW, rows), var(RUN, counts[1]) * FACE + var(AT, counts[2])
+    is_page = bool(lanes) and axes[lanes[0]][1] == program.PAGE
+    position = column if is_page else tile_position(row, column)
+    within_tile = dict(zip(reversed(lanes), (column, row), strict=False))
+    point: dict[Hashable, Expr] = {
+        axis: var(axis, -(-extent // width)) * width + within_tile.get(axis, 0)
+        for axis, (extent, width) in axes.items()
+    }
+    index = [expr.substitute(point) for expr in access.index]
+    guard = tuple(expr.substitute(point) for expr in access.guard)
+    inside = [extent - 1 - point[axis] for axis, (extent, _) in axes.items()]
+    if tensor is None:
+        return Transfer("elements", counts, position, Expr(), index[0], (), tuple(inside))
+    page, offset = locate(index, tensor)
+    if tensor.layout == "row_major":
+        # The parts of a flat index join up again only before the lanes are put in.
+        flat = linearize(access.index, tensor.shape).substitute(point)
+        page, offset = flat // program.PAGE, flat % program.PAGE
+    if kind == "load":
+        for whole, part, size in zip(access.index, index, tensor.shape, strict=True):
+            inside += [part] * (whole.low < 0) + [size - 1 - part] * (whole.high >= size)
+    transfer = Transfer("elements", counts, position, page, offset, guard, tuple(inside))
+
+    fixed = [page, *(guard if kind != "load" else ())]
+    is_whole = is_page if tensor.layout == "row_major" else len(lanes) == 2
+    if is_whole and offset == position and not variables(fixed).keys() & LANES:
+        ragged = [Var(lane, axes[lane][0]) for lane in lanes if axes[lane][0] % axes[lane][1]]
+        if kind != "update" or all(_ends_in_padding(lane, access, tensor) for lane in ragged):
+            return replace(transfer, mode="tile", is_cached=False)
+    size = elements.BYTES[tensor.dtype]
+    stacked = _stacked(transfer, size) if kind == "load" and tensor.layout == "tiled" else None
+    if stacked and stacked.span[0] > _FEW_ROWS:
+        return stacked
+    if kind == "load" and tensor.layout == "tiled" and rows > _FEW_ROWS:
+        *batch, y, x = (p for p, size in zip(index, tensor.shape, strict=True) if size != 1)
+        starts = [*batch, y - row, x - column]
+        if not variables(starts).keys() & LANES and starts[-1].is_multiple_of(FACE):
+            return replace(transfer, mode="bands", shift=starts[-2] % FACE, is_cached=False)
+    if stacked:
+        return stacked
+    run_bytes = max(L1_ALIGNMENT, size << (counts[2] - 1).bit_length())
+    start = offset - var(AT, counts[2])
+    if lanes and AT not in variables([start, *fixed]) and (start * size).is_multiple_of(run_bytes):
+        # The runs of a vector lie side by side, and one page serves many tiles.
+        dense = tensor.layout == "row_major" and kind == "load" and not reads([page])
+        dense = dense and _pages(transfer, ROW, rows) <= _FEW_PAGES
+        return replace(transfer, mode="runs", run_bytes=run_bytes, is_cached=dense)
+    if kind != "load" or layout.page_count(tensor) <= noc.CACHE_PAGES:
+        return transfer
+    along, down = _pages(transfer, AT, counts[2]) * counts[1], _pages(transfer, ROW, rows)
+    return replace(transfer, misses=rows * along if along > noc.CACHE_PAGES else down)
+
+
+def _stacked(transfer: Transfer, element_bytes: int) -> Transfer | None:
+    """Runs that go several at a time: some rows of a face, or two whole faces side by side."""
+    rows, runs, _ = transfer.counts
+    for span in ((FACE, 2), (FACE, 1), (8, 1), (4, 1), (2, 1)):
+        if rows % span[0] or runs % span[1]:
+            continue
+        rest = {AT, ROW, *[RUN] * (span[1] > 1)}
+        row = var("first", rows // span[0]) * span[0] + var(ROW, span[0])
+        piece, length = transfer.at({ROW: row}), math.prod(span) * FACE
+        gap = piece.offset - piece.position
+        if not variables([piece.page, gap]).keys() & rest and gap.is_multiple_of(length):
+            # Dividing keeps a condition's sign, and drops what cannot change it.
+            is_cut = bool(variables(c // span[0] for c in piece.guard).keys() & rest)
+            runs_of = replace(transfer, mode="runs", is_cached=False, is_cut=is_cut)
+            return replace(runs_of, span=span, run_bytes=length * element_bytes)
+    return None
+
+
+def _pages(transfer: Transfer, lane: str, count: int) -> int:
+    """In how many pages the first tile's first `count` steps along `lane` lie."""
+    page = transfer.page.substitute(
+        dict.fromkeys(variables([transfer.page]).keys() - {lane}, Expr())
+    )
+    return len({page.substitute({lane: Expr(step)}) for step in range(count)})
+
+
+def _ends_in_padding(lane: Var, access: Access, tensor: Tensor) -> bool:
+    if tensor.layout == "row_major":
+        return lane.extent == math.prod(tensor.shape)
+    return (of(lane), lane.extent) in zip(access.index, tensor.shape, strict=True)
+
+
+def of_op(op: program.LoadOp | program.StoreOp | program.IndexOp, tiling: Tiling) -> Transfer:
+    if isinstance(op, program.StoreOp):
+        lanes = program.field_of(op.value).lanes
+        kind: Literal["store", "update"] = "store" if op.in_place is None else "update"
+        return plan(op.access.data, tensor_of(op.tensor), lanes, tiling, kind)
+    tensor = tensor_of(op.tensor) if isinstance(op, program.LoadOp) else None
+    return plan(op.access.data, tensor, program.field_of(op.result).lanes, tiling)
+
+
+@dataclass(frozen=True)
+class Window:
+    """Two axes that a load meets only as `position * stride + tap`."""
+
+    position: str
+    tap: str
+    stride: int
+
+
+def window_of(access: Access, tiling: Tiling, several: Collection[str]) -> Window | None:
+    """A window whose taps all lie in one block, so that the block is some rows and their halo."""
+    for part in access.index:
+        terms = list(part.terms.items())
+        axes = [str(atom.key) for atom, _ in terms if isinstance(atom, Var)]
+        if len(terms) != 2 or len(axes) != 2 or any(tiling[axis][1] > 1 for axis in axes):
+            continue
+        for (tap, position), (one, stride) in zip(
+            permutations(axes), permutations(f for _, f in terms), strict=True
+        ):
+            if one != 1 or tap in several or not 0 < stride < tiling[tap][0] <= tiling[position][0]:
+                continue
+            linear = (e for e in access.exprs if variables([e]).keys() & {position, tap})
+            factors = [
+                {str(a.key): f for a, f in e.terms.items() if isinstance(a, Var)} for e in linear
+            ]
+            nested = {
+                key
+                for e in access.exprs
+                for a in e.terms
+                if not isinstance(a, Var)
+                for key in variables([of(a)])
+            }
+            if not nested & {position, tap} and all(
+                f.get(position) == f.get(tap, 0) * stride for f in factors
+            ):
+                return Window(position, tap, stride)
+    return None
+
+
+def extreme(condition: Expr, keys: Collection[str], *, greatest: bool) -> Expr | None:
+    """The least or greatest that `condition` gets over `keys`, if it is linear in them."""
+    result = Expr(condition.constant)
+    for atom, factor in condition.terms.items():
+        if isinstance(atom, Var) and atom.key in keys:
+            result += factor * (atom.extent - 1) if (factor > 0) == greatest else 0
+        elif variables([of(atom)]).keys() & keys:
+            return None
+        else:
+            result += of(atom) * factor
+    return result
+
+
+def somewhere(conditions: Sequence[Expr], keys: Collection[str]) -> list[Expr]:
+    """Conditions without `keys`, which hold if `conditions` do for any value of them."""
+    bounds = (extreme(condition, keys, greatest=True) for condition in conditions)
+    return [bound for bound in bounds if bound is not None]
+
+
+def everywhere(conditions: Sequence[Expr], keys: Collection[str]) -> list[Expr]:
+    """Conditions without `keys`, which hold only if `conditions` do for every value of them."""
+    bounds = (extreme(condition, keys, greatest=False) for condition in conditions)
+    return [Expr(-1) if bound is None else bound for bound in bounds]

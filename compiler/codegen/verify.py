@@ -1,0 +1,130 @@
+"""Rejects kernels that would hang or overflow on the chip.
+
+Expects kernels as allocate-l1 leaves them, and changes nothing. Each circular buffer must be
+reserved, pushed and popped equally often, in amounts that divide it. DST slots, L1, the number of
+circular buffers and the code must be within the card's limits.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import arith, scf
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp
+from xdsl.ir import Block, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.utils.exceptions import VerifyException
+
+from ttc.compiler.planning import placement
+from ttc.dialects import cb, program
+from ttc.dialects.calls import CallOp, as_value
+from ttc.dialects.index import Expr
+from ttc.hardware.cards import CARDS, Card
+
+_SIGNALS = ("cb_reserve_back", "cb_push_back", "cb_wait_front", "cb_pop_front")
+# What the vendor's compiler adds to our figures for the calls: start-up code, loops and addresses.
+_KERNEL_BYTES = 2048
+_OP_BYTES = 48
+
+
+class TooLargeError(VerifyException):
+    """A program that is right, but needs more than the card has."""
+
+
+def _constant(value: SSAValue) -> int:
+    op = value.owner
+    if not (isinstance(op, arith.ConstantOp) and isinstance(op.value, IntegerAttr)):
+        raise VerifyException("a loop's bounds must be constants")
+    return int(op.value.value.data)
+
+
+def _signals(block: Block) -> Counter[tuple[cb.BufferOp, str]]:
+    """How many tiles each call on each buffer covers in one run of `block`."""
+    totals: Counter[tuple[cb.BufferOp, str]] = Counter()
+    for op in block.ops:
+        if isinstance(op, scf.ForOp):
+            trips = len(range(_constant(op.lb), _constant(op.ub), _constant(op.step)))
+            totals.update({key: n * trips for key, n in _signals(op.body.block).items()})
+        elif isinstance(op, scf.IfOp):
+            first, second = (_signals(r.block) if r.blocks else Counter() for r in op.regions)
+            if first != second:
+                raise VerifyException("the branches of an if use circular buffers differently")
+            totals.update(first)
+        elif isinstance(op, CallOp) and op.CALL.name in _SIGNALS:
+            buffer, count = cb.buffer_of(as_value(op.args[0])), op.args[1]
+            if op.CALL.name == "cb_wait_front" and count.terms:
+                # Each of a run of growing waits is for at least one more tile.
+                count = Expr(1)
+            if count.terms or count.constant < 1 or buffer.pages.data % count.constant:
+                raise VerifyException(
+                    f"{op.CALL.name} of {count} tiles does not divide "
+                    f"the {buffer.pages.data} of {buffer.label.data}"
+                )
+            totals[buffer, op.CALL.name] += count.constant
+    return totals
+
+
+def _verify_balance(definition: program.KernelsOp) -> None:
+    totals: Counter[tuple[cb.BufferOp, str]] = Counter()
+    for kernel in definition.kernels.values():
+        totals.update(_signals(kernel.body.block))
+    for buffer in cb.buffers_of(definition):
+        reserved, pushed, awaited, popped = (totals[buffer, call] for call in _SIGNALS)
+        if not reserved == pushed == popped <= awaited:
+            raise VerifyException(
+                f"{buffer.label.data} is unbalanced: {reserved} tiles reserved, {pushed} pushed, "
+                f"{awaited} waited for and {popped} popped"
+            )
+
+
+def _verify_dst(definition: program.KernelsOp, card: Card) -> None:
+    slots = card.dst_tiles if definition.dst_full_sync is not None else card.dst_tiles // 2
+    for op in definition.walk():
+        if isinstance(op, CallOp) and "dst" in op.CALL.params:
+            args = op.args
+            last = max(
+                a.high for a, kind in zip(args, op.CALL.params, strict=False) if kind == "dst"
+            )
+            if op.CALL.name == "matmul_block":
+                last += args[6].high * args[7].high - 1
+            if last >= slots:
+                raise VerifyException(f"{op.CALL.name} uses slot {last} of DST, which has {slots}")
+
+
+def code_bytes(definition: program.KernelsOp) -> int:
+    """What the vendor's compiler would make of the kernels, at most."""
+    sizes = (
+        op.CALL.code_bytes if isinstance(op, CallOp) else _OP_BYTES for op in definition.walk()
+    )
+    return sum(sizes) + _KERNEL_BYTES * (len(definition.kernels) + 2)
+
+
+def _verify_size(definition: program.KernelsOp, card: Card, l1_bytes: int) -> None:
+    buffers = cb.buffers_of(definition)
+    limits = {
+        "bytes of L1": (sum(b.size_bytes for b in buffers), l1_bytes),
+        "circular buffers": (len(buffers), card.circular_buffers),
+        "semaphores": (definition.semaphores.data, card.semaphores),
+        "bytes of code": (code_bytes(definition), card.code_bytes),
+    }
+    for what, (needed, limit) in limits.items():
+        if needed > limit:
+            raise TooLargeError(f"it needs {needed} {what}, and {card.name} has {limit}")
+
+
+@dataclass(frozen=True)
+class VerifyPass(ModulePass):
+    name = "verify"
+    target: str = "p150"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        card = CARDS[self.target]
+        for definition in op.ops:
+            if isinstance(definition, program.KernelsOp):
+                try:
+                    if definition.checked is None:
+                        _verify_balance(definition)
+                    _verify_dst(definition, card)
+                    _verify_size(definition, card, placement.l1_for_buffers(op, card))
+                except VerifyException as error:
+                    raise type(error)(f"program {definition.sym_name.data}: {error}") from None

@@ -1,0 +1,1 @@
+"""Turns a fused program into ops on tiles, and decides their numerics and units."""

@@ -1,0 +1,108 @@
+"""Which values of a nest may lose bits on their way to a bf16 result.
+
+A loss is harmless while it stays a small share of each value that follows. Products, quotients and
+sums of one sign keep it so. A difference can cancel down to it, and `exp` turns it from a share of
+its argument into a share of its result.
+"""
+
+from xdsl.ir import Operation, SSAValue
+
+from ttc.compiler.dispatch.builder import function_of, number_of, precise
+from ttc.dialects import elements, program
+from ttc.dialects.program import field_of
+
+_PASSES_ON = (program.BroadcastOp, program.TransposeOp, program.PackOp, program.MaskOp)
+_CHOOSES = ("select", "max", "min", "relu", "neg", "abs")
+_KEEPS_RELATIVE_ERROR = (
+    *_CHOOSES,
+    "convert",
+    "mul",
+    "div",
+    "recip",
+    "sqrt",
+    "rsqrt",
+    "tanh",
+    "erf",
+)
+_NEVER_NEGATIVE = ("exp", "abs", "sqrt", "rsqrt", "logistic", "erfc", "relu")
+_KEEPS_SIGN = ("select", "max", "min", "convert", "add", "mul", "div", "recip", "tanh", "erf")
+
+
+def _function(op: Operation) -> str | None:
+    return (
+        op.fn.data if isinstance(op, program.MapOp | program.Folding | program.CollapseOp) else None
+    )
+
+
+def _floats(op: Operation) -> list[SSAValue]:
+    fields = (value for value in op.operands if isinstance(value.type, program.FieldType))
+    return [value for value in fields if field_of(value).dtype in elements.FLOATS]
+
+
+def is_declared_bf16(value: SSAValue) -> bool:
+    """Whether the source asks no more than bf16 of a value that a register holds in f32."""
+    return isinstance(op := value.owner, program.MapOp | program.Reduction) and bool(op.accuracy)
+
+
+class Accuracy:
+    def __init__(self, nest: program.NestOp) -> None:
+        self.never_negative: set[SSAValue] = set()
+        self.short: set[SSAValue] = set()
+        """The values that have no more bits than a bf16, and so none to lose."""
+        self.tolerant: set[SSAValue] = set()
+        """The values that may be off by a unit in the last place of a bf16."""
+        ops = [op for op in nest.body.ops if op.results]
+        for op in ops:
+            self.never_negative.update(op.results if self._is_never_negative(op) else ())
+            self.short.update(op.results if self._is_short(op) else ())
+        exact = precise(nest)
+        for value in (op.results[0] for op in reversed(ops)):
+            harmless = all(self.tolerates(use.operation, use.index) for use in value.uses)
+            if value not in exact and (harmless or is_declared_bf16(value)):
+                self.tolerant.add(value)
+
+    def _is_never_negative(self, op: Operation) -> bool:
+        fn, args = _function(op), _floats(op)
+        if (number := number_of(op.results[0])) is not None:
+            return number >= 0
+        if fn in _NEVER_NEGATIVE or (function_of(op.results[0]) == "mul" and len(set(args)) == 1):
+            return True
+        keeps = fn in _KEEPS_SIGN or isinstance(op, _PASSES_ON)
+        return keeps and bool(args) and self.never_negative.issuperset(args)
+
+    def _is_short(self, op: Operation) -> bool:
+        [value], args = op.results, _floats(op)
+        if field_of(value).dtype == "bf16":
+            return True
+        if isinstance(op, program.SplatOp):
+            return not elements.to_word(op.value.data, field_of(value).dtype) & 0xFFFF
+        keeps = _function(op) in (*_CHOOSES, "convert") or isinstance(op, _PASSES_ON)
+        return keeps and bool(args) and self.short.issuperset(args)
+
+    def tolerates(self, op: Operation, position: int = 0) -> bool:
+        """Whether that operand of `op` may be off by a unit in the last place of a bf16."""
+        if isinstance(op, program.StoreOp):
+            return op.packs_bf16
+        if isinstance(op, program.PackOp) and field_of(op.result).dtype == "bf16":
+            return True
+        if isinstance(op, program.MergeOp) and position:
+            # The error of a decay compounds from block to block.
+            return False
+        fn = _function(op)
+        keeps = fn in _KEEPS_RELATIVE_ERROR or isinstance(op, _PASSES_ON)
+        keeps |= fn == "add" and self.never_negative.issuperset(op.operands)
+        return keeps and op.results[0] in self.tolerant
+
+    def may_narrow(self, op: Operation) -> bool:
+        """Whether `op` may see fewer bits of its operands than they have.
+
+        What the source has in bf16 may be rounded at last, but not for only some of its users:
+        `x - max(x)` must not come out positive.
+        """
+        return self.tolerates(op) or all(map(self._has_no_bits_to_keep, op.operands))
+
+    def _has_no_bits_to_keep(self, value: SSAValue) -> bool:
+        alone = len({use.operation for use in value.uses}) == 1
+        if alone and isinstance(op := value.owner, program.BroadcastOp | program.TransposeOp):
+            return self._has_no_bits_to_keep(op.source)
+        return value in self.short or (alone and is_declared_bf16(value))

@@ -1,0 +1,251 @@
+"""Builds and rewrites the values of a nest."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import reduce
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from ttc.compiler.graph.indexing import names
+from ttc.dialects import elements, program
+from ttc.dialects.index import Access, Expr, of, reads, var
+from ttc.dialects.program import Field, FieldType, field_of
+from ttc.dialects.syntax import Op, Property
+
+Lanes = tuple[str, ...]
+
+
+def nests(module: ModuleOp, unit: str | None = None) -> Iterator[program.NestOp]:
+    for op in list(module.ops):
+        if isinstance(op, program.NestOp) and unit in (None, op.unit.data):
+            yield op
+
+
+def function_of(value: SSAValue) -> str | None:
+    return value.owner.fn.data if isinstance(value.owner, program.MapOp) else None
+
+
+def source_of(value: SSAValue) -> SSAValue:
+    assert isinstance(value.owner, Operation)
+    return value.owner.operands[0]
+
+
+def number_of(value: SSAValue) -> float | None:
+    if not isinstance(value.owner, program.SplatOp):
+        return None
+    return elements.to_number(value.owner.value.data, field_of(value).dtype)
+
+
+def is_renaming(op: Operation) -> bool:
+    """Whether `op` changes a value's type and none of the bits in its register."""
+    if not isinstance(op, program.MapOp) or op.fn.data not in ("convert", "bitcast"):
+        return False
+    source, result = field_of(op.args[0]).dtype, field_of(op.result).dtype
+    if op.fn.data == "bitcast" or (source, result) == ("bf16", "f32"):
+        return True
+    return source not in elements.FLOATS and result in elements.INTEGERS
+
+
+def _key(op: Operation) -> Hashable:
+    return op.name, *op.operands, *op.result_types, *sorted(op.properties.items())
+
+
+class Fields:
+    """Adds ops to a nest, each once, at its end or before the op being rewritten."""
+
+    def __init__(self, nest: program.NestOp) -> None:
+        self.nest = nest
+        self.tiling = nest.tiling
+        self._before: Operation | None = None
+        self._made: dict[Hashable, SSAValue] = {}
+
+    def rewrite(self, change: Callable[[Operation], SSAValue | None]) -> None:
+        """Replace each op for which `change` returns a value. Twins and unused ops go too."""
+        block = self.nest.body.block
+        self._made.clear()
+        for op in list(block.ops):
+            self._before = op
+            new = change(op)
+            if new is None and op.results:
+                new = self._made.setdefault(_key(op), op.results[0])
+            if new is not None and new is not op.results[0]:
+                op.results[0].replace_all_uses_with(new)
+        self._before = None
+        self.prune()
+
+    def prune(self) -> None:
+        block = self.nest.body.block
+        for op in reversed(block.ops):
+            if op.results and not op.results[0].uses:
+                block.erase_op(op)
+
+    def insert(self, op: Operation) -> None:
+        if self._before is None:
+            self.nest.body.block.add_op(op)
+        else:
+            self.nest.body.block.insert_op_before(op, self._before)
+
+    def add(
+        self,
+        kind: type[Op],
+        operands: Sequence[SSAValue],
+        dtype: str,
+        axes: Iterable[str],
+        lanes: Lanes,
+        **properties: Property | None,
+    ) -> SSAValue:
+        chosen = set(axes)
+        steps = tuple(a for a, (n, width) in self.tiling.items() if a in chosen and n > width)
+        op = kind.make(operands, [FieldType(Field(dtype, steps, lanes))], (), **properties)
+        value = self._made.setdefault(_key(op), op.results[0])
+        if value.owner is op:
+            self.insert(op)
+        else:
+            op.drop_all_references()
+        return value
+
+    def like(self, op: Operation, operands: Sequence[SSAValue], dtype: str) -> SSAValue:
+        """The same op on other operands."""
+        assert isinstance(op, Op)
+        field = field_of(op.results[0])
+        return self.add(type(op), operands, dtype, field.axes, field.lanes, **op.properties)
+
+    def splat(self, value: float | str, dtype: str, lanes: Lanes) -> SSAValue:
+        text = value if isinstance(value, str) else elements.literal(value, dtype)
+        return self.add(program.SplatOp, (), dtype, (), lanes, value=text)
+
+    def map(
+        self,
+        fn: str,
+        *args: SSAValue | float | str,
+        dtype: str | None = None,
+        **properties: Property | None,
+    ) -> SSAValue:
+        """Numbers and literals take the type of the last value among the arguments."""
+        last = field_of([arg for arg in args if isinstance(arg, SSAValue)][-1])
+        own = dtype if fn == "select" and dtype else last.dtype
+        values = [a if isinstance(a, SSAValue) else self.splat(a, own, last.lanes) for a in args]
+        dtype = dtype or elements.result_type(fn, last.dtype)
+        if fn in ("convert", "bitcast") and dtype == last.dtype:
+            return values[0]
+        axes = [axis for value in values for axis in field_of(value).axes]
+        return self.add(program.MapOp, values, dtype, axes, last.lanes, fn=fn, **properties)
+
+    def convert(self, value: SSAValue, dtype: str) -> SSAValue:
+        return self.map("convert", value, dtype=dtype)
+
+    def bitcast(self, value: SSAValue, dtype: str) -> SSAValue:
+        return self.map("bitcast", value, dtype=dtype)
+
+    def fit(self, value: SSAValue, lanes: Lanes) -> SSAValue:
+        """`value` transposed or repeated, so that it has `lanes`."""
+        field = field_of(value)
+        if field.lanes == lanes:
+            return value
+        if isinstance(value.owner, program.SplatOp):
+            return self.splat(value.owner.value.data, field.dtype, lanes)
+        kind = program.TransposeOp if len(field.lanes) == 2 else program.BroadcastOp
+        return self.add(kind, [value], field.dtype, field.axes, lanes)
+
+    def collapse(self, fn: str, value: SSAValue) -> SSAValue:
+        field = field_of(value)
+        lanes = field.lanes[1:]
+        return self.add(program.CollapseOp, [value], field.dtype, field.axes, lanes, fn=fn)
+
+    def index(self, expr: Expr, lanes: Lanes) -> SSAValue:
+        in_tile, of_tile = self._indices(expr, lanes)
+        return in_tile if number_of(of_tile) == 0 else self.map("add", in_tile, of_tile)
+
+    def holds(self, guard: Sequence[Expr], lanes: Lanes) -> SSAValue:
+        tests = []
+        for expr in guard:
+            in_tile, of_tile = self._indices(expr, lanes, -1)
+            tests.append(self.map("ge", in_tile, of_tile))
+        return reduce(lambda a, b: self.map("and", a, b), tests)
+
+    def _indices(self, expr: Expr, lanes: Lanes, sign: int = 1) -> tuple[SSAValue, SSAValue]:
+        """Two values that add up to `expr`, the second times `sign`.
+
+        Where it can be, the first is the same for every tile and the second the same all over a
+        tile, so that the RISC-V writes only one tile.
+        """
+        steps = {a: -(-extent // width) for a, (extent, width) in self.tiling.items()}
+        split: dict[Hashable, Expr] = {}
+        back: dict[Hashable, Expr] = {}
+        for axis in lanes:
+            width = self.tiling[axis][1]
+            split[axis] = var((axis, "step"), steps[axis]) * width + var((axis, "lane"), width)
+            whole = var(axis, steps[axis] * width)
+            back |= {(axis, "step"): whole // width, (axis, "lane"): whole % width}
+        parts, in_tile = expr.substitute(split), Expr()
+        keys = {str((axis, "lane")) for axis in lanes}
+        for atom, factor in parts.terms.items():
+            used = set(names([of(atom)]))
+            if reads([of(atom)]) or (used & keys and used - keys):
+                return self._index(expr, names([expr]), lanes), self.splat(0, "i32", lanes)
+            in_tile += of(atom) * (factor if used & keys else 0)
+        of_tile = ((parts - in_tile) * sign).substitute(back)
+        fixed = self._index(in_tile.substitute(back), (), lanes)
+        return fixed, self._index(of_tile, names([of_tile]), lanes)
+
+    def _index(self, expr: Expr, axes: Iterable[str], lanes: Lanes) -> SSAValue:
+        if not expr.terms:
+            return self.splat(expr.constant, "i32", lanes)
+        access, tensors = numbered([expr], (), 0)
+        return self.add(program.IndexOp, tensors, "i32", axes, lanes, access=access)
+
+
+def numbered(
+    index: Sequence[Expr], guard: Sequence[Expr], first: int
+) -> tuple[Access, list[SSAValue]]:
+    """An access whose reads name operands from `first` on, and the tensors that those must be."""
+    tensors: dict[Hashable, int] = {}
+
+    def key(name: Hashable) -> Hashable:
+        is_tensor = isinstance(name, SSAValue)
+        return tensors.setdefault(name, first + len(tensors)) if is_tensor else name
+
+    access = Access.over([e.rekeyed(key) for e in index], [e.rekeyed(key) for e in guard])
+    return access, [tensor for tensor in tensors if isinstance(tensor, SSAValue)]
+
+
+def upstream(
+    values: Iterable[SSAValue], operands: Callable[[Operation], Iterable[SSAValue]]
+) -> set[SSAValue]:
+    """`values`, and all that they come from by way of `operands`."""
+    found: set[SSAValue] = set()
+    todo = list(values)
+    while todo:
+        value = todo.pop()
+        if value not in found and isinstance(value.owner, Operation):
+            found.add(value)
+            todo += operands(value.owner)
+    return found
+
+
+def _exposed(nest: program.NestOp) -> list[SSAValue]:
+    """The values that are stored with all their bits, or that decide an integer."""
+    found = []
+    for op in nest.body.ops:
+        if isinstance(op, program.StoreOp) and not op.packs_bf16:
+            found.append(op.value)
+        elif isinstance(op, program.MapOp) and field_of(op.result).dtype not in elements.FLOATS:
+            found += op.args
+    return found
+
+
+def watched(nest: program.NestOp) -> set[SSAValue]:
+    """The values whose NaNs can show. Others only reach bf16 or the matrix unit."""
+    return upstream(
+        _exposed(nest), lambda op: () if isinstance(op, program.MATRIX_OPS) else op.operands
+    )
+
+
+def precise(nest: program.NestOp) -> set[SSAValue]:
+    """The values that reach a result other than through bf16."""
+
+    def operands(op: Operation) -> Iterable[SSAValue]:
+        narrows = isinstance(op, program.PackOp) and field_of(op.result).dtype == "bf16"
+        return () if narrows else op.operands
+
+    return upstream(_exposed(nest), operands)

@@ -1,0 +1,161 @@
+"""A fused function as a formula: each stored element in terms of loaded ones, with views gone."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from xdsl.dialects import func
+from xdsl.ir import BlockArgument, Operation, SSAValue
+
+from ttc.compiler.graph import indexing
+from ttc.compiler.graph.indexing import Axes, Index, names
+from ttc.dialects import graph
+from ttc.dialects.index import Expr, delinearize, unproven
+from ttc.dialects.syntax import require
+from ttc.runtime.layout import squeezed
+
+Kind = Literal["splat", "index", "holds", "load", "map", "reduce", "contract", "store", "update"]
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    kind: Kind
+    dtype: str
+    args: tuple["Term", ...] = ()
+    text: str = ""
+    """The function, the literal, or a load's fill."""
+    tensor: SSAValue | None = None
+    index: Index = ()
+    guard: Index = ()
+    over: tuple[str, ...] = ()
+    axes: frozenset[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        axes = frozenset(names(self.index + self.guard)).union(*(arg.axes for arg in self.args))
+        object.__setattr__(self, "axes", axes.difference(self.over))
+
+
+class Formula:
+    def __init__(self, function: func.FuncOp, outputs: list[SSAValue]) -> None:
+        """`outputs` are the tensors to store the function's results in."""
+        self.axes = Axes()
+        self.serial: set[str] = set()
+        self._terms: dict[tuple[SSAValue, Index], Term] = {}
+        self._ops = list(function.body.ops)
+        self._reductions: dict[tuple[Operation, Index], tuple[list[Index], list[str]]] = {}
+        results = graph.yielded(function.body)
+        if isinstance(scatter := results[0].owner, graph.ScatterOp):
+            self.stores = self._scatter(scatter)
+            return
+        shape = squeezed(graph.shape_of(outputs[0]))
+        heavy = any(isinstance(op, graph.ReduceOp | graph.ContractOp) for op in function.body.ops)
+        if graph.layout_of(outputs[0]) == "row_major" and shape and not heavy:
+            index = tuple(delinearize(self.axes.index([math.prod(shape)])[0], shape))
+        else:
+            index = self.axes.index(shape)
+        indices = []
+        for result in results:
+            require(squeezed(graph.shape_of(result)) == shape, "the results differ in shape")
+            parts = iter(index)
+            indices.append(tuple(Expr() if n == 1 else next(parts) for n in graph.shape_of(result)))
+        if heavy:
+            self._name_reductions(zip(results, indices, strict=True))
+        self.stores = []
+        for result, at, tensor in zip(results, indices, outputs, strict=True):
+            term = self.term(result, at)
+            self.stores.append(Term("store", term.dtype, (term,), tensor=tensor, index=at))
+
+    def _name_reductions(self, wanted: Iterable[tuple[SSAValue, Index]]) -> None:
+        """Go from last to first as fuse-ops did, so that the same reductions share their axes."""
+        demands: dict[SSAValue, dict[Index, None]] = defaultdict(dict)
+        for value, index in wanted:
+            demands[value][index] = None
+        for op in reversed(self._ops):
+            for index in demands[op.results[0]] if op.results else ():
+                indices = [index] * len(op.operands)
+                if isinstance(op, indexing.HEAVY_OPS):
+                    indices = self._reduction(op, index)[0]
+                elif isinstance(op, graph.ViewOp):
+                    indices = [indexing.follow(op, index)[0]]
+                for operand, at in zip(op.operands, indices, strict=False):
+                    demands[operand][at] = None
+
+    def _reduction(
+        self, op: graph.ReduceOp | graph.ContractOp, index: Index
+    ) -> tuple[list[Index], list[str]]:
+        if (op, index) not in self._reductions:
+            self._reductions[op, index] = indexing.reduction(op, index, self.axes)
+        return self._reductions[op, index]
+
+    def terms(self) -> list[Term]:
+        """Every term that a store needs, operands first."""
+        found: dict[Term, None] = {}
+
+        def visit(term: Term) -> None:
+            if term not in found:
+                for arg in term.args:
+                    visit(arg)
+                found[term] = None
+
+        for store in self.stores:
+            visit(store)
+        return list(found)
+
+    def _scatter(self, op: graph.ScatterOp) -> list[Term]:
+        point = self.axes.index(graph.shape_of(op.updates[0]))
+        index, guard = indexing.follow(op, point)
+        apart = indexing.distinct(op.access.data.index)
+        dims = zip(op.access.data.domain, point, strict=True)
+        self.serial = set(names(part for dim, part in dims if dim.key not in apart))
+        values = [self.term(update, point) for update in op.updates]
+        for region in op.combine:
+            old = [self.term(target, index) for target in op.targets]
+            for arg, term in zip(region.block.args, old + values, strict=True):
+                self._terms[arg, ()] = term
+            values = [self.term(value, ()) for value in graph.yielded(region)]
+        return [
+            Term("update", value.dtype, (value,), tensor=target, index=index, guard=guard)
+            for target, value in zip(op.targets, values, strict=True)
+        ]
+
+    def term(self, value: SSAValue, index: Index) -> Term:
+        if (value, index) not in self._terms:
+            self._terms[value, index] = self._build(value, index)
+        return self._terms[value, index]
+
+    def _build(self, value: SSAValue, index: Index) -> Term:
+        dtype = graph.dtype_of(value)
+        match op := value.owner:
+            case graph.ConstantOp():
+                return Term("splat", dtype, text=op.value.data)
+            case graph.IotaOp():
+                return Term("index", dtype, index=indexing.follow(op, index)[0])
+            case graph.MapOp():
+                args = tuple([self.term(arg, index) for arg in op.args])
+                return Term("map", dtype, args, op.fn.data)
+            case graph.ViewOp():
+                index, guard = indexing.follow(op, index)
+                # No budget bounds a chain of views, so it must not be followed by recursion.
+                while not guard and isinstance(inner := op.source.owner, graph.ViewOp):
+                    op, (index, guard) = inner, indexing.follow(inner, index)
+                source = self.term(op.source, index)
+                return _guarded(source, guard, op.fill.data) if guard and op.fill else source
+            case graph.ReduceOp():
+                [index], over = self._reduction(op, index)
+                source = self.term(op.source, index)
+                return Term("reduce", dtype, (source,), op.fn.data, over=tuple(over))
+            case graph.ContractOp():
+                indices, over = self._reduction(op, index)
+                args = tuple(map(self.term, op.operands, indices))
+                return Term("contract", dtype, args, over=tuple(over))
+        require(isinstance(value, BlockArgument), "a program holds an op that cannot be fused")
+        return Term("load", dtype, tensor=value, index=index)
+
+
+def _guarded(term: Term, guard: Index, fill: str) -> Term:
+    if term.kind == "load" and (not term.guard or term.text == fill):
+        return replace(term, guard=unproven(term.guard + guard), text=fill)
+    args = (Term("holds", "i1", guard=guard), term, Term("splat", term.dtype, text=fill))
+    return Term("map", term.dtype, args, "select")

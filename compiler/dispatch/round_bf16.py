@@ -1,0 +1,139 @@
+"""Decides where bf16 values are rounded.
+
+Expects nests with bf16 arithmetic. Leaves all arithmetic in f32, which is what the registers hold,
+and a conversion to bf16 only where the extra bits could show: before a comparison, a change of
+type, a rounding function, and a store that may meet a tie, since the packer rounds ties away.
+What was bf16 and reaches the results only as bf16 keeps that as its `accuracy`, except at
+highest precision: the shorter routines that it allows can lose a NaN.
+
+    %1 = program.map "mul"(%a, %b) : bf16         %1 = program.map "mul"(%a32, %b32) : f32
+    %2 = program.map "add"(%1, %c) : bf16    =>   %2 = program.map "add"(%1, %c32) : f32
+                                                  %3 = program.map "convert"(%2) : bf16
+"""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ttc.compiler.dispatch.builder import (
+    Fields,
+    function_of,
+    nests,
+    number_of,
+    precise,
+    source_of,
+    upstream,
+)
+from ttc.dialects import elements, program
+from ttc.dialects.program import FieldType, field_of
+
+_SEES_ROUNDING = (*elements.COMPARISONS, "floor", "ceil", "trunc", "rint", "sin", "cos", "tan")
+_KEEPS_ROUNDING = ("select", "neg", "abs", "max", "min", "floor", "ceil", "trunc", "rint")
+_MEETS_TIES = ("add", "sub", "mul", *_KEEPS_ROUNDING)
+_SUMS = (program.ContractOp, program.CollapseOp)
+
+
+def _is_bf16(value: SSAValue) -> bool:
+    return isinstance(value.type, FieldType) and field_of(value).dtype == "bf16"
+
+
+class Rounder:
+    def __init__(self, nest: program.NestOp, highest: bool) -> None:
+        self.fields, self.highest = Fields(nest), highest
+        self.wide: dict[SSAValue, SSAValue] = {}
+        """The f32 value that stands for each bf16 one."""
+        self.precise = precise(nest)
+        self.unrounded: set[SSAValue] = set()
+
+    def visit(self, op: Operation) -> SSAValue | None:
+        if isinstance(op, program.StoreOp) and _is_bf16(op.value):
+            op.operands[1] = self._stored(op.value)
+        elif isinstance(op, program.PackOp):
+            op.operands = [self._widened(op.source)]
+        elif isinstance(op, program.LoadOp | program.ContractOp) or not op.results:
+            pass
+        elif _is_bf16(op.results[0]):
+            self.wide[op.results[0]] = self._compute(op)
+        elif isinstance(op, program.MapOp) and any(map(_is_bf16, op.args)):
+            dtype = field_of(op.result).dtype
+            if dtype == "f32" and self._may_keep_bits(op):
+                return self._widened(op.args[0])
+            args = [self._rounded(arg) for arg in op.args]
+            return self.fields.map(op.fn.data, *args, dtype=dtype)
+        return None
+
+    def _may_keep_bits(self, op: program.MapOp) -> bool:
+        """Arithmetic on its way to more bf16 need not round, but an explicit narrowing must."""
+        value = op.args[0]
+        computed = function_of(value) in ("add", "sub", "mul", "div", "exp")
+        if function_of(value) == "convert" and source_of(value).has_one_use():
+            computed = isinstance(source_of(value).owner, program.ContractOp)
+        return computed and op.fn.data == "convert" and op.result not in self.precise
+
+    def _compute(self, op: Operation) -> SSAValue:
+        [result] = op.results
+        fn = (
+            op.fn.data
+            if isinstance(op, program.MapOp | program.FoldOp | program.CollapseOp)
+            else ""
+        )
+        if isinstance(op, program.SplatOp):
+            word = elements.to_word(op.value.data, "bf16")
+            return self.fields.splat(elements.from_bits(word, "f32"), "f32", field_of(result).lanes)
+        if fn == "bitcast":
+            return self.fields.bitcast(op.operands[0], "f32")
+        if fn == "convert":
+            self.unrounded.add(result)
+            if op.operands[0].has_one_use() and result not in self.precise:
+                self._declare(op.operands[0])
+            return self.fields.convert(op.operands[0], "f32")
+        # Rounding after a select would disturb the NaNs of an operand that is only being moved.
+        moves = fn == "select" and any(
+            arg not in self.unrounded and number_of(arg) is None for arg in op.operands[1:]
+        )
+        rounds = fn in _SEES_ROUNDING or moves
+        args = [self._rounded(arg) if rounds else self._widened(arg) for arg in op.operands]
+        inherits = not rounds and any(arg in self.unrounded for arg in op.operands)
+        if inherits or (fn and fn not in _KEEPS_ROUNDING):
+            self.unrounded.add(result)
+        if result not in self.precise:
+            self._declare(result)
+        return self.fields.like(op, args, "f32")
+
+    def _declare(self, value: SSAValue) -> None:
+        if not self.highest and isinstance(op := value.owner, program.MapOp | program.Reduction):
+            op.set(accuracy="bf16")
+
+    def _widened(self, value: SSAValue) -> SSAValue:
+        if value in self.wide:
+            return self.wide[value]
+        return self.fields.convert(value, "f32") if _is_bf16(value) else value
+
+    def _rounded(self, value: SSAValue) -> SSAValue:
+        if value not in self.unrounded:
+            return self._widened(value)
+        return self.fields.convert(self.fields.convert(self.wide[value], "bf16"), "f32")
+
+    def _stored(self, value: SSAValue) -> SSAValue:
+        wide = self._widened(value)
+        op, fn = wide.owner, function_of(wide)
+        computed = isinstance(op, _SUMS) or fn not in (None, "select", "convert", "bitcast")
+        if value not in self.unrounded or not computed:
+            return self._rounded(value)
+        # The low bits of a long sum or of a function's value are as good as random.
+        sums = any(isinstance(v.owner, _SUMS) for v in upstream([wide], lambda op: op.operands))
+        return wide if sums or fn not in _MEETS_TIES else self._rounded(value)
+
+
+@dataclass(frozen=True)
+class RoundBf16Pass(ModulePass):
+    name = "round-bf16"
+    precision: str = "default"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for nest in nests(op, "tile"):
+            rounder = Rounder(nest, self.precision == "highest")
+            rounder.fields.rewrite(rounder.visit)

@@ -1,0 +1,130 @@
+"""Chooses the axes that run along the rows and columns of tiles."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from ttc.compiler.codegen import transfers
+from ttc.compiler.codegen.transfers import Tiling, Transfer
+from ttc.compiler.dispatch.formula import Formula, Term
+from ttc.compiler.graph.indexing import names
+from ttc.compiler.planning import cost_model
+from ttc.compiler.planning.placement import tensor_of
+from ttc.dialects.index import Access
+from ttc.dialects.program import PAGE
+from ttc.hardware.cards import Card
+from ttc.hardware.formats import TILE
+
+Lanes = tuple[str, ...]
+_MOST_CANDIDATES = 7
+_CYCLES_PER_CORE = 30
+_WHOLE_TILE_SHARE = 0.15
+
+
+def wide(axes: Iterable[str], tiling: Tiling) -> Lanes:
+    chosen = set(axes)
+    return tuple(axis for axis, (_, width) in tiling.items() if width > 1 and axis in chosen)
+
+
+def product_lanes(term: Term, tiling: Tiling) -> tuple[Lanes, str, Lanes] | None:
+    """The left, summed and right lanes of a contraction, if the matrix unit can do it."""
+    summed = wide(term.over, tiling)
+    left, right = (wide(arg.axes.difference(term.over), tiling) for arg in term.args)
+    if len(summed) != 1 or len(left) > 1 or len(right) > 1 or left == right:
+        return None
+    if any(tiling[axis][1] != TILE for axis in (*left, *summed, *right)):
+        return None
+    return left, summed[0], right
+
+
+def best_transfer(term: Term, tiling: Tiling) -> tuple[Lanes, Transfer]:
+    """The order of a load's or a store's lanes that moves it fastest."""
+    assert term.tensor is not None
+    tensor, access = tensor_of(term.tensor), Access.over(term.index, term.guard)
+    kind: Literal["load", "store", "update"] = "load"
+    if term.kind == "store" or term.kind == "update":
+        kind = term.kind
+    columns = names([part for part in term.index if part.terms][-1:])
+    lanes = tuple(sorted(wide(term.axes, tiling), key=lambda axis: axis in columns))
+    options = []
+    for order in dict.fromkeys((lanes, lanes[::-1])):
+        options.append((order, transfers.plan(access, tensor, order, tiling, kind)))
+        if options[-1][1].mode != "elements":
+            break
+    return min(options, key=lambda option: cost_model.issue_cycles(option[1]))
+
+
+def choose(formula: Formula, card: Card) -> dict[str, tuple[int, int]]:
+    terms = formula.terms()
+    tilings = [tiling for tiling in _candidates(formula, terms) if _is_possible(terms, tiling)]
+    # Cores that divide another axis would each repeat a reduction.
+    parallel = set(formula.axes.outputs).intersection(*(term.axes for term in terms if term.over))
+    narrow = all(tensor_of(t.tensor).dtype == "bf16" for t in terms if t.tensor is not None)
+    normalises = narrow and any(t.over for t in terms) and all(t.kind != "contract" for t in terms)
+    # The widest come first, and seldom lose, so the rest are soon given up.
+    best, least = tilings[0], math.inf
+    for tiling in tilings:
+        cores = min(card.grid[0] * card.grid[1], tiles(parallel, tiling))
+        cycles = float(cores * _CYCLES_PER_CORE)
+        for term in terms:
+            share = _norm_share(term, tiling, parallel, cores) if normalises else 1 / cores
+            cycles += _cycles(term, tiling) * share
+            if cycles >= least:
+                break
+        else:
+            best, least = tiling, cycles
+    return best
+
+
+def _norm_share(term: Term, tiling: Tiling, parallel: set[str], cores: int) -> float:
+    """What the busiest core does of a term in a bf16 softmax or norm, which has few rows to split.
+
+    Every core reads the gains. With two lanes the matrix unit does most of the arithmetic while
+    the next tiles are read, and split-work can divide the rows as well.
+    """
+    rows = tiles(parallel & term.axes, tiling)
+    quick = len(wide(tiling, tiling)) == 2 and cores > 1
+    return -(-rows // cores) / rows * (_WHOLE_TILE_SHARE if quick else 1)
+
+
+def _candidates(formula: Formula, terms: list[Term]) -> Iterator[dict[str, tuple[int, int]]]:
+    extents = formula.axes.extents
+    useful = {axis for term in terms for axis in names([p for p in term.index if p.terms][-2:])}
+    useful.update(max(term.over, key=extents.__getitem__) for term in terms if term.over)
+    for left, right in (term.args for term in terms if term.kind == "contract"):
+        free = (left.axes - right.axes, right.axes - left.axes)
+        useful.update(max(sorted(axes), key=extents.__getitem__) for axes in free if axes)
+    axes = sorted(sorted(useful), key=lambda axis: -min(extents[axis], TILE))[:_MOST_CANDIDATES]
+    for count in reversed(range(len(axes) + 1)):
+        for chosen in itertools.combinations(axes, count):
+            for width in (PAGE, TILE) if count == 1 else (TILE,):
+                yield {a: (n, width if a in chosen else 1) for a, n in extents.items()}
+
+
+def _is_possible(terms: list[Term], tiling: Tiling) -> bool:
+    def fits(term: Term) -> bool:
+        on_matrix_unit = term.kind == "contract" and product_lanes(term, tiling)
+        return bool(on_matrix_unit) or len(wide(term.axes.union(term.over), tiling)) <= 2
+
+    return all(map(fits, terms))
+
+
+def tiles(axes: Iterable[str], tiling: Tiling) -> int:
+    return math.prod(-(-tiling[axis][0] // tiling[axis][1]) for axis in axes)
+
+
+def _cycles(term: Term, tiling: Tiling) -> float:
+    count = tiles(term.axes.union(term.over), tiling)
+    lanes = len(wide(term.axes.union(term.over), tiling))
+    if term.tensor is not None:
+        transfer = best_transfer(term, tiling)[1]
+        if tensor_of(term.tensor).block_format and transfer.mode != "tile":
+            return math.inf
+        return count * (cost_model.issue_cycles(transfer) + cost_model.VECTOR_CYCLES)
+    if term.kind == "contract" and product_lanes(term, tiling):
+        return count * cost_model.VECTOR_CYCLES / 2
+    repeated = [a for a in term.args if a.kind != "splat" and len(wide(a.axes, tiling)) < lanes]
+    broadcasts = sum(tiles(arg.axes, tiling) for arg in repeated)
+    collapses = tiles(term.axes, tiling) * len(wide(term.over, tiling))
+    return (count * len(term.args) + 4 * (broadcasts + collapses)) * cost_model.VECTOR_CYCLES

@@ -1,0 +1,1 @@
+"""Rewrites the graph of a whole model, and fuses its ops into programs."""

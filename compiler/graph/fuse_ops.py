@@ -1,0 +1,362 @@
+"""Decides which values reach memory, and so which ops share a program.
+
+Expects `@main` in the graph dialect. Leaves in it only launches, weights, host calls and control
+flow. Each distinct program is a function, whose arguments are its scatter's targets if it has one,
+then the tensors that it reads.
+
+    %0 = graph.contract "ik,kj->ij"(%x, %w)          %1 = program.launch "dot_tanh"(%x, %w)
+    %1 = graph.map "tanh"(%0)                   =>   func.func @dot_tanh(%x, %w) { ... }
+
+Ops are visited from last to first. Each joins the program of its users if they all share one, and
+if computing it in their loops is cheaper than a trip through memory.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ttc.compiler import remarks
+from ttc.compiler.graph import indexing
+from ttc.compiler.graph.indexing import FREE_OPS, HEAVY_OPS, Axes, Index
+from ttc.compiler.graph.outline import Outliner
+from ttc.compiler.planning import roofline
+from ttc.dialects import elements, graph, program
+from ttc.dialects.index import atom_count
+from ttc.hardware.cards import CARDS, Card
+from ttc.runtime.layout import squeezed
+
+_FUSABLE = (*FREE_OPS, *HEAVY_OPS, graph.MapOp, graph.ScatterOp)
+# A contraction's operand is computed again for each block of the other operand's free dimensions.
+_ONE_BLOCK = 256
+# The share of a program's code and circular buffers that an op takes, in 256ths.
+_SIZES = {"sin": 64, "cos": 64, "tan": 64, "pow": 40, "erfc": 32, "div": 6, "rem": 6, "atan2": 6}
+_SIZES |= dict.fromkeys(("tanh", "erf", "logistic", "log", "log1p", "expm1", "cbrt"), 2)
+_HEAVY_SIZE = 24
+_LOAD_SIZE = 12
+_GUARD_SIZE = 12  # A load fills where its first guard fails, and the others may each need a select.
+_LONGEST_EPILOGUE = 48
+
+
+@dataclass(eq=False)
+class Group:
+    root: Operation
+    position: int
+    scalar: bool
+    axes: Axes = field(default_factory=Axes)
+    index: Index = ()
+    members: list[Operation] = field(default_factory=list)
+    """From last to first."""
+    outputs: list[SSAValue] = field(default_factory=list)
+    parallel: set[str] = field(default_factory=set)
+    """The axes that can be split over cores without repeating a reduction."""
+    size: int = 0
+
+
+@dataclass(frozen=True)
+class Demand:
+    group: Group
+    index: Index
+    repeated: bool = False
+    guard_atoms: int = field(default=0, compare=False)
+    """The size of the guards of the views that it has passed."""
+
+
+class Fuser:
+    def __init__(self, card: Card, opt_level: int, budget: int) -> None:
+        self.card, self.opt_level, self.budget = card, opt_level, budget
+        self.demands: dict[SSAValue, dict[Demand, None]] = defaultdict(dict)
+        self.needed: dict[SSAValue, int] = {}
+        """Values that must be in memory, each with the position of its first such use."""
+        self.pinned: set[SSAValue] = set()
+        """Index tensors, which no program computes for itself."""
+        self.groups: list[Group] = []
+        self.position = 0
+        self.positions: dict[Operation, int] = {}
+        self.steps: set[int] = set()
+        """The positions of the steps that are not fused."""
+        self.after_products: set[object] = set()
+        """The contractions, and the maps that only other maps part from one."""
+
+    def visit(self, block: Block) -> None:
+        for op in block.ops:
+            follows = any(value.owner in self.after_products for value in op.operands)
+            if isinstance(op, graph.ContractOp) or (follows and isinstance(op, graph.MapOp)):
+                self.after_products.add(op)
+        for op in reversed(block.ops):
+            self.position -= 1
+            self.positions[op] = self.position
+            if isinstance(op, _FUSABLE):
+                self._place(op)
+            elif not op.results or any(map(self._is_live, op.results)) or graph.calls_host(op):
+                if not isinstance(op, graph.WeightOp):
+                    self.steps.add(self.position)
+                for region in op.regions:
+                    self.visit(region.block)
+                self.position -= 1
+                self.needed.update(dict.fromkeys(op.operands, self.position))
+                self.needed.update(dict.fromkeys(op.results, self.position))
+
+    def _is_live(self, value: SSAValue) -> bool:
+        return value in self.needed or bool(self.demands[value])
+
+    def _place(self, op: Operation) -> None:
+        if not any(map(self._is_live, op.results)):
+            return
+        if isinstance(op, graph.ScatterOp):
+            self._start(op)
+            return
+        [value] = op.results
+        demands = list(self.demands[value])
+        local = [d for d in demands if d.group.root.parent is op.parent]
+        if value in self.pinned or len(local) < len(demands):
+            self._start(op)
+        elif isinstance(op, graph.ViewOp | graph.IotaOp) and self._outgrows(op, demands):
+            remarks.add(op, "stored, because reading through it would take too long an index")
+            self._start(op)
+        elif isinstance(op, FREE_OPS) or _widens(op):
+            for demand in demands:
+                self._inline(op, demand)
+            if value in self.needed:
+                self._start(op)
+        elif not demands:
+            self._start(op)
+        elif reason := self._join(op, demands):
+            remarks.add(op, f"not fused into its users, because {reason}")
+            self._start(op)
+
+    def _outgrows(self, op: graph.ViewOp | graph.IotaOp, demands: list[Demand]) -> bool:
+        """Whether composing the access of `op` with those of its users gives one too large."""
+        for demand in demands:
+            if not demand.guard_atoms and indexing.is_plain(demand.index):
+                continue
+            index, guard = indexing.follow(op, demand.index)
+            if guard and demand.guard_atoms and demand.group.size + _GUARD_SIZE > self.budget:
+                return True
+            shrinks = atom_count(index) <= atom_count(demand.index) and not guard
+            harmless = shrinks and all(part.fits for part in index)
+            if not (harmless or indexing.is_manageable(index + guard, demand.guard_atoms)):
+                return True
+        return False
+
+    def _join(self, op: Operation, demands: list[Demand]) -> str | None:
+        """Put `op` in the first program that uses it, or say why not."""
+        [value] = op.results
+        group = min((demand.group for demand in demands), key=lambda group: group.position)
+        own = [demand for demand in demands if demand.group is group]
+        stored = len(own) < len(demands) or value in self.needed
+        if stored and not self._can_store(value, own):
+            return "other steps need it too, and the first program that does cannot store it"
+        product = _product_of(op) if op in self.after_products else None
+        if product and self._objection(product, own):
+            return "it is better off in the epilogue of a product that cannot be"
+        if reason := self._objection(op, own):
+            return reason
+        for demand in own:
+            self._inline(op, demand)
+        if stored:
+            group.outputs.append(value)
+            group.size += _LOAD_SIZE
+        if op.location != group.root.location:
+            why = "its tiles are at hand there" + ", and it is stored for its other users" * stored
+            remarks.add(op, f"fused into {remarks.describe(group.root)}, because {why}")
+        return None
+
+    def _can_store(self, value: SSAValue, demands: list[Demand]) -> bool:
+        group = demands[0].group
+        if isinstance(group.root, graph.ScatterOp) or self.needed.get(value, 0) < group.position:
+            return False
+        same = [[p for p in index if p.terms] for index in (demands[0].index, group.index)]
+        whole = indexing.points(group.index) == math.prod(graph.shape_of(value))
+        return len(demands) == 1 and same[0] == same[1] and whole
+
+    def _objection(self, op: Operation, demands: list[Demand]) -> str | None:
+        group = demands[0].group
+        if self.opt_level == 0 and op.location != group.root.location:
+            return "opt level 0 fuses nothing"
+        if indexing.is_scalar(op) != group.scalar:
+            return "only one of them is scalar code"
+        if any(demand.repeated for demand in demands):
+            return "a wide matrix product would compute it again for each block"
+        if group.size + _size(op) * len(demands) > self.budget:
+            return "their program would outgrow a core's code or circular buffers"
+        if isinstance(op, graph.MapOp):
+            computed = sum(indexing.points(demand.index) for demand in demands)
+            if any(indexing.read_tensors(demand.index) for demand in demands):
+                return "they gather from it"
+            repeats = computed > 2 * math.prod(graph.shape_of(op.result))
+            return "they would compute each element several times" if repeats else None
+        if len(demands) > 1 or not indexing.is_plain(demands[0].index):
+            return "they read it through a reshape, a slice or several views"
+        parallel = group.parallel & set(indexing.names(demands[0].index))
+        pays = roofline.fusion_pays(op, group.index, parallel, self.card)
+        return None if pays else "that would leave too few cores with work"
+
+    def _start(self, op: Operation) -> None:
+        group = Group(op, self.position, indexing.is_scalar(op), outputs=list(op.results))
+        self.groups.append(group)
+        domain = op.updates[0] if isinstance(op, graph.ScatterOp) else op.results[0]
+        group.index = group.axes.index(graph.shape_of(domain))
+        group.parallel = set(group.axes.outputs)
+        self._inline(op, Demand(group, group.index))
+
+    def _inline(self, op: Operation, demand: Demand) -> None:
+        group = demand.group
+        if not group.members or group.members[-1] is not op:
+            group.members.append(op)
+        group.size += _size(op) - (0 if op is group.root else _load_size(op.results[0]))
+        for operand, wanted in self._operands(op, demand):
+            if wanted not in self.demands[operand]:
+                self.demands[operand][wanted] = None
+                group.size += _load_size(operand)
+
+    def _operands(self, op: Operation, demand: Demand) -> Iterator[tuple[SSAValue, Demand]]:
+        group = demand.group
+        if isinstance(op, graph.MapOp):
+            yield from ((operand, demand) for operand in op.operands)
+        elif isinstance(op, HEAVY_OPS):
+            indices, _ = indexing.reduction(op, demand.index, group.axes)
+            group.parallel &= set(indexing.names(demand.index))
+            for operand, index in zip(op.operands, indices, strict=True):
+                used = indexing.names(index)
+                others = [key for key in indexing.names(demand.index) if key not in used]
+                repeats = math.prod(group.axes.extents[key] for key in others)
+                yield operand, Demand(group, index, repeats > _ONE_BLOCK)
+        elif isinstance(op, graph.ViewOp | graph.ScatterOp):
+            for tensor in indexing.index_tensors(op):
+                self._pin(tensor, group)
+            if isinstance(op, graph.ViewOp):
+                index, guard = indexing.follow(op, demand.index)
+                group.size += _GUARD_SIZE if guard and demand.guard_atoms else 0
+                atoms = demand.guard_atoms + atom_count(guard)
+                yield op.source, Demand(group, index, demand.repeated, atoms)
+                return
+            for target, update in zip(op.targets, op.updates, strict=True):
+                self._need(target, group)
+                yield update, demand
+
+    def _pin(self, tensor: SSAValue, group: Group) -> None:
+        if isinstance(op := tensor.owner, Operation) and indexing.is_read_through(op):
+            for operand in op.operands:
+                self._pin(operand, group)
+        else:
+            self.pinned.add(tensor)
+            self._need(tensor, group)
+
+    def _need(self, value: SSAValue, group: Group) -> None:
+        self.needed[value] = min(self.needed.get(value, 0), group.position)
+
+
+def _with_siblings(groups: list[Group], fuser: Fuser) -> list[Group]:
+    """Join each group to the next step if both read one operand, and neither needs the other."""
+    joined: list[Group] = []
+    for group in groups:
+        first = joined[-1] if joined else None
+        if first is None or not _are_siblings(first, group, fuser):
+            joined.append(group)
+            continue
+        remarks.add(
+            first.root, f"shares a program and an operand with {remarks.describe(group.root)}"
+        )
+        members = {*first.members, *group.members}
+        group.members = sorted(members, key=fuser.positions.__getitem__, reverse=True)
+        group.outputs = first.outputs + group.outputs
+        group.size += first.size
+        joined[-1] = group
+    return joined
+
+
+def _are_siblings(first: Group, second: Group, fuser: Fuser) -> bool:
+    if any(isinstance(group.root, graph.ScatterOp) for group in (first, second)):
+        return False
+    alike = [
+        (squeezed(graph.shape_of(g.outputs[0])), g.parallel, g.scalar) for g in (first, second)
+    ]
+    if alike[0] != alike[1] or first.size + second.size > fuser.budget:
+        return False
+    if first.root.parent is not second.root.parent:
+        return False
+    if not fuser.steps.isdisjoint(range(first.position, second.position)):
+        return False
+    read = [
+        {operand for op in group.members for operand in op.operands if operand.owner not in members}
+        for group in (first, second)
+        for members in [set(group.members)]
+    ]
+    needed = any(fuser.needed.get(value, 0) <= second.position for value in first.outputs)
+    return bool(read[0] & read[1]) and not needed and not read[1].intersection(first.outputs)
+
+
+def _widens(op: Operation) -> bool:
+    """A bf16 tensor is cheaper to read again than its f32 copy."""
+    if not isinstance(op, graph.MapOp) or op.fn.data != "convert":
+        return False
+    return (graph.dtype_of(op.args[0]), graph.dtype_of(op.result)) == ("bf16", "f32")
+
+
+def _product_of(op: Operation) -> graph.ContractOp | None:
+    """The contraction that only `op` uses, with only elementwise ops between, unless it widens."""
+    if not isinstance(op, graph.MapOp):
+        return None
+    todo, between = list(op.args), {op}
+    for value in todo:
+        # An activation uses its argument several times, so this holds only on the last visit.
+        if value.owner in between or any(use.operation not in between for use in value.uses):
+            continue
+        if isinstance(value.owner, graph.ContractOp):
+            sizes = [elements.BYTES[graph.dtype_of(v)] for v in (value, op.result)]
+            return value.owner if sizes[0] >= sizes[1] else None
+        if isinstance(value.owner, graph.MapOp) and len(between) < _LONGEST_EPILOGUE:
+            between.add(value.owner)
+            todo += value.owner.args
+    return None
+
+
+def _size(op: Operation) -> int:
+    if isinstance(op, graph.MapOp):
+        return _SIZES.get(op.fn.data, 1)
+    return _HEAVY_SIZE if isinstance(op, HEAVY_OPS) else 0
+
+
+def _load_size(value: SSAValue) -> int:
+    return 0 if isinstance(value.owner, graph.ConstantOp) else _LOAD_SIZE
+
+
+@dataclass(frozen=True)
+class FuseOpsPass(ModulePass):
+    name = "fuse-ops"
+    target: str = "p150"
+    opt_level: int = 2
+    budget: int = 256
+    """Bounds a program's code and circular buffers."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        main = program.main_block(op)
+        fuser = Fuser(CARDS[self.target], self.opt_level, self.budget)
+        fuser.visit(main)
+        outliner = Outliner(op)
+        groups = fuser.groups[::-1]
+        groups = _with_siblings(groups, fuser) if self.opt_level else groups
+        launches = [(g, outliner.outline(g.members[::-1], g.outputs)) for g in groups]
+        for group, launch in launches:
+            assert group.root.parent is not None
+            group.root.parent.insert_op_after(launch, group.root)
+        for group, launch in launches:
+            for value, result in zip(group.outputs, launch.outputs, strict=True):
+                value.replace_all_uses_with(result)
+        _erase_unused(main)
+
+
+def _erase_unused(block: Block) -> None:
+    for op in reversed(block.ops):
+        used = any(result.uses for result in op.results)
+        if isinstance(op, _FUSABLE) or (op.results and not used and not graph.calls_host(op)):
+            block.erase_op(op, safe_erase=False)
+        else:
+            for region in op.regions:
+                _erase_unused(region.block)

@@ -1,1 +1,0 @@
-"""Writes the reader, compute and writer kernels of a nest."""

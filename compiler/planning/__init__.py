@@ -1,0 +1,1 @@
+"""Decides blocks, cores and the places of tensors."""
