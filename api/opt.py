@@ -9,7 +9,7 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from ttc.compiler.pipeline import PASSES
-from ttc.dialects import cb, graph, noc, program, tile
+from ttc.dialects import block, cb, dispatch, graph, layout, noc, program, tile
 from ttc.runtime.errors import InvalidInputError
 
 T = TypeVar("T")
@@ -25,13 +25,19 @@ class Driver(xDSLOptMain):
         super().register_all_arguments(arg_parser)
 
     def register_all_dialects(self) -> None:
-        own = (graph.Graph, program.Program, tile.dialect(), noc.dialect(), cb.dialect())
+        own = [graph.Graph, layout.Layouts, dispatch.Dispatch, block.Blocks, program.Program]
+        own += [tile.dialect(), noc.dialect(), cb.dialect()]
         for dialect in (builtin.Builtin, func.Func, arith.Arith, scf.Scf, *own):
             self.ctx.register_dialect(dialect.name, _giving(dialect))
 
     def register_all_passes(self) -> None:
         for kind in PASSES:
             self.register_pass(kind.name, _giving(kind))
+
+    def apply_passes(self, prog: builtin.ModuleOp) -> bool:
+        prog.verify()
+        layout.verify_tensors(prog)
+        return bool(super().apply_passes(prog))
 
 
 def main(args: list[str]) -> None:

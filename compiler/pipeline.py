@@ -45,10 +45,11 @@ from ttc.compiler.graph.split_reductions import SplitReductionsPass
 from ttc.compiler.graph.stage_operands import StageOperandsPass
 from ttc.compiler.planning import autotune
 from ttc.compiler.planning.assign_cores import AssignCoresPass
-from ttc.compiler.planning.caller import Caller
 from ttc.compiler.planning.place_tensors import PlaceTensorsPass
 from ttc.compiler.planning.split_work import SplitWorkPass
 from ttc.compiler.planning.stage_tensors import StageTensorsPass
+from ttc.dialects.layout import verify_tensors
+from ttc.dialects.program import Caller
 from ttc.runtime.errors import InternalError, InvalidInputError, OutOfMemoryError
 from ttc.runtime.model import Launch, Model, Options
 
@@ -166,6 +167,7 @@ def _dump(module: ModuleOp, folder: Path | None, name: str) -> None:
     except OSError as error:
         raise InvalidInputError(f"cannot write the IR to {folder}: {error.strerror}") from None
     module.verify()
+    verify_tensors(module)
 
 
 def _warn_of_scalar_programs(model: Model) -> None:

@@ -8,17 +8,19 @@ from collections.abc import Hashable, Sequence
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import StringAttr, i32, i64
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
     opt_prop_def,
     prop_def,
+    traits_def,
     var_operand_def,
     var_result_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
+from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
 
 from ttc.dialects.index import Access, Expr, Read, Var, of, var
 from ttc.dialects.syntax import (
@@ -34,6 +36,14 @@ from ttc.hardware.kernel_api import CALLS, Call
 Arg = Expr | SSAValue | int
 
 
+class ReadsOrActs(MemoryEffect):
+    """An op with a result only reads. What one without does is not known."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> set[EffectInstance] | None:
+        return {EffectInstance(MemoryEffectKind.READ)} if op.results else None
+
+
 class ExprOp(IRDLOperation):
     """In `args`, the key of each variable is one of the op's operands.
 
@@ -44,6 +54,7 @@ class ExprOp(IRDLOperation):
     exprs = prop_def(AccessAttr)
     template = opt_prop_def(StringAttr)
     outputs = var_result_def()
+    traits = traits_def(ReadsOrActs())
 
     @classmethod
     def make(

@@ -2,11 +2,12 @@
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import IntAttr, StringAttr, i32
+from xdsl.dialects.builtin import IntAttr, StringAttr, UnitAttr, i32
 from xdsl.ir import Dialect, Operation, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, opt_prop_def, prop_def, result_def
 
 from ttc.dialects.calls import ExprOp, op_classes
+from ttc.dialects.layout import DataFormatAttr
 from ttc.dialects.syntax import Op, require
 from ttc.hardware.formats import FORMATS
 
@@ -25,9 +26,9 @@ class BufferOp(Op):
     name = "cb.buffer"
     HEAD: ClassVar = "label"
     label = prop_def(StringAttr)
-    format = prop_def(StringAttr)
+    format = prop_def(DataFormatAttr)
     pages = prop_def(IntAttr)
-    unpack_to_dest = opt_prop_def(IntAttr)
+    unpack_to_dest = opt_prop_def(UnitAttr)
     """Its tiles reach DST with all 32 bits, and cannot go to the matrix unit."""
     index = opt_prop_def(IntAttr)
     result = result_def(BufferType)
@@ -41,7 +42,6 @@ class BufferOp(Op):
         return int(self.pages.data) * self.page_bytes
 
     def verify_(self) -> None:
-        require(self.format.data in FORMATS, f"unknown format {self.format.data}")
         require(self.pages.data > 0, "a circular buffer needs a page")
 
 

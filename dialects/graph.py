@@ -18,20 +18,21 @@ from xdsl.irdl import (
     var_region_def,
     var_result_def,
 )
-from xdsl.traits import IsTerminator
+from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from ttc.dialects import elements
 from ttc.dialects.index import Access, reads
-from ttc.dialects.syntax import AccessAttr, Op, require
+from ttc.dialects.layout import DataFormatAttr, Layout, LayoutAttr
+from ttc.dialects.syntax import AccessAttr, Op, PureOp, require
 
 Shape = tuple[int, ...]
 REDUCTIONS = ("add", "max", "min")
 
 
 @cache
-def tensor_type(shape: Shape, dtype: str, layout: str | None = None) -> Attribute:
-    return TensorType(elements.TYPES[dtype], shape, StringAttr(layout) if layout else NoneAttr())
+def tensor_type(shape: Shape, dtype: str, layout: Layout | None = None) -> Attribute:
+    return TensorType(elements.TYPES[dtype], shape, LayoutAttr(layout) if layout else NoneAttr())
 
 
 def _tensor(value: SSAValue) -> TensorType[Attribute]:
@@ -50,10 +51,14 @@ def dtype_of(value: SSAValue) -> str:
     return name
 
 
-def layout_of(value: SSAValue) -> str:
+def has_layout(value: SSAValue) -> bool:
+    return isinstance(_tensor(value).encoding, LayoutAttr)
+
+
+def layout_of(value: SSAValue) -> Layout:
     encoding = _tensor(value).encoding
-    require(isinstance(encoding, StringAttr), "a tensor has no layout: run place-tensors first")
-    assert isinstance(encoding, StringAttr)
+    require(isinstance(encoding, LayoutAttr), "a tensor has no layout: run place-tensors first")
+    assert isinstance(encoding, LayoutAttr)
     return encoding.data
 
 
@@ -84,7 +89,7 @@ def _verify_alike(values: Sequence[SSAValue], others: Sequence[SSAValue], what: 
 
 
 @irdl_op_definition
-class ConstantOp(Op):
+class ConstantOp(PureOp):
     """One value everywhere."""
 
     name = "graph.constant"
@@ -97,7 +102,7 @@ class ConstantOp(Op):
 
 
 @irdl_op_definition
-class WeightOp(Op):
+class WeightOp(PureOp):
     """A constant whose data is kept beside the IR, under `key`.
 
     It holds the elements of that data that `access` names, and zeros where its guard fails, stored
@@ -108,14 +113,14 @@ class WeightOp(Op):
     HEAD: ClassVar = "key"
     key = prop_def(StringAttr)
     access = opt_prop_def(AccessAttr)
-    format = opt_prop_def(StringAttr)
+    format = opt_prop_def(DataFormatAttr)
     bits = opt_prop_def(IntAttr)
     """The significant bits to which its f32 values are rounded."""
     result = result_def(TensorType)
 
 
 @irdl_op_definition
-class IotaOp(Op):
+class IotaOp(PureOp):
     """The one index of `access` at each point."""
 
     name = "graph.iota"
@@ -129,7 +134,7 @@ class IotaOp(Op):
 
 
 @irdl_op_definition
-class MapOp(Op):
+class MapOp(PureOp):
     """One of `elements.FUNCTIONS` on tensors of one shape."""
 
     name = "graph.map"
@@ -146,7 +151,7 @@ class MapOp(Op):
 
 
 @irdl_op_definition
-class ViewOp(Op):
+class ViewOp(PureOp):
     """The elements of `source` that `access` names, and `fill` where its guard fails.
 
     An element whose index is outside `source` is unspecified.
@@ -167,7 +172,20 @@ class ViewOp(Op):
 
 
 @irdl_op_definition
-class ReduceOp(Op):
+class CopyOp(PureOp):
+    """The same elements in a tensor of their own. A view is followed anew wherever it is read."""
+
+    name = "graph.copy"
+    source = operand_def(TensorType)
+    result = result_def(TensorType)
+
+    def verify_(self) -> None:
+        source, result = ((shape_of(v), dtype_of(v)) for v in (self.source, self.result))
+        require(source == result, "a copy keeps the shape and the element type")
+
+
+@irdl_op_definition
+class ReduceOp(PureOp):
     name = "graph.reduce"
     HEAD: ClassVar = "fn"
     fn = prop_def(StringAttr)
@@ -186,7 +204,7 @@ class ReduceOp(Op):
 
 
 @irdl_op_definition
-class ContractOp(Op):
+class ContractOp(PureOp):
     """A sum of products on the matrix unit, as in `einsum`."""
 
     name = "graph.contract"
@@ -221,11 +239,11 @@ class ContractOp(Op):
 class YieldOp(Op):
     name = "graph.yield"
     values = var_operand_def()
-    traits = traits_def(IsTerminator())
+    traits = traits_def(IsTerminator(), Pure())
 
 
 @irdl_op_definition
-class ScatterOp(Op):
+class ScatterOp(PureOp):
     """Each target, with its updates put where `access` says, in row-major order.
 
     The operands are the targets, their updates, then the index tensors. `combine` maps the old
@@ -264,6 +282,7 @@ class WhileOp(Op):
     initial = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
     parts = var_region_def("single_block")
+    traits = traits_def(RecursiveMemoryEffect())
 
     @property
     def body(self) -> Block:
@@ -285,6 +304,7 @@ class CaseOp(Op):
     outputs = var_result_def(TensorType)
     first = region_def("single_block")
     others = var_region_def("single_block")
+    traits = traits_def(RecursiveMemoryEffect())
 
     def verify_(self) -> None:
         require((shape_of(self.index), dtype_of(self.index)) == ((), "i32"), "the index is one i32")
@@ -315,6 +335,7 @@ Graph = Dialect(
         IotaOp,
         MapOp,
         ViewOp,
+        CopyOp,
         ReduceOp,
         ContractOp,
         ScatterOp,

@@ -1,21 +1,31 @@
-"""The syntax that ttc's ops share.
+"""The syntax that ttc's ops and attributes share.
 
-%r = dialect.op "head"(%a, %b) {size = 4, dims = [0, 1]} : type do { region }
+%r = dialect.op "head"(%a, %b) {size = 4, dims = [0, 1], unit = tile, flag} : type do { region }
+#dialect.record<size = 4, dims = [0, 1], unit = tile>
 """
 
+import dataclasses
+import typing
 from collections.abc import Callable, Hashable, Sequence
-from typing import ClassVar, Self
+from enum import StrEnum
+from types import UnionType
+from typing import Any, ClassVar, Self, TypeVar
 
-from xdsl.dialects.builtin import ArrayAttr, IntAttr, StringAttr
-from xdsl.ir import Attribute, Data, Operation, Region, SSAValue
-from xdsl.irdl import IRDLOperation, irdl_attr_definition
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, StringAttr, SymbolRefAttr, UnitAttr
+from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
+from xdsl.irdl import IRDLOperation, irdl_attr_definition, traits_def
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
+from xdsl.traits import Pure
+from xdsl.transforms.dead_code_elimination import is_trivially_dead
 from xdsl.utils.exceptions import VerifyException
 
 from ttc.dialects.index import Access, Expr, Read, Var, of
 
 Property = int | str | Access | Attribute | Sequence[int] | Sequence[str]
+"""True is a flag, and a member of an enum becomes that enum's attribute."""
+E = TypeVar("E", bound=StrEnum)
+R = TypeVar("R")
 
 
 def require(condition: object, message: str) -> None:
@@ -108,12 +118,91 @@ class AccessAttr(Data[Access]):
         printer.print_string(f"<({domain}) -> {listed(access.index)}{guard}>")
 
 
+def _parse_member(parser: AttrParser, kind: type[StrEnum]) -> StrEnum:
+    if (word := parser.parse_optional_keyword_in(list(kind))) is None:
+        parser.raise_error(f"expected one of {', '.join(kind)}")
+    return kind(word)
+
+
+def _parse_value(parser: AttrParser, kind: Any) -> Any:
+    if isinstance(kind, UnionType):
+        return _parse_value(parser, typing.get_args(kind)[0])
+    if typing.get_origin(kind) is tuple:
+        item, *rest = typing.get_args(kind)
+        square = parser.Delimiter.SQUARE
+        items = parser.parse_comma_separated_list(square, lambda: _parse_value(parser, item))
+        if rest != [...] and len(items) != 1 + len(rest):
+            parser.raise_error(f"expected {1 + len(rest)} items")
+        return tuple(items)
+    if issubclass(kind, StrEnum):
+        return _parse_member(parser, kind)
+    return parser.parse_integer(allow_boolean=False) if kind is int else parser.parse_identifier()
+
+
+def _format_value(value: object) -> str:
+    return f"[{', '.join(map(_format_value, value))}]" if isinstance(value, tuple) else str(value)
+
+
+_ENUM_ATTRS: dict[type, "type[EnumAttr[Any]]"] = {}
+
+
+class EnumAttr(Data[E]):
+    """One of the members of `ENUM`. Among an op's properties it is just that word."""
+
+    ENUM: ClassVar[type[StrEnum]]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        _ENUM_ATTRS[cls.ENUM] = cls
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> E:
+        with parser.in_angle_brackets():
+            return typing.cast(E, _parse_member(parser, cls.ENUM))
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
+
+
+class RecordAttr(Data[R]):
+    """The fields of the frozen dataclass `RECORD` that are not at their defaults."""
+
+    RECORD: ClassVar[type[Any]]
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> R:
+        kinds = typing.get_type_hints(cls.RECORD)
+
+        def parse_entry() -> tuple[str, Any]:
+            key = parser.parse_keyword_in(kinds)
+            parser.parse_punctuation("=")
+            return key, _parse_value(parser, kinds[key])
+
+        entries = dict(parser.parse_comma_separated_list(parser.Delimiter.ANGLE, parse_entry))
+        for field in dataclasses.fields(cls.RECORD):
+            if field.default is dataclasses.MISSING and field.name not in entries:
+                parser.raise_error(f"#{cls.name} needs {field.name}")
+        return typing.cast(R, cls.RECORD(**entries))
+
+    def print_parameter(self, printer: Printer) -> None:
+        entries = [
+            f"{field.name} = {_format_value(value)}"
+            for field in dataclasses.fields(self.RECORD)
+            if (value := getattr(self.data, field.name)) != field.default
+        ]
+        printer.print_string(f"<{', '.join(entries)}>")
+
+
 def attribute(value: Property) -> Attribute:
     match value:
         case Attribute():
             return value
+        case True:
+            return UnitAttr()
         case int():
             return IntAttr(int(value))
+        case StrEnum():
+            return _ENUM_ATTRS[type(value)](value)
         case str():
             return StringAttr(value)
         case Access():
@@ -122,7 +211,7 @@ def attribute(value: Property) -> Attribute:
 
 
 def _print_property(printer: Printer, value: Attribute) -> None:
-    if isinstance(value, IntAttr):
+    if isinstance(value, IntAttr | EnumAttr):
         printer.print_string(str(value.data))
     elif isinstance(value, ArrayAttr):
         with printer.in_square_brackets():
@@ -131,7 +220,9 @@ def _print_property(printer: Printer, value: Attribute) -> None:
         printer.print_attribute(value)
 
 
-def _parse_property(parser: Parser) -> Attribute:
+def _parse_property(parser: Parser, kind: type[Attribute] | None = None) -> Attribute:
+    if kind is not None and issubclass(kind, EnumAttr):
+        return kind(_parse_member(parser, kind.ENUM))
     if (number := parser.parse_optional_integer(allow_boolean=False)) is not None:
         return IntAttr(number)
     if (text := parser.parse_optional_str_literal()) is not None:
@@ -151,7 +242,7 @@ def parse_operand(parser: Parser) -> SSAValue:
 
 class Op(IRDLOperation):
     HEAD: ClassVar[str | None] = None
-    """The string property that is printed first, without its name."""
+    """The property that is printed first, without its name."""
 
     @classmethod
     def make(
@@ -161,7 +252,7 @@ class Op(IRDLOperation):
         regions: Sequence[Region] = (),
         **properties: Property | None,
     ) -> Self:
-        given = {key: attribute(value) for key, value in properties.items() if value is not None}
+        given = {k: attribute(v) for k, v in properties.items() if v is not None and v is not False}
         return cls.create(operands=operands, result_types=types, regions=regions, properties=given)
 
     def set(self, **properties: Property) -> None:
@@ -169,12 +260,17 @@ class Op(IRDLOperation):
 
     def print(self, printer: Printer) -> None:
         def print_entry(key: str) -> None:
-            printer.print_string(f"{key} = ")
-            _print_property(printer, self.properties[key])
+            printer.print_string(key)
+            if not isinstance(self.properties[key], UnitAttr):
+                printer.print_string(" = ")
+                _print_property(printer, self.properties[key])
 
         if self.HEAD:
             printer.print_string(" ")
-            printer.print_attribute(self.properties[self.HEAD])
+            head = self.properties[self.HEAD]
+            if self.HEAD == "sym_name" and isinstance(head, StringAttr):
+                head = SymbolRefAttr(head)
+            _print_property(printer, head)
         with printer.in_parens():
             printer.print_list(self.operands, printer.print_ssa_value)
         if keys := sorted(key for key in self.properties if key != self.HEAD):
@@ -188,12 +284,18 @@ class Op(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
+        def parse_value(key: str) -> Attribute:
+            if key == "sym_name":
+                return parser.parse_symbol_name()
+            if (known := cls.get_irdl_definition().properties.get(key)) is None:
+                parser.raise_error(f"{cls.name} has no property {key}")
+            return _parse_property(parser, next(iter(known.constr.get_bases() or ()), None))
+
         def parse_entry() -> tuple[str, Attribute]:
             key = parser.parse_identifier()
-            parser.parse_punctuation("=")
-            return key, _parse_property(parser)
+            return key, parse_value(key) if parser.parse_optional_punctuation("=") else UnitAttr()
 
-        head = {cls.HEAD: StringAttr(parser.parse_str_literal())} if cls.HEAD else {}
+        head = {cls.HEAD: parse_value(cls.HEAD)} if cls.HEAD else {}
         paren = parser.Delimiter.PAREN
         operands = parser.parse_comma_separated_list(paren, lambda: parse_operand(parser))
         entries = parser.parse_optional_comma_separated_list(parser.Delimiter.BRACES, parse_entry)
@@ -207,6 +309,10 @@ class Op(IRDLOperation):
         )
 
 
+class PureOp(Op):
+    traits = traits_def(Pure())
+
+
 def print_result_types(printer: Printer, op: Operation) -> None:
     if op.results:
         printer.print_string(" : ")
@@ -217,3 +323,14 @@ def parse_result_types(parser: Parser) -> list[Attribute]:
     if not parser.parse_optional_punctuation(":"):
         return []
     return list(parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type))
+
+
+def erase_unused(block: Block) -> None:
+    """Erase the ops, at any depth, that have no effect and whose results nothing uses."""
+    for op in reversed(block.ops):
+        if op.results and is_trivially_dead(op):
+            block.erase_op(op)
+            continue
+        for region in op.regions:
+            for inner in region.blocks:
+                erase_unused(inner)

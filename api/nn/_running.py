@@ -190,7 +190,7 @@ class Compiled:
 
     def _compile(self, target: str, l1_bytes: int) -> model.Model:
         from ttc.compiler import pipeline
-        from ttc.compiler.planning.caller import Caller
+        from ttc.dialects.program import Caller, Place
 
         graph = self.graph
         specs = [Spec.of(graph.inputs[value]) for value in self.read]
@@ -216,7 +216,7 @@ class Compiled:
             raise InvalidInputError(
                 f"{target} has {most[0]} x {most[1]} cores, not {columns} x {rows}"
             )
-        caller = Caller(tuple(places), l1_bytes, graph.grid if self.name else ())
+        caller = Caller(tuple(map(Place, places)), l1_bytes, graph.grid if self.name else None)
         options = model.Options(target, fidelity=graph.fidelity)
         with as_errors(), executable._compiling:
             lowered = jitted.trace(*map(_port_type, specs)).lower(lowering_platforms=("cpu",))

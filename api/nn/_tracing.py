@@ -69,7 +69,7 @@ class Graph:
         """By value: a stand-in for an argument, or a tensor that the function found for itself."""
         self.freed: list[Tensor] = []
         self.fidelities: set[str] = set()
-        self.grid: tuple[int, ...] = ()
+        self.grid: tuple[int, int] | None = None
         self._values: dict[int, tuple[Tensor, int]] = {}
         self._count = 0
 

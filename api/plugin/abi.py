@@ -13,8 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ttc.plugin._trampoline as _trampoline
 from ttc.failures import as_errors
+from ttc.plugin import _trampoline
 from ttc.runtime.errors import (
     DeviceFaultError,
     Error,

@@ -73,7 +73,7 @@ def build_programs(module: ModuleOp, options: model.Options) -> Iterator[Program
             semaphores=op.semaphores.data,
             fidelity=_fidelity(op, options),
             dst_full_sync=op.dst_full_sync is not None,
-            scalar=bool(op.scalar.data),
+            scalar=op.scalar is not None,
             sources=tuple(source.data for source in op.sources or ()),
         )
 
@@ -82,7 +82,7 @@ def _circular_buffer(op: cb.BufferOp) -> CircularBuffer:
     assert op.index is not None
     exact = op.unpack_to_dest is not None
     label, pages = op.label.data, op.pages.data
-    return CircularBuffer(op.index.data, label, op.format.data, op.page_bytes, pages, exact)
+    return CircularBuffer(op.index.data, label, str(op.format.data), op.page_bytes, pages, exact)
 
 
 class Steps:
@@ -101,7 +101,7 @@ class Steps:
             blocks = [self.block(region.block) for region in op.regions]
             match op:
                 case program.LaunchOp():
-                    number = self.programs[op.callee.data]
+                    number = self.programs[op.program_name]
                     steps.append(model.Launch(number, inputs, outputs, op.overwritten))
                 case graph.WhileOp() if op.trips is not None:
                     steps.append(model.While(inputs, outputs, blocks[0], trips=op.trips.data))

@@ -98,7 +98,7 @@ class Printer:
             headers = {"api/compute/common.h", *(c.header for c in calls if c.dialect == "tile")}
         if any(call.name == "erf_tile" for call in calls):
             lines.append("#define INP_FLOAT32  // Selects the accurate erf.")
-        lines += ["#include <cmath>"] * self.definition.scalar.data + ["#include <cstdint>"]
+        lines += ["#include <cmath>"] * bool(self.definition.scalar) + ["#include <cstdint>"]
         return "\n".join(lines + [f'#include "{header}"' for header in sorted(headers)])
 
     def _line(self, text: str) -> None:

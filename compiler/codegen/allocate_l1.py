@@ -3,7 +3,7 @@
 Expects kernels. Leaves an `index` on every buffer. Metalium lays buffers in L1 in that order, from
 the first free byte, and each is a whole number of tiles, so the indices fix the addresses.
 
-    %cb = cb.buffer "in0"() {format = "float32", pages = 4}   =>   ... {index = 0, ...}
+    %cb = cb.buffer "in0"() {format = float32, pages = 4}   =>   ... {index = 0, ...}
 """
 
 from dataclasses import dataclass

@@ -11,6 +11,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from ttc.dialects import calls, program
 from ttc.dialects.calls import Arg, ExprOp
 from ttc.dialects.index import INT_MAX, Expr, Var, unproven, var
+from ttc.dialects.syntax import erase_unused
 
 
 class Code:
@@ -134,8 +135,5 @@ class Code:
             body.add_op(scf.YieldOp())
 
     def finish(self, role: str) -> program.KernelOp:
-        for op in list(self.top.walk(reverse=True)):
-            unused = op.results and not any(result.uses for result in op.results)
-            if unused and op.parent is not None and not op.regions:
-                op.parent.erase_op(op)
-        return program.KernelOp.make(regions=[Region(self.top)], role=role)
+        erase_unused(self.top)
+        return program.KernelOp.make(regions=[Region(self.top)], role=program.Role(role))

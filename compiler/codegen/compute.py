@@ -11,10 +11,10 @@ from ttc.compiler.codegen.loops import Loops, Point
 from ttc.compiler.codegen.schedule import Node, Scope, Stage
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.planning import cost_model
-from ttc.dialects import elements, program, tile
+from ttc.dialects import block, elements, tile
+from ttc.dialects.block import tiles_of
 from ttc.dialects.calls import Arg
 from ttc.dialects.index import Expr
-from ttc.dialects.program import field_of
 
 _NEGATIVE_ZERO = 0x80000000
 _LEAST_FINITE = 0xFF7FFFFF
@@ -23,7 +23,7 @@ _POOLS = {"add": "PoolType::SUM", "max": "PoolType::MAX", "min": "PoolType::MIN"
 
 class Compute:
     def __init__(self, loops: Loops, buffers: Mapping[Node, SSAValue], dst_tiles: int) -> None:
-        self.loops, self.code, self.split = loops, loops.code, loops.split
+        self.loops, self.code, self.plan = loops, loops.code, loops.plan
         self.buffers, self.dst_tiles = buffers, dst_tiles
         self.arriving: set[Node] = set()
         """Loads of which the current stage waits for each tile by itself."""
@@ -42,7 +42,7 @@ class Compute:
                 readers[node] = [scope.items.index(scope.item_of(user)) for user in users]
         for position, item in enumerate(scope.items):
             for node in (node for node, at in readers.items() if min(at) == position):
-                if node.pieces(self.split) > 1:
+                if node.pieces(self.plan) > 1:
                     self.arriving.add(node)
                 else:
                     self._signal("cb_wait_front", node)
@@ -50,33 +50,33 @@ class Compute:
                 self._loop(item)
             elif item.reduction is None:
                 self._map(item)
-            elif isinstance(item.reduction.op, program.Folding):
-                self._fold(item, item.reduction)
+            elif isinstance(item.reduction.op, block.DstReduction):
+                self._reduce_across(item, item.reduction)
             else:
                 self._contract(item, item.reduction)
             self.arriving.clear()
             for node in (node for node, at in readers.items() if max(at) == position):
-                if not isinstance(node.op, program.CarryOp):
+                if not isinstance(node.op, block.CarryOp):
                     self._signal("cb_pop_front", node)
 
     def _signal(self, call: str, node: Node) -> None:
-        self.code.call(call, self.buffers[node], node.tiles(self.split))
+        self.code.call(call, self.buffers[node], node.tiles(self.plan))
 
     def _loop(self, scope: Scope) -> None:
         stages = [item for item in scope.items if isinstance(item, Stage)]
         carried = [s.reduction for s in stages if s.reduction and s.reduction.is_carried]
         for node in carried:
             self._signal("cb_reserve_back", node)
-            if isinstance(node.op, program.Folding):
+            if isinstance(node.op, block.DstReduction):
                 with self.loops.tiles(node.axes) as point, self._registers(point) as registers:
                     registers.pack(node, registers.fill(_identity(node.op)))
                 self._signal("cb_push_back", node)
         with self.loops.blocks(scope):
             self.run(scope)
         for node in carried:
-            if not isinstance(node.op, program.Folding):
+            if not isinstance(node.op, block.DstReduction):
                 self._signal("cb_push_back", node)
-            elif isinstance(node.op, program.CarryOp):
+            elif isinstance(node.op, block.CarryOp):
                 self._signal("cb_wait_front", node)
                 self._signal("cb_pop_front", node)
 
@@ -90,7 +90,7 @@ class Compute:
         for slot, node, position in registers.packs:
             if node.is_streamed:
                 self.code.call("cb_reserve_back", self.buffers[node], 1)
-                clamps = isinstance(node.op, program.StoreOp) and node.op.relu is not None
+                clamps = isinstance(node.op, block.StoreOp) and node.op.relu is not None
                 if clamps:
                     self.code.call("pack_relu_config", 1)
                 self.code.call("pack_tile", slot, self.buffers[node])
@@ -102,23 +102,23 @@ class Compute:
         self.code.call("tile_regs_release")
 
     def _map(self, stage: Stage) -> None:
-        held = [node for node in stage.nodes if node.held and not node.is_streamed]
-        for node in held:
+        buffered = [node for node in stage.nodes if node.buffered and not node.is_streamed]
+        for node in buffered:
             self._signal("cb_reserve_back", node)
         with self.loops.tiles(stage.axes) as point, self._registers(point) as registers:
             registers.compute(stage.nodes, stage)
-        for node in held:
+        for node in buffered:
             self._signal("cb_push_back", node)
 
-    def _fold(self, stage: Stage, node: Node) -> None:
-        assert isinstance(node.op, program.Folding)
+    def _reduce_across(self, stage: Stage, node: Node) -> None:
+        assert isinstance(node.op, block.DstReduction)
         carried = node.is_carried
-        call, template = sfpu.binary(node.op.fn.data, field_of(node.op.result).dtype)
+        call, template = sfpu.binary(node.op.fn.data, tiles_of(node.op.result).dtype)
         if carried:
             self._signal("cb_wait_front", node)
         self._signal("cb_reserve_back", node)
         with self.loops.tiles(node.axes) as point, self._registers(point) as outer:
-            if isinstance(node.op, program.PoolOp):
+            if isinstance(node.op, block.PoolOp):
                 total = outer.pool(node, stage)
                 if carried:
                     self.code.call(call, total, outer.load(node), total, template=template)
@@ -140,7 +140,7 @@ class Compute:
         code, loops, (lhs, rhs) = self.code, self.loops, node.args
         carried = node.is_carried
         down, across = cost_model.product_axes(node)
-        sizes = [self.split.blocks[axis] if axis else 1 for axis in (down, across)]
+        sizes = [self.plan.blocks[axis] if axis else 1 for axis in (down, across)]
         rows, columns = cost_model.subblock(sizes[0], sizes[1], self.dst_tiles // 2)
         # An operand that is the same for every row of the result has its one tile read again.
         stride = loops.position(lhs, {down or "": Expr(1)}).constant
@@ -154,7 +154,7 @@ class Compute:
                 at = {**point, **within}
                 tiles = [self.tile_of(operand, at) for operand in (lhs, rhs)]
                 operands: list[Arg] = [self.buffers[lhs], self.buffers[rhs], *tiles, 0]
-                if isinstance(node.op, program.ContractOp):
+                if isinstance(node.op, block.ContractOp):
                     shape = (int(node.op.transposed), columns, rows, stride if rows > 1 else 1)
                     code.call("matmul_block", *operands, *shape)
                 else:
@@ -169,10 +169,10 @@ class Compute:
             self._signal("cb_push_back", node)
 
 
-def _identity(op: program.Folding) -> int:
-    if isinstance(op, program.CarryOp):
+def _identity(op: block.DstReduction) -> int:
+    if isinstance(op, block.CarryOp):
         return _LEAST_FINITE
-    dtype = field_of(op.result).dtype
+    dtype = tiles_of(op.result).dtype
     return elements.to_word(elements.identity(op.fn.data, dtype), dtype)
 
 
@@ -190,9 +190,9 @@ class Registers:
 
     def compute(self, nodes: list[Node], stage: Stage) -> None:
         for node in nodes:
-            self.uses[node] = node.held + sum(user.stage is stage for user in node.users)
+            self.uses[node] = node.buffered + sum(user.stage is stage for user in node.users)
             self.slots[node] = self._compute(node)
-            if node.held:
+            if node.buffered:
                 self.pack(node, self.slots[node])
 
     def pack(self, node: Node, slot: SSAValue) -> None:
@@ -210,14 +210,14 @@ class Registers:
         return slot
 
     def load(self, node: Node, call: str = "copy_tile") -> SSAValue:
-        if isinstance(node.op, program.SplatOp):
-            return self.fill(elements.to_word(node.op.value.data, field_of(node.op.result).dtype))
+        if isinstance(node.op, block.SplatOp):
+            return self.fill(elements.to_word(node.op.value.data, tiles_of(node.op.result).dtype))
         if node.free and node.transfer is not None:
             return self.fill(node.transfer.offset.substitute(self.loops.steps(self.point)))
         is_clean, slot = self.is_clean, self._slot()
         self.code.call(call, self.buffers[node], self.tile_of(node, self.point), slot)
         shifted = all(
-            isinstance(user.op, program.MapOp) and user.op.fn.data == "shl" for user in node.users
+            isinstance(user.op, block.MapOp) and user.op.fn.data == "shl" for user in node.users
         )
         if node.format == "uint16" and not (is_clean or shifted):
             # The unpacker writes the low half of each word, and leaves the other as it was.
@@ -241,23 +241,23 @@ class Registers:
 
     def _compute(self, node: Node) -> SSAValue:
         op, source = node.op, node.args[0]
-        if isinstance(op, program.MapOp):
+        if isinstance(op, block.MapOp):
             return self._map(node, op)
-        if isinstance(op, program.MaskOp):
+        if isinstance(op, block.MaskOp):
             return self._mask(*node.args)
-        if isinstance(op, program.EltwiseOp):
+        if isinstance(op, block.EltwiseOp):
             slot, call = self._slot(), f"{op.fn.data}_tiles{'_bcast_rows' * op.repeats_row}"
             tiles = [self.tile_of(arg, self.point) for arg in node.args]
             self.code.call(call, *(self.buffers[arg] for arg in node.args), *tiles, slot)
             return slot
-        if isinstance(op, program.BroadcastOp):
-            return self._broadcast(source, field_of(op.source).lanes, field_of(op.result).lanes)
-        if isinstance(op, program.TransposeOp):
-            if source.held and source not in self.slots:
+        if isinstance(op, block.BroadcastOp):
+            return self._broadcast(source, tiles_of(op.source).dims, tiles_of(op.result).dims)
+        if isinstance(op, block.TransposeOp):
+            if source.buffered and source not in self.slots:
                 return self.load(source, "transpose_tile")
             return self._transposed(self.take(source))
-        if isinstance(op, program.CollapseOp):
-            return self._collapse(op, self.take(source))
+        if isinstance(op, block.ReduceWithinOp):
+            return self._reduce_within(op, self.take(source))
         if node.format != "uint16":
             # Packing leaves the slot as it is, so nothing may overwrite it from here on.
             self.uses[source] += source in self.slots
@@ -266,7 +266,7 @@ class Registers:
         self.code.call("typecast_tile", slot, template=sfpu.typecast("uint32", "uint16"))
         return slot
 
-    def _map(self, node: Node, op: program.MapOp) -> SSAValue:
+    def _map(self, node: Node, op: block.MapOp) -> SSAValue:
         first, *others = sfpu.instructions(op)
         nodes = dict(zip(op.args, node.args, strict=True))
         operands = [nodes[value] for value in first.operands]
@@ -300,7 +300,7 @@ class Registers:
     def pool(self, node: Node, stage: Stage) -> SSAValue:
         """The maximum of one block, in the first row."""
         slot, (source, ones) = self._slot(), node.args
-        along_rows = field_of(node.op.operands[0]).lanes[1:] != field_of(node.op.results[0]).lanes
+        along_rows = tiles_of(node.op.operands[0]).dims[1:] != tiles_of(node.op.results[0]).dims
         template = f"PoolType::MAX, ReduceDim::REDUCE_{'ROW' if along_rows else 'COL'}"
         with self.loops.tiles(stage.over) as within:
             position = self.tile_of(source, {**self.point, **within})
@@ -314,27 +314,27 @@ class Registers:
         return slot
 
     def _repeat_row(self, slot: SSAValue) -> SSAValue:
-        # Only the row form keeps a NaN from spreading to other lanes. Adding -0 changes nothing.
+        # Only the row form keeps a NaN from spreading to other rows. Adding -0 changes nothing.
         result = self.fill(_NEGATIVE_ZERO)
         self.code.call("sfpu_add_bcast_row", result, slot)
         return result
 
-    def _broadcast(self, source: Node, given: tuple[str, ...], lanes: tuple[str, ...]) -> SSAValue:
+    def _broadcast(self, source: Node, given: tuple[str, ...], dims: tuple[str, ...]) -> SSAValue:
         slot = self._repeat_row(self.read(source))
-        if given == lanes[1:] and given:
+        if given == dims[1:] and given:
             return slot
         slot = self._transposed(slot)
-        fills_tile = len(lanes) == 2 or self._is_page(lanes)
+        fills_tile = len(dims) == 2 or self._is_page(dims)
         return self._repeat_row(slot) if fills_tile and not given else slot
 
-    def _collapse(self, op: program.CollapseOp, slot: SSAValue) -> SSAValue:
-        field = field_of(op.source)
-        template = f"{_POOLS[op.fn.data]}, {sfpu.format_argument(field.dtype)}"
-        if len(field.lanes) == 2 or self._is_page(field.lanes):
+    def _reduce_within(self, op: block.ReduceWithinOp, slot: SSAValue) -> SSAValue:
+        tiles = tiles_of(op.source)
+        template = f"{_POOLS[op.fn.data]}, {sfpu.format_argument(tiles.dtype)}"
+        if len(tiles.dims) == 2 or self._is_page(tiles.dims):
             self.code.call("sfpu_reduce", slot, template=template)
-        if len(field.lanes) == 1:
+        if len(tiles.dims) == 1:
             self.code.call("sfpu_reduce", self._transposed(slot), template=template)
         return slot
 
-    def _is_page(self, lanes: tuple[str, ...]) -> bool:
-        return self.loops.tiling[lanes[0]][1] == program.PAGE
+    def _is_page(self, dims: tuple[str, ...]) -> bool:
+        return self.loops.tiling[dims[0]][1] == block.PAGE

@@ -14,7 +14,7 @@ from ttc.compiler.codegen.multicast import Multicast, role_of
 from ttc.compiler.codegen.schedule import Node, Scope
 from ttc.compiler.codegen.transfers import (
     AT,
-    LANES,
+    IN_TILE,
     ROW,
     RUN,
     STAGING_SLOT,
@@ -24,7 +24,7 @@ from ttc.compiler.codegen.transfers import (
 )
 from ttc.compiler.planning import cost_model
 from ttc.compiler.planning.placement import tensor_of
-from ttc.dialects import cb, elements, program
+from ttc.dialects import block, cb, elements
 from ttc.dialects.calls import Arg
 from ttc.dialects.index import Expr, delinearize, linearize, unproven, var, variables
 from ttc.hardware.cards import Card
@@ -38,16 +38,16 @@ Piece = tuple[Expr, int]
 """The first of some tiles of a block, and their count."""
 
 
-def _sharing(node: Node) -> str | None:
+def _sharing(node: Node) -> block.Side | None:
     op = node.op
-    return op.multicast.data if isinstance(op, program.LoadOp) and op.multicast else None
+    return op.multicast.data if isinstance(op, block.LoadOp) and op.multicast else None
 
 
 def _loader(node: Node, loops: Loops) -> str:
     """A vector takes many small copies, which the writer has time for before its first store."""
-    is_vector = len(program.field_of(node.op.results[0]).lanes) == 1
+    is_vector = len(block.tiles_of(node.op.results[0]).dims) == 1
     early = is_vector and node.scope.parent is None and node.transfer and node.transfer.is_cached
-    if early and 1 in loops.split.parts:
+    if early and 1 in loops.plan.work_grid:
         return "writer"
     return role_of(loops, _sharing(node))
 
@@ -70,7 +70,7 @@ class Loader(Dataflow):
         self.nodes = [node for node in loads if _loader(node, loops) == role]
         memory.open(tensor for node in self.nodes for tensor in node.cached_tensors)
         self.staging = {
-            node: memory.reserve(size * node.tiles(self.split))
+            node: memory.reserve(size * node.tiles(self.plan))
             for node in self.nodes
             if (size := cost_model.staging_bytes(node, card))
         }
@@ -93,9 +93,9 @@ class Loader(Dataflow):
         assert node.transfer is not None
         if node.transfer.span != (1, 1):
             return True
-        conditions, split = somewhere(node.transfer.guard, LANES), self.split
+        conditions, plan = somewhere(node.transfer.guard, IN_TILE), self.plan
         steps = {str(axis): extent for axis, extent in variables(conditions).items()}
-        overrun = any(split.counts[axis] * split.blocks[axis] > n for axis, n in steps.items())
+        overrun = any(plan.counts[axis] * plan.blocks[axis] > n for axis, n in steps.items())
         return overrun or bool(unproven(conditions))
 
     def load(self, scope: Scope) -> None:
@@ -105,18 +105,22 @@ class Loader(Dataflow):
             if node in self.nodes:
                 self.signal("cb_reserve_back", node)
                 base = self.pointer("get_write_ptr", node)
-                if node.meanwhile and not _sharing(node) and cost_model.is_direct(node, self.card):
+                if (
+                    node.prefetched_in
+                    and not _sharing(node)
+                    and cost_model.is_direct(node, self.card)
+                ):
                     self.later[node] = base
                 else:
                     (shared if _sharing(node) else own)[node] = base
         if self.multicast and shared:
-            sizes = [node.tiles(self.split) * node.tile_bytes for node in shared]
+            sizes = [node.tiles(self.plan) * node.tile_bytes for node in shared]
             with self.multicast.send(list(zip(shared.values(), sizes, strict=True))):
                 self._fetch(shared)
         # Compute can start on a large block while the next is on its way.
-        batches = groupby(own, lambda node: node.tiles(self.split) >= _LARGE_BLOCK and node)
+        batches = groupby(own, lambda node: node.tiles(self.plan) >= _LARGE_BLOCK and node)
         for batch in (list(nodes) for _, nodes in batches):
-            if (pieces := batch[0].pieces(self.split)) > 1:
+            if (pieces := batch[0].pieces(self.plan)) > 1:
                 self._stream(batch[0], own[batch[0]], pieces)
                 continue
             self._fetch({node: own[node] for node in batch})
@@ -127,19 +131,19 @@ class Loader(Dataflow):
         for node in shared:
             self.signal("cb_push_back", node)
         for node, base in self.later.items():
-            if node.meanwhile is scope:
-                count = -(-node.tiles(self.split) // scope.trips(self.split))
+            if node.prefetched_in is scope:
+                count = -(-node.tiles(self.plan) // scope.trips(self.plan))
                 self._request(node, base, (self.loops.trip * count, count))
 
     def after(self, scope: Scope) -> None:
         """Hand over what was read during the loop of `scope`."""
-        if arrived := [node for node in self.later if node.meanwhile is scope]:
+        if arrived := [node for node in self.later if node.prefetched_in is scope]:
             self.code.call("noc_async_read_barrier")
         for node in arrived:
             self.signal("cb_push_back", node)
 
     def _stream(self, node: Node, base: Expr, pieces: int) -> None:
-        code, count = self.code, node.tiles(self.split) // pieces
+        code, count = self.code, node.tiles(self.plan) // pieces
         with code.loop(pieces, "piece") as piece:
             self._request(node, base, (piece * count, count))
             code.call("noc_async_read_barrier")
@@ -168,19 +172,19 @@ class Loader(Dataflow):
         """Each tile's transfer, its number in the block and its address."""
         assert node.transfer is not None
         transfer = node.transfer
-        if node.window:
+        if node.halo:
             # Its taps run on into the halo.
-            inside = (c for c in transfer.inside if variables([c]).keys() != {node.window.tap})
+            inside = (c for c in transfer.inside if variables([c]).keys() != {node.halo.tap})
             transfer = replace(transfer, inside=tuple(inside))
         with ExitStack() as stack:
-            code, sizes = self.code, dict(zip(node.axes, node.sizes(self.split), strict=True))
+            code, sizes = self.code, dict(zip(node.axes, node.sizes(self.plan), strict=True))
             if piece is None:
                 loops = (code.loop(size, f"{axis}_tile") for axis, size in sizes.items())
                 point = dict(zip(sizes, map(stack.enter_context, loops), strict=True))
                 number = self.loops.position(node, point)
             else:
                 number = piece[0] + stack.enter_context(code.loop(piece[1], "step"))
-                stack.enter_context(code.when([node.tiles(self.split) - 1 - number]))
+                stack.enter_context(code.when([node.tiles(self.plan) - 1 - number]))
                 number = code.let(number, "number")
                 point = dict(zip(sizes, delinearize(number, [*sizes.values()]), strict=True))
             read = self.memory.reader(node.op.operands)
@@ -195,21 +199,21 @@ class Loader(Dataflow):
     ) -> None:
         code = self.code
         with self.tiles(node, base, piece) as (tile, number, address):
-            if isinstance(node.op, program.IndexOp):
-                with self.lanes(node, tile, LANES) as (element, _):
+            if isinstance(node.op, block.IndexOp):
+                with self.in_tile(node, tile, IN_TILE) as (element, _):
                     self._put(address + element.position * 4, element.offset, 4)
                 return
             if tile.span != (1, 1):
                 self._stacks(node, tile, address)
                 return
             if not from_staging:
-                self._fill(node, somewhere(tile.guard, LANES), address, node.tile_bytes)
-            with code.when(somewhere(tile.guard + tile.inside, LANES)):
+                self._fill(node, somewhere(tile.guard, IN_TILE), address, node.tile_bytes)
+            with code.when(somewhere(tile.guard + tile.inside, IN_TILE)):
                 if tile.mode == "tile":
                     self._whole(node, tile, address)
                 elif tile.mode == "bands":
                     # The middle taps of a window find their rows in one whole tile.
-                    first = tile.at(dict.fromkeys(LANES, Expr()))
+                    first = tile.at(dict.fromkeys(IN_TILE, Expr()))
                     aligned = [-first.offset]
                     with code.when(aligned):
                         if not from_staging:
@@ -234,10 +238,10 @@ class Loader(Dataflow):
             code.loop(tile.counts[1] // runs, "run") as run,
         ):
             piece = tile.at({ROW: stack * rows + var(ROW, rows), RUN: run + var(RUN, runs)}, read)
-            first = piece.at(dict.fromkeys(LANES, Expr()), read)
-            guard = somewhere(piece.guard, LANES) if tile.is_cut else list(first.guard)
+            first = piece.at(dict.fromkeys(IN_TILE, Expr()), read)
+            guard = somewhere(piece.guard, IN_TILE) if tile.is_cut else list(first.guard)
             self._fill(node, guard, address + first.position * node.element_bytes, tile.run_bytes)
-            with code.when(guard + somewhere(piece.inside, LANES)):
+            with code.when(guard + somewhere(piece.inside, IN_TILE)):
                 self._read(node, first, Expr(tile.run_bytes), address, Expr(), from_staging=False)
 
     def _whole(self, node: Node, tile: Transfer, address: Expr) -> None:
@@ -251,11 +255,11 @@ class Loader(Dataflow):
     ) -> None:
         code, size = self.code, node.element_bytes
         with (
-            self.lanes(node, tile, (ROW, RUN)) as (run, steps),
+            self.in_tile(node, tile, (ROW, RUN)) as (run, steps),
             code.when(somewhere(run.guard + run.inside, [AT])),
         ):
             if tile.mode == "elements":
-                with self.lanes(node, run, [AT]) as (element, _):
+                with self.in_tile(node, run, [AT]) as (element, _):
                     value = self.memory.load(node.op.operands[0], element.page, element.offset)
                     self._put(address + element.position * size, value, size)
                 return
@@ -279,7 +283,7 @@ class Loader(Dataflow):
                         band = replace(band, page=code.let(band.page, "number"))
                         bounds = _page_bounds(node, band)
                         self.address(node, band.page)
-                    with code.when(bounds), self.lanes(node, band, [RUN]) as (run, _):
+                    with code.when(bounds), self.in_tile(node, band, [RUN]) as (run, _):
                         place = run.position * size
                         slot = number * (node.tile_bytes + 2 * STAGING_SLOT) + place
                         self._read(node, run, count * FACE * size, address, slot, from_staging)
@@ -314,15 +318,15 @@ class Loader(Dataflow):
         before, after = ((), [ROW]) if rows_last else ([ROW], ())
         with (
             self.tiles(node, base) as (tile, _, address),
-            code.when(somewhere(tile.guard, LANES) if word in self.fills else ()),
-            code.when(everywhere(tile.guard, LANES), holds=False),
-            self.lanes(node, tile, before) as (row, _),
+            code.when(somewhere(tile.guard, IN_TILE) if word in self.fills else ()),
+            code.when(everywhere(tile.guard, IN_TILE), holds=False),
+            self.in_tile(node, tile, before) as (row, _),
             code.when(everywhere(row.guard, (RUN, AT)), holds=False),
-            self.lanes(node, row, [RUN]) as (run, _),
+            self.in_tile(node, row, [RUN]) as (run, _),
             code.when(everywhere(run.guard, [AT]), holds=False),
         ):
             partly = somewhere(run.guard, [AT])
-            with code.when(partly, holds=False), self.lanes(node, run, after) as (piece, _):
+            with code.when(partly, holds=False), self.in_tile(node, run, after) as (piece, _):
                 start = address + piece.position.substitute({AT: Expr()}) * size
                 with code.loop(FACE * size // 4, "word") as step:
                     self._put(start + step * 4, word, 4)
@@ -330,9 +334,9 @@ class Loader(Dataflow):
                 return
             with (
                 code.when(partly),
-                self.lanes(node, run, [AT]) as (column, _),
+                self.in_tile(node, run, [AT]) as (column, _),
                 code.when(column.guard, holds=False),
-                self.lanes(node, column, after) as (element, _),
+                self.in_tile(node, column, after) as (element, _),
             ):
                 self._put(address + element.position * size, word >> 32 - 8 * size, size)
 
@@ -343,17 +347,17 @@ class Loader(Dataflow):
 def _fill_word(node: Node) -> int | None:
     """32 bits of a guarded load's fill."""
     op = node.op
-    if not isinstance(op, program.LoadOp) or op.fill is None or not op.access.data.guard:
+    if not isinstance(op, block.LoadOp) or op.fill is None or not op.access.data.guard:
         return None
-    bits = elements.to_bits(op.fill.data, program.field_of(op.result).dtype)
+    bits = elements.to_bits(op.fill.data, block.tiles_of(op.result).dtype)
     return bits * 0x10001 if node.element_bytes == 2 else bits
 
 
 def _page_bounds(node: Node, transfer: Transfer) -> list[Expr]:
     """Only a band, a halo or an access that can leave its tensor may name a missing page."""
-    assert isinstance(node.op, program.LoadOp)
+    assert isinstance(node.op, block.LoadOp)
     tensor = tensor_of(node.op.tensor)
     pairs = zip(node.op.access.data.index, tensor.shape, strict=True)
     stays = all(part.low >= 0 and part.high < size for part, size in pairs)
-    stays &= transfer.mode != "bands" and node.window is None
+    stays &= transfer.mode != "bands" and node.halo is None
     return [] if stays else [transfer.page, layout.page_count(tensor) - 1 - transfer.page]

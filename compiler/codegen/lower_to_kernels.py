@@ -1,11 +1,11 @@
-"""Turns each nest into circular buffers and reader, compute and writer kernels.
+"""Turns each dispatch into circular buffers and reader, compute and writer kernels.
 
-Expects nests as assign-cores leaves them. Leaves `program.kernels`, whose compute kernel has no
-inits and no numbers for its DST slots. Every wait, push and pop comes from the one schedule.
+Expects dispatches as assign-cores leaves them. Leaves `program.kernels`, whose compute kernel has
+no inits and no numbers for its DST slots. Every wait, push and pop comes from the one schedule.
 
-    %0 = program.load(%x)             program.kernel "reader"():  noc_async_read, ...
-    %1 = program.map "exp"(%0)   =>   program.kernel "compute"(): copy_tile, exp_tile, ...
-    program.store(%y, %1)             program.kernel "writer"():  noc_async_write, ...
+    %0 = block.load(%x)             program.kernel reader():  noc_async_read, ...
+    %1 = block.map "exp"(%0)   =>   program.kernel compute(): copy_tile, exp_tile, ...
+    block.store(%y, %1)             program.kernel writer():  noc_async_write, ...
 """
 
 from collections import Counter
@@ -26,30 +26,32 @@ from ttc.compiler.codegen.multicast import SEMAPHORES
 from ttc.compiler.codegen.scalar import Scalar
 from ttc.compiler.codegen.schedule import Node, Schedule, Scope
 from ttc.compiler.codegen.stores import Storer
-from ttc.compiler.dispatch.builder import nests
-from ttc.compiler.planning.plan import Split
-from ttc.dialects import cb, elements, program
+from ttc.compiler.dispatch.builder import dispatches
+from ttc.compiler.planning.plan import Plan
+from ttc.dialects import block, cb, elements, program
+from ttc.dialects.dispatch import AxisOp, DispatchOp, Unit
+from ttc.dialects.layout import DataFormat
 from ttc.hardware.cards import CARDS, Card
 
 
 def _only_moves(op: Operation) -> bool:
     """Copying 64-bit elements, or widening integers to them, is no arithmetic."""
-    if isinstance(op, program.MapOp):
-        dtypes = {program.field_of(value).dtype for value in (*op.args, op.result)}
+    if isinstance(op, block.MapOp):
+        dtypes = {block.tiles_of(value).dtype for value in (*op.args, op.result)}
         return op.fn.data in ("convert", "bitcast") and dtypes <= set(elements.INTEGERS)
-    return isinstance(op, program.AxisOp | program.LoadOp) or (
-        isinstance(op, program.StoreOp) and op.in_place is None
+    return isinstance(op, AxisOp | block.LoadOp) or (
+        isinstance(op, block.StoreOp) and op.in_place is None
     )
 
 
 class Lowering:
-    def __init__(self, nest: program.NestOp, card: Card) -> None:
-        self.nest, self.card, self.split = nest, card, Split.of(nest)
-        self.body = Block(arg_types=nest.body.block.arg_types)
+    def __init__(self, dispatch: DispatchOp, card: Card) -> None:
+        self.dispatch, self.card, self.plan = dispatch, card, Plan.of(dispatch)
+        self.body = Block(arg_types=dispatch.body.block.arg_types)
         self.tensors: dict[SSAValue, SSAValue] = {}
-        written = {op.tensor for op in nest.body.ops if isinstance(op, program.StoreOp)}
+        written = {op.tensor for op in dispatch.body.ops if isinstance(op, block.StoreOp)}
         self.labels: Counter[str] = Counter()
-        for old, new in zip(nest.body.block.args, self.body.args, strict=True):
+        for old, new in zip(dispatch.body.block.args, self.body.args, strict=True):
             new.name_hint = self._label("out" if old in written else "in")
             self.tensors[old] = new
         self.kernels: list[program.KernelOp] = []
@@ -60,7 +62,7 @@ class Lowering:
         return f"{stem}{self.labels[stem] - 1}"
 
     def _loops(self) -> Loops:
-        return Loops(Code(), self.nest)
+        return Loops(Code(), self.dispatch)
 
     def _finish(self, code: Code, role: str, memory: Memory | None = None) -> None:
         kernel = code.finish(role)
@@ -70,25 +72,25 @@ class Lowering:
             self.kernels.append(kernel)
 
     def lower(self) -> program.KernelsOp:
-        scalar = self.nest.unit.data == "scalar"
+        scalar = self.dispatch.unit.data is Unit.SCALAR
         if scalar:
             loops = self._loops()
             # Soft float alone would fill most of a reader's instruction RAM.
             role = "writer" if self.card.reader_code_bytes else "reader"
             memory = Memory(loops.code, role, self.tensors)
-            Scalar(self.nest, loops, memory).write()
+            Scalar(self.dispatch, loops, memory).write()
             self._finish(loops.code, role, memory)
         else:
-            self._lower_tiles(Schedule(self.nest, self.split, self.card.dst_tiles))
-        computes = scalar and not all(map(_only_moves, self.nest.body.ops))
+            self._lower_tiles(Schedule(self.dispatch, self.plan, self.card.dst_tiles))
+        computes = scalar and not all(map(_only_moves, self.dispatch.body.ops))
         self.body.add_ops(self.kernels)
-        kept = {key: self.nest.properties.get(key) for key in ("sym_name", "grid", "sources")}
+        kept = {key: self.dispatch.properties.get(key) for key in ("sym_name", "grid", "sources")}
         return program.KernelsOp.make(
-            (), (), [Region(self.body)], scalar=int(computes), semaphores=self.semaphores, **kept
+            (), (), [Region(self.body)], scalar=computes, semaphores=self.semaphores, **kept
         )
 
     def _lower_tiles(self, schedule: Schedule) -> None:
-        buffers = {node: self._buffer(node) for node in schedule.nodes if node.held}
+        buffers = {node: self._buffer(node) for node in schedule.nodes if node.buffered}
         buffers |= {node: buffers[node.args[0]] for node in schedule.nodes if node.is_passed_on}
         self._lower_dataflow("reader", schedule.root, buffers)
         if any(node.stage for node in schedule.nodes):
@@ -124,11 +126,11 @@ class Lowering:
 
     def _buffer(self, node: Node) -> SSAValue:
         op = node.op
-        if isinstance(op, program.LoadOp | program.StoreOp):
+        if isinstance(op, block.LoadOp | block.StoreOp):
             stem = f"cb_{self.tensors[op.tensor].name_hint}"
             label = self._label(f"{stem}_again") if self.labels[stem] else stem
             self.labels[stem] += 1
-        elif isinstance(op, program.MapOp | program.EltwiseOp | program.CollapseOp):
+        elif isinstance(op, block.MapOp | block.EltwiseOp | block.ReduceWithinOp):
             label = self._label(f"cb_{op.fn.data}")
         else:
             label = self._label(f"cb_{op.name.split('.')[1]}")
@@ -136,9 +138,9 @@ class Lowering:
         buffer = cb.BufferOp.make(
             types=[cb.BufferType()],
             label=label,
-            format=node.format,
-            pages=node.pages(self.split),
-            unpack_to_dest=1 if exact else None,
+            format=DataFormat(node.format),
+            pages=node.pages(self.plan),
+            unpack_to_dest=bool(exact),
         )
         buffer.result.name_hint = label
         self.body.add_op(buffer)
@@ -151,5 +153,5 @@ class LowerToKernelsPass(ModulePass):
     target: str = "p150"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for nest in nests(op):
-            Rewriter.replace_op(nest, Lowering(nest, CARDS[self.target]).lower())
+        for dispatch in dispatches(op):
+            Rewriter.replace_op(dispatch, Lowering(dispatch, CARDS[self.target]).lower())

@@ -11,15 +11,16 @@ from ttc.compiler.planning import cost_model
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import calls, cb, noc
 from ttc.dialects.index import Expr, Read, Reader, of, reads, var, variables
+from ttc.dialects.layout import DataFormat
 from ttc.hardware.formats import FORMATS
 
 
 class Memory:
     def __init__(self, code: Code, role: str, tensors: Mapping[SSAValue, SSAValue]) -> None:
-        """`tensors` maps the nest's arguments to the kernels'."""
+        """`tensors` maps the dispatch's arguments to the kernels'."""
         self.code, self.tensors = code, tensors
         self.buffer = cb.BufferOp.make(
-            types=[cb.BufferType()], label=f"{role}_scratch", format="uint32", pages=1
+            types=[cb.BufferType()], label=f"{role}_scratch", format=DataFormat.UINT32, pages=1
         )
         self.buffer.result.name_hint = f"{role}_scratch"
         self._scratch = code.ask("get_write_ptr", self.buffer.result, hint="scratch")

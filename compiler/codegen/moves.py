@@ -21,6 +21,7 @@ from ttc.compiler.codegen.transfers import tile_position
 from ttc.dialects import cb, noc, program
 from ttc.dialects.calls import Arg
 from ttc.dialects.index import Expr, delinearize
+from ttc.dialects.layout import DataFormat
 from ttc.hardware.cards import CARDS
 from ttc.hardware.formats import FACE, FORMATS, TILE
 from ttc.runtime.model import Options
@@ -47,7 +48,7 @@ class Stored:
         return FORMATS[self.format].tile_bytes // TILE**2
 
 
-class Mover:
+class CopyKernel:
     """The arguments are both addresses, then the cores of the source, then those of the target."""
 
     def __init__(self, shape: tuple[int, int, int], grid: tuple[int, int]) -> None:
@@ -178,22 +179,26 @@ def build_move(
     grid, body = (min(count, columns), min(-(-count // columns), rows)), Block()
 
     def buffer(label: str, side: Stored, pages: int) -> SSAValue:
-        op = cb.BufferOp.make(types=[cb.BufferType()], label=label, format=side.format, pages=pages)
+        op = cb.BufferOp.make(
+            types=[cb.BufferType()], label=label, format=DataFormat(side.format), pages=pages
+        )
         op.result.name_hint = label
         body.add_op(op)
         return op.result
 
-    movers = {"reader": Mover(matrices, grid), "writer": Mover(matrices, grid)}
+    kernels = {"reader": CopyKernel(matrices, grid), "writer": CopyKernel(matrices, grid)}
     arrived = leaving = buffer("cb_in", source, 2)
     staging = buffer("cb_rows", source, 1) if source.row_elements else arrived
-    movers["reader"].read(source, arrived, staging)
+    kernels["reader"].read(source, arrived, staging)
     if source.format != target.format:
-        leaving, movers["compute"] = buffer("cb_out", target, 2), Mover(matrices, grid)
-        movers["compute"].convert(arrived, leaving)
-    movers["writer"].write(target, leaving, 2 + source.cores)
-    body.add_ops(mover.code.finish(role) for role, mover in movers.items())
-    settings = {"sym_name": name, "grid": grid, "scalar": 0, "semaphores": 0, "checked": 1}
-    module = ModuleOp([program.KernelsOp.make((), (), [Region(body)], **settings)])  # type: ignore[arg-type]
+        leaving, kernels["compute"] = buffer("cb_out", target, 2), CopyKernel(matrices, grid)
+        kernels["compute"].convert(arrived, leaving)
+    kernels["writer"].write(target, leaving, 2 + source.cores)
+    body.add_ops(kernel.code.finish(role) for role, kernel in kernels.items())
+    definition = program.KernelsOp.make(
+        regions=[Region(body)], sym_name=name, grid=grid, semaphores=0, checked=True
+    )
+    module = ModuleOp([definition])
     for finish in (InsertInitsPass(), AllocateL1Pass()):
         finish.apply(Context(), module)
     [built] = build_programs(module, Options(card))

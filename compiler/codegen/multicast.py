@@ -4,23 +4,24 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ttc.compiler.codegen.loops import Loops
+from ttc.dialects.block import Side
 from ttc.dialects.index import Expr
 
 SEMAPHORES = {"reader": 2, "writer": 4}
 """How many a program needs if that kernel multicasts."""
 
 
-def role_of(loops: Loops, side: str | None) -> str:
-    return "writer" if loops.split.writer_sends(side, loops.grid) else "reader"
+def role_of(loops: Loops, side: Side | None) -> str:
+    return "writer" if loops.plan.writer_sends(side, loops.grid) else "reader"
 
 
 class Multicast:
-    def __init__(self, loops: Loops, side: str, first_argument: int) -> None:
+    def __init__(self, loops: Loops, side: Side, first_argument: int) -> None:
         """The arguments from `first_argument` on are each column's NoC x, then each row's y."""
         code = self.code = loops.code
         x, y, (columns, rows), role = loops.x, loops.y, loops.grid, role_of(loops, side)
         # The sender is the corner at which its NoC enters the rectangle: NoC 1 runs backwards.
-        whole = 1 in loops.split.parts
+        whole = 1 in loops.plan.work_grid
         along_x, along_y = whole or role == "writer", whole or role == "reader"
         first = (Expr() if along_x else x, Expr() if along_y else y)
         last = (Expr(columns - 1) if along_x else x, Expr(rows - 1) if along_y else y)

@@ -1,4 +1,4 @@
-"""Writes a nest as one kernel that computes an element at a time on a RISC-V core."""
+"""Writes a dispatch as one kernel that computes an element at a time on a RISC-V core."""
 
 import math
 from collections import ChainMap
@@ -13,9 +13,10 @@ from ttc.compiler.codegen.loops import Loops
 from ttc.compiler.codegen.memory import Memory
 from ttc.compiler.graph.indexing import Index
 from ttc.compiler.planning.placement import tensor_of
-from ttc.dialects import elements, program
+from ttc.dialects import block, elements, program
+from ttc.dialects.block import tiles_of
+from ttc.dialects.dispatch import DispatchOp, IteratorType
 from ttc.dialects.index import Expr, delinearize, unproven, var
-from ttc.dialects.program import field_of
 from ttc.dialects.syntax import require
 
 Point = dict[Hashable, Expr]
@@ -23,20 +24,20 @@ Values = ChainMap[SSAValue, SSAValue]
 
 
 class Scalar:
-    def __init__(self, nest: program.NestOp, loops: Loops, memory: Memory) -> None:
-        self.nest, self.loops, self.code, self.memory = nest, loops, loops.code, memory
-        self.extents = {name: axis.extent.data for name, axis in nest.axes.items()}
+    def __init__(self, dispatch: DispatchOp, loops: Loops, memory: Memory) -> None:
+        self.dispatch, self.loops, self.code, self.memory = dispatch, loops, loops.code, memory
+        self.extents = {name: axis.extent.data for name, axis in dispatch.axes.items()}
 
     def write(self) -> None:
-        code, split = self.code, self.loops.split
-        stores = [op for op in self.nest.body.ops if isinstance(op, program.StoreOp)]
-        serial = [name for name, axis in self.nest.axes.items() if axis.role.data == "serial"]
-        self.memory.open(tensor for tensor in self.nest.body.block.args if tensor.uses)
-        count, trips = split.count(split.outer), split.trips[0]
+        code, plan = self.code, self.loops.plan
+        stores = [op for op in self.dispatch.body.ops if isinstance(op, block.StoreOp)]
+        serial = self.dispatch.axes_of(IteratorType.SERIAL)
+        self.memory.open(tensor for tensor in self.dispatch.body.block.args if tensor.uses)
+        count, trips = plan.count(plan.outer), plan.trips[0]
         with code.loop(trips, "trip") as trip:
             position = self.loops.parts[0] * trips + trip
             with code.when([count - 1 - position]), code.loop(self._count(serial), "step") as step:
-                point = self._point(split.outer, position) | self._point(serial, step)
+                point = self._point(plan.outer, position) | self._point(serial, step)
                 # The stores of a scatter share a guard, and all its old values are read first.
                 with code.when(self._access(stores[0], point)[1]):
                     known: Values = ChainMap()
@@ -54,7 +55,7 @@ class Scalar:
         return {axis: self.code.let(part, axis) for axis, part in zip(axes, index, strict=True)}
 
     def _access(
-        self, op: program.LoadOp | program.StoreOp | program.IndexOp, point: Point
+        self, op: block.LoadOp | block.StoreOp | block.IndexOp, point: Point
     ) -> tuple[Index, Index]:
         access = op.access.data
         return access.at([point[dim.key] for dim in access.domain], self.memory.reader(op.operands))
@@ -74,16 +75,16 @@ class Scalar:
         return known[value]
 
     def _compute(self, op: Operation, point: Point, known: Values) -> SSAValue:
-        dtype = field_of(op.results[0]).dtype
+        dtype = tiles_of(op.results[0]).dtype
         match op:
-            case program.SplatOp():
+            case block.SplatOp():
                 return self._scalar(op.value.data, (), dtype)
-            case program.IndexOp():
+            case block.IndexOp():
                 return self.code.pure(program.LetOp, self._access(op, point)[0], i32, "index")
-            case program.MapOp():
+            case block.MapOp():
                 args = [self._value(arg, point, known) for arg in op.args]
                 return self._scalar(op.fn.data, args, dtype)
-            case program.LoadOp():
+            case block.LoadOp():
                 index, guard = self._access(op, point)
                 place = self._locate(op.tensor, index)
                 value = self.memory.load(op.tensor, *place, elements.TYPES[dtype])
@@ -91,20 +92,20 @@ class Scalar:
                     return value
                 fill = self._scalar(op.fill.data, (), dtype)
                 return self._scalar("select", [self.code.holds(guard), value, fill], dtype)
-        require(isinstance(op, program.FoldOp), f"{op.name} cannot be in a scalar nest")
-        assert isinstance(op, program.FoldOp)
-        return self._fold(op, point, known)
+        require(isinstance(op, block.ReduceAcrossOp), f"{op.name} cannot be in a scalar dispatch")
+        assert isinstance(op, block.ReduceAcrossOp)
+        return self._reduce_across(op, point, known)
 
-    def _fold(self, op: program.FoldOp, point: Point, known: Values) -> SSAValue:
-        dtype, count = field_of(op.result).dtype, self._count(op.reduced)
+    def _reduce_across(self, op: block.ReduceAcrossOp, point: Point, known: Values) -> SSAValue:
+        dtype, count = tiles_of(op.result).dtype, self._count(op.reduced)
 
         def hoist(value: SSAValue, hidden: set[str]) -> None:
             """Compute before the loop what does not change in it."""
-            if value in inside or not isinstance(value.type, program.FieldType):
+            if value in inside or not isinstance(value.type, block.TilesType):
                 return
-            if not hidden.intersection(field_of(value).axes):
+            if not hidden.intersection(tiles_of(value).axes):
                 inside[value] = self._value(value, point, known)
-            elif value not in varying and isinstance(value.owner, program.MapOp):
+            elif value not in varying and isinstance(value.owner, block.MapOp):
                 varying.add(value)
                 for operand in value.owner.args:
                     hoist(operand, hidden)

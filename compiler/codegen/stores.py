@@ -9,7 +9,7 @@ from ttc.compiler.codegen.dataflow import Dataflow
 from ttc.compiler.codegen.loops import Loops
 from ttc.compiler.codegen.memory import Memory
 from ttc.compiler.codegen.schedule import Node, Scope
-from ttc.compiler.codegen.transfers import AT, LANES, ROW, RUN, Transfer, somewhere
+from ttc.compiler.codegen.transfers import AT, IN_TILE, ROW, RUN, Transfer, somewhere
 from ttc.dialects import cb
 from ttc.dialects.index import Expr, var
 
@@ -34,8 +34,8 @@ class Storer(Dataflow):
     def _store(self, node: Node) -> None:
         """Each tile leaves as soon as it is there, and a chunk's writes are in flight together."""
         assert node.transfer is not None
-        code, buffer, chunk = self.code, self.buffers[node], node.chunk(self.split)
-        cut = 0 if chunk == node.tiles(self.split) else len(node.axes) - 1
+        code, buffer, chunk = self.code, self.buffers[node], node.chunk(self.plan)
+        cut = 0 if chunk == node.tiles(self.plan) else len(node.axes) - 1
         with self.loops.tiles(node.axes[:cut]) as row:
             base = self.pointer("get_read_ptr", node)
             with self.loops.tiles(node.axes[cut:]) as point:
@@ -53,7 +53,7 @@ class Storer(Dataflow):
             code.call("cb_pop_front", buffer, chunk)
 
     def _store_tile(self, node: Node, tile: Transfer, address: Expr) -> None:
-        with self.code.when(somewhere(tile.guard + tile.inside, LANES)):
+        with self.code.when(somewhere(tile.guard + tile.inside, IN_TILE)):
             if tile.mode == "tile":
                 target = self.address(node, tile.page)
                 self.code.call("noc_async_write", address, target, node.tile_bytes)
@@ -62,7 +62,10 @@ class Storer(Dataflow):
 
     def _store_pieces(self, node: Node, tile: Transfer, address: Expr) -> None:
         code, size = self.code, node.element_bytes
-        with self.lanes(node, tile, LANES if tile.mode == "elements" else (ROW, RUN)) as (piece, _):
+        with self.in_tile(node, tile, IN_TILE if tile.mode == "elements" else (ROW, RUN)) as (
+            piece,
+            _,
+        ):
             start = piece.at({AT: Expr()})
             with code.when(start.guard + start.inside):
                 source = address + start.position * size

@@ -12,21 +12,21 @@ from itertools import permutations
 from typing import Literal
 
 from ttc.compiler.planning.placement import tensor_of
-from ttc.dialects import elements, noc, program
+from ttc.dialects import block, elements, noc
 from ttc.dialects.index import Access, Expr, Reader, Var, linearize, of, reads, var, variables
 from ttc.hardware.formats import FACE, TILE
 from ttc.runtime import layout
 from ttc.runtime.model import Tensor
 
 ROW, RUN, AT = "row", "run", "at"
-LANES = (ROW, RUN, AT)
+IN_TILE = (ROW, RUN, AT)
 L1_ALIGNMENT = 16  # noc_parameters.h
 STAGING_SLOT = 64  # noc_parameters.h: the largest alignment of a DRAM read on any card
 _FEW_ROWS = 4
 _FEW_PAGES = 3  # Waiting for more takes longer than asking DRAM for each run.
 
 Tiling = Mapping[str, tuple[int, int]]
-"""The extent and the width of each axis."""
+"""The extent and the tile size of each axis."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Transfer:
     """Of the element in the tile."""
     page: Expr
     offset: Expr
-    """Of the element in the tensor's page. For `program.index`, the value."""
+    """Of the element in the tensor's page. For `block.index`, the value."""
     guard: tuple[Expr, ...]
     inside: tuple[Expr, ...]
     """None is negative for an element that has a meaning."""
@@ -76,8 +76,8 @@ class Transfer:
 
     @property
     def is_uniform(self) -> bool:
-        """For `program.index`, whether it is one number all over a tile."""
-        return not reads([self.offset]) and not variables([self.offset]).keys() & LANES
+        """For `block.index`, whether it is one number all over a tile."""
+        return not reads([self.offset]) and not variables([self.offset]).keys() & IN_TILE
 
     def is_staged(self, element_bytes: int, alignment: int) -> bool:
         """Whether a read may land out of line with its source, and so must go by another place."""
@@ -95,7 +95,7 @@ def locate(index: Sequence[Expr], tensor: Tensor) -> tuple[Expr, Expr]:
     """The page of an element, and its place in the page."""
     if tensor.layout == "row_major":
         position = linearize(index, tensor.shape)
-        return position // program.PAGE, position % program.PAGE
+        return position // block.PAGE, position % block.PAGE
     *batch, row, column = (p for p, size in zip(index, tensor.shape, strict=True) if size != 1)
     *sizes, rows, columns = layout.squeezed(tensor.shape)
     tiles = (*sizes, -(-rows // TILE), -(-columns // TILE))
@@ -105,34 +105,34 @@ def locate(index: Sequence[Expr], tensor: Tensor) -> tuple[Expr, Expr]:
 def plan(
     access: Access,
     tensor: Tensor | None,
-    lanes: tuple[str, ...],
+    dims: tuple[str, ...],
     tiling: Tiling,
     kind: Literal["load", "store", "update"] = "load",
 ) -> Transfer:
     """An update must leave the tensor's other elements alone. An index has no `tensor`."""
-    axes = {axis: (tiling[axis][1], tiling[axis][1]) for axis in lanes}
+    axes = {axis: (tiling[axis][1], tiling[axis][1]) for axis in dims}
     axes |= {str(dim.key): (dim.extent, tiling[str(dim.key)][1]) for dim in access.domain}
-    return _plan(access, tensor, lanes, tuple(axes.items()), kind)
+    return _plan(access, tensor, dims, tuple(axes.items()), kind)
 
 
 @lru_cache(maxsize=4096)
 def _plan(
     access: Access,
     tensor: Tensor | None,
-    lanes: tuple[str, ...],
+    dims: tuple[str, ...],
     tiling: tuple[tuple[str, tuple[int, int]], ...],
     kind: str,
 ) -> Transfer:
     axes = dict(tiling)
-    rows, columns = ([1, 1] + [min(axes[lane]) for lane in lanes])[-2:]
+    rows, columns = ([1, 1] + [min(axes[dim]) for dim in dims])[-2:]
     counts = (rows, -(-columns // FACE), min(columns, FACE))
     row, column = var(ROW, rows), var(RUN, counts[1]) * FACE + var(AT, counts[2])
-    is_page = bool(lanes) and axes[lanes[0]][1] == program.PAGE
+    is_page = bool(dims) and axes[dims[0]][1] == block.PAGE
     position = column if is_page else tile_position(row, column)
-    within_tile = dict(zip(reversed(lanes), (column, row), strict=False))
+    within_tile = dict(zip(reversed(dims), (column, row), strict=False))
     point: dict[Hashable, Expr] = {
-        axis: var(axis, -(-extent // width)) * width + within_tile.get(axis, 0)
-        for axis, (extent, width) in axes.items()
+        axis: var(axis, -(-extent // tile_size)) * tile_size + within_tile.get(axis, 0)
+        for axis, (extent, tile_size) in axes.items()
     }
     index = [expr.substitute(point) for expr in access.index]
     guard = tuple(expr.substitute(point) for expr in access.guard)
@@ -141,19 +141,19 @@ def _plan(
         return Transfer("elements", counts, position, Expr(), index[0], (), tuple(inside))
     page, offset = locate(index, tensor)
     if tensor.layout == "row_major":
-        # The parts of a flat index join up again only before the lanes are put in.
+        # The parts of a flat index join up again only before the tile dims are put in.
         flat = linearize(access.index, tensor.shape).substitute(point)
-        page, offset = flat // program.PAGE, flat % program.PAGE
+        page, offset = flat // block.PAGE, flat % block.PAGE
     if kind == "load":
         for whole, part, size in zip(access.index, index, tensor.shape, strict=True):
             inside += [part] * (whole.low < 0) + [size - 1 - part] * (whole.high >= size)
     transfer = Transfer("elements", counts, position, page, offset, guard, tuple(inside))
 
     fixed = [page, *(guard if kind != "load" else ())]
-    is_whole = is_page if tensor.layout == "row_major" else len(lanes) == 2
-    if is_whole and offset == position and not variables(fixed).keys() & LANES:
-        ragged = [Var(lane, axes[lane][0]) for lane in lanes if axes[lane][0] % axes[lane][1]]
-        if kind != "update" or all(_ends_in_padding(lane, access, tensor) for lane in ragged):
+    is_whole = is_page if tensor.layout == "row_major" else len(dims) == 2
+    if is_whole and offset == position and not variables(fixed).keys() & IN_TILE:
+        ragged = [Var(dim, axes[dim][0]) for dim in dims if axes[dim][0] % axes[dim][1]]
+        if kind != "update" or all(_ends_in_padding(dim, access, tensor) for dim in ragged):
             return replace(transfer, mode="tile", is_cached=False)
     size = elements.BYTES[tensor.dtype]
     stacked = _stacked(transfer, size) if kind == "load" and tensor.layout == "tiled" else None
@@ -162,13 +162,13 @@ def _plan(
     if kind == "load" and tensor.layout == "tiled" and rows > _FEW_ROWS:
         *batch, y, x = (p for p, size in zip(index, tensor.shape, strict=True) if size != 1)
         starts = [*batch, y - row, x - column]
-        if not variables(starts).keys() & LANES and starts[-1].is_multiple_of(FACE):
+        if not variables(starts).keys() & IN_TILE and starts[-1].is_multiple_of(FACE):
             return replace(transfer, mode="bands", shift=starts[-2] % FACE, is_cached=False)
     if stacked:
         return stacked
     run_bytes = max(L1_ALIGNMENT, size << (counts[2] - 1).bit_length())
     start = offset - var(AT, counts[2])
-    if lanes and AT not in variables([start, *fixed]) and (start * size).is_multiple_of(run_bytes):
+    if dims and AT not in variables([start, *fixed]) and (start * size).is_multiple_of(run_bytes):
         # The runs of a vector lie side by side, and one page serves many tiles.
         dense = tensor.layout == "row_major" and kind == "load" and not reads([page])
         dense = dense and _pages(transfer, ROW, rows) <= _FEW_PAGES
@@ -197,31 +197,31 @@ def _stacked(transfer: Transfer, element_bytes: int) -> Transfer | None:
     return None
 
 
-def _pages(transfer: Transfer, lane: str, count: int) -> int:
-    """In how many pages the first tile's first `count` steps along `lane` lie."""
+def _pages(transfer: Transfer, dim: str, count: int) -> int:
+    """In how many pages the first tile's first `count` steps along `dim` lie."""
     page = transfer.page.substitute(
-        dict.fromkeys(variables([transfer.page]).keys() - {lane}, Expr())
+        dict.fromkeys(variables([transfer.page]).keys() - {dim}, Expr())
     )
-    return len({page.substitute({lane: Expr(step)}) for step in range(count)})
+    return len({page.substitute({dim: Expr(step)}) for step in range(count)})
 
 
-def _ends_in_padding(lane: Var, access: Access, tensor: Tensor) -> bool:
+def _ends_in_padding(dim: Var, access: Access, tensor: Tensor) -> bool:
     if tensor.layout == "row_major":
-        return lane.extent == math.prod(tensor.shape)
-    return (of(lane), lane.extent) in zip(access.index, tensor.shape, strict=True)
+        return dim.extent == math.prod(tensor.shape)
+    return (of(dim), dim.extent) in zip(access.index, tensor.shape, strict=True)
 
 
-def of_op(op: program.LoadOp | program.StoreOp | program.IndexOp, tiling: Tiling) -> Transfer:
-    if isinstance(op, program.StoreOp):
-        lanes = program.field_of(op.value).lanes
+def of_op(op: block.LoadOp | block.StoreOp | block.IndexOp, tiling: Tiling) -> Transfer:
+    if isinstance(op, block.StoreOp):
+        dims = block.tiles_of(op.value).dims
         kind: Literal["store", "update"] = "store" if op.in_place is None else "update"
-        return plan(op.access.data, tensor_of(op.tensor), lanes, tiling, kind)
-    tensor = tensor_of(op.tensor) if isinstance(op, program.LoadOp) else None
-    return plan(op.access.data, tensor, program.field_of(op.result).lanes, tiling)
+        return plan(op.access.data, tensor_of(op.tensor), dims, tiling, kind)
+    tensor = tensor_of(op.tensor) if isinstance(op, block.LoadOp) else None
+    return plan(op.access.data, tensor, block.tiles_of(op.result).dims, tiling)
 
 
 @dataclass(frozen=True)
-class Window:
+class Halo:
     """Two axes that a load meets only as `position * stride + tap`."""
 
     position: str
@@ -229,7 +229,7 @@ class Window:
     stride: int
 
 
-def window_of(access: Access, tiling: Tiling, several: Collection[str]) -> Window | None:
+def halo_of(access: Access, tiling: Tiling, several: Collection[str]) -> Halo | None:
     """A window whose taps all lie in one block, so that the block is some rows and their halo."""
     for part in access.index:
         terms = list(part.terms.items())
@@ -255,7 +255,7 @@ def window_of(access: Access, tiling: Tiling, several: Collection[str]) -> Windo
             if not nested & {position, tap} and all(
                 f.get(position) == f.get(tap, 0) * stride for f in factors
             ):
-                return Window(position, tap, stride)
+                return Halo(position, tap, stride)
     return None
 
 

@@ -1,4 +1,4 @@
-"""Which values of a nest may lose bits on their way to a bf16 result.
+"""Which values of a dispatch may lose bits on their way to a bf16 result.
 
 A loss is harmless while it stays a small share of each value that follows. Products, quotients and
 sums of one sign keep it so. A difference can cancel down to it, and `exp` turns it from a share of
@@ -8,10 +8,11 @@ its argument into a share of its result.
 from xdsl.ir import Operation, SSAValue
 
 from ttc.compiler.dispatch.builder import function_of, number_of, precise
-from ttc.dialects import elements, program
-from ttc.dialects.program import field_of
+from ttc.dialects import block, elements
+from ttc.dialects.block import tiles_of
+from ttc.dialects.dispatch import DispatchOp
 
-_PASSES_ON = (program.BroadcastOp, program.TransposeOp, program.PackOp, program.MaskOp)
+_PASSES_ON = (block.BroadcastOp, block.TransposeOp, block.PackOp, block.MaskOp)
 _CHOOSES = ("select", "max", "min", "relu", "neg", "abs")
 _KEEPS_RELATIVE_ERROR = (
     *_CHOOSES,
@@ -30,32 +31,34 @@ _KEEPS_SIGN = ("select", "max", "min", "convert", "add", "mul", "div", "recip", 
 
 def _function(op: Operation) -> str | None:
     return (
-        op.fn.data if isinstance(op, program.MapOp | program.Folding | program.CollapseOp) else None
+        op.fn.data
+        if isinstance(op, block.MapOp | block.DstReduction | block.ReduceWithinOp)
+        else None
     )
 
 
 def _floats(op: Operation) -> list[SSAValue]:
-    fields = (value for value in op.operands if isinstance(value.type, program.FieldType))
-    return [value for value in fields if field_of(value).dtype in elements.FLOATS]
+    build = (value for value in op.operands if isinstance(value.type, block.TilesType))
+    return [value for value in build if tiles_of(value).dtype in elements.FLOATS]
 
 
 def is_declared_bf16(value: SSAValue) -> bool:
     """Whether the source asks no more than bf16 of a value that a register holds in f32."""
-    return isinstance(op := value.owner, program.MapOp | program.Reduction) and bool(op.accuracy)
+    return isinstance(op := value.owner, block.MapOp | block.Reduction) and bool(op.accuracy)
 
 
-class Accuracy:
-    def __init__(self, nest: program.NestOp) -> None:
+class AccuracyAnalysis:
+    def __init__(self, dispatch: DispatchOp) -> None:
         self.never_negative: set[SSAValue] = set()
         self.short: set[SSAValue] = set()
         """The values that have no more bits than a bf16, and so none to lose."""
         self.tolerant: set[SSAValue] = set()
         """The values that may be off by a unit in the last place of a bf16."""
-        ops = [op for op in nest.body.ops if op.results]
+        ops = [op for op in dispatch.body.ops if op.results]
         for op in ops:
             self.never_negative.update(op.results if self._is_never_negative(op) else ())
             self.short.update(op.results if self._is_short(op) else ())
-        exact = precise(nest)
+        exact = precise(dispatch)
         for value in (op.results[0] for op in reversed(ops)):
             harmless = all(self.tolerates(use.operation, use.index) for use in value.uses)
             if value not in exact and (harmless or is_declared_bf16(value)):
@@ -72,20 +75,20 @@ class Accuracy:
 
     def _is_short(self, op: Operation) -> bool:
         [value], args = op.results, _floats(op)
-        if field_of(value).dtype == "bf16":
+        if tiles_of(value).dtype == "bf16":
             return True
-        if isinstance(op, program.SplatOp):
-            return not elements.to_word(op.value.data, field_of(value).dtype) & 0xFFFF
+        if isinstance(op, block.SplatOp):
+            return not elements.to_word(op.value.data, tiles_of(value).dtype) & 0xFFFF
         keeps = _function(op) in (*_CHOOSES, "convert") or isinstance(op, _PASSES_ON)
         return keeps and bool(args) and self.short.issuperset(args)
 
     def tolerates(self, op: Operation, position: int = 0) -> bool:
         """Whether that operand of `op` may be off by a unit in the last place of a bf16."""
-        if isinstance(op, program.StoreOp):
+        if isinstance(op, block.StoreOp):
             return op.packs_bf16
-        if isinstance(op, program.PackOp) and field_of(op.result).dtype == "bf16":
+        if isinstance(op, block.PackOp) and tiles_of(op.result).dtype == "bf16":
             return True
-        if isinstance(op, program.MergeOp) and position:
+        if isinstance(op, block.MergeOp) and position:
             # The error of a decay compounds from block to block.
             return False
         fn = _function(op)
@@ -103,6 +106,6 @@ class Accuracy:
 
     def _has_no_bits_to_keep(self, value: SSAValue) -> bool:
         alone = len({use.operation for use in value.uses}) == 1
-        if alone and isinstance(op := value.owner, program.BroadcastOp | program.TransposeOp):
+        if alone and isinstance(op := value.owner, block.BroadcastOp | block.TransposeOp):
             return self._has_no_bits_to_keep(op.source)
         return value in self.short or (alone and is_declared_bf16(value))

@@ -1,4 +1,4 @@
-"""Builds and rewrites the values of a nest."""
+"""Builds and rewrites the values of a dispatch."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import reduce
@@ -7,22 +7,23 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ttc.compiler.graph.indexing import names
-from ttc.dialects import elements, program
+from ttc.dialects import block, elements
+from ttc.dialects.block import Tiles, TilesType, tiles_of
+from ttc.dialects.dispatch import DispatchOp, Unit
 from ttc.dialects.index import Access, Expr, of, reads, var
-from ttc.dialects.program import Field, FieldType, field_of
-from ttc.dialects.syntax import Op, Property
+from ttc.dialects.syntax import Op, Property, erase_unused
 
-Lanes = tuple[str, ...]
+TileDims = tuple[str, ...]
 
 
-def nests(module: ModuleOp, unit: str | None = None) -> Iterator[program.NestOp]:
+def dispatches(module: ModuleOp, unit: Unit | None = None) -> Iterator[DispatchOp]:
     for op in list(module.ops):
-        if isinstance(op, program.NestOp) and unit in (None, op.unit.data):
+        if isinstance(op, DispatchOp) and unit in (None, op.unit.data):
             yield op
 
 
 def function_of(value: SSAValue) -> str | None:
-    return value.owner.fn.data if isinstance(value.owner, program.MapOp) else None
+    return value.owner.fn.data if isinstance(value.owner, block.MapOp) else None
 
 
 def source_of(value: SSAValue) -> SSAValue:
@@ -31,16 +32,16 @@ def source_of(value: SSAValue) -> SSAValue:
 
 
 def number_of(value: SSAValue) -> float | None:
-    if not isinstance(value.owner, program.SplatOp):
+    if not isinstance(value.owner, block.SplatOp):
         return None
-    return elements.to_number(value.owner.value.data, field_of(value).dtype)
+    return elements.to_number(value.owner.value.data, tiles_of(value).dtype)
 
 
 def is_renaming(op: Operation) -> bool:
     """Whether `op` changes a value's type and none of the bits in its register."""
-    if not isinstance(op, program.MapOp) or op.fn.data not in ("convert", "bitcast"):
+    if not isinstance(op, block.MapOp) or op.fn.data not in ("convert", "bitcast"):
         return False
-    source, result = field_of(op.args[0]).dtype, field_of(op.result).dtype
+    source, result = tiles_of(op.args[0]).dtype, tiles_of(op.result).dtype
     if op.fn.data == "bitcast" or (source, result) == ("bf16", "f32"):
         return True
     return source not in elements.FLOATS and result in elements.INTEGERS
@@ -50,20 +51,20 @@ def _key(op: Operation) -> Hashable:
     return op.name, *op.operands, *op.result_types, *sorted(op.properties.items())
 
 
-class Fields:
-    """Adds ops to a nest, each once, at its end or before the op being rewritten."""
+class Builder:
+    """Adds ops to a dispatch, each once, at its end or before the op being rewritten."""
 
-    def __init__(self, nest: program.NestOp) -> None:
-        self.nest = nest
-        self.tiling = nest.tiling
+    def __init__(self, dispatch: DispatchOp) -> None:
+        self.dispatch = dispatch
+        self.tiling = dispatch.tiling
         self._before: Operation | None = None
         self._made: dict[Hashable, SSAValue] = {}
 
     def rewrite(self, change: Callable[[Operation], SSAValue | None]) -> None:
         """Replace each op for which `change` returns a value. Twins and unused ops go too."""
-        block = self.nest.body.block
+        body = self.dispatch.body.block
         self._made.clear()
-        for op in list(block.ops):
+        for op in list(body.ops):
             self._before = op
             new = change(op)
             if new is None and op.results:
@@ -71,19 +72,13 @@ class Fields:
             if new is not None and new is not op.results[0]:
                 op.results[0].replace_all_uses_with(new)
         self._before = None
-        self.prune()
-
-    def prune(self) -> None:
-        block = self.nest.body.block
-        for op in reversed(block.ops):
-            if op.results and not op.results[0].uses:
-                block.erase_op(op)
+        erase_unused(body)
 
     def insert(self, op: Operation) -> None:
         if self._before is None:
-            self.nest.body.block.add_op(op)
+            self.dispatch.body.block.add_op(op)
         else:
-            self.nest.body.block.insert_op_before(op, self._before)
+            self.dispatch.body.block.insert_op_before(op, self._before)
 
     def add(
         self,
@@ -91,12 +86,14 @@ class Fields:
         operands: Sequence[SSAValue],
         dtype: str,
         axes: Iterable[str],
-        lanes: Lanes,
+        dims: TileDims,
         **properties: Property | None,
     ) -> SSAValue:
         chosen = set(axes)
-        steps = tuple(a for a, (n, width) in self.tiling.items() if a in chosen and n > width)
-        op = kind.make(operands, [FieldType(Field(dtype, steps, lanes))], (), **properties)
+        steps = tuple(
+            a for a, (n, tile_size) in self.tiling.items() if a in chosen and n > tile_size
+        )
+        op = kind.make(operands, [TilesType(Tiles(dtype, steps, dims))], (), **properties)
         value = self._made.setdefault(_key(op), op.results[0])
         if value.owner is op:
             self.insert(op)
@@ -107,12 +104,12 @@ class Fields:
     def like(self, op: Operation, operands: Sequence[SSAValue], dtype: str) -> SSAValue:
         """The same op on other operands."""
         assert isinstance(op, Op)
-        field = field_of(op.results[0])
-        return self.add(type(op), operands, dtype, field.axes, field.lanes, **op.properties)
+        tiles = tiles_of(op.results[0])
+        return self.add(type(op), operands, dtype, tiles.axes, tiles.dims, **op.properties)
 
-    def splat(self, value: float | str, dtype: str, lanes: Lanes) -> SSAValue:
+    def splat(self, value: float | str, dtype: str, dims: TileDims) -> SSAValue:
         text = value if isinstance(value, str) else elements.literal(value, dtype)
-        return self.add(program.SplatOp, (), dtype, (), lanes, value=text)
+        return self.add(block.SplatOp, (), dtype, (), dims, value=text)
 
     def map(
         self,
@@ -122,14 +119,14 @@ class Fields:
         **properties: Property | None,
     ) -> SSAValue:
         """Numbers and literals take the type of the last value among the arguments."""
-        last = field_of([arg for arg in args if isinstance(arg, SSAValue)][-1])
+        last = tiles_of([arg for arg in args if isinstance(arg, SSAValue)][-1])
         own = dtype if fn == "select" and dtype else last.dtype
-        values = [a if isinstance(a, SSAValue) else self.splat(a, own, last.lanes) for a in args]
+        values = [a if isinstance(a, SSAValue) else self.splat(a, own, last.dims) for a in args]
         dtype = dtype or elements.result_type(fn, last.dtype)
         if fn in ("convert", "bitcast") and dtype == last.dtype:
             return values[0]
-        axes = [axis for value in values for axis in field_of(value).axes]
-        return self.add(program.MapOp, values, dtype, axes, last.lanes, fn=fn, **properties)
+        axes = [axis for value in values for axis in tiles_of(value).axes]
+        return self.add(block.MapOp, values, dtype, axes, last.dims, fn=fn, **properties)
 
     def convert(self, value: SSAValue, dtype: str) -> SSAValue:
         return self.map("convert", value, dtype=dtype)
@@ -137,62 +134,64 @@ class Fields:
     def bitcast(self, value: SSAValue, dtype: str) -> SSAValue:
         return self.map("bitcast", value, dtype=dtype)
 
-    def fit(self, value: SSAValue, lanes: Lanes) -> SSAValue:
-        """`value` transposed or repeated, so that it has `lanes`."""
-        field = field_of(value)
-        if field.lanes == lanes:
+    def fit(self, value: SSAValue, dims: TileDims) -> SSAValue:
+        """`value` transposed or repeated, so that it has `dims`."""
+        tiles = tiles_of(value)
+        if tiles.dims == dims:
             return value
-        if isinstance(value.owner, program.SplatOp):
-            return self.splat(value.owner.value.data, field.dtype, lanes)
-        kind = program.TransposeOp if len(field.lanes) == 2 else program.BroadcastOp
-        return self.add(kind, [value], field.dtype, field.axes, lanes)
+        if isinstance(value.owner, block.SplatOp):
+            return self.splat(value.owner.value.data, tiles.dtype, dims)
+        kind = block.TransposeOp if len(tiles.dims) == 2 else block.BroadcastOp
+        return self.add(kind, [value], tiles.dtype, tiles.axes, dims)
 
-    def collapse(self, fn: str, value: SSAValue) -> SSAValue:
-        field = field_of(value)
-        lanes = field.lanes[1:]
-        return self.add(program.CollapseOp, [value], field.dtype, field.axes, lanes, fn=fn)
+    def reduce_within(self, fn: str, value: SSAValue) -> SSAValue:
+        tiles = tiles_of(value)
+        dims = tiles.dims[1:]
+        return self.add(block.ReduceWithinOp, [value], tiles.dtype, tiles.axes, dims, fn=fn)
 
-    def index(self, expr: Expr, lanes: Lanes) -> SSAValue:
-        in_tile, of_tile = self._indices(expr, lanes)
+    def index(self, expr: Expr, dims: TileDims) -> SSAValue:
+        in_tile, of_tile = self._indices(expr, dims)
         return in_tile if number_of(of_tile) == 0 else self.map("add", in_tile, of_tile)
 
-    def holds(self, guard: Sequence[Expr], lanes: Lanes) -> SSAValue:
+    def holds(self, guard: Sequence[Expr], dims: TileDims) -> SSAValue:
         tests = []
         for expr in guard:
-            in_tile, of_tile = self._indices(expr, lanes, -1)
+            in_tile, of_tile = self._indices(expr, dims, -1)
             tests.append(self.map("ge", in_tile, of_tile))
         return reduce(lambda a, b: self.map("and", a, b), tests)
 
-    def _indices(self, expr: Expr, lanes: Lanes, sign: int = 1) -> tuple[SSAValue, SSAValue]:
+    def _indices(self, expr: Expr, dims: TileDims, sign: int = 1) -> tuple[SSAValue, SSAValue]:
         """Two values that add up to `expr`, the second times `sign`.
 
         Where it can be, the first is the same for every tile and the second the same all over a
         tile, so that the RISC-V writes only one tile.
         """
-        steps = {a: -(-extent // width) for a, (extent, width) in self.tiling.items()}
-        split: dict[Hashable, Expr] = {}
+        steps = {a: -(-extent // tile_size) for a, (extent, tile_size) in self.tiling.items()}
+        divided: dict[Hashable, Expr] = {}
         back: dict[Hashable, Expr] = {}
-        for axis in lanes:
-            width = self.tiling[axis][1]
-            split[axis] = var((axis, "step"), steps[axis]) * width + var((axis, "lane"), width)
-            whole = var(axis, steps[axis] * width)
-            back |= {(axis, "step"): whole // width, (axis, "lane"): whole % width}
-        parts, in_tile = expr.substitute(split), Expr()
-        keys = {str((axis, "lane")) for axis in lanes}
+        for axis in dims:
+            tile_size = self.tiling[axis][1]
+            divided[axis] = var((axis, "step"), steps[axis]) * tile_size + var(
+                (axis, "lane"), tile_size
+            )
+            whole = var(axis, steps[axis] * tile_size)
+            back |= {(axis, "step"): whole // tile_size, (axis, "lane"): whole % tile_size}
+        parts, in_tile = expr.substitute(divided), Expr()
+        keys = {str((axis, "lane")) for axis in dims}
         for atom, factor in parts.terms.items():
             used = set(names([of(atom)]))
             if reads([of(atom)]) or (used & keys and used - keys):
-                return self._index(expr, names([expr]), lanes), self.splat(0, "i32", lanes)
+                return self._index(expr, names([expr]), dims), self.splat(0, "i32", dims)
             in_tile += of(atom) * (factor if used & keys else 0)
         of_tile = ((parts - in_tile) * sign).substitute(back)
-        fixed = self._index(in_tile.substitute(back), (), lanes)
-        return fixed, self._index(of_tile, names([of_tile]), lanes)
+        fixed = self._index(in_tile.substitute(back), (), dims)
+        return fixed, self._index(of_tile, names([of_tile]), dims)
 
-    def _index(self, expr: Expr, axes: Iterable[str], lanes: Lanes) -> SSAValue:
+    def _index(self, expr: Expr, axes: Iterable[str], dims: TileDims) -> SSAValue:
         if not expr.terms:
-            return self.splat(expr.constant, "i32", lanes)
+            return self.splat(expr.constant, "i32", dims)
         access, tensors = numbered([expr], (), 0)
-        return self.add(program.IndexOp, tensors, "i32", axes, lanes, access=access)
+        return self.add(block.IndexOp, tensors, "i32", axes, dims, access=access)
 
 
 def numbered(
@@ -223,29 +222,29 @@ def upstream(
     return found
 
 
-def _exposed(nest: program.NestOp) -> list[SSAValue]:
+def _exposed(dispatch: DispatchOp) -> list[SSAValue]:
     """The values that are stored with all their bits, or that decide an integer."""
     found = []
-    for op in nest.body.ops:
-        if isinstance(op, program.StoreOp) and not op.packs_bf16:
+    for op in dispatch.body.ops:
+        if isinstance(op, block.StoreOp) and not op.packs_bf16:
             found.append(op.value)
-        elif isinstance(op, program.MapOp) and field_of(op.result).dtype not in elements.FLOATS:
+        elif isinstance(op, block.MapOp) and tiles_of(op.result).dtype not in elements.FLOATS:
             found += op.args
     return found
 
 
-def watched(nest: program.NestOp) -> set[SSAValue]:
+def watched(dispatch: DispatchOp) -> set[SSAValue]:
     """The values whose NaNs can show. Others only reach bf16 or the matrix unit."""
     return upstream(
-        _exposed(nest), lambda op: () if isinstance(op, program.MATRIX_OPS) else op.operands
+        _exposed(dispatch), lambda op: () if isinstance(op, block.MATRIX_OPS) else op.operands
     )
 
 
-def precise(nest: program.NestOp) -> set[SSAValue]:
+def precise(dispatch: DispatchOp) -> set[SSAValue]:
     """The values that reach a result other than through bf16."""
 
     def operands(op: Operation) -> Iterable[SSAValue]:
-        narrows = isinstance(op, program.PackOp) and field_of(op.result).dtype == "bf16"
+        narrows = isinstance(op, block.PackOp) and tiles_of(op.result).dtype == "bf16"
         return () if narrows else op.operands
 
-    return upstream(_exposed(nest), operands)
+    return upstream(_exposed(dispatch), operands)

@@ -1,12 +1,12 @@
-"""Turns each fused function into a nest, and decides which axes lie along tiles.
+"""Turns each fused function into a dispatch, and decides which axes lie along tiles.
 
-Expects functions of graph ops whose arguments and results have layouts. Leaves a `program.nest`
+Expects functions of graph ops whose arguments and results have layouts. Leaves a `dispatch.func`
 for each, in which views have become the accesses of loads.
 
-    %0 = graph.reduce "add"(%x) {over = [1]}   =>   %0 = program.load(%x) ... [i0, k0] (i0, k0)
-                                                    %1 = program.fold "add"(%0) {over = ["k0"]}
-                                                    %2 = program.transpose(%1)
-                                                    %3 = program.collapse "add"(%2) ... [i0] (i0)
+    %0 = graph.reduce "add"(%x) {over = [1]}   =>   %0 = block.load(%x) ... (i0, k0)
+                                                    %1 = block.reduce_across "add"(%0)
+                                                    %2 = block.transpose(%1)
+                                                    %3 = block.reduce_within "add"(%2) ... (i0)
 """
 
 from collections import Counter
@@ -20,22 +20,24 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ttc.compiler.dispatch import tile_dims
-from ttc.compiler.dispatch.builder import Fields, Lanes, numbered
+from ttc.compiler.dispatch.builder import Builder, TileDims, numbered
 from ttc.compiler.dispatch.formula import Formula, Term
 from ttc.compiler.graph import indexing
-from ttc.dialects import graph, program
-from ttc.dialects.program import field_of
+from ttc.dialects import block, graph
+from ttc.dialects.block import tiles_of
+from ttc.dialects.dispatch import AxisOp, DispatchOp, IteratorType, Unit
+from ttc.dialects.syntax import erase_unused
 from ttc.hardware.cards import CARDS, Card
 
 
-class Former:
-    def __init__(self, nest: program.NestOp, terms: list[Term]) -> None:
-        self.fields = Fields(nest)
-        self.tiling = self.fields.tiling
+class FormDispatch:
+    def __init__(self, dispatch: DispatchOp, terms: list[Term]) -> None:
+        self.build = Builder(dispatch)
+        self.tiling = self.build.tiling
         self.values: dict[Term, SSAValue] = {}
         self.uses = Counter(arg for term in terms for arg in term.args)
-        self.orders: dict[frozenset[str], Lanes] = {}
-        """For each pair of lanes, the order that spares a transpose."""
+        self.orders: dict[frozenset[str], TileDims] = {}
+        """For each pair of tile dims, the order that spares a transpose."""
         for term in reversed(terms):
             if term.kind in ("store", "update"):
                 order, _ = tile_dims.best_transfer(term, self.tiling)
@@ -48,88 +50,88 @@ class Former:
             case "map":
                 order = self._order(term)
                 args = [self._get(arg, order) for arg in term.args]
-                self.values[term] = self.fields.map(term.text, *args, dtype=term.dtype)
+                self.values[term] = self.build.map(term.text, *args, dtype=term.dtype)
             case "reduce":
                 source = self._get(term.args[0], self._order(term))
                 self.values[term] = self._reduce(term.text, source, term.over)
             case "contract":
-                self.values[term] = self.fields.convert(self._contract(term), term.dtype)
+                self.values[term] = self.build.convert(self._contract(term), term.dtype)
             case "store" | "update":
                 self._store(term)
 
-    def _order(self, term: Term) -> Lanes:
+    def _order(self, term: Term) -> TileDims:
         own = tile_dims.wide(term.axes.union(term.over), self.tiling)
-        given = [field_of(self.values[arg]).lanes for arg in term.args if arg in self.values]
+        given = [tiles_of(self.values[arg]).dims for arg in term.args if arg in self.values]
         full = list(dict.fromkeys(order for order in given if len(order) == len(own)))
         return full[0] if len(full) == 1 else self.orders.get(frozenset(own), own)
 
-    def _get(self, term: Term, order: Lanes) -> SSAValue:
+    def _get(self, term: Term, order: TileDims) -> SSAValue:
         match term.kind:
             case "splat":
-                return self.fields.splat(term.text, term.dtype, order)
+                return self.build.splat(term.text, term.dtype, order)
             case "index":
-                return self.fields.index(term.index[0], order)
+                return self.build.index(term.index[0], order)
             case "holds":
-                return self.fields.holds(term.guard, order)
-        return self.fields.fit(self.values[term], order)
+                return self.build.holds(term.guard, order)
+        return self.build.fit(self.values[term], order)
 
     def _load(self, term: Term) -> SSAValue:
         assert term.tensor is not None
         order, _ = tile_dims.best_transfer(term, self.tiling)
         access, indices = numbered(term.index, term.guard, 1)
         operands, fill = [term.tensor, *indices], term.text or None
-        return self.fields.add(
-            program.LoadOp, operands, term.dtype, term.axes, order, access=access, fill=fill
+        return self.build.add(
+            block.LoadOp, operands, term.dtype, term.axes, order, access=access, fill=fill
         )
 
     def _store(self, term: Term) -> None:
         assert term.tensor is not None
         value = self._get(term.args[0], tile_dims.best_transfer(term, self.tiling)[0])
         access, indices = numbered(term.index, term.guard, 2)
-        in_place = 1 if term.kind == "update" else None
+        in_place = term.kind == "update"
         operands = [term.tensor, value, *indices]
-        self.fields.insert(program.StoreOp.make(operands, access=access, in_place=in_place))
+        self.build.insert(block.StoreOp.make(operands, access=access, in_place=in_place))
 
     def _reduce(self, fn: str, value: SSAValue, over: tuple[str, ...]) -> SSAValue:
         if not over:
             return value
-        field = field_of(value)
-        kept = set(field.axes).difference(over)
-        value = self.fields.add(
-            program.FoldOp, [value], field.dtype, kept, field.lanes, fn=fn, over=over
+        tiles = tiles_of(value)
+        kept = set(tiles.axes).difference(over)
+        value = self.build.add(
+            block.ReduceAcrossOp, [value], tiles.dtype, kept, tiles.dims, fn=fn, over=over
         )
-        value = self.fields.fit(value, tuple(sorted(field.lanes, key=lambda a: a not in over)))
-        for _ in set(field.lanes).intersection(over):
-            value = self.fields.collapse(fn, value)
+        value = self.build.fit(value, tuple(sorted(tiles.dims, key=lambda a: a not in over)))
+        for _ in set(tiles.dims).intersection(over):
+            value = self.build.reduce_within(fn, value)
         return value
 
     def _contract(self, term: Term) -> SSAValue:
-        found = tile_dims.product_lanes(term, self.tiling)
+        found = tile_dims.product_dims(term, self.tiling)
         if found is None:
             order = self._order(term)
-            args = [self.fields.convert(self._get(arg, order), "f32") for arg in term.args]
-            return self._reduce("add", self.fields.map("mul", *args), term.over)
+            args = [self.build.convert(self._get(arg, order), "f32") for arg in term.args]
+            return self._reduce("add", self.build.map("mul", *args), term.over)
         (rows, summed, columns), (lhs, rhs) = found, term.args
         if not columns or (self.orders.get(frozenset(rows + columns)) == columns + rows and rows):
             rows, columns, lhs, rhs = columns, rows, rhs, lhs
         order = (summed, *columns)
-        if rhs in self.values and field_of(self.values[rhs]).lanes == order[::-1]:
+        if rhs in self.values and tiles_of(self.values[rhs]).dims == order[::-1]:
             order = order[::-1]
         operands = [self._operand(lhs, (*rows, summed)), self._operand(rhs, order)]
-        return self.fields.add(
-            program.ContractOp, operands, "f32", term.axes, rows + columns, over=term.over
+        return self.build.add(
+            block.ContractOp, operands, "f32", term.axes, rows + columns, over=term.over
         )
 
-    def _operand(self, term: Term, order: Lanes) -> SSAValue:
+    def _operand(self, term: Term, order: TileDims) -> SSAValue:
         value = self._get(term, order)
         # A circular buffer of f32 feeds either the matrix unit or DST, not both.
         shared = term.dtype == "f32" and self.uses[term] > 1
-        if isinstance(value.owner, program.LoadOp) and not shared:
+        if isinstance(value.owner, block.LoadOp) and not shared:
             return value
-        return self.fields.add(program.PackOp, [value], term.dtype, field_of(value).axes, order)
+        return self.build.add(block.PackOp, [value], term.dtype, tiles_of(value).axes, order)
 
 
-def form_nest(function: func.FuncOp, card: Card) -> program.NestOp:
+def form_dispatch(function: func.FuncOp, card: Card) -> DispatchOp:
     results = graph.yielded(function.body)
     inputs = function.body.block.args
     in_place = isinstance(results[0].owner, graph.ScatterOp)
@@ -143,22 +145,23 @@ def form_nest(function: func.FuncOp, card: Card) -> program.NestOp:
     reductions = Counter(axis for term in terms if term.over for axis in term.axes)
     outputs = sorted(formula.axes.outputs, key=lambda axis: -reductions[axis])
     for axis in dict.fromkeys([*outputs, *tiling]):
-        role = "serial" if axis in formula.serial else "outer" if axis in outputs else "reduced"
-        extent, width = tiling[axis]
-        body.add_op(program.AxisOp.make(axis=axis, extent=extent, width=width, role=role))
-    nest = program.NestOp.make(
+        kind = IteratorType.PARALLEL if axis in outputs else IteratorType.REDUCTION
+        kind = IteratorType.SERIAL if axis in formula.serial else kind
+        extent, size = tiling[axis]
+        body.add_op(AxisOp.make(axis=axis, extent=extent, tile_size=size, iterator_type=kind))
+    dispatch = DispatchOp.make(
         regions=[Region(body)],
         sym_name=function.sym_name,
-        unit="scalar" if scalar else "tile",
+        unit=Unit.SCALAR if scalar else Unit.TILE,
         sources=function.attributes.get("sources"),
     )
-    former = Former(nest, terms)
+    rewrite = FormDispatch(dispatch, terms)
     for term in sorted(terms, key=lambda term: term.kind in ("store", "update")):
-        former.form(term)
-    former.fields.prune()
+        rewrite.form(term)
+    erase_unused(body)
     for old, new in zip(inputs, body.args, strict=False):
         old.replace_all_uses_with(new)
-    return nest
+    return dispatch
 
 
 @dataclass(frozen=True)
@@ -169,4 +172,4 @@ class FormLoopsPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in list(op.ops):
             if isinstance(function, func.FuncOp) and function.sym_name.data != "main":
-                Rewriter.replace_op(function, form_nest(function, CARDS[self.target]))
+                Rewriter.replace_op(function, form_dispatch(function, CARDS[self.target]))

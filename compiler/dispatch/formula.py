@@ -13,6 +13,7 @@ from ttc.compiler.graph import indexing
 from ttc.compiler.graph.indexing import Axes, Index, names
 from ttc.dialects import graph
 from ttc.dialects.index import Expr, delinearize, unproven
+from ttc.dialects.layout import Order
 from ttc.dialects.syntax import require
 from ttc.runtime.layout import squeezed
 
@@ -51,7 +52,7 @@ class Formula:
             return
         shape = squeezed(graph.shape_of(outputs[0]))
         heavy = any(isinstance(op, graph.ReduceOp | graph.ContractOp) for op in function.body.ops)
-        if graph.layout_of(outputs[0]) == "row_major" and shape and not heavy:
+        if graph.layout_of(outputs[0]).order is Order.ROW_MAJOR and shape and not heavy:
             index = tuple(delinearize(self.axes.index([math.prod(shape)])[0], shape))
         else:
             index = self.axes.index(shape)
@@ -135,6 +136,8 @@ class Formula:
             case graph.MapOp():
                 args = tuple([self.term(arg, index) for arg in op.args])
                 return Term("map", dtype, args, op.fn.data)
+            case graph.CopyOp():
+                return self.term(op.source, index)
             case graph.ViewOp():
                 index, guard = indexing.follow(op, index)
                 # No budget bounds a chain of views, so it must not be followed by recursion.

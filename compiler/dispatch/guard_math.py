@@ -1,11 +1,12 @@
 """Makes up for what the SFPU's functions get wrong or lack.
 
-Expects nests as keep-bits leaves them, whose functions mean what they do in StableHLO. Leaves only
-functions that the SFPU has, used only where it is right. NaN is guarded only where it can show.
+Expects dispatches as keep-bits leaves them, whose functions mean what they do in StableHLO. Leaves
+only functions that the SFPU has, used only where it is right. NaN is guarded only where it can
+show.
 
-    %1 = program.map "logistic"(%0)   =>   %1 = program.map "logistic"(%0)
-                                           %2 = program.map "isnan"(%0)
-                                           %3 = program.map "select"(%2, %0, %1)
+    %1 = block.map "logistic"(%0)   =>   %1 = block.map "logistic"(%0)
+                                           %2 = block.map "isnan"(%0)
+                                           %3 = block.map "select"(%2, %0, %1)
 """
 
 import math
@@ -19,16 +20,17 @@ from xdsl.passes import ModulePass
 
 from ttc.compiler.dispatch import softmax
 from ttc.compiler.dispatch.builder import (
-    Fields,
+    Builder,
+    dispatches,
     function_of,
-    nests,
     number_of,
     source_of,
     upstream,
     watched,
 )
-from ttc.dialects import elements, program
-from ttc.dialects.program import field_of
+from ttc.dialects import block, elements
+from ttc.dialects.block import tiles_of
+from ttc.dialects.dispatch import DispatchOp, Unit
 
 _NAN = {"max": "0x7fc00000", "min": "0xffc00000"}
 """The SFPU orders by sign and magnitude, so only a NaN of the right sign wins."""
@@ -55,29 +57,29 @@ def _is_moderate(value: SSAValue) -> bool:
     value = softmax.unpadded(value)
     if function_of(value) in ("sqrt", "cbrt") or softmax.is_term(value):
         return True
-    if function_of(value) in ("add", "mul", "max") and isinstance(op := value.owner, program.MapOp):
+    if function_of(value) in ("add", "mul", "max") and isinstance(op := value.owner, block.MapOp):
         small = [arg for arg in op.args if abs(number_of(arg) or math.inf) <= 1]
         return len(small) == 1 and _is_moderate(op.args[op.args[0] in small])
-    sums = isinstance(value.owner, program.Folding | program.CollapseOp | program.TransposeOp)
+    sums = isinstance(value.owner, block.DstReduction | block.ReduceWithinOp | block.TransposeOp)
     return (sums or function_of(value) == "convert") and _is_moderate(source_of(value))
 
 
-class Guard:
-    def __init__(self, nest: program.NestOp, fast: bool) -> None:
-        self.fields, self.fast = Fields(nest), fast
-        self.map = self.fields.map
-        self.watched = watched(nest)
+class GuardMath:
+    def __init__(self, dispatch: DispatchOp, fast: bool) -> None:
+        self.build, self.fast = Builder(dispatch), fast
+        self.map = self.build.map
+        self.watched = watched(dispatch)
 
     def visit(self, op: Operation) -> SSAValue | None:
-        if not isinstance(op, program.MapOp | program.Folding):
+        if not isinstance(op, block.MapOp | block.DstReduction):
             return None
-        fn, args, dtype = op.fn.data, op.operands, field_of(op.result).dtype
+        fn, args, dtype = op.fn.data, op.operands, tiles_of(op.result).dtype
         x, shows = args[0], op.result in self.watched
         if fn == "convert" and dtype == "i1":
             return self.map("ne", x, 0)
         if dtype not in elements.FLOATS:
             return None
-        if fn == "div" and isinstance(op, program.MapOp):
+        if fn == "div" and isinstance(op, block.MapOp):
             return self._divide(op, shows)
         if fn == "atan2":
             return self._angle(*args)
@@ -89,15 +91,15 @@ class Guard:
             return self.map(fn, self._small_angle(x))
         if not shows:
             return None
-        if isinstance(op, program.Folding):
-            return None if fn == "add" else self.fields.like(op, [self._winning(x, fn)], dtype)
+        if isinstance(op, block.DstReduction):
+            return None if fn == "add" else self.build.like(op, [self._winning(x, fn)], dtype)
         if fn in _NAN:
             return self.map(fn, *(self._winning(arg, fn) for arg in args))
         if fn in ("logistic", "erf"):
             return self.map("select", self.map("isnan", x), x, self.map(fn, x))
         if fn == "convert" and dtype == "bf16":
             # Rounding adds to the bits, and the carry out of a NaN's would change its sign.
-            return self.fields.convert(self._winning(x, "max"), dtype)
+            return self.build.convert(self._winning(x, "max"), dtype)
         return None
 
     def _winning(self, x: SSAValue, fn: str) -> SSAValue:
@@ -106,35 +108,35 @@ class Guard:
             return x
         return self.map("select", self.map("isnan", x), _NAN[fn], x)
 
-    def _divide(self, op: program.MapOp, shows: bool) -> SSAValue | None:
+    def _divide(self, op: block.MapOp, shows: bool) -> SSAValue | None:
         """A product is several times cheaper, where it is exact or its last bit cannot show."""
         (a, b), times = op.args, partial(self.map, "mul", accuracy=op.accuracy)
-        number, lanes = number_of(b), field_of(b).lanes
+        number, dims = number_of(b), tiles_of(b).dims
         if number is not None and 1 / _LARGE < abs(number) < _LARGE:
             exact = abs(math.frexp(number)[0]) == 0.5
             return times(a, 1 / number) if exact or not shows else None
-        if shows or not isinstance(b.owner, program.BroadcastOp):
+        if shows or not isinstance(b.owner, block.BroadcastOp):
             return None
         # Only the quotients of a reduction are worth a difference in the last bit.
         sources = upstream([b], lambda op: op.operands)
-        if not any(isinstance(value.owner, program.FoldOp) for value in sources):
+        if not any(isinstance(value.owner, block.ReduceAcrossOp) for value in sources):
             return None
         b = source_of(b)
         if self.fast or _is_moderate(b):
-            return times(a, self.fields.fit(self.map("recip", b), lanes))
+            return times(a, self.build.fit(self.map("recip", b), dims))
         # The reciprocal of the very largest numbers is flushed to zero.
         large = self.map("gt", self.map("abs", b), _LARGE)
-        scale = self.map("select", large, 2.0**-32, self.fields.splat(1, "f32", field_of(b).lanes))
-        inverse = self.fields.fit(self.map("recip", self.map("mul", b, scale)), lanes)
-        return times(self.map("mul", a, inverse), self.fields.fit(scale, lanes))
+        scale = self.map("select", large, 2.0**-32, self.build.splat(1, "f32", tiles_of(b).dims))
+        inverse = self.build.fit(self.map("recip", self.map("mul", b, scale)), dims)
+        return times(self.map("mul", a, inverse), self.build.fit(scale, dims))
 
     def _angle(self, y: SSAValue, x: SSAValue) -> SSAValue:
         """The SFPU's is wrong for the largest operands, and does not see the sign of a zero `y`."""
-        fields, m = self.fields, self.map
+        build, m = self.build, self.map
         large = m("gt", m("max", m("abs", y), m("abs", x)), _LARGE)
         angle = m("atan2", *(m("select", large, m("mul", side, 2.0**-32), side) for side in (y, x)))
-        size = m("and", fields.bitcast(angle, "ui32"), _SIGN - 1)
-        return fields.bitcast(m("or", size, m("and", fields.bitcast(y, "ui32"), _SIGN)), "f32")
+        size = m("and", build.bitcast(angle, "ui32"), _SIGN - 1)
+        return build.bitcast(m("or", size, m("and", build.bitcast(y, "ui32"), _SIGN)), "f32")
 
     def _erfc(self, x: SSAValue) -> SSAValue:
         """`t * exp(p(1 - t) - x * x)` for `t = 2 / (2 + |x|)`, which holds far into the tail."""
@@ -159,7 +161,7 @@ class Guard:
         result = m("select", m("and", m("eq", size, 1), m("eq", y, y)), 1, result)
         whole, half = m("eq", m("trunc", y), y), m("mul", y, 0.5)
         odd = m("and", whole, m("ne", m("trunc", half), half))
-        negative = m("lt", self.fields.bitcast(x, "i32"), 0)
+        negative = m("lt", self.build.bitcast(x, "i32"), 0)
         result = m("select", m("and", negative, odd), m("neg", result), result)
         real = m("or", whole, m("or", m("ge", x, 0), m("eq", size, math.inf)))
         result = m("select", real, result, _NAN["max"])
@@ -171,15 +173,15 @@ class Guard:
         For `x = significand * 2**e`, the fraction of a turn is the significand times the bits of
         1 / (2 pi) from the e-th on, in 32-bit integers whose overflow drops the whole turns.
         """
-        fields, m = self.fields, self.map
-        bits = fields.bitcast(x, "ui32")
+        build, m = self.build, self.map
+        bits = build.bitcast(x, "ui32")
         significand = m("or", m("and", bits, 0x7FFFFF), 0x800000)
         # With a word of zeros before the constant, e = -32 is its bit 0.
         start = m("sub", m("and", m("shr", bits, 23), 0xFF), 150 - 32)
         words = [0, *(_TURNS_PER_RADIAN >> shift & 0xFFFFFFFF for shift in range(160, -1, -32))]
 
         def word(first: int) -> SSAValue:
-            chosen = fields.splat(words[first], "ui32", field_of(x).lanes)
+            chosen = build.splat(words[first], "ui32", tiles_of(x).dims)
             for skipped in range(1, 5):
                 chosen = m("select", m("ge", start, 32 * skipped), words[first + skipped], chosen)
             return chosen
@@ -197,7 +199,7 @@ class Guard:
         turns = m("add", m("mul", significand, upper), m("shr", m("mul", top, high), 8))
         turns = m("add", turns, m("shr", m("mul", m("and", significand, 0xFF), high), 16))
         turns = m("add", turns, m("shr", m("mul", top, m("and", lower, 0xFFFF)), 24))
-        angle = m("mul", fields.convert(fields.bitcast(turns, "i32"), "f32"), math.tau / 2**32)
+        angle = m("mul", build.convert(build.bitcast(turns, "i32"), "f32"), math.tau / 2**32)
         angle = m("add", m("select", m("lt", x, 0), m("neg", angle), angle), m("sub", x, x))
         return m("select", m("lt", m("abs", x), _LARGE_ANGLE), x, angle)
 
@@ -208,6 +210,6 @@ class GuardMathPass(ModulePass):
     precision: str = "default"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for nest in nests(op, "tile"):
-            guard = Guard(nest, self.precision == "fast")
-            guard.fields.rewrite(guard.visit)
+        for dispatch in dispatches(op, Unit.TILE):
+            guard = GuardMath(dispatch, self.precision == "fast")
+            guard.build.rewrite(guard.visit)

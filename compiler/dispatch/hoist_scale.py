@@ -1,7 +1,7 @@
 """Scales a matrix product's operand instead of its result, where that is much the smaller.
 
-Expects nests as guard-math leaves them. Leaves attention scaling its queries, not its scores, which
-then go from the matrix unit straight to their maximum. Only what reaches bf16 is changed.
+Expects dispatches as guard-math leaves them. Leaves attention scaling its queries, not its scores,
+which then go from the matrix unit straight to their maximum. Only what reaches bf16 is changed.
 
 A power of two changes no bit, unless it makes an element denormal. Any other scale leaves more bits
 than the matrix unit keeps, and so moves only if the source has the product in bf16, or at fast
@@ -18,47 +18,55 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ttc.compiler.dispatch.builder import Fields, nests, number_of, precise, source_of, upstream
-from ttc.dialects import program
-from ttc.dialects.program import field_of
+from ttc.compiler.dispatch.builder import (
+    Builder,
+    dispatches,
+    number_of,
+    precise,
+    source_of,
+    upstream,
+)
+from ttc.dialects import block
+from ttc.dialects.block import tiles_of
+from ttc.dialects.dispatch import DispatchOp, Unit
 
 # The operand keeps its range under a scale that is not extreme.
 _SCALES = (2.0**-16, 1.0)
 
 
-class Hoister:
-    def __init__(self, nest: program.NestOp, fast: bool) -> None:
-        self.fields, self.precise, self.fast = Fields(nest), precise(nest), fast
-        folded = [op.source for op in nest.body.ops if isinstance(op, program.FoldOp)]
-        self.folded = upstream(folded, lambda op: op.operands)
+class HoistScale:
+    def __init__(self, dispatch: DispatchOp, fast: bool) -> None:
+        self.build, self.precise, self.fast = Builder(dispatch), precise(dispatch), fast
+        reduced = [op.source for op in dispatch.body.ops if isinstance(op, block.ReduceAcrossOp)]
+        self.reduced = upstream(reduced, lambda op: op.operands)
         """A core takes whole rows of these, so it scales each row of the operand once."""
 
     def visit(self, op: Operation) -> SSAValue | None:
-        if not isinstance(op, program.MapOp) or op.fn.data != "mul":
+        if not isinstance(op, block.MapOp) or op.fn.data != "mul":
             return None
         value, scale = sorted(op.args, key=lambda arg: number_of(arg) is not None)
         number, product = number_of(scale), value.owner
         if number is None or not _SCALES[0] <= number <= _SCALES[1] or not value.has_one_use():
             return None
-        if not isinstance(product, program.ContractOp) or value in self.precise:
+        if not isinstance(product, block.ContractOp) or value in self.precise:
             return None
-        if value not in self.folded or 2 * self._tiles(product.lhs) > self._tiles(value):
+        if value not in self.reduced or 2 * self._tiles(product.lhs) > self._tiles(value):
             return None
         exact = math.frexp(number)[0] == 0.5
         if not (exact or self.fast or op.accuracy or product.accuracy):
             return None
-        fields, lhs = self.fields, field_of(product.lhs)
+        build, lhs = self.build, tiles_of(product.lhs)
         source = (
-            source_of(product.lhs) if isinstance(product.lhs.owner, program.PackOp) else product.lhs
+            source_of(product.lhs) if isinstance(product.lhs.owner, block.PackOp) else product.lhs
         )
-        scaled = fields.map("mul", fields.convert(source, "f32"), number)
+        scaled = build.map("mul", build.convert(source, "f32"), number)
         dtype = lhs.dtype if exact else "f32"
-        packed = fields.add(program.PackOp, [scaled], dtype, lhs.axes, lhs.lanes)
-        return fields.like(product, [packed, product.rhs], "f32")
+        packed = build.add(block.PackOp, [scaled], dtype, lhs.axes, lhs.dims)
+        return build.like(product, [packed, product.rhs], "f32")
 
     def _tiles(self, value: SSAValue) -> int:
-        sizes = (self.fields.tiling[axis] for axis in field_of(value).axes)
-        return math.prod(-(-extent // width) for extent, width in sizes)
+        sizes = (self.build.tiling[axis] for axis in tiles_of(value).axes)
+        return math.prod(-(-extent // tile_size) for extent, tile_size in sizes)
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,6 @@ class HoistScalePass(ModulePass):
     precision: str = "default"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for nest in nests(op, "tile") if self.opt_level else ():
-            hoister = Hoister(nest, self.precision == "fast")
-            hoister.fields.rewrite(hoister.visit)
+        for dispatch in dispatches(op, Unit.TILE) if self.opt_level else ():
+            rewrite = HoistScale(dispatch, self.precision == "fast")
+            rewrite.build.rewrite(rewrite.visit)

@@ -1,10 +1,10 @@
 """Confines a mask to the tiles that it cuts, which for padding is only the last of a row.
 
-Expects nests as relax-accuracy leaves them. Leaves `program.mask` for each select of a constant
+Expects dispatches as relax-accuracy leaves them. Leaves `block.mask` for each select of a constant
 whose condition compares the place in a tile with a number that is the same all over the tile.
 
-    %2 = program.map "ge"(%place, %bound)
-    %3 = program.map "select"(%2, %x, %zero)   =>   %3 = program.mask(%x, %place, %bound, %zero)
+    %2 = block.map "ge"(%place, %bound)
+    %3 = block.map "select"(%2, %x, %zero)   =>   %3 = block.mask(%x, %place, %bound, %zero)
 """
 
 from dataclasses import dataclass
@@ -15,31 +15,32 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler.codegen import transfers
-from ttc.compiler.dispatch.builder import Fields, function_of, nests
-from ttc.dialects import program
-from ttc.dialects.program import field_of
+from ttc.compiler.dispatch.builder import Builder, dispatches, function_of
+from ttc.dialects import block
+from ttc.dialects.block import tiles_of
+from ttc.dialects.dispatch import DispatchOp, Unit
 
 
-class Confiner:
-    def __init__(self, nest: program.NestOp) -> None:
-        self.fields = Fields(nest)
+class MaskEdges:
+    def __init__(self, dispatch: DispatchOp) -> None:
+        self.build = Builder(dispatch)
 
     def visit(self, op: Operation) -> SSAValue | None:
-        if not isinstance(op, program.MapOp) or op.fn.data != "select":
+        if not isinstance(op, block.MapOp) or op.fn.data != "select":
             return None
         condition, value, fill = op.args
-        if function_of(condition) != "ge" or not isinstance(fill.owner, program.SplatOp):
+        if function_of(condition) != "ge" or not isinstance(fill.owner, block.SplatOp):
             return None
         assert isinstance(condition.owner, Operation)
         place, bound = (operand.owner for operand in condition.owner.operands)
-        if not (isinstance(place, program.IndexOp) and isinstance(bound, program.IndexOp)):
+        if not (isinstance(place, block.IndexOp) and isinstance(bound, block.IndexOp)):
             return None
-        if field_of(place.result).axes or place.indices:
+        if tiles_of(place.result).axes or place.indices:
             return None
-        if not transfers.of_op(bound, self.fields.tiling).is_uniform:
+        if not transfers.of_op(bound, self.build.tiling).is_uniform:
             return None
-        field, operands = field_of(op.result), [value, place.result, bound.result, fill]
-        return self.fields.add(program.MaskOp, operands, field.dtype, field.axes, field.lanes)
+        tiles, operands = tiles_of(op.result), [value, place.result, bound.result, fill]
+        return self.build.add(block.MaskOp, operands, tiles.dtype, tiles.axes, tiles.dims)
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,6 @@ class MaskEdgesPass(ModulePass):
     name = "mask-edges"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for nest in nests(op, "tile"):
-            confiner = Confiner(nest)
-            confiner.fields.rewrite(confiner.visit)
+        for dispatch in dispatches(op, Unit.TILE):
+            rewrite = MaskEdges(dispatch)
+            rewrite.build.rewrite(rewrite.visit)

@@ -1,11 +1,11 @@
 """Keeps the padding of tiles out of reductions.
 
-Expects nests, in which the lanes past an axis's extent hold anything. Leaves each operand of a fold
-or a contraction holding the reduction's identity there. A load fills its own padding where it can;
-other values are masked by a select, never by a product, since padding may be NaN.
+Expects dispatches, in which the elements past an axis's extent hold anything. Leaves each operand
+of a reduction or a contraction holding the reduction's identity there. A load fills its own padding
+where it can; other values are masked by a select, never by a product, since padding may be NaN.
 
-    %0 = program.load(%x) {access = <(k: 40) -> (k)>}
-      =>   %0 = program.load(%x) {access = <(k: 64) -> (k) if (39 - k)>, fill = "-inf"}
+    %0 = block.load(%x) {access = <(k: 40) -> (k)>}
+      =>   %0 = block.load(%x) {access = <(k: 64) -> (k) if (39 - k)>, fill = "-inf"}
 """
 
 from dataclasses import dataclass
@@ -15,60 +15,61 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ttc.compiler.dispatch.builder import Fields, is_renaming, nests
+from ttc.compiler.dispatch.builder import Builder, dispatches, is_renaming
 from ttc.compiler.graph.indexing import names
 from ttc.compiler.planning.placement import tensor_of
-from ttc.dialects import elements, program
+from ttc.dialects import block, elements
+from ttc.dialects.block import tiles_of
+from ttc.dialects.dispatch import DispatchOp, Unit
 from ttc.dialects.index import Access, Expr, var
-from ttc.dialects.program import field_of
 
 
-class Masker:
-    def __init__(self, nest: program.NestOp) -> None:
-        self.fields = Fields(nest)
+class MaskPadding:
+    def __init__(self, dispatch: DispatchOp) -> None:
+        self.build = Builder(dispatch)
 
     def visit(self, op: Operation) -> None:
-        if not isinstance(op, program.Reduction):
+        if not isinstance(op, block.Reduction):
             return
         padded = {
-            axis: var(axis, extent + -extent % width)
-            for axis, (extent, width) in self.fields.tiling.items()
-            if axis in op.reduced and extent % width
+            axis: var(axis, extent + -extent % tile_size)
+            for axis, (extent, tile_size) in self.build.tiling.items()
+            if axis in op.reduced and extent % tile_size
         }
         if padded:
-            fn = op.fn.data if isinstance(op, program.FoldOp) else "add"
+            fn = op.fn.data if isinstance(op, block.ReduceAcrossOp) else "add"
             op.operands = [self._mask(operand, padded, fn) for operand in op.operands]
 
     def _mask(self, value: SSAValue, padded: dict[str, Expr], fn: str) -> SSAValue:
         if self._fill(value, padded, fn):
             return value
-        field = field_of(value)
-        if isinstance(value.owner, program.PackOp):
+        tiles = tiles_of(value)
+        if isinstance(value.owner, block.PackOp):
             source = self._mask(value.owner.source, padded, fn)
         else:
-            valid = self.fields.holds(self._guard(padded), field.lanes)
-            fill = elements.identity(fn, field.dtype)
-            source = self.fields.map("select", valid, value, fill, masks_padding=1)
-        if not any(isinstance(use.operation, program.ContractOp) for use in value.uses):
+            valid = self.build.holds(self._guard(padded), tiles.dims)
+            fill = elements.identity(fn, tiles.dtype)
+            source = self.build.map("select", valid, value, fill, masks_padding=True)
+        if not any(isinstance(use.operation, block.ContractOp) for use in value.uses):
             return source
-        axes = field_of(source).axes
-        return self.fields.add(program.PackOp, [source], field.dtype, axes, field.lanes)
+        axes = tiles_of(source).axes
+        return self.build.add(block.PackOp, [source], tiles.dtype, axes, tiles.dims)
 
     def _guard(self, padded: dict[str, Expr]) -> list[Expr]:
-        return [self.fields.tiling[axis][0] - 1 - index for axis, index in padded.items()]
+        return [self.build.tiling[axis][0] - 1 - index for axis, index in padded.items()]
 
     def _fill(self, value: SSAValue, padded: dict[str, Expr], fn: str) -> bool:
         """Have the load beneath `value` fill the padding, to which its other users are blind."""
-        op, dtype = value.owner, field_of(value).dtype
+        op, dtype = value.owner, tiles_of(value).dtype
         assert isinstance(op, Operation)
-        widens = isinstance(op, program.MapOp) and op.fn.data == "convert" and dtype == "f32"
-        if isinstance(op, program.TransposeOp | program.PackOp) or (widens and is_renaming(op)):
+        widens = isinstance(op, block.MapOp) and op.fn.data == "convert" and dtype == "f32"
+        if isinstance(op, block.TransposeOp | block.PackOp) or (widens and is_renaming(op)):
             return self._fill(op.operands[0], padded, fn)
-        if isinstance(op, program.LoadOp) and tensor_of(op.tensor).block_format:
+        if isinstance(op, block.LoadOp) and tensor_of(op.tensor).block_format:
             # A weight of a product, which the compiler itself pads with zeros.
             return True
         fill = elements.identity(fn, dtype)
-        if not isinstance(op, program.LoadOp) or (op.fill is not None and op.fill.data != fill):
+        if not isinstance(op, block.LoadOp) or (op.fill is not None and op.fill.data != fill):
             return False
         access = op.access.data
         if not padded.keys() <= set(names(access.exprs)):
@@ -84,6 +85,6 @@ class MaskPaddingPass(ModulePass):
     name = "mask-padding"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for nest in nests(op, "tile"):
-            masker = Masker(nest)
-            masker.fields.rewrite(masker.visit)
+        for dispatch in dispatches(op, Unit.TILE):
+            rewrite = MaskPadding(dispatch)
+            rewrite.build.rewrite(rewrite.visit)

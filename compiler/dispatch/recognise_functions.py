@@ -1,7 +1,7 @@
 """Finds the activations that JAX spells out, and uses the SFPU's own.
 
-Expects nests as keep-bits leaves them. Leaves logistic wherever it was spelled, and relu, silu and
-both gelus where only bf16 sees them: the SFPU's treat NaN and the far tails differently.
+Expects dispatches as keep-bits leaves them. Leaves logistic wherever it was spelled, and relu, silu
+and both gelus where only bf16 sees them: the SFPU's treat NaN and the far tails differently.
 
 A spelling is multiplied out into a polynomial in its argument and in one function of a polynomial,
 so the order and grouping of its terms do not matter.
@@ -19,9 +19,17 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ttc.compiler.dispatch.builder import Fields, function_of, nests, number_of, precise, source_of
-from ttc.dialects import program
-from ttc.dialects.program import field_of
+from ttc.compiler.dispatch.builder import (
+    Builder,
+    dispatches,
+    function_of,
+    number_of,
+    precise,
+    source_of,
+)
+from ttc.dialects import block
+from ttc.dialects.block import tiles_of
+from ttc.dialects.dispatch import DispatchOp, Unit
 
 Polynomial = dict[tuple[int, int], float]
 """The coefficient of each pair of powers: of the argument, and of the inner function."""
@@ -54,7 +62,7 @@ class Expansion:
         if (number := number_of(value)) is not None:
             return {(0, 0): number}
         op = value.owner
-        if not isinstance(op, program.MapOp) or not depth:
+        if not isinstance(op, block.MapOp) or not depth:
             raise LookupError
         fn, (first, *rest) = op.fn.data, (self.of(arg, depth - 1) for arg in op.args)
         if fn in _INNER and self.inner in (None, (fn, first)):
@@ -86,20 +94,20 @@ def _close(found: Polynomial, wanted: Polynomial, tolerance: float) -> bool:
 
 def _factors(value: SSAValue, depth: int = 3) -> list[SSAValue]:
     op = value.owner
-    if depth and isinstance(op, program.MapOp) and op.fn.data in ("mul", "div"):
+    if depth and isinstance(op, block.MapOp) and op.fn.data in ("mul", "div"):
         return [value, *(factor for arg in op.args for factor in _factors(arg, depth - 1))]
     return [value] if number_of(value) is None else []
 
 
-class Recogniser:
-    def __init__(self, nest: program.NestOp) -> None:
-        self.fields, self.precise = Fields(nest), precise(nest)
+class RecogniseFunctions:
+    def __init__(self, dispatch: DispatchOp) -> None:
+        self.build, self.precise = Builder(dispatch), precise(dispatch)
 
     def visit(self, op: Operation) -> SSAValue | None:
-        if not isinstance(op, program.MapOp) or field_of(op.result).dtype != "f32":
+        if not isinstance(op, block.MapOp) or tiles_of(op.result).dtype != "f32":
             return None
         fn, coarse = op.fn.data, op.result not in self.precise
-        instead = partial(self.fields.map, accuracy=op.accuracy)
+        instead = partial(self.build.map, accuracy=op.accuracy)
         if fn == "div" and (x := _logistic_argument(op.args[1])):
             if number_of(op.args[0]) == 1:
                 return instead("logistic", x)
@@ -124,7 +132,7 @@ class Recogniser:
         return None
 
 
-def _beside(op: program.MapOp, number: float) -> SSAValue | None:
+def _beside(op: block.MapOp, number: float) -> SSAValue | None:
     """The other operand, if one is `number`."""
     a, b = op.args
     return a if number_of(b) == number else b if number_of(a) == number else None
@@ -133,7 +141,7 @@ def _beside(op: program.MapOp, number: float) -> SSAValue | None:
 def _logistic_argument(divisor: SSAValue) -> SSAValue | None:
     """The x of `1 + exp(-x)`."""
     op = divisor.owner
-    power = _beside(op, 1) if isinstance(op, program.MapOp) and op.fn.data == "add" else None
+    power = _beside(op, 1) if isinstance(op, block.MapOp) and op.fn.data == "add" else None
     if power and function_of(power) == "exp" and function_of(source_of(power)) == "neg":
         return source_of(source_of(power))
     return None
@@ -145,6 +153,6 @@ class RecogniseFunctionsPass(ModulePass):
     opt_level: int = 2
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for nest in nests(op, "tile") if self.opt_level else ():
-            recogniser = Recogniser(nest)
-            recogniser.fields.rewrite(recogniser.visit)
+        for dispatch in dispatches(op, Unit.TILE) if self.opt_level else ():
+            rewrite = RecogniseFunctions(dispatch)
+            rewrite.build.rewrite(rewrite.visit)

@@ -1,14 +1,14 @@
 """Decides where bf16 values are rounded.
 
-Expects nests with bf16 arithmetic. Leaves all arithmetic in f32, which is what the registers hold,
-and a conversion to bf16 only where the extra bits could show: before a comparison, a change of
-type, a rounding function, and a store that may meet a tie, since the packer rounds ties away.
-What was bf16 and reaches the results only as bf16 keeps that as its `accuracy`, except at
-highest precision: the shorter routines that it allows can lose a NaN.
+Expects dispatches with bf16 arithmetic. Leaves all arithmetic in f32, which is what the registers
+hold, and a conversion to bf16 only where the extra bits could show: before a comparison, a change
+of type, a rounding function, and a store that may meet a tie, since the packer rounds ties away.
+What was bf16 and reaches the results only as bf16 keeps that as its `accuracy`, except at highest
+precision: the shorter routines that it allows can lose a NaN.
 
-    %1 = program.map "mul"(%a, %b) : bf16         %1 = program.map "mul"(%a32, %b32) : f32
-    %2 = program.map "add"(%1, %c) : bf16    =>   %2 = program.map "add"(%1, %c32) : f32
-                                                  %3 = program.map "convert"(%2) : bf16
+    %1 = block.map "mul"(%a, %b) : bf16         %1 = block.map "mul"(%a32, %b32) : f32
+    %2 = block.map "add"(%1, %c) : bf16    =>   %2 = block.map "add"(%1, %c32) : f32
+                                                  %3 = block.map "convert"(%2) : bf16
 """
 
 from dataclasses import dataclass
@@ -19,77 +19,78 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler.dispatch.builder import (
-    Fields,
+    Builder,
+    dispatches,
     function_of,
-    nests,
     number_of,
     precise,
     source_of,
     upstream,
 )
-from ttc.dialects import elements, program
-from ttc.dialects.program import FieldType, field_of
+from ttc.dialects import block, elements
+from ttc.dialects.block import TilesType, tiles_of
+from ttc.dialects.dispatch import DispatchOp, Unit
 
 _SEES_ROUNDING = (*elements.COMPARISONS, "floor", "ceil", "trunc", "rint", "sin", "cos", "tan")
 _KEEPS_ROUNDING = ("select", "neg", "abs", "max", "min", "floor", "ceil", "trunc", "rint")
 _MEETS_TIES = ("add", "sub", "mul", *_KEEPS_ROUNDING)
-_SUMS = (program.ContractOp, program.CollapseOp)
+_SUMS = (block.ContractOp, block.ReduceWithinOp)
 
 
 def _is_bf16(value: SSAValue) -> bool:
-    return isinstance(value.type, FieldType) and field_of(value).dtype == "bf16"
+    return isinstance(value.type, TilesType) and tiles_of(value).dtype == "bf16"
 
 
-class Rounder:
-    def __init__(self, nest: program.NestOp, highest: bool) -> None:
-        self.fields, self.highest = Fields(nest), highest
+class RoundBf16:
+    def __init__(self, dispatch: DispatchOp, highest: bool) -> None:
+        self.build, self.highest = Builder(dispatch), highest
         self.wide: dict[SSAValue, SSAValue] = {}
         """The f32 value that stands for each bf16 one."""
-        self.precise = precise(nest)
+        self.precise = precise(dispatch)
         self.unrounded: set[SSAValue] = set()
 
     def visit(self, op: Operation) -> SSAValue | None:
-        if isinstance(op, program.StoreOp) and _is_bf16(op.value):
+        if isinstance(op, block.StoreOp) and _is_bf16(op.value):
             op.operands[1] = self._stored(op.value)
-        elif isinstance(op, program.PackOp):
+        elif isinstance(op, block.PackOp):
             op.operands = [self._widened(op.source)]
-        elif isinstance(op, program.LoadOp | program.ContractOp) or not op.results:
+        elif isinstance(op, block.LoadOp | block.ContractOp) or not op.results:
             pass
         elif _is_bf16(op.results[0]):
             self.wide[op.results[0]] = self._compute(op)
-        elif isinstance(op, program.MapOp) and any(map(_is_bf16, op.args)):
-            dtype = field_of(op.result).dtype
+        elif isinstance(op, block.MapOp) and any(map(_is_bf16, op.args)):
+            dtype = tiles_of(op.result).dtype
             if dtype == "f32" and self._may_keep_bits(op):
                 return self._widened(op.args[0])
             args = [self._rounded(arg) for arg in op.args]
-            return self.fields.map(op.fn.data, *args, dtype=dtype)
+            return self.build.map(op.fn.data, *args, dtype=dtype)
         return None
 
-    def _may_keep_bits(self, op: program.MapOp) -> bool:
+    def _may_keep_bits(self, op: block.MapOp) -> bool:
         """Arithmetic on its way to more bf16 need not round, but an explicit narrowing must."""
         value = op.args[0]
         computed = function_of(value) in ("add", "sub", "mul", "div", "exp")
         if function_of(value) == "convert" and source_of(value).has_one_use():
-            computed = isinstance(source_of(value).owner, program.ContractOp)
+            computed = isinstance(source_of(value).owner, block.ContractOp)
         return computed and op.fn.data == "convert" and op.result not in self.precise
 
     def _compute(self, op: Operation) -> SSAValue:
         [result] = op.results
         fn = (
             op.fn.data
-            if isinstance(op, program.MapOp | program.FoldOp | program.CollapseOp)
+            if isinstance(op, block.MapOp | block.ReduceAcrossOp | block.ReduceWithinOp)
             else ""
         )
-        if isinstance(op, program.SplatOp):
+        if isinstance(op, block.SplatOp):
             word = elements.to_word(op.value.data, "bf16")
-            return self.fields.splat(elements.from_bits(word, "f32"), "f32", field_of(result).lanes)
+            return self.build.splat(elements.from_bits(word, "f32"), "f32", tiles_of(result).dims)
         if fn == "bitcast":
-            return self.fields.bitcast(op.operands[0], "f32")
+            return self.build.bitcast(op.operands[0], "f32")
         if fn == "convert":
             self.unrounded.add(result)
             if op.operands[0].has_one_use() and result not in self.precise:
                 self._declare(op.operands[0])
-            return self.fields.convert(op.operands[0], "f32")
+            return self.build.convert(op.operands[0], "f32")
         # Rounding after a select would disturb the NaNs of an operand that is only being moved.
         moves = fn == "select" and any(
             arg not in self.unrounded and number_of(arg) is None for arg in op.operands[1:]
@@ -101,21 +102,21 @@ class Rounder:
             self.unrounded.add(result)
         if result not in self.precise:
             self._declare(result)
-        return self.fields.like(op, args, "f32")
+        return self.build.like(op, args, "f32")
 
     def _declare(self, value: SSAValue) -> None:
-        if not self.highest and isinstance(op := value.owner, program.MapOp | program.Reduction):
-            op.set(accuracy="bf16")
+        if not self.highest and isinstance(op := value.owner, block.MapOp | block.Reduction):
+            op.set(accuracy=block.Accuracy.BF16)
 
     def _widened(self, value: SSAValue) -> SSAValue:
         if value in self.wide:
             return self.wide[value]
-        return self.fields.convert(value, "f32") if _is_bf16(value) else value
+        return self.build.convert(value, "f32") if _is_bf16(value) else value
 
     def _rounded(self, value: SSAValue) -> SSAValue:
         if value not in self.unrounded:
             return self._widened(value)
-        return self.fields.convert(self.fields.convert(self.wide[value], "bf16"), "f32")
+        return self.build.convert(self.build.convert(self.wide[value], "bf16"), "f32")
 
     def _stored(self, value: SSAValue) -> SSAValue:
         wide = self._widened(value)
@@ -134,6 +135,6 @@ class RoundBf16Pass(ModulePass):
     precision: str = "default"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for nest in nests(op, "tile"):
-            rounder = Rounder(nest, self.precision == "highest")
-            rounder.fields.rewrite(rounder.visit)
+        for dispatch in dispatches(op, Unit.TILE):
+            rewrite = RoundBf16(dispatch, self.precision == "highest")
+            rewrite.build.rewrite(rewrite.visit)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from ttc.dialects import elements, program
-from ttc.dialects.program import field_of
+from ttc.dialects import block, elements
+from ttc.dialects.block import tiles_of
 from ttc.dialects.syntax import require
 from ttc.hardware.formats import FORMATS
 from ttc.hardware.kernel_api import Call
@@ -114,9 +114,9 @@ def init_template(call: Call, template: str) -> str:
     return template if shared else _INIT_TEMPLATES.get((call.name, template), "")
 
 
-def instructions(op: program.MapOp) -> list[Instruction]:
+def instructions(op: block.MapOp) -> list[Instruction]:
     fn, args = op.fn.data, tuple(op.args)
-    dtype, result = field_of(args[-1]).dtype, field_of(op.result).dtype
+    dtype, result = tiles_of(args[-1]).dtype, tiles_of(op.result).dtype
     accuracy = op.accuracy.data if op.accuracy else None
     if fn == "select":
         return [Instruction("where_tile", args, "DataFormat::Int32")]
@@ -136,7 +136,7 @@ def instructions(op: program.MapOp) -> list[Instruction]:
     return [first]
 
 
-def is_short(op: program.MapOp) -> bool:
+def is_short(op: block.MapOp) -> bool:
     """Whether `op` takes a routine of less than f32's accuracy."""
     return op.accuracy is not None and op.accuracy.data in TEMPLATES.get(op.fn.data, {})
 
@@ -145,10 +145,10 @@ def _with_constant(fn: str, args: Sequence[SSAValue], dtype: str) -> Instruction
     value, other = args
     is_float = dtype in elements.FLOATS
     call = (_FLOAT_CONSTANT if is_float else _INTEGER_CONSTANT).get(fn)
-    if isinstance(value.owner, program.SplatOp):
+    if isinstance(value.owner, block.SplatOp):
         value, other = other, value
         call = "rsub_unary_tile" if is_float and fn == "sub" else call if fn in _COMMUTES else None
-    if call is None or not isinstance(other.owner, program.SplatOp):
+    if call is None or not isinstance(other.owner, block.SplatOp):
         return None
     template = "" if fn in _FLOAT_CONSTANT else format_argument(dtype)
     return Instruction(call, (value,), template, elements.to_word(other.owner.value.data, dtype))
@@ -156,6 +156,6 @@ def _with_constant(fn: str, args: Sequence[SSAValue], dtype: str) -> Instruction
 
 def _only_selects(condition: SSAValue) -> bool:
     return all(
-        isinstance(op := use.operation, program.MapOp) and op.fn.data == "select" and not use.index
+        isinstance(op := use.operation, block.MapOp) and op.fn.data == "select" and not use.index
         for use in condition.uses
     )

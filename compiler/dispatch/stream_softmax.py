@@ -1,8 +1,8 @@
 """Makes the softmax of a row that L1 cannot hold an online one, which saves a pass over the row.
 
-Expects nests as keep-bits leaves them. Leaves each sum of `exp(s - max(s))`, alone or in a product,
-taken a block at a time against the maximum so far. When that maximum grows, the total decays.
-The maximum must be that of `s` itself, so that no term on the way exceeds 1.
+Expects dispatches as keep-bits leaves them. Leaves each sum of `exp(s - max(s))`, alone or in a
+product, taken a block at a time against the maximum so far. When that maximum grows, the total
+decays. The maximum must be that of `s` itself, so that no term on the way exceeds 1.
 
     m = max(s)                  top = max(carry(max(block)), max(block))
     total = sum(exp(s - m))     total = merge(sum(exp(block - top)), exp(carry - top))
@@ -19,73 +19,78 @@ from xdsl.passes import ModulePass
 
 from ttc.compiler import remarks
 from ttc.compiler.dispatch import softmax
-from ttc.compiler.dispatch.builder import Fields, nests, number_of, source_of
+from ttc.compiler.dispatch.builder import Builder, dispatches, number_of, source_of
 from ttc.compiler.planning.placement import l1_for_buffers
-from ttc.dialects import program
-from ttc.dialects.program import field_of
+from ttc.dialects import block
+from ttc.dialects.block import tiles_of
+from ttc.dialects.dispatch import DispatchOp, Unit
 from ttc.hardware.cards import CARDS
 from ttc.hardware.formats import FORMATS
 
 
-def _users(value: SSAValue, fn: str) -> Iterator[program.MapOp]:
+def _users(value: SSAValue, fn: str) -> Iterator[block.MapOp]:
     for use in value.uses:
-        if isinstance(op := use.operation, program.MapOp) and op.fn.data == fn:
+        if isinstance(op := use.operation, block.MapOp) and op.fn.data == fn:
             yield op
 
 
-def _maximum(value: SSAValue) -> program.FoldOp | None:
+def _maximum(value: SSAValue) -> block.ReduceAcrossOp | None:
     """The fold that `value` completes, if it is a maximum."""
-    while isinstance(value.owner, program.CollapseOp | program.TransposeOp):
+    while isinstance(value.owner, block.ReduceWithinOp | block.TransposeOp):
         value = source_of(value)
     op = value.owner
-    return op if isinstance(op, program.FoldOp) and op.fn.data == "max" else None
+    return op if isinstance(op, block.ReduceAcrossOp) and op.fn.data == "max" else None
 
 
 def _linear_operand(op: Operation | object) -> int | None:
     """The operand that, scaled, scales the result of `op` alike."""
-    if isinstance(op, program.PackOp | program.TransposeOp):
+    if isinstance(op, block.PackOp | block.TransposeOp):
         return 0
-    if isinstance(op, program.MapOp) and op.fn.data == "select":
+    if isinstance(op, block.MapOp) and op.fn.data == "select":
         return 1 if number_of(op.args[2]) == 0 else None
-    if isinstance(op, program.MapOp) and op.fn.data == "mul":
+    if isinstance(op, block.MapOp) and op.fn.data == "mul":
         return 0 if number_of(op.args[1]) is not None else None
-    if isinstance(op, program.MapOp) and op.fn.data == "convert":
-        return 0 if field_of(op.result).dtype in ("f32", "bf16") else None
+    if isinstance(op, block.MapOp) and op.fn.data == "convert":
+        return 0 if tiles_of(op.result).dtype in ("f32", "bf16") else None
     return None
 
 
-class Streamer:
-    def __init__(self, nest: program.NestOp, l1_bytes: int) -> None:
-        self.nest, self.fields, self.l1_bytes = nest, Fields(nest), l1_bytes
-        self.terms: dict[SSAValue, tuple[SSAValue, SSAValue, program.FoldOp]] = {}
+class StreamSoftmax:
+    def __init__(self, dispatch: DispatchOp, l1_bytes: int) -> None:
+        self.dispatch, self.build, self.l1_bytes = dispatch, Builder(dispatch), l1_bytes
+        self.terms: dict[SSAValue, tuple[SSAValue, SSAValue, block.ReduceAcrossOp]] = {}
         """For each exponential: that against the maximum so far, the decay, and the old maximum."""
 
     def visit(self, op: Operation) -> SSAValue | None:
-        if isinstance(op, program.ContractOp) or (
-            isinstance(op, program.FoldOp) and op.fn.data == "add"
+        if isinstance(op, block.ContractOp) or (
+            isinstance(op, block.ReduceAcrossOp) and op.fn.data == "add"
         ):
             return self._merge(op)
-        fold = _maximum(op.results[0]) if op.results else None
-        if fold is None or set(field_of(op.results[0]).lanes) & set(fold.reduced):
+        reduction = _maximum(op.results[0]) if op.results else None
+        if reduction is None or set(tiles_of(op.results[0]).dims) & set(reduction.reduced):
             return None
-        return self._start(op.results[0], fold) if self._is_long(fold) else None
+        return self._start(op.results[0], reduction) if self._is_long(reduction) else None
 
-    def _is_long(self, fold: program.FoldOp) -> bool:
+    def _is_long(self, reduction: block.ReduceAcrossOp) -> bool:
         """Whether a row of tiles overflows L1: its scores, its terms and what is loaded for it."""
-        steps = {axis: -(-extent // width) for axis, (extent, width) in self.fields.tiling.items()}
-        own, tiles = set(field_of(fold.source).axes), 2
-        for op in self.nest.body.ops:
-            if isinstance(op, program.LoadOp) and set(fold.reduced) & set(field_of(op.result).axes):
-                tiles += math.prod(steps[a] for a in field_of(op.result).axes if a not in own)
-        row = math.prod(steps[axis] for axis in fold.reduced)
+        steps = {
+            axis: -(-extent // tile_size) for axis, (extent, tile_size) in self.build.tiling.items()
+        }
+        own, tiles = set(tiles_of(reduction.source).axes), 2
+        for op in self.dispatch.body.ops:
+            if isinstance(op, block.LoadOp) and set(reduction.reduced) & set(
+                tiles_of(op.result).axes
+            ):
+                tiles += math.prod(steps[a] for a in tiles_of(op.result).axes if a not in own)
+        row = math.prod(steps[axis] for axis in reduction.reduced)
         return row > 1 and row * tiles * FORMATS["float32"].tile_bytes > self.l1_bytes
 
-    def _start(self, maximum: SSAValue, fold: program.FoldOp) -> SSAValue | None:
-        fields, field = self.fields, field_of(maximum)
+    def _start(self, maximum: SSAValue, reduction: block.ReduceAcrossOp) -> SSAValue | None:
+        build, tiles = self.build, tiles_of(maximum)
         repeats = [
             u.operation.results[0]
             for u in maximum.uses
-            if isinstance(u.operation, program.BroadcastOp)
+            if isinstance(u.operation, block.BroadcastOp)
         ]
         powers = {
             power.result: shifted.args[0]
@@ -97,21 +102,25 @@ class Streamer:
         }
         if not powers:
             return None
-        block = self._again(maximum, fold.result, self._of_block(fold, [fold.source]))
-        shape = ("f32", field.axes, field.lanes)
-        before = fields.add(program.CarryOp, [block], *shape, fn="max", over=fold.over)
-        top = fields.map("max", before, block)
-        decay = fields.map("exp", fields.map("sub", before, top))
+        local = self._again(
+            maximum, reduction.result, self._of_block(reduction, [reduction.source])
+        )
+        shape = ("f32", tiles.axes, tiles.dims)
+        before = build.add(block.CarryOp, [local], *shape, fn="max", over=reduction.over)
+        top = build.map("max", before, local)
+        decay = build.map("exp", build.map("sub", before, top))
         for power, scores in powers.items():
-            shifted = fields.map("sub", scores, fields.fit(top, field_of(scores).lanes))
-            self.terms[power] = fields.map("exp", shifted), decay, fold
-        remarks.add(self.nest.sym_name.data, "its softmax is online, because a row overflows L1")
-        return fields.add(program.MergeOp, [block], *shape, fn="max", over=fold.over)
+            shifted = build.map("sub", scores, build.fit(top, tiles_of(scores).dims))
+            self.terms[power] = build.map("exp", shifted), decay, reduction
+        remarks.add(
+            self.dispatch.sym_name.data, "its softmax is online, because a row overflows L1"
+        )
+        return build.add(block.MergeOp, [local], *shape, fn="max", over=reduction.over)
 
-    def _of_block(self, op: program.Reduction, operands: list[SSAValue]) -> SSAValue:
-        field = field_of(op.result)
-        return self.fields.add(
-            type(op), operands, "f32", field.axes, field.lanes, per_block=1, **op.properties
+    def _of_block(self, op: block.Reduction, operands: list[SSAValue]) -> SSAValue:
+        tiles = tiles_of(op.result)
+        return self.build.add(
+            type(op), operands, "f32", tiles.axes, tiles.dims, per_block=True, **op.properties
         )
 
     def _again(self, value: SSAValue, old: SSAValue, new: SSAValue) -> SSAValue:
@@ -122,10 +131,10 @@ class Streamer:
         assert isinstance(op, Operation)
         operands, position = list(op.operands), _linear_operand(op) or 0
         operands[position] = self._again(operands[position], old, new)
-        return self.fields.like(op, operands, field_of(value).dtype)
+        return self.build.like(op, operands, tiles_of(value).dtype)
 
-    def _merge(self, op: program.ContractOp | program.FoldOp) -> SSAValue | None:
-        field = field_of(op.result)
+    def _merge(self, op: block.ContractOp | block.ReduceAcrossOp) -> SSAValue | None:
+        tiles = tiles_of(op.result)
         for position, power in enumerate(op.operands):
             while (
                 isinstance(power.owner, Operation)
@@ -134,16 +143,16 @@ class Streamer:
                 power = power.owner.operands[n]
             if power not in self.terms:
                 continue
-            term, decay, fold = self.terms[power]
-            if set(op.reduced) != set(fold.reduced) or not set(field_of(decay).lanes) <= set(
-                field.lanes
+            term, decay, reduction = self.terms[power]
+            if set(op.reduced) != set(reduction.reduced) or not set(tiles_of(decay).dims) <= set(
+                tiles.dims
             ):
                 continue
             operands = list(op.operands)
             operands[position] = self._again(operands[position], power, term)
-            parts = [self._of_block(op, operands), self.fields.fit(decay, field.lanes)]
-            return self.fields.add(
-                program.MergeOp, parts, "f32", field.axes, field.lanes, fn="add", over=fold.over
+            parts = [self._of_block(op, operands), self.build.fit(decay, tiles.dims)]
+            return self.build.add(
+                block.MergeOp, parts, "f32", tiles.axes, tiles.dims, fn="add", over=reduction.over
             )
         return None
 
@@ -155,6 +164,6 @@ class StreamSoftmaxPass(ModulePass):
     opt_level: int = 2
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for nest in nests(op, "tile") if self.opt_level else ():
-            streamer = Streamer(nest, l1_for_buffers(op, CARDS[self.target]))
-            streamer.fields.rewrite(streamer.visit)
+        for dispatch in dispatches(op, Unit.TILE) if self.opt_level else ():
+            rewrite = StreamSoftmax(dispatch, l1_for_buffers(op, CARDS[self.target]))
+            rewrite.build.rewrite(rewrite.visit)

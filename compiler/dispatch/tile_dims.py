@@ -11,24 +11,26 @@ from ttc.compiler.dispatch.formula import Formula, Term
 from ttc.compiler.graph.indexing import names
 from ttc.compiler.planning import cost_model
 from ttc.compiler.planning.placement import tensor_of
+from ttc.dialects.block import PAGE
 from ttc.dialects.index import Access
-from ttc.dialects.program import PAGE
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import TILE
 
-Lanes = tuple[str, ...]
+TileDims = tuple[str, ...]
 _MOST_CANDIDATES = 7
 _CYCLES_PER_CORE = 30
 _WHOLE_TILE_SHARE = 0.15
 
 
-def wide(axes: Iterable[str], tiling: Tiling) -> Lanes:
+def wide(axes: Iterable[str], tiling: Tiling) -> TileDims:
     chosen = set(axes)
-    return tuple(axis for axis, (_, width) in tiling.items() if width > 1 and axis in chosen)
+    return tuple(
+        axis for axis, (_, tile_size) in tiling.items() if tile_size > 1 and axis in chosen
+    )
 
 
-def product_lanes(term: Term, tiling: Tiling) -> tuple[Lanes, str, Lanes] | None:
-    """The left, summed and right lanes of a contraction, if the matrix unit can do it."""
+def product_dims(term: Term, tiling: Tiling) -> tuple[TileDims, str, TileDims] | None:
+    """The left, summed and right tile dims of a contraction, if the matrix unit can do it."""
     summed = wide(term.over, tiling)
     left, right = (wide(arg.axes.difference(term.over), tiling) for arg in term.args)
     if len(summed) != 1 or len(left) > 1 or len(right) > 1 or left == right:
@@ -38,17 +40,17 @@ def product_lanes(term: Term, tiling: Tiling) -> tuple[Lanes, str, Lanes] | None
     return left, summed[0], right
 
 
-def best_transfer(term: Term, tiling: Tiling) -> tuple[Lanes, Transfer]:
-    """The order of a load's or a store's lanes that moves it fastest."""
+def best_transfer(term: Term, tiling: Tiling) -> tuple[TileDims, Transfer]:
+    """The order of a load's or a store's tile dims that moves it fastest."""
     assert term.tensor is not None
     tensor, access = tensor_of(term.tensor), Access.over(term.index, term.guard)
     kind: Literal["load", "store", "update"] = "load"
     if term.kind == "store" or term.kind == "update":
         kind = term.kind
     columns = names([part for part in term.index if part.terms][-1:])
-    lanes = tuple(sorted(wide(term.axes, tiling), key=lambda axis: axis in columns))
+    dims = tuple(sorted(wide(term.axes, tiling), key=lambda axis: axis in columns))
     options = []
-    for order in dict.fromkeys((lanes, lanes[::-1])):
+    for order in dict.fromkeys((dims, dims[::-1])):
         options.append((order, transfers.plan(access, tensor, order, tiling, kind)))
         if options[-1][1].mode != "elements":
             break
@@ -80,7 +82,7 @@ def choose(formula: Formula, card: Card) -> dict[str, tuple[int, int]]:
 def _norm_share(term: Term, tiling: Tiling, parallel: set[str], cores: int) -> float:
     """What the busiest core does of a term in a bf16 softmax or norm, which has few rows to split.
 
-    Every core reads the gains. With two lanes the matrix unit does most of the arithmetic while
+    Every core reads the gains. With two tile dims the matrix unit does most of the arithmetic while
     the next tiles are read, and split-work can divide the rows as well.
     """
     rows = tiles(parallel & term.axes, tiling)
@@ -98,13 +100,13 @@ def _candidates(formula: Formula, terms: list[Term]) -> Iterator[dict[str, tuple
     axes = sorted(sorted(useful), key=lambda axis: -min(extents[axis], TILE))[:_MOST_CANDIDATES]
     for count in reversed(range(len(axes) + 1)):
         for chosen in itertools.combinations(axes, count):
-            for width in (PAGE, TILE) if count == 1 else (TILE,):
-                yield {a: (n, width if a in chosen else 1) for a, n in extents.items()}
+            for tile_size in (PAGE, TILE) if count == 1 else (TILE,):
+                yield {a: (n, tile_size if a in chosen else 1) for a, n in extents.items()}
 
 
 def _is_possible(terms: list[Term], tiling: Tiling) -> bool:
     def fits(term: Term) -> bool:
-        on_matrix_unit = term.kind == "contract" and product_lanes(term, tiling)
+        on_matrix_unit = term.kind == "contract" and product_dims(term, tiling)
         return bool(on_matrix_unit) or len(wide(term.axes.union(term.over), tiling)) <= 2
 
     return all(map(fits, terms))
@@ -116,15 +118,15 @@ def tiles(axes: Iterable[str], tiling: Tiling) -> int:
 
 def _cycles(term: Term, tiling: Tiling) -> float:
     count = tiles(term.axes.union(term.over), tiling)
-    lanes = len(wide(term.axes.union(term.over), tiling))
+    dims = len(wide(term.axes.union(term.over), tiling))
     if term.tensor is not None:
         transfer = best_transfer(term, tiling)[1]
         if tensor_of(term.tensor).block_format and transfer.mode != "tile":
             return math.inf
         return count * (cost_model.issue_cycles(transfer) + cost_model.VECTOR_CYCLES)
-    if term.kind == "contract" and product_lanes(term, tiling):
+    if term.kind == "contract" and product_dims(term, tiling):
         return count * cost_model.VECTOR_CYCLES / 2
-    repeated = [a for a in term.args if a.kind != "splat" and len(wide(a.axes, tiling)) < lanes]
+    repeated = [a for a in term.args if a.kind != "splat" and len(wide(a.axes, tiling)) < dims]
     broadcasts = sum(tiles(arg.axes, tiling) for arg in repeated)
     collapses = tiles(term.axes, tiling) * len(wide(term.over, tiling))
     return (count * len(term.args) + 4 * (broadcasts + collapses)) * cost_model.VECTOR_CYCLES

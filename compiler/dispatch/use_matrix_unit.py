@@ -1,13 +1,13 @@
 """Moves sums, products and maxima of whole tiles from the SFPU to the matrix unit, which is faster.
 
-Expects nests as mask-edges leaves them. The matrix unit keeps 11 bits and treats infinity as a
+Expects dispatches as mask-edges leaves them. The matrix unit keeps 11 bits and treats infinity as a
 large number, so it gets only what goes from bf16 to bf16, and only beside a matrix product or in a
 softmax or norm. It also takes its operands from circular buffers, so they should be there anyway.
 Except at fast precision, it gets nothing whose lost bits a difference or an `exp` would magnify.
 
-    %2 = program.broadcast(%gain)
-    %3 = program.map "mul"(%x, %2)            =>   %3 = program.eltwise "mul"(%x, %gain)
-    %4 = program.fold "add"(%square)          =>   %4 = program.accumulate(%x, %x)
+    %2 = block.broadcast(%gain)
+    %3 = block.map "mul"(%x, %2)            =>   %3 = block.eltwise "mul"(%x, %gain)
+    %4 = block.reduce_across "add"(%square)          =>   %4 = block.accumulate(%x, %x)
 """
 
 from dataclasses import dataclass
@@ -17,19 +17,20 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ttc.compiler.dispatch.accuracy import Accuracy
+from ttc.compiler.dispatch.accuracy import AccuracyAnalysis
 from ttc.compiler.dispatch.builder import (
-    Fields,
+    Builder,
+    dispatches,
     function_of,
     is_renaming,
-    nests,
     number_of,
     precise,
     source_of,
     upstream,
 )
-from ttc.dialects import program
-from ttc.dialects.program import field_of
+from ttc.dialects import block
+from ttc.dialects.block import tiles_of
+from ttc.dialects.dispatch import DispatchOp, Unit
 from ttc.hardware.formats import FIDELITIES
 
 # Each takes a circular buffer.
@@ -39,79 +40,79 @@ _PHASES_FOR_PRODUCTS = 3
 _PHASES_FOR_SUMS = 2
 
 
-class Mover:
-    def __init__(self, nest: program.NestOp, phases: int, fast: bool) -> None:
-        self.fields, self.left = Fields(nest), _MOST_OPS
-        ops = list(nest.body.ops)
-        self.multiplies = any(isinstance(op, program.ContractOp) for op in ops)
+class UseMatrixUnit:
+    def __init__(self, dispatch: DispatchOp, phases: int, fast: bool) -> None:
+        self.build, self.left = Builder(dispatch), _MOST_OPS
+        ops = list(dispatch.body.ops)
+        self.multiplies = any(isinstance(op, block.ContractOp) for op in ops)
         self.phases = phases if self.multiplies else max(FIDELITIES.values())
-        repeated = [op.source for op in ops if isinstance(op, program.BroadcastOp)]
+        repeated = [op.source for op in ops if isinstance(op, block.BroadcastOp)]
         sources = upstream(repeated, lambda op: op.operands)
-        self.normalises = any(isinstance(value.owner, program.FoldOp) for value in sources)
-        self.barred = precise(nest)
+        self.normalises = any(isinstance(value.owner, block.ReduceAcrossOp) for value in sources)
+        self.barred = precise(dispatch)
         """Values that need all their bits, or that were loaded with more than the unit keeps."""
         wide: set[SSAValue] = set()
         for op in ops:
-            if isinstance(op, program.LoadOp) and field_of(op.result).dtype == "f32":
+            if isinstance(op, block.LoadOp) and tiles_of(op.result).dtype == "f32":
                 wide.add(op.result)
-            elif not isinstance(op, program.ContractOp) and wide.intersection(op.operands):
+            elif not isinstance(op, block.ContractOp) and wide.intersection(op.operands):
                 wide.update(op.results)
         self.barred |= wide
-        accuracy = Accuracy(nest)
+        accuracy = AccuracyAnalysis(dispatch)
         self.short = accuracy.short
         self.movable = {op for op in ops if op.results and (fast or _is_harmless(op, accuracy))}
 
     def visit(self, op: Operation) -> SSAValue | None:
-        if isinstance(op, program.BroadcastOp):
+        if isinstance(op, block.BroadcastOp):
             return self._narrow(op)
         if op not in self.movable:
             return None
-        if isinstance(op, program.CollapseOp) and op.result not in self.barred:
+        if isinstance(op, block.ReduceWithinOp) and op.result not in self.barred:
             return self._pool(op)
-        if not (isinstance(op, program.MapOp | program.FoldOp) and self.left):
+        if not (isinstance(op, block.MapOp | block.ReduceAcrossOp) and self.left):
             return None
-        field = field_of(op.result)
-        if field.dtype != "f32" or len(field.lanes) != 2 or self.barred & {op.result, *op.operands}:
+        tiles = tiles_of(op.result)
+        if tiles.dtype != "f32" or len(tiles.dims) != 2 or self.barred & {op.result, *op.operands}:
             return None
-        new = self._eltwise(op) if isinstance(op, program.MapOp) else self._accumulate(op)
+        new = self._eltwise(op) if isinstance(op, block.MapOp) else self._accumulate(op)
         self.left -= new is not None
         return new
 
-    def _narrow(self, op: program.BroadcastOp) -> SSAValue | None:
+    def _narrow(self, op: block.BroadcastOp) -> SSAValue | None:
         """A maximum of bf16 is kept as bf16, so that the unpacker need not change its format."""
-        if op.result not in self.short or not isinstance(op.source.owner, program.PoolOp):
+        if op.result not in self.short or not isinstance(op.source.owner, block.PoolOp):
             return None
         if _repeats_row(op.result):
             return None
-        field, repeated = field_of(op.result), self.fields.like(op, op.operands, "f32")
-        packed = self.fields.add(program.PackOp, [repeated], "bf16", field.axes, field.lanes)
-        return self.fields.convert(packed, "f32")
+        tiles, repeated = tiles_of(op.result), self.build.like(op, op.operands, "f32")
+        packed = self.build.add(block.PackOp, [repeated], "bf16", tiles.axes, tiles.dims)
+        return self.build.convert(packed, "f32")
 
-    def _eltwise(self, op: program.MapOp) -> SSAValue | None:
-        fn, field = op.fn.data, field_of(op.result)
+    def _eltwise(self, op: block.MapOp) -> SSAValue | None:
+        fn, tiles = op.fn.data, tiles_of(op.result)
         if fn not in ("add", "sub", "mul") or any(number_of(arg) is not None for arg in op.args):
             return None
         if fn == "mul" and self.phases < _PHASES_FOR_PRODUCTS:
             return None
         lhs, rhs = op.args if fn == "sub" else sorted(op.args, key=_repeats_row)
-        repeats = isinstance(rhs.owner, program.BroadcastOp) and not self.multiplies
+        repeats = isinstance(rhs.owner, block.BroadcastOp) and not self.multiplies
         # A second stage on the matrix unit costs less than one that changes units for each tile.
-        chained = self.multiplies and isinstance(lhs.owner, program.EltwiseOp)
-        if fn != "sub" and self.multiplies and isinstance(rhs.owner, program.EltwiseOp):
+        chained = self.multiplies and isinstance(lhs.owner, block.EltwiseOp)
+        if fn != "sub" and self.multiplies and isinstance(rhs.owner, block.EltwiseOp):
             lhs, rhs, chained = rhs, lhs, True
         if not (_is_held(rhs) and (_is_held(lhs) or repeats or chained)):
             return None
         rhs = source_of(rhs) if _repeats_row(rhs) else rhs
-        return self.fields.add(program.EltwiseOp, [lhs, rhs], "f32", field.axes, field.lanes, fn=fn)
+        return self.build.add(block.EltwiseOp, [lhs, rhs], "f32", tiles.axes, tiles.dims, fn=fn)
 
-    def _accumulate(self, op: program.FoldOp) -> SSAValue | None:
-        source, field = op.source, field_of(op.result)
+    def _accumulate(self, op: block.ReduceAcrossOp) -> SSAValue | None:
+        source, tiles = op.source, tiles_of(op.result)
         if op.fn.data != "add" or self.phases < _PHASES_FOR_SUMS:
             return None
         product = source.owner
-        is_product = isinstance(product, program.EltwiseOp) and product.fn.data == "mul"
+        is_product = isinstance(product, block.EltwiseOp) and product.fn.data == "mul"
         if (
-            isinstance(product, program.EltwiseOp)
+            isinstance(product, block.EltwiseOp)
             and is_product
             and source.has_one_use()
             and not product.repeats_row
@@ -120,61 +121,68 @@ class Mover:
         elif _is_held(source):
             # What a product also takes is summed as the product sees it, and so is held once.
             packs = [
-                use.operation for use in source.uses if isinstance(use.operation, program.PackOp)
+                use.operation for use in source.uses if isinstance(use.operation, block.PackOp)
             ]
             terms = (
-                self.fields.like(packs[0], [source], field_of(packs[0].results[0]).dtype)
+                self.build.like(packs[0], [source], tiles_of(packs[0].results[0]).dtype)
                 if packs
                 else source
             )
-            operands = [terms, self._ones(field.lanes)]
+            operands = [terms, self._ones(tiles.dims)]
         else:
             return None
-        return self.fields.add(
-            program.AccumulateOp,
+        return self.build.add(
+            block.AccumulateOp,
             operands,
             "f32",
-            field.axes,
-            field.lanes,
+            tiles.axes,
+            tiles.dims,
             over=op.over,
             per_block=op.per_block,
         )
 
-    def _pool(self, op: program.CollapseOp) -> SSAValue | None:
-        transposed = isinstance(op.source.owner, program.TransposeOp)
-        fold, field = (source_of(op.source) if transposed else op.source).owner, field_of(op.result)
-        if not isinstance(fold, program.FoldOp) or (fold.fn.data, field.dtype) != ("max", "f32"):
+    def _pool(self, op: block.ReduceWithinOp) -> SSAValue | None:
+        transposed = isinstance(op.source.owner, block.TransposeOp)
+        reduction, tiles = (
+            (source_of(op.source) if transposed else op.source).owner,
+            tiles_of(op.result),
+        )
+        if not isinstance(reduction, block.ReduceAcrossOp) or (reduction.fn.data, tiles.dtype) != (
+            "max",
+            "f32",
+        ):
             return None
-        if len(field.lanes) != 1 or field.lanes[0] in fold.reduced or not _is_held(fold.source):
+        if (
+            len(tiles.dims) != 1
+            or tiles.dims[0] in reduction.reduced
+            or not _is_held(reduction.source)
+        ):
             return None
-        if fold.source in self.barred:
+        if reduction.source in self.barred:
             return None
-        operands = [fold.source, self._ones(field_of(fold.source).lanes)]
-        return self.fields.add(
-            program.PoolOp, operands, "f32", field.axes, field.lanes, **fold.properties
+        operands = [reduction.source, self._ones(tiles_of(reduction.source).dims)]
+        return self.build.add(
+            block.PoolOp, operands, "f32", tiles.axes, tiles.dims, **reduction.properties
         )
 
-    def _ones(self, lanes: tuple[str, ...]) -> SSAValue:
-        return self.fields.add(
-            program.PackOp, [self.fields.splat(1, "f32", lanes)], "bf16", (), lanes
-        )
+    def _ones(self, dims: tuple[str, ...]) -> SSAValue:
+        return self.build.add(block.PackOp, [self.build.splat(1, "f32", dims)], "bf16", (), dims)
 
 
-def _is_harmless(op: Operation, accuracy: Accuracy) -> bool:
+def _is_harmless(op: Operation, accuracy: AccuracyAnalysis) -> bool:
     """Whether the bits that the matrix unit would lose in `op` cannot be missed."""
-    if isinstance(op, program.CollapseOp):
+    if isinstance(op, block.ReduceWithinOp):
         # A maximum that is cut short is less than its greatest operand.
         return op.result in accuracy.short
     # A sum over tiles is f32 in the end, but an add or a multiply of two keeps only 11 bits.
-    exact = isinstance(op, program.FoldOp)
+    exact = isinstance(op, block.ReduceAcrossOp)
     return accuracy.may_narrow(op) and (exact or op.results[0] in accuracy.tolerant)
 
 
 def _repeats_row(value: SSAValue) -> bool:
     op = value.owner
     return (
-        isinstance(op, program.BroadcastOp)
-        and field_of(op.source).lanes == field_of(value).lanes[1:]
+        isinstance(op, block.BroadcastOp) and tiles_of(op.source).dims == tiles_of(value).dims[1:]
     )
 
 
@@ -182,8 +190,8 @@ def _is_held(value: SSAValue) -> bool:
     op = value.owner
     if isinstance(op, Operation) and is_renaming(op):
         return function_of(value) == "convert" and _is_held(source_of(value))
-    in_buffer = isinstance(op, program.LoadOp | program.Reduction | program.BroadcastOp)
-    in_buffer |= isinstance(op, program.MaskOp | program.PackOp)
+    in_buffer = isinstance(op, block.LoadOp | block.Reduction | block.BroadcastOp)
+    in_buffer |= isinstance(op, block.MaskOp | block.PackOp)
     return in_buffer or len({use.operation for use in value.uses}) > 1
 
 
@@ -194,7 +202,7 @@ class UseMatrixUnitPass(ModulePass):
     fidelity: str = "hifi4"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for nest in nests(op, "tile") if self.precision != "highest" else ():
-            mover = Mover(nest, FIDELITIES[self.fidelity], self.precision == "fast")
-            if mover.multiplies or mover.normalises:
-                mover.fields.rewrite(mover.visit)
+        for dispatch in dispatches(op, Unit.TILE) if self.precision != "highest" else ():
+            rewrite = UseMatrixUnit(dispatch, FIDELITIES[self.fidelity], self.precision == "fast")
+            if rewrite.multiplies or rewrite.normalises:
+                rewrite.build.rewrite(rewrite.visit)

@@ -1,9 +1,10 @@
 """Leaves a final relu to the packer, which clamps for nothing as it writes.
 
-Expects nests as use-matrix-unit leaves them. Leaves `relu` on each store that makes bf16 of one.
+Expects dispatches as use-matrix-unit leaves them. Leaves `relu` on each store that makes bf16 of
+one.
 
-    %1 = program.map "relu"(%0)
-    program.store(%y, %1)         =>   program.store(%y, %0) {relu = 1}
+    %1 = block.map "relu"(%0)
+    block.store(%y, %1)         =>   block.store(%y, %0) {relu}
 """
 
 from dataclasses import dataclass
@@ -12,8 +13,10 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ttc.compiler.dispatch.builder import Fields, function_of, nests, source_of
-from ttc.dialects import program
+from ttc.compiler.dispatch.builder import dispatches, function_of, source_of
+from ttc.dialects import block
+from ttc.dialects.dispatch import Unit
+from ttc.dialects.syntax import erase_unused
 
 
 @dataclass(frozen=True)
@@ -21,9 +24,9 @@ class UsePackerPass(ModulePass):
     name = "use-packer"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for nest in nests(op, "tile"):
-            for store in (inner for inner in nest.body.ops if isinstance(inner, program.StoreOp)):
+        for dispatch in dispatches(op, Unit.TILE):
+            for store in (inner for inner in dispatch.body.ops if isinstance(inner, block.StoreOp)):
                 if store.packs_bf16 and function_of(store.value) == "relu":
                     store.operands[1] = source_of(store.value)
-                    store.set(relu=1)
-            Fields(nest).prune()
+                    store.set(relu=True)
+            erase_unused(dispatch.body.block)

@@ -33,10 +33,8 @@ class Replacement:
             return value
         return self.add(graph.MapOp, [value], graph.shape_of(value), dtype, fn="convert")
 
-    def stored(self, view: SSAValue) -> SSAValue:
-        """A view is followed again wherever it is read, where a map is computed once."""
-        shape, dtype = graph.shape_of(view), graph.dtype_of(view)
-        return self.add(graph.MapOp, [view], shape, dtype, fn="convert")
+    def copy(self, value: SSAValue) -> SSAValue:
+        return self.add(graph.CopyOp, [value], graph.shape_of(value), graph.dtype_of(value))
 
     def view(
         self,

@@ -146,6 +146,8 @@ def _results(op: Operation, args: Sequence[Array], unspecified: int) -> Sequence
             return [np.broadcast_to(_accessed(op.access.data, args)[0][0], shape)]
         case graph.MapOp():
             return [_apply(op.fn.data, args, dtype, unspecified)]
+        case graph.CopyOp():
+            return args
         case graph.ViewOp():
             at, passes = _accessed(op.access.data, args, unspecified)
             fill = _literal(op.fill.data if op.fill else "0", dtype)

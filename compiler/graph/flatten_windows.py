@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler import remarks
@@ -27,13 +27,14 @@ from ttc.compiler.graph.images.lines import Lines
 from ttc.compiler.graph.windows import Window
 from ttc.dialects import graph, program
 from ttc.dialects.index import Expr
+from ttc.dialects.syntax import erase_unused
 from ttc.hardware.formats import FACE, TILE
 from ttc.runtime.layout import default_layout
 
 T = TypeVar("T")
 
 
-class Flattener:
+class FlattenWindows:
     def __init__(self, found: Sequence[Window]) -> None:
         self.flats: dict[SSAValue, Flat] = {}
         self.lines = Lines(found, self.flats)
@@ -68,7 +69,7 @@ class Flattener:
     def _window(self, op: Operation, window: Window, source: Flat | None) -> None:
         # Copying an element at a time from all images at once would overrun the cache of pages.
         last = window.source_channel > window.slides[-1].source_dim
-        in_runs = source or batches.pixels_abreast(window)
+        in_runs = source or batches.pixels_per_row(window)
         in_runs = in_runs or (last and window.channel.extent >= FACE)
         build = Builder(op)
         if batches.suits(window) and in_runs:
@@ -137,15 +138,8 @@ def _interleave(op: Operation, window: Window) -> None:
     access = replace(view.access.data, index=last(view.access.data.index))
     result = graph.shape_of(view.result), graph.dtype_of(view.result)
     op.operands[0] = build.add(
-        graph.ViewOp, [build.stored(copy)], *result, access=access, fill=view.fill
+        graph.ViewOp, [build.copy(copy)], *result, access=access, fill=view.fill
     )
-
-
-def _erase_unused(block: Block) -> None:
-    """Else the old views would count as users of the weights."""
-    for op in reversed(block.ops):
-        if isinstance(op, indexing.FREE_OPS) and not op.results[0].uses:
-            block.erase_op(op)
 
 
 @dataclass(frozen=True)
@@ -161,7 +155,8 @@ class FlattenWindowsPass(ModulePass):
         inner = [r.block for o in main.walk() if isinstance(o, steering) for r in o.regions]
         for block in (main, *inner):
             if found := list(filter(None, (windows.find(each, None) for each in block.ops))):
-                flattener = Flattener(found)
+                rewrite = FlattenWindows(found)
                 for each in list(block.ops):
-                    flattener.visit(each)
-                _erase_unused(block)
+                    rewrite.visit(each)
+                # Else the old views would count as users of the weights.
+                erase_unused(block)

@@ -4,7 +4,7 @@ Expects `@main` in the graph dialect. Leaves in it only launches, weights, host 
 flow. Each distinct program is a function, whose arguments are its scatter's targets if it has one,
 then the tensors that it reads.
 
-    %0 = graph.contract "ik,kj->ij"(%x, %w)          %1 = program.launch "dot_tanh"(%x, %w)
+    %0 = graph.contract "ik,kj->ij"(%x, %w)          %1 = program.launch @dot_tanh(%x, %w)
     %1 = graph.map "tanh"(%0)                   =>   func.func @dot_tanh(%x, %w) { ... }
 
 Ops are visited from last to first. Each joins the program of its users if they all share one, and
@@ -28,10 +28,11 @@ from ttc.compiler.graph.outline import Outliner
 from ttc.compiler.planning import roofline
 from ttc.dialects import elements, graph, program
 from ttc.dialects.index import atom_count
+from ttc.dialects.syntax import erase_unused
 from ttc.hardware.cards import CARDS, Card
 from ttc.runtime.layout import squeezed
 
-_FUSABLE = (*FREE_OPS, *HEAVY_OPS, graph.MapOp, graph.ScatterOp)
+_FUSABLE = (*FREE_OPS, *HEAVY_OPS, graph.MapOp, graph.CopyOp, graph.ScatterOp)
 # A contraction's operand is computed again for each block of the other operand's free dimensions.
 _ONE_BLOCK = 256
 # The share of a program's code and circular buffers that an op takes, in 256ths.
@@ -108,7 +109,7 @@ class Fuser:
     def _place(self, op: Operation) -> None:
         if not any(map(self._is_live, op.results)):
             return
-        if isinstance(op, graph.ScatterOp):
+        if isinstance(op, graph.ScatterOp | graph.CopyOp):
             self._start(op)
             return
         [value] = op.results
@@ -217,7 +218,7 @@ class Fuser:
 
     def _operands(self, op: Operation, demand: Demand) -> Iterator[tuple[SSAValue, Demand]]:
         group = demand.group
-        if isinstance(op, graph.MapOp):
+        if isinstance(op, graph.MapOp | graph.CopyOp):
             yield from ((operand, demand) for operand in op.operands)
         elif isinstance(op, HEAVY_OPS):
             indices, _ = indexing.reduction(op, demand.index, group.axes)
@@ -349,14 +350,4 @@ class FuseOpsPass(ModulePass):
         for group, launch in launches:
             for value, result in zip(group.outputs, launch.outputs, strict=True):
                 value.replace_all_uses_with(result)
-        _erase_unused(main)
-
-
-def _erase_unused(block: Block) -> None:
-    for op in reversed(block.ops):
-        used = any(result.uses for result in op.results)
-        if isinstance(op, _FUSABLE) or (op.results and not used and not graph.calls_host(op)):
-            block.erase_op(op, safe_erase=False)
-        else:
-            for region in op.regions:
-                _erase_unused(region.block)
+        erase_unused(main)

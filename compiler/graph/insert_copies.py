@@ -4,8 +4,8 @@ Expects launches, as fuse-ops leaves them. Leaves every tensor that a launch or 
 owned by it: whichever buffer it turns out to be was made by a launch or donated, and is never read
 again under any name.
 
-    %1 = program.launch "update"(%arg) {in_place = 1}   =>   %0 = program.launch "copy1"(%arg)
-                                                             %1 = program.launch "update"(%0) ...
+    %1 = program.launch @update(%arg) {in_place = 1}   =>   %0 = program.launch @copy1(%arg)
+                                                             %1 = program.launch @update(%0) ...
 """
 
 import re
@@ -14,14 +14,13 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ArrayAttr, ModuleOp
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, SymbolRefAttr
 from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ttc.compiler.graph.aliasing import Aliases
 from ttc.dialects import graph, program
-from ttc.dialects.index import Access, Var, of
 
 
 class Copies:
@@ -34,7 +33,8 @@ class Copies:
     def insert(self, op: Operation, position: int) -> None:
         """Give `op` a copy of that operand."""
         value = op.operands[position]
-        copy = program.LaunchOp.make([value], [value.type], callee=self._function(value))
+        callee = SymbolRefAttr(self._function(value))
+        copy = program.LaunchOp.make([value], [value.type], callee=callee)
         copy.location = op.location
         Rewriter.insert_op(copy, InsertPoint.before(op))
         op.operands[position] = copy.outputs[0]
@@ -43,12 +43,9 @@ class Copies:
         type = value.type
         if type not in self.names:
             name = self.names[type] = f"copy{len(self.names) + 1}"
-            domain = tuple(Var(f"d{dim}", size) for dim, size in enumerate(graph.shape_of(value)))
             body = Block(arg_types=[type])
-            view = graph.ViewOp.make(
-                body.args, [type], access=Access(domain, tuple(map(of, domain)))
-            )
-            body.add_ops([view, func.ReturnOp(view.result)])
+            copy = graph.CopyOp.make(body.args, [type])
+            body.add_ops([copy, func.ReturnOp(copy.result)])
             function = func.FuncOp(name, ([type], [type]), Region(body), visibility="private")
             self.module.body.block.add_op(function)
         return self.names[type]

@@ -21,9 +21,10 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ttc.compiler import remarks
 from ttc.compiler.graph import indexing
 from ttc.compiler.planning import placement
-from ttc.compiler.planning.caller import Caller
 from ttc.dialects import graph, program
 from ttc.dialects.index import Access, unproven, within
+from ttc.dialects.layout import BLOCK_FORMATS, DataFormat
+from ttc.dialects.program import Caller
 from ttc.hardware.formats import TILE
 
 # Of its right operand. It cuts off the rest, so unrounded weights shrink every layer's output.
@@ -113,13 +114,13 @@ class LayOutWeightsPass(ModulePass):
         """An argument that is stored in a block format stays so if only products read it."""
         arguments = program.main_block(module).args
         for value, place in zip(arguments, Caller.of(module).places, strict=False):
-            if place.startswith("bfloat") and value.uses and all(map(_is_matrix, value.uses)):
+            if place.value in BLOCK_FORMATS and value.uses and all(map(_is_matrix, value.uses)):
                 tensor = replace(placement.in_dram(value), block_format=place)
                 Rewriter.replace_value_with_new_type(value, placement.type_of(tensor))
 
     def _compress(self, weight: graph.WeightOp) -> None:
         block = weight.clone()
-        block.set(format=self.weight_dtype.replace("bfp", "bfloat"))
+        block.set(format=DataFormat(self.weight_dtype.replace("bfp", "bfloat")))
         Rewriter.insert_op(block, InsertPoint.after(weight))
         weight.result.replace_uses_with_if(block.result, _is_matrix)
         for use in block.result.uses:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ttc.compiler.graph import indexing
@@ -36,7 +36,7 @@ class Outliner:
         if key not in self.functions:
             self.functions[key] = self._define(outputs, ops, targets, inputs)
         types = [value.type for value in outputs]
-        callee, in_place = self.functions[key], len(targets) or None
+        callee, in_place = SymbolRefAttr(self.functions[key]), len(targets) or None
         launch = program.LaunchOp.make([*targets, *inputs], types, callee=callee, in_place=in_place)
         launch.location = root.location
         return launch

@@ -3,8 +3,8 @@
 Expects launches that carry their `program.kernels` as text. Leaves each distinct one in the module,
 where the passes from assign-dst on finish it, and refuses those that the card is too small for.
 
-    %1 = program.launch ""(%0) {definition = "..."}   =>   %1 = program.launch "scale"(%0)
-                                                           program.kernels "scale"() ...
+    %1 = program.launch @kernel(%0) {definition = "..."}   =>   %1 = program.launch @scale(%0)
+                                                           program.kernels @scale() ...
 """
 
 from collections import Counter
@@ -21,18 +21,20 @@ from ttc.compiler.codegen.assign_dst import AssignDstPass
 from ttc.compiler.codegen.insert_inits import InsertInitsPass
 from ttc.compiler.codegen.verify import TooLargeError, VerifyPass
 from ttc.dialects import cb, graph, noc, program, tile
+from ttc.dialects.layout import TILED, Layouts, verify_tensors
 from ttc.hardware.cards import CARDS
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 
 
 def _parse(text: str, target: str) -> program.KernelsOp:
     context = Context()
-    own = (program.Program, tile.dialect(), noc.dialect(), cb.dialect())
+    own = (Layouts, program.Program, tile.dialect(), noc.dialect(), cb.dialect())
     for dialect in (builtin.Builtin, arith.Arith, scf.Scf, *own):
         context.load_dialect(dialect)
     try:
         module = Parser(context, text).parse_module()
         module.verify()
+        verify_tensors(module)
         definition = module.ops.first
         if not isinstance(definition, program.KernelsOp):
             raise InvalidInputError("@ttc.kernel must carry a program.kernels op")
@@ -71,9 +73,7 @@ class ReadKernelsPass(ModulePass):
                 definition.set(sym_name=f"{name}_kernel{counts[name] if counts[name] > 1 else ''}")
                 op.body.block.add_op(definition)
             given = (*launch.inputs, *launch.outputs[launch.overwritten :])
-            types = [
-                graph.tensor_type(graph.shape_of(v), graph.dtype_of(v), "tiled") for v in given
-            ]
+            types = [graph.tensor_type(graph.shape_of(v), graph.dtype_of(v), TILED) for v in given]
             if types != list(definitions[text].body.block.arg_types):
                 raise InvalidInputError("@ttc.kernel is called with other types than its kernel's")
-            launch.callee = definitions[text].sym_name
+            launch.callee = builtin.SymbolRefAttr(definitions[text].sym_name)

@@ -31,16 +31,16 @@ _MASK_COST = 1.1
 _LEAST_GAIN = 3 * roofline.LAUNCH_CYCLES
 
 
-def _chunk(op: Heavy, extent: int, width: int, card: Card) -> int | None:
+def _chunk(op: Heavy, extent: int, tile_size: int, card: Card) -> int | None:
     """The length of a part, if parts are worth it."""
-    own, steps = roofline.parallel_tiles(op), -(-extent // width)
+    own, steps = roofline.parallel_tiles(op), -(-extent // tile_size)
     cycles = roofline.timer(op, card)
     whole, partial = cycles(own), 3 * roofline.memory_cycles(op.result, card)
     if whole < _LEAST_GAIN:
         return None
     blocks = any(isinstance(w := v.owner, graph.WeightOp) and w.format for v in op.operands)
     times = {}
-    for size in {-(-steps // parts) * width for parts in range(2, math.prod(card.grid) + 1)}:
+    for size in {-(-steps // parts) * tile_size for parts in range(2, math.prod(card.grid) + 1)}:
         parts = -(-extent // size)
         waste = 1 if parts * size == extent else _MASK_COST * parts * size / extent
         if waste == 1 or not blocks:
@@ -68,10 +68,10 @@ def _split(op: Heavy, card: Card) -> None:
         fn, dims = "add", [[side.index(c) for side in op.letters[:2]] for c in op.summed]
     if not dims:
         return
-    chosen = max(dims, key=lambda places: roofline.steps(shape)[places[0]])
+    chosen = max(dims, key=lambda places: roofline.tile_counts(shape)[places[0]])
     pairs = list(zip(op.operands, chosen, strict=True))
-    width = max(roofline.widths(graph.shape_of(value))[dim] for value, dim in pairs)
-    size = _chunk(op, shape[chosen[0]], width, card)
+    tile_size = max(roofline.tile_sizes(graph.shape_of(value))[dim] for value, dim in pairs)
+    size = _chunk(op, shape[chosen[0]], tile_size, card)
     if size is None:
         return
     new = Replacement(op)

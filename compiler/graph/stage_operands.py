@@ -4,7 +4,7 @@ Expects `@main` in the graph dialect. Only as many cores read an operand as it h
 Where they would spend longer on its pieces than a launch takes, this leaves a copy before them.
 
     %0 = graph.view(%images) : 8x2352           %0 = graph.view(%images) : 8x2352
-    %1 = graph.contract "ik,kj->ij"(%0, %w) =>  %c = graph.map "convert"(%0)
+    %1 = graph.contract "ik,kj->ij"(%0, %w) =>  %c = graph.copy(%0)
                                                 %1 = graph.contract "ik,kj->ij"(%c, %w)
 """
 
@@ -39,7 +39,7 @@ class Gather:
     cycles: float
     tiles: int
     readers: int
-    lanes: tuple[str, str]
+    dims: tuple[str, str]
 
 
 def _cheapest(op: graph.ContractOp, side: int) -> Gather | None:
@@ -59,14 +59,14 @@ def _cheapest(op: graph.ContractOp, side: int) -> Gather | None:
     options = []
     for pair in itertools.product(free, (letter for letter in long if letter in op.summed)):
         tiling = {c: (sizes[c], TILE if c in pair else 1) for c in long}
-        steps = {c: -(-extent // width) for c, (extent, width) in tiling.items()}
+        steps = {c: -(-extent // tile_size) for c, (extent, tile_size) in tiling.items()}
         tiles = math.prod(steps.values())
         readers = math.prod(count for c, count in steps.items() if c not in op.summed)
-        for lanes in (pair, pair[::-1]):
-            transfer = transfers.plan(Access.over(index), placement.in_dram(source), lanes, tiling)
+        for dims in (pair, pair[::-1]):
+            transfer = transfers.plan(Access.over(index), placement.in_dram(source), dims, tiling)
             # One request for a tile is what the copy takes too.
             cycles = tiles * cost_model.issue_cycles(transfer) * (transfer.requests > 2)
-            options.append(Gather(cycles, tiles, readers, lanes))
+            options.append(Gather(cycles, tiles, readers, dims))
     return min(options, default=None)
 
 
@@ -76,14 +76,14 @@ def _stage(op: graph.ContractOp, side: int, card: Card) -> None:
         return
     direct, copied = (gather.cycles / min(n, cores) for n in (gather.readers, gather.tiles))
     letters, shape = op.letters[side], graph.shape_of(op.operands[side])
-    order = [c for c in letters if c not in gather.lanes] + [*gather.lanes]
+    order = [c for c in letters if c not in gather.dims] + [*gather.dims]
     turned = tuple(shape[letters.index(c)] for c in order)
     if direct <= copied + 2 * roofline.LAUNCH_CYCLES or default_layout(turned) != "tiled":
         return
     new = Replacement(op)
     copy = new.view(op.operands[side], turned, lambda at: [at[order.index(c)] for c in letters])
     op.operands[side] = new.view(
-        new.stored(copy), shape, lambda at: [at[letters.index(c)] for c in order]
+        new.copy(copy), shape, lambda at: [at[letters.index(c)] for c in order]
     )
     remarks.add(op, "an operand is first gathered into tiles, because few cores would read it")
 

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.lang.blocks import Block
-from ttc.compiler.lang.kernels import Kernel, Room, Rooms
+from ttc.compiler.lang.kernels import Buffer, Buffers, KernelWriter
 from ttc.compiler.lang.plan import Plan
 from ttc.compiler.lang.registers import Registers, filled, new_slot
 from ttc.compiler.lang.statements import Advance, Assign, Loop, Push, Shape, Statement
@@ -19,7 +19,7 @@ from ttc.hardware.cards import Card
 from ttc.hardware.formats import TILE
 
 Point = tuple[Expr, Expr]
-Packs = list[tuple[Arg, Room, Arg]]
+Packs = list[tuple[Arg, Buffer, Arg]]
 _POOLS = {"add": "PoolType::SUM", "max": "PoolType::MAX", "min": "PoolType::MIN"}
 _NEGATIVE_ZERO = 0x80000000
 _ONE = 0x3F800000
@@ -35,27 +35,29 @@ def _divisor(size: int, most: int) -> int:
     return max(n for n in range(1, most + 1) if size % n == 0)
 
 
-class Compute(Kernel):
-    def __init__(self, plan: Plan, rooms: Rooms, grid: tuple[int, int], shows_nan: bool) -> None:
-        super().__init__("compute", plan, rooms, grid)
+class Compute(KernelWriter):
+    def __init__(
+        self, plan: Plan, buffers: Buffers, grid: tuple[int, int], shows_nan: bool
+    ) -> None:
+        super().__init__("compute", plan, buffers, grid)
         self.shows_nan = shows_nan
         self._sums = set(plan.sums.values())
 
     def statement(self, statement: Statement) -> None:
         match statement:
             case Push():
-                with self.pushing(room := self.rooms.of(statement.buffer)):
-                    self.copy(statement.value, room)
+                with self.pushing(buffer := self.buffers.of(statement.buffer)):
+                    self.copy(statement.value, buffer)
             case Assign(variable=variable):
-                self.signal(room := self.held[variable], "reserve_back")
-                self._map(statement.value, variable.tiles, room)
+                self.signal(buffer := self.buffered[variable], "reserve_back")
+                self._map(statement.value, variable.tiles, buffer)
                 if variable not in self._sums:
-                    self.signal(room, "push_back", "wait_front")
+                    self.signal(buffer, "push_back", "wait_front")
             case Advance():
-                self.signal(self.held[statement.variable], "pop_front", "wait_front")
+                self.signal(self.buffered[statement.variable], "pop_front", "wait_front")
             case Block() if statement in self.plan.sums:
                 self.code.call("pack_reconfig_l1_acc", 1)
-                self._matmul(statement, self.held[self.plan.sums[statement]])
+                self._matmul(statement, self.buffered[self.plan.sums[statement]])
                 self.code.call("pack_reconfig_l1_acc", 0)
             case Block() if statement in self.plan.stored:
                 self._store(statement)
@@ -63,20 +65,20 @@ class Compute(Kernel):
     def loop(self, loop: Loop) -> None:
         super().loop(loop)
         for total in self.plan.summed_in(loop):
-            self.signal(self.held[total], "push_back", "wait_front")
+            self.signal(self.buffered[total], "push_back", "wait_front")
 
     def _store(self, block: Block) -> None:
         # A variable's next value is written while its last one is read.
         depth = 2 if block.op == "variable" and block not in self._sums else 1
         name = block.name or block.op
-        room = self.take_room(name, block.size_tiles, block.kind, block.op != "operand", depth)
+        buffer = self.take_buffer(name, block.size_tiles, block.kind, block.op != "operand", depth)
         if block.op != "variable":
-            with self.pushing(room):
+            with self.pushing(buffer):
                 {"matmul": self._matmul, "reduce": self._reduce}.get(block.op, self.copy)(
-                    block, room
+                    block, buffer
                 )
-            self.signal(room, "wait_front")
-        self.held[block] = room
+            self.signal(buffer, "wait_front")
+        self.buffered[block] = buffer
 
     @contextmanager
     def _registers(self) -> Iterator[Packs]:
@@ -85,38 +87,38 @@ class Compute(Kernel):
         yield packs
         self.code.call("tile_regs_commit")
         self.code.call("tile_regs_wait")
-        for slot, room, position in packs:
-            self.code.call("pack_tile", slot, room.buffer, position, template="true")
+        for slot, buffer, position in packs:
+            self.code.call("pack_tile", slot, buffer.buffer, position, template="true")
         self.code.call("tile_regs_release")
 
-    def _load(self, room: Room, position: Arg, transposed: bool = False) -> SSAValue:
+    def _load(self, buffer: Buffer, position: Arg, transposed: bool = False) -> SSAValue:
         slot = new_slot(self.code)
-        self.code.call("copy_tile", room.buffer, position, slot)
+        self.code.call("copy_tile", buffer.buffer, position, slot)
         return self._transposed(slot) if transposed else slot
 
     def _transposed(self, slot: SSAValue) -> SSAValue:
         self.code.call("transpose_dest", slot, template="true")
         return slot
 
-    def copy(self, block: Block, room: Room) -> None:
-        self._map(block, block.tiles, room)
+    def copy(self, block: Block, buffer: Buffer) -> None:
+        self._map(block, block.tiles, buffer)
 
-    def _map(self, block: Block, tiles: Shape, room: Room) -> None:
+    def _map(self, block: Block, tiles: Shape, buffer: Buffer) -> None:
         with self.code.loop(tiles[0], "row") as row, self.code.loop(tiles[1], "column") as column:
             registers = Registers(self.code)
             value = self._value(block, (row, column), registers, {})
-            if block not in self.held or self.held[block].storage != room.storage:
+            if block not in self.buffered or self.buffered[block].storage != buffer.storage:
                 # The packer would round ties away from zero.
-                if room.storage == "bf16":
-                    value = registers.fields.convert(value, "f32")
-                value = registers.fields.convert(value, room.storage)
-            result = registers.finish(value, self.shows_nan and room.storage != "bf16")
-            spills: list[Room] = []
+                if buffer.storage == "bf16":
+                    value = registers.build.convert(value, "f32")
+                value = registers.build.convert(value, buffer.storage)
+            result = registers.finish(value, self.shows_nan and buffer.storage != "bf16")
+            spills: list[Buffer] = []
             while True:
                 with self._registers() as packs:
                     registers.compute(Card.dst_tiles)
                     if not registers.todo:
-                        packs.append((registers.read(result), room, row * tiles[1] + column))
+                        packs.append((registers.read(result), buffer, row * tiles[1] + column))
                         break
                     spilled = self._spill(registers, packs)
                 for spill in spilled:
@@ -125,25 +127,25 @@ class Compute(Kernel):
             for spill in spills:
                 self.give_back(spill)
 
-    def _spill(self, registers: Registers, packs: Packs) -> list[Room]:
+    def _spill(self, registers: Registers, packs: Packs) -> list[Buffer]:
         """Move all that DST holds to L1, as integers, which keeps every bit."""
-        rooms = []
+        buffers = []
         while registers.slots:
             value, slot = registers.slots.popitem()
-            rooms.append(room := self.take_room("spill", 1, "i32", True))
-            self.signal(room, "reserve_back")
-            packs.append((slot, room, 0))
-            registers.loads[value] = partial(self._load, room, 0)
-        return rooms
+            buffers.append(buffer := self.take_buffer("spill", 1, "i32", True))
+            self.signal(buffer, "reserve_back")
+            packs.append((slot, buffer, 0))
+            registers.loads[value] = partial(self._load, buffer, 0)
+        return buffers
 
     def _value(
         self, block: Block, point: Point, registers: Registers, known: dict[Block, SSAValue]
     ) -> SSAValue:
         if block in known:
             return known[block]
-        fields, leaf = registers.fields, partial(registers.leaf, block.kind)
-        if block in self.held:
-            value = leaf(partial(self._load, self.held[block], _position(block, point)))
+        fields, leaf = registers.build, partial(registers.leaf, block.kind)
+        if block in self.buffered:
+            value = leaf(partial(self._load, self.buffered[block], _position(block, point)))
         elif block.op == "constant":
             value = registers.constant(block.data, block.kind)
         elif block.op in ("scalar", "origin"):
@@ -152,7 +154,7 @@ class Compute(Kernel):
         elif block.op == "transpose":
             [source] = block.args
             position = _position(source, (point[1], point[0]))
-            value = leaf(partial(self._load, self.held[source], position, True))
+            value = leaf(partial(self._load, self.buffered[source], position, True))
         else:
             args = [self._value(arg, point, registers, known) for arg in block.args]
             if block.op in ("copy", "operand"):
@@ -164,9 +166,9 @@ class Compute(Kernel):
         known[block] = value
         return value
 
-    def _matmul(self, block: Block, room: Room) -> None:
+    def _matmul(self, block: Block, buffer: Buffer) -> None:
         code, transposed = self.code, bool(block.data)
-        lhs, rhs = (self.held.get(arg) or self.held[arg.args[0]] for arg in block.args)
+        lhs, rhs = (self.buffered.get(arg) or self.buffered[arg.args[0]] for arg in block.args)
         (rows, columns), inner = block.tiles, block.args[0].tiles[1]
         # One call takes adjacent tiles of the right operand for adjacent columns.
         wide = 1 if transposed else _divisor(columns, Card.dst_tiles // 2)
@@ -182,9 +184,9 @@ class Compute(Kernel):
                 shape = (int(transposed), wide, high, inner)
                 code.call("matmul_block", lhs.buffer, rhs.buffer, *tiles, 0, *shape)
             for slot in range(high * wide):
-                packs.append((slot, room, (row + slot // wide) * columns + column + slot % wide))
+                packs.append((slot, buffer, (row + slot // wide) * columns + column + slot % wide))
 
-    def _reduce(self, block: Block, room: Room) -> None:
+    def _reduce(self, block: Block, buffer: Buffer) -> None:
         code, [source], (fn, axis) = self.code, block.args, block.data
         call, template = sfpu.binary(fn, block.kind)
         with code.loop(block.size_tiles, "kept") as kept, self._registers() as packs:
@@ -194,7 +196,7 @@ class Compute(Kernel):
                 value = self._value(source, (kept, step) if axis else (step, kept), registers, {})
                 if fn != "add" and block.kind == "f32" and self.shows_nan:
                     # Its guard gives a NaN the sign with which it wins.
-                    value = registers.fields.map(fn, value, value)
+                    value = registers.build.map(fn, value, value)
                 value = registers.finish(value, self.shows_nan)
                 registers.compute(Card.dst_tiles - 1)
                 code.call(call, total, registers.read(value), total, template=template)
@@ -202,7 +204,7 @@ class Compute(Kernel):
             pool = f"{_POOLS[fn]}, {sfpu.format_argument(block.kind)}"
             code.call("sfpu_reduce", self._transposed(total) if axis else total, template=pool)
             repeated = self._repeat_row(total, block.kind)
-            packs.append((self._transposed(repeated) if axis else repeated, room, kept))
+            packs.append((self._transposed(repeated) if axis else repeated, buffer, kept))
 
     def _repeat_row(self, slot: SSAValue, kind: str) -> SSAValue:
         """It takes a float addition, so an integer goes in halves, each as a float's low bits."""

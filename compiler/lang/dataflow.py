@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from ttc.compiler.codegen.transfers import tile_position
 from ttc.compiler.lang.blocks import Block
 from ttc.compiler.lang.buffers import CircularBuffer, Region, Tensor
-from ttc.compiler.lang.kernels import Kernel, Room, Rooms
+from ttc.compiler.lang.kernels import Buffer, Buffers, KernelWriter
 from ttc.compiler.lang.plan import Plan
 from ttc.compiler.lang.statements import Push, Receive, Send, Statement, Write, tiles_of, walk
 from ttc.dialects import cb, noc
@@ -27,17 +27,17 @@ def semaphores(piped: Sequence[CircularBuffer]) -> int:
     return 2 * len(piped) + bool(piped)
 
 
-class Dataflow(Kernel):
+class Dataflow(KernelWriter):
     def __init__(
         self,
         role: str,
         plan: Plan,
-        rooms: Rooms,
+        buffers: Buffers,
         grid: tuple[int, int],
         tensors: Mapping[Tensor, SSAValue],
         piped: Sequence[CircularBuffer],
     ) -> None:
-        super().__init__(role, plan, rooms, grid)
+        super().__init__(role, plan, buffers, grid)
         self.tensors, self.piped = tensors, piped
         blocks = (s for s in walk(plan.body) if isinstance(s, Block))
         self._read = {block.data.tensor for block in blocks if block.op == "tiles"}
@@ -53,14 +53,14 @@ class Dataflow(Kernel):
     def statement(self, statement: Statement) -> None:
         match statement:
             case Push():
-                with self.pushing(room := self.rooms.of(statement.buffer)):
-                    self.copy(statement.value, room)
+                with self.pushing(buffer := self.buffers.of(statement.buffer)):
+                    self.copy(statement.value, buffer)
             case Block() if statement in self.plan.stored:
-                self.held[statement] = self._fetched(statement.args[0])
+                self.buffered[statement] = self._fetched(statement.args[0])
             case Write(region=region):
-                room = self.held[statement.value]
-                with self._tiles(region, room, "read") as (there, here):
-                    self.code.call("noc_async_write", here, there, room.tile_bytes)
+                buffer = self.buffered[statement.value]
+                with self._tiles(region, buffer, "read") as (there, here):
+                    self.code.call("noc_async_write", here, there, buffer.tile_bytes)
                 reads_back = region.tensor in self._read
                 self.code.call(
                     "noc_async_write_barrier" if reads_back else "noc_async_writes_flushed"
@@ -70,42 +70,44 @@ class Dataflow(Kernel):
             case Receive():
                 self._receive(statement)
 
-    def _pointer(self, room: Room, end: str) -> Expr:
-        return self.code.ask(f"get_{end}_ptr", room.buffer, hint="l1")
+    def _pointer(self, buffer: Buffer, end: str) -> Expr:
+        return self.code.ask(f"get_{end}_ptr", buffer.buffer, hint="l1")
 
     @contextmanager
-    def _tiles(self, region: Region, room: Room, end: str) -> Iterator[tuple[SSAValue, Expr]]:
+    def _tiles(self, region: Region, buffer: Buffer, end: str) -> Iterator[tuple[SSAValue, Expr]]:
         """Each tile's address on the NoC and in L1."""
         code, (rows, columns) = self.code, tiles_of(region.shape)
-        first, base = code.let(self.index(region.first), "first"), self._pointer(room, end)
+        first, base = code.let(self.index(region.first), "first"), self._pointer(buffer, end)
         with code.loop(rows, "row") as row, code.loop(columns, "column") as column:
             page = first + row * region.stride + column
             there = code.pure(noc.AddressOp, [self.tensors[region.tensor], page, 0], i64, "at")
-            yield there, base + (row * columns + column) * room.tile_bytes
+            yield there, base + (row * columns + column) * buffer.tile_bytes
 
-    def copy(self, block: Block, room: Room) -> None:
+    def copy(self, block: Block, buffer: Buffer) -> None:
         code = self.code
         if block.op == "lanes":
-            base = self._pointer(room, "write")
+            base = self._pointer(buffer, "write")
             with code.loop(TILE, "row") as row, code.loop(TILE, "column") as column:
                 address = base + tile_position(row, column) * 4
                 code.add(cb.StoreOp.make([address, column], template="uint32_t"))
             return
         if block.op == "tiles":
-            with self._tiles(block.data, room, "write") as (there, here):
-                code.call("noc_async_read", there, here, room.tile_bytes)
+            with self._tiles(block.data, buffer, "write") as (there, here):
+                code.call("noc_async_read", there, here, buffer.tile_bytes)
         else:
-            source = code.ask("get_noc_addr", self._pointer(self.held[block], "read"), hint="own")
-            size = room.tiles * room.tile_bytes
-            code.call("noc_async_read", source, self._pointer(room, "write"), size)
+            source = code.ask(
+                "get_noc_addr", self._pointer(self.buffered[block], "read"), hint="own"
+            )
+            size = buffer.tiles * buffer.tile_bytes
+            code.call("noc_async_read", source, self._pointer(buffer, "write"), size)
         code.call("noc_async_read_barrier")
 
-    def _fetched(self, block: Block) -> Room:
-        room = self.take_room(block.name, block.size_tiles, block.data.tensor.storage, False)
-        with self.pushing(room):
-            self.copy(block, room)
-        self.signal(room, "wait_front")
-        return room
+    def _fetched(self, block: Block) -> Buffer:
+        buffer = self.take_buffer(block.name, block.size_tiles, block.data.tensor.storage, False)
+        with self.pushing(buffer):
+            self.copy(block, buffer)
+        self.signal(buffer, "wait_front")
+        return buffer
 
     def _semaphores(self, buffer: CircularBuffer) -> tuple[Expr, Expr]:
         first = 2 * self.piped.index(buffer)
@@ -124,30 +126,30 @@ class Dataflow(Kernel):
         code, (ready, valid) = self.code, self._semaphores(step.buffer)
         if step.buffer.shape is None:
             return
-        with self.pushing(room := self.rooms.of(step.buffer)):
+        with self.pushing(buffer := self.buffers.of(step.buffer)):
             code.call("noc_semaphore_set", valid, 0)
             sender = code.ask("get_noc_addr", *self._on_noc(*step.source), ready, hint="sender")
             code.call(
-                "noc_semaphore_inc", sender, self._pointer(room, "write") // _ALIGNMENT + _COUNT
+                "noc_semaphore_inc", sender, self._pointer(buffer, "write") // _ALIGNMENT + _COUNT
             )
             code.call("noc_semaphore_wait", valid, 1)
 
     def _send(self, step: Send) -> None:
-        room, block = self.rooms.of(step.buffer), step.value
+        buffer, block = self.buffers.of(step.buffer), step.value
         if step.includes_sender:
-            with self.pushing(room):
-                self.copy(block, room)
-                self._deliver(step, self._pointer(room, "write"))
+            with self.pushing(buffer):
+                self.copy(block, buffer)
+                self._deliver(step, self._pointer(buffer, "write"))
         elif block.op == "tiles":
             self._deliver(step, self._pointer(own := self._fetched(block), "read"))
             self.give_back(own)
         else:
-            self._deliver(step, self._pointer(self.held[block], "read"))
+            self._deliver(step, self._pointer(self.buffered[block], "read"))
 
     def _deliver(self, step: Send, source: Expr) -> None:
-        code, room = self.code, self.rooms.of(step.buffer)
+        code, buffer = self.code, self.buffers.of(step.buffer)
         (x, y), (columns, rows) = step.first, step.size
-        others, size = columns * rows - bool(step.includes_sender), room.tiles * room.tile_bytes
+        others, size = columns * rows - bool(step.includes_sender), buffer.tiles * buffer.tile_bytes
         if not others:
             return
         ready, valid = self._semaphores(step.buffer)

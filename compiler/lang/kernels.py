@@ -20,6 +20,7 @@ from ttc.compiler.lang.plan import Plan
 from ttc.compiler.lang.statements import Branch, Loop, Statement, tiles_of
 from ttc.dialects import calls, cb, program
 from ttc.dialects.index import INT_MAX, Expr, Read, Var, var
+from ttc.dialects.layout import DataFormat
 
 
 def identifier(name: str) -> str:
@@ -28,7 +29,7 @@ def identifier(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Room:
+class Buffer:
     """A circular buffer, and the blocks that it takes."""
 
     buffer: SSAValue
@@ -42,26 +43,26 @@ class Room:
         return cb.buffer_of(self.buffer).page_bytes
 
 
-class Rooms:
+class Buffers:
     def __init__(self, body: Body, plans: Mapping[str, Plan]) -> None:
         self.body = body
         self.exact = {buffer for plan in plans.values() for buffer in plan.exact}
-        self._named: dict[CircularBuffer, Room] = {}
+        self._named: dict[CircularBuffer, Buffer] = {}
 
-    def new(self, name: str, tiles: int, storage: str, exact: bool, depth: int) -> Room:
+    def new(self, name: str, tiles: int, storage: str, exact: bool, depth: int) -> Buffer:
         label = identifier(name).lstrip("0123456789") or "block"
         op = cb.BufferOp.make(
             types=[cb.BufferType()],
             label=label,
-            format="bfloat16" if storage == "bf16" else sfpu.format_of(storage),
+            format=DataFormat("bfloat16" if storage == "bf16" else sfpu.format_of(storage)),
             pages=tiles * depth,
-            unpack_to_dest=1 if exact and storage == "f32" else None,
+            unpack_to_dest=exact and storage == "f32",
         )
         op.result.name_hint = f"{label}_cb"
         self.body.add_op(op)
-        return Room(op.result, tiles, storage, exact, depth)
+        return Buffer(op.result, tiles, storage, exact, depth)
 
-    def of(self, buffer: CircularBuffer) -> Room:
+    def of(self, buffer: CircularBuffer) -> Buffer:
         if buffer not in self._named:
             assert buffer.shape and buffer.storage
             rows, columns = tiles_of(buffer.shape)
@@ -70,12 +71,12 @@ class Rooms:
         return self._named[buffer]
 
 
-class Kernel:
-    def __init__(self, role: str, plan: Plan, rooms: Rooms, grid: tuple[int, int]) -> None:
-        self.role, self.plan, self.rooms, self.grid = role, plan, rooms, grid
+class KernelWriter:
+    def __init__(self, role: str, plan: Plan, buffers: Buffers, grid: tuple[int, int]) -> None:
+        self.role, self.plan, self.buffers, self.grid = role, plan, buffers, grid
         self.code = Code()
-        self.held: dict[Block, Room] = {}
-        self._spare: dict[Hashable, list[Room]] = defaultdict(list)
+        self.buffered: dict[Block, Buffer] = {}
+        self._spare: dict[Hashable, list[Buffer]] = defaultdict(list)
         self._values: dict[Hashable, Expr] = {
             axis: self.code.ask(f"get_absolute_logical_{axis}", hint=axis, extent=size)
             for axis, size in zip("xy", grid, strict=True)
@@ -100,24 +101,26 @@ class Kernel:
     def _named(self, expr: Expr, hint: str) -> SSAValue:
         return self.code.pure(program.LetOp, [expr], i32, hint)
 
-    def signal(self, room: Room, *names: str) -> None:
+    def signal(self, buffer: Buffer, *names: str) -> None:
         for name in names:
-            self.code.call(f"cb_{name}", room.buffer, room.tiles)
+            self.code.call(f"cb_{name}", buffer.buffer, buffer.tiles)
 
     @contextmanager
-    def pushing(self, room: Room) -> Iterator[None]:
-        self.signal(room, "reserve_back")
+    def pushing(self, buffer: Buffer) -> Iterator[None]:
+        self.signal(buffer, "reserve_back")
         yield
-        self.signal(room, "push_back")
+        self.signal(buffer, "push_back")
 
-    def take_room(self, name: str, tiles: int, storage: str, exact: bool, depth: int = 1) -> Room:
+    def take_buffer(
+        self, name: str, tiles: int, storage: str, exact: bool, depth: int = 1
+    ) -> Buffer:
         """A buffer for this kernel alone. Values whose lives do not meet share one."""
         spare = self._spare[tiles, storage, exact, depth]
-        return spare.pop() if spare else self.rooms.new(name, tiles, storage, exact, depth)
+        return spare.pop() if spare else self.buffers.new(name, tiles, storage, exact, depth)
 
-    def give_back(self, room: Room) -> None:
-        self.signal(room, "pop_front")
-        self._spare[room.tiles, room.storage, room.exact, room.depth].append(room)
+    def give_back(self, buffer: Buffer) -> None:
+        self.signal(buffer, "pop_front")
+        self._spare[buffer.tiles, buffer.storage, buffer.exact, buffer.depth].append(buffer)
 
     def run(self, body: list[Statement]) -> None:
         for statement in body:
@@ -134,9 +137,9 @@ class Kernel:
                 self.statement(statement)
             for block in self.plan.released.get(statement, ()):
                 if block.op == "pop" and block not in self.plan.copied:
-                    self.signal(self.held.pop(block), "pop_front")
+                    self.signal(self.buffered.pop(block), "pop_front")
                 else:
-                    self.give_back(self.held.pop(block))
+                    self.give_back(self.buffered.pop(block))
 
     def loop(self, loop: Loop) -> None:
         code, trips = self.code, self.index(loop.trips)
@@ -150,18 +153,18 @@ class Kernel:
         body.add_op(scf.YieldOp())
 
     def _pop(self, block: Block) -> None:
-        room = self.held[block] = self.rooms.of(block.data)
-        self.signal(room, "wait_front")
+        buffer = self.buffered[block] = self.buffers.of(block.data)
+        self.signal(buffer, "wait_front")
         if block in self.plan.copied:
-            kept = self.take_room(block.name, room.tiles, room.storage, room.exact)
+            kept = self.take_buffer(block.name, buffer.tiles, buffer.storage, buffer.exact)
             with self.pushing(kept):
                 self.copy(block, kept)
-            self.signal(room, "pop_front")
+            self.signal(buffer, "pop_front")
             self.signal(kept, "wait_front")
-            self.held[block] = kept
+            self.buffered[block] = kept
 
-    def copy(self, block: Block, room: Room) -> None:
-        """Put `block` in the place that `room` has reserved."""
+    def copy(self, block: Block, buffer: Buffer) -> None:
+        """Put `block` in the place that `buffer` has reserved."""
         raise NotImplementedError
 
     def statement(self, statement: Statement) -> None:

@@ -17,10 +17,11 @@ from ttc.compiler.lang.buffers import Tensor
 from ttc.compiler.lang.check import Check
 from ttc.compiler.lang.compute import Compute
 from ttc.compiler.lang.interpreter import Function
-from ttc.compiler.lang.kernels import Kernel, Rooms, identifier
+from ttc.compiler.lang.kernels import Buffers, KernelWriter, identifier
 from ttc.compiler.lang.plan import Plan, resolve_types
 from ttc.compiler.lang.statements import RECORDING, ROLES, Receive, Recording, Send, Write, walk
 from ttc.dialects import graph, program
+from ttc.dialects.layout import TILED
 from ttc.hardware.formats import TILE
 
 
@@ -87,21 +88,21 @@ def lower(function: Function, grid: tuple[int, int], arguments: Mapping[str, Any
         [t for t in given if t in group] for group in (written - whole, read - written, whole)
     ]
     order = [tensor for group in groups for tensor in group]
-    types = [graph.tensor_type(padded_shape(t), str(t.storage), "tiled") for t in order]
+    types = [graph.tensor_type(padded_shape(t), str(t.storage), TILED) for t in order]
     body = Body(arg_types=types)
     tensors = dict(zip(order, body.args, strict=True))
     for tensor, value in tensors.items():
         value.name_hint = f"{identifier(tensor.name).lstrip(digits)}_tensor"
     sent = {s.buffer for s in statements if isinstance(s, Send | Receive)}
     piped = [buffer for buffer in recording.buffers if buffer in sent]
-    rooms, kernels = Rooms(body, plans), []
+    buffers, kernels = Buffers(body, plans), []
     for role, plan in plans.items():
-        kernel: Kernel
+        kernel: KernelWriter
         if role == "compute":
-            kernel = Compute(plan, rooms, grid, any(t.storage != "bf16" for t in written))
+            kernel = Compute(plan, buffers, grid, any(t.storage != "bf16" for t in written))
             kernel.run(plan.body)
         else:
-            kernel = dataflow.Dataflow(role, plan, rooms, grid, tensors, piped)
+            kernel = dataflow.Dataflow(role, plan, buffers, grid, tensors, piped)
             kernel.write()
         kernels.append(kernel.code.finish(role))
     body.add_ops(kernel for kernel in kernels if not kernel.body.block.is_empty)
@@ -110,9 +111,8 @@ def lower(function: Function, grid: tuple[int, int], arguments: Mapping[str, Any
         sym_name=identifier(function.node.name) or "kernel",
         grid=grid,
         sources=[f"{function.node.name} at {function.place}"],
-        scalar=0,
         semaphores=dataflow.semaphores(piped),
-        checked=1,
+        checked=True,
     )
     updated, inputs, replaced = (tuple(tensor.name for tensor in group) for group in groups)
     return Lowered(str(ModuleOp([definition])), updated, inputs, replaced)

@@ -1,4 +1,4 @@
-"""The elementwise math of one tile. It passes through guard-math as a nest of its own."""
+"""The elementwise math of one tile. It passes through guard-math as a dispatch of its own."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -9,19 +9,21 @@ from xdsl.ir import Block, Region, SSAValue
 
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.dispatch import sfpu
-from ttc.compiler.dispatch.builder import Fields, is_renaming, source_of
+from ttc.compiler.dispatch.builder import Builder, is_renaming, source_of
 from ttc.compiler.dispatch.guard_math import GuardMathPass
-from ttc.dialects import elements, graph, program, tile
+from ttc.dialects import block, elements, graph, tile
+from ttc.dialects.block import tiles_of
 from ttc.dialects.calls import Arg
+from ttc.dialects.dispatch import AxisOp, DispatchOp, IteratorType, Unit
 from ttc.dialects.index import Access, var
-from ttc.dialects.program import field_of
+from ttc.dialects.layout import TILED
 from ttc.hardware.formats import TILE
 
 Load = Callable[[], SSAValue]
 """Writes the code that brings a value into a new slot."""
 
-_LANES = ("i", "j")
-_WHOLE = Access.over([var(lane, TILE) for lane in _LANES])
+_DIMS = ("i", "j")
+_WHOLE = Access.over([var(dim, TILE) for dim in _DIMS])
 
 
 def new_slot(code: Code) -> SSAValue:
@@ -37,7 +39,7 @@ def filled(code: Code, word: Arg) -> SSAValue:
 
 
 def _underlying(value: SSAValue) -> SSAValue:
-    renames = isinstance(value.owner, program.MapOp) and is_renaming(value.owner)
+    renames = isinstance(value.owner, block.MapOp) and is_renaming(value.owner)
     return _underlying(source_of(value)) if renames else value
 
 
@@ -46,46 +48,50 @@ class Registers:
 
     def __init__(self, code: Code) -> None:
         self.code, self._body = code, Block()
-        for lane in _LANES:
-            self._body.add_op(program.AxisOp.make(axis=lane, extent=TILE, width=TILE, role="outer"))
-        self._nest = program.NestOp.make(regions=[Region(self._body)], sym_name="tile", unit="tile")
-        self.fields = Fields(self._nest)
+        for dim in _DIMS:
+            self._body.add_op(
+                AxisOp.make(
+                    axis=dim, extent=TILE, tile_size=TILE, iterator_type=IteratorType.PARALLEL
+                )
+            )
+        self._dispatch = DispatchOp.make(
+            regions=[Region(self._body)], sym_name="tile", unit=Unit.TILE
+        )
+        self.build = Builder(self._dispatch)
         self.loads: dict[SSAValue, Load] = {}
-        self.todo: list[program.MapOp] = []
+        self.todo: list[block.MapOp] = []
         self.uses: Counter[SSAValue] = Counter()
         self.slots: dict[SSAValue, SSAValue] = {}
 
     def _tensor(self, dtype: str) -> SSAValue:
-        type = graph.tensor_type((TILE, TILE), dtype, "tiled")
+        type = graph.tensor_type((TILE, TILE), dtype, TILED)
         return self._body.insert_arg(type, len(self._body.args))
 
     def leaf(self, dtype: str, load: Load) -> SSAValue:
-        value = self.fields.add(
-            program.LoadOp, [self._tensor(dtype)], dtype, (), _LANES, access=_WHOLE
-        )
+        value = self.build.add(block.LoadOp, [self._tensor(dtype)], dtype, (), _DIMS, access=_WHOLE)
         self.loads[value] = load
         return value
 
     def constant(self, literal: str, dtype: str) -> SSAValue:
-        return self.fields.splat(literal, dtype, _LANES)
+        return self.build.splat(literal, dtype, _DIMS)
 
     def finish(self, value: SSAValue, shows_nan: bool) -> SSAValue:
         """Return what stands for `value` once it is guarded."""
         tensor = self._tensor("f32" if shows_nan else "bf16")
-        store = program.StoreOp.make([tensor, value], access=_WHOLE)
+        store = block.StoreOp.make([tensor, value], access=_WHOLE)
         self._body.add_op(store)
-        GuardMathPass().apply(Context(), ModuleOp([self._nest]))
+        GuardMathPass().apply(Context(), ModuleOp([self._dispatch]))
         result = _underlying(store.value)
         heights: dict[SSAValue, int] = {}
         for op in self._body.ops:
-            if isinstance(op, program.MapOp) and not is_renaming(op):
+            if isinstance(op, block.MapOp) and not is_renaming(op):
                 heights[op.result] = 1 + max(heights.get(_underlying(a), 0) for a in op.args)
         # Depth first, the deeper operand before the other, which keeps few values alive.
-        done: dict[SSAValue, program.MapOp] = {}
+        done: dict[SSAValue, block.MapOp] = {}
         stack = [result] * (result in heights)
         while stack:
             op = stack[-1].owner
-            assert isinstance(op, program.MapOp)
+            assert isinstance(op, block.MapOp)
             if waiting := [a for a in map(_underlying, op.args) if a in heights and a not in done]:
                 stack.append(max(waiting, key=heights.__getitem__))
             else:
@@ -106,11 +112,11 @@ class Registers:
     def read(self, value: SSAValue) -> SSAValue:
         if value in self.slots:
             return self.slots[value]
-        if isinstance(op := value.owner, program.SplatOp):
-            return filled(self.code, elements.to_word(op.value.data, field_of(value).dtype))
+        if isinstance(op := value.owner, block.SplatOp):
+            return filled(self.code, elements.to_word(op.value.data, tiles_of(value).dtype))
         return self.loads[value]()
 
-    def _map(self, op: program.MapOp) -> SSAValue:
+    def _map(self, op: block.MapOp) -> SSAValue:
         first, *others = sfpu.instructions(op)
         operands = [_underlying(value) for value in first.operands]
         slots = {value: self.read(value) for value in dict.fromkeys(operands)}

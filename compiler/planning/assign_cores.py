@@ -1,11 +1,11 @@
-"""Lays the parts of each nest on a rectangle of cores, and shares their common loads.
+"""Lays the parts of each dispatch on a rectangle of cores, and shares their common loads.
 
-Expects nests as split-work leaves them. Leaves a `grid` on each, and `multicast` on each load that
-a row, a column or the whole rectangle can get from one of its cores. Where each part reads only a
-few banks of DRAM, `cores` puts it beside them.
+Expects dispatches as split-work leaves them. Leaves a `grid` on each, and `multicast` on each load
+that a row, a column or the whole rectangle can get from one of its cores. Where each part reads
+only a few banks of DRAM, `cores` puts it beside them.
 
-    program.nest "matmul"() {parts = [8, 11]}   =>   program.nest "matmul"() {grid = [11, 8], ...}
-      %a = program.load(%x) ... [i0, k0]               %a = program.load(%x) {multicast = "inner"}
+    dispatch.func @matmul() {plan = ...}   =>   dispatch.func @matmul() {grid = [11, 8], ...}
+      %a = block.load(%x) ... [i0, k0]            %a = block.load(%x) {multicast = inner}
 """
 
 from dataclasses import dataclass
@@ -17,45 +17,48 @@ from xdsl.passes import ModulePass
 
 from ttc.compiler import remarks
 from ttc.compiler.codegen import transfers
-from ttc.compiler.dispatch.builder import nests
+from ttc.compiler.dispatch.builder import dispatches
 from ttc.compiler.planning import banks, roofline
-from ttc.compiler.planning.caller import Caller
 from ttc.compiler.planning.cost_model import is_worth_sharing
 from ttc.compiler.planning.placement import tensor_of
-from ttc.compiler.planning.plan import Split
-from ttc.dialects import program
+from ttc.compiler.planning.plan import Plan
+from ttc.dialects import block
+from ttc.dialects.dispatch import DispatchOp, Unit
+from ttc.dialects.program import Caller
 from ttc.hardware.cards import CARDS, Card
 from ttc.runtime import layout
 
 
-def _local_strides(nest: program.NestOp, split: Split, card: Card) -> banks.Strides | None:
+def _local_strides(dispatch: DispatchOp, plan: Plan, card: Card) -> banks.Strides | None:
     """Those of the largest load from DRAM, if each core reads it from a few banks only."""
-    loads = [op for op in nest.body.ops if isinstance(op, program.LoadOp) and not op.multicast]
+    loads = [op for op in dispatch.body.ops if isinstance(op, block.LoadOp) and not op.multicast]
     loads = [op for op in loads if not tensor_of(op.tensor).l1_grid]
     load = max(loads, key=lambda op: layout.size_bytes(tensor_of(op.tensor)), default=None)
-    if load is None or nest.unit.data != "tile":
+    if load is None or dispatch.unit.data is not Unit.TILE:
         return None
     if roofline.memory_cycles(load.tensor, card) < roofline.LAUNCH_CYCLES:
         return None
     strides = banks.strides_of(
-        transfers.of_op(load, nest.tiling), program.field_of(load.result).axes
+        transfers.of_op(load, dispatch.tiling), block.tiles_of(load.result).axes
     )
-    return strides if banks.are_local(strides, split, card.dram_banks) else None
+    return strides if banks.are_local(strides, plan, card.dram_banks) else None
 
 
 def _beside_banks(
-    strides: banks.Strides, split: Split, grid: tuple[int, int], card: Card
+    strides: banks.Strides, plan: Plan, grid: tuple[int, int], card: Card
 ) -> list[int]:
     """The part for each core that makes the routes from the banks shortest."""
     from scipy.optimize import linear_sum_assignment  # Slow to import, and seldom needed.
 
-    plan, cores = card.floor_plan, grid[0] * grid[1]
-    nodes = np.array([(x, y) for y in plan.worker_y[: grid[1]] for x in plan.worker_x[: grid[0]]])
-    sources = np.array([on_noc_0 for on_noc_0, _ in plan.banks])
-    hops = ((nodes[None] - sources[:, None]) % plan.size).sum(-1)
+    floor_plan, cores = card.floor_plan, grid[0] * grid[1]
+    nodes = np.array(
+        [(x, y) for y in floor_plan.worker_y[: grid[1]] for x in floor_plan.worker_x[: grid[0]]]
+    )
+    sources = np.array([on_noc_0 for on_noc_0, _ in floor_plan.banks])
+    hops = ((nodes[None] - sources[:, None]) % floor_plan.size).sum(-1)
     lengths = np.zeros((cores, cores))
-    for part in range(split.parts[0]):
-        lengths[:, part] = hops[banks.of_part(strides, split, card.dram_banks, part)].mean(0)
+    for part in range(plan.work_grid[0]):
+        lengths[:, part] = hops[banks.of_part(strides, plan, card.dram_banks, part)].mean(0)
     return [int(part) for part in linear_sum_assignment(lengths)[1]]
 
 
@@ -66,17 +69,17 @@ class AssignCoresPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         card = Caller.of(op).cores(CARDS[self.target])
-        for nest in nests(op):
-            split = Split.of(nest)
-            grid = split.grid(card.grid)
-            for load in (inner for inner in nest.body.ops if isinstance(inner, program.LoadOp)):
-                side = split.shared_over(program.field_of(load.result).axes, grid)
+        for dispatch in dispatches(op):
+            plan = Plan.of(dispatch)
+            grid = plan.grid(card.grid)
+            for load in (inner for inner in dispatch.body.ops if isinstance(inner, block.LoadOp)):
+                side = plan.shared_over(block.tiles_of(load.result).axes, grid)
                 if side and is_worth_sharing(load):
                     load.set(multicast=side)
-            if strides := _local_strides(nest, split, card):
+            if strides := _local_strides(dispatch, plan, card):
                 grid = card.grid
-                nest.set(cores=_beside_banks(strides, split, grid, card))
+                dispatch.set(cores=_beside_banks(strides, plan, grid, card))
                 remarks.add(
-                    nest.sym_name.data, "each core is placed beside the banks that it reads"
+                    dispatch.sym_name.data, "each core is placed beside the banks that it reads"
                 )
-            nest.set(grid=grid)
+            dispatch.set(grid=grid)

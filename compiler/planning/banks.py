@@ -4,7 +4,7 @@ from collections.abc import Collection
 from functools import cache
 
 from ttc.compiler.codegen.transfers import Transfer
-from ttc.compiler.planning.plan import Split
+from ttc.compiler.planning.plan import Plan
 from ttc.dialects.index import Expr, Var, delinearize
 
 Strides = tuple[tuple[str, int], ...]
@@ -26,41 +26,41 @@ def _reached(block: tuple[tuple[int, int], ...], banks: int) -> frozenset[int]:
     return frozenset(used)
 
 
-def of_block(strides: Strides, split: Split, banks: int) -> frozenset[int]:
+def of_block(strides: Strides, plan: Plan, banks: int) -> frozenset[int]:
     """Those of the first block."""
-    return _reached(tuple((split.blocks[axis], stride) for axis, stride in strides), banks)
+    return _reached(tuple((plan.blocks[axis], stride) for axis, stride in strides), banks)
 
 
-def at_once(strides: Strides, split: Split, banks: int) -> frozenset[int]:
+def at_once(strides: Strides, plan: Plan, banks: int) -> frozenset[int]:
     """Those of the blocks that all cores read at the same time."""
-    steps = [(split.blocks[axis], stride) for axis, stride in strides]
-    for side, trips in zip((split.outer, split.inner), split.trips, strict=True):
+    steps = [(plan.blocks[axis], stride) for axis, stride in strides]
+    for side, trips in zip((plan.outer, plan.inner), plan.trips, strict=True):
         for axis, stride in strides:
             if axis in side:
-                apart = trips if axis == side[-1] and split.counts[axis] % trips == 0 else 1
-                steps.append((split.counts[axis] // apart, stride * split.blocks[axis] * apart))
+                apart = trips if axis == side[-1] and plan.counts[axis] % trips == 0 else 1
+                steps.append((plan.counts[axis] // apart, stride * plan.blocks[axis] * apart))
     return _reached(tuple(steps), banks)
 
 
-def _of_first_part(strides: Strides, split: Split, banks: int) -> frozenset[int]:
-    sizes = ((split.blocks[a] if a in split.outer else banks, stride) for a, stride in strides)
+def _of_first_part(strides: Strides, plan: Plan, banks: int) -> frozenset[int]:
+    sizes = ((plan.blocks[a] if a in plan.outer else banks, stride) for a, stride in strides)
     return _reached(tuple(sizes), banks)
 
 
-def are_local(strides: Strides, split: Split, banks: int) -> bool:
+def are_local(strides: Strides, plan: Plan, banks: int) -> bool:
     """Whether each core reads from a few banks only, so that it can be placed beside them."""
-    if split.parts[1] > 1 or split.trips[0] > 1 or split.parts[0] < 2 * banks:
+    if plan.work_grid[1] > 1 or plan.trips[0] > 1 or plan.work_grid[0] < 2 * banks:
         return False
     in_all = _reached(
-        tuple((split.counts[a] * split.blocks[a], stride) for a, stride in strides), banks
+        tuple((plan.counts[a] * plan.blocks[a], stride) for a, stride in strides), banks
     )
-    return len(in_all) == banks >= 2 * len(_of_first_part(strides, split, banks))
+    return len(in_all) == banks >= 2 * len(_of_first_part(strides, plan, banks))
 
 
-def of_part(strides: Strides, split: Split, banks: int, part: int) -> list[int]:
-    blocks = delinearize(Expr(part), [split.counts[axis] for axis in split.outer])
+def of_part(strides: Strides, plan: Plan, banks: int, part: int) -> list[int]:
+    blocks = delinearize(Expr(part), [plan.counts[axis] for axis in plan.outer])
     firsts = {
-        a: block.constant * split.blocks[a] for a, block in zip(split.outer, blocks, strict=True)
+        a: block.constant * plan.blocks[a] for a, block in zip(plan.outer, blocks, strict=True)
     }
     start = sum(firsts.get(axis, 0) * stride for axis, stride in strides)
-    return [(start + bank) % banks for bank in _of_first_part(strides, split, banks)]
+    return [(start + bank) % banks for bank in _of_first_part(strides, plan, banks)]

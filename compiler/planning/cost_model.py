@@ -1,4 +1,4 @@
-"""Predicts the cycles and the L1 that a nest takes under a split, quickly enough to search with.
+"""Predicts the cycles and the L1 that a dispatch takes under a plan, quickly enough to search with.
 
 The figures of the hardware are the simulator's. Those here stand for the code that we generate,
 and are fitted to the simulated times of many plans of some 150 programs.
@@ -16,9 +16,9 @@ from ttc.compiler.codegen.transfers import L1_ALIGNMENT, STAGING_SLOT, Transfer
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.planning import banks
 from ttc.compiler.planning.placement import tensor_of
-from ttc.compiler.planning.plan import Side, Split
-from ttc.dialects import noc, program
-from ttc.dialects.program import field_of
+from ttc.compiler.planning.plan import Plan
+from ttc.dialects import block, noc
+from ttc.dialects.block import Side, tiles_of
 from ttc.hardware.cards import Card
 from ttc.hardware.costs import unit_cost
 from ttc.hardware.formats import FORMATS
@@ -46,9 +46,9 @@ _CAMPING = 0.4
 _CROWDING = 0.15
 _NARROWNESS = 0.5
 _SLACK = 0.01
-_LANE_CALLS: dict[type, tuple[str, ...]] = {
-    program.BroadcastOp: ("fill_tile_int", "sfpu_add_bcast_row"),
-    program.CollapseOp: ("sfpu_reduce",),
+_CALLS_WITHIN_TILE: dict[type, tuple[str, ...]] = {
+    block.BroadcastOp: ("fill_tile_int", "sfpu_add_bcast_row"),
+    block.ReduceWithinOp: ("sfpu_reduce",),
 }
 
 
@@ -77,7 +77,7 @@ def cache_bytes(tensor: Tensor) -> int:
 
 def staging_bytes(node: Node, card: Card) -> int:
     """For each tile of a load whose pieces may be out of line with their place in DRAM."""
-    if not isinstance(node.op, program.LoadOp) or node.transfer is None:
+    if not isinstance(node.op, block.LoadOp) or node.transfer is None:
         return 0
     alignment = L1_ALIGNMENT if tensor_of(node.op.tensor).l1_grid else card.dram_alignment
     if not node.transfer.is_staged(node.element_bytes, alignment):
@@ -90,7 +90,7 @@ def staging_bytes(node: Node, card: Card) -> int:
 def is_direct(node: Node, card: Card) -> bool:
     """Whether a load is complete once its reads have landed."""
     op, transfer = node.op, node.transfer
-    if not isinstance(op, program.LoadOp) or transfer is None or transfer.is_cached:
+    if not isinstance(op, block.LoadOp) or transfer is None or transfer.is_cached:
         return False
     return not (transfer.guard and transfer.is_cut) and not staging_bytes(node, card)
 
@@ -105,14 +105,14 @@ def subblock(rows: int, columns: int, slots: int) -> tuple[int, int]:
 
 def is_worth_sharing(op: Operation) -> bool:
     """A single row costs less to read on every core than to send as whole tiles."""
-    return isinstance(op, program.LoadOp) and len(field_of(op.result).lanes) == 2
+    return isinstance(op, block.LoadOp) and len(tiles_of(op.result).dims) == 2
 
 
 def product_axes(node: Node) -> tuple[str | None, str | None]:
     """The axes along which one call of the matrix unit can cover several tiles of the result."""
-    if not isinstance(node.op, program.ContractOp):
+    if not isinstance(node.op, block.ContractOp):
         return None, None
-    *rows, columns = field_of(node.op.result).lanes
+    *rows, columns = tiles_of(node.op.result).dims
     adjacent = node.args[1].axes[-1:] == (columns,)
     return rows[0] if rows else None, columns if adjacent else None
 
@@ -120,14 +120,14 @@ def product_axes(node: Node) -> tuple[str | None, str | None]:
 def _sfpu_calls(node: Node) -> list[tuple[str, bool]]:
     """Each with whether it takes its shorter routine."""
     op = node.op
-    if isinstance(op, program.MapOp):
+    if isinstance(op, block.MapOp):
         return [(step.call, sfpu.is_short(op)) for step in sfpu.instructions(op)]
-    if isinstance(op, program.Folding):
-        call, _ = sfpu.binary(op.fn.data, field_of(op.result).dtype)
+    if isinstance(op, block.DstReduction):
+        call, _ = sfpu.binary(op.fn.data, tiles_of(op.result).dtype)
         return [(call, False)] * len(op.operands)
-    if isinstance(op, program.StoreOp) and node.format == "uint16":
+    if isinstance(op, block.StoreOp) and node.format == "uint16":
         return [("typecast_tile", False)]
-    return [(call, False) for call in _LANE_CALLS.get(type(op), ())]
+    return [(call, False) for call in _CALLS_WITHIN_TILE.get(type(op), ())]
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,9 @@ class Costs:
 
     def __init__(self, schedule: Schedule, card: Card, phases: int) -> None:
         self.schedule, self.card, self.timing, self.phases = schedule, card, card.timing, phases
-        self.held = [(node, staging_bytes(node, card)) for node in schedule.nodes if node.held]
+        self.buffered = [
+            (node, staging_bytes(node, card)) for node in schedule.nodes if node.buffered
+        ]
         moved = [node for node in schedule.nodes if node.transfer and not node.free]
         cached = {tensor for node in moved for tensor in node.cached_tensors}
         self.fixed_l1 = _SCRATCH_BYTES + 2 * sum(
@@ -162,7 +164,7 @@ class Costs:
         self.moves = {node: self._move(node) for node in moved}
         self.loads: dict[Scope, list[Node]] = defaultdict(list)
         for node in (node for scope in schedule.root.walk() for node in scope.loads):
-            self.loads[(is_direct(node, card) and node.meanwhile) or node.scope].append(node)
+            self.loads[(is_direct(node, card) and node.prefetched_in) or node.scope].append(node)
         stages = {node.stage for node in schedule.nodes if node.stage}
         self.per_tile = {stage: self._tile_cycles(stage) for stage in stages}
         self.products = {
@@ -172,7 +174,7 @@ class Costs:
     def _move(self, node: Node) -> Move:
         assert node.transfer is not None
         transfer, card, timing = node.transfer, self.card, self.timing
-        if isinstance(node.op, program.IndexOp):
+        if isinstance(node.op, block.IndexOp):
             return Move(math.prod(transfer.counts) * 4, 0)
         size = transfer.requests * transfer.run_bytes or node.tile_bytes
         issue = issue_cycles(transfer) * (2 if staging_bytes(node, card) else 1)
@@ -201,10 +203,10 @@ class Costs:
         for node in stage.nodes:
             op = node.op
             # A mask needs its other operands only in the last tile.
-            args = node.args[:1] if isinstance(op, program.MaskOp) else node.args
-            given = [arg for arg in args if arg.held and arg.stage is not stage]
-            pack += self._pack_cycles(node) if node.held and node is not stage.reduction else 0
-            if isinstance(op, program.EltwiseOp):
+            args = node.args[:1] if isinstance(op, block.MaskOp) else node.args
+            given = [arg for arg in args if arg.buffered and arg.stage is not stage]
+            pack += self._pack_cycles(node) if node.buffered and node is not stage.reduction else 0
+            if isinstance(op, block.EltwiseOp):
                 unpack += sum(arg.tile_bytes for arg in given) / timing.unpack_joint_bytes
                 math_ += timing.elementwise_phase * (self.phases if op.fn.data == "mul" else 1)
                 modes.add(op.fn.data)
@@ -215,7 +217,7 @@ class Costs:
                 unpack += self._unpack_cycles(arg)
                 math_ += self._unpack_cycles(arg) if exact else timing.elementwise_phase
                 modes.add(arg.format)
-            if isinstance(op, program.BroadcastOp | program.TransposeOp):
+            if isinstance(op, block.BroadcastOp | block.TransposeOp):
                 math_ += timing.transpose_dest
             for call, short in _sfpu_calls(node):
                 math_ += unit_cost(self.card, call, not short).cycles
@@ -229,28 +231,28 @@ class Costs:
     def _setting(self, *calls: str | None) -> float:
         return sum(unit_cost(self.card, call).cycles for call in calls if call)
 
-    def estimate(self, split: Split) -> Estimate:
-        grid, cores = split.grid(self.card.grid), split.parts[0] * split.parts[1]
+    def estimate(self, plan: Plan) -> Estimate:
+        grid, cores = plan.grid(self.card.grid), plan.work_grid[0] * plan.work_grid[1]
         reading = writing = memory = compute = fill = drain = last = after = 0.0
         blocks, writer_loads = 1, False
         todo = [(self.schedule.root, 1)]
         for scope, runs in todo:
             if self.loads[scope]:
-                own, shared, by_writer = self._load_cycles(scope, split, grid)
+                own, shared, by_writer = self._load_cycles(scope, plan, grid)
                 reading, memory = reading + runs * own, memory + runs * shared
                 fill += own
                 writer_loads |= by_writer and scope.parent is not None
             for item in scope.items:
                 if isinstance(item, Scope):
-                    todo.append((item, runs * item.trips(split)))
+                    todo.append((item, runs * item.trips(plan)))
                 else:
-                    cycles = self._stage_cycles(item, split) + _SWITCH_CYCLES
+                    cycles = self._stage_cycles(item, plan) + _SWITCH_CYCLES
                     compute, after = compute + runs * cycles, after + cycles
                     last = cycles if scope.stores else last
             for node in scope.stores:
-                move, tiles, blocks = self.moves[node], node.tiles(split), runs
+                move, tiles, blocks = self.moves[node], node.tiles(plan), runs
                 writing += runs * tiles * (move.core_cycles + _STAGE_CYCLES / 2)
-                shared = tiles * move.memory_cycles * cores * self._crowding(move, split)
+                shared = tiles * move.memory_cycles * cores * self._crowding(move, plan)
                 memory, drain = (
                     memory + runs * shared,
                     drain + max(tiles * move.core_cycles, shared),
@@ -267,68 +269,72 @@ class Costs:
         # Of two plans with the same bottleneck, the one that loads the rest less has more slack.
         cycles += _SLACK * (compute + reading + writing + 2.4 * memory + 12 * fill)
         l1_bytes = self.fixed_l1 + sum(
-            node.pages(split) * node.tile_bytes + (staging and staging * node.tiles(split))
-            for node, staging in self.held
+            node.pages(plan) * node.tile_bytes + (staging and staging * node.tiles(plan))
+            for node, staging in self.buffered
         )
         return Estimate(cycles + _CORE_CYCLES * grid[0] * grid[1], l1_bytes)
 
-    def _crowding(self, move: Move, split: Split) -> float:
+    def _crowding(self, move: Move, plan: Plan) -> float:
         """Cores run in step, so when their blocks lie in few banks they all wait for those."""
         if not move.strides:
             return 1
         count = math.prod(self.card.grid) if move.in_l1 else self.card.dram_banks
-        idle = count / len(banks.at_once(move.strides, split, count))
+        idle = count / len(banks.at_once(move.strides, plan, count))
         if move.in_l1:
             return math.sqrt(idle)
-        used = banks.of_block(move.strides, split, count)
+        used = banks.of_block(move.strides, plan, count)
         return (1 + _CAMPING * (1 - len(used) / count)) * math.pow(idle, _CROWDING)
 
     def _load_cycles(
-        self, scope: Scope, split: Split, grid: tuple[int, int]
+        self, scope: Scope, plan: Plan, grid: tuple[int, int]
     ) -> tuple[float, float, bool]:
         """The time of a trip's loads, their time in memory, and whether the writer has any."""
         link, kernels, memory = self.timing.link_bytes, [0.0, 0.0], 0.0
         streams: dict[Side | None, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
         for node in self.loads[scope]:
             move = self.moves[node]
-            tiles = node.tiles(split) / (1 if node.scope is scope else scope.trips(split))
-            side = split.shared_over(node.axes, grid) if is_worth_sharing(node.op) else None
-            readers = split.parts[side == "outer"] if side else split.parts[0] * split.parts[1]
+            tiles = node.tiles(plan) / (1 if node.scope is scope else scope.trips(plan))
+            side = plan.shared_over(node.axes, grid) if is_worth_sharing(node.op) else None
+            readers = (
+                plan.work_grid[side is Side.OUTER]
+                if side
+                else plan.work_grid[0] * plan.work_grid[1]
+            )
             apart = side or move.in_l1
-            local = not apart and banks.are_local(move.strides, split, self.card.dram_banks)
-            crowding = 1 if local else self._crowding(move, split)
+            local = not apart and banks.are_local(move.strides, plan, self.card.dram_banks)
+            crowding = 1 if local else self._crowding(move, plan)
             memory += tiles * move.memory_cycles * readers * crowding
             stream = streams[side]
             stream[0] += tiles * move.core_cycles
             stream[1] += tiles * node.tile_bytes / link
             stream[2] += tiles * move.link_cycles * readers
         for side, (issuing, sending, on_links) in streams.items():
-            links = _LINKS[split.along_rows(side, grid)] if side else min(grid[0], _LINKS[0])
-            by_writer = split.writer_sends(side, grid)
+            links = _LINKS[plan.along_rows(side, grid)] if side else min(grid[0], _LINKS[0])
+            by_writer = plan.writer_sends(side, grid)
             kernels[by_writer] += max(issuing, on_links / links) + _LATENCY_CYCLES
             if side:
                 # Each receiver reports that it is ready, and the path to them all is reserved.
-                hops = sum(grid) if 1 in split.parts else grid[not by_writer]
+                hops = sum(grid) if 1 in plan.work_grid else grid[not by_writer]
                 handshake = _LATENCY_CYCLES / 2 + hops * self.timing.multicast_hop
                 kernels[by_writer] += sending * self.timing.multicast_slowdown + handshake
         return max(memory + _LATENCY_CYCLES, *kernels), memory, kernels[1] > 0
 
-    def _stage_cycles(self, stage: Stage, split: Split) -> float:
-        node, tiles, timing = stage.reduction, split.tiles(stage.axes), self.timing
+    def _stage_cycles(self, stage: Stage, plan: Plan) -> float:
+        node, tiles, timing = stage.reduction, plan.tiles(stage.axes), self.timing
         if node is None:
             return tiles * (self.per_tile[stage] + _TILE_CYCLES)
-        results = node.tiles(split)
-        if isinstance(node.op, program.PoolOp):
+        results = node.tiles(plan)
+        if isinstance(node.op, block.PoolOp):
             return tiles * self._unpack_cycles(node.args[0]) + results * 3 * VECTOR_CYCLES
-        if isinstance(node.op, program.Folding):
+        if isinstance(node.op, block.DstReduction):
             return tiles * self.per_tile[stage] + results * _STAGE_CYCLES
-        sizes = [split.blocks[axis] if axis else 1 for axis in self.products[stage]]
+        sizes = [plan.blocks[axis] if axis else 1 for axis in self.products[stage]]
         rows, columns = subblock(sizes[0], sizes[1], self.card.dst_tiles // 2)
         lhs, rhs = node.args
         unpack = (lhs.tile_bytes / columns + rhs.tile_bytes / rows) / timing.unpack_joint_bytes
         phase = (
             timing.matmul_phase
-            if isinstance(node.op, program.ContractOp)
+            if isinstance(node.op, block.ContractOp)
             else timing.elementwise_phase
         )
         multiply = tiles * max(

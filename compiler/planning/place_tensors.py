@@ -6,8 +6,8 @@ touch is spread over the L1 of all cores while there is room, at the `offsets` t
 gives, and in whole rows if its first user reduces rows. When there is not, the one that is needed
 longest goes to DRAM.
 
-    tensor<4096x3xf32>  =>   tensor<4096x3xf32, "row_major">
-    tensor<64x64xf32>   =>   tensor<64x64xf32, "tiled l1 11 10 1">
+    tensor<4096x3xf32>  =>   tensor<4096x3xf32, #layout.tensor<order = row_major>>
+    tensor<64x64xf32>   =>   tensor<64x64xf32, #layout.tensor<order = tiled, l1_grid = [11, 10]>>
 """
 
 import math
@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import FunctionType, IntAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import FunctionType, IntAttr, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
@@ -25,8 +25,8 @@ from xdsl.rewriter import Rewriter
 from ttc.compiler import remarks
 from ttc.compiler.graph.indexing import HEAVY_OPS
 from ttc.compiler.planning import placement, roofline
-from ttc.compiler.planning.caller import Caller
 from ttc.dialects import graph, program
+from ttc.dialects.program import Caller
 from ttc.hardware.cards import CARDS, Card
 from ttc.runtime import layout
 
@@ -52,10 +52,12 @@ class Scan:
             if isinstance(op, program.LaunchOp) and self._is_ours(op):
                 self.live = [value for value in self.live if self.ends[value] >= position]
                 for value in op.outputs[op.overwritten :]:
-                    remarks.add(f"result {value.index} of {op.callee.data}", self._place(value, op))
+                    remarks.add(
+                        f"result {value.index} of {op.program_name}", self._place(value, op)
+                    )
 
     def _is_ours(self, op: Operation) -> bool:
-        return isinstance(op, program.LaunchOp) and op.callee.data in self.functions
+        return isinstance(op, program.LaunchOp) and op.program_name in self.functions
 
     def _end(self, user: Operation, launch: Operation) -> int:
         """A tensor that a loop reads is needed until the loop's end."""
@@ -67,7 +69,7 @@ class Scan:
         for use in value.uses:
             user = use.operation
             if not (isinstance(user, program.LaunchOp) and self._is_ours(user)):
-                return "in DRAM, because it leaves its block or steers it"
+                return "in DRAM, because it is a result, or a loop or a branch takes it"
             if use.index < user.overwritten:
                 return "in DRAM, because it is updated in place"
         self.shards[value] = self._shard(value, launch)
@@ -83,7 +85,7 @@ class Scan:
             self.live.remove(spilled)
             del self.offsets[spilled]
             assert isinstance(spilled.owner, program.LaunchOp)
-            remarks.add(f"a result of {spilled.owner.callee.data}", "moved to DRAM to make room")
+            remarks.add(f"a result of {spilled.owner.program_name}", "moved to DRAM to make room")
         self.offsets[value] = offset
         self.live.append(value)
         return f"in L1, {size:,} bytes on each core"
@@ -96,13 +98,13 @@ class Scan:
         shape = layout.squeezed(graph.shape_of(value))
         users = [op for use in value.uses if isinstance(op := use.operation, program.LaunchOp)]
         first = min(users, key=self.positions.__getitem__, default=None)
-        producer = self.functions[launch.callee.data].body.ops
+        producer = self.functions[launch.program_name].body.ops
         if any(isinstance(op, graph.ContractOp) for op in producer):
             return 1
         if first is None or layout.default_layout(shape) != "tiled":
             return 1
         heavy = [
-            op for op in self.functions[first.callee.data].body.ops if isinstance(op, HEAVY_OPS)
+            op for op in self.functions[first.program_name].body.ops if isinstance(op, HEAVY_OPS)
         ]
         along_rows = all(
             isinstance(op, graph.ReduceOp)
@@ -110,7 +112,7 @@ class Scan:
             and layout.squeezed(graph.shape_of(op.result)) == shape[:-1]
             for op in heavy
         )
-        *rows, row = roofline.steps(shape)
+        *rows, row = roofline.tile_counts(shape)
         spread = _FEWEST_SHARDS <= math.prod(rows) <= math.prod(self.card.grid)
         return row if heavy and along_rows and spread and row <= _LONGEST_SHARD else 1
 
@@ -127,14 +129,14 @@ def _ports_in_l1(main: Block, functions: dict[str, func.FuncOp], caller: Caller)
     """The arguments and results that the caller has in L1, and that only our programs touch."""
 
     def is_plain(op: object, position: int) -> bool:
-        ours = isinstance(op, program.LaunchOp) and op.callee.data in functions
+        ours = isinstance(op, program.LaunchOp) and op.program_name in functions
         return ours and isinstance(op, program.LaunchOp) and position >= op.overwritten
 
     ports = zip((*main.args, *graph.yielded(main)), caller.places, strict=False)
     return {
         value
         for value, place in ports
-        if place == "l1"
+        if place is program.Place.L1
         and (value.owner is main or is_plain(value.owner, getattr(value, "index", 0)))
         and all(
             use.operation is main.last_op or is_plain(use.operation, use.index)
@@ -155,8 +157,8 @@ def _specialise(module: ModuleOp, functions: dict[str, func.FuncOp]) -> None:
     variants: dict[Hashable, str] = {}
     counts: Counter[str] = Counter()
     for op in program.main_block(module).walk():
-        if isinstance(op, program.LaunchOp) and op.callee.data in functions:
-            name, types = op.callee.data, [*op.operand_types, *op.result_types]
+        if isinstance(op, program.LaunchOp) and op.program_name in functions:
+            name, types = op.program_name, [*op.operand_types, *op.result_types]
             if (name, *types) not in variants:
                 counts[name] += 1
                 variant = variants[name, *types] = name + f"v{counts[name]}" * (counts[name] > 1)
@@ -165,7 +167,7 @@ def _specialise(module: ModuleOp, functions: dict[str, func.FuncOp]) -> None:
                 module.body.block.insert_op_before(function, functions[name])
                 block = function.body.block
                 _retype(function, [*block.args, *graph.yielded(block)], types)
-            op.set(callee=variants[name, *types])
+            op.callee = SymbolRefAttr(variants[name, *types])
     for function in functions.values():
         Rewriter.erase_op(function)
 

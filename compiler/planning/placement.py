@@ -1,15 +1,13 @@
-"""Where a tensor is kept, as its type says it: a layout, then a block format or a place in L1.
-
-`"tiled l1 11 10 24"` deals its pages out to 11 x 10 cores, 24 at a time.
-"""
+"""Where a tensor is kept: from the layout in its type to the runtime's record of it, and back."""
 
 from dataclasses import replace
 
-from xdsl.dialects.builtin import IntAttr, ModuleOp, StringAttr, TensorType
+from xdsl.dialects.builtin import IntAttr, ModuleOp
 from xdsl.ir import Attribute, SSAValue
 
-from ttc.compiler.planning.caller import Caller
 from ttc.dialects import graph
+from ttc.dialects.layout import DataFormat, Layout, Order
+from ttc.dialects.program import Caller
 from ttc.hardware.cards import Card
 from ttc.runtime.layout import default_layout
 from ttc.runtime.model import Tensor
@@ -21,27 +19,21 @@ _L1_SHARE = 0.4
 
 
 def tensor_of(value: SSAValue) -> Tensor:
-    order, *rest = graph.layout_of(value).split()
-    tensor = Tensor(graph.dtype_of(value), graph.shape_of(value), order)
-    match rest:
-        case ["l1", columns, rows, shard]:
-            return replace(tensor, l1_grid=(int(columns), int(rows)), l1_shard=int(shard))
-        case [block_format]:
-            return replace(tensor, block_format=block_format)
-    return tensor
+    layout, shape = graph.layout_of(value), graph.shape_of(value)
+    order, block_format = str(layout.order), layout.block_format and str(layout.block_format)
+    return Tensor(graph.dtype_of(value), shape, order, block_format, layout.l1_grid, layout.shard)
 
 
 def type_of(tensor: Tensor) -> Attribute:
-    place = tensor.block_format or ""
-    if tensor.l1_grid:
-        place = "l1 {} {} {}".format(*tensor.l1_grid, tensor.l1_shard)
-    return graph.tensor_type(tensor.shape, tensor.dtype, f"{tensor.layout} {place}".strip())
+    block_format = DataFormat(tensor.block_format) if tensor.block_format else None
+    layout = Layout(Order(tensor.layout), block_format, tensor.l1_grid, tensor.l1_shard)
+    return graph.tensor_type(tensor.shape, tensor.dtype, layout)
 
 
 def in_dram(value: SSAValue) -> Tensor:
     shape, op = graph.shape_of(value), value.owner
-    block_format = op.format.data if isinstance(op, graph.WeightOp) and op.format else None
-    if isinstance(value.type, TensorType) and isinstance(value.type.encoding, StringAttr):
+    block_format = str(op.format.data) if isinstance(op, graph.WeightOp) and op.format else None
+    if graph.has_layout(value):
         block_format = tensor_of(value).block_format or block_format
     return Tensor(graph.dtype_of(value), shape, default_layout(shape), block_format)
 

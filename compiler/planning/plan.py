@@ -1,18 +1,17 @@
-"""A division of a nest's work into blocks, and of the blocks among cores."""
+"""A division of a dispatch's work into blocks, and of the blocks among cores."""
 
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
 
-from ttc.dialects import program
-
-Side = Literal["outer", "inner"]
+from ttc.dialects.block import Side
+from ttc.dialects.dispatch import Blocking, DispatchOp, IteratorType, PlanAttr
+from ttc.dialects.syntax import require
 
 
 @dataclass(frozen=True)
-class Split:
+class Plan:
     """Every core runs the same trips. Blocks past the end of an axis are not read or written."""
 
     blocks: Mapping[str, int]
@@ -22,27 +21,23 @@ class Split:
     outer: tuple[str, ...]
     inner: tuple[str, ...]
     """These two hold only axes of more than one block."""
-    parts: tuple[int, int]
+    work_grid: tuple[int, int]
 
     @staticmethod
-    def of(nest: program.NestOp) -> "Split":
-        axes = nest.axes
-        blocks = {name: axis.block_steps for name, axis in axes.items()}
-        counts = {name: -(-axis.steps // axis.block_steps) for name, axis in axes.items()}
-        outer, inner = (
-            tuple(
-                name for name, axis in axes.items() if axis.role.data == role and counts[name] > 1
-            )
-            for role in ("outer", "inner")
-        )
-        return Split(blocks, counts, outer, inner, nest.part_counts)
+    def of(dispatch: DispatchOp) -> "Plan":
+        require(dispatch.plan is not None, "the dispatch has no plan: run split-work first")
+        assert dispatch.plan is not None
+        axes, written = dispatch.axes, dispatch.plan.data
+        blocks = dict(zip(axes, written.blocks, strict=True))
+        counts = {name: -(-axis.tile_count // blocks[name]) for name, axis in axes.items()}
+        divided = [name for name in dispatch.axes_of(IteratorType.PARALLEL) if counts[name] > 1]
+        outer = tuple(name for name in divided if name not in written.inner)
+        inner = tuple(name for name in divided if name in written.inner)
+        return Plan(blocks, counts, outer, inner, written.work_grid)
 
-    def write(self, nest: program.NestOp) -> None:
-        nest.set(parts=self.parts)
-        for name, axis in nest.axes.items():
-            axis.set(block=self.blocks[name])
-            if name in self.inner:
-                axis.set(role="inner")
+    def write(self, dispatch: DispatchOp) -> None:
+        blocks = tuple(self.blocks[name] for name in dispatch.axes)
+        dispatch.plan = PlanAttr(Blocking(blocks, self.work_grid, self.inner))
 
     def count(self, axes: Collection[str]) -> int:
         return math.prod([self.counts[axis] for axis in axes])
@@ -53,8 +48,8 @@ class Split:
 
     @property
     def trips(self) -> tuple[int, int]:
-        return -(-self.count(self.outer) // self.parts[0]), -(
-            -self.count(self.inner) // self.parts[1]
+        return -(-self.count(self.outer) // self.work_grid[0]), -(
+            -self.count(self.inner) // self.work_grid[1]
         )
 
     def grid(self, limit: tuple[int, int]) -> tuple[int, int]:
@@ -62,30 +57,31 @@ class Split:
 
         Failing that, the fewest whole rows that hold them all in reading order.
         """
-        return _grid(self.parts, limit)
+        return _grid(self.work_grid, limit)
 
     def shared_over(self, axes: Collection[str], grid: tuple[int, int]) -> Side | None:
         """The parts that need the same tiles of a value over `axes`, if they form a rectangle."""
-        if 1 not in self.parts and sorted(grid) != sorted(self.parts):
+        if 1 not in self.work_grid and sorted(grid) != sorted(self.work_grid):
             return None
-        if self.parts[1] > 1 and not any(axis in axes for axis in self.inner):
-            return "inner"
-        if self.parts[0] > 1 and not any(axis in axes for axis in self.outer):
-            return "outer"
+        if self.work_grid[1] > 1 and not any(axis in axes for axis in self.inner):
+            return Side.INNER
+        if self.work_grid[0] > 1 and not any(axis in axes for axis in self.outer):
+            return Side.OUTER
         return None
 
-    def along_rows(self, side: str | None, grid: tuple[int, int]) -> bool:
+    def along_rows(self, side: Side | None, grid: tuple[int, int]) -> bool:
         """Whether the parts of that side lie along each row of cores."""
-        return 1 not in self.parts and side == ("inner" if grid == self.parts[::-1] else "outer")
+        along = Side.INNER if grid == self.work_grid[::-1] else Side.OUTER
+        return 1 not in self.work_grid and side is along
 
-    def writer_sends(self, side: str | None, grid: tuple[int, int]) -> bool:
+    def writer_sends(self, side: Side | None, grid: tuple[int, int]) -> bool:
         """Whether the writer, and not the reader, loads what is shared over that side.
 
         Multicasts that cross need a NoC each, and data from DRAM comes down the columns on NoC 0
         and along the rows on NoC 1. The writer also takes one to all cores, unless it has a store
         to make first.
         """
-        to_all = side is not None and 1 in self.parts and self.trips == (1, 1)
+        to_all = side is not None and 1 in self.work_grid and self.trips == (1, 1)
         return to_all or self.along_rows(side, grid)
 
 

@@ -1,4 +1,4 @@
-"""Rough times of graph ops, for the decisions that come before there is a nest to cost."""
+"""Rough times of graph ops, for the decisions that come before there is a dispatch to cost."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -8,8 +8,8 @@ from xdsl.ir import Operation, SSAValue
 from ttc.compiler.graph import indexing
 from ttc.compiler.graph.indexing import Index
 from ttc.dialects import elements, graph
+from ttc.dialects.block import PAGE
 from ttc.dialects.index import variables
-from ttc.dialects.program import PAGE
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import TILE
 
@@ -20,24 +20,24 @@ _PRODUCT_CYCLES = 48
 _CORE_SHARE_OF_LINK = 0.5
 
 
-def widths(shape: Sequence[int]) -> list[int]:
-    """The elements in a step along each dimension, were the last two long ones a tile's lanes."""
-    lanes = [dim for dim, size in enumerate(shape) if size > 1][-2:]
-    width = PAGE if len(lanes) == 1 else TILE
-    return [width if dim in lanes else 1 for dim in range(len(shape))]
+def tile_sizes(shape: Sequence[int]) -> list[int]:
+    """Along each dimension, were the last two long ones those of the tiles."""
+    dims = [dim for dim, size in enumerate(shape) if size > 1][-2:]
+    tile_size = PAGE if len(dims) == 1 else TILE
+    return [tile_size if dim in dims else 1 for dim in range(len(shape))]
 
 
-def steps(shape: Sequence[int]) -> list[int]:
-    return [-(-size // width) for size, width in zip(shape, widths(shape), strict=True)]
+def tile_counts(shape: Sequence[int]) -> list[int]:
+    return [-(-size // tile_size) for size, tile_size in zip(shape, tile_sizes(shape), strict=True)]
 
 
 def tiles(value: SSAValue) -> int:
-    return math.prod(steps(graph.shape_of(value)))
+    return math.prod(tile_counts(graph.shape_of(value)))
 
 
 def _result_tiles(shape: Sequence[int]) -> int:
     """A vector that a reduction gives takes only one row of each tile."""
-    return math.prod(steps([2, *shape] if PAGE in widths(shape) else shape))
+    return math.prod(tile_counts([2, *shape] if PAGE in tile_sizes(shape) else shape))
 
 
 def work_cycles(op: Operation) -> int:
@@ -52,7 +52,7 @@ def parallel_tiles(op: Operation) -> int:
     if indexing.is_scalar(op):
         return math.prod(graph.shape_of(op.results[0]))
     if isinstance(op, graph.ReduceOp):
-        counts = steps(graph.shape_of(op.source))
+        counts = tile_counts(graph.shape_of(op.source))
         return math.prod(count for dim, count in enumerate(counts) if dim not in op.dims)
     return _result_tiles(graph.shape_of(op.results[0]))
 
@@ -62,7 +62,10 @@ def spread(cycles: float, parts: int, card: Card) -> float:
 
 
 def _stored_bytes(value: SSAValue) -> int:
-    while isinstance(op := value.owner, graph.ViewOp | graph.MapOp) and len(op.operands) == 1:
+    while (
+        isinstance(op := value.owner, graph.ViewOp | graph.MapOp | graph.CopyOp)
+        and len(op.operands) == 1
+    ):
         if _bytes(op.operands[0]) > _bytes(value):
             break
         value = op.operands[0]
@@ -97,13 +100,17 @@ def fusion_pays(op: Operation, index: Index, parallel: Collection[str], card: Ca
     extents = variables(index)
     shape = list(extents.values())
     counts = dict(
-        zip(extents, steps([2, *shape])[1:] if len(shape) == 1 else steps(shape), strict=True)
+        zip(
+            extents,
+            tile_counts([2, *shape])[1:] if len(shape) == 1 else tile_counts(shape),
+            strict=True,
+        )
     )
     if indexing.is_scalar(op):
         counts = extents
     parts = math.prod(count for key, count in counts.items() if key in parallel)
     all_parts = math.prod(counts.values())
-    own, other = work_cycles(op), math.prod(steps(shape)) * _VECTOR_CYCLES
+    own, other = work_cycles(op), math.prod(tile_counts(shape)) * _VECTOR_CYCLES
     saved = 2 * memory_cycles(op.results[0], card)
     if isinstance(op, graph.ReduceOp) and parallel_tiles(op) <= 2 * parts:
         # Its operand, and the work that makes it, is usually shared with the program.

@@ -4,8 +4,8 @@ Expects launches, as insert-copies leaves them. Leaves a copy, which place-tenso
 where windows would read a tensor several times over, or where it moves in pieces so small that DRAM
 spends its time on their requests. DRAM then sees each tile once, and whole.
 
-    %1 = program.launch "convolution"(%arg, %w)   =>   %0 = program.launch "copy1"(%arg)
-                                                       %1 = program.launch "convolution"(%0, %w)
+    %1 = program.launch @convolution(%arg, %w)   =>   %0 = program.launch @copy1(%arg)
+                                                       %1 = program.launch @convolution(%0, %w)
 """
 
 import math
@@ -88,7 +88,7 @@ class StageTensorsPass(ModulePass):
         functions = {f.sym_name.data: f for f in op.ops if isinstance(f, func.FuncOp)}
         known: dict[str, list[float]] = {}
         for launch in [inner for inner in main.walk() if isinstance(inner, program.LaunchOp)]:
-            name = launch.callee.data
+            name = launch.program_name
             if name not in functions or not _rearranges(functions[name]):
                 continue
             for position, value in enumerate((*launch.inputs, *launch.outputs)):

@@ -10,7 +10,7 @@ import numpy as np
 from ttc.compiler.frontend import builder, dtypes, mlir, values
 from ttc.compiler.frontend.builder import point
 from ttc.compiler.frontend.dtypes import I32, DType
-from ttc.compiler.frontend.ops.reduction import Window, reduce
+from ttc.compiler.frontend.ops.reduction import WindowDims, reduce
 from ttc.compiler.frontend.rules import Source, rule
 from ttc.compiler.frontend.values import Value
 from ttc.dialects.graph import Shape
@@ -161,7 +161,7 @@ def _convolution(op: Source, x: Value, kernel: Value, padding: Value | None = No
     dims: Any = mlir.stablehlo.ConvDimensionNumbers(op["dimension_numbers"])
     rank = x.rank - 2
     ones = [1] * rank
-    window = Window(
+    window = WindowDims(
         [kernel.shape[dim] for dim in dims.kernel_spatial_dimensions],
         op.numbers("window_strides", ones),
         op.padding(rank) if padding is None else _constant_padding(padding),

@@ -1,5 +1,7 @@
 """Calls of kernels that are written in `ttc.lang`."""
 
+from xdsl.dialects.builtin import SymbolRefAttr
+
 from ttc.compiler.frontend import builder, mlir, values
 from ttc.compiler.frontend.rules import Source, rule
 from ttc.compiler.frontend.values import Value, nodes_of, regrouped
@@ -20,7 +22,7 @@ def _kernel(op: Source, *xs: Value) -> list[Value]:
         nodes_of(xs),
         nodes_of(like),
         (),
-        callee="",
+        callee=SymbolRefAttr("kernel"),
         in_place=len(aliases) or None,
         definition=getattr(op["backend_config"], "value", "") if "backend_config" in op else "",
     )

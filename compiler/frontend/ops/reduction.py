@@ -181,7 +181,7 @@ def _reduce_dims(op: Source, *args: Value) -> list[Value]:
 
 
 @dataclass(frozen=True)
-class Window:
+class WindowDims:
     """How a window moves over a tensor, in each dimension."""
 
     sizes: list[int]
@@ -191,10 +191,10 @@ class Window:
     dilations: list[int]
 
     @staticmethod
-    def of(op: Source, rank: int) -> "Window":
+    def of(op: Source, rank: int) -> "WindowDims":
         names = "window_dimensions", "window_strides", "base_dilations", "window_dilations"
         sizes, strides, base, dilations = (op.numbers(name, [1] * rank) for name in names)
-        return Window(sizes, strides, op.padding(rank), base, dilations)
+        return WindowDims(sizes, strides, op.padding(rank), base, dilations)
 
     def source(
         self, places: Sequence[Expr], taps: Sequence[Expr], shape: Sequence[int]
@@ -241,7 +241,7 @@ def _scan(combine: Function, xs: list[Value], dim: int, backwards: bool) -> list
 @rule("reduce_window")
 def _reduce_window(op: Source, *args: Value) -> list[Value]:
     xs, initial = _promoted(op, args)
-    window, fn = Window.of(op, xs[0].rank), known_function(op)
+    window, fn = WindowDims.of(op, xs[0].rank), known_function(op)
     if running := window.running(xs[0].shape):
         if fn in ("add", "mul"):
             [wide] = _scan(lambda x, y: [compute(fn, x, y)], [xs[0].widened()], *running)
@@ -255,7 +255,7 @@ def _reduce_window(op: Source, *args: Value) -> list[Value]:
     return _reduce(op, windows, initial, list(range(len(window.taps))))
 
 
-def _selected(op: Source, x: Value, window: Window, places: Sequence[int]) -> Value:
+def _selected(op: Source, x: Value, window: WindowDims, places: Sequence[int]) -> Value:
     """The position in `x`, flattened, of the element that each window selects, or -1."""
     positions = Value.of(builder.iota(x.shape, index.linearize(point(x.shape), x.shape)))
     labels = window.gather(positions, places, values.full((), -1, I32))
@@ -276,7 +276,7 @@ def _select_and_scatter(op: Source, x: Value, source: Value, initial: Value) -> 
     source, initial = source.to(op.dtype), initial.to(op.dtype)
     ones = [1] * x.rank
     sizes, strides = op.numbers("window_dimensions", ones), op.numbers("window_strides", ones)
-    window = Window(sizes, strides, op.padding(x.rank), ones, ones)
+    window = WindowDims(sizes, strides, op.padding(x.rank), ones, ones)
     if not (x.size and source.size):
         return initial.broadcast(x.shape)
     covers = [-(-size // stride) for size, stride in zip(window.sizes, window.strides, strict=True)]

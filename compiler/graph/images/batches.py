@@ -39,10 +39,10 @@ def _flat(matrix: SSAValue, dims: Sequence[int], channel: int, sizes: Sequence[i
     return Flat(matrix, tuple(dims), channel, tuple(sizes), tuple(sizes), stacked=len(dims) - 2)
 
 
-def _shape(sizes: Sequence[int], abreast: int = 1) -> tuple[int, ...]:
+def _shape(sizes: Sequence[int], per_row: int = 1) -> tuple[int, ...]:
     """Of a stack, without its channels."""
     *stack, line, batch = sizes
-    return (*stack, -(-line // abreast) * batch)
+    return (*stack, -(-line // per_row) * batch)
 
 
 def _point(at: Sequence[Expr], slides: Sequence[Slide]) -> list[Expr]:
@@ -59,16 +59,16 @@ def _in_source(window: Window, slides: Sequence[Slide], at: Sequence[Expr], c: E
     return index
 
 
-def _copy(build: Builder, window: Window, slides: Sequence[Slide], abreast: int = 1) -> Flat:
+def _copy(build: Builder, window: Window, slides: Sequence[Slide], per_row: int = 1) -> Flat:
     sizes, channels = [slide.size for slide in slides], window.channel.extent
 
     def place(*at: Expr) -> tuple[list[Expr], list[Expr]]:
         *stack, group, image = _point(at[:-1], slides)
-        pixel = [*stack, group * abreast + at[-1] // channels, image]
+        pixel = [*stack, group * per_row + at[-1] // channels, image]
         return _in_source(window, slides, pixel, at[-1] % channels), []
 
-    shape = (*_shape(sizes, abreast), abreast * channels)
-    matrix = build.stored(build.gather(window.view.source, shape, place, None))
+    shape = (*_shape(sizes, per_row), per_row * channels)
+    matrix = build.copy(build.gather(window.view.source, shape, place, None))
     return _flat(matrix, [slide.source_dim for slide in slides], window.source_channel, sizes)
 
 
@@ -82,8 +82,8 @@ def slide(build: Builder, window: Window, flats: dict[SSAValue, Flat]) -> Flat:
     slides, value = _ordered(window), window.view.source
     assert slides is not None
     if not holds(flats.get(value), window):
-        if abreast := pixels_abreast(window):
-            return _slide_along_rows(build, window, slides, abreast)
+        if per_row := pixels_per_row(window):
+            return _slide_along_rows(build, window, slides, per_row)
         flats[value] = _copy(build, window, slides)
     source, places = flats[value], [slide.places for slide in slides]
     pixels = len(slides) - 1
@@ -101,7 +101,7 @@ def slide(build: Builder, window: Window, flats: dict[SSAValue, Flat]) -> Flat:
     return _flat(matrix, [slide.result_dim for slide in slides], window.result_channel, places)
 
 
-def pixels_abreast(window: Window) -> int | None:
+def pixels_per_row(window: Window) -> int | None:
     """For a convolution of few channels, the results in a group whose source is whole runs."""
     [use] = window.view.result.uses if window.view.result.has_one_use() else [None]
     if use is None or not isinstance(op := use.operation, graph.ContractOp):
@@ -114,23 +114,23 @@ def pixels_abreast(window: Window) -> int | None:
     in_runs = channels == 1 or (
         default_layout(shape) == "row_major" and window.source_channel > line.source_dim
     )
-    abreast = FACE // math.gcd(FACE, line.stride * channels)
-    whole = line.size % (abreast * line.stride) == 0
+    per_row = FACE // math.gcd(FACE, line.stride * channels)
+    whole = line.size % (per_row * line.stride) == 0
     features = graph.shape_of(op.result)[window.result_channel]
-    return abreast if in_runs and whole and features % FACE == 0 and window.is_dense else None
+    return per_row if in_runs and whole and features % FACE == 0 and window.is_dense else None
 
 
-def _slide_along_rows(build: Builder, window: Window, slides: list[Slide], abreast: int) -> Flat:
+def _slide_along_rows(build: Builder, window: Window, slides: list[Slide], per_row: int) -> Flat:
     """Each row of the windows is a stretch of a line, and a banded kernel takes the taps from it.
 
     That spends products on zeros, which is far cheaper than moving the channels one by one.
     """
     *others, line, batch = slides
     channels, pixels = window.channel.extent, len(slides) - 1
-    source = _copy(build, window, slides, abreast * line.stride).matrix
+    source = _copy(build, window, slides, per_row * line.stride).matrix
     group = graph.shape_of(source)[-1]
     before = -(line.offset.low * channels // FACE * FACE)
-    length = before + ((abreast - 1) * line.stride + line.offset.high + 1) * channels
+    length = before + ((per_row - 1) * line.stride + line.offset.high + 1) * channels
     taps = [tap for tap in window.taps if tap not in line.offset.terms]
     summed = (*(tap.extent for tap in taps), length + -length % TILE)
 
@@ -153,8 +153,8 @@ def _slide_along_rows(build: Builder, window: Window, slides: list[Slide], abrea
         return known, column % features, [tap, line.offset.high - line.offset.low - tap]
 
     places = [slide.places for slide in slides]
-    operand = build.gather(source, (*_shape(places, abreast), *summed), place, "0")
-    kernel = build.kernel(window, (*summed, abreast * features), values)
+    operand = build.gather(source, (*_shape(places, per_row), *summed), place, "0")
+    kernel = build.kernel(window, (*summed, per_row * features), values)
     dims = [slide.result_dim for slide in slides]
     flat = _flat(build.combine(operand, pixels, kernel), dims, window.result_channel, places)
-    return replace(flat, abreast=abreast)
+    return replace(flat, per_row=per_row)

@@ -33,19 +33,19 @@ class Flat:
     """What the rows between the lines hold, if that is known."""
     stacked: int = 0
     """So many of the first `dims` are not among the rows, but number a stack of matrices."""
-    abreast: int = 1
+    per_row: int = 1
     """So many neighbours along the first dimension of the rows share one, side by side."""
 
     @property
     def channels(self) -> int:
-        return graph.shape_of(self.matrix)[-1] // self.abreast
+        return graph.shape_of(self.matrix)[-1] // self.per_row
 
     def index(self, at: Sequence[Expr]) -> list[Expr]:
         """Where the matrix holds an element of the tensor."""
         parts = [at[dim] for dim in self.dims]
         first, *rest = parts[self.stacked :]
-        row = linearize([first // self.abreast, *rest], self.pitches[self.stacked :])
-        column = first % self.abreast * self.channels + at[self.channel]
+        row = linearize([first // self.per_row, *rest], self.pitches[self.stacked :])
+        column = first % self.per_row * self.channels + at[self.channel]
         return [*parts[: self.stacked], row, column]
 
 
@@ -78,7 +78,7 @@ class Builder(Replacement):
         assert isinstance(kernel.owner, graph.ViewOp)
         access = kernel.owner.access.data
         plain = not access.guard and not isinstance(op.rhs.owner, graph.ViewOp)
-        return kernel if plain or _is_constant(op.rhs) else self.stored(kernel)
+        return kernel if plain or _is_constant(op.rhs) else self.copy(kernel)
 
     def plain_kernel(self, window: Window) -> SSAValue:
         """The right operand as [*taps, channels, features]."""

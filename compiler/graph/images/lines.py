@@ -84,7 +84,7 @@ class Lines:
             mask = build.gather(
                 true, shape[:1], lambda r: ([], within(delinearize(r, key[1]), key[0])), "0"
             )
-            self.masks[key] = build.stored(mask)
+            self.masks[key] = build.copy(mask)
         mask = build.gather(self.masks[key], shape, lambda r, _: ([r], []), None)
         gaps = build.add(graph.ConstantOp, (), shape, dtype, value=fill)
         matrix = build.map("select", dtype, mask, flat.matrix, gaps)
@@ -98,7 +98,7 @@ def _serves(source: Flat, window: Window) -> bool:
     dims = tuple(slide.source_dim for slide in window.slides)
     if (source.dims, source.channel) != (dims, window.source_channel):
         return False
-    if source.stacked or source.abreast > 1:
+    if source.stacked or source.per_row > 1:
         return False
     pairs = zip(window.slides, source.pitches, strict=True)
     return all(slide.stride == 1 and slide.pitch <= pitch for slide, pitch in pairs)
@@ -125,7 +125,7 @@ def _sorted(
         return index, [*within(index, graph.shape_of(source)), *used]
 
     shape = (rows, TILE) if merged else (*[count] * (count > 1), rows, channels)
-    return build.stored(build.gather(source, shape, place, fill))
+    return build.copy(build.gather(source, shape, place, fill))
 
 
 def _merged(build: Builder, window: Window, summed: Shape) -> SSAValue:

@@ -1,7 +1,7 @@
 // RUN: ttc opt -p assign-dst %s | filecheck %s
 
-program.kernels "reused"() {scalar = 0, semaphores = 0} do {
-  program.kernel "compute"() do {
+program.kernels @reused() {semaphores = 0} do {
+  program.kernel compute() do {
     %a = tile.slot() : i32
     %b = tile.slot() : i32
     tile.add_binary_tile(%a, %b, %a)
@@ -9,12 +9,12 @@ program.kernels "reused"() {scalar = 0, semaphores = 0} do {
     tile.mul_binary_tile(%a, %c, %c)
   }
 }
-// CHECK:      "reused"() {scalar
+// CHECK:      @reused() {semaphores
 // CHECK:      tile.add_binary_tile(0, 1, 0)
 // CHECK-NEXT: tile.mul_binary_tile(0, 1, 1)
 
-program.kernels "crowded"() {scalar = 0, semaphores = 0} do {
-  program.kernel "compute"() do {
+program.kernels @crowded() {semaphores = 0} do {
+  program.kernel compute() do {
     %a = tile.slot() : i32
     %b = tile.slot() : i32
     %c = tile.slot() : i32
@@ -24,5 +24,5 @@ program.kernels "crowded"() {scalar = 0, semaphores = 0} do {
     tile.add_binary_tile(%d, %e, %d)
   }
 }
-// CHECK: "crowded"() {dst_full_sync = 1
+// CHECK: @crowded() {dst_full_sync
 // CHECK: tile.add_binary_tile(3, 4, 3)

@@ -1,9 +1,9 @@
 // RUN: ttc opt -p insert-inits %s | filecheck %s
 
-program.kernels "f"() {scalar = 0, semaphores = 0} do {
-  %half = cb.buffer "half"() {format = "bfloat16", pages = 4} : !cb.buffer
-  %word = cb.buffer "word"() {format = "int32", pages = 4} : !cb.buffer
-  program.kernel "compute"() do {
+program.kernels @f() {semaphores = 0} do {
+  %half = cb.buffer "half"() {format = bfloat16, pages = 4} : !cb.buffer
+  %word = cb.buffer "word"() {format = int32, pages = 4} : !cb.buffer
+  program.kernel compute() do {
     %c0 = arith.constant 0 : i32
     %c1 = arith.constant 1 : i32
     %c4 = arith.constant 4 : i32

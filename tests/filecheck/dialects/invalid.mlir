@@ -21,13 +21,13 @@ func.func @main(%x: tensor<4x5xf32>) {
 // CHECK: k has two sizes
 
 // -----
-program.nest "f"() {unit = "tile"} do {
-  %a = program.splat "1"() : !program.field<f32 [] (i)>
+dispatch.func @f() {unit = tile} do {
+  %a = block.splat "1"() : !block.tiles<f32 [] (i)>
 }
-// CHECK: i is not an axis of the nest
+// CHECK: i is not an axis of the dispatch
 
 // -----
-program.kernel "reader"() do {
+program.kernel reader() do {
   tile.exp_tile(0)
 }
 // CHECK: tile.exp_tile cannot be in the reader kernel
@@ -41,5 +41,40 @@ noc.noc_async_read(0, 0)
 // CHECK: noc_async_read takes 3 arguments
 
 // -----
-%a = cb.buffer "a"() {format = "float8", pages = 1} : !cb.buffer
-// CHECK: unknown format float8
+func.func @main(%x: tensor<64x64xf32, "banana l1 999">) {
+  func.return
+}
+// CHECK: "banana l1 999" is not a #layout.tensor
+
+// -----
+func.func @main(%x: tensor<1x64xf32, #layout.tensor<order = tiled>>) {
+  func.return
+}
+// CHECK: has no tiles
+
+// -----
+func.func @main(%x: tensor<4xf32>) {
+  %y = program.launch @missing(%x) : tensor<4xf32>
+  func.return
+}
+// CHECK: there is no program @missing to launch
+
+// -----
+func.func private @f(tensor<8xf32>) -> tensor<4xf32>
+func.func @main(%x: tensor<4xf32>) {
+  %y = program.launch @f(%x) : tensor<4xf32>
+  func.return
+}
+// CHECK: @f takes tensor<8xf32>, not tensor<4xf32>
+
+// -----
+dispatch.func @f() {plan = #dispatch.plan<blocks = [3], work_grid = [1, 1]>, unit = tile} do {
+  dispatch.axis "i"() {extent = 64, iterator_type = parallel, tile_size = 32}
+}
+// CHECK: a block is from one tile to the whole axis
+
+// -----
+dispatch.func @f() {plan = #dispatch.plan<blocks = [1], work_grid = [1, 2], inner = [k]>, unit = tile} do {
+  dispatch.axis "k"() {extent = 64, iterator_type = reduction, tile_size = 32}
+}
+// CHECK: only parallel axes are divided among cores

@@ -1,37 +1,38 @@
 // RUN: ttc opt -p recognise-functions %s | filecheck %s
 
-!f = !program.field<f32 [] (i, j)>
-!h = !program.field<bf16 [] (i, j)>
+#tiled = #layout.tensor<order = tiled>
+!f = !block.tiles<f32 [] (i, j)>
+!h = !block.tiles<bf16 [] (i, j)>
 #all = #graph.access<(i: 32, j: 32) -> (i, j)>
-program.nest "coarse"() {unit = "tile"} do {
-^bb0(%x: tensor<32x32xf32, "tiled">, %y: tensor<32x32xbf16, "tiled">):
-  program.axis "i"() {extent = 32, role = "outer", width = 32}
-  program.axis "j"() {extent = 32, role = "outer", width = 32}
-  %a = program.load(%x) {access = #all} : !f
-  %one = program.splat "1"() : !f
-  %n = program.map "neg"(%a) : !f
-  %e = program.map "exp"(%n) : !f
-  %d = program.map "add"(%one, %e) : !f
-  %s = program.map "div"(%one, %d) : !f
-  %p = program.map "mul"(%a, %s) : !f
-  program.store(%y, %p) {access = #all}
+dispatch.func @coarse() {unit = tile} do {
+^bb0(%x: tensor<32x32xf32, #tiled>, %y: tensor<32x32xbf16, #tiled>):
+  dispatch.axis "i"() {extent = 32, iterator_type = parallel, tile_size = 32}
+  dispatch.axis "j"() {extent = 32, iterator_type = parallel, tile_size = 32}
+  %a = block.load(%x) {access = #all} : !f
+  %one = block.splat "1"() : !f
+  %n = block.map "neg"(%a) : !f
+  %e = block.map "exp"(%n) : !f
+  %d = block.map "add"(%one, %e) : !f
+  %s = block.map "div"(%one, %d) : !f
+  %p = block.map "mul"(%a, %s) : !f
+  block.store(%y, %p) {access = #all}
 }
-// CHECK:      program.load
-// CHECK-NEXT: program.map "silu"(%a)
-// CHECK-NEXT: program.store
+// CHECK:      block.load
+// CHECK-NEXT: block.map "silu"(%a)
+// CHECK-NEXT: block.store
 
-program.nest "precise"() {unit = "tile"} do {
-^bb0(%x: tensor<32x32xf32, "tiled">, %y: tensor<32x32xf32, "tiled">):
-  program.axis "i"() {extent = 32, role = "outer", width = 32}
-  program.axis "j"() {extent = 32, role = "outer", width = 32}
-  %a = program.load(%x) {access = #all} : !f
-  %one = program.splat "1"() : !f
-  %n = program.map "neg"(%a) : !f
-  %e = program.map "exp"(%n) : !f
-  %d = program.map "add"(%one, %e) : !f
-  %s = program.map "div"(%one, %d) : !f
-  %p = program.map "mul"(%a, %s) : !f
-  program.store(%y, %p) {access = #all}
+dispatch.func @precise() {unit = tile} do {
+^bb0(%x: tensor<32x32xf32, #tiled>, %y: tensor<32x32xf32, #tiled>):
+  dispatch.axis "i"() {extent = 32, iterator_type = parallel, tile_size = 32}
+  dispatch.axis "j"() {extent = 32, iterator_type = parallel, tile_size = 32}
+  %a = block.load(%x) {access = #all} : !f
+  %one = block.splat "1"() : !f
+  %n = block.map "neg"(%a) : !f
+  %e = block.map "exp"(%n) : !f
+  %d = block.map "add"(%one, %e) : !f
+  %s = block.map "div"(%one, %d) : !f
+  %p = block.map "mul"(%a, %s) : !f
+  block.store(%y, %p) {access = #all}
 }
-// CHECK:      %[[S:.*]] = program.map "logistic"(%a)
-// CHECK-NEXT: program.map "mul"(%a, %[[S]])
+// CHECK:      %[[S:.*]] = block.map "logistic"(%a)
+// CHECK-NEXT: block.map "mul"(%a, %[[S]])

@@ -1,20 +1,21 @@
 // RUN: ttc opt -p relax-accuracy %s | filecheck %s
 
-!f = !program.field<f32 [] (i, j)>
-!h = !program.field<bf16 [] (i, j)>
+#tiled = #layout.tensor<order = tiled>
+!f = !block.tiles<f32 [] (i, j)>
+!h = !block.tiles<bf16 [] (i, j)>
 #all = #graph.access<(i: 32, j: 32) -> (i, j)>
-program.nest "f"() {unit = "tile"} do {
-^bb0(%x: tensor<32x32xf32, "tiled">, %y: tensor<32x32xbf16, "tiled">):
-  program.axis "i"() {extent = 32, role = "outer", width = 32}
-  program.axis "j"() {extent = 32, role = "outer", width = 32}
-  %a = program.load(%x) {access = #all} : !f
-  %e = program.map "exp"(%a) : !f
-  %one = program.splat "1"() : !f
-  %d = program.map "sub"(%e, %one) : !f
-  %t = program.map "tanh"(%a) : !f
-  %p = program.map "mul"(%d, %t) : !f
-  program.store(%y, %p) {access = #all}
+dispatch.func @f() {unit = tile} do {
+^bb0(%x: tensor<32x32xf32, #tiled>, %y: tensor<32x32xbf16, #tiled>):
+  dispatch.axis "i"() {extent = 32, iterator_type = parallel, tile_size = 32}
+  dispatch.axis "j"() {extent = 32, iterator_type = parallel, tile_size = 32}
+  %a = block.load(%x) {access = #all} : !f
+  %e = block.map "exp"(%a) : !f
+  %one = block.splat "1"() : !f
+  %d = block.map "sub"(%e, %one) : !f
+  %t = block.map "tanh"(%a) : !f
+  %p = block.map "mul"(%d, %t) : !f
+  block.store(%y, %p) {access = #all}
 }
 
-// CHECK: program.map "exp"(%a) :
-// CHECK: program.map "tanh"(%a) {accuracy = "bf16"}
+// CHECK: block.map "exp"(%a) :
+// CHECK: block.map "tanh"(%a) {accuracy = bf16}

@@ -1,16 +1,17 @@
 // RUN: ttc opt -p use-packer %s | filecheck %s
 
-!f = !program.field<f32 [] (i, j)>
+#tiled = #layout.tensor<order = tiled>
+!f = !block.tiles<f32 [] (i, j)>
 #all = #graph.access<(i: 32, j: 32) -> (i, j)>
-program.nest "both"() {unit = "tile"} do {
-^bb0(%x: tensor<32x32xf32, "tiled">, %narrow: tensor<32x32xbf16, "tiled">, %wide: tensor<32x32xf32, "tiled">):
-  program.axis "i"() {extent = 32, role = "outer", width = 32}
-  program.axis "j"() {extent = 32, role = "outer", width = 32}
-  %a = program.load(%x) {access = #all} : !f
-  %r = program.map "relu"(%a) : !f
-  program.store(%narrow, %r) {access = #all}
-  program.store(%wide, %r) {access = #all}
+dispatch.func @both() {unit = tile} do {
+^bb0(%x: tensor<32x32xf32, #tiled>, %narrow: tensor<32x32xbf16, #tiled>, %wide: tensor<32x32xf32, #tiled>):
+  dispatch.axis "i"() {extent = 32, iterator_type = parallel, tile_size = 32}
+  dispatch.axis "j"() {extent = 32, iterator_type = parallel, tile_size = 32}
+  %a = block.load(%x) {access = #all} : !f
+  %r = block.map "relu"(%a) : !f
+  block.store(%narrow, %r) {access = #all}
+  block.store(%wide, %r) {access = #all}
 }
-// CHECK:      program.store(%narrow, %a) {{.*}} relu = 1}
-// CHECK-NEXT: program.store(%wide, %r)
+// CHECK:      block.store(%narrow, %a) {{.*}} relu}
+// CHECK-NEXT: block.store(%wide, %r)
 // CHECK-NOT:  relu

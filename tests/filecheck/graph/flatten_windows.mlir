@@ -7,7 +7,7 @@ func.func @main(%x: tensor<2x8x7xf32>, %w: tensor<3x8x32xf32>) -> tensor<2x32x7x
   %z = graph.map "tanh"(%y) : tensor<2x32x7xf32>
   func.return %z : tensor<2x32x7xf32>
 }
-// CHECK:      %[[COPY:.*]] = graph.map "convert"({{.*}}) : tensor<16x32xf32>
+// CHECK:      %[[COPY:.*]] = graph.copy({{.*}}) : tensor<16x32xf32>
 // CHECK-NEXT: graph.view(%[[COPY]]) {{.*}} -> (d0 + d2 - 1, d3)
 // CHECK:      %[[Y:.*]] = graph.contract "rijc,ijcf->rf"
 // CHECK-NEXT: %[[Z:.*]] = graph.map "tanh"(%[[Y]]) : tensor<16x32xf32>
@@ -22,7 +22,7 @@ func.func @main(%x: tensor<2x64x7xf32>, %w: tensor<3x64x32xf32>) -> tensor<2x32x
   %z = graph.map "tanh"(%y) : tensor<2x32x7xf32>
   func.return %z : tensor<2x32x7xf32>
 }
-// CHECK:      %[[COPY:.*]] = graph.map "convert"({{.*}}) : tensor<2x7x64xf32>
+// CHECK:      %[[COPY:.*]] = graph.copy({{.*}}) : tensor<2x7x64xf32>
 // CHECK-NEXT: graph.view(%[[COPY]]) {{.*}} -> (n, x + i - 1, c)
 
 // -----

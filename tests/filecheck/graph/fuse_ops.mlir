@@ -10,8 +10,8 @@ func.func @main(%x: !t, %v: !t, %w: !t) -> !t {
   %dead = graph.map "exp"(%3) : !t
   func.return %3 : !t
 }
-// CHECK:      %[[H:.*]] = program.launch "[[LAYER:.*]]"(%x, %v)
-// CHECK-NEXT: program.launch "[[LAYER]]"(%[[H]], %w)
+// CHECK:      %[[H:.*]] = program.launch @[[LAYER:.*]](%x, %v)
+// CHECK-NEXT: program.launch @[[LAYER]](%[[H]], %w)
 // CHECK-NEXT: func.return
 // CHECK:      func.func private @[[LAYER]]
 // CHECK-NEXT: graph.contract
@@ -29,7 +29,7 @@ func.func @main(%x: !t) -> (!t, !t) {
   func.return %y, %e : !t, !t
 }
 // CHECK:      func.func @main
-// CHECK-NEXT: %{{.*}}, %{{.*}} = program.launch "{{.*}}"(%x)
+// CHECK-NEXT: %{{.*}}, %{{.*}} = program.launch @{{.*}}(%x)
 // CHECK-NEXT: func.return
 
 // -----
@@ -41,5 +41,5 @@ func.func @main(%x: !t, %q: !t, %k: !t) -> (!t, !t) {
   func.return %0, %1 : !t, !t
 }
 // CHECK:      func.func @main
-// CHECK-NEXT: program.launch "{{.*}}"(%x, %q, %k)
+// CHECK-NEXT: program.launch @{{.*}}(%x, %q, %k)
 // CHECK-NEXT: func.return

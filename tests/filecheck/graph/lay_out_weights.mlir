@@ -17,5 +17,5 @@ func.func @main(%x: tensor<32x64xbf16>) -> (tensor<32x96xbf16>, tensor<32x96xf32
 // CHECK-NEXT: graph.weight "b"() : tensor<96xf32>
 // CHECK-NEXT: graph.view(%b)
 
-// BLOCK: graph.weight "w"() {{.*}} format = "bfloat8_b"}
+// BLOCK: graph.weight "w"() {{.*}} format = bfloat8_b}
 // BLOCK: graph.weight "b"() :

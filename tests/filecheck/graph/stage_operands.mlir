@@ -6,7 +6,7 @@ func.func @main(%x: tensor<8x28x28x3xbf16>, %w: tensor<2352x512xbf16>) -> tensor
   %y = graph.contract "nk,kf->nf"(%v, %w) : tensor<8x512xbf16>
   func.return %y : tensor<8x512xbf16>
 }
-// CHECK:      %[[COPY:.*]] = graph.map "convert"({{.*}}) : tensor<8x2352xbf16>
+// CHECK:      %[[COPY:.*]] = graph.copy({{.*}}) : tensor<8x2352xbf16>
 // CHECK-NEXT: %[[OPERAND:.*]] = graph.view(%[[COPY]])
 // CHECK-NEXT: graph.contract "nk,kf->nf"(%[[OPERAND]], %w)
 

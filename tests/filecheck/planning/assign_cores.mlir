@@ -1,17 +1,18 @@
 // RUN: ttc opt -p assign-cores %s | filecheck %s
 
-!t = tensor<512x512xbf16, "tiled">
-program.nest "matmul"() {parts = [4, 8], unit = "tile"} do {
+#tiled = #layout.tensor<order = tiled>
+!t = tensor<512x512xbf16, #tiled>
+dispatch.func @matmul() {plan = #dispatch.plan<blocks = [2, 2, 2], work_grid = [4, 8], inner = [j]>, unit = tile} do {
 ^bb0(%x: !t, %w: !t, %y: !t):
-  program.axis "i"() {block = 2, extent = 512, role = "outer", width = 32}
-  program.axis "j"() {block = 2, extent = 512, role = "inner", width = 32}
-  program.axis "k"() {block = 2, extent = 512, role = "reduced", width = 32}
-  %a = program.load(%x) {access = #graph.access<(i: 512, k: 512) -> (i, k)>} : !program.field<bf16 [i, k] (i, k)>
-  %b = program.load(%w) {access = #graph.access<(j: 512, k: 512) -> (k, j)>} : !program.field<bf16 [j, k] (k, j)>
-  %c = program.contract(%a, %b) {over = ["k"]} : !program.field<f32 [i, j] (i, j)>
-  program.store(%y, %c) {access = #graph.access<(i: 512, j: 512) -> (i, j)>}
+  dispatch.axis "i"() {extent = 512, iterator_type = parallel, tile_size = 32}
+  dispatch.axis "j"() {extent = 512, iterator_type = parallel, tile_size = 32}
+  dispatch.axis "k"() {extent = 512, iterator_type = reduction, tile_size = 32}
+  %a = block.load(%x) {access = #graph.access<(i: 512, k: 512) -> (i, k)>} : !block.tiles<bf16 [i, k] (i, k)>
+  %b = block.load(%w) {access = #graph.access<(j: 512, k: 512) -> (k, j)>} : !block.tiles<bf16 [j, k] (k, j)>
+  %c = block.contract(%a, %b) {over = ["k"]} : !block.tiles<f32 [i, j] (i, j)>
+  block.store(%y, %c) {access = #graph.access<(i: 512, j: 512) -> (i, j)>}
 }
 
-// CHECK: program.nest "matmul"() {grid = [8, 4]
-// CHECK: program.load(%x) {{.*}} multicast = "inner"}
-// CHECK: program.load(%w) {{.*}} multicast = "outer"}
+// CHECK: dispatch.func @matmul() {grid = [8, 4]
+// CHECK: block.load(%x) {{.*}} multicast = inner}
+// CHECK: block.load(%w) {{.*}} multicast = outer}

@@ -1,7 +1,7 @@
 // RUN: ttc opt -p stage-tensors --split-input-file %s | filecheck %s
 
 func.func @main(%x: tensor<2050x1024xf32>) -> tensor<2048x1024xf32> {
-  %y = program.launch "pool"(%x) : tensor<2048x1024xf32>
+  %y = program.launch @pool(%x) : tensor<2048x1024xf32>
   func.return %y : tensor<2048x1024xf32>
 }
 func.func private @pool(%x: tensor<2050x1024xf32>) -> tensor<2048x1024xf32> {
@@ -10,14 +10,14 @@ func.func private @pool(%x: tensor<2050x1024xf32>) -> tensor<2048x1024xf32> {
   func.return %y : tensor<2048x1024xf32>
 }
 
-// CHECK:      %[[COPY:.*]] = program.launch "copy1"(%x)
-// CHECK-NEXT: program.launch "pool"(%[[COPY]])
+// CHECK:      %[[COPY:.*]] = program.launch @copy1(%x)
+// CHECK-NEXT: program.launch @pool(%[[COPY]])
 
 // -----
 
 // Each row of a tile goes to another tile, which DRAM would take in pieces of 32 bytes.
 func.func @main(%x: tensor<128x128x128xbf16>) -> tensor<128x128x128xbf16> {
-  %y = program.launch "swap"(%x) : tensor<128x128x128xbf16>
+  %y = program.launch @swap(%x) : tensor<128x128x128xbf16>
   func.return %y : tensor<128x128x128xbf16>
 }
 func.func private @swap(%x: tensor<128x128x128xbf16>) -> tensor<128x128x128xbf16> {
@@ -25,5 +25,5 @@ func.func private @swap(%x: tensor<128x128x128xbf16>) -> tensor<128x128x128xbf16
   func.return %y : tensor<128x128x128xbf16>
 }
 
-// CHECK:     program.launch "copy1"
-// CHECK-NOT: program.launch "copy1"
+// CHECK:     program.launch @copy1
+// CHECK-NOT: program.launch @copy1

@@ -1,0 +1,387 @@
+"""The `block` dialect: the values of a dispatch, which have a tile for each step of their axes."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import ClassVar
+
+from xdsl.dialects.builtin import ArrayAttr, StringAttr, TensorType, UnitAttr
+from xdsl.ir import Data, Dialect, SSAValue, TypeAttribute
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    var_operand_def,
+)
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from ttc.dialects import elements, graph
+from ttc.dialects.syntax import AccessAttr, EnumAttr, Op, PureOp, require
+from ttc.hardware.formats import TILE
+
+PAGE = TILE * TILE
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A tile for each step of `axes`, which leaves out those that have only one step.
+
+    `dims` names the axes along the tile's rows and columns. With one, only the first row has a
+    meaning, unless that axis is a page wide; with none, only the first element.
+    """
+
+    dtype: str
+    axes: tuple[str, ...]
+    dims: tuple[str, ...]
+
+
+@irdl_attr_definition
+class TilesType(Data[Tiles], TypeAttribute):
+    """`!block.tiles<f32 [b, i] (i, j)>`."""
+
+    name = "block.tiles"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Tiles:
+        with parser.in_angle_brackets():
+            dtype = parser.parse_keyword_in(elements.TYPES)
+            axes, dims = (
+                tuple(parser.parse_comma_separated_list(delimiter, parser.parse_identifier))
+                for delimiter in (parser.Delimiter.SQUARE, parser.Delimiter.PAREN)
+            )
+        return Tiles(dtype, axes, dims)
+
+    def print_parameter(self, printer: Printer) -> None:
+        tiles = self.data
+        printer.print_string(f"<{tiles.dtype} [{', '.join(tiles.axes)}] ({', '.join(tiles.dims)})>")
+
+
+def tiles_of(value: SSAValue) -> Tiles:
+    assert isinstance(value.type, TilesType)
+    return value.type.data
+
+
+class Accuracy(StrEnum):
+    """What will do for a value, where that is less than the accuracy of f32."""
+
+    BF16 = auto()
+    FAST = auto()
+
+
+@irdl_attr_definition
+class AccuracyAttr(EnumAttr[Accuracy]):
+    name = "block.accuracy"
+    ENUM: ClassVar = Accuracy
+
+
+class Side(StrEnum):
+    """Of a work grid."""
+
+    OUTER = auto()
+    INNER = auto()
+
+
+@irdl_attr_definition
+class SideAttr(EnumAttr[Side]):
+    name = "block.side"
+    ENUM: ClassVar = Side
+
+
+@irdl_op_definition
+class SplatOp(PureOp):
+    name = "block.splat"
+    HEAD: ClassVar = "value"
+    value = prop_def(StringAttr)
+    result = result_def(TilesType)
+
+    def verify_(self) -> None:
+        elements.verify_literal(self.value.data, tiles_of(self.result).dtype)
+
+
+@irdl_op_definition
+class IndexOp(PureOp):
+    """The one index of `access`."""
+
+    name = "block.index"
+    access = prop_def(AccessAttr)
+    indices = var_operand_def(TensorType)
+    result = result_def(TilesType)
+
+    def verify_(self) -> None:
+        graph.verify_access(self.access.data, 1, self.operands)
+
+
+@irdl_op_definition
+class LoadOp(PureOp):
+    """As `graph.view`. A bf16 tensor may be loaded as ui32, which gives each element's bits."""
+
+    name = "block.load"
+    access = prop_def(AccessAttr)
+    fill = opt_prop_def(StringAttr)
+    multicast = opt_prop_def(SideAttr)
+    """The parts along this side all need the same tiles, which one of them reads."""
+    tensor = operand_def(TensorType)
+    indices = var_operand_def(TensorType)
+    result = result_def(TilesType)
+
+    def verify_(self) -> None:
+        graph.verify_access(self.access.data, len(graph.shape_of(self.tensor)), self.operands)
+        require(self.fill is not None or not self.access.data.guard, "a guard needs a fill")
+
+
+@irdl_op_definition
+class StoreOp(Op):
+    """Writes `value` where the guard holds. With `in_place`, all other elements must be kept.
+
+    With `relu`, negative values are written as zero.
+    """
+
+    name = "block.store"
+    access = prop_def(AccessAttr)
+    in_place = opt_prop_def(UnitAttr)
+    relu = opt_prop_def(UnitAttr)
+    tensor = operand_def(TensorType)
+    value = operand_def(TilesType)
+    indices = var_operand_def(TensorType)
+
+    @property
+    def packs_bf16(self) -> bool:
+        """Whether the packer makes bf16 of floats, losing NaN, rather than being given the bits."""
+        return graph.dtype_of(self.tensor) == "bf16" and tiles_of(self.value).dtype != "ui32"
+
+    def verify_(self) -> None:
+        graph.verify_access(self.access.data, len(graph.shape_of(self.tensor)), self.operands)
+
+
+@irdl_op_definition
+class MapOp(PureOp):
+    name = "block.map"
+    HEAD: ClassVar = "fn"
+    fn = prop_def(StringAttr)
+    accuracy = opt_prop_def(AccuracyAttr)
+    masks_padding = opt_prop_def(UnitAttr)
+    """It is a select that keeps every element that has a meaning."""
+    args = var_operand_def(TilesType)
+    result = result_def(TilesType)
+
+    def verify_(self) -> None:
+        result, args = tiles_of(self.result), [tiles_of(arg) for arg in self.args]
+        require(all(arg.dims == result.dims for arg in args), "the operands' tile dims differ")
+        elements.verify_function(self.fn.data, [arg.dtype for arg in args], result.dtype)
+
+
+@irdl_op_definition
+class MaskOp(PureOp):
+    """`value` where `place >= bound`, else `fill`. It costs nothing in a tile that all passes."""
+
+    name = "block.mask"
+    value = operand_def(TilesType)
+    place = operand_def(TilesType)
+    bound = operand_def(TilesType)
+    fill = operand_def(TilesType)
+    result = result_def(TilesType)
+
+    def verify_(self) -> None:
+        indices = all(isinstance(value.owner, IndexOp) for value in (self.place, self.bound))
+        require(indices, "the place and the bound are indices")
+
+
+@irdl_op_definition
+class EltwiseOp(PureOp):
+    """An add, sub or mul on the matrix unit, which keeps 11 bits. `rhs` may be a row to repeat."""
+
+    name = "block.eltwise"
+    HEAD: ClassVar = "fn"
+    fn = prop_def(StringAttr)
+    lhs = operand_def(TilesType)
+    rhs = operand_def(TilesType)
+    result = result_def(TilesType)
+
+    @property
+    def repeats_row(self) -> bool:
+        return len(tiles_of(self.rhs).dims) == 1
+
+    def verify_(self) -> None:
+        require(self.fn.data in ("add", "sub", "mul"), "the matrix unit has add, sub and mul")
+        lhs, rhs, result = (tiles_of(value).dims for value in (self.lhs, self.rhs, self.result))
+        require(len(lhs) == 2 and lhs == result and rhs in (lhs, lhs[1:]), "the tile dims differ")
+
+
+@irdl_op_definition
+class BroadcastOp(PureOp):
+    """Repeats a row or an element along new tile dims. It is arithmetic: denormals become zero."""
+
+    name = "block.broadcast"
+    source = operand_def(TilesType)
+    result = result_def(TilesType)
+
+    def verify_(self) -> None:
+        adds = set(tiles_of(self.source).dims) < set(tiles_of(self.result).dims)
+        require(adds, "a broadcast adds tile dims")
+
+
+@irdl_op_definition
+class TransposeOp(PureOp):
+    name = "block.transpose"
+    source = operand_def(TilesType)
+    result = result_def(TilesType)
+
+    def verify_(self) -> None:
+        dims = tiles_of(self.source).dims
+        swaps = len(dims) == 2 and tiles_of(self.result).dims == dims[::-1]
+        require(swaps, "a transpose swaps two tile dims")
+
+
+@irdl_op_definition
+class PackOp(PureOp):
+    """Hands a value to the matrix unit, in the format of the result's type."""
+
+    name = "block.pack"
+    source = operand_def(TilesType)
+    result = result_def(TilesType)
+
+
+class Reduction(PureOp):
+    over = prop_def(ArrayAttr[StringAttr])
+    per_block = opt_prop_def(UnitAttr)
+    """It covers only the current block of those axes, and so has a new value for each."""
+    accuracy = opt_prop_def(AccuracyAttr)
+    result = result_def(TilesType)
+
+    @property
+    def reduced(self) -> tuple[str, ...]:
+        return tuple(axis.data for axis in self.over)
+
+
+class DstReduction(Reduction):
+    """A reduction whose total passes from one block to the next in DST."""
+
+    HEAD: ClassVar = "fn"
+    fn = prop_def(StringAttr)
+
+
+@irdl_op_definition
+class ReduceAcrossOp(DstReduction):
+    """Combines the tiles of all steps of the axes `over`, element by element."""
+
+    name = "block.reduce_across"
+    source = operand_def(TilesType)
+
+    def verify_(self) -> None:
+        require(self.fn.data in graph.REDUCTIONS, "unknown reduction")
+        require(not set(self.reduced) & set(tiles_of(self.result).axes), "a folded axis remains")
+
+
+@irdl_op_definition
+class MergeOp(DstReduction):
+    """Combines a value's blocks. Before each, a second operand multiplies the total."""
+
+    name = "block.merge"
+    args = var_operand_def(TilesType)
+
+    def verify_(self) -> None:
+        require(len(self.args) in (1, 2), "a merge takes a value, and may take a decay")
+
+
+@irdl_op_definition
+class CarryOp(DstReduction):
+    """The maximum of a value over the blocks before this one: at first, the least finite number."""
+
+    name = "block.carry"
+    source = operand_def(TilesType)
+
+    def verify_(self) -> None:
+        require(self.fn.data == "max", "only a maximum is carried")
+
+
+@irdl_op_definition
+class ReduceWithinOp(PureOp):
+    """Combines the elements along the first tile dim of each tile."""
+
+    name = "block.reduce_within"
+    HEAD: ClassVar = "fn"
+    fn = prop_def(StringAttr)
+    source = operand_def(TilesType)
+    result = result_def(TilesType)
+
+    def verify_(self) -> None:
+        require(self.fn.data in graph.REDUCTIONS, "unknown reduction")
+        drops = tiles_of(self.source).dims[1:] == tiles_of(self.result).dims
+        require(drops, "a collapse drops the first tile dim")
+
+
+@irdl_op_definition
+class ContractOp(Reduction):
+    """Sums tile products over the axes `over`. The tile dims of `rhs` may be in either order."""
+
+    name = "block.contract"
+    lhs = operand_def(TilesType)
+    rhs = operand_def(TilesType)
+
+    @property
+    def transposed(self) -> bool:
+        return tiles_of(self.rhs).dims[-1] in self.reduced
+
+    def verify_(self) -> None:
+        lhs, rhs, result = (tiles_of(value).dims for value in (self.lhs, self.rhs, self.result))
+        require(lhs and lhs[-1] in self.reduced, "the columns of lhs must be summed over")
+        require(result and {*rhs} == {lhs[-1], result[-1]}, "rhs must pair them with the result's")
+
+
+@irdl_op_definition
+class AccumulateOp(Reduction):
+    """Sums products over the steps of the axes `over`, element by element, on the matrix unit."""
+
+    name = "block.accumulate"
+    lhs = operand_def(TilesType)
+    rhs = operand_def(TilesType)
+
+    def verify_(self) -> None:
+        dims = {tiles_of(value).dims for value in (self.lhs, self.rhs, self.result)}
+        require(len(dims) == 1, "the tile dims differ")
+
+
+@irdl_op_definition
+class PoolOp(DstReduction):
+    """The maximum over the axes `over`, one of which is a tile dim, on the matrix unit."""
+
+    name = "block.pool"
+    source = operand_def(TilesType)
+    ones = operand_def(TilesType)
+
+    def verify_(self) -> None:
+        kept = tuple(dim for dim in tiles_of(self.source).dims if dim not in self.reduced)
+        require(self.fn.data == "max", "the matrix unit pools only by maximum")
+        require(len(kept) == 1 and kept == tiles_of(self.result).dims, "a pool keeps one tile dim")
+
+
+MATRIX_OPS = (ContractOp, AccumulateOp, PoolOp, EltwiseOp)
+"""These take their operands from circular buffers, and not from DST."""
+
+
+Blocks = Dialect(
+    "block",
+    [
+        SplatOp,
+        IndexOp,
+        LoadOp,
+        StoreOp,
+        MapOp,
+        MaskOp,
+        BroadcastOp,
+        TransposeOp,
+        PackOp,
+        ReduceAcrossOp,
+        MergeOp,
+        CarryOp,
+        ReduceWithinOp,
+        ContractOp,
+        EltwiseOp,
+        AccumulateOp,
+        PoolOp,
+    ],
+    [TilesType, AccuracyAttr, SideAttr],
+)

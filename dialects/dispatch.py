@@ -1,0 +1,123 @@
+"""The `dispatch` dialect: fused ops on tiles over named axes, and the plan that will run them."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import ClassVar
+
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, StringAttr
+from xdsl.ir import Dialect
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+)
+
+from ttc.dialects.block import PAGE, tiles_of
+from ttc.dialects.program import Definition
+from ttc.dialects.syntax import EnumAttr, Op, RecordAttr, require
+from ttc.hardware.formats import TILE
+
+
+class Unit(StrEnum):
+    TILE = auto()
+    """The matrix and vector units."""
+    SCALAR = auto()
+    """The RISC-V cores."""
+
+
+@irdl_attr_definition
+class UnitOfWorkAttr(EnumAttr[Unit]):
+    name = "dispatch.unit"
+    ENUM: ClassVar = Unit
+
+
+class IteratorType(StrEnum):
+    PARALLEL = auto()
+    """It indexes the results. A reduction may run over it too, and then hides it."""
+    SERIAL = auto()
+    """It indexes the updates of a scatter, in order."""
+    REDUCTION = auto()
+
+
+@irdl_attr_definition
+class IteratorTypeAttr(EnumAttr[IteratorType]):
+    name = "dispatch.iterator_type"
+    ENUM: ClassVar = IteratorType
+
+
+@dataclass(frozen=True)
+class Blocking:
+    blocks: tuple[int, ...]
+    """The tiles in a block, along each axis."""
+    work_grid: tuple[int, int]
+    """Into how many parts the outer and the inner axes are divided. A core takes one of each."""
+    inner: tuple[str, ...] = ()
+    """The other parallel axes are the outer ones."""
+
+
+@irdl_attr_definition
+class PlanAttr(RecordAttr[Blocking]):
+    """`#dispatch.plan<blocks = [2, 2, 8], work_grid = [8, 8], inner = [i1]>`."""
+
+    name = "dispatch.plan"
+    RECORD: ClassVar = Blocking
+
+    def verify(self) -> None:
+        require(min(self.data.work_grid) > 0, "a work grid needs a part")
+
+
+@irdl_op_definition
+class AxisOp(Op):
+    name = "dispatch.axis"
+    HEAD: ClassVar = "axis"
+    axis = prop_def(StringAttr)
+    extent = prop_def(IntAttr)
+    tile_size = prop_def(IntAttr)
+    iterator_type = prop_def(IteratorTypeAttr)
+
+    @property
+    def tile_count(self) -> int:
+        return int(-(-self.extent.data // self.tile_size.data))
+
+    def verify_(self) -> None:
+        require(self.tile_size.data in (1, TILE, PAGE), f"the tile size is 1, {TILE} or {PAGE}")
+
+
+@irdl_op_definition
+class DispatchOp(Definition):
+    name = "dispatch.func"
+    unit = prop_def(UnitOfWorkAttr)
+    plan = opt_prop_def(PlanAttr)
+    cores = opt_prop_def(ArrayAttr[IntAttr])
+    """The part that each core of the grid takes, in reading order, if it is not its own number."""
+
+    @property
+    def axes(self) -> dict[str, AxisOp]:
+        return {op.axis.data: op for op in self.body.ops if isinstance(op, AxisOp)}
+
+    @property
+    def tiling(self) -> dict[str, tuple[int, int]]:
+        """The extent and the tile size of each axis."""
+        return {name: (axis.extent.data, axis.tile_size.data) for name, axis in self.axes.items()}
+
+    def axes_of(self, kind: IteratorType) -> list[str]:
+        return [name for name, axis in self.axes.items() if axis.iterator_type.data is kind]
+
+    def verify_(self) -> None:
+        axes = self.axes
+        for op in self.body.ops:
+            for value in op.results:
+                unknown = {*tiles_of(value).axes, *tiles_of(value).dims} - axes.keys()
+                require(not unknown, f"{', '.join(sorted(unknown))} is not an axis of the dispatch")
+        if self.plan is None:
+            return
+        plan = self.plan.data
+        require(len(plan.blocks) == len(axes), "a plan has a block for each axis")
+        for size, axis in zip(plan.blocks, axes.values(), strict=True):
+            require(1 <= size <= axis.tile_count, "a block is from one tile to the whole axis")
+        parallel = self.axes_of(IteratorType.PARALLEL)
+        require(set(plan.inner) <= set(parallel), "only parallel axes are divided among cores")
+
+
+Dispatch = Dialect("dispatch", [DispatchOp, AxisOp], [UnitOfWorkAttr, IteratorTypeAttr, PlanAttr])
