@@ -31,3 +31,5 @@ FORMATS = {
 
 FIDELITIES = {"lofi": 1, "hifi2": 2, "hifi3": 3, "hifi4": 4}
 """The phases that the FPU spends on each product."""
+EXACT_PHASES = 3
+"""With fewer, the right operand of a product loses even the last bit of a bf16."""

@@ -2,7 +2,7 @@
 
 A loss is harmless while it stays a small share of each value that follows. Products, quotients and
 sums of one sign keep it so. A difference can cancel down to it, and `exp` turns it from a share of
-its argument into a share of its result.
+its argument into a share of its result. A product at a low fidelity has no such bits to lose.
 """
 
 from xdsl.ir import Operation, SSAValue
@@ -48,16 +48,19 @@ def is_declared_bf16(value: SSAValue) -> bool:
 
 
 class AccuracyAnalysis:
-    def __init__(self, dispatch: DispatchOp) -> None:
+    def __init__(self, dispatch: DispatchOp, lossy_products: bool = False) -> None:
         self.never_negative: set[SSAValue] = set()
         self.short: set[SSAValue] = set()
         """The values that have no more bits than a bf16, and so none to lose."""
+        self.coarse: set[SSAValue] = set()
+        """The `lossy_products` and their maxima, whose errors exceed what the matrix unit drops."""
         self.tolerant: set[SSAValue] = set()
         """The values that may be off by a unit in the last place of a bf16."""
         ops = [op for op in dispatch.body.ops if op.results]
         for op in ops:
             self.never_negative.update(op.results if self._is_never_negative(op) else ())
             self.short.update(op.results if self._is_short(op) else ())
+            self.coarse.update(op.results if lossy_products and self._is_coarse(op) else ())
         exact = precise(dispatch)
         for value in (op.results[0] for op in reversed(ops)):
             harmless = all(self.tolerates(use.operation, use.index) for use in value.uses)
@@ -81,6 +84,13 @@ class AccuracyAnalysis:
             return not elements.to_word(op.value.data, tiles_of(value).dtype) & 0xFFFF
         keeps = _function(op) in (*_CHOOSES, "convert") or isinstance(op, _PASSES_ON)
         return keeps and bool(args) and self.short.issuperset(args)
+
+    def _is_coarse(self, op: Operation) -> bool:
+        if isinstance(op, block.ContractOp):
+            return True
+        args = [value for value in _floats(op) if number_of(value) is None]
+        keeps = _function(op) in ("max", "select") or isinstance(op, _PASSES_ON)
+        return keeps and bool(args) and self.coarse.issuperset(args)
 
     def tolerates(self, op: Operation, position: int = 0) -> bool:
         """Whether that operand of `op` may be off by a unit in the last place of a bf16."""
@@ -108,4 +118,4 @@ class AccuracyAnalysis:
         alone = len({use.operation for use in value.uses}) == 1
         if alone and isinstance(op := value.owner, block.BroadcastOp | block.TransposeOp):
             return self._has_no_bits_to_keep(op.source)
-        return value in self.short or (alone and is_declared_bf16(value))
+        return value in self.short or value in self.coarse or (alone and is_declared_bf16(value))

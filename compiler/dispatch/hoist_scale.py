@@ -4,8 +4,8 @@ Expects dispatches as guard-math leaves them. Leaves attention scaling its queri
 which then go from the matrix unit straight to their maximum. Only what reaches bf16 is changed.
 
 A power of two changes no bit, unless it makes an element denormal. Any other scale leaves more bits
-than the matrix unit keeps, and so moves only if the source has the product in bf16, or at fast
-precision.
+than the matrix unit keeps, and so moves only if the source has the product in bf16, at a fidelity
+that loses more, or at fast precision.
 
     mul(contract(q, k), 0.125)   =>   contract(pack(mul(q, 0.125)), k)
 """
@@ -29,14 +29,15 @@ from ttc.compiler.dispatch.builder import (
 from ttc.dialects import block
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit
+from ttc.hardware.formats import EXACT_PHASES, FIDELITIES
 
 # The operand keeps its range under a scale that is not extreme.
 _SCALES = (2.0**-16, 1.0)
 
 
 class HoistScale:
-    def __init__(self, dispatch: DispatchOp, fast: bool) -> None:
-        self.build, self.precise, self.fast = Builder(dispatch), precise(dispatch), fast
+    def __init__(self, dispatch: DispatchOp, lossy: bool) -> None:
+        self.build, self.precise, self.lossy = Builder(dispatch), precise(dispatch), lossy
         reduced = [op.source for op in dispatch.body.ops if isinstance(op, block.ReduceAcrossOp)]
         self.reduced = upstream(reduced, lambda op: op.operands)
         """A core takes whole rows of these, so it scales each row of the operand once."""
@@ -53,7 +54,7 @@ class HoistScale:
         if value not in self.reduced or 2 * self._tiles(product.lhs) > self._tiles(value):
             return None
         exact = math.frexp(number)[0] == 0.5
-        if not (exact or self.fast or op.accuracy or product.accuracy):
+        if not (exact or self.lossy or op.accuracy or product.accuracy):
             return None
         build, lhs = self.build, tiles_of(product.lhs)
         source = (
@@ -74,8 +75,10 @@ class HoistScalePass(ModulePass):
     name = "hoist-scale"
     opt_level: int = 2
     precision: str = "default"
+    fidelity: str = "hifi4"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        lossy = self.precision == "fast" or FIDELITIES[self.fidelity] < EXACT_PHASES
         for dispatch in dispatches(op, Unit.TILE) if self.opt_level else ():
-            rewrite = HoistScale(dispatch, self.precision == "fast")
+            rewrite = HoistScale(dispatch, lossy)
             rewrite.build.rewrite(rewrite.visit)

@@ -31,12 +31,11 @@ from ttc.compiler.dispatch.builder import (
 from ttc.dialects import block
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit
-from ttc.hardware.formats import FIDELITIES
+from ttc.hardware.formats import EXACT_PHASES, FIDELITIES
 
 # Each takes a circular buffer.
 _MOST_OPS = 8
-# With fewer phases the right operand loses bits, and with one the left does too.
-_PHASES_FOR_PRODUCTS = 3
+# With one phase the left operand loses bits too.
 _PHASES_FOR_SUMS = 2
 
 
@@ -58,17 +57,19 @@ class UseMatrixUnit:
             elif not isinstance(op, block.ContractOp) and wide.intersection(op.operands):
                 wide.update(op.results)
         self.barred |= wide
-        accuracy = AccuracyAnalysis(dispatch)
-        self.short = accuracy.short
+        accuracy = AccuracyAnalysis(dispatch, phases < EXACT_PHASES)
+        self.short, self.fast = accuracy.short, fast
         self.movable = {op for op in ops if op.results and (fast or _is_harmless(op, accuracy))}
 
-    def visit(self, op: Operation) -> SSAValue | None:
+    def visit_maxima(self, op: Operation) -> SSAValue | None:
         if isinstance(op, block.BroadcastOp):
             return self._narrow(op)
+        movable = op in self.movable and op.results[0] not in self.barred
+        return self._pool(op) if movable and isinstance(op, block.ReduceWithinOp) else None
+
+    def visit(self, op: Operation) -> SSAValue | None:
         if op not in self.movable:
             return None
-        if isinstance(op, block.ReduceWithinOp) and op.result not in self.barred:
-            return self._pool(op)
         if not (isinstance(op, block.MapOp | block.ReduceAcrossOp) and self.left):
             return None
         tiles = tiles_of(op.result)
@@ -92,7 +93,7 @@ class UseMatrixUnit:
         fn, tiles = op.fn.data, tiles_of(op.result)
         if fn not in ("add", "sub", "mul") or any(number_of(arg) is not None for arg in op.args):
             return None
-        if fn == "mul" and self.phases < _PHASES_FOR_PRODUCTS:
+        if fn == "mul" and self.phases < EXACT_PHASES:
             return None
         lhs, rhs = op.args if fn == "sub" else sorted(op.args, key=_repeats_row)
         repeats = isinstance(rhs.owner, block.BroadcastOp) and not self.multiplies
@@ -160,6 +161,11 @@ class UseMatrixUnit:
             return None
         if reduction.source in self.barred:
             return None
+        # A maximum that is cut short still bounds its operands, for those who see them so too.
+        others = [use.operation for use in reduction.source.uses if use.operation is not reduction]
+        alike = all(isinstance(other, block.MATRIX_OPS) for other in others)
+        if not (self.fast or alike or op.result in self.short):
+            return None
         operands = [reduction.source, self._ones(tiles_of(reduction.source).dims)]
         return self.build.add(
             block.PoolOp, operands, "f32", tiles.axes, tiles.dims, **reduction.properties
@@ -172,8 +178,9 @@ class UseMatrixUnit:
 def _is_harmless(op: Operation, accuracy: AccuracyAnalysis) -> bool:
     """Whether the bits that the matrix unit would lose in `op` cannot be missed."""
     if isinstance(op, block.ReduceWithinOp):
-        # A maximum that is cut short is less than its greatest operand.
-        return op.result in accuracy.short
+        return op.result in accuracy.short or op.result in accuracy.coarse
+    if isinstance(op, block.MapOp) and accuracy.coarse.issuperset(op.args):
+        return True
     # A sum over tiles is f32 in the end, but an add or a multiply of two keeps only 11 bits.
     exact = isinstance(op, block.ReduceAcrossOp)
     return accuracy.may_narrow(op) and (exact or op.results[0] in accuracy.tolerant)
@@ -206,3 +213,4 @@ class UseMatrixUnitPass(ModulePass):
             rewrite = UseMatrixUnit(dispatch, FIDELITIES[self.fidelity], self.precision == "fast")
             if rewrite.multiplies or rewrite.normalises:
                 rewrite.build.rewrite(rewrite.visit)
+                rewrite.build.rewrite(rewrite.visit_maxima)

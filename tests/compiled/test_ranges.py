@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy
-from compiled.support import bf16, compiled, normal
+from compiled.support import attention, bf16, compiled, normal
 
 ULP = 2.0**-7
 
@@ -106,3 +106,12 @@ def test_highest_precision_keeps_a_nan_of_either_sign(dtype):
     x = np.array([np.nan, -np.nan, 1], dtype)
     for got in compiled(functions, x, precision="highest", opt_level=0).run(x):
         assert (got != got).tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("keys", [100, 256, 8192])
+@pytest.mark.parametrize("size", [1, 1e4, 1e15])
+def test_attention_at_a_low_fidelity_stays_within_its_values(keys, size):
+    q, k, v = (normal(1, n, 48, seed=seed) for seed, n in enumerate((32, keys, keys)))
+    arrays = (q * size).astype(bf16), (k * size).astype(bf16), (v / 8 + 2).astype(bf16)
+    got = run(attention, *arrays, fidelity="hifi2")
+    np.testing.assert_allclose(got, 2, atol=0.03 if size == 1 and keys > 256 else 0.7)

@@ -1,4 +1,5 @@
 // RUN: ttc opt -p use-matrix-unit %s | filecheck %s
+// RUN: ttc opt -p use-matrix-unit{fidelity=hifi2} %s | filecheck %s --check-prefix LOSSY
 
 #tiled = #layout.tensor<order = tiled>
 !f = !block.tiles<f32 [] (i, j)>
@@ -49,3 +50,7 @@ dispatch.func @precise() {unit = tile} do {
   block.store(%y, %s) {access = #all}
 }
 // CHECK: block.map "add"(%p, %w)
+
+// At HiFi2 the product has lost more than the matrix unit would.
+// LOSSY-LABEL: @cancels
+// LOSSY:       block.eltwise "add"(%p, %w)
