@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ttc.runtime import ports
+from ttc.runtime import specs
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Model
@@ -59,7 +59,7 @@ def _default_rtol(model: Model, text: str) -> float:
 
 
 def _compare(got: Array, want: Array, rtol: float, atol: float | None, sums: bool) -> Comparison:
-    kind = ports.plain_type(want.dtype.name).kind
+    kind = specs.plain_type(want.dtype.name).kind
     if kind in "fc":
         wide = np.complex128 if kind == "c" else np.float64
         with np.errstate(all="ignore"):
@@ -91,7 +91,7 @@ def _run_on_xla(model: Model, arrays: Sequence[Array]) -> tuple[str, list[Array]
     from ttc.compiler import jax_internals
     from ttc.compiler.frontend import reader
 
-    if any(port.dtype == "token" for port in model.arguments + model.results):
+    if any(spec.dtype == "token" for spec in model.arguments + model.results):
         raise UnsupportedError(f"--check cannot run {model.name}: it takes or gives a token")
     if "cpu" not in (jax.config.values["jax_platforms"] or "cpu"):
         jax.config.update("jax_platforms", "cpu")

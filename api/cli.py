@@ -248,7 +248,7 @@ def run(
     **settings: Any,
 ) -> None:
     """Run a model on the simulated card."""
-    from ttc.runtime import files, ports
+    from ttc.runtime import files, specs
     from ttc.runtime.reports import text
     from ttc.terminal import showing_progress
 
@@ -266,7 +266,7 @@ def run(
         files.write_arrays(outputs, report.outputs)
     data = "" if inputs or not arrays else f" (random inputs, seed {seed})"
     say(text.headline(report.summary()) + data)
-    heads = [f"result {position}: {port.type}" for position, port in enumerate(executable.results)]
+    heads = [f"result {position}: {spec.type}" for position, spec in enumerate(executable.results)]
     if not check:
         for head, array in zip(heads, report.outputs, strict=True):
             first = " ".join(map(str, array.flat[:4]))
@@ -274,7 +274,7 @@ def run(
         return
     from ttc.check import check as compare
 
-    if all(ports.plain_type(port.dtype).kind not in "fc" for port in executable.results):
+    if all(specs.plain_type(spec.dtype).kind not in "fc" for spec in executable.results):
         for flag in (flag for flag, x in (("--rtol", rtol), ("--atol", atol)) if x is not None):
             warnings.warn(f"{flag} had no effect: no result is a float", stacklevel=1)
     comparisons = compare(model, arrays, report.outputs, rtol, atol)

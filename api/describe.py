@@ -32,9 +32,9 @@ def _overview(model: Model) -> Iterator[str]:
         f"{model.name}: {options.target}, -O{options.opt_level}, "
         f"precision {options.precision}{fidelity}{weights}"
     )
-    for kind, ports in (("argument", model.arguments), ("result", model.results)):
-        for position, port in enumerate(ports):
-            yield f"  {kind} {position}: {port.type} {port.name}"
+    for kind, specs in (("argument", model.arguments), ("result", model.results)):
+        for position, spec in enumerate(specs):
+            yield f"  {kind} {position}: {spec.type} {spec.name}"
     yield "\nbuffers"
     for name, tensor in enumerate(model.tensors):
         constant = model.constants.get(name)
@@ -70,17 +70,17 @@ def _block(model: Model, block: Block, indent: str) -> Iterator[str]:
 
 def _program(index: int, program: Program, with_source: bool) -> Iterator[str]:
     unit = "scalar code" if program.scalar else program.fidelity
-    cores = count_text(program.cores, "core")
+    cores = count_text(len(program.cores), "core")
     columns, rows = program.grid
     yield f"program {index}: {program.name}, {cores} ({columns} x {rows}), {unit}"
     for source in program.sources:
         yield f"  from {source}"
-    for cb in program.circular_buffers:
+    for cb in (view for placed in program.buffers for view in placed.views):
         size = size_text(cb.pages * cb.page_bytes)
         yield f"  circular buffer {cb.index}: {cb.name}, {cb.pages} x {cb.format}, {size}"
     if program.semaphores:
-        yield f"  semaphores: {program.semaphores}"
-    for kernel in program.kernels:
+        yield f"  semaphores: {len(program.semaphores)}"
+    for kernel in (placed.kernel for placed in program.kernels):
         yield f"  {kernel.role} kernel: {len(kernel.source.splitlines())} lines of C++"
         if with_source:
             yield from (f"    {line}".rstrip() for line in kernel.source.splitlines())

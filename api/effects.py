@@ -42,7 +42,7 @@ def multiplies(model: Model) -> bool:
 
 def _calls(model: Model) -> Iterator[str]:
     for program in model.programs:
-        for kernel in program.kernels:
+        for kernel in (placed.kernel for placed in program.kernels):
             if kernel.role == "compute":
                 yield from re.findall(r"(?m)^\s*(\w+)[<(]", kernel.source)
 

@@ -10,14 +10,15 @@ from ttc import effects, profiling
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
 from ttc.options import check_option
-from ttc.runtime import archive, estimate, ports
+from ttc.runtime import estimate, specs
 from ttc.runtime.errors import UnsupportedError
+from ttc.runtime.format import archive
 from ttc.runtime.launcher import Launcher
 from ttc.runtime.layout import Array
 from ttc.runtime.locks import AwaitedLock, cached_property
 from ttc.runtime.lost_nans import WatchfulLauncher
 from ttc.runtime.measurements import ProgramReport
-from ttc.runtime.model import Launch, Model, Options, Port, While
+from ttc.runtime.model import Launch, Model, Options, TensorSpec, While
 from ttc.runtime.reports import Report
 from ttc.runtime.simulator import device_for
 from ttc.weights import Weights, by_name
@@ -35,14 +36,14 @@ class Executable:
         self._model = model
 
     @property
-    def arguments(self) -> tuple[Port, ...]:
+    def arguments(self) -> tuple[TensorSpec, ...]:
         """The `name`, `dtype` and `shape` of each array that `run` takes."""
-        return ports.passed(self._model.arguments)
+        return specs.passed(self._model.arguments)
 
     @property
-    def results(self) -> tuple[Port, ...]:
+    def results(self) -> tuple[TensorSpec, ...]:
         """The `name`, `dtype` and `shape` of each array that `run` returns."""
-        return ports.passed(self._model.results)
+        return specs.passed(self._model.results)
 
     def run(self, *arrays: object) -> list[Array]:
         """Run on the simulated card."""
@@ -83,7 +84,7 @@ class Executable:
 
     def __repr__(self) -> str:
         arguments, results = (
-            ", ".join(port.type for port in side) for side in (self.arguments, self.results)
+            ", ".join(spec.type for spec in side) for side in (self.arguments, self.results)
         )
         model = self._model
         return f"<ttc.Executable {model.name}({arguments}) -> ({results}), {model.options.target}>"

@@ -27,9 +27,8 @@ class Activity:
         self._done_ns = self._current_ns = 0.0
 
     def launching(self, card: Card, program: Program) -> Callable[[float, list[int]], None]:
-        columns, rows = program.grid
         self._doing, self._grid = f"running {program.name}", card.grid
-        self._running = {y * card.grid[0] + x for y in range(rows) for x in range(columns)}
+        self._running = {y * card.grid[0] + x for x, y in program.cores}
 
         def update(cycles: float, running: list[int]) -> None:
             self._current_ns, self._running = cycles / card.clock_ghz, set(running)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ttc.runtime import files, ports
+from ttc.runtime import files, specs
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Model
@@ -39,7 +39,7 @@ def bound_arrays(model: Model) -> dict[int, Array]:
     """By their position among the source module's arguments."""
     try:
         return {
-            w.position: np.frombuffer(w.data, ports.host_type(w.port.dtype)).reshape(w.port.shape)
+            w.position: np.frombuffer(w.data, specs.host_type(w.spec.dtype)).reshape(w.spec.shape)
             for w in model.weights
         }
     except (TypeError, ValueError) as error:

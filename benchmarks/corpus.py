@@ -73,7 +73,7 @@ def record(compile_case):
     executable = compile_case()
     seconds = time.process_time() - start
     programs = executable._model.programs
-    text = "".join(kernel.source for program in programs for kernel in program.kernels)
+    text = "".join(placed.kernel.source for program in programs for placed in program.kernels)
     predicted_us = estimate.cost(executable._launcher).device_ns / 1e3
     return text, {"predicted_us": round(predicted_us, 2), "compile_seconds": round(seconds, 2)}
 

@@ -106,7 +106,7 @@ def footprint(model: Model) -> Footprint:
 
     main = model.main
     results = size(set(main.results))
-    kernels = {kernel for program in model.programs for kernel in program.kernels}
+    kernels = {placed.kernel for program in model.programs for placed in program.kernels}
     return Footprint(
         code_bytes=sum(len(kernel.binary) for kernel in kernels),
         constant_bytes=sum(pages.nbytes for pages in model.constants.values()),

@@ -6,26 +6,29 @@ from dataclasses import replace
 from pathlib import Path
 
 from ttc.hardware.cards import CARDS
-from ttc.runtime import archive, files
+from ttc.runtime import files
 from ttc.runtime.errors import InvalidInputError
+from ttc.runtime.format import archive
 from ttc.runtime.model import Model
 
 # The launcher that drives the simulator drives the card too, so these modules go along.
 _PACKAGE = "ttc_runtime"
 _MODULES = (
-    "archive",
     "errors",
     "exported",
     "files",
+    "format/__init__",
+    "format/archive",
+    "format/v1",
+    "format/validate",
     "launcher",
     "layout",
     "locks",
     "model",
     "naming",
-    "ports",
     "program",
+    "specs",
     "ttnn_device",
-    "validate",
     "version",
 )
 _RUN = f'''\
@@ -55,7 +58,7 @@ def export(model: Model, folder: Path) -> None:
             raise InvalidInputError(f"{folder}: not empty, and not an earlier export")
         for name in left_by_a_kill:
             shutil.rmtree(folder / name, ignore_errors=True)
-        for name in ("kernels", "constants", _PACKAGE):
+        for name in ("kernels", "constants", f"{_PACKAGE}/format"):
             (staging / name).mkdir(parents=True)
         for name, data in members.items():
             (staging / name).write_bytes(data)
@@ -83,7 +86,7 @@ def _members(model: Model) -> archive.Members:
     members["run.py"] = _RUN.encode()
     members[f"{_PACKAGE}/__init__.py"] = b""
     for module in _MODULES:
-        text = Path(__file__).with_name(f"{module}.py").read_bytes()
+        text = (Path(__file__).parent / f"{module}.py").read_bytes()
         members[f"{_PACKAGE}/{module}.py"] = text.replace(
             b"from ttc.runtime", f"from {_PACKAGE}".encode()
         )

@@ -7,8 +7,9 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ttc.runtime import archive, files
+from ttc.runtime import files
 from ttc.runtime.errors import Error, InvalidInputError, UnsupportedError
+from ttc.runtime.format import archive
 from ttc.runtime.launcher import Launcher
 from ttc.runtime.model import Model
 

@@ -6,8 +6,7 @@ from pathlib import PurePath
 
 from ttc.runtime import binary
 from ttc.runtime.errors import DeviceFaultError
-from ttc.runtime.launch import Launch
-from ttc.runtime.program import Kernel
+from ttc.runtime.program import Kernel, Program
 
 Site = tuple[int, int, int, int, str]
 """A core's x and y, the index of a kernel, an address in it, and a message."""
@@ -32,13 +31,13 @@ def _cores(cores: list[str]) -> str:
     return f"core{'s' * (len(cores) > 1)} {', '.join(cores[:_MOST_CORES])}{more}"
 
 
-def fault_error(launch: Launch, title: str, sites: Sequence[Site]) -> DeviceFaultError:
+def fault_error(program: Program, title: str, sites: Sequence[Site]) -> DeviceFaultError:
     groups: dict[tuple[int, int, str], list[str]] = {}
     for x, y, index, pc, message in sites:
         groups.setdefault((index, pc, message), []).append(f"({x}, {y})")
-    lines = [f"{launch.name} faults" + (f": {title}" if title else "")]
+    lines = [f"{program.name} faults" + (f": {title}" if title else "")]
     for (index, pc, message), cores in list(groups.items())[:_MOST_PLACES]:
-        kernel = launch.kernels[index].kernel
+        kernel = program.kernels[index].kernel
         place, text = _place(kernel, pc)
         lines.append(f"  {_cores(cores)}, {kernel.role} kernel, {place}: {message}")
         if text:

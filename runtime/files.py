@@ -17,10 +17,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ttc.runtime import naming, ports
+from ttc.runtime import naming, specs
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import Array
-from ttc.runtime.model import Port
+from ttc.runtime.model import TensorSpec
 
 DAMAGED_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OverflowError, ValueError)
 """What `zipfile` raises on a damaged file."""
@@ -84,7 +84,7 @@ def write_arrays(path: Path, arrays: Sequence[Array]) -> None:
         raise InvalidInputError(f"{path}: results are written as .npz or .npy")
     if path.suffix == ".npy" and len(arrays) != 1:
         raise InvalidInputError(f"{path}: an .npy holds one array, not {len(arrays)}; use .npz")
-    plain = [array.astype(ports.plain_type(array.dtype.name), copy=False) for array in arrays]
+    plain = [array.astype(specs.plain_type(array.dtype.name), copy=False) for array in arrays]
     with replacing(path) as file:
         if path.suffix == ".npy":
             np.save(file, plain[0])
@@ -92,17 +92,19 @@ def write_arrays(path: Path, arrays: Sequence[Array]) -> None:
             np.savez(file, *plain)
 
 
-def arguments_from(paths: Sequence[Path], arguments: Sequence[Port], seed: int) -> list[Array]:
+def arguments_from(
+    paths: Sequence[Path], arguments: Sequence[TensorSpec], seed: int
+) -> list[Array]:
     """What a command passes to a model: the arrays in `paths`, or without any, random ones."""
-    names = [port.name for port in ports.passed(arguments)]
+    names = [spec.name for spec in specs.passed(arguments)]
     if seed and (paths or not names):
         why = "the data comes from --inputs" if paths else "the model takes no arguments"
         warnings.warn(f"--seed had no effect: {why}", stacklevel=2)
     if not paths:
-        return ports.random_arrays(arguments, seed)
+        return specs.random_arrays(arguments, seed)
     arrays = read_arrays(paths, names)
     try:
-        return ports.accept(arguments, arrays)
+        return specs.accept(arguments, arrays)
     except InvalidInputError as error:
         raise InvalidInputError(f"{', '.join(map(str, paths))}: {error}") from None
 
@@ -150,7 +152,7 @@ def _read_safetensors(whole: bytes) -> dict[str, Array]:
             raise ValueError(f"{name} has the unknown type {entry['dtype']}")
         stored = np.dtype("V2" if dtype == "bfloat16" else dtype)
         array = np.frombuffer(data[start:end], stored).reshape(entry["shape"])
-        arrays[name] = ports.narrow(dtype, [array.view(np.uint16)]) if stored == "V2" else array
+        arrays[name] = specs.narrow(dtype, [array.view(np.uint16)]) if stored == "V2" else array
     return arrays
 
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ttc.runtime import layout, locks, ports
+from ttc.runtime import layout, locks, specs
 from ttc.runtime.errors import Error, UnsupportedError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Block, Case, Host, Launch, Model, Step, While, blocks_of, inputs_of
-from ttc.runtime.program import Buffer, Device, Program
+from ttc.runtime.program import Arguments, Buffer, Device, Program
 
 HostFunction = Callable[[list[Array]], list[Array]]
-"""From the carriers of a host step's inputs to those of its outputs."""
+"""From a host step's inputs to its outputs, in their storage types."""
 
 LaunchFunction = Callable[[Device, Program, Sequence[Buffer], Sequence[int]], object]
 """Takes the place of the device's own `launch`, to measure it."""
@@ -92,17 +92,11 @@ class Launcher:
         in_l1 = [tensor for tensor in model.tensors if tensor.l1_grid]
         self._l1_grid = in_l1[0].l1_grid if in_l1 else None
         # An argument or a result in L1 outlives the run, so it has a buffer of its own.
-        self._ports = {*model.main.arguments, *model.main.results}
-        shared = [t for n, t in enumerate(model.tensors) if t.l1_grid and n not in self._ports]
+        self._specs = {*model.main.arguments, *model.main.results}
+        shared = [t for n, t in enumerate(model.tensors) if t.l1_grid and n not in self._specs]
         self._l1_bytes = max((t.l1_offset + layout.l1_bytes(t) for t in shared), default=0)
         self._l1: Buffer | None = None
-        self._coordinates = {
-            grid: [
-                *(device.noc_coordinates(x, 0)[0] for x in range(grid[0])),
-                *(device.noc_coordinates(0, y)[1] for y in range(grid[1])),
-            ]
-            for grid in {self._l1_grid or (0, 0), *(program.grid for program in model.programs)}
-        }
+        self._coordinates: dict[Arguments, list[int]] = {}
         self._constants = {name: device.upload(pages) for name, pages in model.constants.items()}
         self._constant_ids = {id(buffer) for buffer in self._constants.values()}
 
@@ -113,19 +107,19 @@ class Launcher:
     def run(self, arrays: Sequence[object], launch: LaunchFunction | None = None) -> list[Array]:
         """From the caller's arrays to the results. Tokens are neither passed nor returned."""
         model = self.model
-        given = [port for port in model.arguments if port.dtype != "token"]
+        given = [spec for spec in model.arguments if spec.dtype != "token"]
         wide = (
             part
-            for port, array in zip(given, ports.accept(given, arrays), strict=True)
-            for part in ports.widen(port.dtype, array)
+            for spec, array in zip(given, specs.accept(given, arrays), strict=True)
+            for part in specs.widen(spec.dtype, array)
         )
         buffers = [self._upload(*pair) for pair in zip(model.main.arguments, wide, strict=True)]
         results = zip(model.main.results, self.execute(buffers, launch), strict=True)
         parts = (self._download(*pair) for pair in results)
         return [
-            ports.narrow(port.dtype, [next(parts) for _ in ports.carriers(port.dtype)])
-            for port in model.results
-            if port.dtype != "token"
+            specs.narrow(spec.dtype, [next(parts) for _ in specs.storage_types(spec.dtype)])
+            for spec in model.results
+            if spec.dtype != "token"
         ]
 
     def execute(self, buffers: list[Buffer], launch: LaunchFunction | None = None) -> list[Buffer]:
@@ -249,8 +243,7 @@ class Launcher:
         try:
             new = [self._allocate(name) for name in step.outputs[step.in_place :]]
             operands = inputs + new
-            args = [buffer.buffer_address() for buffer in operands]
-            args += self._coordinates[program.grid] + self._coordinates[self._l1_grid or (0, 0)]
+            args = [word for each in program.arguments for word in self._words(each, operands)]
             buffers = [b.whole if isinstance(b, L1Part) else b for b in operands]
             with _L1_LOCK:
                 self._start(step, operands, buffers, args, launch)
@@ -259,6 +252,15 @@ class Launcher:
             error.args = (f"{error}\n  in program {program.name}{sources}",)
             raise
         return inputs[: step.in_place] + new
+
+    def _words(self, arguments: Arguments, operands: list[Buffer]) -> list[int]:
+        if arguments.name == "addresses":
+            return [buffer.buffer_address() for buffer in operands]
+        if arguments not in self._coordinates:
+            place, is_x = self.device.noc_coordinates, arguments.name == "noc_x"
+            words = [place(n, 0)[0] if is_x else place(0, n)[1] for n in range(arguments.count)]
+            self._coordinates[arguments] = words
+        return self._coordinates[arguments]
 
     def _start(
         self,
@@ -274,7 +276,7 @@ class Launcher:
 
     def _allocate(self, name: int) -> Buffer:
         tensor = self.model.tensors[name]
-        if tensor.l1_grid and name in self._ports:
+        if tensor.l1_grid and name in self._specs:
             return self.device.allocate_l1(tensor.l1_grid, layout.l1_bytes(tensor))
         if tensor.l1_grid and self._l1 is not None:
             return L1Part(self._l1, tensor.l1_offset)

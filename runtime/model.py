@@ -30,7 +30,7 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Port:
+class TensorSpec:
     """An argument or a result, as the caller sees it.
 
     It takes one tensor of the main block, or two if it is complex, or none if it is a token.
@@ -53,7 +53,7 @@ class Weight:
     """An argument of the source module that became a constant. Only `--check` reads it."""
 
     position: int
-    port: Port
+    spec: TensorSpec
     data: bytes
 
 
@@ -143,8 +143,8 @@ class Options:
 class Model:
     name: str
     options: Options
-    arguments: tuple[Port, ...]
-    results: tuple[Port, ...]
+    arguments: tuple[TensorSpec, ...]
+    results: tuple[TensorSpec, ...]
     tensors: tuple[Tensor, ...]
     constants: Mapping[int, Pages]
     programs: tuple[Program, ...]

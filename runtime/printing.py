@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ttc.runtime.binary import printable
-from ttc.runtime.launch import Launch
+from ttc.runtime.program import Program
 
 Printed = tuple[int, int, int, str, list[object]]
 """A core's x and y, the index of a kernel, a pattern, and the values for its fields."""
@@ -15,7 +15,7 @@ _FIELD = re.compile(r"\{\{|\}\}|\{(\d*)(?::(\D{0,4}\d{0,3}(?:\.\d\d?)?[a-zA-Z]?)
 _MOST_LETTERS = 2**22
 
 
-def print_lines(launch: Launch, printed: Iterable[Printed]) -> None:
+def print_lines(program: Program, printed: Iterable[Printed]) -> None:
     texts, room = defaultdict[tuple[int, int, int], list[str]](list), _MOST_LETTERS
     for x, y, kernel, pattern, values in printed:
         text = _formatted(pattern, values)
@@ -24,7 +24,7 @@ def print_lines(launch: Launch, printed: Iterable[Printed]) -> None:
         if room < 0:
             break
     for (x, y, kernel), parts in texts.items():
-        prefix = f"({x}, {y}) {launch.kernels[kernel].kernel.role}: "
+        prefix = f"({x}, {y}) {program.kernels[kernel].kernel.role}: "
         lines = "".join(parts).splitlines()
         sys.stdout.writelines(f"{prefix}{printable(line)}\n" for line in lines)
 

@@ -1,6 +1,6 @@
-"""A compiled program, and what a device must offer to launch one."""
+"""A program, compiled or written by hand, and what a device must offer to launch one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -29,30 +29,137 @@ class CircularBuffer:
     format: str
     page_bytes: int
     pages: int
-    unpack_to_dest: bool = False
+
+
+@dataclass(frozen=True)
+class Cores:
+    """Workers, range by range and row by row."""
+
+    ranges: tuple[tuple[int, int, int, int], ...]
+    """The first x and y of each rectangle, then its columns and rows."""
+
+    @staticmethod
+    def of(cores: Iterable[tuple[int, int]]) -> "Cores":
+        """In the same order."""
+        ranges: list[tuple[int, int, int, int]] = []
+        for x, y in cores:
+            if ranges and (ranges[-1][0] + ranges[-1][2], ranges[-1][1]) == (x, y):
+                ranges[-1] = (ranges[-1][0], y, ranges[-1][2] + 1, 1)
+            else:
+                ranges.append((x, y, 1, 1))
+        return Cores(tuple(ranges))
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        for x, y, columns, rows in self.ranges:
+            yield from ((x + i, y + j) for j in range(rows) for i in range(columns))
+
+
+@dataclass(frozen=True)
+class ComputeConfig:
+    """The SFPU's approximate mode is a matter of the kernel's text."""
+
+    fidelity: str = "hifi4"
+    dst32: bool = True
+    dst_full_sync: bool = False
+    precise_pack: bool = False
+    unpack_to_dest: tuple[int, ...] = ()
+    """The circular buffers whose tiles reach DST with all 32 bits."""
+
+
+@dataclass(frozen=True)
+class PlacedKernel:
+    kernel: Kernel
+    cores: Cores
+    args: tuple[tuple[int, ...], ...] = ()
+    """Those of each core, or none at all."""
+    common_args: tuple[int, ...] = ()
+    config: ComputeConfig = ComputeConfig()
+
+
+@dataclass(frozen=True)
+class PlacedBuffer:
+    views: tuple[CircularBuffer, ...]
+    """Circular buffers that share their memory."""
+    cores: Cores
+    address: int | None = None
+    """That of a tensor in L1, if they lie over one."""
+
+
+@dataclass(frozen=True)
+class Semaphore:
+    id: int
+    cores: Cores
+    value: int = 0
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """A run of the common runtime arguments that a launch gives the readers and the writers."""
+
+    name: Literal["addresses", "noc_x", "noc_y"]
+    """Of the launch's buffers, or of the card's first `count` columns or rows of workers."""
+    count: int = 0
 
 
 @dataclass(frozen=True)
 class Program:
-    """Kernels that run together on the `grid` of columns and rows that starts at core (0, 0).
-
-    DST holds 32-bit values, the SFPU is not in its approximate mode, and semaphores start at zero.
-    """
+    """Kernels that run together."""
 
     name: str
-    grid: tuple[int, int]
-    kernels: tuple[Kernel, ...]
-    circular_buffers: tuple[CircularBuffer, ...]
-    semaphores: int = 0
-    fidelity: str = "hifi4"
-    dst_full_sync: bool = False
+    kernels: tuple[PlacedKernel, ...]
+    buffers: tuple[PlacedBuffer, ...] = ()
+    semaphores: tuple[Semaphore, ...] = ()
+    arguments: tuple[Arguments, ...] = ()
     scalar: bool = False
+    """Whether tensor arithmetic runs on the RISC-V cores."""
     sources: tuple[str, ...] = ()
     """The source ops that were fused into it, each with its place."""
 
+    @staticmethod
+    def on_grid(
+        name: str,
+        grid: tuple[int, int],
+        kernels: Iterable[Kernel],
+        circular_buffers: Iterable[CircularBuffer] = (),
+        semaphores: int = 0,
+        config: ComputeConfig | None = None,
+        l1_grid: tuple[int, int] | None = None,
+        scalar: bool = False,
+        sources: tuple[str, ...] = (),
+    ) -> "Program":
+        """The same on all cores of a `grid` of columns and rows that starts at core (0, 0).
+
+        After the addresses, it takes the NoC coordinates of that grid, then those of `l1_grid`.
+        """
+        cores, arguments = Cores(((0, 0, *grid),)), [Arguments("addresses")]
+        for columns, rows in filter(None, (grid, l1_grid)):
+            arguments += [Arguments("noc_x", columns), Arguments("noc_y", rows)]
+        return Program(
+            name,
+            tuple(PlacedKernel(each, cores, config=config or ComputeConfig()) for each in kernels),
+            tuple(PlacedBuffer((view,), cores) for view in circular_buffers),
+            tuple(Semaphore(id, cores) for id in range(semaphores)),
+            tuple(arguments),
+            scalar,
+            sources,
+        )
+
     @property
-    def cores(self) -> int:
-        return self.grid[0] * self.grid[1]
+    def cores(self) -> set[tuple[int, int]]:
+        return {core for placed in self.kernels for core in placed.cores}
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The columns and rows, from core (0, 0), within which its kernels run."""
+        ranges = [each for placed in self.kernels for each in placed.cores.ranges]
+        columns = max((x + columns for x, _, columns, _ in ranges), default=0)
+        return columns, max((y + rows for _, y, _, rows in ranges), default=0)
+
+    @property
+    def fidelity(self) -> str:
+        """That of its first compute kernel."""
+        configs = (placed.config for placed in self.kernels if placed.kernel.role == "compute")
+        return next(configs, ComputeConfig()).fidelity
 
 
 class Buffer(Protocol):

@@ -15,8 +15,8 @@ from ttc.hardware.cards import Card
 from ttc.runtime import _engine, locks
 from ttc.runtime.errors import InvalidInputError, OutOfMemoryError
 from ttc.runtime.faults import fault_error
-from ttc.runtime.launch import Launch, Prepared
 from ttc.runtime.measurements import ProgramReport
+from ttc.runtime.prepared import Prepared
 from ttc.runtime.printing import print_lines
 from ttc.runtime.program import Buffer, Pages, Program
 
@@ -177,7 +177,7 @@ class Simulator:
 
     def launch(
         self,
-        program: Program | Launch,
+        program: Program,
         buffers: Sequence[Buffer],
         args: Sequence[int] | None = None,
         *,
@@ -197,14 +197,14 @@ class Simulator:
             try:
                 result = self._run(prepared, buffers, args, timing_only, timeline, progress)
             finally:
-                print_lines(prepared.launch, self._machine.take_printed())
+                print_lines(prepared.program, self._machine.take_printed())
         kernel_ns = result.cycles / self.card.clock_ghz
         dispatch_ns = prepared.dispatch_ns(kernel_ns)
         report = ProgramReport(
-            prepared.launch.name,
+            prepared.program.name,
             prepared.cores,
             dispatch_ns + kernel_ns,
-            prepared.launch.scalar,
+            prepared.program.scalar,
             int(result.dram_bytes),
             dispatch_ns,
             prepared.regions,
@@ -274,16 +274,14 @@ class Simulator:
                 progress,
             )
         except _engine.Fault as fault:
-            raise fault_error(prepared.launch, *fault.args) from None
+            raise fault_error(prepared.program, *fault.args) from None
         except MemoryError:
             raise OutOfMemoryError(_HOST_IS_FULL) from None
 
-    def _prepare(self, program: Program | Launch) -> Prepared:
-        if isinstance(program, Launch):
-            return Prepared(self.card, program)
+    def _prepare(self, program: Program) -> Prepared:
         prepared = self._prepared.get(program)
         if prepared is None:
-            prepared = self._prepared[program] = Prepared(self.card, Launch.of(program))
+            prepared = self._prepared[program] = Prepared(self.card, program)
         return prepared
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import ttnn
 
 from ttc.runtime.errors import DeviceFaultError, UnsupportedError
-from ttc.runtime.program import Buffer, Kernel, Pages, Program
+from ttc.runtime.program import Buffer, Cores, Pages, PlacedBuffer, PlacedKernel, Program
 
 
 class TtnnDevice:
@@ -42,7 +42,9 @@ class TtnnDevice:
     def allocate_l1(self, grid: tuple[int, int], bytes_per_core: int) -> Buffer:
         self._require_cores(grid, "the model's L1 tensors need")
         shard = ttnn.ShardSpec(
-            _cores(grid), [1, bytes_per_core // 4], ttnn.ShardOrientation.ROW_MAJOR
+            _cores(Cores(((0, 0, *grid),))),
+            [1, bytes_per_core // 4],
+            ttnn.ShardOrientation.ROW_MAJOR,
         )
         memory = ttnn.MemoryConfig(
             ttnn.TensorMemoryLayout.HEIGHT_SHARDED, ttnn.BufferType.L1, shard
@@ -67,32 +69,15 @@ class TtnnDevice:
         return core.x, core.y
 
     def launch(self, program: Program, buffers: Sequence[Buffer], args: Sequence[int]) -> None:
-        cores = _cores(program.grid)
         descriptor = ttnn.ProgramDescriptor(
-            kernels=[
-                ttnn.KernelDescriptor(
-                    kernel_source=kernel.source,
-                    source_type=ttnn.KernelDescriptor.SourceType.SOURCE_CODE,
-                    core_ranges=cores,
-                    compile_time_args=[],
-                    runtime_args=[],
-                    common_runtime_args=[] if kernel.role == "compute" else list(args),
-                    config=_config(program, kernel),
-                )
-                for kernel in program.kernels
-            ],
+            kernels=[_kernel(placed, args) for placed in program.kernels],
             semaphores=[
-                ttnn.SemaphoreDescriptor(id=index, core_ranges=cores, initial_value=0)
-                for index in range(program.semaphores)
-            ],
-            cbs=[
-                ttnn.CBDescriptor(
-                    cb.pages * cb.page_bytes,
-                    cores,
-                    [ttnn.CBFormatDescriptor(cb.index, getattr(ttnn, cb.format), cb.page_bytes)],
+                ttnn.SemaphoreDescriptor(
+                    id=each.id, core_ranges=_cores(each.cores), initial_value=each.value
                 )
-                for cb in program.circular_buffers
+                for each in program.semaphores
             ],
+            cbs=list(map(_buffer, program.buffers)),
         )
         try:
             # It wants an input and an output, and only looks at them to find the device.
@@ -101,26 +86,52 @@ class TtnnDevice:
             raise DeviceFaultError(str(error).partition("backtrace:")[0].strip()) from None
 
 
-def _cores(grid: tuple[int, int]) -> Any:
-    corner = ttnn.CoreCoord(grid[0] - 1, grid[1] - 1)
-    return ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(0, 0), corner)])
-
-
-def _config(program: Program, kernel: Kernel) -> Any:
-    if kernel.role == "reader":
-        return ttnn.ReaderConfigDescriptor()
-    if kernel.role == "writer":
-        return ttnn.WriterConfigDescriptor()
-    fidelity = program.fidelity.capitalize().replace("fi", "Fi")
-    config = ttnn.ComputeConfigDescriptor(
-        math_fidelity=getattr(ttnn.MathFidelity, fidelity),
-        math_approx_mode=False,
-        fp32_dest_acc_en=True,
-        dst_full_sync_en=program.dst_full_sync,
+def _cores(cores: Cores) -> Any:
+    return ttnn.CoreRangeSet(
+        [
+            ttnn.CoreRange(ttnn.CoreCoord(x, y), ttnn.CoreCoord(x + columns - 1, y + rows - 1))
+            for x, y, columns, rows in cores.ranges
+        ]
     )
-    direct = {cb.index for cb in program.circular_buffers if cb.unpack_to_dest}
-    modes = ttnn.UnpackToDestMode
+
+
+def _buffer(placed: PlacedBuffer) -> Any:
+    views = [
+        ttnn.CBFormatDescriptor(view.index, getattr(ttnn, view.format), view.page_bytes)
+        for view in placed.views
+    ]
+    size = max(view.pages * view.page_bytes for view in placed.views)
+    return ttnn.CBDescriptor(size, _cores(placed.cores), views)
+
+
+def _kernel(placed: PlacedKernel, args: Sequence[int]) -> Any:
+    own = zip(placed.cores, placed.args, strict=False)
+    return ttnn.KernelDescriptor(
+        kernel_source=placed.kernel.source,
+        source_type=ttnn.KernelDescriptor.SourceType.SOURCE_CODE,
+        core_ranges=_cores(placed.cores),
+        compile_time_args=[],
+        runtime_args=[(ttnn.CoreCoord(*core), list(words)) for core, words in own],
+        common_runtime_args=list((placed.kernel.role != "compute" and args) or placed.common_args),
+        config=_config(placed),
+    )
+
+
+def _config(placed: PlacedKernel) -> Any:
+    if placed.kernel.role == "reader":
+        return ttnn.ReaderConfigDescriptor()
+    if placed.kernel.role == "writer":
+        return ttnn.WriterConfigDescriptor()
+    given, modes = placed.config, ttnn.UnpackToDestMode
+    config = ttnn.ComputeConfigDescriptor(
+        math_fidelity=getattr(ttnn.MathFidelity, given.fidelity.capitalize().replace("fi", "Fi")),
+        math_approx_mode=False,
+        fp32_dest_acc_en=given.dst32,
+        dst_full_sync_en=given.dst_full_sync,
+        bfp8_pack_precise=given.precise_pack,
+    )
     config.unpack_to_dest_mode = [
-        modes.UnpackToDestFp32 if index in direct else modes.Default for index in range(64)
+        modes.UnpackToDestFp32 if index in given.unpack_to_dest else modes.Default
+        for index in range(64)
     ]
     return config

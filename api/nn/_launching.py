@@ -22,8 +22,17 @@ from ttc.nn._descriptors import (
 from ttc.nn._tensor import Tensor
 from ttc.runtime import toolchain
 from ttc.runtime.errors import DeviceFaultError, InvalidInputError
-from ttc.runtime.launch import ComputeConfig, Cores, Launch, PlacedBuffer, PlacedKernel, Semaphore
-from ttc.runtime.program import CircularBuffer, Kernel, Program, Role
+from ttc.runtime.program import (
+    CircularBuffer,
+    ComputeConfig,
+    Cores,
+    Kernel,
+    PlacedBuffer,
+    PlacedKernel,
+    Program,
+    Role,
+    Semaphore,
+)
 
 
 def generic_op(io_tensors: Sequence[Tensor], program_descriptor: ProgramDescriptor) -> Tensor:
@@ -41,36 +50,25 @@ def generic_op(io_tensors: Sequence[Tensor], program_descriptor: ProgramDescript
         for each in program_descriptor.semaphores
     )
     kernels = _kernels(simulator.card, program_descriptor.kernels, buffers)
-    launch = Launch("generic_op", kernels, buffers, semaphores)
+    program = Program("generic_op", kernels, buffers, semaphores)
     # As on a card, kernels can reach any tensor whose address they are given.
     live = [tensor._storage.buffer for tensor in list(device._tensors) if tensor._storage]
     reports = [*profiling._open.values(), *[device._profile] * device._profiling]
-    measured = simulator.launch(launch, live, timeline=bool(reports))
+    measured = simulator.launch(program, live, timeline=bool(reports))
     for report in reports:
-        report._add(measured, _summary(launch))
+        report._add(measured, program)
     return io_tensors[-1]
-
-
-def _summary(launch: Launch) -> Program:
-    """The launch as a profile shows it."""
-    cores = [core for placed in launch.kernels for core in placed.cores]
-    columns, rows = (1 + max((core[axis] for core in cores), default=0) for axis in (0, 1))
-    views = tuple(view for placed in launch.buffers for view in placed.views)
-    kernels = tuple(placed.kernel for placed in launch.kernels)
-    computes = (placed.config for placed in launch.kernels if placed.kernel.role == "compute")
-    fidelity = next(computes, ComputeConfig()).fidelity
-    return Program(launch.name, (columns, rows), kernels, views, len(launch.semaphores), fidelity)
 
 
 def _cores(ranges: CoreRangeSet) -> Cores:
     if not isinstance(ranges, CoreRangeSet):
         raise InvalidInputError(f"core_ranges must be a CoreRangeSet, not {ranges!r}")
-    return tuple(corerange_to_cores(ranges, row_wise=True))
+    return Cores.of((x, y) for x, y in corerange_to_cores(ranges, row_wise=True))
 
 
-def _words(values: Iterable[int], what: str) -> list[int]:
+def _words(values: Iterable[int], what: str) -> tuple[int, ...]:
     try:
-        words = [operator.index(value) for value in values]
+        words = tuple(map(operator.index, values))
     except TypeError as error:
         raise InvalidInputError(f"a {what} value must be an integer: {error}") from None
     for word in words:
@@ -154,7 +152,7 @@ def _config(config: object) -> ComputeConfig:
         bool(config.fp32_dest_acc_en),
         bool(config.dst_full_sync_en),
         bool(config.bfp8_pack_precise),
-        frozenset(index for index, mode in modes if mode is UnpackToDestMode.UnpackToDestFp32),
+        tuple(index for index, mode in modes if mode is UnpackToDestMode.UnpackToDestFp32),
     )
 
 
@@ -193,7 +191,7 @@ def _kernels(
         given = {tuple(core): _words(args, "runtime") for core, args in kernel.runtime_args}
         if stray := given.keys() - set(cores):
             raise InvalidInputError(f"core {min(stray)} has runtime arguments but not their kernel")
-        own = tuple(given.get(core, []) for core in cores)
+        own = tuple(given.get(core, ()) for core in cores)
         common = _words(kernel.common_runtime_args, "runtime")
         built = Kernel(_role(kernel), source, binary)
         placed.append(PlacedKernel(built, cores, own, common, _config(kernel.config)))

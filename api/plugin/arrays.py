@@ -10,7 +10,7 @@ import numpy as np
 from ttc.plugin import abi
 from ttc.plugin.abi import Args, function, objects
 from ttc.plugin.client import Chip
-from ttc.runtime import layout, ports
+from ttc.runtime import layout, specs
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Tensor
@@ -35,7 +35,9 @@ class ArrayType:
         self.code = TYPES.index(dtype)
         self.dimensions = (ctypes.c_int64 * len(shape))(*shape)
         default = layout.default_layout(shape)
-        self.tensors = [Tensor(carrier, shape, default) for carrier in ports.carriers(dtype)]
+        self.tensors = [
+            Tensor(storage_type, shape, default) for storage_type in specs.storage_types(dtype)
+        ]
 
 
 array_type = lru_cache(maxsize=1024)(ArrayType)
@@ -69,7 +71,7 @@ class DeviceArray:
 
 def _host_array(address: int, kind: ArrayType, strides: Sequence[int]) -> Array:
     """A view of jaxlib's memory."""
-    dtype = ports.host_type(kind.dtype)
+    dtype = specs.host_type(kind.dtype)
     if 0 in kind.shape:
         return np.empty(kind.shape, dtype)
     if not strides:
@@ -95,7 +97,7 @@ def _client_buffer_from_host_buffer(args: Args) -> None:
     parts = []
     if kind.tensors:
         array = _host_array(args.data, kind, list(abi.words(args.strides, args.stride_count)))
-        for tensor, part in zip(kind.tensors, ports.widen(kind.dtype, array), strict=True):
+        for tensor, part in zip(kind.tensors, specs.widen(kind.dtype, array), strict=True):
             parts.append(chip.device.upload(layout.to_pages(tensor, part)))
     args.buffer = abi.new_handle(DeviceArray(chip, kind, parts))
     args.done = abi.READY_EVENT
@@ -105,7 +107,7 @@ def _client_buffer_from_host_buffer(args: Args) -> None:
 def _buffer_to_host_buffer(args: Args) -> None:
     array = objects[args.buffer]
     kind, buffers = array.type, array.buffers()
-    size = math.prod(kind.shape) * ports.host_type(kind.dtype).itemsize if buffers else 0
+    size = math.prod(kind.shape) * specs.host_type(kind.dtype).itemsize if buffers else 0
     args.done = abi.READY_EVENT
     if not args.data:
         args.size = size
@@ -116,7 +118,7 @@ def _buffer_to_host_buffer(args: Args) -> None:
             layout.from_pages(tensor, array.chip.device.download(buffer))
             for tensor, buffer in zip(kind.tensors, buffers, strict=True)
         ]
-        _host_array(args.data, kind, ())[...] = ports.narrow(kind.dtype, parts)
+        _host_array(args.data, kind, ())[...] = specs.narrow(kind.dtype, parts)
 
 
 @function(59, fields="buffer type:int")

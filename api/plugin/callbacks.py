@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from ttc.plugin.abi import CallbackError
-from ttc.runtime import ports
+from ttc.runtime import specs
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Host, Model
 
@@ -26,10 +26,10 @@ class Callback:
     operands: Sequence[Any]
     results: Sequence[Any]
 
-    def __call__(self, carriers: list[Array]) -> list[Array]:
-        parts = iter(carriers)
+    def __call__(self, stored: list[Array]) -> list[Array]:
+        parts = iter(stored)
         arrays = [
-            ports.narrow(name, [next(parts) for _ in ports.carriers(name)])
+            specs.narrow(name, [next(parts) for _ in specs.storage_types(name)])
             for name in (operand.dtype.name for operand in self.operands)
         ]
         try:
@@ -40,7 +40,7 @@ class Callback:
             ) from None
         if len(outputs) != len(self.results):
             raise CallbackError(f"a callback gave {len(outputs)} results, not {len(self.results)}")
-        carriers = []
+        stored = []
         for position, (output, wanted) in enumerate(zip(outputs, self.results, strict=True)):
             output = output.astype(jax.dtypes.canonicalize_dtype(output.dtype), copy=False)
             if (output.dtype, output.shape) != (wanted.dtype, wanted.shape):
@@ -48,8 +48,8 @@ class Callback:
                     f"result {position} of a callback must be {wanted.dtype}{list(wanted.shape)}, "
                     f"but is {output.dtype}{list(output.shape)}"
                 )
-            carriers += ports.widen(output.dtype.name, output)
-        return carriers
+            stored += specs.widen(output.dtype.name, output)
+        return stored
 
 
 def register(

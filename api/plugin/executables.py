@@ -12,8 +12,9 @@ from ttc.plugin import abi, callbacks, settings, store
 from ttc.plugin.abi import Args, forever, function, objects
 from ttc.plugin.arrays import DeviceArray, array_type
 from ttc.plugin.client import MEMORY_KIND, Chip, require_one_device
-from ttc.runtime import archive, estimate, layout
+from ttc.runtime import estimate, layout
 from ttc.runtime.errors import InvalidInputError
+from ttc.runtime.format import archive
 from ttc.runtime.launcher import Launcher
 from ttc.runtime.locks import cached_property
 from ttc.runtime.lost_nans import WatchfulLauncher
@@ -34,8 +35,8 @@ class Loaded:
         self.memory = abi.Memory()
         # JAX holds a token as an empty array.
         self.results = [
-            array_type(*(("bool", (0,)) if port.dtype == "token" else (port.dtype, port.shape)))
-            for port in model.results
+            array_type(*(("bool", (0,)) if spec.dtype == "token" else (spec.dtype, spec.shape)))
+            for spec in model.results
         ]
         self._callbacks = callbacks.used_by(model)
         self._device = device_for(CARDS[model.options.target])
@@ -53,8 +54,8 @@ class Loaded:
         """Donated arguments are deleted, except those at the positions in `kept`."""
         buffers = list(self._unwrap(arguments, kept))
         launcher = self._launcher
-        for position, port in enumerate(self.model.arguments):
-            if port.donated and position not in kept:
+        for position, spec in enumerate(self.model.arguments):
+            if spec.donated and position not in kept:
                 arguments[position].delete()
         outputs = launcher.execute(buffers, profiling.recorder())
         results = list(self._wrap(zip(self.model.main.results, outputs, strict=True)))
@@ -75,21 +76,21 @@ class Loaded:
             raise InvalidInputError(f"{model.name} takes {count} arguments, not {len(arguments)}")
         wanted = (model.tensors[name] for name in model.main.arguments)
         uses = Counter(arguments)
-        for position, (port, array) in enumerate(zip(model.arguments, arguments, strict=True)):
-            if port.dtype == "token":
+        for position, (spec, array) in enumerate(zip(model.arguments, arguments, strict=True)):
+            if spec.dtype == "token":
                 continue
-            if (port.dtype, port.shape) != (array.type.dtype, array.type.shape):
+            if (spec.dtype, spec.shape) != (array.type.dtype, array.type.shape):
                 found = f"{array.type.dtype}{list(array.type.shape)}"
-                raise InvalidInputError(f"{model.name} takes {port.type}, but got {found}")
-            must_copy = port.donated and (array.shared or uses[array] > 1 or position in kept)
+                raise InvalidInputError(f"{model.name} takes {spec.type}, but got {found}")
+            must_copy = spec.donated and (array.shared or uses[array] > 1 or position in kept)
             buffers = array.copies() if must_copy else array.buffers()
             for tensor, buffer in zip(array.type.tensors, buffers, strict=True):
                 yield _move(buffer, home, tensor, self._device, next(wanted))
 
     def _wrap(self, outputs: Iterator[tuple[int, Buffer]]) -> Iterator[DeviceArray]:
         home, tensors = self.chip.device, self.model.tensors
-        for port, kind in zip(self.model.results, self.results, strict=True):
-            if port.dtype == "token":
+        for spec, kind in zip(self.model.results, self.results, strict=True):
+            if spec.dtype == "token":
                 parts = [home.allocate(1, layout.page_bytes(kind.tensors[0]))]
             else:
                 parts = [

@@ -13,8 +13,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ttc.executable import compile_model
-from ttc.runtime import archive, cache
+from ttc.runtime import cache
 from ttc.runtime.errors import Error, InvalidInputError
+from ttc.runtime.format import archive
 from ttc.runtime.model import Model, Options
 
 # A larger model is mostly constants, and would push everything else out of the cache.

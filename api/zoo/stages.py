@@ -12,7 +12,7 @@ from ttc import models, profiling
 from ttc.executable import compile_model
 from ttc.hardware.cards import CARDS
 from ttc.models.tasks import BLOCK
-from ttc.runtime import estimate, layout, ports
+from ttc.runtime import estimate, layout, specs
 from ttc.runtime.layout import Array
 from ttc.runtime.lost_nans import WatchfulLauncher
 from ttc.runtime.model import Model, Options
@@ -74,7 +74,7 @@ class Loaded:
         """The arguments from position `first` on."""
         model, buffers = self.model, []
         for position, array in enumerate(arrays, first):
-            (wide,) = ports.widen(model.arguments[position].dtype, np.asarray(array))
+            (wide,) = specs.widen(model.arguments[position].dtype, np.asarray(array))
             tensor = model.tensors[model.main.arguments[position]]
             buffers.append(self._launcher.device.upload(layout.to_pages(tensor, wide)))
         return buffers
@@ -82,7 +82,7 @@ class Loaded:
     def download(self, position: int, buffer: Buffer) -> Array:
         model, pages = self.model, self._launcher.device.download(buffer)
         wide = layout.from_pages(model.tensors[model.main.results[position]], pages)
-        return ports.narrow(model.results[position].dtype, [wide])
+        return specs.narrow(model.results[position].dtype, [wide])
 
     def execute(self, buffers: list[Buffer], report: Report, math: bool = True) -> list[Buffer]:
         skipped: Container[int] = () if math else estimate.float_programs(self.model)

@@ -6,8 +6,7 @@ from dataclasses import replace
 from ttc.hardware.cards import CARDS
 from ttc.hardware.formats import FORMATS
 from ttc.runtime import toolchain
-from ttc.runtime.launch import PlacedBuffer, PlacedKernel
-from ttc.runtime.program import CircularBuffer, Kernel
+from ttc.runtime.program import CircularBuffer, Cores, Kernel, PlacedBuffer, PlacedKernel
 from ttc.runtime.simulator import Simulator
 
 DTYPES = {"bf16": "bfloat16", "bfp8_b": "bfloat8_b", "bfp4_b": "bfloat4_b", "f32": "float32"}
@@ -42,14 +41,16 @@ def kernel(device, role, body, cores, args=None, noc=None, headers=(), config=No
     source += f"#define ARG get_arg_val<uint32_t>\nvoid kernel_main() {{\n{body}\n}}\n"
     macros = "" if noc is None else f"#define NOC_INDEX {noc}\n"
     built = Kernel(role, source, _binary(toolchain.unit(device.card, role, source, macros)))
-    placed = PlacedKernel(built, tuple(cores), tuple(map(args, cores)) if args else ())
+    placed = PlacedKernel(
+        built, Cores.of(cores), tuple(tuple(args(core)) for core in cores) if args else ()
+    )
     return replace(placed, config=config) if config else placed
 
 
 def buffer(index, dtype, pages, cores, page_bytes=None):
     name = DTYPES[dtype]
     view = CircularBuffer(index, "", name, page_bytes or FORMATS[name].tile_bytes, pages)
-    return PlacedBuffer((view,), tuple(cores))
+    return PlacedBuffer((view,), Cores.of(cores))
 
 
 def tile_bytes(dtype):

@@ -3,7 +3,7 @@
 import re
 
 from calibration.bench import buffer, device_of, kernel, rectangle, tile_bytes
-from ttc.runtime.launch import ComputeConfig, Launch, Semaphore
+from ttc.runtime.program import ComputeConfig, Cores, Program, Semaphore
 
 _SHARE = """
 uint32_t x = get_absolute_logical_x(), y = get_absolute_logical_y();
@@ -142,10 +142,10 @@ def _run(device, row, grid, blocks, steps, sizes):
         device, "compute", _PRODUCT, cores, lambda _: [blocks, steps, *sizes], None, headers, config
     )
     pages = [(dtype, 2 * m * k), (dtype, 2 * n * k), ("bf16", m * n), (dtype, m * n)]
-    launch = Launch(
+    launch = Program(
         "matmul",
         (sharing(0), sharing(1), compute),
         tuple(buffer(index, *each, cores) for index, each in enumerate(pages)),
-        tuple(Semaphore(id, cores) for id in range(4)),
+        tuple(Semaphore(id, Cores.of(cores)) for id in range(4)),
     )
     return device.launch(launch, tensors, timing_only=True).device_ns

@@ -9,7 +9,7 @@ import numpy as np
 from calibration.bench import buffer, device_of, kernel, rectangle
 from ttc.hardware import costs
 from ttc.hardware.cards import CARDS
-from ttc.runtime.launch import Launch, Semaphore
+from ttc.runtime.program import Cores, Program, Semaphore
 
 # As in the vendor's suite, one timed loop issues every transfer and ends in one barrier.
 _TIMED = """
@@ -73,8 +73,8 @@ def _timed(device, row, issuers, args, before, loop, buffers=(), **constants):
         READS=reads,
         **constants,
     )
-    semaphores = tuple(Semaphore(id, everywhere) for id in (0, 1))
-    launch = Launch("timed", (placed,), (buffer(0, "bf16", 64, everywhere),), semaphores)
+    semaphores = tuple(Semaphore(id, Cores.of(everywhere)) for id in (0, 1))
+    launch = Program("timed", (placed,), (buffer(0, "bf16", 64, everywhere),), semaphores)
     device.launch(launch, buffers, timing_only=True)
     rows = device.download(times).astype(float)
     return rows[[y * device.card.grid[0] + x for x, y in issuers], :2].T

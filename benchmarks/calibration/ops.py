@@ -6,7 +6,7 @@ import re
 from calibration.bench import buffer, device_of, kernel, rectangle, tile_bytes
 from ttc.hardware.cards import CARDS
 from ttc.hardware.kernel_api import CALLS
-from ttc.runtime.launch import ComputeConfig, Launch
+from ttc.runtime.program import ComputeConfig, Program
 
 # A tile at a time, with a barrier for each. Shards are pushed whole, and need no writer.
 _READER = """
@@ -171,7 +171,7 @@ class _Op:
             kernels.append(place("writer", _WRITER, addresses[-1:], **constants))
         buffers = buffers | {16: (self.out_dtype, self.most if sharded else 2)}
         placed = tuple(buffer(index, *each, self.cores) for index, each in buffers.items())
-        launch = Launch(self.row["op"], tuple(kernels), placed)
+        launch = Program(self.row["op"], tuple(kernels), placed)
         report = self.device.launch(launch, self.tensors, timing_only=True)
         on_host = self.row["timed_by"].startswith("host")
         return report.device_ns + _HOST_NS if on_host else report.kernel_ns, float(
@@ -213,7 +213,7 @@ def elementwise(row, timings):
     compute = f"""uint32_t count = ARG(1); compute_kernel_hw_startup(0, {min(1, inputs - 1)}, 16);
     {once} for (uint32_t i = 0; i < count; i++) {{ {waits} {_section(math)} {pops} }}"""
     wide = op.dtypes[0] in ("f32", "uint32") or row["out_dtype"] == "uint32"
-    config = ComputeConfig(dst32=wide, unpack_to_dest=frozenset((0, 1) if wide else ()))
+    config = ComputeConfig(dst32=wide, unpack_to_dest=(0, 1) if wide else ())
     return op.run(reader if reads else "uint32_t count = ARG(1);" + setup, compute, buffers, config)
 
 

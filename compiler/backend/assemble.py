@@ -15,7 +15,7 @@ from ttc.dialects import cb, elements, graph, program
 from ttc.hardware.cards import CARDS, Card
 from ttc.runtime import limits, model, toolchain
 from ttc.runtime.errors import UnsupportedError
-from ttc.runtime.program import CircularBuffer, Kernel, Program, Role
+from ttc.runtime.program import CircularBuffer, ComputeConfig, Kernel, Program, Role
 
 _ROLES: tuple[Role, ...] = ("reader", "compute", "writer")
 _HELPERS_CONSTANT_BYTES = 64
@@ -65,14 +65,17 @@ def build_programs(module: ModuleOp, options: model.Options) -> Iterator[Program
         built = tuple(Kernel(role, source, next(binaries)) for role, source in kernels)
         for kernel in built:
             _check_fit(op, kernel, card)
-        yield Program(
-            name=op.sym_name.data,
-            grid=op.grid_size,
-            kernels=built,
-            circular_buffers=tuple(map(_circular_buffer, cb.buffers_of(op))),
+        buffers, grids = cb.buffers_of(op), {tensor_of(arg).l1_grid for arg in op.body.block.args}
+        exact = tuple(_circular_buffer(each).index for each in buffers if each.unpack_to_dest)
+        full_sync = op.dst_full_sync is not None
+        yield Program.on_grid(
+            op.sym_name.data,
+            op.grid_size,
+            built,
+            map(_circular_buffer, buffers),
             semaphores=op.semaphores.data,
-            fidelity=_fidelity(op, options),
-            dst_full_sync=op.dst_full_sync is not None,
+            config=ComputeConfig(_fidelity(op, options), True, full_sync, unpack_to_dest=exact),
+            l1_grid=next(filter(None, grids), None),
             scalar=op.scalar is not None,
             sources=tuple(source.data for source in op.sources or ()),
         )
@@ -80,9 +83,8 @@ def build_programs(module: ModuleOp, options: model.Options) -> Iterator[Program
 
 def _circular_buffer(op: cb.BufferOp) -> CircularBuffer:
     assert op.index is not None
-    exact = op.unpack_to_dest is not None
     label, pages = op.label.data, op.pages.data
-    return CircularBuffer(op.index.data, label, str(op.format.data), op.page_bytes, pages, exact)
+    return CircularBuffer(op.index.data, label, str(op.format.data), op.page_bytes, pages)
 
 
 class Steps:

@@ -15,10 +15,10 @@ from ttc.compiler.frontend.dtypes import NUMPY
 from ttc.compiler.frontend.entry import Imported
 from ttc.dialects import graph
 from ttc.dialects.syntax import attribute
-from ttc.runtime import ports
+from ttc.runtime import specs
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import Array
-from ttc.runtime.model import Port, Weight
+from ttc.runtime.model import TensorSpec, Weight
 from ttc.runtime.naming import Finder, listed
 
 Weights = Mapping[str | int, object]
@@ -34,15 +34,17 @@ def bind(imported: Imported, weights: Weights | None) -> tuple[Imported, tuple[W
     assert isinstance(main, func.FuncOp)
     block, data = main.body.block, dict(imported.weights)
     values, donated = iter(block.args), []
-    for position, port in enumerate(imported.arguments):
-        own = [next(values) for _ in ports.carriers(port.dtype)]
+    for position, spec in enumerate(imported.arguments):
+        own = [next(values) for _ in specs.storage_types(spec.dtype)]
         if position not in arrays:
-            donated += [value for value in own if port.donated]
+            donated += [value for value in own if spec.donated]
             continue
-        for value, part in zip(own, ports.widen(port.dtype, arrays[position]), strict=True):
-            key, carrier = f"bound{len(data)}", NUMPY[graph.dtype_of(value)]
+        for value, part in zip(own, specs.widen(spec.dtype, arrays[position]), strict=True):
+            key, storage_type = f"bound{len(data)}", NUMPY[graph.dtype_of(value)]
             data[key] = (
-                part.view(carrier) if port.dtype == "bfloat16" else np.asarray(part, carrier)
+                part.view(storage_type)
+                if spec.dtype == "bfloat16"
+                else np.asarray(part, storage_type)
             )
             if value.first_use is not None:
                 op = graph.WeightOp.make((), [value.type], key=key)
@@ -55,7 +57,7 @@ def bind(imported: Imported, weights: Weights | None) -> tuple[Imported, tuple[W
         main.attributes["donated"] = attribute([value.index for value in donated])
     else:
         main.attributes.pop("donated", None)
-    left = tuple(port for n, port in enumerate(imported.arguments) if n not in arrays)
+    left = tuple(spec for n, spec in enumerate(imported.arguments) if n not in arrays)
     bound = (Weight(n, imported.arguments[n], _frozen(arrays[n])) for n in sorted(arrays))
     return replace(imported, weights=data, arguments=left), tuple(bound)
 
@@ -67,8 +69,8 @@ def _frozen(array: Array) -> bytes:
     return array.reshape(-1).view(np.uint8).data  # type: ignore[return-value]
 
 
-def _match(arguments: Sequence[Port], weights: Weights) -> dict[int, Array]:
-    finder = Finder([port.name for port in arguments])
+def _match(arguments: Sequence[TensorSpec], weights: Weights) -> dict[int, Array]:
+    finder = Finder([spec.name for spec in arguments])
     keys: dict[int, str | int] = {}
     unused = []
     for key in weights:
@@ -88,7 +90,7 @@ def _match(arguments: Sequence[Port], weights: Weights) -> dict[int, Array]:
     if weights and not keys:
         raise InvalidInputError(
             f"no weight ({listed(unused)}) is named after an argument "
-            f"({listed([port.name for port in arguments])}); "
+            f"({listed([spec.name for spec in arguments])}); "
             "JAX's as_text() keeps the names only with debug_info=True"
         )
     if not weights:
@@ -98,13 +100,13 @@ def _match(arguments: Sequence[Port], weights: Weights) -> dict[int, Array]:
     return {n: _converted(key, arguments[n], weights[key]) for n, key in keys.items()}
 
 
-def _converted(key: str | int, port: Port, given: object) -> Array:
+def _converted(key: str | int, spec: TensorSpec, given: object) -> Array:
     """Checkpoints come in any type of float."""
     array = np.asarray(given)
-    if array.shape == port.shape and "float" in array.dtype.name and "float" in port.dtype:
-        return array.astype(ports.host_type(port.dtype), copy=False)
+    if array.shape == spec.shape and "float" in array.dtype.name and "float" in spec.dtype:
+        return array.astype(specs.host_type(spec.dtype), copy=False)
     try:
-        return ports.accept([port], [array])[0]
+        return specs.accept([spec], [array])[0]
     except InvalidInputError as error:
-        cause = str(error).removeprefix(f"argument 0 ({port.name})")
+        cause = str(error).removeprefix(f"argument 0 ({spec.name})")
         raise InvalidInputError(f"the weight {key}{cause}") from None

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from ttc.compiler.frontend.builder import Node, apply, select
-from ttc.compiler.frontend.dtypes import CARRIED, DType
+from ttc.compiler.frontend.dtypes import BY_STORAGE_TYPE, DType
 
 _SIGN = 1 << 31
 _ONLY_EXPONENT = "float8_e8m0fnu"
@@ -54,12 +54,12 @@ def copy_sign(magnitude: Node, sign: Node) -> Node:
 def ordered(x: Node) -> Node:
     """Integers that compare as the floats `x` do in IEEE's total order."""
     word = _word(x)
-    bits = CARRIED[word.dtype].bits
+    bits = BY_STORAGE_TYPE[word.dtype].bits
     return word ^ ((word >> bits - 1) & (1 << bits - 1) - 1)
 
 
 def fit(x: Node, dtype: DType) -> Node:
-    """Wrap or round the result of an operation on carriers to `dtype`."""
+    """Wrap or round the result of an operation on storage types to `dtype`."""
     if not dtype.narrow:
         return x
     if dtype.kind == "float":
@@ -75,7 +75,7 @@ def _round(x: Node, dtype: DType) -> Node:
         power = (_word(x) + (1 << 22)) & 0x7F800000
         valid = (x > 0) & (x < math.inf) & (power < 0x7F800000)
         return select(valid, power.max(1 << 22).bitcast("f32"), math.nan)
-    form, wide = _format(dtype), _format(CARRIED[x.dtype])
+    form, wide = _format(dtype), _format(BY_STORAGE_TYPE[x.dtype])
     shift, bias = wide.mantissa_bits, 1 - wide.least_exponent
     exponent = _word(x) & (2 * bias + 1 << shift)
     exponent = exponent.max(bias + form.least_exponent << shift)
@@ -99,17 +99,17 @@ def convert(x: Node, source: DType, target: DType) -> Node:
     if target.kind == "bool":
         return x.ne(0)
     if target.kind == "float":
-        exact = "f64" if x.dtype == "f64" and target.narrow else target.carrier
+        exact = "f64" if x.dtype == "f64" and target.narrow else target.storage_type
         return fit(x.to(exact), target)
     least, greatest = target.limits
     if source.kind == "float":
         x = x if x.dtype == "f64" else x.to("f32")
         x = select(apply("isnan", x), 0, x)
         if target.narrow:
-            return x.max(least).min(greatest).to("i32").to(target.carrier)
-        return x.to(target.carrier)
+            return x.max(least).min(greatest).to("i32").to(target.storage_type)
+        return x.to(target.storage_type)
     fits = least <= source.limits[0] and source.limits[1] <= greatest
-    return x.to(target.carrier) if fits else fit(x.to(target.carrier), target)
+    return x.to(target.storage_type) if fits else fit(x.to(target.storage_type), target)
 
 
 def to_bits(x: Node, dtype: DType) -> Node:
@@ -119,7 +119,7 @@ def to_bits(x: Node, dtype: DType) -> Node:
     if dtype.kind == "float" and dtype.narrow:
         return _encode(x, dtype).bitcast("ui32")
     word = x.bitcast("ui64" if dtype.bits == 64 else "ui32")
-    if dtype.carrier == "bf16":
+    if dtype.storage_type == "bf16":
         return word >> 16
     return word & (1 << dtype.bits) - 1 if dtype.kind == "int" else word
 
@@ -129,7 +129,7 @@ def from_bits(bits: Node, dtype: DType) -> Node:
         return bits.ne(0)
     if dtype.kind == "float" and dtype.narrow:
         return _decode(bits.bitcast("i32"), dtype)
-    x = (bits << 16 if dtype.carrier == "bf16" else bits).bitcast(dtype.carrier)
+    x = (bits << 16 if dtype.storage_type == "bf16" else bits).bitcast(dtype.storage_type)
     return fit(x, dtype) if dtype.kind == "int" else x
 
 
@@ -168,7 +168,7 @@ def _decode(code: Node, dtype: DType) -> Node:
 def reduce_precision(x: Node, dtype: DType, exponent_bits: int, mantissa_bits: int) -> Node:
     """Round as if to a format that has infinities and no subnormals."""
     wide = x if x.dtype == "f64" else x.to("f32")
-    form, own = _format(CARRIED[wide.dtype]), _format(dtype)
+    form, own = _format(BY_STORAGE_TYPE[wide.dtype]), _format(dtype)
     word, size = _word(wide), abs(wide)
     if mantissa_bits < own.mantissa_bits:
         dropped = form.mantissa_bits - mantissa_bits

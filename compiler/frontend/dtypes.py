@@ -16,7 +16,7 @@ class DType:
     kind: str
     """One of bool, int, uint, float, complex and token."""
     bits: int
-    carrier: str
+    storage_type: str
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -28,12 +28,12 @@ class DType:
 
     @property
     def narrow(self) -> bool:
-        """Whether the carrier has values that this type lacks."""
-        return self.kind != "complex" and CARRIED[self.carrier] is not self
+        """Whether the storage type has values that this type lacks."""
+        return self.kind != "complex" and BY_STORAGE_TYPE[self.storage_type] is not self
 
     @property
     def real(self) -> "DType":
-        return CARRIED[self.carrier] if self.kind == "complex" else self
+        return BY_STORAGE_TYPE[self.storage_type] if self.kind == "complex" else self
 
     @property
     def is_integer(self) -> bool:
@@ -68,9 +68,9 @@ def _table() -> dict[str, DType]:
 
 
 BY_MLIR = _table()
-CARRIED = {dtype.carrier: BY_MLIR[dtype.carrier] for dtype in BY_MLIR.values()}
-"""The type that each carrier is."""
-NUMPY = {carrier: dtype.numpy for carrier, dtype in CARRIED.items()}
+BY_STORAGE_TYPE = {dtype.storage_type: BY_MLIR[dtype.storage_type] for dtype in BY_MLIR.values()}
+"""The type that each storage type is."""
+NUMPY = {storage_type: dtype.numpy for storage_type, dtype in BY_STORAGE_TYPE.items()}
 
 BOOL, I32, U32, F32 = (BY_MLIR[name] for name in ("i1", "i32", "ui32", "f32"))
 TOKEN = DType("token", "token", 0, "i1")
@@ -86,11 +86,11 @@ def signed(bits: int) -> DType:
 
 
 def complex_of(part: DType) -> DType:
-    return BY_MLIR[f"complex<{part.carrier}>"]
+    return BY_MLIR[f"complex<{part.storage_type}>"]
 
 
 def widened(dtype: DType) -> DType:
     """The type that sums and long formulas of `dtype` are computed in."""
     if dtype.kind == "complex":
         return dtype
-    return F32 if dtype.carrier == "bf16" else CARRIED[dtype.carrier]
+    return F32 if dtype.storage_type == "bf16" else BY_STORAGE_TYPE[dtype.storage_type]

@@ -14,7 +14,7 @@ from ttc.compiler.frontend.rules import read_types
 from ttc.compiler.frontend.values import Value, nodes_of
 from ttc.dialects.syntax import attribute
 from ttc.runtime.errors import UnsupportedError
-from ttc.runtime.model import Port
+from ttc.runtime.model import TensorSpec
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class Imported:
     module: ModuleOp
     """One function, `main`, of graph ops."""
     weights: dict[str, Array]
-    """The data of each `graph.weight`, in the carrier type."""
-    arguments: tuple[Port, ...]
-    results: tuple[Port, ...]
+    """The data of each `graph.weight`, in the storage type."""
+    arguments: tuple[TensorSpec, ...]
+    results: tuple[TensorSpec, ...]
     source: bytes
     """The module as `mlir.portable` writes it, with static shapes and `main` as its entry."""
 
@@ -40,41 +40,41 @@ def translate(
     given = reader.fetch(source)
     with mlir.new_context(), mlir.decoding(given.origin):
         module, names = signature.prepare(given, entry, input_shapes)
-        arguments, results = _ports(module, names, given.origin)
+        arguments, results = _specs(module, names, given.origin)
         # Writing it takes several copies of the constants, so it comes before they are read.
         stored = mlir.portable(module)
         block = Block()
         with builder.building(block, precision) as emitter:
-            inputs = [_argument(port) for port in arguments]
+            inputs = [_argument(spec) for spec in arguments]
             outputs = nodes_of(Interpreter(module, given.origin).translate("main", inputs))
             returned = [builder.use(node) for node in outputs]
         block.add_op(func.ReturnOp(*returned))
         main = func.FuncOp("main", (block.arg_types, [x.type for x in returned]), Region(block))
-        owners = (port for port, x in zip(arguments, inputs, strict=True) for _ in x.parts)
-        if donated := [position for position, port in enumerate(owners) if port.donated]:
+        owners = (spec for spec, x in zip(arguments, inputs, strict=True) for _ in x.parts)
+        if donated := [position for position, spec in enumerate(owners) if spec.donated]:
             main.attributes["donated"] = attribute(donated)
         attributes = module.operation.attributes
         name = given.name or (attributes["sym_name"].value if "sym_name" in attributes else "main")
         return Imported(name, ModuleOp([main]), emitter.weights, arguments, results, stored)
 
 
-def _argument(port: Port) -> Value:
-    dtype = BY_NAME[port.dtype]
-    parts = (builder.argument(port.shape, dtype.carrier) for _ in range(dtype.parts))
+def _argument(spec: TensorSpec) -> Value:
+    dtype = BY_NAME[spec.dtype]
+    parts = (builder.argument(spec.shape, dtype.storage_type) for _ in range(dtype.parts))
     return Value(dtype, tuple(parts))
 
 
-def _ports(module: Any, names: list[str], origin: str) -> tuple[tuple[Port, ...], ...]:
-    """The arguments and the results. Each leaf of a tuple is a port."""
+def _specs(module: Any, names: list[str], origin: str) -> tuple[tuple[TensorSpec, ...], ...]:
+    """The arguments and the results. Each leaf of a tuple is one."""
     main, types = mlir.functions(module)["main"], signature.type_of(module)
 
-    def leaves(name: str, mlir_type: Any, donated: bool = False) -> list[Port]:
+    def leaves(name: str, mlir_type: Any, donated: bool = False) -> list[TensorSpec]:
         try:
             found = read_types(mlir_type)
         except UnsupportedError as error:
             raise UnsupportedError(f"{origin}: {name}: {error}") from None
         return [
-            Port(f"{name}[{n}]" if len(found) > 1 else name, dtype.name, shape, donated)
+            TensorSpec(f"{name}[{n}]" if len(found) > 1 else name, dtype.name, shape, donated)
             for n, (shape, dtype) in enumerate(found)
         ]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ttc.compiler.frontend import casts
 from ttc.compiler.frontend.builder import Node, apply, full, select
-from ttc.compiler.frontend.dtypes import CARRIED, DType, signed, unsigned, widened
+from ttc.compiler.frontend.dtypes import BY_STORAGE_TYPE, DType, signed, unsigned, widened
 from ttc.dialects.elements import COMPARISONS
 
 _ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and", "sub": "xor"}
@@ -32,13 +32,13 @@ def _on_floats(fn: str, dtype: DType, *args: Node) -> Node:
         case "sign":
             return select(x > 0, 1, select(x < 0, -1, x))
         case "round":
-            x = x.to(widened(dtype).carrier)
+            x = x.to(widened(dtype).storage_type)
             whole = apply("trunc", x)
             away = whole + select(x < 0, -1, full((), 1, x.dtype))
-            return select(abs(x - whole) >= 0.5, away, whole).to(dtype.carrier)
+            return select(abs(x - whole) >= 0.5, away, whole).to(dtype.storage_type)
         case "exp2" | "log2" | "fma":
             formulas: dict[str, Callable[..., Node]] = {"exp2": _exp2, "log2": _log2, "fma": _fma}
-            wide = formulas[fn](*(arg.to(widened(dtype).carrier) for arg in args))
+            wide = formulas[fn](*(arg.to(widened(dtype).storage_type) for arg in args))
             return casts.convert(wide, widened(dtype), dtype)
         case "pow" if args[1].splat is not None and float(args[1].splat) == 2:
             return casts.fit(x * x, dtype)
@@ -114,7 +114,7 @@ def _on_integers(fn: str, dtype: DType, *args: Node) -> Node:
 
 
 def _count_ones(bits: Node) -> Node:
-    width = CARRIED[bits.dtype].bits
+    width = BY_STORAGE_TYPE[bits.dtype].bits
     ones = (1 << width) - 1
     bits -= (bits >> 1) & ones // 3
     bits = (bits & ones // 5) + ((bits >> 2) & ones // 5)
@@ -124,7 +124,7 @@ def _count_ones(bits: Node) -> Node:
 
 def _shift(fn: str, dtype: DType, x: Node, amount: Node) -> Node:
     plain, with_sign = unsigned(dtype.bits), signed(dtype.bits)
-    amount = amount.to(plain.carrier)
+    amount = amount.to(plain.storage_type)
     view = {"shl": dtype, "shr_logical": plain, "shr_arithmetic": with_sign}[fn]
     x = casts.convert(x, dtype, view)
     limited = amount.min(dtype.bits - 1).to(x.dtype)
@@ -170,7 +170,7 @@ def multiply_high(dtype: DType, x: Node, y: Node) -> Node:
     """The upper half of the product."""
     if dtype.narrow:
         return x * y >> dtype.bits
-    half, plain = dtype.bits // 2, unsigned(dtype.bits).carrier
+    half, plain = dtype.bits // 2, unsigned(dtype.bits).storage_type
     mask = (1 << half) - 1
     (x0, x1), (y0, y1) = ((v.to(plain) & mask, v.to(plain) >> half) for v in (x, y))
     middle = x1 * y0 + (x0 * y0 >> half)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ttc.compiler.frontend import builder, casts, complex_math, dtypes, real_math
 from ttc.compiler.frontend.builder import Node, point
-from ttc.compiler.frontend.dtypes import BOOL, CARRIED, NUMPY, Array, DType
+from ttc.compiler.frontend.dtypes import BOOL, BY_STORAGE_TYPE, NUMPY, Array, DType
 from ttc.dialects import index
 from ttc.dialects.graph import Shape
 from ttc.dialects.index import Expr
@@ -27,11 +27,11 @@ class Value:
 
     dtype: DType
     parts: tuple[Node, ...]
-    """One tensor of the carrier type; two if complex; none for a token."""
+    """One tensor of the storage type; two if complex; none for a token."""
 
     @staticmethod
     def of(node: Node) -> "Value":
-        return Value(CARRIED[node.dtype], (node,))
+        return Value(BY_STORAGE_TYPE[node.dtype], (node,))
 
     @property
     def node(self) -> Node:
@@ -159,14 +159,14 @@ class Value:
 
 
 def full(shape: Shape, number: float, dtype: DType) -> Value:
-    parts = [builder.full(shape, part, dtype.carrier) for part in (number, 0)]
+    parts = [builder.full(shape, part, dtype.storage_type) for part in (number, 0)]
     return Value(dtype, tuple(parts[: dtype.parts]))
 
 
 def constant(data: Array, dtype: DType) -> Value:
     parts = (data.real, data.imag) if dtype.kind == "complex" else (data,)
-    wide = (part.astype(NUMPY[dtype.carrier], copy=False) for part in parts)
-    return Value(dtype, tuple(builder.constant(part, dtype.carrier) for part in wide))
+    wide = (part.astype(NUMPY[dtype.storage_type], copy=False) for part in parts)
+    return Value(dtype, tuple(builder.constant(part, dtype.storage_type) for part in wide))
 
 
 def iota(shape: Sequence[int], dim: int) -> Value:

@@ -125,17 +125,17 @@ class Scan:
         return offset if offset + size <= placement.l1_limit(self.card) else None
 
 
-def _ports_in_l1(main: Block, functions: dict[str, func.FuncOp], caller: Caller) -> set[SSAValue]:
+def _specs_in_l1(main: Block, functions: dict[str, func.FuncOp], caller: Caller) -> set[SSAValue]:
     """The arguments and results that the caller has in L1, and that only our programs touch."""
 
     def is_plain(op: object, position: int) -> bool:
         ours = isinstance(op, program.LaunchOp) and op.program_name in functions
         return ours and isinstance(op, program.LaunchOp) and position >= op.overwritten
 
-    ports = zip((*main.args, *graph.yielded(main)), caller.places, strict=False)
+    specs = zip((*main.args, *graph.yielded(main)), caller.places, strict=False)
     return {
         value
-        for value, place in ports
+        for value, place in specs
         if place is program.Place.L1
         and (value.owner is main or is_plain(value.owner, getattr(value, "index", 0)))
         and all(
@@ -184,7 +184,7 @@ class PlaceTensorsPass(ModulePass):
         entry = functions.pop("main")
         offsets: dict[SSAValue, int] = {}
         caller = Caller.of(op)
-        shards = dict.fromkeys(_ports_in_l1(main, functions, caller), 1)
+        shards = dict.fromkeys(_specs_in_l1(main, functions, caller), 1)
         # A user's kernels, and the programs that a host call may run, expect all of L1.
         foreign = any(isinstance(inner, graph.HostOp | program.KernelsOp) for inner in op.walk())
         if self.opt_level >= 2 and not foreign:

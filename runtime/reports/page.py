@@ -88,7 +88,9 @@ def _details(group: Group, in_full: bool) -> dict[str, Any]:
         "banks": launch.bank_bytes.tolist(),
         "regions": launch.l1_regions,
         "l1_tensor_bytes": launch.l1_tensor_bytes,
-        "kernels": {k.role: k.source for k in group.program.kernels} if group.program else {},
+        "kernels": {p.kernel.role: p.kernel.source for p in group.program.kernels}
+        if group.program
+        else {},
     }
 
 

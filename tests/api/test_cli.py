@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from ttc import cli
 from ttc.compiler import pipeline
-from ttc.runtime import archive
+from ttc.runtime.format import archive
 
 RANDOM = np.random.default_rng(0)
 X, W = (RANDOM.standard_normal(shape, np.float32) for shape in ((40, 50), (50, 7)))
@@ -230,7 +230,7 @@ def test_an_export_stands_alone_with_the_simulated_kernels(tmp_path):
     for _ in range(2):
         ttc("export", "m.ttc", tmp_path)
     programs = archive.load(Path("m.ttc")).programs
-    kernels = {kernel.source for program in programs for kernel in program.kernels}
+    kernels = {placed.kernel.source for program in programs for placed in program.kernels}
     assert {path.read_text() for path in tmp_path.glob("kernels/*")} == kernels
     alone = (
         "import runpy, sys; sys.modules.update(ttc=None, ml_dtypes=None, ttnn=None);"

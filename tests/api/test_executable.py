@@ -13,7 +13,7 @@ import ttc
 from ttc import cli
 from ttc.compiler import pipeline
 from ttc.compiler.codegen.verify import TooLargeError
-from ttc.runtime import archive
+from ttc.runtime.format import archive
 from ttc.runtime.model import Options
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -37,7 +37,7 @@ def test_a_saved_executable_gives_the_same_results_and_time(executable, tmp_path
         np.testing.assert_array_equal(outputs[0], X @ WEIGHTS + 1, strict=True)
         np.testing.assert_array_equal(outputs[1], np.int8(3), strict=True)
     assert first.device_ns == second.device_ns == sum(p.device_ns for p in first.programs) > 0
-    assert [port.type for port in executable.results] == ["float32[2, 4]", "int8[]"]
+    assert [spec.type for spec in executable.results] == ["float32[2, 4]", "int8[]"]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import ttc
 from ttc import cli
-from ttc.runtime import archive
+from ttc.runtime.format import archive
 
 FILE = Path(__file__).with_name("version1.ttc")
 X = np.sin(np.arange(96 * 64, dtype=np.float32)).reshape(96, 64).astype("bfloat16")
@@ -42,9 +42,13 @@ def test_its_module_can_still_be_checked():
     assert "match XLA" in result.output
 
 
-def test_a_manifest_that_differs_from_it_has_a_new_version():
-    """A new field would make earlier releases call a file damaged, and not newer."""
-    with zipfile.ZipFile(FILE) as file:
-        then = json.loads(file.read(archive.MANIFEST))
-    now = json.loads(archive.to_members(archive.load(FILE))[archive.MANIFEST])
-    assert now["version"] > 1 or now["model"] == then["model"]
+def test_it_is_saved_whole_in_the_present_version(tmp_path):
+    old = ttc.load(FILE)
+    old.save(tmp_path / "new.ttc")
+    new = ttc.load(tmp_path / "new.ttc")
+    for got, want in zip(new.run(X, COUNT, Z), old.run(X, COUNT, Z), strict=True):
+        np.testing.assert_array_equal(got, want)
+    with zipfile.ZipFile(FILE) as then, zipfile.ZipFile(tmp_path / "new.ttc") as now:
+        assert json.loads(now.read(archive.MANIFEST))["version"] == archive.VERSION
+        assert then.namelist() == now.namelist()
+        assert all(then.read(n) == now.read(n) for n in then.namelist() if n != archive.MANIFEST)

@@ -53,6 +53,6 @@ def test_a_chain_of_guards():
 def test_kernels_do_not_grow_with_a_chain():
     def longest_kernel(count):
         model = compiled(lambda x: shuffled(x, count), counting(21, 10))._model
-        return max(len(kernel.source) for each in model.programs for kernel in each.kernels)
+        return max(len(p.kernel.source) for each in model.programs for p in each.kernels)
 
     assert longest_kernel(80) < 2 * longest_kernel(8)

@@ -25,7 +25,8 @@ def test_a_large_kernel_is_made_to_fit(name):
     with jax.enable_x64(name in CASES_64):
         check(function, *arrays, tolerance=1e-5, target="n150")
         model = compiled(function, *arrays, target="n150")._model
-    assert not any(limits.excess(N150, k) for program in model.programs for k in program.kernels)
+    kernels = [placed.kernel for program in model.programs for placed in program.kernels]
+    assert not any(limits.excess(N150, kernel) for kernel in kernels)
 
 
 def test_f64_angles_of_any_size():
@@ -40,10 +41,12 @@ def test_a_model_from_before_the_limits_runs_with_a_warning():
     x = np.arange(5, dtype=np.int32)
     model = compiled(lambda x: x + 1, x, target="n150")._model
     [program] = model.programs
-    reader, *others = program.kernels
+    placed, *others = program.kernels
+    reader = placed.kernel
     source = reader.source + "__attribute__((used, retain)) char table[3000] = {1};"
     [binary] = toolchain.build_kernels(N150, [(reader.role, source)])
-    program = replace(program, kernels=(replace(reader, source=source, binary=binary), *others))
+    placed = replace(placed, kernel=replace(reader, source=source, binary=binary))
+    program = replace(program, kernels=(placed, *others))
     with pytest.warns(UserWarning, match="would not fit a real n150.*the most is 2,032"):
         [got] = ttc.Executable(replace(model, programs=(program,))).run(x)
     np.testing.assert_array_equal(got, x + 1)

@@ -53,14 +53,14 @@ def run(source, *arrays, **options):
     body = imported.module.body.block.first_op.body
     arrays = map(np.asarray, arrays)
     parts = [part for x in arrays for part in ((x.real, x.imag) if x.dtype.kind == "c" else (x,))]
-    carriers = (NUMPY[graph.dtype_of(arg)] for arg in body.block.args)
+    storage_types = (NUMPY[graph.dtype_of(arg)] for arg in body.block.args)
     with np.errstate(all="ignore"):
-        outputs = iter(call(body, [x.astype(t) for x, t in zip(parts, carriers, strict=True)]))
+        outputs = iter(call(body, [x.astype(t) for x, t in zip(parts, storage_types, strict=True)]))
         results = []
-        for port in imported.results:
-            if port.dtype != "token":
-                results.append(next(outputs).astype(port.dtype))
-                assert results[-1].shape == port.shape
-            if port.dtype.startswith("complex"):
+        for spec in imported.results:
+            if spec.dtype != "token":
+                results.append(next(outputs).astype(spec.dtype))
+                assert results[-1].shape == spec.shape
+            if spec.dtype.startswith("complex"):
                 results[-1].imag = next(outputs)
     return results

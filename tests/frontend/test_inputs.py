@@ -203,7 +203,7 @@ def test_choosing_an_entry():
         translate(text.replace("@main", "@first"))
 
 
-def test_ports_have_jax_names():
+def test_specs_have_jax_names():
     imported = translate(jax.jit(lambda p, z: {"out": p["w"] * z}).lower({"w": X}, 1j * X))
     assert [(p.name, p.dtype) for p in imported.arguments] == [
         ("p['w']", "float32"),
@@ -214,7 +214,7 @@ def test_ports_have_jax_names():
 
 def test_donated_arguments_are_marked():
     imported = translate(jax.jit(lambda z, x: (z, x + 1), donate_argnums=1).lower(1j * X, X))
-    assert [port.donated for port in imported.arguments] == [False, True]
+    assert [spec.donated for spec in imported.arguments] == [False, True]
     assert imported.module.body.block.first_op.attributes["donated"] == attribute([2])
 
 
@@ -226,7 +226,7 @@ def test_tuples_and_tokens():
       %r = stablehlo.tuple %p, %y : tuple<{pair}, {T}>
       return %r : tuple<{pair}, {T}>
     }}"""
-    assert [port.dtype for port in translate(text).results] == ["float32", "token", "float32"]
+    assert [spec.dtype for spec in translate(text).results] == ["float32", "token", "float32"]
     assert_matches(oracle.run(text, X), [X, -X])
 
 

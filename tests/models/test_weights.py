@@ -36,7 +36,7 @@ def test_bound_weights_leave_the_arguments_and_get_block_storage():
     reports = []
     for dtype in (None, "bfp8_b"):
         executable = ttc.compile(LOWERED, weights=PARAMS, weight_dtype=dtype)
-        assert [port.name for port in executable.arguments] == ["x"]
+        assert [spec.name for spec in executable.arguments] == ["x"]
         reports.append(executable.profile(X))
         np.testing.assert_allclose(reports[-1].outputs[0], layer(PARAMS, X), atol=0.4)
     assert reports[1].dram_bytes < reports[0].dram_bytes

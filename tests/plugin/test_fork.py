@@ -51,7 +51,7 @@ CASES = {
         from ttc.runtime.program import Kernel, Program
         source = "void kernel_main() { for (;;) noc_async_read_barrier(); }"
         [binary] = toolchain.build_kernels(CARDS["p150"], [("reader", source)])
-        spin = Program("spin", (8, 8), (Kernel("reader", source, binary),), ())
+        spin = Program.on_grid("spin", (8, 8), (Kernel("reader", source, binary),), ())
         model = ttc.compile(jax.jit(power).lower(x, np.float32(0)))
         device, running = simulator.device_for(CARDS["p150"]), threading.Event()
         beside(lambda: device.launch(spin, [], progress=lambda *_: running.set()))

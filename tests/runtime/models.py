@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from ttc.runtime import layout
-from ttc.runtime.model import Model, Options, Port, Tensor
+from ttc.runtime.model import Model, Options, Tensor, TensorSpec
 from ttc.runtime.program import CircularBuffer, Kernel, Program
 
 SCALAR = Tensor("i32", (), "row_major")
@@ -17,7 +17,7 @@ ADD, LESS, DOUBLE = range(3)
 def model_of(main, constants=(), tensors=16):
     """Every tensor is one i32."""
     programs = tuple(
-        Program(
+        Program.on_grid(
             name,
             (2, 3),
             (Kernel("reader", f"// {name} \N{SNOWMAN}\n", name.encode()),),
@@ -29,8 +29,8 @@ def model_of(main, constants=(), tensors=16):
     return Model(
         name="example",
         options=Options(),
-        arguments=tuple(Port(f"x{name}", "int32", ()) for name in main.arguments),
-        results=tuple(Port(f"y{name}", "int32", ()) for name in main.results),
+        arguments=tuple(TensorSpec(f"x{name}", "int32", ()) for name in main.arguments),
+        results=tuple(TensorSpec(f"y{name}", "int32", ()) for name in main.results),
         tensors=(SCALAR,) * tensors,
         constants={n: layout.to_pages(SCALAR, np.int32(v)) for n, v in dict(constants).items()},
         programs=programs,

@@ -12,8 +12,9 @@ from runtime.models import ADD, DOUBLE, HostDevice, model_of
 
 import ttc
 from ttc.compiler.frontend import interpreter
-from ttc.runtime import archive, exported, files
+from ttc.runtime import exported, files
 from ttc.runtime.export import export
+from ttc.runtime.format import archive
 from ttc.runtime.launcher import Launcher
 from ttc.runtime.model import Block, Case, Host, Launch, While
 
@@ -55,7 +56,7 @@ def test_a_model_with_a_host_step_is_not_saved(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"version": 2}, "version 2 is newer"), ({"chips": 2}, "one chip")]
+    ("change", "message"), [({"version": 3}, "version 3 is newer"), ({"chips": 2}, "one chip")]
 )
 def test_a_file_from_a_later_ttc_is_refused(change, message):
     with pytest.raises(ttc.UnsupportedError, match=message):

@@ -24,8 +24,16 @@ from ttc.hardware.formats import FIDELITIES, FORMATS
 from ttc.hardware.kernel_api import CALLS
 from ttc.runtime import _engine
 from ttc.runtime.errors import Error
-from ttc.runtime.launch import ComputeConfig, Launch, PlacedBuffer, PlacedKernel, Semaphore
-from ttc.runtime.program import CircularBuffer, Kernel
+from ttc.runtime.program import (
+    CircularBuffer,
+    ComputeConfig,
+    Cores,
+    Kernel,
+    PlacedBuffer,
+    PlacedKernel,
+    Program,
+    Semaphore,
+)
 from ttc.runtime.simulator import Simulator
 
 SFPU = [call for call in CALLS.values() if call.init]
@@ -282,16 +290,16 @@ class Trial:
     def run(self):
         """The error's message, or a digest of the result and the predicted time."""
         rng = self.random
-        cores = tuple((x, y) for y in range(self.grid[1]) for x in range(self.grid[0]))
+        cores = Cores(((0, 0, *self.grid),))
         views = [
             CircularBuffer(index, "", name, size, PAGES)
             for index, (name, size) in enumerate(zip(self.formats, self.sizes, strict=True))
         ]
         views.append(CircularBuffer(3, "", "uint32", SCRATCH_BYTES, 1))
-        launch = Launch(
+        launch = Program(
             "trial",
             tuple(
-                PlacedKernel(Kernel(role, "", binary), cores, (), [1, 2], self.config)
+                PlacedKernel(Kernel(role, "", binary), cores, (), (1, 2), self.config)
                 for role, binary in self.binaries.items()
             ),
             tuple(PlacedBuffer((view,), cores) for view in views),

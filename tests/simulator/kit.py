@@ -6,7 +6,7 @@ import numpy as np
 from ttc.hardware.cards import CARDS
 from ttc.hardware.formats import FORMATS
 from ttc.hardware.kernel_api import CALLS
-from ttc.runtime.program import CircularBuffer, Kernel, Program
+from ttc.runtime.program import CircularBuffer, ComputeConfig, Kernel, Program
 from ttc.runtime.simulator import device_for
 from ttc.runtime.toolchain import build_kernels
 
@@ -28,19 +28,27 @@ def wrap(role, body):
     return f"{includes}void kernel_main() {{\n{body}\n}}\n"
 
 
+class Exact(CircularBuffer):
+    """One that unpacks to DST."""
+
+
 def cb(index, format="float32", pages=2, to_dest=False, page_bytes=None):
     page_bytes = page_bytes or FORMATS[format].tile_bytes
-    return CircularBuffer(index, f"cb{index}", format, page_bytes, pages, to_dest)
+    return (Exact if to_dest else CircularBuffer)(index, f"cb{index}", format, page_bytes, pages)
 
 
-def program(cbs=(), grid=(1, 1), card=P150, reader=None, compute=None, writer=None, **options):
+def program(
+    cbs=(), grid=(1, 1), card=P150, reader=None, compute=None, writer=None, semaphores=0, **config
+):
     bodies = {"reader": reader, "compute": compute, "writer": writer}
     sources = [(role, wrap(role, body)) for role, body in bodies.items() if body is not None]
     binaries = build_kernels(card, sources)
     kernels = tuple(
         Kernel(*source, binary) for source, binary in zip(sources, binaries, strict=True)
     )
-    return Program("test", grid, kernels, tuple(cbs), **options)
+    exact = tuple(each.index for each in cbs if isinstance(each, Exact))
+    config = ComputeConfig(unpack_to_dest=exact, **config)
+    return Program.on_grid("test", grid, kernels, cbs, semaphores, config)
 
 
 def launch(program, *buffers, extra=(), card=P150, **options):

@@ -19,7 +19,7 @@ CODE = struct.pack("<I", RETURN)
 
 
 def launch_binary(contents, role="reader"):
-    return launch(Program("test", (1, 1), (Kernel(role, "", contents),), (cb(0, pages=8),)))
+    return launch(Program.on_grid("test", (1, 1), (Kernel(role, "", contents),), (cb(0, pages=8),)))
 
 
 def test_random_binaries_end_or_give_errors():
@@ -34,10 +34,13 @@ def test_damaged_builds_of_real_kernels_give_errors(monkeypatch):
     a, faults = random_bf16(0, 128, 128), 0
     for trial in range(300):
         kernels = list(built.kernels)
-        damaged = np.frombuffer(kernels[trial % 3].binary, np.uint8).copy()
+        placed = kernels[trial % 3]
+        damaged = np.frombuffer(placed.kernel.binary, np.uint8).copy()
         places = random.integers(0, 900 if trial % 2 else len(damaged), 2)
         damaged[places] ^= 1 << random.integers(0, 8, 2, np.uint8)
-        kernels[trial % 3] = replace(kernels[trial % 3], binary=damaged.tobytes())
+        kernels[trial % 3] = replace(
+            placed, kernel=replace(placed.kernel, binary=damaged.tobytes())
+        )
         with suppress(InvalidInputError):
             try:
                 run_matmul(replace(built, kernels=tuple(kernels)), a, a)

@@ -182,7 +182,7 @@ def data():
 def assert_faults(broken, data, role, pattern):
     with pytest.raises(DeviceFaultError, match=pattern) as caught:
         launch(broken, data)
-    source = next(kernel.source for kernel in broken.kernels if kernel.role == role)
+    source = next(p.kernel.source for p in broken.kernels if p.kernel.role == role)
     line = next(n for n, text in enumerate(source.splitlines(), 1) if "//!" in text)
     assert re.search(r"cores? \(\d+, \d\)", str(caught.value))
     assert f", {role} kernel, {role}.cpp:{line}: " in str(caught.value)

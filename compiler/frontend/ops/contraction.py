@@ -29,12 +29,12 @@ def einsum(spec: str, x: Value, y: Value, dtype: DType, exact: bool = True) -> V
     left, right, out = re.split(",|->", spec)
     sizes = dict(zip(left + right, x.shape + y.shape, strict=True))
     summed = [letter for letter in sizes if letter not in out]
-    carriers = {x.dtype.carrier, y.dtype.carrier, dtype.carrier}
-    if not exact and carriers <= {"bf16", "f32"} and math.prod(sizes[c] for c in summed) > 1:
-        operand = x.dtype.carrier if x.dtype.carrier == y.dtype.carrier else "f32"
+    storage_types = {x.dtype.storage_type, y.dtype.storage_type, dtype.storage_type}
+    if not exact and storage_types <= {"bf16", "f32"} and math.prod(sizes[c] for c in summed) > 1:
+        operand = x.dtype.storage_type if x.dtype.storage_type == y.dtype.storage_type else "f32"
         lhs, rhs = (side.parts[0].to(operand) for side in (x, y))
         shape = tuple(sizes[letter] for letter in out)
-        return Value.of(builder.contract(spec, lhs, rhs, shape, dtype.carrier)).to(dtype)
+        return Value.of(builder.contract(spec, lhs, rhs, shape, dtype.storage_type)).to(dtype)
     # The last dimension is the one that tiles are read along, so it stays last in an operand.
     inner = [c for c in summed if c in left[-1:] + right[-1:] and sizes[c] > 1]
     order = [*(letter for letter in summed if letter not in inner), *out, *inner]

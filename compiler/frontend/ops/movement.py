@@ -213,7 +213,7 @@ def _scatter_densely(
     ]
     renamed = {key: source[own.index(index.var(key, n))] for key, n in index.variables(own).items()}
     offered = update.view(shape, source).widened()
-    nothing = Value.of(builder.identity(fn, offered.dtype.carrier))
+    nothing = Value.of(builder.identity(fn, offered.dtype.storage_type))
     for dim, start in starts.items():
         chosen = values.full((), start.constant, I32)
         for atom in index.reads([start]):

@@ -19,13 +19,14 @@ import numpy as np
 
 from ttc.runtime import files
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.runtime.format import v1
+from ttc.runtime.format.validate import validate
 from ttc.runtime.model import Model, Step, Weight
 from ttc.runtime.program import Kernel, Pages
-from ttc.runtime.validate import validate
 from ttc.runtime.version import __version__
 
-VERSION = 1
-"""Any change to what a manifest may hold, or to what it means, needs a new one."""
+VERSION = 2
+"""Once it is released, any change to what a manifest may hold or mean needs a new one."""
 MANIFEST = "manifest.json"
 # ttc compresses nothing, so only a repacked file can be larger inside than out.
 _MAX_EXPANSION = 100
@@ -103,7 +104,7 @@ def to_members(model: Model) -> Members:
             return {"role": value.role, "source": f"{stem}.cpp", "binary": f"{stem}.elf"}
         if isinstance(value, Weight):
             members[member := f"weights/{value.position}.bin"] = value.data
-            return {"position": value.position, "port": encode(value.port), "data": member}
+            return {"position": value.position, "spec": encode(value.spec), "data": member}
         if isinstance(value, Mapping):
             return [constant(name, value[name]) for name in sorted(value)]
         if isinstance(value, tuple | list):
@@ -143,7 +144,8 @@ def from_members(read: Callable[[str], bytes], place: str) -> Model:
             raise ValueError(f"there is no format version {version}")
         if decoder.decode(int, manifest["chips"], "chips") != 1:
             raise UnsupportedError(f"{place}: this ttc runs models on one chip only")
-        model: Model = decoder.decode(Model, manifest["model"], "model")
+        found = decoder.decode(v1.Model if version == 1 else Model, manifest["model"], "model")
+        model: Model = v1.upgrade(found) if version == 1 else found
         validate(model)
     except KeyError as error:
         raise InvalidInputError(f"{place}: damaged: something is missing: {error}") from None
@@ -202,20 +204,21 @@ class _Decoder:
             constants = self.decode(tuple[_Constant, ...], value, place)
             if len(pages := dict(map(self._pages, constants))) == len(constants):
                 return pages
-        if parts == _STEPS and isinstance(value, dict):
+        is_union = origin in (types.UnionType, typing.Union)
+        if is_union and type(None) not in parts and isinstance(value, dict):
             fields = dict(value)
             name = fields.pop("step")
-            for step in _STEPS:
+            for step in parts:
                 if step.__name__.lower() == name:
                     return self._record(step, fields, place)
-        elif origin in (types.UnionType, typing.Union) and type(None) in parts:
+        elif is_union and type(None) in parts:
             return None if value is None else self.decode(parts[0], value, place)
         if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
             return self._record(kind, value, place)
         raise ValueError(f"{place} cannot be {json.dumps(value)[:40]}")
 
     def _record(self, kind: type, value: dict[str, Any], place: str) -> Any:
-        hints = _fields(kind) | ({"source": _TextMember} if kind is Kernel else {})
+        hints = _fields(kind) | ({"source": _TextMember} if kind in (Kernel, v1.Kernel) else {})
         if unknown := value.keys() - hints.keys():
             raise ValueError(f"{place} has the unknown field {min(unknown)!r}")
         fields = {}

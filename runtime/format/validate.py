@@ -3,8 +3,19 @@
 import math
 from collections.abc import Sequence
 
-from ttc.runtime import layout, ports
-from ttc.runtime.model import Block, Case, Launch, Model, Port, Step, While, blocks_of, inputs_of
+from ttc.runtime import layout, specs
+from ttc.runtime.model import (
+    Block,
+    Case,
+    Launch,
+    Model,
+    Step,
+    TensorSpec,
+    While,
+    blocks_of,
+    inputs_of,
+)
+from ttc.runtime.program import PlacedBuffer, PlacedKernel, Program, Semaphore
 
 _MAX_RANK = 64
 _MAX_PAGES = 1 << 32
@@ -27,14 +38,12 @@ def validate(model: Model) -> None:
     grids = {tensor.l1_grid for tensor in model.tensors} - {None}
     _require(len(grids) <= 1, "the tensors in L1 lie on different grids")
     for weight in model.weights:
-        port = weight.port
-        _require(bool(ports.carriers(port.dtype)), f"weight {weight.position} is a token")
-        size = math.prod(port.shape) * ports.host_type(port.dtype).itemsize
+        spec = weight.spec
+        _require(bool(specs.storage_types(spec.dtype)), f"weight {weight.position} is a token")
+        size = math.prod(spec.shape) * specs.host_type(spec.dtype).itemsize
         _require(len(weight.data) == size, f"weight {weight.position} has the wrong size")
     for program in model.programs:
-        roles = [kernel.role for kernel in program.kernels]
-        _require(len(set(roles)) == len(roles), f"{program.name} has two kernels of one role")
-        _require(_is_grid(program.grid), f"{program.name} has no such grid")
+        _check_program(program)
     _require(not model.has_host_steps, "a step calls Python")
     scope = _Scope(model)
     scope.define(list(model.constants))
@@ -42,8 +51,8 @@ def validate(model: Model) -> None:
         whole = len(pages) == layout.page_count(model.tensors[name])
         _require(whole, f"constant {name} has the wrong size")
     scope.check_block(model.main)
-    _check_ports(model, model.arguments, model.main.arguments, "arguments")
-    _check_ports(model, model.results, model.main.results, "results")
+    _check_specs(model, model.arguments, model.main.arguments, "arguments")
+    _check_specs(model, model.results, model.main.results, "results")
 
 
 def _require(holds: bool, otherwise: str) -> None:
@@ -55,8 +64,32 @@ def _is_grid(grid: tuple[int, int]) -> bool:
     return all(0 < size <= _MAX_GRID for size in grid)
 
 
-def _check_ports(model: Model, given: Sequence[Port], names: Sequence[int], what: str) -> None:
-    wanted = [(dtype, port.shape) for port in given for dtype in ports.carriers(port.dtype)]
+def _check_program(program: Program) -> None:
+    name = program.name
+    parts: list[PlacedKernel | PlacedBuffer | Semaphore]
+    parts = [*program.kernels, *program.buffers, *program.semaphores]
+    for placed in parts:
+        ranges = placed.cores.ranges
+        fits = all(_is_grid((x + w, y + h)) and w and h for x, y, w, h in ranges)
+        count = sum(columns * rows for _, _, columns, rows in ranges)
+        _require(fits and 0 < count <= _MAX_GRID**2, f"{name} has no such grid")
+        if isinstance(placed, PlacedKernel):
+            _require(len(placed.args) in (0, count), f"{name} lacks the arguments of a core")
+            words = (word for args in (*placed.args, placed.common_args) for word in args)
+            _require(all(word < 1 << 32 for word in words), f"{name} has too large an argument")
+    _require(
+        all(each.value < 1 << 32 for each in program.semaphores), f"{name} has too large a value"
+    )
+    _require(all(each.count <= _MAX_GRID for each in program.arguments), f"{name} has no such grid")
+    for buffer in program.buffers:
+        _require(bool(buffer.views), f"{name} has a buffer that is no circular buffer")
+        _require(buffer.address is None, f"{name} has a buffer at a fixed address")
+
+
+def _check_specs(
+    model: Model, given: Sequence[TensorSpec], names: Sequence[int], what: str
+) -> None:
+    wanted = [(dtype, spec.shape) for spec in given for dtype in specs.storage_types(spec.dtype)]
     found = [(model.tensors[name].dtype, model.tensors[name].shape) for name in names]
     _require(wanted == found, f"the {what} do not match their tensors")
 

@@ -3,15 +3,15 @@ import numpy as np
 import pytest
 
 import ttc
-from ttc.runtime import layout, ports
-from ttc.runtime.model import Port
+from ttc.runtime import layout, specs
+from ttc.runtime.model import TensorSpec
 
 FLOAT8 = [name for name in dir(ml_dtypes) if name.startswith("float8")]
 CODES = {"float16": 16, "bfloat16": 16, "int16": 16, "uint8": 8, "int4": 4, "uint2": 2, "bool": 1}
 
 
 def accept(dtype, array):
-    return ports.accept([Port("x", dtype, np.shape(array))], [array])[0]
+    return specs.accept([TensorSpec("x", dtype, np.shape(array))], [array])[0]
 
 
 @pytest.mark.parametrize(
@@ -19,30 +19,30 @@ def accept(dtype, array):
 )
 def test_every_code_survives_widening(dtype, bits):
     array = np.arange(1 << bits).astype(f"u{np.dtype(dtype).itemsize}").view(dtype)
-    (wide,) = ports.widen(dtype, array)
-    assert wide.dtype == layout.HOST_TYPES[ports.carriers(dtype)[0]]
+    (wide,) = specs.widen(dtype, array)
+    assert wide.dtype == layout.HOST_TYPES[specs.storage_types(dtype)[0]]
     if dtype != "bfloat16":
         with np.errstate(invalid="ignore"):
             np.testing.assert_array_equal(wide, array.astype(wide.dtype))
-    assert ports.narrow(dtype, [wide]).tobytes() == array.tobytes()
+    assert specs.narrow(dtype, [wide]).tobytes() == array.tobytes()
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float8_e5m2", "float8_e4m3fn", "float8_e4m3fnuz"])
 def test_a_nan_made_on_the_card_stays_a_nan(dtype):
     for bits in (0x7FFFFFFF, 0x7F800001, 0xFFC00000):
-        assert np.isnan(ports.narrow(dtype, [np.array(bits, np.uint32).view(np.float32)]))
+        assert np.isnan(specs.narrow(dtype, [np.array(bits, np.uint32).view(np.float32)]))
 
 
 def test_complex_parts_do_not_mix():
     array = np.array([complex(np.inf, -0.0), complex(1, np.nan)], np.complex64)
-    assert ports.narrow("complex64", ports.widen("complex64", array)).tobytes() == array.tobytes()
+    assert specs.narrow("complex64", specs.widen("complex64", array)).tobytes() == array.tobytes()
 
 
 def test_bf16_is_rounded_alike_without_ml_dtypes():
     bits = np.random.default_rng(0).integers(0, 1 << 32, 4096, np.uint32)
     array = np.concatenate([bits, bits & 0xFFFF8000]).view(np.float32)
     array = array[~np.isnan(array)]
-    assert ports.widen("bfloat16", array)[0].tobytes() == array.astype("bfloat16").tobytes()
+    assert specs.widen("bfloat16", array)[0].tobytes() == array.astype("bfloat16").tobytes()
 
 
 @pytest.mark.parametrize(
@@ -78,16 +78,16 @@ def test_what_does_not_fit_is_refused(dtype, given, message):
 
 
 def test_a_wrong_count_or_shape_is_refused():
-    wanted = [Port("t", "token", ()), Port("x", "float32", (2, 3))]
+    wanted = [TensorSpec("t", "token", ()), TensorSpec("x", "float32", (2, 3))]
     with pytest.raises(ttc.InvalidInputError, match=r"takes 1 argument \(float32\[2, 3\]\), but"):
-        ports.accept(wanted, [])
+        specs.accept(wanted, [])
     with pytest.raises(ttc.InvalidInputError, match=r"argument 0 \(x\) .* is float32\[3, 2\]"):
-        ports.accept(wanted, [np.zeros((3, 2), np.float32)])
+        specs.accept(wanted, [np.zeros((3, 2), np.float32)])
 
 
 def test_random_arrays_are_seeded_and_fit():
-    wanted = [Port("x", dtype, (50,)) for dtype in (*CODES, "complex64")]
-    first, again, other = (ports.random_arrays(wanted, seed) for seed in (1, 1, 2))
-    for port, *arrays in zip(wanted, first, again, other, strict=True):
-        assert arrays[0].dtype.name == port.dtype
+    wanted = [TensorSpec("x", dtype, (50,)) for dtype in (*CODES, "complex64")]
+    first, again, other = (specs.random_arrays(wanted, seed) for seed in (1, 1, 2))
+    for spec, *arrays in zip(wanted, first, again, other, strict=True):
+        assert arrays[0].dtype.name == spec.dtype
         assert arrays[0].tobytes() == arrays[1].tobytes() != arrays[2].tobytes()

@@ -1,12 +1,8 @@
-"""A launch in full generality, and the chip's limits on it.
-
-A compiled `Program` is one kind of launch. `ttc.nn` makes the others.
-"""
+"""The chip's limits on a program, and the form in which the engine runs one."""
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from ttc.hardware import costs
 from ttc.hardware.cards import Card
@@ -16,124 +12,66 @@ from ttc.runtime import _engine, binary, limits
 from ttc.runtime.errors import DeviceFaultError, InvalidInputError
 from ttc.runtime.limits import ROLES
 from ttc.runtime.measurements import Region
-from ttc.runtime.program import CircularBuffer, Kernel, Program
-
-Cores = tuple[tuple[int, int], ...]
+from ttc.runtime.program import (
+    CircularBuffer,
+    Cores,
+    Kernel,
+    PlacedBuffer,
+    PlacedKernel,
+    Program,
+    Semaphore,
+)
 
 # The stack has what static data leaves. The chip keeps half of this for it: our frames are larger.
 _LEAST_STACK_BYTES = 512
 _LARGEST_STACK_BYTES = 8192
 
 
-@dataclass(frozen=True)
-class ComputeConfig:
-    fidelity: str = "hifi4"
-    dst32: bool = True
-    dst_full_sync: bool = False
-    precise_pack: bool = False
-    unpack_to_dest: frozenset[int] = frozenset()
-
-
-@dataclass(frozen=True)
-class PlacedKernel:
-    kernel: Kernel
-    cores: Cores
-    args: tuple[Sequence[int], ...] = ()
-    """Those of each core, or none at all."""
-    common_args: Sequence[int] = ()
-    config: ComputeConfig = ComputeConfig()
-
-
-@dataclass(frozen=True)
-class PlacedBuffer:
-    views: tuple[CircularBuffer, ...]
-    """Circular buffers that share their memory."""
-    cores: Cores
-    address: int | None = None
-    """That of a tensor in L1, if they lie over one."""
-
-
-@dataclass(frozen=True)
-class Semaphore:
-    id: int
-    cores: Cores
-    value: int = 0
-
-
-@dataclass(frozen=True)
-class Launch:
-    name: str
-    kernels: tuple[PlacedKernel, ...]
-    buffers: tuple[PlacedBuffer, ...] = ()
-    semaphores: tuple[Semaphore, ...] = ()
-    scalar: bool = False
-    compiled: bool = False
-    """Whether it is that of a `Program`."""
-
-    @staticmethod
-    def of(program: Program) -> "Launch":
-        columns, rows = program.grid
-        if not (0 < columns <= 64 and 0 < rows <= 64):
-            raise InvalidInputError(f"{program.name} has a grid of {columns} x {rows} cores")
-        cores = tuple((x, y) for y in range(rows) for x in range(columns))
-        to_dest = frozenset(cb.index for cb in program.circular_buffers if cb.unpack_to_dest)
-        config = ComputeConfig(program.fidelity, True, program.dst_full_sync, False, to_dest)
-        return Launch(
-            program.name,
-            tuple(PlacedKernel(kernel, cores, config=config) for kernel in program.kernels),
-            tuple(PlacedBuffer((cb,), cores) for cb in program.circular_buffers),
-            tuple(Semaphore(id, cores) for id in range(min(program.semaphores, 64))),
-            program.scalar,
-            compiled=True,
-        )
-
-
 class Prepared:
-    """A launch that is within the card's limits, in the form that the engine runs."""
-
-    def __init__(self, card: Card, launch: Launch) -> None:
-        self.card, self.launch = card, launch
+    def __init__(self, card: Card, program: Program) -> None:
+        # A copy, so that a cache can hold this for as long as the program lives.
+        self.card, self.program = card, replace(program)
         self.plan = _engine.Plan()
-        self._indices: dict[int, list[int]] = {}
+        self._indices: dict[Cores, list[int]] = {}
         self._taken: set[tuple[str, int]] = set()
         self._code_bytes = Counter[int]()
         self._own_args: list[int] = []
         self.regions = self._place_buffers()
-        for semaphore in launch.semaphores:
+        for semaphore in program.semaphores:
             self._add_semaphore(semaphore)
-        for placed in launch.kernels:
+        for placed in program.kernels:
             self._add_kernel(placed)
-        self.cores = len({core for placed in launch.kernels for core in placed.cores})
+        self.cores = len(program.cores)
         self.code_bytes = max(self._code_bytes.values(), default=0)
         self.check_args(0)
 
     def _limit(self, value: int, limit: int, what: str) -> None:
         if value > limit:
             raise DeviceFaultError(
-                f"{self.launch.name} is over the limits of {self.card.name}: "
+                f"{self.program.name} is over the limits of {self.card.name}: "
                 f"{what.format(f'{value:,}')}, but the most is {limit:,}"
             )
 
     def _require(self, holds: bool, problem: str) -> None:
         if not holds:
-            raise InvalidInputError(f"{self.launch.name}: {problem}")
+            raise InvalidInputError(f"{self.program.name}: {problem}")
 
     def check_args(self, common_args: int) -> None:
-        """`common_args` are given to the reader and the writer at launch."""
+        """`common_args` are given to the reader and the writer at program."""
         self._limit(common_args, self.card.runtime_args, "a kernel has {} runtime arguments")
         code = "a core's code, arguments and buffer settings would take {} bytes"
         self._limit(self.code_bytes + 8 * common_args, self.card.code_bytes, code)
 
     def _claim(self, cores: Cores, what: str) -> list[int]:
         """The engine's numbers for `cores`, each of which can have only one `what`."""
-        if id(cores) not in self._indices:
+        if cores not in self._indices:
             columns, rows = self.card.grid
             for x, y in cores:
                 if not (0 <= x < columns and 0 <= y < rows):
                     grid = f"{self.card.name} has {columns} x {rows}"
                     self._require(False, f"{what} is on core ({x}, {y}), but {grid}")
-            self._indices[id(cores)] = [y * columns + x for x, y in cores]
-        indices = self._indices[id(cores)]
+            self._indices[cores] = [y * columns + x for x, y in cores]
+        indices = self._indices[cores]
         before = len(self._taken)
         self._taken.update((what, index) for index in indices)
         self._require(len(self._taken) == before + len(indices), f"a core has {what} twice")
@@ -143,7 +81,7 @@ class Prepared:
         """Each has one address on all its cores: the lowest that is free on every one."""
         card, regions = self.card, []
         free: dict[tuple[int, int], int] = {}
-        for placed in self.launch.buffers:
+        for placed in self.program.buffers:
             size = max(view.pages * view.page_bytes for view in placed.views)
             address = placed.address
             if address is None:
@@ -179,11 +117,11 @@ class Prepared:
 
     def _fit(self, kernel: Kernel) -> int:
         """Check that `kernel` fits its processor, and return the size of its stack."""
-        card, name = self.card, self.launch.name
+        card, name = self.card, self.program.name
         excess = limits.excess(card, kernel)
         if excess is None:
             return _LEAST_STACK_BYTES + limits.static_room(card, kernel)
-        if not (self.launch.compiled and limits.is_generated(kernel)):
+        if not limits.is_generated(kernel):
             raise DeviceFaultError(f"{name} is over the limits of {card.name}: {excess}")
         # Earlier releases wrote such files, and those must still run.
         message = f"{name} would not fit a real {card.name}: {excess}. Compile the model again"
@@ -213,7 +151,7 @@ class Prepared:
             config.dst32,
             config.dst_full_sync,
             config.precise_pack,
-            sum(1 << index for index in config.unpack_to_dest if 0 <= index < 64),
+            sum(1 << index for index in set(config.unpack_to_dest) if 0 <= index < 64),
         )
 
     def dispatch_ns(self, kernel_ns: float) -> float:

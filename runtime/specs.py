@@ -14,14 +14,14 @@ import numpy as np
 
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import HOST_TYPES, Array
-from ttc.runtime.model import Port
+from ttc.runtime.model import TensorSpec
 
 try:
     import ml_dtypes
 except ImportError:
     ml_dtypes = None
 
-_CARRIERS = {
+_STORAGE_TYPES = {
     "token": (),
     "bool": ("i1",),
     "int64": ("i64",),
@@ -38,10 +38,10 @@ _SMALL_FLOAT = re.compile(r"float[468]_e\dm\d\w*")
 
 
 @cache
-def carriers(dtype: str) -> tuple[str, ...]:
+def storage_types(dtype: str) -> tuple[str, ...]:
     """The element types of the tensors that hold a value of `dtype`."""
-    if dtype in _CARRIERS:
-        return _CARRIERS[dtype]
+    if dtype in _STORAGE_TYPES:
+        return _STORAGE_TYPES[dtype]
     if match := _SMALL_INT.fullmatch(dtype):
         return ("ui32",) if match[1] else ("i32",)
     if _SMALL_FLOAT.fullmatch(dtype):
@@ -65,41 +65,41 @@ def plain_type(dtype: str) -> np.dtype[Any]:
     return np.dtype(f"{match[1]}int8" if match and int(match[2]) < 8 else dtype)
 
 
-def passed(ports: Sequence[Port]) -> tuple[Port, ...]:
+def passed(specs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
     """Those that have an array: tokens are neither passed nor returned."""
-    return tuple(port for port in ports if port.dtype != "token")
+    return tuple(spec for spec in specs if spec.dtype != "token")
 
 
-def accept(ports: Sequence[Port], arrays: Sequence[object]) -> list[Array]:
-    """Check the caller's arrays, and give each its port's own type."""
-    ports = passed(ports)
-    if len(arrays) != len(ports):
-        types = f" ({', '.join(port.type for port in ports)})" if 0 < len(ports) < 9 else ""
-        count = f"{len(ports)} argument{'s' * (len(ports) != 1)}"
+def accept(specs: Sequence[TensorSpec], arrays: Sequence[object]) -> list[Array]:
+    """Check the caller's arrays, and give each its spec's own type."""
+    specs = passed(specs)
+    if len(arrays) != len(specs):
+        types = f" ({', '.join(spec.type for spec in specs)})" if 0 < len(specs) < 9 else ""
+        count = f"{len(specs)} argument{'s' * (len(specs) != 1)}"
         raise InvalidInputError(f"the model takes {count}{types}, but got {len(arrays)}")
     return [
-        _accept(f"argument {position} ({port.name})", port, array)
-        for position, (port, array) in enumerate(zip(ports, arrays, strict=True))
+        _accept(f"argument {position} ({spec.name})", spec, array)
+        for position, (spec, array) in enumerate(zip(specs, arrays, strict=True))
     ]
 
 
-def _accept(place: str, port: Port, given: object) -> Array:
+def _accept(place: str, spec: TensorSpec, given: object) -> Array:
     try:
         array = np.asarray(given)
     except (TypeError, ValueError) as error:
         raise InvalidInputError(f"{place} is not an array: {error}") from None
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    wanted, plain = host_type(port.dtype), plain_type(port.dtype)
-    wrong = f"{place} must be {port.type}, but is {array.dtype.name}{list(array.shape)}"
-    if array.shape != port.shape:
+    wanted, plain = host_type(spec.dtype), plain_type(spec.dtype)
+    wrong = f"{place} must be {spec.type}, but is {array.dtype.name}{list(array.shape)}"
+    if array.shape != spec.shape:
         raise InvalidInputError(wrong)
     if array.dtype == wanted:
         return array
     # NumPy's files store the types of ml_dtypes as bare bytes.
-    if array.dtype.type is np.void and array.dtype.names is None and plain.name != port.dtype:
-        if port.dtype == "bfloat16" and array.itemsize == 2:
-            return narrow(port.dtype, [array.view(np.uint16)])
+    if array.dtype.type is np.void and array.dtype.names is None and plain.name != spec.dtype:
+        if spec.dtype == "bfloat16" and array.itemsize == 2:
+            return narrow(spec.dtype, [array.view(np.uint16)])
         if wanted != plain and array.itemsize == wanted.itemsize:
             return array.view(wanted)
     is_default = plain.kind in {"float64": "fc", "complex128": "c", "int64": "iu"}.get(
@@ -108,42 +108,42 @@ def _accept(place: str, port: Port, given: object) -> Array:
     if not is_default and array.dtype != plain:
         raise InvalidInputError(wrong)
     if plain.kind in "iu" and array.size:
-        low, high = _span(port)
+        low, high = _span(spec)
         for value in (int(array.min()), int(array.max())):
             if not low <= value < high:
-                raise InvalidInputError(f"{place} holds {value}, which does not fit {port.dtype}")
+                raise InvalidInputError(f"{place} holds {value}, which does not fit {spec.dtype}")
     if is_default and not isinstance(given, int | float | complex):
-        warnings.warn(f"{place} was converted from {array.dtype} to {port.dtype}", stacklevel=2)
+        warnings.warn(f"{place} was converted from {array.dtype} to {spec.dtype}", stacklevel=2)
     with np.errstate(over="ignore", invalid="ignore"):
         return array.astype(wanted)
 
 
-def random_arrays(ports: Sequence[Port], seed: int) -> list[Array]:
+def random_arrays(specs: Sequence[TensorSpec], seed: int) -> list[Array]:
     """Normal floats, and integers small enough to serve as indices."""
     generator = np.random.default_rng(seed)
     arrays = []
-    for port in passed(ports):
-        kind = plain_type(port.dtype).kind
+    for spec in passed(specs):
+        kind = plain_type(spec.dtype).kind
         values: Array
         if kind in "fc":
-            values = generator.standard_normal(port.shape, np.float32)
+            values = generator.standard_normal(spec.shape, np.float32)
             if kind == "c":
-                values = values + 1j * generator.standard_normal(port.shape, np.float32)
+                values = values + 1j * generator.standard_normal(spec.shape, np.float32)
         else:
-            values = generator.integers(0, 2 if kind == "b" else min(8, _span(port)[1]), port.shape)
-        arrays.append(np.asarray(values).astype(host_type(port.dtype)))
+            values = generator.integers(0, 2 if kind == "b" else min(8, _span(spec)[1]), spec.shape)
+        arrays.append(np.asarray(values).astype(host_type(spec.dtype)))
     return arrays
 
 
-def _span(port: Port) -> tuple[int, int]:
+def _span(spec: TensorSpec) -> tuple[int, int]:
     """The least value of an integer type, and one past its greatest."""
-    bits = int(port.dtype.rpartition("int")[2])
-    return (0, 1 << bits) if port.dtype.startswith("u") else (-1 << bits - 1, 1 << bits - 1)
+    bits = int(spec.dtype.rpartition("int")[2])
+    return (0, 1 << bits) if spec.dtype.startswith("u") else (-1 << bits - 1, 1 << bits - 1)
 
 
 def widen(dtype: str, array: Array) -> list[Array]:
-    """The carriers of an array of `host_type(dtype)`, each in its host type."""
-    parts = carriers(dtype)
+    """The stored parts of an array of `host_type(dtype)`, each in its host type."""
+    parts = storage_types(dtype)
     if len(parts) != 1:
         return [array.real, array.imag] if parts else []
     if dtype == "bfloat16":
