@@ -203,12 +203,19 @@ template <bool fused> void matmul_fast(const Tile& a, ShortTile& b, ShortTile& d
                 continue;
             }
         }
-        Overflow overflow = in_every_row;
-        for (size_t at : PARTS) overflow.see(left[at]), overflow.see(sums[at]);
-        if (!overflow) sum_floats<fused, 1, 4>(left, right, sums, result, overflow);
-        if (uniform) sum_doubles<fused, true>(left, right, sums);
-        else if (overflow) sum_doubles<fused, false>(left, right, sums);
-        else keep(1);
+        if (uniform) {
+            sum_doubles<fused, true>(left, right, sums);
+            continue;
+        }
+        Overflow overflow;
+        sum_floats<fused, 1, 4>(left, right, sums, result, overflow);
+        if (!overflow) {
+            keep(1);
+            continue;
+        }
+        // Only the sums that met an infinity change, so that padding never rounds another column.
+        sum_doubles<fused, false>(left, right, sums);
+        for (size_t at : PARTS) sums[at] = (result[at] & i32(INFINITE)) == i32(INFINITE) ? sums[at] : result[at];
     }
 }
 

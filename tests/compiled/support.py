@@ -7,6 +7,8 @@ import numpy as np
 
 import ttc
 from ttc.compiler.planning.split_work import Search
+from ttc.executable import compile_model
+from ttc.runtime.model import Options
 
 bf16 = jnp.bfloat16
 
@@ -17,6 +19,13 @@ def normal(*shape, dtype=np.float32, seed=0):
 
 def compiled(function, *arrays, **options):
     return ttc.compile(jax.jit(function, keep_unused=True).lower(*arrays), **options)
+
+
+def explained(function, *arrays):
+    """The model, and the reasons that `--explain` gives for it."""
+    reasons = []
+    model = compile_model(jax.jit(function).lower(*arrays), Options(), explain=reasons.append)
+    return model, "".join(reasons)
 
 
 def any_plan(seed):

@@ -3,7 +3,17 @@
 import jax
 import numpy as np
 import pytest
-from compiled.support import any_plan, attention, bf16, check, convolution, layer_norm, mlp, normal
+from compiled.support import (
+    any_plan,
+    attention,
+    bf16,
+    check,
+    convolution,
+    explained,
+    layer_norm,
+    mlp,
+    normal,
+)
 
 LAYERS = {
     "mlp": (mlp, lambda a, b, c, d: [(a, b), (b, c), (c,), (c, d)]),
@@ -81,10 +91,10 @@ def masked_attention(q, k, v):
         (masked_attention, [(2, 1700, 8), (2, 5000, 8), (2, 5000, 8)], np.float32, 2e-2),
     ],
 )
-def test_rows_longer_than_l1(function, shapes, dtype, tolerance, tmp_path):
+def test_rows_longer_than_l1(function, shapes, dtype, tolerance):
     arrays = [normal(*shape, dtype=dtype, seed=n) for n, shape in enumerate(shapes)]
-    check(function, *arrays, tolerance=tolerance, dump_ir=tmp_path)
-    assert "program.carry" in next(tmp_path.glob("*stream-softmax*")).read_text()
+    check(function, *arrays, tolerance=tolerance)
+    assert "softmax is online" in explained(function, *arrays)[1]
 
 
 @pytest.mark.parametrize("precision", ["fast", "default", "highest"])

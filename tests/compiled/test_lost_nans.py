@@ -202,3 +202,9 @@ def test_nn_warns():
     [message] = messages(lambda: [ttnn.typecast(x, ttnn.bfloat8_b) for x in (good, bad, bad)])
     assert "to bfloat8_b" in message
     ttnn.close_device(device)
+
+
+def test_an_infinity_in_one_column_rounds_no_other():
+    executable = compiled(jnp.matmul, X, W)
+    [usual], [got] = executable.run(X, W), executable.run(X, holding(W, np.inf, (3, 0)))
+    np.testing.assert_array_equal(got[:, 1:], usual[:, 1:])

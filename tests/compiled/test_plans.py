@@ -7,7 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from compiled.support import attention, bf16, check, compiled, convolution, layer_norm, mlp, normal
+from compiled.support import (
+    attention,
+    bf16,
+    check,
+    compiled,
+    convolution,
+    explained,
+    layer_norm,
+    mlp,
+    normal,
+)
 
 import ttc
 from ttc import cli, opt
@@ -80,26 +90,26 @@ def test_tensors_stay_in_l1_between_programs():
     assert fused.dram_bytes - kept.dram_bytes >= 2 * hidden_bytes
 
 
-def test_a_norm_finds_its_rows_on_its_own_cores(tmp_path):
+def test_a_norm_finds_its_rows_on_its_own_cores():
     def function(x, gain, bias):
         y = x * x + 1
         return layer_norm(y, gain, bias) + jnp.roll(y, 32, 0)
 
     arrays = [normal(*shape, dtype=bf16) for shape in [(512, 768), (768,), (768,)]]
-    check(function, *arrays, tolerance=3e-2, dump_ir=tmp_path)
-    assert '"tiled l1 11 10 24"' in next(tmp_path.glob("*place-tensors*")).read_text()
+    check(function, *arrays, tolerance=3e-2)
+    assert 768 // 32 in {tensor.l1_shard for tensor in explained(function, *arrays)[0].tensors}
 
 
-def test_cores_read_from_the_banks_beside_them(tmp_path):
+def test_cores_read_from_the_banks_beside_them():
     x, w = normal(32, 512, dtype=bf16), normal(512, 11008, dtype=bf16)
-    check(jnp.matmul, x, w, tolerance=1e-2, dump_ir=tmp_path)
-    assert "cores = [" in next(tmp_path.glob("*assign-cores*")).read_text()
+    check(jnp.matmul, x, w, tolerance=1e-2)
+    assert "beside the banks" in explained(jnp.matmul, x, w)[1]
 
 
-def test_a_core_without_a_part_does_no_work(tmp_path):
+def test_a_core_without_a_part_does_no_work():
     x, w = normal(3072, dtype=bf16), normal(3072, 768, dtype=bf16)
-    report = check(jnp.matmul, x, w, tolerance=1e-2, dump_ir=tmp_path)
-    assert "cores = [" in next(tmp_path.glob("*assign-cores*")).read_text()
+    report = check(jnp.matmul, x, w, tolerance=1e-2)
+    assert "beside the banks" in explained(jnp.matmul, x, w)[1]
     assert sum(program.flops for program in report.programs) < 1.2 * 2 * 32 * w.size
 
 

@@ -21,6 +21,7 @@ from simulator.kit import (
 from ttc.hardware import costs
 from ttc.hardware.cards import CARDS
 from ttc.runtime.measurements import CAUSES, PROCESSORS
+from ttc.runtime.program import ComputeConfig
 from ttc.runtime.simulator import device_for
 
 ROOT = Path(__file__).parents[2]
@@ -67,7 +68,8 @@ def test_timing_only_gives_the_same_report():
 
 def test_fidelity_costs_time_and_the_threads_overlap():
     built, a = matmul_program(256, 1024, 256, (1, 1)), random_bf16(0, 256, 1024)
-    slow, fast = (run_matmul(replace(built, fidelity=f), a, a.T)[1] for f in ("hifi4", "hifi2"))
+    coarse = tuple(replace(placed, config=ComputeConfig("hifi2")) for placed in built.kernels)
+    slow, fast = (run_matmul(p, a, a.T)[1] for p in (built, replace(built, kernels=coarse)))
     assert slow.counters["fpu_cycles"][0] == 2 * fast.counters["fpu_cycles"][0] >= 2048 * 64
     assert fast.kernel_cycles < slow.kernel_cycles < slow.cycles[0, 2:, 0].sum()
 
