@@ -119,6 +119,7 @@ def main():
             found.append(f"{matched} of {done} graphs match")
         for line in found:
             print(line, flush=True)
+    xla_process().shutdown()
     return matched < args.graphs
 
 
