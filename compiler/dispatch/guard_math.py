@@ -5,8 +5,8 @@ only functions that the SFPU has, used only where it is right. NaN is guarded on
 show.
 
     %1 = block.map "logistic"(%0)   =>   %1 = block.map "logistic"(%0)
-                                           %2 = block.map "isnan"(%0)
-                                           %3 = block.map "select"(%2, %0, %1)
+                                         %2 = block.map "isnan"(%0)
+                                         %3 = block.map "select"(%2, %0, %1)
 """
 
 import math

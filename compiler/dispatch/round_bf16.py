@@ -8,7 +8,7 @@ precision: the shorter routines that it allows can lose a NaN.
 
     %1 = block.map "mul"(%a, %b) : bf16         %1 = block.map "mul"(%a32, %b32) : f32
     %2 = block.map "add"(%1, %c) : bf16    =>   %2 = block.map "add"(%1, %c32) : f32
-                                                  %3 = block.map "convert"(%2) : bf16
+                                                %3 = block.map "convert"(%2) : bf16
 """
 
 from dataclasses import dataclass

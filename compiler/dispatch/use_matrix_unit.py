@@ -6,8 +6,8 @@ softmax or norm. It also takes its operands from circular buffers, so they shoul
 Except at fast precision, it gets nothing whose lost bits a difference or an `exp` would magnify.
 
     %2 = block.broadcast(%gain)
-    %3 = block.map "mul"(%x, %2)            =>   %3 = block.eltwise "mul"(%x, %gain)
-    %4 = block.reduce_across "add"(%square)          =>   %4 = block.accumulate(%x, %x)
+    %3 = block.map "mul"(%x, %2)              =>   %3 = block.eltwise "mul"(%x, %gain)
+    %4 = block.reduce_across "add"(%square)   =>   %4 = block.accumulate(%x, %x)
 """
 
 from dataclasses import dataclass
@@ -101,7 +101,7 @@ class UseMatrixUnit:
         chained = self.multiplies and isinstance(lhs.owner, block.EltwiseOp)
         if fn != "sub" and self.multiplies and isinstance(rhs.owner, block.EltwiseOp):
             lhs, rhs, chained = rhs, lhs, True
-        if not (_is_held(rhs) and (_is_held(lhs) or repeats or chained)):
+        if not (_is_buffered(rhs) and (_is_buffered(lhs) or repeats or chained)):
             return None
         rhs = source_of(rhs) if _repeats_row(rhs) else rhs
         return self.build.add(block.EltwiseOp, [lhs, rhs], "f32", tiles.axes, tiles.dims, fn=fn)
@@ -119,7 +119,7 @@ class UseMatrixUnit:
             and not product.repeats_row
         ):
             operands = list(product.operands)
-        elif _is_held(source):
+        elif _is_buffered(source):
             # What a product also takes is summed as the product sees it, and so is held once.
             packs = [
                 use.operation for use in source.uses if isinstance(use.operation, block.PackOp)
@@ -156,7 +156,7 @@ class UseMatrixUnit:
         if (
             len(tiles.dims) != 1
             or tiles.dims[0] in reduction.reduced
-            or not _is_held(reduction.source)
+            or not _is_buffered(reduction.source)
         ):
             return None
         if reduction.source in self.barred:
@@ -193,10 +193,10 @@ def _repeats_row(value: SSAValue) -> bool:
     )
 
 
-def _is_held(value: SSAValue) -> bool:
+def _is_buffered(value: SSAValue) -> bool:
     op = value.owner
     if isinstance(op, Operation) and is_renaming(op):
-        return function_of(value) == "convert" and _is_held(source_of(value))
+        return function_of(value) == "convert" and _is_buffered(source_of(value))
     in_buffer = isinstance(op, block.LoadOp | block.Reduction | block.BroadcastOp)
     in_buffer |= isinstance(op, block.MaskOp | block.PackOp)
     return in_buffer or len({use.operation for use in value.uses}) > 1

@@ -5,7 +5,7 @@ owned by it: whichever buffer it turns out to be was made by a launch or donated
 again under any name.
 
     %1 = program.launch @update(%arg) {in_place = 1}   =>   %0 = program.launch @copy1(%arg)
-                                                             %1 = program.launch @update(%0) ...
+                                                            %1 = program.launch @update(%0) ...
 """
 
 import re

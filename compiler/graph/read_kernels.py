@@ -4,7 +4,7 @@ Expects launches that carry their `program.kernels` as text. Leaves each distinc
 where the passes from assign-dst on finish it, and refuses those that the card is too small for.
 
     %1 = program.launch @kernel(%0) {definition = "..."}   =>   %1 = program.launch @scale(%0)
-                                                           program.kernels @scale() ...
+                                                                program.kernels @scale() ...
 """
 
 from collections import Counter

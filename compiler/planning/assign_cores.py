@@ -5,7 +5,7 @@ that a row, a column or the whole rectangle can get from one of its cores. Where
 only a few banks of DRAM, `cores` puts it beside them.
 
     dispatch.func @matmul() {plan = ...}   =>   dispatch.func @matmul() {grid = [11, 8], ...}
-      %a = block.load(%x) ... [i0, k0]            %a = block.load(%x) {multicast = inner}
+      %a = block.load(%x) ... [i0, k0]          %a = block.load(%x) {multicast = inner}
 """
 
 from dataclasses import dataclass

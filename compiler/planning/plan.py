@@ -15,7 +15,7 @@ class Plan:
     """Every core runs the same trips. Blocks past the end of an axis are not read or written."""
 
     blocks: Mapping[str, int]
-    """The steps in a block, for each axis."""
+    """The tiles in a block, for each axis."""
     counts: Mapping[str, int]
     """The blocks along each axis."""
     outer: tuple[str, ...]
@@ -48,9 +48,8 @@ class Plan:
 
     @property
     def trips(self) -> tuple[int, int]:
-        return -(-self.count(self.outer) // self.work_grid[0]), -(
-            -self.count(self.inner) // self.work_grid[1]
-        )
+        outer, inner = self.work_grid
+        return -(-self.count(self.outer) // outer), -(-self.count(self.inner) // inner)
 
     def grid(self, limit: tuple[int, int]) -> tuple[int, int]:
         """A rectangle of cores with the outer parts along one side and the inner along the other.

@@ -14,6 +14,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ttc.compiler import remarks
 from ttc.compiler.codegen.schedule import Schedule, loops_of
 from ttc.compiler.dispatch.builder import dispatches
 from ttc.compiler.planning.cost_model import Costs
@@ -74,6 +75,12 @@ class Search:
                 self._descend(start, boundary, limits)
         best, *others = sorted(self.tried.values(), key=lambda pair: pair[0])
         return [best[1], *(plan for (excess, _), plan in others if not excess)]
+
+    def describe(self, plan: Plan) -> str:
+        cycles = next(score[1] for score, tried in self.tried.values() if tried is plan)
+        sizes = " x ".join(str(plan.blocks[axis]) for axis in self.sizes) or "1"
+        cores, us = math.prod(plan.work_grid), cycles / self.card.clock_ghz / 1e3
+        return f"blocks of {sizes} tiles on {cores} of the cores, estimated at {us:.1f} us"
 
     def _layouts(self) -> Iterator[tuple[int, Limits]]:
         columns, rows = self.card.grid
@@ -163,4 +170,9 @@ class SplitWorkPass(ModulePass):
         for dispatch in dispatches(op, Unit.TILE):
             if dispatch.plan is None:
                 search = Search(dispatch, card, FIDELITIES[self.fidelity], l1_for_buffers(op, card))
-                search.ranked()[0].write(dispatch)
+                best, *others = search.ranked()
+                best.write(dispatch)
+                reason = f"runs as {search.describe(best)}"
+                if others:
+                    reason += f"; the runner-up is {search.describe(others[0])}"
+                remarks.add(dispatch.sym_name.data, reason)

@@ -5,7 +5,7 @@ where windows would read a tensor several times over, or where it moves in piece
 spends its time on their requests. DRAM then sees each tile once, and whole.
 
     %1 = program.launch @convolution(%arg, %w)   =>   %0 = program.launch @copy1(%arg)
-                                                       %1 = program.launch @convolution(%0, %w)
+                                                      %1 = program.launch @convolution(%0, %w)
 """
 
 import math

@@ -1,5 +1,6 @@
 """What is fused, how many cores work, and what goes through DRAM."""
 
+import re
 from unittest import mock
 
 import jax
@@ -259,3 +260,9 @@ def test_autotune_keeps_tensors_in_l1_apart(monkeypatch):
     compiled(lambda x: x @ x @ x @ x, normal(320, 320, dtype=bf16), autotune=True)
     assert max(map(len, offsets)) == 2
     assert all(len(set(each)) == len(each) for each in offsets)
+
+
+def test_a_plan_is_explained_beside_its_runner_up():
+    x = normal(512, 512, dtype=bf16)
+    found = re.search(r"at (\S+) us; the runner-up .* at (\S+) us", explained(jnp.matmul, x, x)[1])
+    assert 0 < float(found[1]) <= float(found[2])

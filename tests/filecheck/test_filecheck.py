@@ -38,3 +38,19 @@ def test_every_pass_has_a_file(kind):
     assert module == kind.name.replace("-", "_")
     path = HERE / stage / f"{module}.mlir"
     assert f"-p {kind.name}" in path.read_text()
+
+
+RELEASED_NAMES = """
+allocate-l1 assign-cores assign-dst defer-division flatten-windows form-loops fuse-ops guard-math
+hoist-scale insert-copies insert-inits keep-bits lay-out-weights lower-to-kernels mask-edges
+mask-padding place-tensors prune-loops read-kernels recognise-functions relax-accuracy round-bf16
+split-reductions split-work stage-operands stage-tensors stream-softmax use-matrix-unit use-packer
+verify
+"""
+
+
+@pytest.mark.parametrize("name", RELEASED_NAMES.split())
+def test_a_released_name_still_runs(name, tmp_path, capsys):
+    (tmp_path / "empty.mlir").write_text("func.func @main() { func.return }")
+    opt.main(["-p", name, str(tmp_path / "empty.mlir")])
+    assert "func.func @main" in capsys.readouterr().out
