@@ -92,8 +92,8 @@ class Launcher:
         in_l1 = [tensor for tensor in model.tensors if tensor.l1_grid]
         self._l1_grid = in_l1[0].l1_grid if in_l1 else None
         # An argument or a result in L1 outlives the run, so it has a buffer of its own.
-        self._specs = {*model.main.arguments, *model.main.results}
-        shared = [t for n, t in enumerate(model.tensors) if t.l1_grid and n not in self._specs]
+        self._kept = {*model.main.arguments, *model.main.results}
+        shared = [t for n, t in enumerate(model.tensors) if t.l1_grid and n not in self._kept]
         self._l1_bytes = max((t.l1_offset + layout.l1_bytes(t) for t in shared), default=0)
         self._l1: Buffer | None = None
         self._coordinates: dict[Arguments, list[int]] = {}
@@ -276,7 +276,7 @@ class Launcher:
 
     def _allocate(self, name: int) -> Buffer:
         tensor = self.model.tensors[name]
-        if tensor.l1_grid and name in self._specs:
+        if tensor.l1_grid and name in self._kept:
             return self.device.allocate_l1(tensor.l1_grid, layout.l1_bytes(tensor))
         if tensor.l1_grid and self._l1 is not None:
             return L1Part(self._l1, tensor.l1_offset)

@@ -57,7 +57,7 @@ class Prepared:
             raise InvalidInputError(f"{self.program.name}: {problem}")
 
     def check_args(self, common_args: int) -> None:
-        """`common_args` are given to the reader and the writer at program."""
+        """`common_args` are given to the reader and the writer at launch."""
         self._limit(common_args, self.card.runtime_args, "a kernel has {} runtime arguments")
         code = "a core's code, arguments and buffer settings would take {} bytes"
         self._limit(self.code_bytes + 8 * common_args, self.card.code_bytes, code)
