@@ -15,11 +15,8 @@ from xdsl.printer import Printer
 
 from ttc.compiler import remarks
 from ttc.compiler.backend.assemble import assemble
-from ttc.compiler.codegen.allocate_l1 import AllocateL1Pass
-from ttc.compiler.codegen.assign_dst import AssignDstPass
-from ttc.compiler.codegen.insert_inits import InsertInitsPass
-from ttc.compiler.codegen.lower_to_kernels import LowerToKernelsPass
-from ttc.compiler.codegen.verify import TooLargeError, VerifyPass
+from ttc.compiler.codegen import passes as codegen
+from ttc.compiler.codegen.verify import TooLargeError
 from ttc.compiler.dispatch.form_loops import FormLoopsPass
 from ttc.compiler.dispatch.guard_math import GuardMathPass
 from ttc.compiler.dispatch.hoist_scale import HoistScalePass
@@ -34,15 +31,7 @@ from ttc.compiler.dispatch.use_matrix_unit import UseMatrixUnitPass
 from ttc.compiler.dispatch.use_packer import UsePackerPass
 from ttc.compiler.frontend.bind import Weights, bind
 from ttc.compiler.frontend.entry import Imported, translate
-from ttc.compiler.graph.defer_division import DeferDivisionPass
-from ttc.compiler.graph.flatten_windows import FlattenWindowsPass
-from ttc.compiler.graph.fuse_ops import FuseOpsPass
-from ttc.compiler.graph.insert_copies import InsertCopiesPass
-from ttc.compiler.graph.lay_out_weights import LayOutWeightsPass
-from ttc.compiler.graph.prune_loops import PruneLoopsPass
-from ttc.compiler.graph.read_kernels import ReadKernelsPass
-from ttc.compiler.graph.split_reductions import SplitReductionsPass
-from ttc.compiler.graph.stage_operands import StageOperandsPass
+from ttc.compiler.graph import passes as graph
 from ttc.compiler.planning import autotune
 from ttc.compiler.planning.assign_cores import AssignCoresPass
 from ttc.compiler.planning.place_tensors import PlaceTensorsPass
@@ -54,15 +43,7 @@ from ttc.runtime.errors import InternalError, InvalidInputError, OutOfMemoryErro
 from ttc.runtime.model import Launch, Model, Options
 
 PASSES: tuple[type[ModulePass], ...] = (
-    ReadKernelsPass,
-    PruneLoopsPass,
-    FlattenWindowsPass,
-    LayOutWeightsPass,
-    DeferDivisionPass,
-    StageOperandsPass,
-    SplitReductionsPass,
-    FuseOpsPass,
-    InsertCopiesPass,
+    *graph.PASSES,
     StageTensorsPass,
     PlaceTensorsPass,
     FormLoopsPass,
@@ -79,12 +60,10 @@ PASSES: tuple[type[ModulePass], ...] = (
     UsePackerPass,
     SplitWorkPass,
     AssignCoresPass,
-    LowerToKernelsPass,
-    AssignDstPass,
-    InsertInitsPass,
-    AllocateL1Pass,
-    VerifyPass,
+    *codegen.PASSES,
 )
+ABSORBED = graph.ABSORBED | codegen.ABSORBED
+"""The released names of passes whose work others now do."""
 
 # The size of a program is known only at the end, so one that overflows is fused again with less.
 _BUDGETS = (256, 128, 64, 0)

@@ -22,7 +22,7 @@ from xdsl.rewriter import Rewriter
 from ttc.compiler.dispatch import tile_dims
 from ttc.compiler.dispatch.builder import Builder, TileDims, numbered
 from ttc.compiler.dispatch.formula import Formula, Term
-from ttc.compiler.graph import indexing
+from ttc.compiler.graph import units
 from ttc.dialects import block, graph
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import AxisOp, DispatchOp, IteratorType, Unit
@@ -138,7 +138,7 @@ def form_dispatch(function: func.FuncOp, card: Card) -> DispatchOp:
     body = Block(arg_types=[value.type for value in (*inputs, *(() if in_place else results))])
     formula = Formula(function, list(body.args[len(inputs) :]))
     terms = formula.terms()
-    scalar = any(indexing.is_scalar(op) for op in function.body.ops)
+    scalar = any(units.is_scalar(op) for op in function.body.ops)
     extents = formula.axes.extents
     tiling = {a: (n, 1) for a, n in extents.items()} if scalar else tile_dims.choose(formula, card)
     # A reduction is hoisted out of the loops that come after all of its own axes.

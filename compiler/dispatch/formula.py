@@ -9,7 +9,7 @@ from typing import Literal
 from xdsl.dialects import func
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from ttc.compiler.graph import indexing
+from ttc.compiler.graph import indexing, units
 from ttc.compiler.graph.indexing import Axes, Index, names
 from ttc.dialects import graph
 from ttc.dialects.index import Expr, delinearize, unproven
@@ -107,9 +107,7 @@ class Formula:
     def _scatter(self, op: graph.ScatterOp) -> list[Term]:
         point = self.axes.index(graph.shape_of(op.updates[0]))
         index, guard = indexing.follow(op, point)
-        apart = indexing.distinct(op.access.data.index)
-        dims = zip(op.access.data.domain, point, strict=True)
-        self.serial = set(names(part for dim, part in dims if dim.key not in apart))
+        self.serial = set(names(point[dim] for dim in units.ordered_dims(op)))
         values = [self.term(update, point) for update in op.updates]
         for region in op.combine:
             old = [self.term(target, index) for target in op.targets]

@@ -22,7 +22,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler import remarks
-from ttc.compiler.graph import indexing
+from ttc.compiler.graph import indexing, units
 from ttc.compiler.graph.indexing import FREE_OPS, HEAVY_OPS, Axes, Index
 from ttc.compiler.graph.outline import Outliner
 from ttc.compiler.planning import roofline
@@ -180,7 +180,7 @@ class Fuser:
         group = demands[0].group
         if self.opt_level == 0 and op.location != group.root.location:
             return "opt level 0 fuses nothing"
-        if indexing.is_scalar(op) != group.scalar:
+        if units.is_scalar(op) != group.scalar:
             return "only one of them is scalar code"
         if any(demand.repeated for demand in demands):
             return "a wide matrix product would compute it again for each block"
@@ -199,7 +199,7 @@ class Fuser:
         return None if pays else "that would leave too few cores with work"
 
     def _start(self, op: Operation) -> None:
-        group = Group(op, self.position, indexing.is_scalar(op), outputs=list(op.results))
+        group = Group(op, self.position, units.is_scalar(op), outputs=list(op.results))
         self.groups.append(group)
         domain = op.updates[0] if isinstance(op, graph.ScatterOp) else op.results[0]
         group.index = group.axes.index(graph.shape_of(domain))

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from ttc.dialects import elements, graph
+from ttc.dialects import graph
 from ttc.dialects.index import Expr, Read, Var, atom_count, of, reads, var, variables
 
 Index = tuple[Expr, ...]
@@ -134,29 +134,3 @@ def reduction(
     summed = {c: axes.reduced(n, taken, hide_outputs=False) for c, n in op.summed.items()}
     letters = dict(zip(out, index, strict=True)) | summed
     return [tuple(letters[c] for c in side) for side in (left, right)], names(summed.values())
-
-
-def distinct(index: Index) -> set[str]:
-    """The variables whose values can be told from the value of `index`."""
-    known: set[str] = set()
-    for _ in index:
-        for part in index:
-            unknown = [atom for atom in part.terms if not set(names([of(atom)])) <= known]
-            if len(unknown) == 1 and isinstance(unknown[0], Var):
-                known.add(str(unknown[0].key))
-    return known
-
-
-def is_scalar(op: Operation) -> bool:
-    """Whether only the RISC-V cores can do this op."""
-    dtypes = [graph.dtype_of(value) for value in (*op.operands, *op.results)]
-    if any(elements.BYTES[dtype] == 8 for dtype in dtypes):
-        return True
-    if isinstance(op, graph.MapOp):
-        # The SFPU's remainder subtracts a rounded product, and so fails for large quotients.
-        return op.fn.data == "rem" and dtypes[0] in elements.FLOATS
-    if isinstance(op, graph.ScatterOp):
-        access = op.access.data
-        ordered = {str(dim.key) for dim in access.domain if dim.extent > 1} - distinct(access.index)
-        return bool(ordered) or any(is_scalar(inner) for r in op.combine for inner in r.ops)
-    return False

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from ttc.compiler.graph import indexing
+from ttc.compiler.graph import units
 from ttc.compiler.graph.indexing import Index
 from ttc.dialects import elements, graph
 from ttc.dialects.block import PAGE
@@ -44,12 +44,12 @@ def work_cycles(op: Operation) -> int:
     """The time of a reduction or a contraction on one core."""
     if isinstance(op, graph.ContractOp):
         return parallel_tiles(op) * -(-math.prod(op.summed.values()) // TILE) * _PRODUCT_CYCLES
-    return tiles(op.operands[0]) * (_SCALAR_CYCLES if indexing.is_scalar(op) else _VECTOR_CYCLES)
+    return tiles(op.operands[0]) * (_SCALAR_CYCLES if units.is_scalar(op) else _VECTOR_CYCLES)
 
 
 def parallel_tiles(op: Operation) -> int:
     """Over how many cores a reduction or a contraction can be spread."""
-    if indexing.is_scalar(op):
+    if units.is_scalar(op):
         return math.prod(graph.shape_of(op.results[0]))
     if isinstance(op, graph.ReduceOp):
         counts = tile_counts(graph.shape_of(op.source))
@@ -106,7 +106,7 @@ def fusion_pays(op: Operation, index: Index, parallel: Collection[str], card: Ca
             strict=True,
         )
     )
-    if indexing.is_scalar(op):
+    if units.is_scalar(op):
         counts = extents
     parts = math.prod(count for key, count in counts.items() if key in parallel)
     all_parts = math.prod(counts.values())

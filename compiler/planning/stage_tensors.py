@@ -22,7 +22,7 @@ from xdsl.rewriter import Rewriter
 from ttc.compiler import remarks
 from ttc.compiler.dispatch import tile_dims
 from ttc.compiler.dispatch.formula import Formula
-from ttc.compiler.graph import indexing
+from ttc.compiler.graph import units
 from ttc.compiler.graph.insert_copies import Copies
 from ttc.compiler.planning import cost_model, placement, roofline
 from ttc.dialects import graph, program
@@ -70,9 +70,7 @@ def _rearranges(function: func.FuncOp) -> bool:
     batched = (isinstance(op, graph.ContractOp) and len(op.letters[2]) > 2 for op in ops)
     views = (op for op in ops if isinstance(op, graph.ViewOp))
     moves = any(batched) or any(len(layout.squeezed(graph.shape_of(v.source))) > 1 for v in views)
-    return moves and not any(
-        isinstance(op, graph.ScatterOp) or indexing.is_scalar(op) for op in ops
-    )
+    return moves and not any(isinstance(op, graph.ScatterOp) or units.is_scalar(op) for op in ops)
 
 
 @dataclass(frozen=True)
