@@ -1,9 +1,11 @@
 """The compiler from end to end."""
 
 import dataclasses
+import gc
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,18 +19,7 @@ from ttc.compiler import remarks
 from ttc.compiler.backend.assemble import assemble
 from ttc.compiler.codegen import passes as codegen
 from ttc.compiler.codegen.verify import TooLargeError
-from ttc.compiler.dispatch.form_loops import FormLoopsPass
-from ttc.compiler.dispatch.guard_math import GuardMathPass
-from ttc.compiler.dispatch.hoist_scale import HoistScalePass
-from ttc.compiler.dispatch.keep_bits import KeepBitsPass
-from ttc.compiler.dispatch.mask_edges import MaskEdgesPass
-from ttc.compiler.dispatch.mask_padding import MaskPaddingPass
-from ttc.compiler.dispatch.recognise_functions import RecogniseFunctionsPass
-from ttc.compiler.dispatch.relax_accuracy import RelaxAccuracyPass
-from ttc.compiler.dispatch.round_bf16 import RoundBf16Pass
-from ttc.compiler.dispatch.stream_softmax import StreamSoftmaxPass
-from ttc.compiler.dispatch.use_matrix_unit import UseMatrixUnitPass
-from ttc.compiler.dispatch.use_packer import UsePackerPass
+from ttc.compiler.dispatch import passes as dispatch
 from ttc.compiler.frontend.bind import Weights, bind
 from ttc.compiler.frontend.entry import Imported, translate
 from ttc.compiler.graph import passes as graph
@@ -46,23 +37,12 @@ PASSES: tuple[type[ModulePass], ...] = (
     *graph.PASSES,
     StageTensorsPass,
     PlaceTensorsPass,
-    FormLoopsPass,
-    MaskPaddingPass,
-    RoundBf16Pass,
-    KeepBitsPass,
-    RecogniseFunctionsPass,
-    StreamSoftmaxPass,
-    GuardMathPass,
-    HoistScalePass,
-    RelaxAccuracyPass,
-    MaskEdgesPass,
-    UseMatrixUnitPass,
-    UsePackerPass,
+    *dispatch.PASSES,
     SplitWorkPass,
     AssignCoresPass,
     *codegen.PASSES,
 )
-ABSORBED = graph.ABSORBED | codegen.ABSORBED
+ABSORBED = graph.ABSORBED | dispatch.ABSORBED | codegen.ABSORBED
 """The released names of passes whose work others now do."""
 
 # The size of a program is known only at the end, so one that overflows is fused again with less.
@@ -70,6 +50,23 @@ _BUDGETS = (256, 128, 64, 0)
 _LARGE_SCALAR_ELEMENTS = 1 << 16
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The IR is all cycles and stays alive, so scanning it would take a quarter of the time.
+
+    Only the thread that stops the collector starts it again, which needs no lock.
+    """
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_collector_paused()
 def compile_model(
     source: Any,
     options: Options,
@@ -127,7 +124,7 @@ def lower(
     ]
     _dump(module, dump_ir, "00-frontend")
     for number, step in enumerate(passes, 1):
-        if isinstance(step, FormLoopsPass):
+        if isinstance(step, dispatch.PASSES[0]):
             on_programs()
         if timer and isinstance(step, SplitWorkPass):
             autotune.tune(module, options, passes[number:], timer)
@@ -161,4 +158,4 @@ def _warn_of_scalar_programs(model: Model) -> None:
         if size >= _LARGE_SCALAR_ELEMENTS:
             where = model.programs[number].sources[-1:] or (model.programs[number].name,)
             message = f"{where[0]} runs on {size:,} elements as scalar code, which is slow"
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=5)

@@ -18,8 +18,8 @@ from xdsl.passes import ModulePass
 from ttc.compiler import remarks
 from ttc.compiler.codegen import transfers
 from ttc.compiler.dispatch.builder import dispatches
-from ttc.compiler.planning import banks, roofline
-from ttc.compiler.planning.cost_model import is_worth_sharing
+from ttc.compiler.planning import banks
+from ttc.compiler.planning.cost_model import is_worth_sharing, launch_cycles
 from ttc.compiler.planning.placement import tensor_of
 from ttc.compiler.planning.plan import Plan
 from ttc.dialects import block
@@ -36,7 +36,8 @@ def _local_strides(dispatch: DispatchOp, plan: Plan, card: Card) -> banks.Stride
     load = max(loads, key=lambda op: layout.size_bytes(tensor_of(op.tensor)), default=None)
     if load is None or dispatch.unit.data is not Unit.TILE:
         return None
-    if roofline.memory_cycles(load.tensor, card) < roofline.LAUNCH_CYCLES:
+    rate = card.dram_banks * card.timing.dram_bytes
+    if layout.size_bytes(tensor_of(load.tensor)) / rate < launch_cycles(card):
         return None
     strides = banks.strides_of(
         transfers.of_op(load, dispatch.tiling), block.tiles_of(load.result).axes

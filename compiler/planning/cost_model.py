@@ -52,6 +52,18 @@ _CALLS_WITHIN_TILE: dict[type, tuple[str, ...]] = {
 }
 
 
+def launch_cycles(card: Card) -> float:
+    """What a launch adds to its work: the gap before it, the firmware, and a read's round trip."""
+    timing = card.timing
+    return timing.dispatch_ns * card.clock_ghz + timing.kernel_start + _round_trip(card)
+
+
+def _round_trip(card: Card) -> float:
+    """Of a read from DRAM. The request and the data together go once round the torus."""
+    timing = card.timing
+    return timing.read_latency + timing.dram_read_latency + sum(card.floor_plan.size) * timing.hop
+
+
 def issue_cycles(transfer: Transfer) -> float:
     """What a RISC-V core spends on one tile."""
     if transfer.mode == "elements":

@@ -24,7 +24,7 @@ from xdsl.rewriter import Rewriter
 
 from ttc.compiler import remarks
 from ttc.compiler.graph.indexing import HEAVY_OPS
-from ttc.compiler.planning import placement, roofline
+from ttc.compiler.planning import placement
 from ttc.dialects import graph, program
 from ttc.dialects.program import Caller
 from ttc.hardware.cards import CARDS, Card
@@ -112,8 +112,9 @@ class Scan:
             and layout.squeezed(graph.shape_of(op.result)) == shape[:-1]
             for op in heavy
         )
-        *rows, row = roofline.tile_counts(shape)
-        spread = _FEWEST_SHARDS <= math.prod(rows) <= math.prod(self.card.grid)
+        row = -(-shape[-1] // layout.TILE)
+        rows = layout.page_count(placement.in_dram(value)) // row
+        spread = _FEWEST_SHARDS <= rows <= math.prod(self.card.grid)
         return row if heavy and along_rows and spread and row <= _LONGEST_SHARD else 1
 
     def _gap(self, size: int) -> int | None:

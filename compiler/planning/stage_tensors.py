@@ -24,7 +24,7 @@ from ttc.compiler.dispatch import tile_dims
 from ttc.compiler.dispatch.formula import Formula
 from ttc.compiler.graph import units
 from ttc.compiler.graph.insert_copies import Copies
-from ttc.compiler.planning import cost_model, placement, roofline
+from ttc.compiler.planning import cost_model, placement
 from ttc.dialects import graph, program
 from ttc.hardware.cards import CARDS, Card
 from ttc.runtime import layout
@@ -40,7 +40,7 @@ def _copy_cycles(value: SSAValue, card: Card) -> float:
     if tensor.layout != "tiled" or tensor.block_format or not fits:
         return math.inf
     rate = card.dram_banks * card.dram_bank_bytes_per_cycle
-    return layout.size_bytes(tensor) / rate + roofline.LAUNCH_CYCLES
+    return layout.size_bytes(tensor) / rate + cost_model.launch_cycles(card)
 
 
 def _in_dram(value: SSAValue) -> Attribute:

@@ -92,3 +92,16 @@ def test_a_pipe_is_read_once_though_a_model_is_fused_again(monkeypatch):
     monkeypatch.setattr(pipeline, "lower", lower)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text)))
     np.testing.assert_array_equal(ttc.compile("-").run(X)[0], X @ WEIGHTS + 1)
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_the_collector_is_paused_and_left_as_it_was(enabled):
+    seen, lowered = [], jax.jit(model).lower(X)
+    (gc.enable if enabled else gc.disable)()
+    try:
+        pipeline.compile_model(lowered, Options(), explain=lambda _: seen.append(gc.isenabled()))
+        with pytest.raises(ttc.InvalidInputError):
+            ttc.compile("func.func @main(")
+        assert (seen, gc.isenabled()) == ([False], enabled)
+    finally:
+        gc.enable()
