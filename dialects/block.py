@@ -1,24 +1,30 @@
 """The `block` dialect: the values of a dispatch, which have a tile for each step of their axes."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import ClassVar
 
-from xdsl.dialects.builtin import ArrayAttr, StringAttr, TensorType, UnitAttr
-from xdsl.ir import Data, Dialect, SSAValue, TypeAttribute
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, StringAttr, TensorType, UnitAttr, i32
+from xdsl.ir import Block, Data, Dialect, Region, SSAValue, TypeAttribute
 from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
     opt_prop_def,
     prop_def,
+    region_def,
     result_def,
+    traits_def,
     var_operand_def,
 )
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
+from xdsl.traits import NoTerminator
 
 from ttc.dialects import elements, graph
+from ttc.dialects.calls import ExprOp
+from ttc.dialects.index import Expr, var
 from ttc.dialects.syntax import AccessAttr, EnumAttr, Op, PureOp, require
 from ttc.hardware.formats import TILE
 
@@ -164,6 +170,8 @@ class MapOp(PureOp):
     accuracy = opt_prop_def(AccuracyAttr)
     masks_padding = opt_prop_def(UnitAttr)
     """It is a select that keeps every element that has a meaning."""
+    only_selects = opt_prop_def(UnitAttr)
+    """It is a condition that only selects take, here or in other stages."""
     args = var_operand_def(TilesType)
     result = result_def(TilesType)
 
@@ -178,6 +186,8 @@ class MaskOp(PureOp):
     """`value` where `place >= bound`, else `fill`. It costs nothing in a tile that all passes."""
 
     name = "block.mask"
+    least = prop_def(IntAttr)
+    """Of `place`."""
     value = operand_def(TilesType)
     place = operand_def(TilesType)
     bound = operand_def(TilesType)
@@ -185,8 +195,7 @@ class MaskOp(PureOp):
     result = result_def(TilesType)
 
     def verify_(self) -> None:
-        indices = all(isinstance(value.owner, IndexOp) for value in (self.place, self.bound))
-        require(indices, "the place and the bound are indices")
+        require(isinstance(self.bound.owner, IndexOp | FillOp), "the bound is an index")
 
 
 @irdl_op_definition
@@ -358,6 +367,68 @@ class PoolOp(DstReduction):
         require(len(kept) == 1 and kept == tiles_of(self.result).dims, "a pool keeps one tile dim")
 
 
+@irdl_op_definition
+class FillOp(ExprOp):
+    """`block.fill(word)` has those 32 bits all over a tile."""
+
+    name = "block.fill"
+
+    def verify_(self) -> None:
+        require(len(self.args) == len(self.results) == 1, "a fill makes one tile of one word")
+
+
+@irdl_op_definition
+class StageOp(ExprOp):
+    """Runs its body in DST for `tiles` steps along each of `axes`, which are its arguments.
+
+    The ops after a reduction run once for each of its results. In `block.stage(resumes)`, where
+    that is 1, the reduction goes on from what is in the buffer that it is packed to.
+    """
+
+    name = "block.stage"
+    axes = prop_def(ArrayAttr[StringAttr])
+    tiles = prop_def(ArrayAttr[IntAttr])
+    pages = opt_prop_def(ArrayAttr[StringAttr])
+    """The tile dims that are a page wide."""
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    @staticmethod
+    def over(sizes: Mapping[str, int], *resumes: Expr, pages: Sequence[str] = ()) -> "StageOp":
+        """One with an empty body."""
+        body = Block(arg_types=[i32] * len(sizes))
+        for arg, axis in zip(body.args, sizes, strict=True):
+            arg.name_hint = axis
+        axes, tiles, regions = [*sizes], [*sizes.values()], [Region(body)]
+        return StageOp.make(resumes, (), "", regions, axes=axes, tiles=tiles, pages=pages or None)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {axis.data: size.data for axis, size in zip(self.axes, self.tiles, strict=True)}
+
+    @property
+    def kept(self) -> dict[str, int]:
+        """The sizes of the blocks that it packs."""
+        reduced = reduction.reduced if (reduction := self.reduction) else ()
+        return {axis: size for axis, size in self.sizes.items() if axis not in reduced}
+
+    @property
+    def point(self) -> dict[str, Expr]:
+        steps = zip(self.sizes.items(), self.body.block.args, strict=True)
+        return {axis: var(step, size) for (axis, size), step in steps}
+
+    @property
+    def reduction(self) -> Reduction | None:
+        return next((op for op in self.body.ops if isinstance(op, Reduction)), None)
+
+    def verify_(self) -> None:
+        same = len(self.axes) == len(self.tiles) == len(self.body.block.args)
+        require(same, "each axis has a number of tiles and a step")
+        reductions = sum(isinstance(op, Reduction) for op in self.body.ops)
+        require(reductions <= 1, "a stage has at most one reduction")
+        require(len(self.args) <= reductions, "only a reduction resumes")
+
+
 MATRIX_OPS = (ContractOp, AccumulateOp, PoolOp, EltwiseOp)
 """These take their operands from circular buffers, and not from DST."""
 
@@ -382,6 +453,8 @@ Blocks = Dialect(
         EltwiseOp,
         AccumulateOp,
         PoolOp,
+        FillOp,
+        StageOp,
     ],
     [TilesType, AccuracyAttr, SideAttr],
 )

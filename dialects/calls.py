@@ -8,9 +8,8 @@ from collections.abc import Hashable, Sequence
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import StringAttr, i32, i64
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Operation, Region, SSAValue
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_op_definition,
     opt_prop_def,
     prop_def,
@@ -25,10 +24,11 @@ from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
 from ttc.dialects.index import Access, Expr, Read, Var, of, var
 from ttc.dialects.syntax import (
     AccessAttr,
+    BaseOp,
+    Property,
+    attributes,
     parse_exprs,
     parse_operand,
-    parse_result_types,
-    print_result_types,
     require,
 )
 from ttc.hardware.kernel_api import CALLS, Call
@@ -44,7 +44,7 @@ class ReadsOrActs(MemoryEffect):
         return {EffectInstance(MemoryEffectKind.READ)} if op.results else None
 
 
-class ExprOp(IRDLOperation):
+class ExprOp(BaseOp):
     """In `args`, the key of each variable is one of the op's operands.
 
     `%x` is never negative. `%x[]` may be.
@@ -58,12 +58,16 @@ class ExprOp(IRDLOperation):
 
     @classmethod
     def make(
-        cls, args: Sequence[Arg] = (), types: Sequence[Attribute] = (), template: str = ""
+        cls,
+        args: Sequence[Arg] = (),
+        types: Sequence[Attribute] = (),
+        template: str = "",
+        regions: Sequence[Region] = (),
+        **properties: Property | None,
     ) -> Self:
-        op = cls.create(result_types=types)
+        given = attributes({**properties, "template": template or None})
+        op = cls.create(result_types=types, regions=regions, properties=given)
         op.args = args
-        if template:
-            op.template = StringAttr(template)
         return op
 
     @property
@@ -106,7 +110,7 @@ class ExprOp(IRDLOperation):
                 printer.print_attribute(self.template)
         with printer.in_parens():
             printer.print_list(self.exprs.data.index, print_arg)
-        print_result_types(printer, self)
+        self.print_rest(printer, "exprs", "template")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -122,7 +126,8 @@ class ExprOp(IRDLOperation):
             template = parser.parse_str_literal()
             parser.parse_punctuation(">")
         args = parse_exprs(parser, parse_name)
-        return cls.make(args, parse_result_types(parser), template)
+        properties, types, regions = cls.parse_rest(parser)
+        return cls.make(args, types, template, regions, **properties)
 
 
 def signed(value: SSAValue) -> Expr:

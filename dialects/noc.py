@@ -1,8 +1,8 @@
-"""The `noc` dialect: Metalium's data movement calls, and access to single elements of tensors."""
+"""The `noc` dialect: Metalium's data movement calls, channels, and single elements of tensors."""
 
-from xdsl.dialects.builtin import TensorType, i64
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, TensorType, UnitAttr, i64
 from xdsl.ir import Dialect, Operation, ParametrizedAttribute, TypeAttribute
-from xdsl.irdl import irdl_attr_definition, irdl_op_definition
+from xdsl.irdl import irdl_attr_definition, irdl_op_definition, opt_prop_def, prop_def
 
 from ttc.dialects.calls import ExprOp, as_value, op_classes
 from ttc.dialects.syntax import require
@@ -15,6 +15,11 @@ STAGING_BYTES = 1024
 @irdl_attr_definition
 class CacheType(ParametrizedAttribute, TypeAttribute):
     name = "noc.cache"
+
+
+@irdl_attr_definition
+class ChannelType(ParametrizedAttribute, TypeAttribute):
+    name = "noc.channel"
 
 
 def _verify(op: ExprOp, first: type, count: int, results: int) -> None:
@@ -98,6 +103,56 @@ class FlushOp(ExprOp):
         _verify(self, CacheType, 1, 0)
 
 
+@irdl_op_definition
+class ChannelOp(ExprOp):
+    """`noc.channel(x, y)` is this core's end of the channel `number`.
+
+    At the other end is the rectangle of cores that starts there and has `size`: one core, if this
+    end receives.
+    """
+
+    name = "noc.channel"
+    number = prop_def(IntAttr)
+    size = prop_def(ArrayAttr[IntAttr])
+    includes_self = opt_prop_def(UnitAttr)
+    addressed = opt_prop_def(UnitAttr)
+    """The receivers say where they want a block. Otherwise it lands where the sender has it."""
+
+    def verify_(self) -> None:
+        require(len(self.args) == len(self.size) == 2, "a rectangle has two sides")
+        require(self.result_types == (ChannelType(),), "it gives a channel")
+
+
+@irdl_op_definition
+class SendOp(ExprOp):
+    """`noc.send(channel, address, bytes, ...)` sends blocks once all receivers are ready."""
+
+    name = "noc.send"
+
+    def verify_(self) -> None:
+        _verify(self, ChannelType, max(3, len(self.args) | 1), 0)
+
+
+@irdl_op_definition
+class ReceiveOp(ExprOp):
+    """`noc.receive(channel, address)` tells the sender that there is room for a block."""
+
+    name = "noc.receive"
+
+    def verify_(self) -> None:
+        _verify(self, ChannelType, 2, 0)
+
+
+@irdl_op_definition
+class WaitOp(ExprOp):
+    """`noc.wait(channel)` waits for what the last `noc.receive` has asked for."""
+
+    name = "noc.wait"
+
+    def verify_(self) -> None:
+        _verify(self, ChannelType, 1, 0)
+
+
 def dialect() -> Dialect:
     ops: list[type[Operation]] = [
         AddressOp,
@@ -107,6 +162,10 @@ def dialect() -> Dialect:
         LineOp,
         StoreOp,
         FlushOp,
+        ChannelOp,
+        SendOp,
+        ReceiveOp,
+        WaitOp,
         *op_classes("noc"),
     ]
-    return Dialect("noc", ops, [CacheType])
+    return Dialect("noc", ops, [CacheType, ChannelType])

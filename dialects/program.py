@@ -187,6 +187,21 @@ class KernelsOp(Definition):
 
 
 @irdl_op_definition
+class ScheduleOp(Op):
+    """All the work of one core, in order, before it is dealt out to kernels.
+
+    Its block's arguments are the core's column and row.
+    """
+
+    name = "program.schedule"
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    def verify_(self) -> None:
+        require(self.body.block.arg_types == (i32, i32), "a schedule takes a column and a row")
+
+
+@irdl_op_definition
 class KernelOp(Op):
     name = "program.kernel"
     HEAD: ClassVar = "role"
@@ -202,9 +217,13 @@ class KernelOp(Op):
             require(allowed, f"{op.name} cannot be in the {role} kernel")
 
 
+def definitions(module: ModuleOp) -> list[KernelsOp]:
+    return [op for op in module.ops if isinstance(op, KernelsOp)]
+
+
 def compute_kernels(module: ModuleOp) -> Iterator[tuple[KernelsOp, KernelOp]]:
-    for op in module.ops:
-        if isinstance(op, KernelsOp) and "compute" in op.kernels:
+    for op in definitions(module):
+        if "compute" in op.kernels:
             yield op, op.kernels["compute"]
 
 
@@ -274,6 +293,7 @@ Program = Dialect(
     [
         LaunchOp,
         KernelsOp,
+        ScheduleOp,
         KernelOp,
         LetOp,
         LookupOp,

@@ -6,13 +6,13 @@
 
 import dataclasses
 import typing
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import StrEnum
 from types import UnionType
 from typing import Any, ClassVar, Self, TypeVar
 
 from xdsl.dialects.builtin import ArrayAttr, IntAttr, StringAttr, SymbolRefAttr, UnitAttr
-from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Data, Region, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_attr_definition, traits_def
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
@@ -240,7 +240,62 @@ def parse_operand(parser: Parser) -> SSAValue:
     return values[name.index]
 
 
-class Op(IRDLOperation):
+def attributes(properties: Mapping[str, Property | None]) -> dict[str, Attribute]:
+    return {k: attribute(v) for k, v in properties.items() if v is not None and v is not False}
+
+
+class BaseOp(IRDLOperation):
+    """The part of the syntax that follows the operands."""
+
+    def set(self, **properties: Property | None) -> None:
+        self.properties.update(attributes(properties))
+
+    def print_rest(self, printer: Printer, *printed: str | None) -> None:
+        def print_entry(key: str) -> None:
+            printer.print_string(key)
+            if not isinstance(self.properties[key], UnitAttr):
+                printer.print_string(" = ")
+                _print_property(printer, self.properties[key])
+
+        if keys := sorted(key for key in self.properties if key not in printed):
+            printer.print_string(" ")
+            with printer.in_braces():
+                printer.print_list(keys, print_entry)
+        if self.results:
+            printer.print_string(" : ")
+            printer.print_list(self.result_types, printer.print_attribute)
+        for region in self.regions:
+            printer.print_string(" do ")
+            printer.print_region(region)
+
+    @classmethod
+    def parse_value(cls, parser: Parser, key: str) -> Attribute:
+        if key == "sym_name":
+            return parser.parse_symbol_name()
+        if (known := cls.get_irdl_definition().properties.get(key)) is None:
+            parser.raise_error(f"{cls.name} has no property {key}")
+        return _parse_property(parser, next(iter(known.constr.get_bases() or ()), None))
+
+    @classmethod
+    def parse_rest(
+        cls, parser: Parser
+    ) -> tuple[dict[str, Attribute], list[Attribute], list[Region]]:
+        def parse_entry() -> tuple[str, Attribute]:
+            key = parser.parse_identifier()
+            is_flag = not parser.parse_optional_punctuation("=")
+            return key, UnitAttr() if is_flag else cls.parse_value(parser, key)
+
+        entries = parser.parse_optional_comma_separated_list(parser.Delimiter.BRACES, parse_entry)
+        types: list[Attribute] = []
+        if parser.parse_optional_punctuation(":"):
+            types += parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+        regions = []
+        while parser.parse_optional_keyword("do"):
+            regions.append(parser.parse_region())
+        return dict(entries or []), types, regions
+
+
+class Op(BaseOp):
     HEAD: ClassVar[str | None] = None
     """The property that is printed first, without its name."""
 
@@ -252,19 +307,10 @@ class Op(IRDLOperation):
         regions: Sequence[Region] = (),
         **properties: Property | None,
     ) -> Self:
-        given = {k: attribute(v) for k, v in properties.items() if v is not None and v is not False}
+        given = attributes(properties)
         return cls.create(operands=operands, result_types=types, regions=regions, properties=given)
 
-    def set(self, **properties: Property) -> None:
-        self.properties.update({key: attribute(value) for key, value in properties.items()})
-
     def print(self, printer: Printer) -> None:
-        def print_entry(key: str) -> None:
-            printer.print_string(key)
-            if not isinstance(self.properties[key], UnitAttr):
-                printer.print_string(" = ")
-                _print_property(printer, self.properties[key])
-
         if self.HEAD:
             printer.print_string(" ")
             head = self.properties[self.HEAD]
@@ -273,56 +319,21 @@ class Op(IRDLOperation):
             _print_property(printer, head)
         with printer.in_parens():
             printer.print_list(self.operands, printer.print_ssa_value)
-        if keys := sorted(key for key in self.properties if key != self.HEAD):
-            printer.print_string(" ")
-            with printer.in_braces():
-                printer.print_list(keys, print_entry)
-        print_result_types(printer, self)
-        for region in self.regions:
-            printer.print_string(" do ")
-            printer.print_region(region)
+        self.print_rest(printer, self.HEAD)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        def parse_value(key: str) -> Attribute:
-            if key == "sym_name":
-                return parser.parse_symbol_name()
-            if (known := cls.get_irdl_definition().properties.get(key)) is None:
-                parser.raise_error(f"{cls.name} has no property {key}")
-            return _parse_property(parser, next(iter(known.constr.get_bases() or ()), None))
-
-        def parse_entry() -> tuple[str, Attribute]:
-            key = parser.parse_identifier()
-            return key, parse_value(key) if parser.parse_optional_punctuation("=") else UnitAttr()
-
-        head = {cls.HEAD: parse_value(cls.HEAD)} if cls.HEAD else {}
+        head = {cls.HEAD: cls.parse_value(parser, cls.HEAD)} if cls.HEAD else {}
         paren = parser.Delimiter.PAREN
         operands = parser.parse_comma_separated_list(paren, lambda: parse_operand(parser))
-        entries = parser.parse_optional_comma_separated_list(parser.Delimiter.BRACES, parse_entry)
-        types = parse_result_types(parser)
-        regions = []
-        while parser.parse_optional_keyword("do"):
-            regions.append(parser.parse_region())
-        properties = {**head, **dict(entries or [])}
+        entries, types, regions = cls.parse_rest(parser)
         return cls.create(
-            operands=operands, result_types=types, regions=regions, properties=properties
+            operands=operands, result_types=types, regions=regions, properties=head | entries
         )
 
 
 class PureOp(Op):
     traits = traits_def(Pure())
-
-
-def print_result_types(printer: Printer, op: Operation) -> None:
-    if op.results:
-        printer.print_string(" : ")
-        printer.print_list(op.result_types, printer.print_attribute)
-
-
-def parse_result_types(parser: Parser) -> list[Attribute]:
-    if not parser.parse_optional_punctuation(":"):
-        return []
-    return list(parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type))
 
 
 def erase_unused(block: Block) -> None:

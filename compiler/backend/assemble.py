@@ -50,7 +50,7 @@ def _check_fit(definition: program.KernelsOp, kernel: Kernel, card: Card) -> Non
 def build_programs(module: ModuleOp, options: model.Options) -> Iterator[Program]:
     """Raises TooLargeError if a kernel's binary shows that it would not fit its processor."""
     card = CARDS[options.target]
-    definitions = [op for op in module.ops if isinstance(op, program.KernelsOp)]
+    definitions = program.definitions(module)
     sources = [
         [
             (r, print_kernel(op, op.kernels[r], _fidelity(op, options)))
@@ -65,14 +65,15 @@ def build_programs(module: ModuleOp, options: model.Options) -> Iterator[Program
         built = tuple(Kernel(role, source, next(binaries)) for role, source in kernels)
         for kernel in built:
             _check_fit(op, kernel, card)
-        buffers, grids = cb.buffers_of(op), {tensor_of(arg).l1_grid for arg in op.body.block.args}
-        exact = tuple(_circular_buffer(each).index for each in buffers if each.unpack_to_dest)
+        buffers = {_circular_buffer(each): each.unpack_to_dest for each in cb.buffers_of(op)}
+        exact = tuple(buffer.index for buffer, is_exact in buffers.items() if is_exact)
+        grids = {tensor_of(arg).l1_grid for arg in op.body.block.args}
         full_sync = op.dst_full_sync is not None
         yield Program.on_grid(
             op.sym_name.data,
             op.grid_size,
             built,
-            map(_circular_buffer, buffers),
+            buffers,
             semaphores=op.semaphores.data,
             config=ComputeConfig(_fidelity(op, options), True, full_sync, unpack_to_dest=exact),
             l1_grid=next(filter(None, grids), None),

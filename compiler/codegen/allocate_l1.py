@@ -20,7 +20,6 @@ class AllocateL1Pass(ModulePass):
     name = "allocate-l1"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for definition in op.ops:
-            if isinstance(definition, program.KernelsOp):
-                for index, buffer in enumerate(cb.buffers_of(definition)):
-                    buffer.set(index=index)
+        for definition in program.definitions(op):
+            for index, buffer in enumerate(cb.buffers_of(definition)):
+                buffer.set(index=index)

@@ -1,12 +1,13 @@
 """Builds the ops of one kernel, folding what index expressions settle."""
 
 from collections import ChainMap
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import IntegerAttr, i1, i32
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.utils.exceptions import VerifyException
 
 from ttc.dialects import calls, program
 from ttc.dialects.calls import Arg, ExprOp
@@ -14,9 +15,20 @@ from ttc.dialects.index import INT_MAX, Expr, Var, unproven, var
 from ttc.dialects.syntax import erase_unused
 
 
+def trip_count(loop: scf.ForOp) -> int:
+    bounds = []
+    for op in (loop.lb.owner, loop.ub.owner, loop.step.owner):
+        if not (isinstance(op, arith.ConstantOp) and isinstance(op.value, IntegerAttr)):
+            raise VerifyException("a loop's bounds must be constants")
+        bounds.append(op.value.value.data)
+    return len(range(*bounds))
+
+
 class Code:
-    def __init__(self) -> None:
-        self.top = self.block = Block()
+    def __init__(self, top: Block | None = None) -> None:
+        self.top = self.block = top or Block()
+        self.before: Operation | None = None
+        """Where ops go in `block`, if not at its end."""
         self._known: ChainMap[Hashable, SSAValue] = ChainMap()
         self._facts: frozenset[Expr] = frozenset()
         """What the enclosing conditions have shown not to be negative."""
@@ -24,7 +36,21 @@ class Code:
         """Those of which they have shown one to be."""
 
     def add(self, op: Operation) -> None:
-        self.block.add_op(op)
+        if self.before is None:
+            self.block.add_op(op)
+        else:
+            self.block.insert_op_before(op, self.before)
+
+    def visit(self, block: Block) -> Iterator[Operation]:
+        """Each op in `block`, its loops and its branches. What is then built goes before it."""
+        with self.inside(block):
+            for op in list(block.ops):
+                self.before = op
+                if isinstance(op, scf.ForOp | scf.IfOp):
+                    for inner in (inner for region in op.regions for inner in region.blocks):
+                        yield from self.visit(inner)
+                else:
+                    yield op
 
     def call(self, name: str, *args: Arg, template: str = "") -> None:
         self.add(calls.call(name, *args, template=template))
@@ -35,6 +61,10 @@ class Code:
         self.add(op)
         op.results[0].name_hint = hint
         return var(op.results[0], extent)
+
+    def core(self, grid: tuple[int, int]) -> tuple[Expr, Expr]:
+        x = self.ask("get_absolute_logical_x", hint="x", extent=grid[0])
+        return x, self.ask("get_absolute_logical_y", hint="y", extent=grid[1])
 
     def pure(
         self,
@@ -77,10 +107,11 @@ class Code:
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[None]:
-        outside, self.block = self.block, block
-        self._known = self._known.new_child()
+        outside = self.block, self.before, self._known
+        self.before = self.before if block is self.block else None
+        self.block, self._known = block, self._known.new_child()
         yield
-        self.block, self._known = outside, self._known.parents
+        self.block, self.before, self._known = outside
 
     def start_loop(self, count: int, hint: str, initial: Sequence[SSAValue] = ()) -> scf.ForOp:
         body = Block(arg_types=[i32, *(value.type for value in initial)])
@@ -98,6 +129,12 @@ class Code:
         with self.inside(loop.body.block):
             yield var(loop.body.block.args[0], count)
         self._close(loop, loop.body.block)
+
+    @contextmanager
+    def tiles(self, sizes: Mapping[str, int]) -> Iterator[dict[str, Expr]]:
+        """A loop for each axis, which gives the step along it."""
+        with ExitStack() as stack:
+            yield {a: stack.enter_context(self.loop(n, f"{a}_tile")) for a, n in sizes.items()}
 
     @contextmanager
     def when(self, conditions: Iterable[Expr], holds: bool = True) -> Iterator[None]:

@@ -1,42 +1,57 @@
-"""What the reader and the writer of a schedule have in common: walking a block's transfers."""
+"""What reading a block and writing one have in common: walking its transfers."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Literal
 
-from xdsl.dialects.builtin import i64
-from xdsl.ir import SSAValue
+from xdsl.dialects.builtin import TensorType, i64
 
-from ttc.compiler.codegen.loops import Loops
+from ttc.compiler.codegen import transfers
 from ttc.compiler.codegen.memory import Memory
-from ttc.compiler.codegen.schedule import Node
 from ttc.compiler.codegen.transfers import IN_TILE, Transfer
-from ttc.dialects import noc
+from ttc.compiler.planning.placement import tensor_of
+from ttc.dialects import block, cb, noc
 from ttc.dialects.index import Expr, var
+from ttc.dialects.syntax import require
 
 
-class Dataflow:
-    def __init__(self, loops: Loops, memory: Memory, buffers: Mapping[Node, SSAValue]) -> None:
-        self.loops, self.code, self.plan = loops, loops.code, loops.plan
-        self.memory, self.buffers = memory, buffers
+class Move:
+    def __init__(
+        self, op: cb.MoveOp, memory: Memory, kind: Literal["index", "load", "store", "update"]
+    ) -> None:
+        self.code, self.memory, self.read = memory.code, memory, memory.reader(op.subjects)
+        self.buffer, self.tile_bytes = op.buffer.result, op.buffer.page_bytes
+        self.element_bytes = self.tile_bytes // block.PAGE
+        shape, access, self.tensor = op.shape.data, op.access.data, op.subjects[0]
+        self.sizes, self.origins = shape.sizes, dict(zip(shape.axes, op.numbers, strict=False))
+        require(self.sizes.keys().isdisjoint(IN_TILE), f"no axis may be named one of {IN_TILE}")
+        # The access knows the extents.
+        tiling = {axis: (n, n) for axis, n in zip(shape.axes, shape.tile_sizes, strict=True)}
+        tensor = None if kind == "index" else tensor_of(self.tensor)
+        self.transfer = transfers.plan(
+            access, tensor, op.tiles.data.dims, tiling, "load" if kind == "index" else kind
+        )
+        tensors = [value for value in op.subjects if isinstance(value.type, TensorType)]
+        memory.open(tensors if self.transfer.is_cached else tensors[1:])
 
-    def signal(self, call: str, node: Node) -> None:
-        self.code.call(call, self.buffers[node], node.tiles(self.plan))
+    def tile_at(self, point: Mapping[str, Expr]) -> Transfer:
+        steps = self.origins.items()
+        return self.transfer.at({axis: first + point[axis] for axis, first in steps}, self.read)
 
-    def pointer(self, call: str, node: Node) -> Expr:
-        return self.code.ask(call, self.buffers[node], hint=f"{self.buffers[node].name_hint}_l1")
+    def pointer(self, call: str) -> Expr:
+        return self.code.ask(call, self.buffer, hint=f"{self.buffer.name_hint}_l1")
 
     @contextmanager
     def in_tile(
-        self, node: Node, transfer: Transfer, keys: Sequence[str]
+        self, transfer: Transfer, keys: Sequence[str]
     ) -> Iterator[tuple[Transfer, list[Expr]]]:
         with ExitStack() as stack:
             steps = []
             for key in keys:
                 loop = self.code.loop(transfer.counts[IN_TILE.index(key)], key)
                 steps.append(stack.enter_context(loop))
-                transfer = transfer.at({key: steps[-1]}, self.memory.reader(node.op.operands))
+                transfer = transfer.at({key: steps[-1]}, self.read)
             yield transfer, steps
 
-    def address(self, node: Node, page: Expr) -> Expr:
-        tensor = self.memory.tensors[node.op.operands[0]]
-        return var(self.code.pure(noc.AddressOp, [tensor, page, 0], i64, "page"))
+    def address(self, page: Expr) -> Expr:
+        return var(self.code.pure(noc.AddressOp, [self.tensor, page, 0], i64, "page"))

@@ -1,29 +1,47 @@
-"""The loops over blocks and tiles, which are the same in all kernels of a program."""
+"""A core's part of a dispatch, its loops over blocks, and the program that takes them."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from xdsl.dialects.builtin import i32
+from xdsl.ir import Operation
+from xdsl.rewriter import Rewriter
 
 from ttc.compiler.codegen.code import Code
-from ttc.compiler.codegen.schedule import Node, Scope
+from ttc.compiler.codegen.schedule import Scope
 from ttc.compiler.planning.plan import Plan
 from ttc.dialects import block, program
 from ttc.dialects.dispatch import DispatchOp
-from ttc.dialects.index import Expr, delinearize, linearize, var
+from ttc.dialects.index import Expr, delinearize, var
 
-Point = Mapping[str, Expr]
-"""A step within the current block, for each axis."""
+
+def name_tensors(dispatch: DispatchOp) -> None:
+    written = {op.tensor for op in dispatch.body.ops if isinstance(op, block.StoreOp)}
+    for stem in ("in", "out"):
+        tensors = (arg for arg in dispatch.body.block.args if (arg in written) == (stem == "out"))
+        for number, tensor in enumerate(tensors):
+            tensor.name_hint = f"{stem}{number}"
+
+
+def replace_dispatch(dispatch: DispatchOp, ops: Sequence[Operation]) -> program.KernelsOp:
+    """By a program of `ops`, on the same tensors."""
+    body = dispatch.detach_region(dispatch.body)
+    for op in reversed(body.ops):
+        body.block.erase_op(op)
+    body.block.add_ops(ops)
+    kept = {key: dispatch.properties.get(key) for key in ("sym_name", "grid", "sources")}
+    definition = program.KernelsOp.make((), (), [body], semaphores=0, **kept)
+    Rewriter.replace_op(dispatch, definition)
+    return definition
 
 
 class Loops:
-    def __init__(self, code: Code, dispatch: DispatchOp) -> None:
-        plan, grid = Plan.of(dispatch), dispatch.grid_size
-        self.code, self.plan, self.grid, self.tiling = code, plan, grid, dispatch.tiling
-        self.x = code.ask("get_absolute_logical_x", hint="x", extent=grid[0])
-        self.y = code.ask("get_absolute_logical_y", hint="y", extent=grid[1])
+    def __init__(self, code: Code, dispatch: DispatchOp, place: Sequence[Expr]) -> None:
+        """`place` is the core's column and row."""
+        plan, grid, (x, y) = Plan.of(dispatch), dispatch.grid_size, place
+        self.code, self.plan = code, plan
         inner = plan.work_grid[1]
-        core = self.y * grid[0] + self.x
+        core = y * grid[0] + x
         if dispatch.cores is not None:
             table = ", ".join(str(part.data) for part in dispatch.cores)
             core = var(code.pure(program.LookupOp, [core], i32, "part", table), len(dispatch.cores))
@@ -36,7 +54,7 @@ class Loops:
             self.parts = (core, Expr()) if inner == 1 else (Expr(), core)
         else:
             self.parts = (
-                (self.x, self.y)
+                (x, y)
                 if (grid == plan.work_grid and plan.along_rows(block.Side.OUTER, grid))
                 else (core // inner, core % inner)
             )
@@ -64,26 +82,3 @@ class Loops:
             self._bind(scope.axes, first + self.trip)
             yield
         self.origins, self.trip = saved
-
-    @contextmanager
-    def tiles(
-        self, axes: Sequence[str], strides: Mapping[str, int] | None = None
-    ) -> Iterator[Point]:
-        with ExitStack() as stack:
-            point = {}
-            for axis in axes:
-                stride = (strides or {}).get(axis, 1)
-                loop = self.code.loop(self.plan.blocks[axis] // stride, f"{axis}_tile")
-                point[axis] = stack.enter_context(loop) * stride
-            yield point
-
-    def position(self, node: Node, point: Point) -> Expr:
-        """Which tile of the node's block is at `point`."""
-        steps = {axis: point.get(axis, Expr()) for axis in node.axes}
-        if halo := node.halo:
-            steps[halo.tap] += steps[halo.position] * halo.stride
-            steps[halo.position] = Expr()
-        return linearize(list(steps.values()), node.sizes(self.plan))
-
-    def steps(self, point: Point) -> dict[Hashable, Expr]:
-        return {axis: first + point.get(axis, 0) for axis, first in self.origins.items()}

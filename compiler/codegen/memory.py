@@ -1,6 +1,6 @@
 """A kernel's way to single elements of tensors, and its scratch space in L1."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Attribute, SSAValue
@@ -9,23 +9,21 @@ from ttc.compiler.codegen import transfers
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.planning import cost_model
 from ttc.compiler.planning.placement import tensor_of
-from ttc.dialects import calls, cb, noc
+from ttc.dialects import calls, cb, noc, program
 from ttc.dialects.index import Expr, Read, Reader, of, reads, var, variables
-from ttc.dialects.layout import DataFormat
 from ttc.hardware.formats import FORMATS
+
+FILL_BYTES = 512
 
 
 class Memory:
-    def __init__(self, code: Code, role: str, tensors: Mapping[SSAValue, SSAValue]) -> None:
-        """`tensors` maps the dispatch's arguments to the kernels'."""
-        self.code, self.tensors = code, tensors
-        self.buffer = cb.BufferOp.make(
-            types=[cb.BufferType()], label=f"{role}_scratch", format=DataFormat.UINT32, pages=1
-        )
-        self.buffer.result.name_hint = f"{role}_scratch"
+    def __init__(self, code: Code, role: str) -> None:
+        self.code = code
+        self.buffer = cb.BufferOp.named(f"{role}_scratch", "uint32", 1)
         self._scratch = code.ask("get_write_ptr", self.buffer.result, hint="scratch")
         self._used = 0
         self.caches: dict[SSAValue, SSAValue] = {}
+        self._fills: dict[int, Expr] = {}
 
     def reserve(self, size_bytes: int) -> Expr:
         address = self._scratch + self._used
@@ -33,11 +31,29 @@ class Memory:
         self.buffer.set(pages=max(1, -(-self._used // FORMATS["uint32"].tile_bytes)))
         return address
 
+    def filled(self, word: int) -> Expr:
+        """The address of `FILL_BYTES` that all hold `word`."""
+        if word not in self._fills:
+            self._fills[word] = self.reserve(FILL_BYTES)
+            with self.code.loop(FILL_BYTES // 4, "word") as step:
+                self.put(self._fills[word] + step * 4, word, 4)
+        return self._fills[word]
+
+    def put(self, address: Expr, value: calls.Arg, size: int) -> None:
+        self.code.add(cb.StoreOp.make([address, value], template=f"uint{8 * size}_t"))
+
+    def declare(self, kernel: program.KernelOp) -> None:
+        """Put the scratch buffer in the program of `kernel`, if that has used it."""
+        if self.buffer.result.uses:
+            assert kernel.parent is not None
+            first = next(op for op in kernel.parent.ops if isinstance(op, program.KernelOp))
+            kernel.parent.insert_op_before(self.buffer, first)
+
     def open(self, tensors: Iterable[SSAValue]) -> None:
         for tensor in dict.fromkeys(tensor for tensor in tensors if tensor not in self.caches):
             address = self.reserve(cost_model.cache_bytes(tensor_of(tensor)))
-            args: list[calls.Arg] = [self.tensors[tensor], address]
-            hint = f"{self.tensors[tensor].name_hint}_cache"
+            args: list[calls.Arg] = [tensor, address]
+            hint = f"{tensor.name_hint}_cache"
             self.caches[tensor] = self.code.pure(noc.CacheOp, args, noc.CacheType(), hint)
 
     def load(self, tensor: SSAValue, page: Expr, offset: Expr, type: Attribute = i32) -> SSAValue:

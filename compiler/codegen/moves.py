@@ -21,7 +21,6 @@ from ttc.compiler.codegen.transfers import tile_position
 from ttc.dialects import cb, noc, program
 from ttc.dialects.calls import Arg
 from ttc.dialects.index import Expr, delinearize
-from ttc.dialects.layout import DataFormat
 from ttc.hardware.cards import CARDS
 from ttc.hardware.formats import FACE, FORMATS, TILE
 from ttc.runtime.model import Options
@@ -58,8 +57,7 @@ class CopyKernel:
     @contextmanager
     def each_tile(self) -> Iterator[Expr]:
         code, (columns, rows), count = self.code, self.grid, math.prod(self.tiles)
-        x = code.ask("get_absolute_logical_x", hint="x", extent=columns)
-        y = code.ask("get_absolute_logical_y", hint="y", extent=rows)
+        x, y = code.core(self.grid)
         with code.loop(-(-count // (columns * rows)), "trip") as trip:
             tile = code.let((trip * rows + y) * columns + x, "tile")
             with code.when([count - 1 - tile]):
@@ -179,11 +177,7 @@ def build_move(
     grid, body = (min(count, columns), min(-(-count // columns), rows)), Block()
 
     def buffer(label: str, side: Stored, pages: int) -> SSAValue:
-        op = cb.BufferOp.make(
-            types=[cb.BufferType()], label=label, format=DataFormat(side.format), pages=pages
-        )
-        op.result.name_hint = label
-        body.add_op(op)
+        body.add_op(op := cb.BufferOp.named(label, side.format, pages))
         return op.result
 
     kernels = {"reader": CopyKernel(matrices, grid), "writer": CopyKernel(matrices, grid)}

@@ -14,6 +14,7 @@ from typing import Literal
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import block, elements, noc
 from ttc.dialects.index import Access, Expr, Reader, Var, linearize, of, reads, var, variables
+from ttc.hardware.cards import Card
 from ttc.hardware.formats import FACE, TILE
 from ttc.runtime import layout
 from ttc.runtime.model import Tensor
@@ -84,6 +85,16 @@ class Transfer:
         if self.mode == "tile" or self.span != (1, 1) or self.is_cached:
             return False
         return not ((self.offset - self.position) * element_bytes).is_multiple_of(alignment)
+
+
+def staging_bytes(transfer: Transfer, tensor: Tensor, tile_bytes: int, card: Card) -> int:
+    """For each tile of a load whose pieces may be out of line with their place in DRAM."""
+    alignment = L1_ALIGNMENT if tensor.l1_grid else card.dram_alignment
+    if not transfer.is_staged(tile_bytes // block.PAGE, alignment):
+        return 0
+    if transfer.mode == "bands":
+        return tile_bytes + 2 * STAGING_SLOT
+    return transfer.requests * STAGING_SLOT
 
 
 def tile_position(row: Expr, column: Expr) -> Expr:

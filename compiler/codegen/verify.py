@@ -9,12 +9,13 @@ from collections import Counter
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp
-from xdsl.ir import Block, SSAValue
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
 from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import VerifyException
 
+from ttc.compiler.codegen.code import trip_count
 from ttc.compiler.planning import placement
 from ttc.dialects import cb, program
 from ttc.dialects.calls import CallOp, as_value
@@ -31,19 +32,12 @@ class TooLargeError(VerifyException):
     """A program that is right, but needs more than the card has."""
 
 
-def _constant(value: SSAValue) -> int:
-    op = value.owner
-    if not (isinstance(op, arith.ConstantOp) and isinstance(op.value, IntegerAttr)):
-        raise VerifyException("a loop's bounds must be constants")
-    return int(op.value.value.data)
-
-
 def _signals(block: Block) -> Counter[tuple[cb.BufferOp, str]]:
     """How many tiles each call on each buffer covers in one run of `block`."""
     totals: Counter[tuple[cb.BufferOp, str]] = Counter()
     for op in block.ops:
         if isinstance(op, scf.ForOp):
-            trips = len(range(_constant(op.lb), _constant(op.ub), _constant(op.step)))
+            trips = trip_count(op)
             totals.update({key: n * trips for key, n in _signals(op.body.block).items()})
         elif isinstance(op, scf.IfOp):
             first, second = (_signals(r.block) if r.blocks else Counter() for r in op.regions)
@@ -119,12 +113,11 @@ class VerifyPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         card = CARDS[self.target]
-        for definition in op.ops:
-            if isinstance(definition, program.KernelsOp):
-                try:
-                    if definition.checked is None:
-                        _verify_balance(definition)
-                    _verify_dst(definition, card)
-                    _verify_size(definition, card, placement.l1_for_buffers(op, card))
-                except VerifyException as error:
-                    raise type(error)(f"program {definition.sym_name.data}: {error}") from None
+        for definition in program.definitions(op):
+            try:
+                if definition.checked is None:
+                    _verify_balance(definition)
+                _verify_dst(definition, card)
+                _verify_size(definition, card, placement.l1_for_buffers(op, card))
+            except VerifyException as error:
+                raise type(error)(f"program {definition.sym_name.data}: {error}") from None

@@ -40,7 +40,10 @@ class MaskEdges:
         if not transfers.of_op(bound, self.build.tiling).is_uniform:
             return None
         tiles, operands = tiles_of(op.result), [value, place.result, bound.result, fill]
-        return self.build.add(block.MaskOp, operands, tiles.dtype, tiles.axes, tiles.dims)
+        least = transfers.of_op(place, self.build.tiling).offset.low
+        return self.build.add(
+            block.MaskOp, operands, tiles.dtype, tiles.axes, tiles.dims, least=least
+        )
 
 
 @dataclass(frozen=True)

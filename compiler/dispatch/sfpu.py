@@ -130,7 +130,7 @@ def instructions(op: block.MapOp) -> list[Instruction]:
     else:
         call, template = binary(fn, dtype)
         first = _with_constant(fn, args, dtype) or Instruction(call, args, template)
-    if result == "i1" and dtype in elements.FLOATS and not _only_selects(op.result):
+    if result == "i1" and dtype in elements.FLOATS and not only_selects(op):
         # A float comparison gives 1.0, whose bit 29 is the highest that is set.
         return [first, Instruction("right_shift_tile", (), "DataFormat::UInt32", 29)]
     return [first]
@@ -154,8 +154,8 @@ def _with_constant(fn: str, args: Sequence[SSAValue], dtype: str) -> Instruction
     return Instruction(call, (value,), template, elements.to_word(other.owner.value.data, dtype))
 
 
-def _only_selects(condition: SSAValue) -> bool:
-    return all(
+def only_selects(condition: block.MapOp) -> bool:
+    return condition.only_selects is not None or all(
         isinstance(op := use.operation, block.MapOp) and op.fn.data == "select" and not use.index
-        for use in condition.uses
+        for use in condition.result.uses
     )

@@ -177,6 +177,19 @@ class Block(Statement):
         return total / (math.prod(self.shape) // math.prod(total.shape))
 
 
+@dataclass(eq=False)
+class Assign(Statement):
+    """Gives a variable its first value, or the one that it has after the next `Advance`."""
+
+    variable: Block
+    value: Block
+
+
+@dataclass(eq=False)
+class Advance(Statement):
+    variable: Block
+
+
 def _math(op: str, args: tuple[Block, ...], shape: Shape, kind: str, data: Any = None) -> Block:
     current().expect("math on blocks", "compute")
     return Block(op, args, shape, kind, data)

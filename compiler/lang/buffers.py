@@ -1,23 +1,14 @@
 """Tensors, circular buffers and cores, as a kernel sees them."""
 
 import math
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 from ttc.compiler.lang import blocks, indices
 from ttc.compiler.lang.blocks import Block, checked_shape, computed_as, dtype_named
 from ttc.compiler.lang.indices import Index, expr_of
-from ttc.compiler.lang.statements import (
-    ROLES,
-    Push,
-    Receive,
-    Require,
-    Send,
-    Shape,
-    Write,
-    current,
-    tiles_of,
-)
+from ttc.compiler.lang.statements import ROLES, Place, Require, Shape, Statement, current, tiles_of
 from ttc.dialects.index import Expr, linearize, unproven, var
 from ttc.hardware.formats import TILE
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
@@ -53,6 +44,52 @@ class Region:
     first: Expr
     stride: int
     shape: Shape
+
+
+@dataclass(eq=False)
+class Push(Statement):
+    buffer: "CircularBuffer"
+    value: Block
+
+
+@dataclass(eq=False)
+class Write(Statement):
+    region: Region
+    value: Block
+
+
+@dataclass(eq=False)
+class Send(Statement):
+    """Pushes to `buffer` on the rectangle of cores that has `size` and starts at `first`."""
+
+    buffer: "CircularBuffer"
+    value: Block
+    first: tuple[Expr, Expr]
+    size: tuple[int, int]
+    includes_sender: bool | None = None
+
+
+@dataclass(eq=False)
+class Receive(Statement):
+    buffer: "CircularBuffer"
+    source: tuple[Expr, Expr]
+
+
+@dataclass
+class Declared:
+    """The circular buffers of the kernel that is being recorded."""
+
+    buffers: list["CircularBuffer"] = field(default_factory=list)
+    unnamed: dict[str, "CircularBuffer"] = field(default_factory=dict)
+    """Those behind a plain `push` and `pop`, by the role that pushes."""
+    copies: list[tuple["Tensor | CircularBuffer", "Tensor | CircularBuffer", Place]] = field(
+        default_factory=list
+    )
+    """Where tiles move bit for bit, so that both ends have one type."""
+    lanes: Block | None = None
+
+
+DECLARED: ContextVar[Declared] = ContextVar("declared")
 
 
 @dataclass(eq=False)
@@ -145,7 +182,7 @@ def _moved(block: Any, target: "Tensor | CircularBuffer") -> None:
             "a reader or a writer must pass a block on inside the loop or branch that chose it"
         )
     source = block.data.tensor if block.op == "tiles" else block.data
-    current().copies.append((source, target, current().place))
+    DECLARED.get().copies.append((source, target, current().place))
 
 
 def _in_l1(block: Block) -> Block:
@@ -170,7 +207,7 @@ class CircularBuffer:
         self.depth, self.name, self.place = depth, name, recording.place
         self.declared = shape is not None
         self.ends: dict[str, str] = {}
-        recording.buffers.append(self)
+        DECLARED.get().buffers.append(self)
 
     def __str__(self) -> str:
         return self.name or f"the circular buffer of line {self.place.line}"
@@ -241,12 +278,12 @@ def _cores(key: Any) -> list[tuple[Expr, int]]:
 
 
 def _unnamed(producer: str) -> CircularBuffer:
-    recording = current()
-    if producer not in recording.unnamed:
+    recording, unnamed = current(), DECLARED.get().unnamed
+    if producer not in unnamed:
         role, recording.role = recording.role, None
-        recording.unnamed[producer] = CircularBuffer(name=f"from_{producer}")
+        unnamed[producer] = CircularBuffer(name=f"from_{producer}")
         recording.role = role
-    return recording.unnamed[producer]
+    return unnamed[producer]
 
 
 def push(block: Any) -> None:
@@ -281,16 +318,16 @@ def iota(shape: Any, axis: int) -> Block:
         raise InvalidInputError(f"a block has the axes 0 and 1, not {axis}")
     if shape[axis] == 1:
         return blocks.zeros(shape, "int32")
-    if recording.lanes is None:
+    if (declared := DECLARED.get()).lanes is None:
         # The writer has nothing to do at first, so it writes one tile of column numbers.
         buffer, body = _unnamed("iota"), recording.kernels["compute"]
         buffer.shape, buffer.storage, buffer.depth = (TILE, TILE), "i32", 1
         with recording.inside(recording.kernels.setdefault("writer", []), 1):
             Push(buffer, Block("lanes", (), buffer.shape, "i32"))
         with recording.inside(body, 1):
-            recording.lanes = Block("pop", (), buffer.shape, "i32", buffer)
+            declared.lanes = Block("pop", (), buffer.shape, "i32", buffer)
         body.insert(0, body.pop())
-    lanes = recording.lanes if axis else recording.lanes.T
+    lanes = declared.lanes if axis else declared.lanes.T
     return Block("add", (lanes, Block("origin", (), shape, "i32", axis)), shape, "i32")
 
 

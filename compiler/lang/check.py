@@ -8,21 +8,10 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ttc.compiler.lang.blocks import Block
-from ttc.compiler.lang.buffers import CircularBuffer, Tensor
+from ttc.compiler.lang.buffers import CircularBuffer, Push, Receive, Send, Tensor, Write
 from ttc.compiler.lang.indices import evaluate
 from ttc.compiler.lang.plan import Plan
-from ttc.compiler.lang.statements import (
-    Branch,
-    Loop,
-    Push,
-    Receive,
-    Require,
-    Send,
-    Statement,
-    Write,
-    tiles_of,
-    walk,
-)
+from ttc.compiler.lang.statements import Branch, Loop, Require, Statement, tiles_of, walk
 from ttc.runtime.errors import Error, UnsupportedError
 
 Core = tuple[int, int]

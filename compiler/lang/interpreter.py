@@ -15,19 +15,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ttc.compiler.lang import blocks, buffers, indices
-from ttc.compiler.lang.blocks import Block
+from ttc.compiler.lang.blocks import Advance, Assign, Block
 from ttc.compiler.lang.indices import Index, expr_of, is_integer, number
-from ttc.compiler.lang.statements import (
-    Advance,
-    Assign,
-    Branch,
-    Counter,
-    Loop,
-    Place,
-    Require,
-    Statement,
-    current,
-)
+from ttc.compiler.lang.statements import Branch, Counter, Loop, Place, Require, Statement, current
 from ttc.dialects.index import INT_MAX, Expr, var
 from ttc.runtime.errors import Error, InvalidInputError, UnsupportedError
 

@@ -20,7 +20,6 @@ from ttc.compiler.lang.plan import Plan
 from ttc.compiler.lang.statements import Branch, Loop, Statement, tiles_of
 from ttc.dialects import calls, cb, program
 from ttc.dialects.index import INT_MAX, Expr, Read, Var, var
-from ttc.dialects.layout import DataFormat
 
 
 def identifier(name: str) -> str:
@@ -39,8 +38,8 @@ class Buffer:
     depth: int
 
     @property
-    def tile_bytes(self) -> int:
-        return cb.buffer_of(self.buffer).page_bytes
+    def block_bytes(self) -> int:
+        return self.tiles * cb.buffer_of(self.buffer).page_bytes
 
 
 class Buffers:
@@ -51,13 +50,8 @@ class Buffers:
 
     def new(self, name: str, tiles: int, storage: str, exact: bool, depth: int) -> Buffer:
         label = identifier(name).lstrip("0123456789") or "block"
-        op = cb.BufferOp.make(
-            types=[cb.BufferType()],
-            label=label,
-            format=DataFormat("bfloat16" if storage == "bf16" else sfpu.format_of(storage)),
-            pages=tiles * depth,
-            unpack_to_dest=exact and storage == "f32",
-        )
+        format = "bfloat16" if storage == "bf16" else sfpu.format_of(storage)
+        op = cb.BufferOp.named(label, format, tiles * depth, exact)
         op.result.name_hint = f"{label}_cb"
         self.body.add_op(op)
         return Buffer(op.result, tiles, storage, exact, depth)
@@ -72,15 +66,12 @@ class Buffers:
 
 
 class KernelWriter:
-    def __init__(self, role: str, plan: Plan, buffers: Buffers, grid: tuple[int, int]) -> None:
-        self.role, self.plan, self.buffers, self.grid = role, plan, buffers, grid
+    def __init__(self, plan: Plan, buffers: Buffers, grid: tuple[int, int]) -> None:
+        self.plan, self.buffers = plan, buffers
         self.code = Code()
         self.buffered: dict[Block, Buffer] = {}
         self._spare: dict[Hashable, list[Buffer]] = defaultdict(list)
-        self._values: dict[Hashable, Expr] = {
-            axis: self.code.ask(f"get_absolute_logical_{axis}", hint=axis, extent=size)
-            for axis, size in zip("xy", grid, strict=True)
-        }
+        self._values = dict[Hashable, Expr](zip("xy", self.code.core(grid), strict=True))
 
     def index(self, expr: Expr) -> Expr:
         """`expr` in the values of this kernel."""

@@ -3,23 +3,27 @@
 import ast
 import math
 from collections.abc import Mapping
+from contextvars import copy_context
 from dataclasses import dataclass
 from string import digits
 from typing import Any
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block as Body
 from xdsl.ir import Region
 
-from ttc.compiler.lang import dataflow
+from ttc.compiler.codegen.lower_blocks import LowerBlocksPass
+from ttc.compiler.codegen.lower_channels import LowerChannelsPass
 from ttc.compiler.lang.blocks import Block
-from ttc.compiler.lang.buffers import Tensor
+from ttc.compiler.lang.buffers import DECLARED, Declared, Send, Tensor, Write
 from ttc.compiler.lang.check import Check
 from ttc.compiler.lang.compute import Compute
+from ttc.compiler.lang.dataflow import Dataflow
 from ttc.compiler.lang.interpreter import Function
 from ttc.compiler.lang.kernels import Buffers, KernelWriter, identifier
 from ttc.compiler.lang.plan import Plan, resolve_types
-from ttc.compiler.lang.statements import RECORDING, ROLES, Receive, Recording, Send, Write, walk
+from ttc.compiler.lang.statements import RECORDING, ROLES, Recording, walk
 from ttc.dialects import graph, program
 from ttc.dialects.layout import TILED
 from ttc.hardware.formats import TILE
@@ -52,28 +56,25 @@ def addresses(function: Function) -> set[str]:
 
 
 def _record(function: Function, grid: tuple[int, int], arguments: Mapping[str, Any]) -> Recording:
-    recording = Recording(grid, function.place)
-    token = RECORDING.set(recording)
-    try:
-        function.run(dict(arguments))
-        for role in ROLES:
-            if (own := recording.functions.get(role)) is None:
-                continue
-            if not isinstance(own, Function) or own.signature.parameters:
-                place = getattr(own, "place", function.place)
-                raise place.error(f"@{role} takes a def inside the kernel, without parameters")
-            recording.role = role
-            with recording.inside(recording.kernels.setdefault(role, [])):
-                own()
-    finally:
-        RECORDING.reset(token)
+    RECORDING.set(recording := Recording(grid, function.place))
+    DECLARED.set(Declared())
+    function.run(dict(arguments))
+    for role in ROLES:
+        if (own := recording.functions.get(role)) is None:
+            continue
+        if not isinstance(own, Function) or own.signature.parameters:
+            place = getattr(own, "place", function.place)
+            raise place.error(f"@{role} takes a def inside the kernel, without parameters")
+        recording.role = role
+        with recording.inside(recording.kernels.setdefault(role, [])):
+            own()
+    resolve_types(recording, DECLARED.get())
     return recording
 
 
 def lower(function: Function, grid: tuple[int, int], arguments: Mapping[str, Any]) -> Lowered:
     """`arguments` has a `Tensor` for each tensor, and constants otherwise."""
-    recording = _record(function, grid, arguments)
-    resolve_types(recording)
+    recording = copy_context().run(_record, function, grid, arguments)
     plans = {role: Plan(recording.kernels[role]) for role in ROLES if role in recording.kernels}
     check = Check(grid, plans)
     check.run()
@@ -93,17 +94,15 @@ def lower(function: Function, grid: tuple[int, int], arguments: Mapping[str, Any
     tensors = dict(zip(order, body.args, strict=True))
     for tensor, value in tensors.items():
         value.name_hint = f"{identifier(tensor.name).lstrip(digits)}_tensor"
-    sent = {s.buffer for s in statements if isinstance(s, Send | Receive)}
-    piped = [buffer for buffer in recording.buffers if buffer in sent]
+    sends = [statement for statement in statements if isinstance(statement, Send)]
     buffers, kernels = Buffers(body, plans), []
     for role, plan in plans.items():
         kernel: KernelWriter
         if role == "compute":
             kernel = Compute(plan, buffers, grid, any(t.storage != "bf16" for t in written))
-            kernel.run(plan.body)
         else:
-            kernel = dataflow.Dataflow(role, plan, buffers, grid, tensors, piped)
-            kernel.write()
+            kernel = Dataflow(plan, buffers, grid, tensors, sends)
+        kernel.run(plan.body)
         kernels.append(kernel.code.finish(role))
     body.add_ops(kernel for kernel in kernels if not kernel.body.block.is_empty)
     definition = program.KernelsOp.make(
@@ -111,8 +110,12 @@ def lower(function: Function, grid: tuple[int, int], arguments: Mapping[str, Any
         sym_name=identifier(function.node.name) or "kernel",
         grid=grid,
         sources=[f"{function.node.name} at {function.place}"],
-        semaphores=dataflow.semaphores(piped),
+        semaphores=0,
         checked=True,
     )
+    # The text is saved with a model's source, so it keeps to the kernel API, which does not change.
+    module = ModuleOp([definition])
+    for step in (LowerBlocksPass(), LowerChannelsPass()):
+        step.apply(Context(), module)
     updated, inputs, replaced = (tuple(tensor.name for tensor in group) for group in groups)
-    return Lowered(str(ModuleOp([definition])), updated, inputs, replaced)
+    return Lowered(str(module), updated, inputs, replaced)

@@ -7,17 +7,9 @@ where it is defined, and released after the last statement of that body that nee
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ttc.compiler.lang.blocks import NAMES, Block, computed_as
-from ttc.compiler.lang.buffers import CircularBuffer
-from ttc.compiler.lang.statements import (
-    Advance,
-    Assign,
-    Loop,
-    Recording,
-    Shape,
-    Statement,
-    walk,
-)
+from ttc.compiler.lang.blocks import NAMES, Advance, Assign, Block, computed_as
+from ttc.compiler.lang.buffers import CircularBuffer, Declared
+from ttc.compiler.lang.statements import Loop, Recording, Shape, Statement, walk
 
 _FREE = ("constant", "scalar", "origin", "transpose", "tiles", "lanes")
 """As cheap to make again as to read."""
@@ -25,18 +17,18 @@ _STORED = ("pop", "variable", "matmul", "reduce", "operand")
 _READS_L1 = ("transpose", "reduce")
 
 
-def resolve_types(recording: Recording) -> None:
+def resolve_types(recording: Recording, declared: Declared) -> None:
     """Give each circular buffer the type of the tensors that its tiles come from or go to."""
-    buffers = [buffer for buffer in recording.buffers if buffer.shape]
+    buffers = [buffer for buffer in declared.buffers if buffer.shape]
     while True:
-        for _ in recording.copies:
-            for source, target, _place in recording.copies:
+        for _ in declared.copies:
+            for source, target, _place in declared.copies:
                 source.storage = source.storage or target.storage
                 target.storage = target.storage or source.storage
         if (buffer := next((b for b in buffers if b.storage is None), None)) is None:
             break
         buffer.storage = buffer.kind or "f32"
-    for source, target, place in recording.copies:
+    for source, target, place in declared.copies:
         if source.storage != target.storage:
             raise place.error(
                 f"{source.name} holds {NAMES[str(source.storage)]} and {target.name} "

@@ -5,15 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ttc.dialects.index import Expr
 from ttc.hardware.formats import TILE
 from ttc.runtime.errors import Error, InvalidInputError
-
-if TYPE_CHECKING:
-    from ttc.compiler.lang.blocks import Block
-    from ttc.compiler.lang.buffers import CircularBuffer, Region, Tensor
 
 ROLES = ("reader", "compute", "writer")
 Shape = tuple[int, int]
@@ -55,7 +51,8 @@ class Statement:
         self.body.append(self)
 
     @property
-    def operands(self) -> tuple["Block", ...]:
+    def operands(self) -> tuple[Any, ...]:
+        """The blocks that it takes."""
         return (self.value,) if hasattr(self, "value") else ()
 
     @property
@@ -106,48 +103,6 @@ class Require(Statement):
     shown: tuple[Expr, ...] = ()
 
 
-@dataclass(eq=False)
-class Push(Statement):
-    buffer: "CircularBuffer"
-    value: "Block"
-
-
-@dataclass(eq=False)
-class Write(Statement):
-    region: "Region"
-    value: "Block"
-
-
-@dataclass(eq=False)
-class Send(Statement):
-    """Pushes to `buffer` on the rectangle of cores that has `size` and starts at `first`."""
-
-    buffer: "CircularBuffer"
-    value: "Block"
-    first: tuple[Expr, Expr]
-    size: tuple[int, int]
-    includes_sender: bool | None = None
-
-
-@dataclass(eq=False)
-class Receive(Statement):
-    buffer: "CircularBuffer"
-    source: tuple[Expr, Expr]
-
-
-@dataclass(eq=False)
-class Assign(Statement):
-    """Gives a variable its first value, or the one that it has after the next `Advance`."""
-
-    variable: "Block"
-    value: "Block"
-
-
-@dataclass(eq=False)
-class Advance(Statement):
-    variable: "Block"
-
-
 @dataclass
 class Recording:
     grid: tuple[int, int]
@@ -157,14 +112,6 @@ class Recording:
     """Those that are open. The first is that of the kernel's own function, which never runs."""
     functions: dict[str, Any] = field(default_factory=dict)
     kernels: dict[str, list[Statement]] = field(default_factory=dict)
-    buffers: list["CircularBuffer"] = field(default_factory=list)
-    unnamed: dict[str, "CircularBuffer"] = field(default_factory=dict)
-    """The buffers behind a plain `push` and `pop`, by the role that pushes."""
-    copies: list[tuple["Tensor | CircularBuffer", "Tensor | CircularBuffer", Place]] = field(
-        default_factory=list
-    )
-    """Where tiles move bit for bit, so that both ends have one type."""
-    lanes: "Block | None" = None
 
     @contextmanager
     def inside(self, body: list[Statement], depth: int | None = None) -> Iterator[None]:

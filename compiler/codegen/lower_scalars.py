@@ -1,23 +1,36 @@
-"""Writes a dispatch as one kernel that computes an element at a time on a RISC-V core."""
+"""Turns each scalar dispatch into one kernel that computes an element at a time on a RISC-V core.
+
+Expects dispatches as assign-cores leaves them. Leaves `program.kernels` for those of that unit.
+
+    %0 = block.load(%x)              %0 = noc.load(%in0_cache, ...)
+    %1 = block.map "abs"(%0)    =>   %1 = program.scalar "abs"(%0)
+    block.store(%y, %1)              noc.store(%out0_cache, ..., %1)
+"""
 
 import math
 from collections import ChainMap
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
+from xdsl.context import Context
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import i32
+from xdsl.dialects.builtin import ModuleOp, i32
 from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
 
 from ttc.compiler.codegen import transfers
-from ttc.compiler.codegen.loops import Loops
+from ttc.compiler.codegen.code import Code
+from ttc.compiler.codegen.loops import Loops, name_tensors, replace_dispatch
 from ttc.compiler.codegen.memory import Memory
+from ttc.compiler.dispatch.builder import dispatches
 from ttc.compiler.graph.indexing import Index
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import block, elements, program
 from ttc.dialects.block import tiles_of
-from ttc.dialects.dispatch import DispatchOp, IteratorType
+from ttc.dialects.dispatch import AxisOp, DispatchOp, IteratorType, Unit
 from ttc.dialects.index import Expr, delinearize, unproven, var
 from ttc.dialects.syntax import require
+from ttc.hardware.cards import CARDS
 
 Point = dict[Hashable, Expr]
 Values = ChainMap[SSAValue, SSAValue]
@@ -122,3 +135,31 @@ class Scalar:
             )
             self.code.add(scf.YieldOp(self._scalar(op.fn.data, [total, value], dtype)))
         return loop.results[0]
+
+
+def _only_moves(op: Operation) -> bool:
+    """Copying 64-bit elements, or widening integers to them, is no arithmetic."""
+    if isinstance(op, block.MapOp):
+        dtypes = {tiles_of(value).dtype for value in (*op.args, op.result)}
+        return op.fn.data in ("convert", "bitcast") and dtypes <= set(elements.INTEGERS)
+    return isinstance(op, AxisOp | block.LoadOp) or (
+        isinstance(op, block.StoreOp) and op.in_place is None
+    )
+
+
+@dataclass(frozen=True)
+class LowerScalarsPass(ModulePass):
+    name = "lower-scalars"
+    target: str = "p150"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        # Soft float alone would fill most of a reader's instruction RAM.
+        role = "writer" if CARDS[self.target].reader_code_bytes else "reader"
+        for dispatch in dispatches(op, Unit.SCALAR):
+            name_tensors(dispatch)
+            code = Code()
+            loops, memory = Loops(code, dispatch, code.core(dispatch.grid_size)), Memory(code, role)
+            Scalar(dispatch, loops, memory).write()
+            computes, kernel = not all(map(_only_moves, dispatch.body.ops)), code.finish(role)
+            replace_dispatch(dispatch, [kernel]).set(scalar=computes)
+            memory.declare(kernel)

@@ -1,0 +1,82 @@
+"""Turns the ops on whole blocks into loops over tiles and calls of the kernel API.
+
+Expects kernels, from split-kernels or `ttc.lang`. Leaves no `cb.read`, `cb.write` or `block.stage`.
+Each tile moves by the cheapest transfer that fits its view. Compute has no inits yet, and no
+numbers for its DST slots.
+
+    cb.read(%x, %a, 0)              scf.for %i_tile = ... { noc_async_read, ... }
+    block.stage() do { ... }   =>   scf.for %i_tile = ... { tile_regs_acquire, copy_tile, ... }
+"""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ttc.compiler.codegen.code import Code
+from ttc.compiler.codegen.memory import Memory
+from ttc.compiler.codegen.reads import Read
+from ttc.compiler.codegen.stages import Stage
+from ttc.compiler.codegen.writes import Write
+from ttc.dialects import block, calls, cb, program
+from ttc.dialects.syntax import erase_unused
+from ttc.hardware.cards import CARDS, Card
+
+
+def _lower_compute(kernel: program.KernelOp, card: Card) -> None:
+    code = Code(kernel.body.block)
+    for op in code.visit(code.top):
+        if isinstance(op, block.StageOp):
+            Stage(code, op).write(card.dst_tiles)
+            Rewriter.erase_op(op)
+    erase_unused(code.top)
+
+
+def _lower_dataflow(kernel: program.KernelOp, card: Card) -> None:
+    ops = [op for op in kernel.walk() if isinstance(op, cb.MoveOp)]
+    if not ops:
+        return
+    code = Code(kernel.body.block)
+    # The scratch space is set up once the core knows that it has work.
+    code.before = next(o for o in code.top.ops if not (o.results or isinstance(o, program.LeaveOp)))
+    memory = Memory(code, kernel.role.data)
+    reads = {op: Read(op, memory, card) for op in ops if isinstance(op, cb.ReadOp)}
+    writes = {op: Write(op, memory) for op in ops if isinstance(op, cb.WriteOp)}
+    barrier, started = calls.op_class("noc_async_read_barrier"), list[Read]()
+    for op in code.visit(code.top):
+        if isinstance(op, cb.ReadOp):
+            reads[op].start()
+            started.append(reads[op])
+        elif isinstance(op, cb.WriteOp):
+            writes[op].write()
+        elif isinstance(op, barrier):
+            if staged := [read for read in started if read.staging]:
+                code.call("noc_async_read_barrier")
+                for read in staged:
+                    read.request(from_staging=True)
+            code.before = op.next_op
+            for read in started:
+                read.patch()
+            started.clear()
+    for op in ops:
+        Rewriter.erase_op(op)
+    code.before = None
+    if writes:
+        memory.flush(each.tensor for each in writes.values() if each.transfer.mode == "elements")
+        code.call("noc_async_write_barrier")
+    erase_unused(code.top)
+    memory.declare(kernel)
+
+
+@dataclass(frozen=True)
+class LowerBlocksPass(ModulePass):
+    name = "lower-blocks"
+    target: str = "p150"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for definition in program.definitions(op):
+            for role, kernel in definition.kernels.items():
+                lower = _lower_compute if role == "compute" else _lower_dataflow
+                lower(kernel, CARDS[self.target])

@@ -1,0 +1,217 @@
+"""Lowers `cb.read`."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from ttc.compiler.codegen.dataflow import Move
+from ttc.compiler.codegen.memory import FILL_BYTES, Memory
+from ttc.compiler.codegen.transfers import (
+    AT,
+    IN_TILE,
+    ROW,
+    RUN,
+    STAGING_SLOT,
+    Transfer,
+    everywhere,
+    somewhere,
+    staging_bytes,
+)
+from ttc.compiler.planning.placement import tensor_of
+from ttc.dialects import cb, elements
+from ttc.dialects.index import Expr, delinearize, linearize, unproven, var, variables
+from ttc.hardware.cards import Card
+from ttc.hardware.formats import FACE
+from ttc.runtime import layout
+
+
+class Read(Move):
+    def __init__(self, op: cb.ReadOp, memory: Memory, card: Card) -> None:
+        super().__init__(op, memory, "index" if op.index else "load")
+        self.op, self.place = op, op.numbers[len(self.sizes) :]
+        if op.halo:
+            # Its taps run on into the halo.
+            inside = (c for c in self.transfer.inside if variables([c]).keys() != {op.halo.data})
+            self.transfer = replace(self.transfer, inside=tuple(inside))
+        self.staging = self.word = self.fill = None
+        if op.index:
+            return
+        if size := staging_bytes(self.transfer, tensor_of(self.tensor), self.tile_bytes, card):
+            self.staging = memory.reserve(size * op.tile_count)
+        if op.fill and op.access.data.guard:
+            bits = elements.to_bits(op.fill.data, op.tiles.data.dtype)
+            self.word = bits * 0x10001 if self.element_bytes == 2 else bits
+            self.fill = memory.filled(self.word) if self._lacks_tiles() else None
+
+    def _lacks_tiles(self) -> bool:
+        """Whether the guard may fail all over a tile or a stack of runs."""
+        if self.transfer.span != (1, 1) or self.op.halo:
+            return True
+        conditions = somewhere(self.transfer.guard, IN_TILE)
+        overrun = any(n % self.sizes[str(axis)] for axis, n in variables(conditions).items())
+        return overrun or bool(unproven(conditions))
+
+    def start(self) -> None:
+        self.place = self.place or (self.pointer("get_write_ptr"),)
+        self.request()
+
+    @contextmanager
+    def _tiles(self) -> Iterator[tuple[Transfer, Expr, Expr]]:
+        """Each tile's transfer, its number in the block and its address."""
+        code, sizes, (base, *first) = self.code, [*self.sizes.values()], self.place
+        with ExitStack() as stack:
+            if first and self.op.count:
+                number = first[0] + stack.enter_context(code.loop(self.op.count.data, "step"))
+                stack.enter_context(code.when([self.op.tile_count - 1 - number]))
+                number = code.let(number, "number")
+                point = dict(zip(self.sizes, delinearize(number, sizes), strict=True))
+            else:
+                point = stack.enter_context(code.tiles(self.sizes))
+                number = linearize([*point.values()], sizes)
+            yield self.tile_at(point), number, base + number * self.tile_bytes
+
+    def request(self, from_staging: bool = False) -> None:
+        code = self.code
+        with self._tiles() as (tile, number, address):
+            if self.op.index:
+                with self.in_tile(tile, IN_TILE) as (element, _):
+                    self.memory.put(address + element.position * 4, element.offset, 4)
+                return
+            if tile.span != (1, 1):
+                self._stacks(tile, address)
+                return
+            if not from_staging:
+                self._fill(somewhere(tile.guard, IN_TILE), address, self.tile_bytes)
+            with code.when(somewhere(tile.guard + tile.inside, IN_TILE)):
+                if tile.mode == "tile":
+                    self._whole(tile, address)
+                elif tile.mode == "bands":
+                    # The middle taps of a window find their rows in one whole tile.
+                    first = tile.at(dict.fromkeys(IN_TILE, Expr()))
+                    aligned = [-first.offset]
+                    with code.when(aligned):
+                        if not from_staging:
+                            self._whole(first, address)
+                    with code.when(aligned, holds=False):
+                        self._bands(tile, number, address, from_staging)
+                else:
+                    self._runs(tile, number, address, from_staging)
+
+    def _fill(self, unless: list[Expr], address: Expr, size: int) -> None:
+        if self.fill is not None:
+            code, length = self.code, min(size, FILL_BYTES)
+            with code.when(unless, holds=False), code.loop(size // length, "face") as face:
+                fill = code.ask("get_noc_addr", self.fill, hint="fill")
+                code.call("noc_async_read", fill, address + face * length, length)
+
+    def _stacks(self, tile: Transfer, address: Expr) -> None:
+        """Runs that lie together are read together, or filled together."""
+        code, (rows, runs), read = self.code, tile.span, self.read
+        with (
+            code.loop(tile.counts[0] // rows, "stack") as stack,
+            code.loop(tile.counts[1] // runs, "run") as run,
+        ):
+            piece = tile.at({ROW: stack * rows + var(ROW, rows), RUN: run + var(RUN, runs)}, read)
+            first = piece.at(dict.fromkeys(IN_TILE, Expr()), read)
+            guard = somewhere(piece.guard, IN_TILE) if tile.is_cut else list(first.guard)
+            self._fill(guard, address + first.position * self.element_bytes, tile.run_bytes)
+            with code.when(guard + somewhere(piece.inside, IN_TILE)):
+                self._read(first, Expr(tile.run_bytes), address, Expr(), from_staging=False)
+
+    def _whole(self, tile: Transfer, address: Expr) -> None:
+        with self.code.when(self._page_bounds(tile)):
+            self.code.call("noc_async_read", self.address(tile.page), address, self.tile_bytes)
+
+    def _runs(self, tile: Transfer, number: Expr, address: Expr, from_staging: bool) -> None:
+        code, size = self.code, self.element_bytes
+        with (
+            self.in_tile(tile, (ROW, RUN)) as (run, steps),
+            code.when(somewhere(run.guard + run.inside, [AT])),
+        ):
+            if tile.mode == "elements":
+                with self.in_tile(run, [AT]) as (element, _):
+                    value = self.memory.load(self.tensor, element.page, element.offset)
+                    self.memory.put(address + element.position * size, value, size)
+                return
+            run = run.at({AT: Expr()})
+            slot = (number * tile.requests + linearize(steps, tile.counts[:2])) * STAGING_SLOT
+            self._read(run, Expr(run.run_bytes), address, slot, from_staging)
+
+    def _bands(self, tile: Transfer, number: Expr, address: Expr, from_staging: bool) -> None:
+        """The rows of each face come from the end of one face and the start of the next."""
+        code, size, rows = self.code, self.element_bytes, tile.counts[0]
+        shift = code.let(tile.shift, "shift")
+        with code.loop(-(-rows // FACE), "face") as face:
+            for first, count in ((Expr(), FACE - shift), (FACE - shift, shift)):
+                row = face * FACE + first
+                with code.when([count - 1, rows - 1 - row]):
+                    band = tile.at({ROW: code.let(row, "row"), AT: Expr()})
+                    bounds = []
+                    if RUN not in variables([band.page]):
+                        band = replace(band, page=code.let(band.page, "number"))
+                        bounds = self._page_bounds(band)
+                        self.address(band.page)
+                    with code.when(bounds), self.in_tile(band, [RUN]) as (run, _):
+                        place = run.position * size
+                        slot = number * (self.tile_bytes + 2 * STAGING_SLOT) + place
+                        self._read(run, count * FACE * size, address, slot, from_staging)
+
+    def _read(
+        self, piece: Transfer, size: Expr, tile: Expr, slot: Expr, from_staging: bool
+    ) -> None:
+        """A staged piece lands at the first place from `slot` that is in line with its source."""
+        code, byte = self.code, piece.offset * self.element_bytes
+        with code.when(self._page_bounds(piece)):
+            if piece.is_cached:
+                line = self.memory.line(self.tensor, piece.page)
+                source = code.ask("get_noc_addr", line + byte, hint="cached")
+            else:
+                source = self.address(piece.page) + byte
+            target = tile + piece.position * self.element_bytes
+            if self.staging is not None:
+                staged = self.staging + slot + (byte - slot) % STAGING_SLOT
+                if from_staging:
+                    source = code.ask("get_noc_addr", staged, hint="staged")
+                else:
+                    target = staged
+            code.call("noc_async_read", source, target, size)
+
+    def patch(self) -> None:
+        """Write the load's fill wherever its guard fails in a tile that is not all fill."""
+        word, code, size = self.word, self.code, self.element_bytes
+        if word is None or not self.transfer.is_cut:
+            return
+        # A guard that is the same for every row is tested once for each column.
+        rows_last = ROW not in variables(self.transfer.guard)
+        before, after = ((), [ROW]) if rows_last else ([ROW], ())
+        with (
+            self._tiles() as (tile, _, address),
+            code.when(somewhere(tile.guard, IN_TILE) if self.fill else ()),
+            code.when(everywhere(tile.guard, IN_TILE), holds=False),
+            self.in_tile(tile, before) as (row, _),
+            code.when(everywhere(row.guard, (RUN, AT)), holds=False),
+            self.in_tile(row, [RUN]) as (run, _),
+            code.when(everywhere(run.guard, [AT]), holds=False),
+        ):
+            partly = somewhere(run.guard, [AT])
+            with code.when(partly, holds=False), self.in_tile(run, after) as (piece, _):
+                start = address + piece.position.substitute({AT: Expr()}) * size
+                with code.loop(FACE * size // 4, "word") as step:
+                    self.memory.put(start + step * 4, word, 4)
+            if list(run.guard) == partly:
+                return
+            with (
+                code.when(partly),
+                self.in_tile(run, [AT]) as (column, _),
+                code.when(column.guard, holds=False),
+                self.in_tile(column, after) as (element, _),
+            ):
+                self.memory.put(address + element.position * size, word >> 32 - 8 * size, size)
+
+    def _page_bounds(self, transfer: Transfer) -> list[Expr]:
+        """Only a band, a halo or an access that can leave its tensor may name a missing page."""
+        tensor = tensor_of(self.tensor)
+        pairs = zip(self.op.access.data.index, tensor.shape, strict=True)
+        stays = all(part.low >= 0 and part.high < size for part, size in pairs)
+        stays &= transfer.mode != "bands" and self.op.halo is None
+        return [] if stays else [transfer.page, layout.page_count(tensor) - 1 - transfer.page]

@@ -1,0 +1,262 @@
+"""Deals a schedule out to the reader, compute and writer kernels, and keeps those in step.
+
+Expects a `program.schedule`. Leaves a kernel for each role that has work, each in its own copy of
+the loops. A block is reserved and pushed where it is made, waited for before its first use and
+popped after its last. One that several cores need is read by one, and sent through a channel.
+
+    cb.read(%x, %a, 0)                reader:  cb_reserve_back(%a), cb.read, cb_push_back(%a)
+    block.stage() do { ... }     =>   compute: cb_wait_front(%a), block.stage, cb_pop_front(%a)
+    cb.write(%y, %b, 0)               writer:  cb.write, cb_pop_front(%b)
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TypeVar
+
+from xdsl.context import Context
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ttc.compiler.codegen.code import Code, trip_count
+from ttc.dialects import block, cb, noc, program
+from ttc.dialects.calls import Arg
+from ttc.dialects.index import Expr
+from ttc.dialects.program import Role
+
+T = TypeVar("T")
+_LARGE_BLOCK = 16
+
+
+def _among(ops: Iterable[Operation], kind: type[T]) -> list[T]:
+    return [op for op in ops if isinstance(op, kind)]
+
+
+def _role(op: Operation) -> Role | None:
+    if isinstance(op, cb.ReadOp):
+        return op.kernel.data if op.kernel else Role.READER
+    if isinstance(op, block.StageOp):
+        return Role.COMPUTE
+    return Role.WRITER if isinstance(op, cb.WriteOp) else None
+
+
+class Kernel:
+    def __init__(self, role: Role, schedule: program.ScheduleOp, grid: tuple[int, int]) -> None:
+        self.role, self.grid, self.code = role, grid, Code()
+        self.x, self.y = self.code.core(grid)
+        asked = (op.results[0] for op in self.code.top.ops)
+        self.values: dict[SSAValue, SSAValue] = dict(
+            zip(schedule.body.block.args, asked, strict=True)
+        )
+
+    def copy_indices(self, body: Block) -> None:
+        for op in body.ops:
+            if isinstance(op, program.LetOp | program.LookupOp | program.LeaveOp):
+                self.code.add(op.clone(self.values))
+
+    def copy_loop(self, loop: scf.ForOp) -> None:
+        [counter] = loop.body.block.args
+        with self.code.loop(trip_count(loop), counter.name_hint or "trip") as trip:
+            self.values[counter] = self.code.block.args[0] if trip.terms else self.code.constant(0)
+            self.copy_indices(loop.body.block)
+            self.deal(loop.body.block, trip)
+
+    def deal(self, body: Block, trip: Expr) -> None:
+        raise NotImplementedError
+
+
+class Dataflow(Kernel):
+    def __init__(self, role: Role, schedule: program.ScheduleOp, grid: tuple[int, int]) -> None:
+        super().__init__(role, schedule, grid)
+        self.channels: dict[cb.Multicast, tuple[list[Expr], SSAValue, SSAValue]] = {}
+        """The test for being the sender, the end that sends and the end that receives."""
+        self.ahead: dict[Block, dict[cb.ReadOp, Expr]] = {}
+        """The reads that go on during each loop, with their addresses."""
+        self.copy_indices(schedule.body.block)
+        for read in _among(schedule.walk(), cb.ReadOp):
+            if read.multicast and _role(read) is role and read.multicast.data not in self.channels:
+                self._open(read.multicast.data)
+
+    def _open(self, cores: cb.Multicast) -> None:
+        along = (cores is not cb.Multicast.COLUMN, cores is not cb.Multicast.ROW)
+        size = [n if spans else 1 for n, spans in zip(self.grid, along, strict=True)]
+        first = [Expr() if spans else at for at, spans in zip((self.x, self.y), along, strict=True)]
+        # The sender is the corner at which its NoC enters the rectangle: NoC 1 runs backwards.
+        last = [at + n - 1 for at, n in zip(first, size, strict=True)]
+        x, y = first if self.role is Role.READER else last
+        number, types = (
+            2 * list(cb.Multicast).index(cores) + (self.role is Role.WRITER),
+            [noc.ChannelType()],
+        )
+        sending = noc.ChannelOp.make(first, types, number=number, size=size, includes_self=True)
+        receiving = noc.ChannelOp.make([x, y], types, number=number, size=[1, 1])
+        self.code.add(sending)
+        self.code.add(receiving)
+        is_sender = [self.x - x, x - self.x, self.y - y, y - self.y]
+        self.channels[cores] = is_sender, sending.results[0], receiving.results[0]
+
+    def deal(self, body: Block, trip: Expr) -> None:
+        code, loops = self.code, _among(body.ops, scf.ForOp)
+        addresses: dict[cb.ReadOp, Expr] = {}
+        for read in (op for op in _among(body.ops, cb.ReadOp) if _role(op) is self.role):
+            code.call("cb_reserve_back", buffer := read.buffer.result, read.tile_count)
+            address = code.ask("get_write_ptr", buffer, hint=f"{buffer.name_hint}_l1")
+            if read.prefetch is None:
+                addresses[read] = address
+            else:
+                self.ahead.setdefault(loops[read.prefetch.data].body.block, {})[read] = address
+        self._fill(addresses)
+        for read, address in self.ahead.get(body, {}).items():
+            self._request(read, address, trip)
+        for op in body.ops:
+            if isinstance(op, scf.ForOp):
+                self.copy_loop(op)
+                if arrived := self.ahead.get(op.body.block):
+                    code.call("noc_async_read_barrier")
+                    self._push(arrived)
+            elif isinstance(op, cb.WriteOp) and self.role is Role.WRITER:
+                code.add(write := op.clone(self.values))
+                write.set(waits=True)
+                code.call("cb_pop_front", op.buffer.result, op.tile_count)
+
+    def _fill(self, addresses: Mapping[cb.ReadOp, Expr]) -> None:
+        """What this core reads for itself is on its way while it waits for a sender."""
+        code, groups = self.code, dict[cb.Multicast, dict[cb.ReadOp, Expr]]()
+        for read, address in addresses.items():
+            if read.multicast:
+                groups.setdefault(read.multicast.data, {})[read] = address
+        own = (read for read in addresses if not read.multicast)
+        for cores, shared in groups.items():
+            is_sender, sending, receiving = self.channels[cores]
+            blocks = [(at, r.tile_count * r.buffer.page_bytes) for r, at in shared.items()]
+            with code.when(is_sender, holds=False):
+                code.add(noc.ReceiveOp.make([receiving, blocks[0][0]]))
+            with code.when(is_sender):
+                self._fetch(shared, addresses)
+                code.add(noc.SendOp.make([sending, *(part for pair in blocks for part in pair)]))
+        # Compute can start on a large block while the next is on its way.
+        for _, reads in groupby(own, lambda r: (r.count or r.tile_count >= _LARGE_BLOCK) and r):
+            first, *_ = batch = list(reads)
+            if first.count is None:
+                self._fetch(batch, addresses)
+                self._push(batch)
+                continue
+            with code.loop(first.tile_count // first.count.data, "piece") as piece:
+                self._request(first, addresses[first], piece)
+                code.call("noc_async_read_barrier")
+                code.call("cb_push_back", first.buffer.result, first.count.data)
+        for cores, shared in groups.items():
+            is_sender, _, receiving = self.channels[cores]
+            with code.when(is_sender, holds=False):
+                code.add(noc.WaitOp.make([receiving]))
+            self._push(shared)
+
+    def _request(self, read: cb.ReadOp, address: Expr, piece: Expr | None = None) -> None:
+        self.code.add(copy := read.clone(self.values))
+        first: list[Arg] = [piece * read.count.data] if read.count and piece is not None else []
+        copy.args = [*copy.args, address, *first]
+        copy.kernel = copy.multicast = copy.prefetch = None
+
+    def _fetch(self, reads: Iterable[cb.ReadOp], addresses: Mapping[cb.ReadOp, Expr]) -> None:
+        for read in reads:
+            self._request(read, addresses[read])
+        self.code.call("noc_async_read_barrier")
+
+    def _push(self, reads: Iterable[cb.ReadOp]) -> None:
+        for read in reads:
+            self.code.call("cb_push_back", read.buffer.result, read.tile_count)
+
+
+class Compute(Kernel):
+    def __init__(self, schedule: program.ScheduleOp, grid: tuple[int, int]) -> None:
+        super().__init__(Role.COMPUTE, schedule, grid)
+        self.written = {op.buffer for op in _among(schedule.walk(), cb.WriteOp)}
+        self.tiles = {op.buffer: op.tile_count for op in _among(schedule.walk(), cb.ReadOp)}
+        """In a block of each buffer."""
+        for stage in _among(schedule.walk(), block.StageOp):
+            self.tiles |= dict.fromkeys(self._packed(stage), math.prod(stage.kept.values()))
+        self.copy_indices(schedule.body.block)
+
+    def _packed(self, stage: block.StageOp) -> list[cb.BufferOp]:
+        """The buffers that it fills for other stages."""
+        return [
+            op.buffer for op in _among(stage.body.ops, cb.PackOp) if op.buffer not in self.written
+        ]
+
+    def _resumed(self, body: Block, in_dst: bool) -> list[cb.BufferOp]:
+        """Each trip makes a new block of a total in DST. The packer adds to one in L1."""
+        stages = [stage for stage in _among(body.ops, block.StageOp) if stage.args]
+        stages = [s for s in stages if isinstance(s.reduction, block.DstReduction) == in_dst]
+        return [buffer for stage in stages for buffer in self._packed(stage)]
+
+    def _signal(self, call: str, buffers: Iterable[cb.BufferOp]) -> None:
+        for buffer in buffers:
+            self.code.call(call, buffer.result, self.tiles[buffer])
+
+    def deal(self, body: Block, trip: Expr) -> None:
+        items = [op for op in body.ops if isinstance(op, block.StageOp | scf.ForOp)]
+        reads, carried = _among(body.ops, cb.ReadOp), self._resumed(body, True)
+        in_pieces = {read.buffer for read in reads if read.count and read.prefetch is None}
+        made = {read.buffer for read in reads}
+        users: dict[cb.BufferOp, list[Operation]] = {}
+        for item in items:
+            if isinstance(item, scf.ForOp):
+                made.update(self._resumed(item.body.block, False))
+            elif not item.args:
+                made.update(self._packed(item))
+            for unpack in _among(item.walk(), cb.UnpackOp):
+                users.setdefault(unpack.buffer, []).append(item)
+        live = [b for b in self.tiles if b in users and (b in made or b in carried)]
+        for item in items:
+            first = [buffer for buffer in live if users[buffer][0] is item]
+            last = [buffer for buffer in live if users[buffer][-1] is item and buffer in made]
+            self._signal("cb_wait_front", (buffer for buffer in first if buffer not in in_pieces))
+            if isinstance(item, scf.ForOp):
+                self._signal("cb_reserve_back", sums := self._resumed(item.body.block, False))
+                self.copy_loop(item)
+                self._signal("cb_push_back", sums)
+                renewed = self._resumed(item.body.block, True)
+                self._signal("cb_wait_front", (buffer for buffer in last if buffer in renewed))
+            else:
+                self._stage(item, in_pieces.intersection(first), carried)
+            self._signal("cb_pop_front", last)
+
+    def _stage(
+        self, stage: block.StageOp, arriving: set[cb.BufferOp], carried: Sequence[cb.BufferOp]
+    ) -> None:
+        renewed = [buffer for buffer in self._packed(stage) if buffer in carried]
+        pushed = renewed if stage.args else self._packed(stage)
+        self._signal("cb_wait_front", renewed)
+        self._signal("cb_reserve_back", pushed)
+        self.code.add(copy := stage.clone(self.values))
+        for op in _among(copy.body.ops, cb.TileOp):
+            if isinstance(op, cb.PackOp):
+                op.set(pushes=op.buffer in self.written)
+            else:
+                op.set(waits=op.buffer in arriving)
+        self._signal("cb_push_back", pushed)
+        self._signal("cb_pop_front", renewed)
+
+
+@dataclass(frozen=True)
+class SplitKernelsPass(ModulePass):
+    name = "split-kernels"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for definition in program.definitions(op):
+            for schedule in _among(definition.body.ops, program.ScheduleOp):
+                roles, grid = set(map(_role, schedule.walk())), definition.grid_size
+                kernels = [
+                    Compute(schedule, grid)
+                    if role is Role.COMPUTE
+                    else Dataflow(role, schedule, grid)
+                    for role in Role
+                    if role in roles
+                ]
+                for kernel in kernels:
+                    kernel.deal(schedule.body.block, Expr())
+                Rewriter.replace_op(schedule, [each.code.finish(each.role) for each in kernels])

@@ -1,0 +1,334 @@
+"""Lowers `block.stage`."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from xdsl.dialects.builtin import i32
+from xdsl.ir import Operation, SSAValue
+
+from ttc.compiler.codegen.code import Code
+from ttc.compiler.dispatch import sfpu
+from ttc.compiler.dispatch.builder import is_renaming
+from ttc.compiler.planning import cost_model
+from ttc.dialects import block, cb, elements, tile
+from ttc.dialects.block import tiles_of
+from ttc.dialects.calls import Arg
+from ttc.dialects.index import Expr
+from ttc.dialects.syntax import require
+
+_NEGATIVE_ZERO = 0x80000000
+_POOLS = {"add": "PoolType::SUM", "max": "PoolType::MAX", "min": "PoolType::MIN"}
+_LEAVES = (cb.UnpackOp, block.SplatOp, block.FillOp)
+"""These take no slot until they are used, and are made again for each use."""
+
+Point = Mapping[str, Expr]
+"""A step within the block, for each axis."""
+
+
+def _is_alias(op: Operation) -> bool:
+    return isinstance(op, block.PackOp) or is_renaming(op)
+
+
+def maker(value: SSAValue) -> Operation:
+    """The op that gives `value` its bits."""
+    op = value.owner
+    assert isinstance(op, Operation)
+    return maker(op.operands[0]) if _is_alias(op) else op
+
+
+def sources(op: Operation) -> list[Operation]:
+    return [maker(value) for value in op.operands if isinstance(value.type, block.TilesType)]
+
+
+def computes(op: Operation) -> bool:
+    return not (isinstance(op, _LEAVES) or _is_alias(op))
+
+
+class Stage:
+    def __init__(self, code: Code, op: block.StageOp) -> None:
+        self.code, self.op, self.reduction = code, op, op.reduction
+        self.steps = dict(zip(op.sizes, op.body.block.args, strict=True))
+        self.ops = list(filter(computes, op.body.ops))
+        self.users: dict[Operation, list[Operation]] = {}
+        for user in self.ops:
+            for source in sources(user):
+                self.users.setdefault(source, []).append(user)
+        self.kept = op.kept
+        self.over = {axis: size for axis, size in op.sizes.items() if axis not in self.kept}
+
+    def write(self, dst_tiles: int) -> None:
+        if isinstance(self.reduction, block.ContractOp | block.AccumulateOp):
+            self._contract(self.reduction, dst_tiles)
+            return
+        with self.code.tiles(self.kept) as point, self._registers(point) as registers:
+            done = 0
+            if isinstance(op := self.reduction, block.DstReduction):
+                done = self.ops.index(op) + 1
+                registers.keep(op, self._reduce(op, registers))
+            registers.compute(self.ops[done:])
+
+    def at(self, expr: Expr, point: Point) -> Expr:
+        values: dict[Hashable, Expr] = {s: point.get(a, Expr()) for a, s in self.steps.items()}
+        return expr.substitute(values)
+
+    def tiles_of(self, op: Operation, point: Point) -> list[Arg]:
+        """The buffers of the operands of `op`, and then their tiles' positions."""
+        unpacks = sources(op)
+        return [
+            *(each.operands[0] for each in unpacks),
+            *(self.position(u, point) for u in unpacks),
+        ]
+
+    def position(self, op: Operation, point: Point) -> Expr:
+        require(isinstance(op, cb.TileOp), "the matrix unit takes its operands from buffers")
+        assert isinstance(op, cb.TileOp)
+        position = self.at(op.args[1], point)
+        if isinstance(op, cb.UnpackOp) and op.waits:
+            self.code.call("cb_wait_front", op.buffer.result, position + 1)
+        return position
+
+    @contextmanager
+    def _registers(self, point: Point) -> Iterator["Registers"]:
+        call, registers = self.code.call, Registers(self, point, is_clean=True)
+        call("tile_regs_acquire")
+        yield registers
+        call("tile_regs_commit")
+        call("tile_regs_wait")
+        for slot, op, place in registers.packs:
+            buffer = op.buffer.result
+            if op.pushes:
+                call("cb_reserve_back", buffer, 1)
+            if op.relu:
+                call("pack_relu_config", 1)
+            if op.pushes:
+                call("pack_tile", slot, buffer)
+            else:
+                call("pack_tile", slot, buffer, self.position(op, place), template="true")
+            if op.relu:
+                call("pack_relu_config", 0)
+            if op.pushes:
+                call("cb_push_back", buffer, 1)
+        call("tile_regs_release")
+
+    def _pack_of(self, op: block.Reduction) -> cb.PackOp:
+        pack = self.ops[-1]
+        require(self.users[op] == [pack], f"this {op.name} must go straight to one buffer")
+        assert isinstance(pack, cb.PackOp)
+        return pack
+
+    def _reduce(self, op: block.DstReduction, outer: "Registers") -> SSAValue:
+        code, dtype = self.code, tiles_of(op.result).dtype
+        call, template = sfpu.binary(op.fn.data, dtype)
+        resumed = self._pack_of(op) if self.op.args else None
+        if isinstance(op, block.PoolOp):
+            total = outer.pool(op)
+            if resumed:
+                code.call(call, total, outer.load(resumed), total, template=template)
+            return total
+        identity = elements.to_word(elements.identity(op.fn.data, dtype), dtype)
+        total = outer.load(resumed) if resumed else outer.fill(identity)
+        with code.tiles(self.over) as within:
+            inner, (source, *decays) = Registers(self, {**outer.point, **within}), sources(op)
+            inner.compute(self.ops[: self.ops.index(op)])
+            for decay in decays:
+                code.call("mul_binary_tile", total, inner.read(decay), total)
+            code.call(call, total, inner.read(source), total, template=template)
+        return total
+
+    def _stride(self, op: Operation, axis: str) -> int:
+        assert isinstance(op, cb.TileOp)
+        return (self.at(op.args[1], {axis: Expr(1)}) - self.at(op.args[1], {})).constant
+
+    def _contract(self, op: block.ContractOp | block.AccumulateOp, dst_tiles: int) -> None:
+        """Partial sums add up in L1, in f32, when the summed axes take more than one block."""
+        code, (lhs, rhs), pack = self.code, sources(op), self._pack_of(op)
+        down = across = ""
+        if isinstance(op, block.ContractOp):
+            down, across = ("", *tiles_of(op.result).dims)[-2:]
+            # One call takes adjacent tiles of the right operand for adjacent columns.
+            across = across if self._stride(rhs, across) == 1 else ""
+        sizes = (self.kept.get(axis, 1) for axis in (down, across))
+        rows, columns = cost_model.subblock(*sizes, dst_tiles // 2)
+        strides = dict.fromkeys(self.kept, 1) | {down: rows, across: columns}
+        for resumes in self.op.args:
+            code.call("pack_reconfig_l1_acc", resumes)
+        with code.tiles({axis: n // strides[axis] for axis, n in self.kept.items()}) as steps:
+            point = {axis: step * strides[axis] for axis, step in steps.items()}
+            with self._registers(point) as registers, code.tiles(self.over) as within:
+                operands = self.tiles_of(op, point | within)
+                if isinstance(op, block.ContractOp):
+                    stride = self._stride(lhs, down) if rows > 1 else 1
+                    code.call(
+                        "matmul_block", *operands, 0, int(op.transposed), columns, rows, stride
+                    )
+                else:
+                    code.call("mul_tiles", *operands, 0)
+                for slot in range(rows * columns):
+                    moves = {down: slot // columns, across: slot % columns}
+                    place = {axis: step + moves.get(axis, 0) for axis, step in point.items()}
+                    registers.packs.append((slot, pack, place))
+        if self.op.args:
+            code.call("pack_reconfig_l1_acc", 0)
+
+
+class Registers:
+    """What DST holds for one tile of a stage."""
+
+    def __init__(self, stage: Stage, point: Point, is_clean: bool = False) -> None:
+        self.is_clean = is_clean
+        """Whether DST is as it was acquired: all zeros."""
+        self.stage, self.code, self.point = stage, stage.code, point
+        self.slots: dict[Operation, SSAValue] = {}
+        self.uses: Counter[Operation] = Counter()
+        self.packs: list[tuple[Arg, cb.PackOp, Point]] = []
+
+    def compute(self, ops: Iterable[Operation]) -> None:
+        for op in ops:
+            if not isinstance(op, cb.PackOp):
+                self.keep(op, self._compute(op))
+                continue
+            [source] = sources(op)
+            if op.buffer.format.data == "uint16":
+                slot = self.take(source)
+                self.code.call("typecast_tile", slot, template=sfpu.typecast("uint32", "uint16"))
+            else:
+                # The packer runs last, so this use does not free the slot.
+                slot = self.slots.get(source) or self.load(source)
+            self.packs.append((slot, op, self.point))
+
+    def keep(self, op: Operation, slot: SSAValue) -> None:
+        self.slots[op], self.uses[op] = slot, len(self.stage.users.get(op, ()))
+
+    def _slot(self) -> SSAValue:
+        self.is_clean = False
+        op = tile.SlotOp.make(types=[i32])
+        self.code.add(op)
+        return op.results[0]
+
+    def fill(self, word: Arg) -> SSAValue:
+        slot = self._slot()
+        self.code.call("fill_tile_int", slot, word, template="DataFormat::Int32")
+        return slot
+
+    def load(self, op: Operation, call: str = "copy_tile") -> SSAValue:
+        if isinstance(op, block.SplatOp):
+            return self.fill(elements.to_word(op.value.data, tiles_of(op.result).dtype))
+        if isinstance(op, block.FillOp):
+            return self.fill(self.stage.at(op.args[0], self.point))
+        assert isinstance(op, cb.TileOp)
+        is_clean, slot = self.is_clean, self._slot()
+        self.code.call(call, op.buffer.result, self.stage.position(op, self.point), slot)
+        users = self.stage.users.get(op, ())
+        shifted = all(isinstance(user, block.MapOp) and user.fn.data == "shl" for user in users)
+        if op.buffer.format.data == "uint16" and not (is_clean or shifted):
+            # The unpacker writes the low half of each word, and leaves the other as it was.
+            self.code.call("bitwise_and_tile", slot, 0xFFFF, template="DataFormat::UInt32")
+        return slot
+
+    def read(self, op: Operation) -> SSAValue:
+        if op not in self.slots:
+            return self.load(op)
+        self.uses[op] -= 1
+        return self.slots[op]
+
+    def take(self, op: Operation) -> SSAValue:
+        """A slot with the value of `op` that may be overwritten."""
+        slot = self.read(op)
+        if not self.uses[op]:
+            return slot
+        copy = self._slot()
+        self.code.call("copy_dest_values", slot, copy, template="DataFormat::Int32")
+        return copy
+
+    def _compute(self, op: Operation) -> SSAValue:
+        if isinstance(op, block.MapOp):
+            return self._map(op)
+        if isinstance(op, block.MaskOp):
+            return self._mask(op)
+        if isinstance(op, block.EltwiseOp):
+            slot, call = self._slot(), f"{op.fn.data}_tiles{'_bcast_rows' * op.repeats_row}"
+            self.code.call(call, *self.stage.tiles_of(op, self.point), slot)
+            return slot
+        source = maker(op.operands[0])
+        if isinstance(op, block.BroadcastOp):
+            return self._broadcast(source, tiles_of(op.source).dims, tiles_of(op.result).dims)
+        if isinstance(op, block.TransposeOp):
+            if isinstance(source, cb.UnpackOp):
+                return self.load(source, "transpose_tile")
+            return self._transposed(self.take(source))
+        require(isinstance(op, block.ReduceWithinOp), f"{op.name} cannot be in a stage")
+        assert isinstance(op, block.ReduceWithinOp)
+        return self._reduce_within(op, self.take(source))
+
+    def _map(self, op: block.MapOp) -> SSAValue:
+        first, *others = sfpu.instructions(op)
+        operands = list(map(maker, first.operands))
+        if len(operands) == 1:
+            result = self.take(operands[0])
+            others.insert(0, first)
+        else:
+            loaded: dict[Operation, SSAValue] = {}
+            for operand in operands:
+                if operand in self.slots or operand not in loaded:
+                    loaded[operand] = self.read(operand)
+            dead = [slot for operand, slot in loaded.items() if not self.uses[operand]]
+            result = dead[0] if dead else self._slot()
+            slots = [loaded[operand] for operand in operands]
+            self.code.call(first.call, *slots, result, template=first.template)
+        for step in others:
+            constant = () if step.constant is None else (step.constant,)
+            self.code.call(step.call, result, *constant, template=step.template)
+        return result
+
+    def _mask(self, op: block.MaskOp) -> SSAValue:
+        value, place, bound, fill = sources(op)
+        assert isinstance(bound, block.FillOp)
+        slot, limit = self.take(value), self.stage.at(bound.args[0], self.point)
+        with self.code.when([op.least.data - limit], holds=False):
+            passes, int32 = self.load(place), "DataFormat::Int32"
+            self.code.call("ge_int_tile", passes, self.load(bound), passes, template=int32)
+            self.code.call("where_tile", passes, slot, self.load(fill), slot, template=int32)
+        return slot
+
+    def pool(self, op: block.PoolOp) -> SSAValue:
+        """The maximum of one block, in the first row."""
+        slot, along_rows = self._slot(), tiles_of(op.source).dims[1:] != tiles_of(op.result).dims
+        template = f"PoolType::MAX, ReduceDim::REDUCE_{'ROW' if along_rows else 'COL'}"
+        with self.code.tiles(self.stage.over) as within:
+            operands = self.stage.tiles_of(op, {**self.point, **within})
+            self.code.call("reduce_tile", *operands, slot, template=template)
+        self.code.call("reduce_uninit")
+        return self._transposed(slot) if along_rows else slot
+
+    def _transposed(self, slot: SSAValue) -> SSAValue:
+        self.code.call("transpose_dest", slot, template="true")
+        return slot
+
+    def _repeat_row(self, slot: SSAValue) -> SSAValue:
+        # Only the row form keeps a NaN from spreading to other rows. Adding -0 changes nothing.
+        result = self.fill(_NEGATIVE_ZERO)
+        self.code.call("sfpu_add_bcast_row", result, slot)
+        return result
+
+    def _broadcast(
+        self, source: Operation, given: tuple[str, ...], dims: tuple[str, ...]
+    ) -> SSAValue:
+        slot = self._repeat_row(self.read(source))
+        if given == dims[1:] and given:
+            return slot
+        slot = self._transposed(slot)
+        fills_tile = len(dims) == 2 or self._is_page(dims)
+        return self._repeat_row(slot) if fills_tile and not given else slot
+
+    def _reduce_within(self, op: block.ReduceWithinOp, slot: SSAValue) -> SSAValue:
+        tiles = tiles_of(op.source)
+        template = f"{_POOLS[op.fn.data]}, {sfpu.format_argument(tiles.dtype)}"
+        if len(tiles.dims) == 2 or self._is_page(tiles.dims):
+            self.code.call("sfpu_reduce", slot, template=template)
+        if len(tiles.dims) == 1:
+            self.code.call("sfpu_reduce", self._transposed(slot), template=template)
+        return slot
+
+    def _is_page(self, dims: tuple[str, ...]) -> bool:
+        return any(axis.data == dims[0] for axis in self.stage.op.pages or ())

@@ -1,0 +1,233 @@
+"""Writes the schedule of each dispatch as IR: circular buffers, and loops over blocks.
+
+Expects dispatches as assign-cores leaves them. Leaves `program.kernels` with a `program.schedule`,
+which holds every decision of the plan. No later pass needs the dispatch or its axes.
+
+    %0 = block.load(%x)             scf.for %i_block = ... {
+    %1 = block.map "exp"(%0)   =>     cb.read(%x, %cb_in0, %i_block * 4)
+    block.store(%y, %1)               block.stage() do { cb.unpack, block.map "exp", cb.pack }
+                                      cb.write(%y, %cb_out0, %i_block * 4)
+                                    }
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, i32
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+
+from ttc.compiler.codegen.code import Code
+from ttc.compiler.codegen.loops import Loops, name_tensors, replace_dispatch
+from ttc.compiler.codegen.schedule import Node, Schedule, Scope, Stage
+from ttc.compiler.dispatch import sfpu
+from ttc.compiler.dispatch.builder import dispatches, is_renaming
+from ttc.compiler.planning import cost_model
+from ttc.dialects import block, cb, elements, program
+from ttc.dialects.block import tiles_of
+from ttc.dialects.calls import Arg
+from ttc.dialects.dispatch import DispatchOp, Unit
+from ttc.dialects.index import Expr, linearize, var
+from ttc.dialects.program import Role
+from ttc.dialects.syntax import erase_unused
+from ttc.hardware.cards import CARDS, Card
+
+_LEAST_FINITE = 0xFF7FFFFF
+
+
+def _identity(op: block.DstReduction) -> int:
+    if isinstance(op, block.CarryOp):
+        return _LEAST_FINITE
+    dtype = tiles_of(op.result).dtype
+    return elements.to_word(elements.identity(op.fn.data, dtype), dtype)
+
+
+class TileLoops:
+    def __init__(self, dispatch: DispatchOp, card: Card) -> None:
+        self.card, self.grid, self.tiling = card, dispatch.grid_size, dispatch.tiling
+        self.code = Code(Block(arg_types=[i32, i32]))
+        x, y = self.code.top.args
+        x.name_hint, y.name_hint = "xy"
+        self.loops = Loops(self.code, dispatch, [var(x, self.grid[0]), var(y, self.grid[1])])
+        self.plan = self.loops.plan
+        self.schedule = Schedule(dispatch, self.plan, card.dst_tiles)
+        self.labels: Counter[str] = Counter()
+        self.buffers = {node: self._buffer(node) for node in self.schedule.nodes if node.buffered}
+
+    def write(self) -> list[Operation]:
+        self._scope(self.schedule.root)
+        erase_unused(self.code.top)
+        return [*self.buffers.values(), program.ScheduleOp.make(regions=[Region(self.code.top)])]
+
+    def _label(self, stem: str) -> str:
+        self.labels[stem] += 1
+        return f"{stem}{self.labels[stem] - 1}"
+
+    def _buffer(self, node: Node) -> cb.BufferOp:
+        op = node.op
+        if isinstance(op, block.LoadOp | block.StoreOp):
+            stem = f"cb_{op.tensor.name_hint}"
+            label = self._label(f"{stem}_again") if self.labels[stem] else stem
+            self.labels[stem] += 1
+        elif isinstance(op, block.MapOp | block.EltwiseOp | block.ReduceWithinOp):
+            label = self._label(f"cb_{op.fn.data}")
+        else:
+            label = self._label(f"cb_{op.name.split('.')[1]}")
+        exact = bool(node.users) and not node.feeds_matrix_unit
+        return cb.BufferOp.named(label, node.format, node.pages(self.plan), exact)
+
+    def _scope(self, scope: Scope) -> None:
+        for node in scope.loads:
+            self._read(node)
+        for item in scope.items:
+            if isinstance(item, Stage):
+                self._stage(item)
+                continue
+            for stage in item.items:
+                total = stage.reduction if isinstance(stage, Stage) else None
+                if total and total.is_carried and isinstance(total.op, block.DstReduction):
+                    start = Body(self, total.axes)
+                    start.pack(total, start.add(block.FillOp, [_identity(total.op)], total))
+            with self.loops.blocks(item):
+                self._scope(item)
+        for node in scope.stores:
+            self._write(node)
+
+    def _move(
+        self,
+        kind: type[cb.MoveOp],
+        node: Node,
+        subjects: Sequence[SSAValue],
+        sizes: Mapping[str, int],
+        point: Mapping[str, Expr],
+    ) -> cb.MoveOp:
+        op = node.op
+        assert isinstance(op, block.LoadOp | block.IndexOp | block.StoreOp)
+        tiles = op.value if isinstance(op, block.StoreOp) else op.result
+        used = (*tiles_of(tiles).dims, *(str(dim.key) for dim in op.access.data.domain))
+        sizes = {axis: 1 for axis in used if axis not in sizes} | dict(sizes)
+        tile_sizes = tuple(self.tiling[axis][1] for axis in sizes)
+        shape = cb.ShapeAttr(cb.Shape(tuple(sizes), tuple(sizes.values()), tile_sizes))
+        steps = [self.loops.origins[axis] + point.get(axis, 0) for axis in sizes]
+        move = kind.make([*subjects, *steps], access=op.access, tiles=tiles.type, shape=shape)
+        self.code.add(move)
+        return move
+
+    def _read(self, node: Node) -> None:
+        op, plan, tiles = node.op, self.plan, node.tiles(self.plan)
+        sizes = dict(zip(node.axes, node.sizes(plan), strict=True))
+        read = self._move(cb.ReadOp, node, [*op.operands, self.buffers[node].result], sizes, {})
+        side = op.multicast.data if isinstance(op, block.LoadOp) and op.multicast else None
+        # A vector takes many small copies, which the writer has time for before its first store.
+        is_vector = len(tiles_of(op.results[0]).dims) == 1
+        early = is_vector and not node.scope.parent and node.transfer and node.transfer.is_cached
+        by_writer = (early and 1 in plan.work_grid) or plan.writer_sends(side, self.grid)
+        read.set(kernel=Role.WRITER if by_writer else Role.READER)
+        read.set(index=isinstance(op, block.IndexOp), fill=op.properties.get("fill"))
+        read.set(halo=node.halo.tap if node.halo else None)
+        if side:
+            line = cb.Multicast.ROW if by_writer else cb.Multicast.COLUMN
+            read.set(multicast=cb.Multicast.ALL if 1 in plan.work_grid else line)
+        elif (loop := node.prefetched_in) and cost_model.is_direct(node, self.card):
+            loops = [item for item in node.scope.items if isinstance(item, Scope)]
+            read.set(prefetch=loops.index(loop), count=-(-tiles // loop.trips(plan)))
+        elif (pieces := node.pieces(plan)) > 1:
+            read.set(count=tiles // pieces)
+
+    def _write(self, node: Node) -> None:
+        op, sizes = node.op, {axis: self.plan.blocks[axis] for axis in node.axes}
+        assert isinstance(op, block.StoreOp)
+        buffer = self.buffers[node.args[0] if node.is_passed_on else node].result
+        by_rows = node.chunk(self.plan) < node.tiles(self.plan)
+        with self.code.tiles({axis: sizes.pop(axis) for axis in node.axes[:-1] if by_rows}) as row:
+            write = self._move(cb.WriteOp, node, [op.tensor, buffer, *op.indices], sizes, row)
+            write.set(in_place=op.in_place)
+
+    def _stage(self, stage: Stage) -> None:
+        last, resumes = stage.reduction, []
+        if last and last.is_carried:
+            is_started = isinstance(last.op, block.DstReduction)
+            resumes = [Expr(1) if is_started else self.loops.trip.clamp(0, 1)]
+        body = Body(self, last.axes + stage.over if last else stage.axes, *resumes)
+        for node in stage.nodes:
+            body.compute(node)
+
+
+class Body:
+    """That of a new `block.stage`."""
+
+    def __init__(self, outer: TileLoops, axes: Sequence[str], *resumes: Expr) -> None:
+        pages = [axis for axis, (_, size) in outer.tiling.items() if size == block.PAGE]
+        stage = block.StageOp.over({a: outer.plan.blocks[a] for a in axes}, *resumes, pages=pages)
+        outer.code.add(stage)
+        self.outer, self.plan = outer, outer.plan
+        self.block, self.point = stage.body.block, stage.point
+        self.values: dict[Node, SSAValue] = {}
+
+    def add(
+        self, kind: type[block.FillOp | cb.UnpackOp], args: Sequence[Arg], node: Node
+    ) -> SSAValue:
+        self.block.add_op(op := kind.make(args, node.op.result_types))
+        return op.results[0]
+
+    def _copy(self, op: Operation, operands: Sequence[SSAValue]) -> SSAValue:
+        copy = op.create(
+            operands=operands, result_types=op.result_types, properties={**op.properties}
+        )
+        if isinstance(op, block.MapOp) and isinstance(copy, block.MapOp):
+            copy.set(only_selects=sfpu.only_selects(op))
+        self.block.add_op(copy)
+        return copy.results[0]
+
+    def _place(self, node: Node) -> list[Arg]:
+        """The node's buffer, and which tile of its block is at this step."""
+        steps = {axis: self.point.get(axis, Expr()) for axis in node.axes}
+        if halo := node.halo:
+            steps[halo.tap] += steps[halo.position] * halo.stride
+            steps[halo.position] = Expr()
+        position = linearize(list(steps.values()), node.sizes(self.plan))
+        return [self.outer.buffers[node].result, position]
+
+    def _operand(self, value: SSAValue, node: Node) -> SSAValue:
+        """`value` is that of `node`, perhaps under another type."""
+        if isinstance(op := value.owner, Operation) and is_renaming(op):
+            return self._copy(op, [self._operand(op.operands[0], node)])
+        if node in self.values:
+            return self.values[node]
+        if not node.free:
+            found = self.add(cb.UnpackOp, self._place(node), node)
+        elif node.transfer is None:
+            found = self._copy(node.op, ())
+        else:
+            origins = self.outer.loops.origins.items()
+            word = node.transfer.offset.substitute(
+                {a: n + self.point.get(a, 0) for a, n in origins}
+            )
+            found = self.add(block.FillOp, [word], node)
+        self.values[node] = found
+        return found
+
+    def compute(self, node: Node) -> None:
+        op = node.op
+        if isinstance(op, block.StoreOp):
+            self.pack(node, self._operand(op.value, node.args[0]), op.relu is not None)
+            return
+        self.values[node] = self._copy(op, list(map(self._operand, op.operands, node.args)))
+        if node.buffered:
+            self.pack(node, self.values[node])
+
+    def pack(self, node: Node, value: SSAValue, relu: bool = False) -> None:
+        self.block.add_op(cb.PackOp.make([*self._place(node), value], relu=relu))
+
+
+@dataclass(frozen=True)
+class TileLoopsPass(ModulePass):
+    name = "tile-loops"
+    target: str = "p150"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for dispatch in dispatches(op, Unit.TILE):
+            name_tensors(dispatch)
+            replace_dispatch(dispatch, TileLoops(dispatch, CARDS[self.target]).write())

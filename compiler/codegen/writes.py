@@ -1,0 +1,49 @@
+"""Lowers `cb.write`."""
+
+from xdsl.dialects.builtin import i32
+
+from ttc.compiler.codegen.dataflow import Move
+from ttc.compiler.codegen.memory import Memory
+from ttc.compiler.codegen.transfers import AT, IN_TILE, ROW, RUN, Transfer, somewhere
+from ttc.dialects import cb
+from ttc.dialects.index import Expr, linearize, var
+
+
+class Write(Move):
+    def __init__(self, op: cb.WriteOp, memory: Memory) -> None:
+        super().__init__(op, memory, "store" if op.in_place is None else "update")
+        self.waits = op.waits is not None
+
+    def write(self) -> None:
+        """Each tile leaves as soon as it is there, and all are in flight together."""
+        code, base = self.code, self.pointer("get_read_ptr")
+        with code.tiles(self.sizes) as point:
+            number = linearize([*point.values()], [*self.sizes.values()])
+            if self.waits:
+                code.call("cb_wait_front", self.buffer, number + 1)
+            tile, address = self.tile_at(point), base + number * self.tile_bytes
+            with code.when(somewhere(tile.guard + tile.inside, IN_TILE)):
+                if tile.mode == "tile":
+                    code.call("noc_async_write", address, self.address(tile.page), self.tile_bytes)
+                else:
+                    self._pieces(tile, address)
+        if self.transfer.mode != "elements":
+            code.call("noc_async_writes_flushed")
+
+    def _pieces(self, tile: Transfer, address: Expr) -> None:
+        code, size = self.code, self.element_bytes
+        with self.in_tile(tile, IN_TILE if tile.mode == "elements" else (ROW, RUN)) as (piece, _):
+            start = piece.at({AT: Expr()})
+            with code.when(start.guard + start.inside):
+                source = address + start.position * size
+                if tile.mode == "elements":
+                    value = code.pure(cb.LoadOp, [source], i32, "value", f"uint{8 * size}_t")
+                    self.memory.store(self.tensor, start.page, start.offset, value)
+                    return
+                longest = tile.counts[2]
+                count, at = Expr(longest), var(AT, longest).atom
+                for bound, first in zip(piece.inside, start.inside, strict=True):
+                    if at in bound.terms and not (first + 1).is_multiple_of(longest):
+                        count = (first + 1).clamp(1, longest)
+                target = self.address(start.page) + start.offset * size
+                code.call("noc_async_write", source, target, count * size)
