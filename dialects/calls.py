@@ -5,7 +5,7 @@ tile.add_int_tile<"DataFormat::Int32">(0, 1, 0)
 """
 
 from collections.abc import Hashable, Sequence
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
 
 from xdsl.dialects.builtin import StringAttr, i32, i64
 from xdsl.ir import Attribute, Operation, Region, SSAValue
@@ -73,11 +73,15 @@ class ExprOp(BaseOp):
     @property
     def args(self) -> tuple[Expr, ...]:
         def operand(key: Hashable) -> SSAValue:
-            return self.operands[int(str(key)[1:])]
+            return operands[int(str(key)[1:])]
 
-        return tuple(
-            expr.rekeyed(operand) if expr.terms else expr for expr in self.exprs.data.index
-        )
+        # Every pass asks, so they are kept until a rewrite replaces an operand.
+        operands, exprs = tuple(self.operands), self.exprs
+        known = self.__dict__.get("_args")
+        if known is None or known[0] != operands or known[1] is not exprs:
+            args = tuple(expr.rekeyed(operand) if expr.terms else expr for expr in exprs.data.index)
+            known = self.__dict__["_args"] = operands, exprs, args
+        return cast(tuple[Expr, ...], known[2])
 
     @args.setter
     def args(self, args: Sequence[Arg]) -> None:
@@ -91,6 +95,7 @@ class ExprOp(BaseOp):
         domain = dict.fromkeys(a for expr in index for a in expr.atoms() if isinstance(a, Var))
         self.operands = [value for value in names if isinstance(value, SSAValue)]
         self.exprs = AccessAttr(Access(tuple(domain), index))
+        self.__dict__["_args"] = tuple(self.operands), self.exprs, tuple(exprs)
 
     @property
     def template_text(self) -> str:

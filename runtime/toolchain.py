@@ -7,7 +7,9 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
 
 from ttc.hardware.cards import Card
@@ -40,6 +42,7 @@ _ROLE_PREAMBLES = {
     "compute": "#define COMPILE_FOR_TRISC\n",
 }
 _TIMEOUT_S = 300
+_MOST_JOBS = 8
 
 
 @functools.cache
@@ -170,25 +173,39 @@ def _compile(folder: Path, units: dict[str, str], include_dirs: Sequence[Path]) 
     stems = {key: key[:16] for key in units}
     for key, text in units.items():
         (folder / f"{stems[key]}.cpp").write_text(text, encoding="utf-8", errors="replace")
-    sources = [f"{stem}.cpp" for stem in stems.values()]
-    _run(folder, [*_COMPILE, *(f"-I{path}" for path in include_dirs), *sources], "compile")
-    for stem in stems.values():
-        _run(folder, [*_LINK, f"{stem}.o", "-o", stem], "link")
+    sources, jobs = [f"{stem}.cpp" for stem in stems.values()], min(_jobs(), len(units))
+    command = [*_COMPILE, *(f"-I{path}" for path in include_dirs)]
+    _run(folder, [command + sources[job::jobs] for job in range(jobs)], "compile")
+    links = [[*_LINK, f"{stem}.o", "-o", stem] for stem in stems.values()]
+    for first in range(0, len(links), jobs):
+        _run(folder, links[first : first + jobs], "link")
     return {key: (folder / stem).read_bytes() for key, stem in stems.items()}
 
 
-def _run(folder: Path, arguments: list[str], verb: str) -> None:
+def _jobs() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_JOBS)
+
+
+def _run(folder: Path, commands: Sequence[list[str]], verb: str) -> None:
+    """All at once. None outlives this call."""
+    with ExitStack() as stack:
+        processes = []
+        for command in commands:
+            process = subprocess.Popen(
+                [_zig(), *command], cwd=folder, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE
+            )
+            processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        for process in processes:
+            _finish(process, verb)
+
+
+def _finish(done: "subprocess.Popen[bytes]", verb: str) -> None:
     try:
-        done = subprocess.run(
-            [_zig(), *arguments],
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_TIMEOUT_S,
-        )
+        message = done.communicate(timeout=_TIMEOUT_S)[1].decode(errors="replace").strip()
     except subprocess.TimeoutExpired:
         raise InvalidInputError(f"a kernel does not {verb} within {_TIMEOUT_S} s") from None
-    message = done.stderr.decode(errors="replace").strip()
     if done.returncode < 0:
         raise InternalError(f"the cross-compiler died of signal {-done.returncode}\n{message}")
     if "cannot find entry symbol" in message:

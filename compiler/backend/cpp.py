@@ -14,7 +14,7 @@ from ttc.compiler.backend.expressions import TYPES
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import cb, elements, noc, program
 from ttc.dialects.calls import CallOp, ExprOp, as_value
-from ttc.dialects.index import Expr, of
+from ttc.dialects.index import Expr, Var, of
 from ttc.dialects.syntax import require
 from ttc.hardware.formats import FORMATS
 from ttc.hardware.library_sizes import SETS_ERRNO
@@ -160,11 +160,10 @@ class Printer:
 
     def _argument(self, expr: Expr) -> str:
         """An offset from a NoC address is summed by itself, since its terms wrap at 32 bits."""
-        for atom in expr.terms:
-            value, offset = as_value(of(atom)), expr - of(atom)
-            if value is not None and value.type == i64 and offset.terms:
-                text = expressions.index(offset, self.names.__getitem__)
-                return f"{self.names[value]} + ({text})"
+        for atom in expr.terms if len(expr.terms) > 1 else ():
+            if isinstance(atom, Var) and isinstance(atom.key, SSAValue) and atom.key.type == i64:
+                text = expressions.index(expr - of(atom), self.names.__getitem__)
+                return f"{self.names[atom.key]} + ({text})"
         return expressions.index(expr, self.names.__getitem__)
 
     def _loop(self, op: scf.ForOp) -> None:

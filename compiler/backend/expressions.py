@@ -36,7 +36,9 @@ def index(expr: Expr, name: Names) -> str:
         return f"{expr.constant % 2**32:#010x}"
     # A larger literal would make the whole sum 64 bits wide, after its other terms had wrapped.
     terms = {atom: _wrapped(factor) for atom, factor in expr.terms.items()}
-    return Expr(_wrapped(expr.constant), terms).format_terms(lambda atom: _atom(atom, name))
+    if terms != expr.terms or _wrapped(expr.constant) != expr.constant:
+        expr = Expr(_wrapped(expr.constant), terms)
+    return expr.format_terms(lambda atom: _atom(atom, name))
 
 
 def _wrapped(number: int) -> int:

@@ -36,7 +36,7 @@ def test_cpp_that_does_not_build_is_the_fault_of_whoever_wrote_it():
 
 def test_a_cached_kernel_needs_no_compiler(monkeypatch):
     built = build_kernels(P150, [READER])
-    monkeypatch.delattr(subprocess, "run")
+    monkeypatch.delattr(subprocess, "Popen")
     assert build_kernels(P150, [READER]) == built
 
 
