@@ -1,10 +1,10 @@
 """The `graph` dialect: the few primitives that all of StableHLO decomposes into."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
 from typing import ClassVar
 
-from xdsl.dialects.builtin import ArrayAttr, IntAttr, NoneAttr, StringAttr, TensorType
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, NoneAttr, StringAttr, TensorType, UnitAttr
 from xdsl.ir import Attribute, Block, Dialect, Operation, Region, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -22,7 +22,7 @@ from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from ttc.dialects import elements
-from ttc.dialects.index import Access, reads
+from ttc.dialects.index import Access, Expr, Var, of, reads, variables
 from ttc.dialects.layout import DataFormatAttr, Layout, LayoutAttr
 from ttc.dialects.syntax import AccessAttr, Op, PureOp, require
 
@@ -75,6 +75,17 @@ def verify_access(access: Access, rank: int, operands: Sequence[SSAValue]) -> No
 def _verify_domain(access: Access, value: SSAValue) -> None:
     extents = tuple(dim.extent for dim in access.domain)
     require(extents == shape_of(value), f"the domain must be {list(shape_of(value))}")
+
+
+def distinct(index: Sequence[Expr]) -> set[Hashable]:
+    """The variables whose values can be told from the value of `index`."""
+    known: set[Hashable] = set()
+    for _ in index:
+        for part in index:
+            unknown = [atom for atom in part.terms if not variables([of(atom)]).keys() <= known]
+            if len(unknown) == 1 and isinstance(unknown[0], Var):
+                known.add(unknown[0].key)
+    return known
 
 
 def yielded(region: Region | Block) -> Sequence[SSAValue]:
@@ -253,6 +264,8 @@ class ScatterOp(PureOp):
 
     name = "graph.scatter"
     access = prop_def(AccessAttr)
+    unique = opt_prop_def(UnitAttr)
+    """No two updates meet, though that depends on the index tensors. Their maker ensures it."""
     args = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
     combine = var_region_def("single_block")
@@ -267,6 +280,8 @@ class ScatterOp(PureOp):
 
     def verify_(self) -> None:
         require(0 < len(self.updates) == len(self.outputs), "each target needs its updates")
+        by_data = bool(reads(self.access.data.exprs))
+        require(self.unique is None or by_data, "only indices that are read can be called unique")
         for target, update, output in zip(self.targets, self.updates, self.outputs, strict=True):
             require(shape_of(target) == shape_of(output), "a result has its target's shape")
             _verify_domain(self.access.data, update)

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
+from typing import cast
 
 import numpy as np
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
@@ -22,6 +23,9 @@ from ttc.dialects import elements, graph, index
 from ttc.dialects.graph import Shape
 from ttc.dialects.index import Access, Expr, Read, Var
 from ttc.dialects.syntax import Op, Property
+
+_MOST_OPS_READ_THROUGH = 12
+_MOST_ATOMS = 16
 
 
 def _operator(fn: str, swapped: bool = False) -> Callable[["Node", "Node | float"], "Node"]:
@@ -39,7 +43,7 @@ class Node:
     """A constant's elements, with rank 0 if they are all the same."""
     fn: str = ""
     args: tuple["Node", ...] = ()
-    """With `fn`, the map that this is the result of."""
+    """The operands of the pure op that made it. `fn` is a map's function, or the op's name."""
 
     @property
     def splat(self) -> Array | None:
@@ -144,7 +148,8 @@ def _emit(
     if (node := builder.emitted.get(key)) is None:
         op = kind.make(values, [graph.tensor_type(shape, dtype)], (), **given)
         builder.append(op)
-        node = builder.emitted[key] = Node(shape, dtype, op.results[0])
+        fn = str(given["fn"]) if kind is graph.MapOp else kind.name.removeprefix("graph.")
+        node = builder.emitted[key] = Node(shape, dtype, op.results[0], None, fn, tuple(operands))
     return node
 
 
@@ -184,9 +189,12 @@ def _map(fn: str, args: tuple[Node, ...], dtype: str) -> Node:
         [origin] = args[0].args
         if (origin.dtype, args[0].dtype) in folding.LOSSLESS:
             return origin.to(dtype)
-    node = _emit(graph.MapOp, args, shape, dtype, fn=fn)
-    node.fn, node.args = fn, args
-    return node
+    if fn == "convert" and args[0].dtype in ("i64", "ui64") and dtype in ("i32", "ui32"):
+        # JAX counts random numbers in 64 bits, which only scalar code can do.
+        known = _element(args[0], point(shape), _MOST_OPS_READ_THROUGH)
+        if known is not None and not index.reads([known]):
+            return iota(shape, known).to(dtype)
+    return _emit(graph.MapOp, args, shape, dtype, fn=fn)
 
 
 def _alike(args: Sequence[Node | float], shape: Shape = ()) -> tuple[Node, ...]:
@@ -224,11 +232,45 @@ def point(shape: Sequence[int]) -> list[Expr]:
 
 def read(indices: Node, at: Sequence[Expr]) -> Expr:
     """An element of an i32 tensor, as an index."""
-    if indices.splat is not None:
-        return Expr(int(indices.splat))
-    if indices.data is not None and not any(part.terms for part in at):
-        return Expr(int(indices.data[tuple(part.constant for part in at)]))
-    return index.of(Read(indices, tuple(at)))
+    found = _element(indices, at, _MOST_OPS_READ_THROUGH)
+    assert found is not None
+    return found
+
+
+def _element(node: Node, at: Sequence[Expr], depth: int) -> Expr | None:
+    """An element as an index: worked out from what made it, or else read if it is an i32."""
+    if node.dtype in elements.FLOATS:
+        return None
+    if (known := _known(node, at)) is not None:
+        return Expr(int(known))
+    found = _computed(node, at, depth - 1) if depth else None
+    least, greatest = elements.limits(node.dtype)
+    if found is not None and found.is_i32 and least <= found.low and found.high <= greatest:
+        return found
+    return index.of(Read(node, tuple(at))) if node.dtype == "i32" else None
+
+
+def _known(node: Node, at: Sequence[Expr]) -> Array | None:
+    if node.data is None or node.splat is not None:
+        return node.data
+    if any(part.terms for part in at) or index.within(at, node.shape):
+        return None
+    return np.asarray(node.data[tuple(part.constant for part in at)])
+
+
+def _computed(node: Node, at: Sequence[Expr], depth: int) -> Expr | None:
+    if isinstance(op := node.ssa and node.ssa.owner, graph.IotaOp | graph.ViewOp):
+        inner, guard = op.access.data.at(at)
+        is_simple = index.atom_count(inner) <= _MOST_ATOMS and all(part.fits for part in inner)
+        if guard or len(node.args) > 1 or not is_simple:
+            return None
+        return _element(node.args[0], inner, depth) if node.args else inner[0]
+    if node.fn not in folding.ON_INDICES or (x := _element(node.args[0], at, depth)) is None:
+        return None
+    if node.fn == "select":
+        return None if x.terms else _element(node.args[1 if x.constant else 2], at, depth)
+    y = None if index.reads([x]) else _element(node.args[1], at, depth) if node.args[1:] else x
+    return None if y is None or index.reads([y]) else folding.on_indices(node.fn, x, y)
 
 
 def _access(
@@ -277,10 +319,19 @@ def view(
         literal = _literal(fill.splat, source.dtype)
     if source.splat is not None and literal in (None, _literal(source.splat, source.dtype)):
         return Node(shape, source.dtype, data=source.splat)
+    if not guard and (known := _known(source, at)) is not None:
+        return Node(shape, source.dtype, data=known)
     if not guard and shape == source.shape and list(at) == point(shape):
         return source
     access, tensors = _access(shape, at, guard, 1)
     return _emit(graph.ViewOp, [source, *tensors], shape, source.dtype, access=access, fill=literal)
+
+
+def copy(source: Node) -> Node:
+    """`source` as a tensor of its own, so that its users neither compute nor gather it again."""
+    if source.data is not None or source.fn == "copy":
+        return source
+    return _emit(graph.CopyOp, [source], source.shape, source.dtype)
 
 
 def identity(fn: str, dtype: str) -> Node:
@@ -317,6 +368,35 @@ class Traced:
     region: Region
     arguments: list[Node]
     results: Sequence[Node]
+    nodes: list[Node]
+    """The results of its pure ops, in order."""
+
+    @property
+    def is_elementwise(self) -> bool:
+        kinds = graph.ConstantOp, graph.IotaOp, graph.MapOp, graph.ViewOp, graph.YieldOp
+        return all(isinstance(op, kinds) for op in self.region.ops)
+
+    def inline(self, arguments: Sequence[Node]) -> list[Node]:
+        """Emit an elementwise region again on `arguments`, so that what is constant folds."""
+        new, builder = dict(zip(self.arguments, arguments, strict=True)), current()
+        outer = builder.location
+        for node in self.nodes:
+            op = use(node).owner
+            assert isinstance(op, Operation)
+            builder.location = op.location
+            new[node] = _again(op, node, tuple(new.get(arg, arg) for arg in node.args))
+        builder.location = outer
+        return [new.get(result, result) for result in self.results]
+
+
+def _again(op: Operation, node: Node, args: tuple[Node, ...]) -> Node:
+    if isinstance(op, graph.IotaOp):
+        return iota(node.shape, op.access.data.index[0])
+    if isinstance(op, graph.ViewOp):
+        at, guard = op.access.data.at(point(node.shape), lambda n, at: read(args[cast(int, n)], at))
+        fill = folding.literal(op.fill.data if op.fill else "0", node.dtype)
+        return view(args[0], node.shape, at, guard, Node((), node.dtype, data=fill))
+    return _map(node.fn, args, node.dtype) if isinstance(op, graph.MapOp) else node
 
 
 def trace(body: Body, like: Sequence[Node] = ()) -> Traced:
@@ -328,7 +408,7 @@ def trace(body: Body, like: Sequence[Node] = ()) -> Traced:
         arguments = [argument(node.shape, node.dtype) for node in like]
         results = body(arguments)
         builder.append(graph.YieldOp.make([use(result) for result in results]))
-        return Traced(Region(builder.block), arguments, results)
+        return Traced(Region(builder.block), arguments, results, list(builder.emitted.values()))
     finally:
         builder.block, builder.emitted = outer
 
@@ -353,6 +433,7 @@ def scatter(
     at: Sequence[Expr],
     guard: Sequence[Expr] = (),
     combine: Body | None = None,
+    unique: bool = False,
 ) -> list[Node]:
     shape, guard = updates[0].shape, index.unproven(guard)
     if 0 in shape + targets[0].shape or any(bound.high < 0 for bound in guard):
@@ -362,4 +443,7 @@ def scatter(
     operands = [*targets, *updates]
     access, tensors = _access(shape, at, guard, len(operands))
     regions = [trace(combine, [Node((), node.dtype) for node in operands])] if combine else []
-    return emit_with_regions(graph.ScatterOp, operands + tensors, targets, regions, access=access)
+    operands += tensors
+    return emit_with_regions(
+        graph.ScatterOp, operands, targets, regions, access=access, unique=unique
+    )

@@ -6,6 +6,7 @@ import numpy as np
 
 from ttc.compiler.frontend.dtypes import NUMPY, Array
 from ttc.dialects import elements
+from ttc.dialects.index import Expr
 
 LOSSLESS = {("bf16", "f32"), ("f32", "f64"), ("i32", "i64"), ("ui32", "i64"), ("ui32", "ui64")}
 """Conversions that a later conversion can look through."""
@@ -33,6 +34,28 @@ EXACT: dict[str, Callable[..., Array]] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
+ON_INDICES = ("select", "convert", "bitcast", "add", "sub", "mul", "shr", "lt", "ge")
+
+
+def on_indices(fn: str, x: Expr, y: Expr) -> Expr | None:
+    """The result of a map on unbounded integers, where it is linear or their ranges decide it."""
+    match fn:
+        case "convert" | "bitcast":
+            return x
+        case "add" | "sub":
+            return x + y if fn == "add" else x - y
+        case "mul" if not (x.terms and y.terms):
+            return x * y.constant if x.terms else y * x.constant
+        case "shr" if not y.terms and y.low >= 0 and x.low >> y.low == x.high >> y.low:
+            return Expr(x.low >> y.low)
+        case "lt" | "ge" if x.high < y.low or x.low >= y.high:
+            return Expr(int((x.high < y.low) == (fn == "lt")))
+    return None
+
+
+def literal(text: str, dtype: str) -> Array:
+    bits = np.array(elements.to_bits(text, dtype), f"u{elements.BYTES[dtype]}")
+    return np.asarray(bits != 0) if dtype == "i1" else bits.view(NUMPY[dtype])
 
 
 def scalar(value: float | Array, dtype: str) -> Array:

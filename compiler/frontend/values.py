@@ -83,6 +83,9 @@ class Value:
     def each(self, fn: Callable[[Node], Node]) -> "Value":
         return Value(self.dtype, tuple(map(fn, self.parts)))
 
+    def stored(self) -> "Value":
+        return self.each(builder.copy)
+
     def to(self, dtype: DType) -> "Value":
         if dtype is self.dtype:
             return self
@@ -171,6 +174,15 @@ def constant(data: Array, dtype: DType) -> Value:
 
 def iota(shape: Sequence[int], dim: int) -> Value:
     return Value.of(builder.iota(tuple(shape), point(shape)[dim]))
+
+
+def holds(shape: Sequence[int], guard: Sequence[Expr]) -> Value:
+    """Where none of `guard`, which is written in `point(shape)`, is negative."""
+    return full((), 1, BOOL).view(shape, (), guard)
+
+
+def without(items: Sequence[int], position: int) -> Shape:
+    return (*items[:position], *items[position + 1 :])
 
 
 def make_complex(real: Value, imaginary: Value) -> Value:

@@ -82,11 +82,6 @@ def _accessed(
     return [index_values(part, point, tensors, unspecified) for part in access.index], passes
 
 
-def _literal(text: str, dtype: str) -> Array:
-    bits = np.array(elements.to_bits(text, dtype), f"u{elements.BYTES[dtype]}")
-    return np.asarray(bits != 0) if dtype == "i1" else bits.view(NUMPY[dtype])
-
-
 def _wide(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype == NUMPY["bf16"] else x
 
@@ -127,6 +122,7 @@ def _scatter(op: graph.ScatterOp, args: Sequence[Array], unspecified: int) -> li
     waiting = np.arange(len(flat))
     while waiting.size:
         to, first = np.unique(flat[waiting], return_index=True)
+        assert op.unique is None or len(to) == len(flat), "two updates of a unique scatter meet"
         new = [update[waiting[first]] for update in updates]
         if op.regions:
             olds = [target.reshape(-1)[to] for target in targets]
@@ -141,7 +137,7 @@ def _results(op: Operation, args: Sequence[Array], unspecified: int) -> Sequence
     shape, dtype = graph.shape_of(op.results[0]), graph.dtype_of(op.results[0])
     match op:
         case graph.ConstantOp():
-            return [np.broadcast_to(_literal(op.value.data, dtype), shape)]
+            return [np.broadcast_to(folding.literal(op.value.data, dtype), shape)]
         case graph.IotaOp():
             return [np.broadcast_to(_accessed(op.access.data, args)[0][0], shape)]
         case graph.MapOp():
@@ -150,7 +146,7 @@ def _results(op: Operation, args: Sequence[Array], unspecified: int) -> Sequence
             return args
         case graph.ViewOp():
             at, passes = _accessed(op.access.data, args, unspecified)
-            fill = _literal(op.fill.data if op.fill else "0", dtype)
+            fill = folding.literal(op.fill.data if op.fill else "0", dtype)
             return [np.where(passes, _take(args[0], at, unspecified), fill)]
         case graph.ReduceOp():
             x = args[0].astype(np.float64) if dtype in elements.FLOATS else args[0]

@@ -2,26 +2,15 @@
 
 from xdsl.ir import Operation
 
-from ttc.compiler.graph.indexing import Index, names
 from ttc.dialects import elements, graph
-from ttc.dialects.index import Var, of
-
-
-def _distinct(index: Index) -> set[str]:
-    """The variables whose values can be told from the value of `index`."""
-    known: set[str] = set()
-    for _ in index:
-        for part in index:
-            unknown = [atom for atom in part.terms if not set(names([of(atom)])) <= known]
-            if len(unknown) == 1 and isinstance(unknown[0], Var):
-                known.add(str(unknown[0].key))
-    return known
 
 
 def ordered_dims(op: graph.ScatterOp) -> list[int]:
     """The dimensions along which two updates may meet, and so must be made in order."""
+    if op.unique is not None:
+        return []
     access = op.access.data
-    apart = _distinct(access.index)
+    apart = graph.distinct(access.index)
     return [n for n, dim in enumerate(access.domain) if dim.extent > 1 and dim.key not in apart]
 
 

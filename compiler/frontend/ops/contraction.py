@@ -1,20 +1,29 @@
 """Matrix products and convolutions."""
 
+import itertools
 import math
 import re
+from collections.abc import Sequence
 from string import ascii_letters
 from typing import Any
 
 import numpy as np
 
 from ttc.compiler.frontend import builder, dtypes, mlir, values
-from ttc.compiler.frontend.builder import point
+from ttc.compiler.frontend.builder import Node, point
 from ttc.compiler.frontend.dtypes import I32, DType
 from ttc.compiler.frontend.ops.reduction import WindowDims, reduce
 from ttc.compiler.frontend.rules import Source, rule
 from ttc.compiler.frontend.values import Value
 from ttc.dialects.graph import Shape
 from ttc.runtime.errors import UnsupportedError
+
+# At its lowest fidelity the matrix unit keeps 5 bits of an operand, and adds products 10 bits below
+# the largest one's exponent. Products of such digits lose nothing, nor do their sums below 2^24.
+_DIGIT_BITS = 4
+_LONGEST_DIGIT_SUM = 2 ** (24 - 2 * _DIGIT_BITS)
+_LEAST_DIGIT_PRODUCTS = 2**20
+_LEAST_DIGIT_USES = 8
 
 
 def einsum(spec: str, x: Value, y: Value, dtype: DType, exact: bool = True) -> Value:
@@ -35,6 +44,12 @@ def einsum(spec: str, x: Value, y: Value, dtype: DType, exact: bool = True) -> V
         lhs, rhs = (side.parts[0].to(operand) for side in (x, y))
         shape = tuple(sizes[letter] for letter in out)
         return Value.of(builder.contract(spec, lhs, rhs, shape, dtype.storage_type)).to(dtype)
+    if _suits_digits(x, y, dtype, (left, right, out), sizes):
+        total = values.full(tuple(sizes[letter] for letter in out), 0, dtypes.widened(dtype))
+        for (low, a), (high, b) in itertools.product(_digits(x), _digits(y)):
+            part = Value.of(builder.contract(spec, a, b, total.shape, "f32").to("i32"))
+            total += Value.of(part.to(total.dtype).node << low + high)
+        return total.to(dtype)
     # The last dimension is the one that tiles are read along, so it stays last in an operand.
     inner = [c for c in summed if c in left[-1:] + right[-1:] and sizes[c] > 1]
     order = [*(letter for letter in summed if letter not in inner), *out, *inner]
@@ -44,6 +59,30 @@ def einsum(spec: str, x: Value, y: Value, dtype: DType, exact: bool = True) -> V
         for side, letters in ((x, left), (y, right))
     )
     return reduce("add", x * y, [order.index(letter) for letter in summed]).to(dtype)
+
+
+def _suits_digits(
+    x: Value, y: Value, dtype: DType, letters: Sequence[str], sizes: dict[str, int]
+) -> bool:
+    """Whether a product of small integers is exact on the matrix unit, and pays for its digits."""
+    if not all(t.is_integer for t in (x.dtype, y.dtype, dtype)) or not _is_plain(*letters):
+        return False
+    length = math.prod(size for letter, size in sizes.items() if letter not in letters[2])
+    is_exact = max(x.dtype.bits, y.dtype.bits) <= 2 * _DIGIT_BITS and length <= _LONGEST_DIGIT_SUM
+    least = max(_LEAST_DIGIT_PRODUCTS, _LEAST_DIGIT_USES * max(x.size, y.size))
+    return is_exact and length > 1 and math.prod(sizes.values()) >= least
+
+
+def _digits(x: Value) -> list[tuple[int, Node]]:
+    """Each digit as a bf16, after its shift. The highest has the sign."""
+    word, shifts = x.node.to("i32"), range(0, x.dtype.bits, _DIGIT_BITS)
+    digits = [word >> n if n == shifts[-1] else word >> n & 2**_DIGIT_BITS - 1 for n in shifts]
+    return [(n, digit.to("f32").to("bf16")) for n, digit in zip(shifts, digits, strict=True)]
+
+
+def _is_plain(left: str, right: str, out: str) -> bool:
+    """Whether no operand repeats a letter, and both have each one that is summed."""
+    return len({*left}) + len({*right}) == len(left + right) and {*left} ^ {*right} <= {*out}
 
 
 def _is_exact(op: Source) -> bool:
@@ -150,9 +189,7 @@ def _einsum(op: Source, x: Value, y: Value | None = None) -> Value:
     groups = re.fullmatch("([a-zA-Z]*),([a-zA-Z]*)->([a-zA-Z]*)", spec)
     if not groups or [len(g) for g in groups.groups()] != [x.rank, y.rank, len(op.shape)]:
         raise UnsupportedError(f"{spec} does not give a letter to each dimension")
-    left, right, out = groups.groups()
-    plain = len({*left}) + len({*right}) == len(left + right) and {*left} ^ {*right} <= {*out}
-    return einsum(spec, x, y, op.dtype, _is_exact(op) or not plain)
+    return einsum(spec, x, y, op.dtype, _is_exact(op) or not _is_plain(*groups.groups()))
 
 
 @rule("convolution", "dynamic_conv")

@@ -10,6 +10,8 @@ from ttc.compiler.frontend.rules import RULES, Function, Source, rule
 from ttc.compiler.frontend.values import Value, nodes_of, regrouped
 from ttc.dialects import elements, graph
 
+_MOST_UNROLLED_TRIPS = 8
+_MOST_UNROLLED_OPS = 1024
 # Portable artifacts wrap CHLO's ops, with these attributes, in composites.
 _WRAPPED: dict[str, set[str]] = {
     "chlo.erf": set(),
@@ -97,6 +99,12 @@ def _trips(initial: Sequence[Node], condition: Traced, body: Traced) -> int | No
     return trips if least <= int(start) + trips * step <= greatest else None
 
 
+def _is_short(body: Traced, trips: int) -> bool:
+    """Whether to unroll a loop: its trips then fuse, and what depends on the counter folds."""
+    small = trips <= _MOST_UNROLLED_TRIPS and trips * len(body.nodes) <= _MOST_UNROLLED_OPS
+    return small and body.is_elementwise
+
+
 def loop(condition: Function, body: Function, initial: Sequence[Value]) -> list[Value]:
     nodes = _occupied(initial)
     test = builder.trace(lambda state: nodes_of(condition(*_filled(state, initial))), nodes)
@@ -104,9 +112,11 @@ def loop(condition: Function, body: Function, initial: Sequence[Value]) -> list[
     trips = _trips(nodes, test, step)
     if trips is not None:
         test.region.drop_all_references()
-    if trips == 0:
+    if trips is not None and (not trips or _is_short(step, trips)):
+        for _ in range(trips):
+            nodes = step.inline(nodes)
         step.region.drop_all_references()
-        return list(initial)
+        return _filled(nodes, initial)
     regions = [test, step] if trips is None else [step]
     results = builder.emit_with_regions(graph.WhileOp, nodes, nodes, regions, trips=trips)
     return _filled(results, initial)

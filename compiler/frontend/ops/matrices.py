@@ -229,7 +229,8 @@ def eigh(a: Value) -> list[Value]:
         return _rotated(adjoint(_rotated(a, rotation)), rotation), rotation, abs(mixed)
 
     a, v = _sweep(step, a, size)
-    [w], order = sort([diagonal(a).real.slice(-1, 0, size)], -1, lambda x, y: x[0] < y[0])
+    w = diagonal(a).real.slice(-1, 0, size)
+    order, w = sort(w, [w], -1)
     return [_columns(v, order, size), w * scale]
 
 
@@ -249,7 +250,7 @@ def svd(a: Value, full: bool) -> list[Value]:
 
     a, v = _sweep(step, a, 4 * height**0.5)
     norms = _norm(a, ROWS).slice(COLUMNS, 0, width).reshape((*a.shape[:ROWS], width))
-    [s], order = sort([norms], -1, lambda x, y: x[0] > y[0])
+    order, s = sort(norms, [norms], -1, descending=True)
     # The columns are orthogonal, but may be zero. Their Q has no such gaps.
     r, taus = qr(_columns(a, order, height))
     u = householder_product(r, taus, height if full else width)

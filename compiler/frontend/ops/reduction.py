@@ -10,15 +10,18 @@ from ttc.compiler.frontend import attributes, builder, values
 from ttc.compiler.frontend.builder import point
 from ttc.compiler.frontend.dtypes import I32
 from ttc.compiler.frontend.ops.elementwise import FUNCTIONS
+from ttc.compiler.frontend.ops.scanning import scan
 from ttc.compiler.frontend.rules import Function, Source, read_types, rule
 from ttc.compiler.frontend.values import Value, compute, where
 from ttc.dialects import index
 from ttc.dialects.graph import REDUCTIONS
 from ttc.dialects.index import Expr
+from ttc.hardware.formats import TILE
 
-_COMMUTATIVE = ("add", "mul", "max", "min", "and", "or", "xor")
+COMMUTATIVE = ("add", "mul", "max", "min", "and", "or", "xor")
 _ON_BOOLEANS = {"add": "max", "or": "max", "mul": "min", "and": "min"}
 _LONGEST_PATTERN = 12
+_LONG_ROW = 4096
 _PLAIN_ORDERS = {"int": "SIGNED", "uint": "UNSIGNED", "bool": "UNSIGNED"}
 
 
@@ -43,7 +46,7 @@ def _formulas(block: Any) -> tuple[str, ...]:
         if fn == "compare" and _is_plain_comparison(op):
             fn = str(op.attributes["comparison_direction"])[-3:-1].lower()
         args = [texts.get(operand, "?") for operand in op.operands]
-        args = sorted(args) if fn in (*_COMMUTATIVE, "eq", "ne") else args
+        args = sorted(args) if fn in (*COMMUTATIVE, "eq", "ne") else args
         texts.update(dict.fromkeys(op.results, f"{fn}({','.join(args)})"))
     if any(attributes.unknown(last, ())):
         return ()
@@ -56,7 +59,7 @@ def _arg_extreme(better: str) -> tuple[str, str]:
 
 
 _PATTERNS: dict[tuple[str, ...], str] = {
-    **{(f"{fn}(0,1)",): fn for fn in _COMMUTATIVE},
+    **{(f"{fn}(0,1)",): fn for fn in COMMUTATIVE},
     ("1",): "second",
     _arg_extreme("gt"): "argmax",
     _arg_extreme("lt"): "argmin",
@@ -109,13 +112,41 @@ def _never_wins(fn: str, initial: Sequence[Value], labels: Value, dims: Sequence
 
 def arg_extreme(fn: str, x: Value, labels: Value, dims: Sequence[int]) -> list[Value]:
     """The max or min, and the least label among the elements that equal it. NaN wins."""
+    small, dim = _narrowed(labels), dims[0] if len(dims) == 1 else None
+    if (
+        dim is not None
+        and x.shape[dim] >= _LONG_ROW
+        and small.node is values.iota(x.shape, dim).node
+    ):
+        best, label = _arg_extreme_by_runs(fn, x, dim)
+        return [best, label.to(labels.dtype)]
     best = reduce(fn, x, dims, keep=True)
     found = x.eq(best)
     if x.dtype.kind == "float":
         found |= compute("isnan", x)
-    small = _narrowed(labels)
     label = reduce("min", where(found, small, small.dtype.limits[1]), dims)
     return [reduce(fn, x, dims), label.to(labels.dtype)]
+
+
+def _arg_extreme_by_runs(fn: str, x: Value, dim: int) -> list[Value]:
+    """Find the best run of neighbours, and search only that. The rest is then read just once."""
+    size, kept = x.shape[dim], values.without(x.shape, dim)
+    length = -(-math.isqrt(size) // TILE) * TILE
+    runs, worst = -(-size // length), Value(x.dtype, (builder.identity(fn, x.node.dtype),))
+
+    def search(x: Value, dim: int) -> list[Value]:
+        return [y.stored() for y in arg_extreme(fn, x.stored(), values.iota(x.shape, dim), [dim])]
+
+    def elements(shape: Sequence[int], at: list[Expr], run: Expr) -> Value:
+        at[dim] += run * length
+        return x.view(shape, at, [size - 1 - at[dim]], worst)
+
+    shape = [*kept[:dim], length, *kept[dim:]]
+    run, *at = point([runs, *shape])
+    best, chosen = search(reduce(fn, elements([runs, *shape], at, run), [dim + 1]), 0)
+    at = point(shape)
+    run = builder.read(chosen.node, at[:dim] + at[dim + 1 :]).clamp(0, runs - 1)
+    return [best, chosen * length + search(elements(shape, at, run), dim)[1]]
 
 
 def _tree(
@@ -161,7 +192,7 @@ def _reduce(op: Source, xs: list[Value], initial: list[Value], dims: list[int]) 
         results = arg_extreme(fn[3:], xs[0], xs[1], dims)
         if _never_wins(fn[3:], initial, xs[1], dims):
             return results
-    elif fn in _COMMUTATIVE:
+    elif fn in COMMUTATIVE:
         [wide] = _tree(lambda x, y: [compute(fn, x, y)], [xs[0].widened()], dims, ordered=False)
         results = [wide.to(op.dtype)]
     else:
@@ -227,26 +258,15 @@ class WindowDims:
         return {(reach, 0): (dim, False), (0, reach): (dim, True)}.get(self.padding[dim])
 
 
-def _scan(combine: Function, xs: list[Value], dim: int, backwards: bool) -> list[Value]:
-    """Hillis and Steele's scan: each step doubles the run that an element has absorbed."""
-    size, position = xs[0].shape[dim], values.iota(xs[0].shape, dim)
-    for step in (1 << n for n in range((size - 1).bit_length())):
-        others = [x.slice(dim, step if backwards else -step, size) for x in xs]
-        joined = combine(*xs, *others) if backwards else combine(*others, *xs)
-        exists = position < size - step if backwards else position >= step
-        xs = [where(exists, new, old) for new, old in zip(joined, xs, strict=True)]
-    return xs
-
-
 @rule("reduce_window")
 def _reduce_window(op: Source, *args: Value) -> list[Value]:
     xs, initial = _promoted(op, args)
     window, fn = WindowDims.of(op, xs[0].rank), known_function(op)
     if running := window.running(xs[0].shape):
         if fn in ("add", "mul"):
-            [wide] = _scan(lambda x, y: [compute(fn, x, y)], [xs[0].widened()], *running)
+            [wide] = scan(lambda x, y: [compute(fn, x, y)], [xs[0].widened()], *running)
             return _with_initial(op, initial, [wide.to(op.dtype)])
-        return _with_initial(op, initial, _scan(op.elementwise(), xs, *running))
+        return _with_initial(op, initial, scan(op.elementwise(), xs, *running))
     fills = initial
     if fn in ("add", "mul") and op.dtype.kind != "bool":
         # XLA counts the initial value once, however much padding a window covers.

@@ -1,17 +1,22 @@
 """Stable sorting, and the selection of the largest elements."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 from ttc.compiler.frontend import attributes, builder, casts, values
-from ttc.compiler.frontend.builder import point, read
+from ttc.compiler.frontend.builder import Node, point, read
 from ttc.compiler.frontend.dtypes import I32
 from ttc.compiler.frontend.ops.control import repeat
 from ttc.compiler.frontend.ops.reduction import reduce
-from ttc.compiler.frontend.rules import Source, rule
+from ttc.compiler.frontend.rules import MAX_ELEMENTS, Source, rule
 from ttc.compiler.frontend.values import Value, where
+from ttc.dialects import index
+from ttc.hardware.formats import FACE, TILE
 from ttc.runtime.errors import UnsupportedError
 
 Before = Callable[[Sequence[Value], Sequence[Value]], Value]
+_LAUNCH = 2**20
+"""Roughly how many elements all the vector units put through one op in the time of a launch."""
 # How roughly `ApproxTopK` may answer, and with how many elements, which its type also says.
 _APPROXIMATION = (
     "recall_target",
@@ -29,45 +34,198 @@ def take(x: Value, positions: Value, dim: int) -> Value:
     return x.view(positions.shape, at)
 
 
-def _steps(size: int) -> int:
-    stages = (size - 1).bit_length()
-    return stages * (stages + 1) // 2
+def _exchanges(size: int) -> Iterator[int]:
+    """The steps of a bitonic network, each as the bits in which the positions of a pair differ."""
+    for stage in range((size - 1).bit_length()):
+        yield (2 << stage) - 1
+        yield from (1 << bit for bit in reversed(range(stage)))
 
 
-def sort(keys: Sequence[Value], dim: int, before: Before) -> tuple[list[Value], Value]:
-    """The sorted keys and where each came from, by a bitonic network. Ties keep their order."""
-    size = keys[0].shape[dim]
-    if size <= 1:
-        return list(keys), values.iota(keys[0].shape, dim)
+def _network(xs: Sequence[Value], fills: Sequence[int], before: Before) -> list[Value]:
+    """Sort the rows of matrices, padded with `fills`. Of two that differ, one must be `before`.
+
+    Pairs that lie in different tiles are much the quickest to bring together. So a tile holds as
+    many rows as it can, and of the positions only the highest bits, which the fewest steps flip.
+    """
+    batch, size = xs[0].shape
     padded = 1 << (size - 1).bit_length()
-    keys = [key.slice(dim, 0, padded) for key in keys]
-    shape = keys[0].shape
+    lanes = max(n for n in (1 << bit for bit in range(11)) if -batch % n * 4 <= batch)
+    across = min(lanes, TILE)
+    down = lanes // across
+    rows = min(padded, TILE // down)
+    columns = min(padded // rows, TILE // across)
+    digits = padded // rows // columns, rows, columns
+    shape = -(-batch // lanes), digits[0], rows * down, columns * across
+    at = point(shape)
+    own, strides = (at[1], at[2] // down, at[3] // across), (1, down, across)
+    row = index.linearize([at[0], at[2] % down, at[3] % across], [shape[0], down, across])
+    position = index.linearize(own[::-1], digits[::-1])
+    state = [
+        x.stored().view(
+            shape, [row, position], [size - 1 - position], values.full((), fill, x.dtype)
+        )
+        for x, fill in zip(xs, fills, strict=True)
+    ]
+    for bits in _exchanges(size):
+        other = list(at)
+        for n, i in enumerate(own):
+            if mask := bits // math.prod(digits[:n]) % digits[n]:
+                low, high = mask & -mask, 1 << mask.bit_length()
+                other[1 + n] += (mask - i % high // low * 2 * low) * strides[n]
+                is_second = i % high // (high // 2)
+        state = [x.stored() for x in state]
+        partners = [x.view(shape, other) for x in state]
+        takes = before(partners, state) ^ Value.of(builder.iota(shape, is_second).to("i1"))
+        state = [where(takes, *pair) for pair in zip(partners, state, strict=True)]
+    row, position = point((batch, size))
+    far, near, tile = index.delinearize(position, digits[::-1])
+    at = [row // lanes, tile, near * down + row // across % down, far * across + row % across]
+    return [x.stored().view((batch, size), at) for x in state]
 
-    def exchange(_: Value, run: Value, gap: Value, *state: Value) -> list[Value]:
-        """Order the pairs that are `gap` apart. Runs of length `run` rise and fall in turn."""
-        position, shift = values.iota(shape, dim), read(gap.node, ()).clamp(0, padded // 2)
-        is_first = (position & gap).eq(0)
-        first = [where(is_first, x, x.slice(dim, -shift, padded)) for x in state]
-        second = [where(is_first, x.slice(dim, shift, padded), x) for x in state]
-        (i, *xs), (j, *ys) = first, second
-        disordered = before(ys, xs) | (~before(xs, ys) & (j < i))
-        if padded > size:
-            disordered = where((i < size) & (j < size), disordered, j < i)
-        takes_first = disordered ^ (position & run).ne(0) ^ is_first
-        state = tuple(where(takes_first, x, y) for x, y in zip(first, second, strict=True))
-        more = gap > 1
-        return [where(more, run, run * 2), where(more, Value.of(gap.node >> 1), run), *state]
 
-    start = values.full((), 2, I32), values.full((), 1, I32), values.iota(shape, dim), *keys
-    order, *keys = (x.slice(dim, 0, size) for x in repeat(_steps(size), exchange, *start)[2:])
-    return list(keys), order
+def _by_key_then_label(left: Sequence[Value], right: Sequence[Value]) -> Value:
+    return where(left[0].eq(right[0]), left[1] < right[1], left[0] < right[0])
+
+
+def _by_rank(key: Value, labels: Value, count: int) -> Value:
+    """An element's place is the number of those that come before it."""
+    batch, size = key.shape
+    tiles = -(-size // TILE)
+
+    def spread(x: Value, fill: int) -> Value:
+        """Each element all down a column of a tile, which is too slow to do for every pair."""
+        row, tile, _, at = point(shape := (batch, tiles, TILE, TILE))
+        at += tile * TILE
+        return x.view(shape, [row, at], [size - 1 - at], values.full((), fill, x.dtype)).stored()
+
+    both = spread(key, key.dtype.limits[1]), spread(labels, index.INT_MAX)
+    row, own_tile, tile, own, other = point(pairs := (batch, tiles, tiles, TILE, TILE))
+    others = [x.view(pairs, [row, tile, own, other]) for x in both]
+    is_before = _by_key_then_label(
+        others, [x.view(pairs, [row, own_tile, other, own]) for x in both]
+    )
+    rank = reduce("add", is_before.to(I32), [2, 4])
+    rank = rank.broadcast(both[0].shape, (0, 1, 3)).stored()
+    row, place_tile, tile, place, own = point(places := (batch, -(-count // TILE), *pairs[2:]))
+    rank, labels = (x.view(places, [row, tile, place, own]) for x in (rank, both[1]))
+    found = rank.eq(Value.of(builder.iota(places, place_tile * TILE + place)))
+    labels = reduce("add", where(found, labels, 0), [2, 4])
+    return labels.reshape((batch, places[1] * TILE)).slice(1, 0, count)
+
+
+def _by_picking(key: Value, labels: Value, count: int) -> Value:
+    def pick(step: Value, free: Value, picks: Value) -> list[Value]:
+        best = reduce("min", where(free, key, key.dtype.limits[1]), [1], keep=True)
+        first = reduce("min", where(free & key.eq(best), labels, index.INT_MAX), [1], keep=True)
+        return [free & labels.ne(first), where(values.iota(picks.shape, 1).eq(step), first, picks)]
+
+    picks = values.full((key.shape[0], count), 0, I32)
+    return repeat(count, pick, values.holds(key.shape, ()), picks)[1]
+
+
+def _by_network(key: Value, labels: Value, count: int) -> Value:
+    return _with_network(key, labels)[0].slice(1, 0, count)
+
+
+def _with_network(key: Value, labels: Value, *xs: Value) -> list[Value]:
+    fills = key.dtype.limits[1], index.INT_MAX, *(0 for _ in xs)
+    return _network([key, labels, *xs], fills, _by_key_then_label)[1:]
+
+
+def _cheapest(batch: int, size: int, count: int) -> tuple[int, Callable[..., Value]]:
+    """A rough cost, and the quickest way to the labels of each row's `count` least keys."""
+    width = -(-size // TILE) * TILE
+    ways = [
+        (len([*_exchanges(size)]) * (6 * batch * size + _LAUNCH), _by_network),
+        (count * (12 * batch * width + 6 * _LAUNCH), _by_picking),
+    ]
+    if batch * width * width <= MAX_ELEMENTS:
+        ways.append((batch * width * (4 * width + 2 * count) + 2 * _LAUNCH, _by_rank))
+    return min(ways, key=lambda way: way[0])
+
+
+def _least(key: Value, count: int) -> Value:
+    """The positions of the `count` least integers in each row of a matrix. Ties keep their order.
+
+    They lie in the `count` runs of neighbours that have the least minima, so a long row is first
+    narrowed to those.
+    """
+    (batch, size), labels = key.shape, values.iota(key.shape, 1)
+    runs, kept = -(-size // FACE), count * FACE
+    cost, way = _cheapest(batch, size, count)
+    narrowed = sum(_cheapest(batch, n, count)[0] for n in (runs, kept)) + 16 * batch * size
+    if kept < size and narrowed + 3 * _LAUNCH < cost:
+        row, run, at = point((batch, runs, FACE))
+        at, greatest = run * FACE + at, values.full((), key.dtype.limits[1], key.dtype)
+        key = key.view((batch, runs, FACE), [row, at], [size - 1 - at], greatest).stored()
+        best = _least(reduce("min", key, [2]), count).stored()
+        row, at = point((batch, kept))
+        run = read(best.node, [row, at // FACE]).clamp(0, runs - 1)
+        key = key.view((batch, kept), [row, run, at % FACE]).stored()
+        labels = best.along(1, kept, lambda i: i // FACE) * FACE
+        labels += Value.of(builder.iota(key.shape, at % FACE))
+        way = _cheapest(batch, kept, count)[1]
+    return way(key, labels, count)
+
+
+def _in_rows(x: Value, dim: int) -> Value:
+    return x.move(dim, -1).reshape((x.size // x.shape[dim], x.shape[dim]))
+
+
+def _from_rows(x: Value, shape: Sequence[int], dim: int) -> Value:
+    return x.reshape((*values.without(shape, dim % len(shape)), x.shape[1])).move(-1, dim)
+
+
+def sort(
+    key: Value, xs: Sequence[Value], dim: int, descending: bool = False, count: int | None = None
+) -> list[Value]:
+    """The first `count` positions in a stable sort of `key`, then the elements of `xs` there.
+
+    Floats are in IEEE's total order.
+    """
+    if key.dtype.kind == "complex":
+        raise UnsupportedError("complex numbers have no order")
+    shape, count = key.shape, key.shape[dim] if count is None else count
+    if shape[dim] == 1 or not key.size * count:
+        return [x.slice(dim, 0, count) for x in (values.iota(shape, dim), *xs)]
+    key = Value.of(casts.ordered(key.node)) if key.dtype.kind == "float" else key
+    key = key.to(I32) if key.dtype.kind == "bool" else key
+    key = _in_rows(~key if descending else key, dim)
+    if count * FACE >= shape[dim] and _cheapest(key.shape[0], shape[dim], count)[1] is _by_network:
+        # Gathering so many afterwards would take longer than the sort.
+        rows = _with_network(key, values.iota(key.shape, 1), *(_in_rows(x, dim) for x in xs))
+        return [_from_rows(x.slice(1, 0, count), shape, dim) for x in rows]
+    order = _from_rows(_least(key, count), shape, dim).stored()
+    return [order, *(take(x, order, dim) for x in xs)]
+
+
+def _key(before: Before, xs: Sequence[Value]) -> tuple[Value, bool] | None:
+    """The integers that a comparator compares, if that is all it does, and whether they descend.
+
+    Equal ops are emitted once, so it shows in their operands that both sides get one function.
+    """
+    nodes, tests = values.nodes_of(xs), list[Node]()
+
+    def probe(arguments: list[Node]) -> list[Node]:
+        a, b = (values.regrouped(arguments[start:], xs) for start in (0, len(nodes)))
+        tests.extend(before(*pair).node for pair in ((a, b), (a, a), (b, b)))
+        return []
+
+    builder.trace(probe, nodes * 2).region.drop_all_references()
+    mixed, left, right = tests
+    if mixed.fn not in ("lt", "gt") or not Value.of(mixed.args[0]).dtype.is_integer:
+        return None
+    if (left.args, right.args) != (mixed.args[:1] * 2, mixed.args[1:] * 2):
+        return None
+    test = before(xs, xs).node
+    return (Value.of(test.args[0]), test.fn == "gt") if test.fn == mixed.fn else None
 
 
 @rule("sort", harmless="is_stable")
 def _sort(op: Source, *xs: Value) -> list[Value]:
     dim, arguments = op.number("dimension", -1), op.mlir.regions[0].blocks[0].arguments
     used = [n for n in range(len(xs)) if any([*arguments[2 * n].uses, *arguments[2 * n + 1].uses])]
-    if not used:
+    if not used or not xs[0].size or (size := xs[0].shape[dim]) == 1:
         return list(xs)
 
     def before(left: Sequence[Value], right: Sequence[Value]) -> Value:
@@ -75,30 +233,17 @@ def _sort(op: Source, *xs: Value) -> list[Value]:
         args = [pairs.get(n) or [values.full((), 0, x.dtype)] * 2 for n, x in enumerate(xs)]
         return op.elementwise()(*(side for pair in args for side in pair))[0]
 
-    keys, order = sort([xs[n] for n in used], dim, before)
-    return [keys[used.index(n)] if n in used else take(x, order, dim) for n, x in enumerate(xs)]
+    def strictly(left: Sequence[Value], right: Sequence[Value]) -> Value:
+        """Positions decide where the comparator does not, and keep the padding last."""
+        (i, *a), (j, *b) = ([side[0], *(side[1 + n] for n in used)] for side in (left, right))
+        forth, is_real = before(a, b), (i < size) & (j < size)
+        return where(is_real & (forth ^ before(b, a)), forth, i < j)
 
-
-def _largest(x: Value, count: int, dim: int, reverse: bool = False) -> Value:
-    """The positions of the `count` largest elements, or with `reverse` the smallest, best first."""
-    if x.dtype.kind == "complex":
-        raise UnsupportedError("complex numbers have no order")
-    key = Value.of(casts.ordered(x.node)) if x.dtype.kind == "float" else x
-    key, size = ~key if reverse else key, x.shape[dim]
-    if not 0 < count * 2 <= _steps(size):
-        return sort([key], dim, lambda left, right: left[0] > right[0])[1].slice(dim, 0, count)
-    position, least = values.iota(x.shape, dim), key.dtype.limits[0]
-
-    def pick(step: Value, free: Value, picks: Value) -> list[Value]:
-        best = reduce("max", where(free, key, least), [dim], keep=True)
-        first = reduce("min", where(free & key.eq(best), position, size), [dim], keep=True)
-        return [
-            free & position.ne(first),
-            where(values.iota(picks.shape, dim).eq(step), first, picks),
-        ]
-
-    free = Value.of(builder.full(x.shape, 1, "i1"))
-    return repeat(count, pick, free, values.full(x.shape, 0, I32).slice(dim, 0, count))[1]
+    if found := _key(before, [xs[n] for n in used]):
+        return sort(found[0], xs, dim, descending=found[1])[1:]
+    rows = [_in_rows(x, dim) for x in xs]
+    rows = _network([values.iota(rows[0].shape, 1), *rows], [size] + [0] * len(xs), strictly)
+    return [_from_rows(x, xs[0].shape, dim) for x in rows[1:]]
 
 
 @rule("chlo.top_k", "mhlo.topk", harmless="k is_stable")
@@ -109,8 +254,7 @@ def _largest(x: Value, count: int, dim: int, reverse: bool = False) -> Value:
 @rule("@TopK", harmless="called_computations backend_config.is_stable")
 def _top_k(op: Source, x: Value, *_: Value) -> list[Value]:
     largest = op.setting("largest", True) if op.name[0] == "@" else op.number("largest", 1)
-    positions = _largest(x, op.shape[-1], -1, reverse=not largest)
-    return [take(x, positions, -1), positions]
+    return sort(x, [x], -1, bool(largest), op.shape[-1])[::-1]
 
 
 @rule("@ApproxTopK", harmless=" ".join(map(attributes.setting, _APPROXIMATION)))
@@ -121,5 +265,4 @@ def _approx_top_k(op: Source, x: Value, labels: Value, *_: Value) -> list[Value]
     [smallest] = op.interpreter.call(op["called_computations"][0].value, list(probes))
     if smallest.node.splat is None:
         raise UnsupportedError("its comparator must be a plain comparison")
-    positions = _largest(x, op.shape[dim], dim, reverse=bool(smallest.node.splat))
-    return [take(x, positions, dim), take(labels, positions, dim)]
+    return sort(x, [x, labels], dim, not smallest.node.splat, op.shape[dim])[1:]
