@@ -329,7 +329,7 @@ def view(
 
 def copy(source: Node) -> Node:
     """`source` as a tensor of its own, so that its users neither compute nor gather it again."""
-    if source.data is not None or source.fn == "copy":
+    if source.fn in ("", "copy"):
         return source
     return _emit(graph.CopyOp, [source], source.shape, source.dtype)
 

@@ -101,10 +101,10 @@ class Value:
         shape: Sequence[int],
         at: Sequence[Expr],
         guard: Sequence[Expr] = (),
-        fill: "Value | None" = None,
+        fill: "Value | float" = 0,
     ) -> "Value":
-        """The elements `at`, written in `point(shape)`; `fill` or 0 where a guard is negative."""
-        fills = (fill or full((), 0, self.dtype)).parts
+        """The elements `at`, written in `point(shape)`; `fill` where a guard is negative."""
+        fills = (fill if isinstance(fill, Value) else full((), fill, self.dtype)).parts
         pairs = zip(self.parts, fills, strict=True)
         return Value(
             self.dtype, tuple(builder.view(x, tuple(shape), at, guard, f) for x, f in pairs)

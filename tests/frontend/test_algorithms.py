@@ -179,6 +179,23 @@ def test_a_scatter_keeps_nan_to_its_own_row(run):
     assert_matches(run(text, x, y, at), xla(text, x, y, at))
 
 
+@pytest.mark.parametrize("at", [jnp.zeros, lambda n, dtype: jnp.arange(n, dtype=dtype) % 7 - 70])
+def test_a_scatter_by_constant_indices(at):
+    arrays = integers(0, 9, (66, 40)), integers(0, 9, (120, 40))
+    assert_same_bits(oracle.run, lambda x, y: x.at[at(120, np.int32)].add(y), *arrays)
+    assert_same_bits(oracle.run, lambda x, y: x[:1].at[at(120, np.int32)].set(y), *arrays)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_64_bit_positions_of_a_maximum_are_found_in_32(dtype):
+    def fn(x, _):
+        return lax.argmax(x, 1, dtype)
+
+    arrays = hard((2, 5000)), np.int64(0)
+    assert not any(map(units.is_scalar, ops(fn, *arrays, kind=graph.ReduceOp)))
+    assert_same_bits(oracle.run, fn, *arrays)
+
+
 def test_a_batched_scatter_and_a_false_promise():
     fn = jax.vmap(lambda x, i, y: x.at[i].add(y, unique_indices=True))
     arrays = integers(0, 9, (3, 99, 40)), integers(0, 9, (3, 50)), integers(0, 9, (3, 50, 40))

@@ -167,7 +167,7 @@ def _ragged_dot(op: Source, x: Value, y: Value, sizes: Value) -> Value:
             products.append(einsum(f"{left},{right}->{out}", a, b, op.dtype, exact))
             continue
         [dim] = dims.rhs_group_dimensions
-        own = y.slice(dim, group, 1).reshape(y.shape[:dim] + y.shape[dim + 1 :])
+        own = y.slice(dim, group, 1).reshape(values.without(y.shape, dim))
         spec = f"{left},{right}->{out}".replace(right[dim], "")
         product = einsum(spec, x, own, op.dtype, exact)
         chosen = inside(op.shape, out.replace(right[dim], ""), start, end)

@@ -142,7 +142,7 @@ def _scan(op: Source, *args: Value) -> list[Value]:
 
     def body(step: Value, *state: Value) -> list[Value]:
         at = builder.read((size - 1 - step if backwards else step).node, ()).clamp(0, size - 1)
-        rows = (x.slice(dim, at, 1).reshape(x.shape[:dim] + x.shape[dim + 1 :]) for x in inputs)
+        rows = (x.slice(dim, at, 1).reshape(values.without(x.shape, dim)) for x in inputs)
         results = op.function()(*rows, *state[stacked:])
         for n, (whole, row) in enumerate(zip(state[:stacked], results, strict=False)):
             place = builder.point(row.shape)

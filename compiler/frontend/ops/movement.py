@@ -272,7 +272,7 @@ def _scatter_sorted(
         places = where(_evaluated(bound, shape[:1]) >= 0, places, -1)
     order, places = (x.stored() for x in sort(places.stored(), [places.stored()], 0))
     update = update.view(shape, moved(own, read(order.node, [row]).clamp(0, shape[0] - 1)))
-    following = places.view(shape[:1], [row + 1], [shape[0] - 2 - row], values.full((), -1, I32))
+    following = places.view(shape[:1], [row + 1], [shape[0] - 2 - row], -1)
     place = read(where(places.ne(following), places, -1).stored().node, [row])
     for dim, i in zip(
         picked, index.delinearize(place.clamp(0, math.prod(sizes) - 1), sizes), strict=False

@@ -92,11 +92,9 @@ def reduce(fn: str, x: Value, dims: Sequence[int], keep: bool = False) -> Value:
 
 def _narrowed(labels: Value) -> Value:
     """The positions that 64-bit labels were made from, which keeps their work on the tile units."""
-    node = labels.node
-    while labels.dtype.bits == 64 and node.fn in ("convert", "bitcast"):
-        node = node.args[0]
-    counts = any(node is values.iota(labels.shape, dim).node for dim in range(labels.rank))
-    return Value.of(node) if counts else labels
+    small = labels.to(I32) if labels.dtype.bits == 64 else labels
+    counts = any(small.node is values.iota(labels.shape, dim).node for dim in range(labels.rank))
+    return small if counts else labels
 
 
 def _never_wins(fn: str, initial: Sequence[Value], labels: Value, dims: Sequence[int]) -> bool:
@@ -112,13 +110,9 @@ def _never_wins(fn: str, initial: Sequence[Value], labels: Value, dims: Sequence
 
 def arg_extreme(fn: str, x: Value, labels: Value, dims: Sequence[int]) -> list[Value]:
     """The max or min, and the least label among the elements that equal it. NaN wins."""
-    small, dim = _narrowed(labels), dims[0] if len(dims) == 1 else None
-    if (
-        dim is not None
-        and x.shape[dim] >= _LONG_ROW
-        and small.node is values.iota(x.shape, dim).node
-    ):
-        best, label = _arg_extreme_by_runs(fn, x, dim)
+    small, is_long = _narrowed(labels), len(dims) == 1 and x.shape[dims[0]] >= _LONG_ROW
+    if is_long and small.node is values.iota(x.shape, dims[0]).node:
+        best, label = _arg_extreme_by_runs(fn, x, dims[0] % x.rank)
         return [best, label.to(labels.dtype)]
     best = reduce(fn, x, dims, keep=True)
     found = x.eq(best)
@@ -240,7 +234,7 @@ class WindowDims:
         """The sizes above 1."""
         return [size for size in self.sizes if size > 1]
 
-    def gather(self, x: Value, places: Sequence[int], fill: Value) -> Value:
+    def gather(self, x: Value, places: Sequence[int], fill: Value | float) -> Value:
         """Every window's elements, with the dimensions of `taps` in front."""
         shape = [*self.taps, *places]
         at = iter(point(shape))
@@ -278,8 +272,8 @@ def _reduce_window(op: Source, *args: Value) -> list[Value]:
 def _selected(op: Source, x: Value, window: WindowDims, places: Sequence[int]) -> Value:
     """The position in `x`, flattened, of the element that each window selects, or -1."""
     positions = Value.of(builder.iota(x.shape, index.linearize(point(x.shape), x.shape)))
-    labels = window.gather(positions, places, values.full((), -1, I32))
-    elements = window.gather(x, places, values.full((), 0, x.dtype))
+    labels = window.gather(positions, places, -1)
+    elements = window.gather(x, places, 0)
     count = math.prod(window.taps)
     labels, elements = (part.reshape([count, *places]) for part in (labels, elements))
 
@@ -306,7 +300,7 @@ def _select_and_scatter(op: Source, x: Value, source: Value, initial: Value) -> 
     places = [(i + low) // stride - (n - 1) + back for i, (low, _), stride, n, back in dims]
     guard = index.within(places, source.shape)
     selected = _selected(op, x, window, source.shape)
-    mine = selected.view(shape, places, guard, values.full((), -1, I32)).eq(
+    mine = selected.view(shape, places, guard, -1).eq(
         Value.of(builder.iota(shape, index.linearize(at, x.shape)))
     )
     offered, over = source.view(shape, places), range(x.rank)

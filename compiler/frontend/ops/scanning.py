@@ -12,6 +12,8 @@ from ttc.hardware.formats import FACE, TILE
 Guard = Callable[[Sequence[Expr], Expr], list[Expr]]
 _FEW_ELEMENTS = 64 * TILE * TILE
 """No more than a tile for each core, so that only the number of launches counts."""
+_SHORT_VECTOR = 256
+"""Shifting so many one at a time takes about as long as a launch."""
 
 
 def scan(combine: Function, xs: Sequence[Value], dim: int, backwards: bool = False) -> list[Value]:
@@ -41,7 +43,7 @@ def scan(combine: Function, xs: Sequence[Value], dim: int, backwards: bool = Fal
     columns = [d for d in sorted(others, key=lambda d: min(shape[d], TILE)) if shape[d] > 1][-1:]
     is_wide = any(shape[d] >= FACE for d in columns)
     # A shift is quick only along the rows of a tile.
-    if size <= TILE or (is_wide and xs[0].size <= _FEW_ELEMENTS):
+    if size <= TILE or xs[0].size <= (_FEW_ELEMENTS if is_wide else _SHORT_VECTOR):
         order = [*(d for d in others if d not in columns), dim, *columns]
         return in_passes(xs, dim, order, lambda at, other: [])
     blocks = -(-size // TILE)
@@ -67,6 +69,6 @@ def _stored(x: Value, order: Sequence[int]) -> Value:
 
 
 def _restored(xs: Sequence[Value], olds: Sequence[Value], order: Sequence[int]) -> list[Value]:
-    return [
-        x if x.parts == old.parts else _stored(x, order) for x, old in zip(xs, olds, strict=True)
-    ]
+    """Each of `xs` stored, unless it is unchanged."""
+    pairs = zip(xs, olds, strict=True)
+    return [x if x.parts == old.parts else _stored(x, order) for x, old in pairs]

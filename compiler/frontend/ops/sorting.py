@@ -49,6 +49,7 @@ def _network(xs: Sequence[Value], fills: Sequence[int], before: Before) -> list[
     """
     batch, size = xs[0].shape
     padded = 1 << (size - 1).bit_length()
+    # As many rows of the batch as pad it by at most a quarter.
     lanes = max(n for n in (1 << bit for bit in range(11)) if -batch % n * 4 <= batch)
     across = min(lanes, TILE)
     down = lanes // across
@@ -57,15 +58,12 @@ def _network(xs: Sequence[Value], fills: Sequence[int], before: Before) -> list[
     digits = padded // rows // columns, rows, columns
     shape = -(-batch // lanes), digits[0], rows * down, columns * across
     at = point(shape)
+    # The digits of a position, lowest first, are a tile's number, its row and its column.
     own, strides = (at[1], at[2] // down, at[3] // across), (1, down, across)
     row = index.linearize([at[0], at[2] % down, at[3] % across], [shape[0], down, across])
     position = index.linearize(own[::-1], digits[::-1])
-    state = [
-        x.stored().view(
-            shape, [row, position], [size - 1 - position], values.full((), fill, x.dtype)
-        )
-        for x, fill in zip(xs, fills, strict=True)
-    ]
+    guard, pairs = [size - 1 - position], zip(xs, fills, strict=True)
+    state = [x.stored().view(shape, [row, position], guard, fill) for x, fill in pairs]
     for bits in _exchanges(size):
         other = list(at)
         for n, i in enumerate(own):
@@ -96,15 +94,13 @@ def _by_rank(key: Value, labels: Value, count: int) -> Value:
         """Each element all down a column of a tile, which is too slow to do for every pair."""
         row, tile, _, at = point(shape := (batch, tiles, TILE, TILE))
         at += tile * TILE
-        return x.view(shape, [row, at], [size - 1 - at], values.full((), fill, x.dtype)).stored()
+        return x.view(shape, [row, at], [size - 1 - at], fill).stored()
 
     both = spread(key, key.dtype.limits[1]), spread(labels, index.INT_MAX)
     row, own_tile, tile, own, other = point(pairs := (batch, tiles, tiles, TILE, TILE))
     others = [x.view(pairs, [row, tile, own, other]) for x in both]
-    is_before = _by_key_then_label(
-        others, [x.view(pairs, [row, own_tile, other, own]) for x in both]
-    )
-    rank = reduce("add", is_before.to(I32), [2, 4])
+    owns = [x.view(pairs, [row, own_tile, other, own]) for x in both]
+    rank = reduce("add", _by_key_then_label(others, owns).to(I32), [2, 4])
     rank = rank.broadcast(both[0].shape, (0, 1, 3)).stored()
     row, place_tile, tile, place, own = point(places := (batch, -(-count // TILE), *pairs[2:]))
     rank, labels = (x.view(places, [row, tile, place, own]) for x in (rank, both[1]))
@@ -133,14 +129,17 @@ def _with_network(key: Value, labels: Value, *xs: Value) -> list[Value]:
 
 
 def _cheapest(batch: int, size: int, count: int) -> tuple[int, Callable[..., Value]]:
-    """A rough cost, and the quickest way to the labels of each row's `count` least keys."""
+    """A cost, and the quickest way to the labels of each row's `count` least keys.
+
+    Costs count ops on elements, with factors that are fitted to predicted times.
+    """
     width = -(-size // TILE) * TILE
     ways = [
         (len([*_exchanges(size)]) * (6 * batch * size + _LAUNCH), _by_network),
         (count * (12 * batch * width + 6 * _LAUNCH), _by_picking),
     ]
     if batch * width * width <= MAX_ELEMENTS:
-        ways.append((batch * width * (4 * width + 2 * count) + 2 * _LAUNCH, _by_rank))
+        ways.append((batch * width * (6 * width + 4 * count) + 5 * _LAUNCH, _by_rank))
     return min(ways, key=lambda way: way[0])
 
 
@@ -153,10 +152,10 @@ def _least(key: Value, count: int) -> Value:
     (batch, size), labels = key.shape, values.iota(key.shape, 1)
     runs, kept = -(-size // FACE), count * FACE
     cost, way = _cheapest(batch, size, count)
-    narrowed = sum(_cheapest(batch, n, count)[0] for n in (runs, kept)) + 16 * batch * size
-    if kept < size and narrowed + 3 * _LAUNCH < cost:
+    narrowing = batch * (24 * size + 200 * kept) + 4 * _LAUNCH
+    if kept < size and narrowing + sum(_cheapest(batch, n, count)[0] for n in (runs, kept)) < cost:
         row, run, at = point((batch, runs, FACE))
-        at, greatest = run * FACE + at, values.full((), key.dtype.limits[1], key.dtype)
+        at, greatest = run * FACE + at, key.dtype.limits[1]
         key = key.view((batch, runs, FACE), [row, at], [size - 1 - at], greatest).stored()
         best = _least(reduce("min", key, [2]), count).stored()
         row, at = point((batch, kept))
