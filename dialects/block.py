@@ -187,7 +187,8 @@ class MaskOp(PureOp):
 
     name = "block.mask"
     least = prop_def(IntAttr)
-    """Of `place`."""
+    greatest = prop_def(IntAttr)
+    """These two are of `place`."""
     value = operand_def(TilesType)
     place = operand_def(TilesType)
     bound = operand_def(TilesType)

@@ -38,6 +38,9 @@ from ttc.dialects.calls import ExprOp
 from ttc.dialects.syntax import EnumAttr, Op, PureOp, RecordAttr, require
 from ttc.hardware.cards import Card
 
+UNROLL = "program.unroll"
+"""The flag of an `scf.for` that the C++ compiler is to unroll."""
+
 
 class Role(StrEnum):
     READER = auto()

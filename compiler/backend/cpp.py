@@ -174,6 +174,8 @@ class Printer:
         name = self._declare(counter)
         first, end, step = (self.names[bound] for bound in (op.lb, op.ub, op.step))
         advance = f"++{name}" if step == "1" else f"{name} += {step}"
+        if program.UNROLL in op.attributes:
+            self._line(f"#pragma GCC unroll {end}")
         self._nested(f"for (uint32_t {name} = {first}; {name} < {end}; {advance})", op.body.block)
         self._line("}")
         self.taken.pop()

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import IntegerAttr, i1, i32
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i1, i32
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
@@ -121,11 +121,13 @@ class Code:
         return loop
 
     @contextmanager
-    def loop(self, count: int, hint: str) -> Iterator[Expr]:
+    def loop(self, count: int, hint: str, unroll: bool = False) -> Iterator[Expr]:
         if count == 1:
             yield Expr()
             return
         loop = self.start_loop(count, hint)
+        if unroll:
+            loop.attributes[program.UNROLL] = UnitAttr()
         with self.inside(loop.body.block):
             yield var(loop.body.block.args[0], count)
         self._close(loop, loop.body.block)
@@ -143,8 +145,10 @@ class Code:
         never = any(test.high < 0 or -1 - test in self._facts for test in tests)
         never |= any(failed.issubset(tests) for failed in self._failed)
         if never or not tests:
-            with self.inside(self.block if never != holds else Block()):
+            with self.inside(self.block if never != holds else (dead := Block())):
                 yield
+            if never == holds:
+                dead.drop_all_references()
             return
         body = Block()
         regions = (

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import TensorType, i64
 
 from ttc.compiler.codegen import transfers
 from ttc.compiler.codegen.memory import Memory
-from ttc.compiler.codegen.transfers import IN_TILE, Transfer
+from ttc.compiler.codegen.transfers import IN_TILE, RUN, Transfer
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import block, cb, noc
 from ttc.dialects.index import Expr, var
@@ -48,10 +48,13 @@ class Move:
         with ExitStack() as stack:
             steps = []
             for key in keys:
-                loop = self.code.loop(transfer.counts[IN_TILE.index(key)], key)
+                count = transfer.counts[IN_TILE.index(key)]
+                loop = self.code.loop(
+                    count, key, key == RUN and count == 2 and transfer.mode == "runs"
+                )
                 steps.append(stack.enter_context(loop))
                 transfer = transfer.at({key: steps[-1]}, self.read)
             yield transfer, steps
 
-    def address(self, page: Expr) -> Expr:
-        return var(self.code.pure(noc.AddressOp, [self.tensor, page, 0], i64, "page"))
+    def address(self, page: Expr, byte: Expr | int = 0) -> Expr:
+        return var(self.code.pure(noc.AddressOp, [self.tensor, page, byte], i64, "page"))

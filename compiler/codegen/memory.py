@@ -39,6 +39,9 @@ class Memory:
                 self.put(self._fills[word] + step * 4, word, 4)
         return self._fills[word]
 
+    def get(self, address: Expr, size: int) -> SSAValue:
+        return self.code.pure(cb.LoadOp, [address], i32, "value", f"uint{8 * size}_t")
+
     def put(self, address: Expr, value: calls.Arg, size: int) -> None:
         self.code.add(cb.StoreOp.make([address, value], template=f"uint{8 * size}_t"))
 
@@ -56,7 +59,7 @@ class Memory:
             hint = f"{tensor.name_hint}_cache"
             self.caches[tensor] = self.code.pure(noc.CacheOp, args, noc.CacheType(), hint)
 
-    def load(self, tensor: SSAValue, page: Expr, offset: Expr, type: Attribute = i32) -> SSAValue:
+    def load(self, tensor: SSAValue, page: Expr, offset: Expr, type: Attribute) -> SSAValue:
         op = noc.LoadOp.make([self.caches[tensor], page, offset], [type])
         self.code.add(op)
         return op.results[0]

@@ -19,6 +19,7 @@ from ttc.compiler.codegen.transfers import (
 )
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import cb, elements
+from ttc.dialects.calls import Arg
 from ttc.dialects.index import Expr, delinearize, linearize, unproven, var, variables
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import FACE
@@ -73,10 +74,6 @@ class Read(Move):
     def request(self, from_staging: bool = False) -> None:
         code = self.code
         with self._tiles() as (tile, number, address):
-            if self.op.index:
-                with self.in_tile(tile, IN_TILE) as (element, _):
-                    self.memory.put(address + element.position * 4, element.offset, 4)
-                return
             if tile.span != (1, 1):
                 self._stacks(tile, address)
                 return
@@ -94,6 +91,8 @@ class Read(Move):
                             self._whole(first, address)
                     with code.when(aligned, holds=False):
                         self._bands(tile, number, address, from_staging)
+                elif tile.mode == "elements":
+                    self._elements(tile, address)
                 else:
                     self._runs(tile, number, address, from_staging)
 
@@ -122,17 +121,28 @@ class Read(Move):
         with self.code.when(self._page_bounds(tile)):
             self.code.call("noc_async_read", self.address(tile.page), address, self.tile_bytes)
 
+    def _elements(self, tile: Transfer, address: Expr) -> None:
+        code, size, (key, length) = self.code, self.element_bytes, tile.strip
+        with ExitStack() as stack:
+            for each, count in zip(IN_TILE, tile.counts, strict=True):
+                span = length if each == key else 1
+                step = stack.enter_context(code.loop(count // span, each))
+                tile = tile.at({each: step * span + var(each, span)}, self.read)
+                if each == RUN:
+                    stack.enter_context(code.when(somewhere(tile.guard + tile.inside, IN_TILE)))
+            line = None if self.op.index else self.memory.line(self.tensor, tile.page)
+            with code.loop(length, "element", unroll=True) as step:
+                element = tile.at({key: step})
+                value: Arg = element.offset
+                if line is not None:
+                    value = self.memory.get(line + element.offset * size, size)
+                self.memory.put(address + element.position * size, value, size)
+
     def _runs(self, tile: Transfer, number: Expr, address: Expr, from_staging: bool) -> None:
-        code, size = self.code, self.element_bytes
         with (
             self.in_tile(tile, (ROW, RUN)) as (run, steps),
-            code.when(somewhere(run.guard + run.inside, [AT])),
+            self.code.when(somewhere(run.guard + run.inside, [AT])),
         ):
-            if tile.mode == "elements":
-                with self.in_tile(run, [AT]) as (element, _):
-                    value = self.memory.load(self.tensor, element.page, element.offset)
-                    self.memory.put(address + element.position * size, value, size)
-                return
             run = run.at({AT: Expr()})
             slot = (number * tile.requests + linearize(steps, tile.counts[:2])) * STAGING_SLOT
             self._read(run, Expr(run.run_bytes), address, slot, from_staging)
@@ -150,7 +160,6 @@ class Read(Move):
                     if RUN not in variables([band.page]):
                         band = replace(band, page=code.let(band.page, "number"))
                         bounds = self._page_bounds(band)
-                        self.address(band.page)
                     with code.when(bounds), self.in_tile(band, [RUN]) as (run, _):
                         place = run.position * size
                         slot = number * (self.tile_bytes + 2 * STAGING_SLOT) + place
@@ -166,7 +175,7 @@ class Read(Move):
                 line = self.memory.line(self.tensor, piece.page)
                 source = code.ask("get_noc_addr", line + byte, hint="cached")
             else:
-                source = self.address(piece.page) + byte
+                source = self.address(piece.page, byte)
             target = tile + piece.position * self.element_bytes
             if self.staging is not None:
                 staged = self.staging + slot + (byte - slot) % STAGING_SLOT
@@ -196,7 +205,7 @@ class Read(Move):
             partly = somewhere(run.guard, [AT])
             with code.when(partly, holds=False), self.in_tile(run, after) as (piece, _):
                 start = address + piece.position.substitute({AT: Expr()}) * size
-                with code.loop(FACE * size // 4, "word") as step:
+                with code.loop(FACE * size // 4, "word", unroll=True) as step:
                     self.memory.put(start + step * 4, word, 4)
             if list(run.guard) == partly:
                 return

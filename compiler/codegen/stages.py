@@ -206,16 +206,20 @@ class Registers:
         self.code.add(op)
         return op.results[0]
 
-    def fill(self, word: Arg) -> SSAValue:
-        slot = self._slot()
+    def fill(self, word: Arg, slot: SSAValue | None = None) -> SSAValue:
+        slot = slot or self._slot()
         self.code.call("fill_tile_int", slot, word, template="DataFormat::Int32")
         return slot
 
-    def load(self, op: Operation, call: str = "copy_tile") -> SSAValue:
+    def _word(self, op: Operation) -> Arg:
         if isinstance(op, block.SplatOp):
-            return self.fill(elements.to_word(op.value.data, tiles_of(op.result).dtype))
-        if isinstance(op, block.FillOp):
-            return self.fill(self.stage.at(op.args[0], self.point))
+            return elements.to_word(op.value.data, tiles_of(op.result).dtype)
+        assert isinstance(op, block.FillOp)
+        return self.stage.at(op.args[0], self.point)
+
+    def load(self, op: Operation, call: str = "copy_tile") -> SSAValue:
+        if isinstance(op, block.SplatOp | block.FillOp):
+            return self.fill(self._word(op))
         assert isinstance(op, cb.TileOp)
         is_clean, slot = self.is_clean, self._slot()
         self.code.call(call, op.buffer.result, self.stage.position(op, self.point), slot)
@@ -284,11 +288,14 @@ class Registers:
     def _mask(self, op: block.MaskOp) -> SSAValue:
         value, place, bound, fill = sources(op)
         assert isinstance(bound, block.FillOp)
-        slot, limit = self.take(value), self.stage.at(bound.args[0], self.point)
-        with self.code.when([op.least.data - limit], holds=False):
-            passes, int32 = self.load(place), "DataFormat::Int32"
-            self.code.call("ge_int_tile", passes, self.load(bound), passes, template=int32)
-            self.code.call("where_tile", passes, slot, self.load(fill), slot, template=int32)
+        code, slot, limit = self.code, self.take(value), self.stage.at(bound.args[0], self.point)
+        with code.when([op.least.data - limit], holds=False):
+            with code.when([op.greatest.data - limit]):
+                passes, int32 = self.load(place), "DataFormat::Int32"
+                code.call("ge_int_tile", passes, self.load(bound), passes, template=int32)
+                code.call("where_tile", passes, slot, self.load(fill), slot, template=int32)
+            with code.when([limit - op.greatest.data - 1]):
+                self.fill(self._word(fill), slot)
         return slot
 
     def pool(self, op: block.PoolOp) -> SSAValue:

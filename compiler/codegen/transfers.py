@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import permutations
+from itertools import permutations, product
 from typing import Literal
 
 from ttc.compiler.planning.placement import tensor_of
@@ -54,6 +54,8 @@ class Transfer:
     """For runs, how many rows, and runs of each row, lie together and so go in one request."""
     misses: int = 1
     """For elements, about how many pages the cache must fetch for a tile."""
+    strip: tuple[str, int] = (AT, 1)
+    """For elements, how many steps of `ROW` or `AT` at a time lie evenly spaced in one page."""
     is_cut: bool = True
     """Whether the guard can fail on only a part of a request."""
 
@@ -149,7 +151,7 @@ def _plan(
     guard = tuple(expr.substitute(point) for expr in access.guard)
     inside = [extent - 1 - point[axis] for axis, (extent, _) in axes.items()]
     if tensor is None:
-        return Transfer("elements", counts, position, Expr(), index[0], (), tuple(inside))
+        return _in_strips(Transfer("elements", counts, position, Expr(), index[0], (), ()))
     page, offset = locate(index, tensor)
     if tensor.layout == "row_major":
         # The parts of a flat index join up again only before the tile dims are put in.
@@ -184,10 +186,26 @@ def _plan(
         dense = tensor.layout == "row_major" and kind == "load" and not reads([page])
         dense = dense and _pages(transfer, ROW, rows) <= _FEW_PAGES
         return replace(transfer, mode="runs", run_bytes=run_bytes, is_cached=dense)
-    if kind != "load" or layout.page_count(tensor) <= noc.CACHE_PAGES:
+    if kind != "load":
+        return transfer
+    transfer = _in_strips(transfer)
+    if layout.page_count(tensor) <= noc.CACHE_PAGES:
         return transfer
     along, down = _pages(transfer, AT, counts[2]) * counts[1], _pages(transfer, ROW, rows)
-    return replace(transfer, misses=rows * along if along > noc.CACHE_PAGES else down)
+    passes = rows // transfer.strip[1] if transfer.strip[0] == ROW else rows
+    return replace(transfer, misses=passes * along if along > noc.CACHE_PAGES else down)
+
+
+def _in_strips(transfer: Transfer) -> Transfer:
+    """The longest strips, whose elements need no index arithmetic and no look in the cache."""
+    for length, key in product(range(FACE, 1, -1), (AT, ROW)):
+        count = transfer.counts[IN_TILE.index(key)]
+        if count % length == 0:
+            strip = transfer.at({key: var("first", count // length) * length + var(key, length)})
+            is_even = extreme(strip.offset, [key], greatest=True) is not None
+            if is_even and key not in variables([strip.page]):
+                return replace(transfer, strip=(key, length))
+    return transfer
 
 
 def _stacked(transfer: Transfer, element_bytes: int) -> Transfer | None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block
+from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import VerifyException
 
@@ -26,6 +26,7 @@ _SIGNALS = ("cb_reserve_back", "cb_push_back", "cb_wait_front", "cb_pop_front")
 # What the vendor's compiler adds to our figures for the calls: start-up code, loops and addresses.
 _KERNEL_BYTES = 2048
 _OP_BYTES = 48
+_WORD_BYTES = 4
 
 
 class TooLargeError(VerifyException):
@@ -85,12 +86,18 @@ def _verify_dst(definition: program.KernelsOp, card: Card) -> None:
                 raise VerifyException(f"{op.CALL.name} uses slot {last} of DST, which has {slots}")
 
 
+def _op_bytes(op: Operation) -> int:
+    inner = sum(_op_bytes(each) for region in op.regions for b in region.blocks for each in b.ops)
+    if isinstance(op, scf.ForOp) and program.UNROLL in op.attributes:
+        # Its copies share their arithmetic.
+        each = (o.CALL.code_bytes if isinstance(o, CallOp) else _WORD_BYTES for o in op.walk())
+        inner += sum(each) * (trip_count(op) - 1)
+    return inner + (op.CALL.code_bytes if isinstance(op, CallOp) else _OP_BYTES)
+
+
 def code_bytes(definition: program.KernelsOp) -> int:
     """What the vendor's compiler would make of the kernels, at most."""
-    sizes = (
-        op.CALL.code_bytes if isinstance(op, CallOp) else _OP_BYTES for op in definition.walk()
-    )
-    return sum(sizes) + _KERNEL_BYTES * (len(definition.kernels) + 2)
+    return _op_bytes(definition) + _KERNEL_BYTES * (len(definition.kernels) + 2)
 
 
 def _verify_size(definition: program.KernelsOp, card: Card, l1_bytes: int) -> None:

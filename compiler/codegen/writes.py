@@ -1,6 +1,5 @@
 """Lowers `cb.write`."""
 
-from xdsl.dialects.builtin import i32
 
 from ttc.compiler.codegen.dataflow import Move
 from ttc.compiler.codegen.memory import Memory
@@ -37,7 +36,7 @@ class Write(Move):
             with code.when(start.guard + start.inside):
                 source = address + start.position * size
                 if tile.mode == "elements":
-                    value = code.pure(cb.LoadOp, [source], i32, "value", f"uint{8 * size}_t")
+                    value = self.memory.get(source, size)
                     self.memory.store(self.tensor, start.page, start.offset, value)
                     return
                 longest = tile.counts[2]
@@ -45,5 +44,5 @@ class Write(Move):
                 for bound, first in zip(piece.inside, start.inside, strict=True):
                     if at in bound.terms and not (first + 1).is_multiple_of(longest):
                         count = (first + 1).clamp(1, longest)
-                target = self.address(start.page) + start.offset * size
+                target = self.address(start.page, start.offset * size)
                 code.call("noc_async_write", source, target, count * size)

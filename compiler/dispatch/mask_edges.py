@@ -40,9 +40,15 @@ class MaskEdges:
         if not transfers.of_op(bound, self.build.tiling).is_uniform:
             return None
         tiles, operands = tiles_of(op.result), [value, place.result, bound.result, fill]
-        least = transfers.of_op(place, self.build.tiling).offset.low
+        places = transfers.of_op(place, self.build.tiling).offset
         return self.build.add(
-            block.MaskOp, operands, tiles.dtype, tiles.axes, tiles.dims, least=least
+            block.MaskOp,
+            operands,
+            tiles.dtype,
+            tiles.axes,
+            tiles.dims,
+            least=places.low,
+            greatest=places.high,
         )
 
 

@@ -18,5 +18,5 @@ dispatch.func @masks() {unit = tile} do {
   %c = block.map "select"(%some, %b, %zero) : !f
   block.store(%y, %c) {access = #all}
 }
-// CHECK: %b = block.mask(%a, %place, %bound, %zero) {least = -31}
+// CHECK: %b = block.mask(%a, %place, %bound, %zero) {greatest = 0, least = -31}
 // CHECK: block.map "select"(%some, %b, %zero)
