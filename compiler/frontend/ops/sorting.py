@@ -73,7 +73,7 @@ def _network(xs: Sequence[Value], fills: Sequence[int], before: Before) -> list[
                 is_second = i % high // (high // 2)
         state = [x.stored() for x in state]
         partners = [x.view(shape, other) for x in state]
-        takes = before(partners, state) ^ Value.of(builder.iota(shape, is_second).to("i1"))
+        takes = before(partners, state).to(I32).ne(Value.of(builder.iota(shape, is_second)))
         state = [where(takes, *pair) for pair in zip(partners, state, strict=True)]
     row, position = point((batch, size))
     far, near, tile = index.delinearize(position, digits[::-1])
