@@ -1,6 +1,5 @@
 """Lowers `cb.write`."""
 
-
 from ttc.compiler.codegen.dataflow import Move
 from ttc.compiler.codegen.memory import Memory
 from ttc.compiler.codegen.transfers import AT, IN_TILE, ROW, RUN, Transfer, somewhere

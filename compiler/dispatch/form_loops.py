@@ -137,10 +137,10 @@ def form_dispatch(function: func.FuncOp, card: Card) -> DispatchOp:
     in_place = isinstance(results[0].owner, graph.ScatterOp)
     body = Block(arg_types=[value.type for value in (*inputs, *(() if in_place else results))])
     formula = Formula(function, list(body.args[len(inputs) :]))
-    terms = formula.terms()
     scalar = any(units.is_scalar(op) for op in function.body.ops)
     extents = formula.axes.extents
     tiling = {a: (n, 1) for a, n in extents.items()} if scalar else tile_dims.choose(formula, card)
+    tiling, terms = tile_dims.joined(formula, tiling), formula.terms()
     # A reduction is hoisted out of the loops that come after all of its own axes.
     reductions = Counter(axis for term in terms if term.over for axis in term.axes)
     outputs = sorted(formula.axes.outputs, key=lambda axis: -reductions[axis])

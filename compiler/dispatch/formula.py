@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -12,7 +12,7 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from ttc.compiler.graph import indexing, units
 from ttc.compiler.graph.indexing import Axes, Index, names
 from ttc.dialects import graph
-from ttc.dialects.index import Expr, delinearize, unproven
+from ttc.dialects.index import Expr, delinearize, unproven, var
 from ttc.dialects.layout import Order
 from ttc.dialects.syntax import require
 from ttc.runtime.layout import squeezed
@@ -55,7 +55,8 @@ class Formula:
         if graph.layout_of(outputs[0]).order is Order.ROW_MAJOR and shape and not heavy:
             index = tuple(delinearize(self.axes.index([math.prod(shape)])[0], shape))
         else:
-            index = self.axes.index(shape)
+            whole = self.axes.index(graph.shape_of(results[0]), results[0])
+            index = tuple(part for part in whole if part.terms)
         indices = []
         for result in results:
             require(squeezed(graph.shape_of(result)) == shape, "the results differ in shape")
@@ -103,6 +104,24 @@ class Formula:
         for store in self.stores:
             visit(store)
         return list(found)
+
+    def join(self, outer: str, inner: str) -> None:
+        """Make `inner` run over both axes."""
+        extent = self.axes.extents[inner]
+        self.axes.extents[inner] *= self.axes.extents.pop(outer)
+        self.axes.outputs = [axis for axis in self.axes.outputs if axis != outer]
+        both = var(inner, self.axes.extents[inner])
+        values: dict[Hashable, Expr] = {outer: both // extent, inner: both % extent}
+        new: dict[Term, Term] = {}
+        for term in self.terms():
+            new[term] = replace(
+                term,
+                args=tuple(new[arg] for arg in term.args),
+                index=tuple(part.substitute(values) for part in term.index),
+                guard=tuple(part.substitute(values) for part in term.guard),
+                over=tuple(axis for axis in term.over if axis != outer),
+            )
+        self.stores = [new[store] for store in self.stores]
 
     def _scatter(self, op: graph.ScatterOp) -> list[Term]:
         point = self.axes.index(graph.shape_of(op.updates[0]))
@@ -156,6 +175,8 @@ class Formula:
 
 
 def _guarded(term: Term, guard: Index, fill: str) -> Term:
+    if (term.kind, term.dtype, term.text, fill) == ("splat", "i1", "1", "0"):
+        return Term("holds", "i1", guard=guard)
     if term.kind == "load" and (not term.guard or term.text == fill):
         return replace(term, guard=unproven(term.guard + guard), text=fill)
     args = (Term("holds", "i1", guard=guard), term, Term("splat", term.dtype, text=fill))

@@ -4,7 +4,6 @@ from xdsl.passes import ModulePass
 
 from ttc.compiler.dispatch.form_loops import FormLoopsPass
 from ttc.compiler.dispatch.guard_math import GuardMathPass
-from ttc.compiler.dispatch.hoist_scale import HoistScalePass
 from ttc.compiler.dispatch.keep_bits import KeepBitsPass
 from ttc.compiler.dispatch.mask_edges import MaskEdgesPass
 from ttc.compiler.dispatch.mask_padding import MaskPaddingPass
@@ -23,7 +22,6 @@ PASSES: tuple[type[ModulePass], ...] = (
     RecogniseFunctionsPass,
     StreamSoftmaxPass,
     GuardMathPass,
-    HoistScalePass,
     RelaxAccuracyPass,
     MaskEdgesPass,
     UseMatrixUnitPass,

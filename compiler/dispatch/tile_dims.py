@@ -8,11 +8,11 @@ from typing import Literal
 from ttc.compiler.codegen import transfers
 from ttc.compiler.codegen.transfers import Tiling, Transfer
 from ttc.compiler.dispatch.formula import Formula, Term
-from ttc.compiler.graph.indexing import names
+from ttc.compiler.graph.indexing import names, points
 from ttc.compiler.planning import cost_model
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects.block import PAGE
-from ttc.dialects.index import Access
+from ttc.dialects.index import Access, Var
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import TILE
 
@@ -77,6 +77,35 @@ def choose(formula: Formula, card: Card) -> dict[str, tuple[int, int]]:
         else:
             best, least = tiling, cycles
     return best
+
+
+def joined(formula: Formula, tiling: Tiling) -> dict[str, tuple[int, int]]:
+    """Join to each tile dim of a contraction the axes that always go with it.
+
+    No tile changes, but blocks and cores may then divide the two anywhere.
+    """
+    extents = formula.axes.extents
+    if any(term.kind == "contract" for term in formula.terms()):
+        for inner, outer in itertools.product(wide(tiling, tiling), reversed(list(tiling))):
+            whole = tiling[inner][1] == TILE and tiling[inner][0] % TILE == 0
+            if whole and tiling[outer][1] == 1 and _go_together(formula, outer, inner):
+                formula.join(outer, inner)
+    return {axis: (extent, tiling[axis][1]) for axis, extent in extents.items()}
+
+
+def _go_together(formula: Formula, outer: str, inner: str) -> bool:
+    """Whether every term has both or neither, and they are no window's or mask's."""
+    if (outer in formula.axes.outputs) != (inner in formula.axes.outputs):
+        return False
+    for term in formula.terms():
+        if any((outer in axes) != (inner in axes) for axes in (term.axes, term.over)):
+            return False
+        for part in (p for p in term.index + term.guard if {outer, inner} & {*names([p])}):
+            linear = all(isinstance(atom, Var) for atom in part.terms)
+            overlaps = part.high - part.low + 1 < points((part,))
+            if term.tensor is None or part in term.guard or overlaps or not linear:
+                return False
+    return outer in formula.axes.extents
 
 
 def _norm_share(term: Term, tiling: Tiling, parallel: set[str], cores: int) -> float:

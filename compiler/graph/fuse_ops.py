@@ -22,10 +22,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler import remarks
-from ttc.compiler.graph import indexing, units
+from ttc.compiler.graph import estimates, indexing, units
+from ttc.compiler.graph.builder import number_of, operands_of
 from ttc.compiler.graph.indexing import FREE_OPS, HEAVY_OPS, Axes, Index
 from ttc.compiler.graph.outline import Outliner
-from ttc.compiler.planning import roofline
 from ttc.dialects import elements, graph, program
 from ttc.dialects.index import atom_count
 from ttc.dialects.syntax import erase_unused
@@ -33,8 +33,6 @@ from ttc.hardware.cards import CARDS, Card
 from ttc.runtime.layout import squeezed
 
 _FUSABLE = (*FREE_OPS, *HEAVY_OPS, graph.MapOp, graph.CopyOp, graph.ScatterOp)
-# A contraction's operand is computed again for each block of the other operand's free dimensions.
-_ONE_BLOCK = 256
 # The share of a program's code and circular buffers that an op takes, in 256ths.
 _SIZES = {"sin": 64, "cos": 64, "tan": 64, "pow": 40, "erfc": 32, "div": 6, "rem": 6, "atan2": 6}
 _SIZES |= dict.fromkeys(("tanh", "erf", "logistic", "log", "log1p", "expm1", "cbrt"), 2)
@@ -109,6 +107,11 @@ class Fuser:
     def _place(self, op: Operation) -> None:
         if not any(map(self._is_live, op.results)):
             return
+        if self._joins_next_copy(op):
+            group = self.groups[-1]
+            group.outputs.insert(0, op.results[0])
+            self._inline(op, Demand(group, group.index))
+            return
         if isinstance(op, graph.ScatterOp | graph.CopyOp):
             self._start(op)
             return
@@ -130,6 +133,24 @@ class Fuser:
         elif reason := self._join(op, demands):
             remarks.add(op, f"not fused into its users, because {reason}")
             self._start(op)
+
+    def _joins_next_copy(self, op: Operation) -> bool:
+        """Independent copies of one shape that follow each other share what they compute."""
+        group = self.groups[-1] if self.groups else None
+        if not (isinstance(op, graph.CopyOp) and group and self.opt_level):
+            return False
+        others = group.members
+        if not all(
+            isinstance(other, graph.CopyOp) and other.parent is op.parent for other in others
+        ):
+            return False
+        if self.steps.intersection(range(self.position, group.position)):
+            return False
+        early = self.needed.get(op.result, 0) <= group.position
+        if early or any(demand.group is group for demand in self.demands[op.result]):
+            return False
+        alike = graph.shape_of(op.result) == graph.shape_of(group.outputs[0])
+        return alike and units.is_scalar(op) == group.scalar and 2 * group.size < self.budget
 
     def _outgrows(self, op: graph.ViewOp | graph.IotaOp, demands: list[Demand]) -> bool:
         """Whether composing the access of `op` with those of its users gives one too large."""
@@ -192,17 +213,18 @@ class Fuser:
                 return "they gather from it"
             repeats = computed > 2 * math.prod(graph.shape_of(op.result))
             return "they would compute each element several times" if repeats else None
+        assert isinstance(op, HEAVY_OPS)
         if len(demands) > 1 or not indexing.is_plain(demands[0].index):
             return "they read it through a reshape, a slice or several views"
         parallel = group.parallel & set(indexing.names(demands[0].index))
-        pays = roofline.fusion_pays(op, group.index, parallel, self.card)
+        pays = estimates.fusion_pays(op, demands[0].index, group.index, parallel, self.card)
         return None if pays else "that would leave too few cores with work"
 
     def _start(self, op: Operation) -> None:
         group = Group(op, self.position, units.is_scalar(op), outputs=list(op.results))
         self.groups.append(group)
         domain = op.updates[0] if isinstance(op, graph.ScatterOp) else op.results[0]
-        group.index = group.axes.index(graph.shape_of(domain))
+        group.index = group.axes.index(graph.shape_of(domain), op.results[0])
         group.parallel = set(group.axes.outputs)
         self._inline(op, Demand(group, group.index))
 
@@ -226,8 +248,10 @@ class Fuser:
             for operand, index in zip(op.operands, indices, strict=True):
                 used = indexing.names(index)
                 others = [key for key in indexing.names(demand.index) if key not in used]
+                if _scales(operand):
+                    others = [key for key in others if key in group.parallel]
                 repeats = math.prod(group.axes.extents[key] for key in others)
-                yield operand, Demand(group, index, repeats > _ONE_BLOCK)
+                yield operand, Demand(group, index, repeats > indexing.ONE_BLOCK)
         elif isinstance(op, graph.ViewOp | graph.ScatterOp):
             for tensor in indexing.index_tensors(op):
                 self._pin(tensor, group)
@@ -298,6 +322,11 @@ def _widens(op: Operation) -> bool:
     if not isinstance(op, graph.MapOp) or op.fn.data != "convert":
         return False
     return (graph.dtype_of(op.args[0]), graph.dtype_of(op.result)) == ("bf16", "f32")
+
+
+def _scales(value: SSAValue) -> bool:
+    """Whether it is so cheap that a core may compute it, if it does so only once."""
+    return any(number_of(arg) is not None for arg in operands_of(value, "mul"))
 
 
 def _product_of(op: Operation) -> graph.ContractOp | None:

@@ -2,16 +2,33 @@
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import pairwise
 
 from xdsl.ir import Operation, SSAValue
 
 from ttc.dialects import graph
-from ttc.dialects.index import Expr, Read, Var, atom_count, of, reads, var, variables
+from ttc.dialects.index import (
+    Access,
+    Div,
+    Expr,
+    Mod,
+    Read,
+    Var,
+    atom_count,
+    linearize,
+    of,
+    reads,
+    var,
+    variables,
+)
+from ttc.hardware.formats import TILE
 
 Index = tuple[Expr, ...]
 
 FREE_OPS = (graph.ConstantOp, graph.IotaOp, graph.ViewOp)
 HEAVY_OPS = (graph.ReduceOp, graph.ContractOp)
+ONE_BLOCK = 256
+"""A contraction takes an operand again for each block of the other operand's free dimensions."""
 # An index can double with each view that it passes, and a core works it out for every element.
 _MOST_ATOMS = 64
 _MOST_VIEWS_READ_THROUGH = 4
@@ -24,11 +41,18 @@ class Axes:
         self.extents: dict[str, int] = {}
         self.outputs: list[str] = []
 
-    def index(self, shape: Sequence[int]) -> Index:
-        """An index over the program's results."""
-        index = tuple(self._new("i", size) for size in shape)
+    def index(self, shape: Sequence[int], root: SSAValue | None = None) -> Index:
+        """An index over the program's results, split where the view `root` joins whole tiles."""
+        op = root and root.owner
+        op = op.source.owner if isinstance(op, graph.CopyOp) else op
+        tile_dims, index = [dim for dim, size in enumerate(shape) if size > 1][-2:], []
+        for dim, size in enumerate(shape):
+            steps = _steps(op.access.data, dim) if isinstance(op, graph.ViewOp) else []
+            steps = [step for step in steps if dim not in tile_dims or step % TILE == 0]
+            extents = [high // low for high, low in pairwise([size, *steps, 1])]
+            index.append(linearize([self._new("i", extent) for extent in extents], extents))
         self.outputs = list(self.extents)
-        return index
+        return tuple(index)
 
     def reduced(self, extent: int, taken: set[str], *, hide_outputs: bool) -> Expr:
         """A variable to reduce over, other than those `taken`, to which it is added.
@@ -50,6 +74,14 @@ class Axes:
         key = f"{prefix}{sum(key.startswith(prefix) for key in self.extents)}"
         self.extents[key] = extent
         return var(key, extent)
+
+
+def _steps(access: Access, dim: int) -> list[int]:
+    """What `access` divides that dimension by, if each step divides the one before."""
+    own, atoms = access.domain[dim], (atom for part in access.index for atom in part.atoms())
+    steps = {a.by for a in atoms if isinstance(a, Div | Mod) and a.value.atom == own}
+    ordered = sorted(steps, reverse=True)
+    return [] if any(high % low for high, low in pairwise([own.extent, *ordered])) else ordered
 
 
 def names(exprs: Iterable[Expr]) -> list[str]:

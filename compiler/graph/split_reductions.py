@@ -9,18 +9,20 @@ each part of its longest dimension, and a reduction of those. Partial sums are f
            %1 = graph.reduce "add"(%p) {over = [0]}
 """
 
+import functools
 import math
 import string
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler import remarks
-from ttc.compiler.graph.builder import Replacement
-from ttc.compiler.planning import roofline
+from ttc.compiler.graph import estimates
+from ttc.compiler.graph.algebra import repeated
+from ttc.compiler.graph.builder import Builder, access_of, blocks
 from ttc.dialects import elements, graph, program
 from ttc.dialects.index import Expr
 from ttc.hardware.cards import CARDS, Card
@@ -28,28 +30,29 @@ from ttc.hardware.cards import CARDS, Card
 Heavy = graph.ReduceOp | graph.ContractOp
 _MASK_COST = 1.1
 # The ops around a reduction can no longer share its program, so the gain must pay for theirs too.
-_LEAST_GAIN = 3 * roofline.LAUNCH_CYCLES
+_LEAST_LAUNCHES = 3
 
 
 def _chunk(op: Heavy, extent: int, tile_size: int, card: Card) -> int | None:
     """The length of a part, if parts are worth it."""
-    own, steps = roofline.parallel_tiles(op), -(-extent // tile_size)
-    cycles = roofline.timer(op, card)
-    whole, partial = cycles(own), 3 * roofline.memory_cycles(op.result, card)
-    if whole < _LEAST_GAIN:
+    own, steps = estimates.parallel_tiles(op), -(-extent // tile_size)
+    cycles = estimates.timer(op, card)
+    whole, partial = cycles(own), 3 * estimates.memory_cycles(op.result, card)
+    if whole < (least_gain := _LEAST_LAUNCHES * estimates.launch_cycles(card)):
         return None
-    blocks = any(isinstance(w := v.owner, graph.WeightOp) and w.format for v in op.operands)
+    sources = (repeated(value)[0].owner for value in op.operands)
+    compressed = any(isinstance(source, graph.WeightOp) and source.format for source in sources)
     times = {}
     for size in {-(-steps // parts) * tile_size for parts in range(2, math.prod(card.grid) + 1)}:
         parts = -(-extent // size)
         waste = 1 if parts * size == extent else _MASK_COST * parts * size / extent
-        if waste == 1 or not blocks:
+        if waste == 1 or not compressed:
             times[size] = cycles(own * parts) * waste + parts * partial
     best = min(times, key=times.__getitem__, default=None)
-    return best if best and times[best] < min(whole - _LEAST_GAIN, 0.8 * whole) else None
+    return best if best and times[best] < min(whole - least_gain, 0.8 * whole) else None
 
 
-def _in_parts(new: Replacement, value: SSAValue, dim: int, size: int, fn: str) -> SSAValue:
+def _in_parts(new: Builder, value: SSAValue, dim: int, size: int, fn: str) -> SSAValue:
     """`value` with a first dimension for the parts."""
     shape = list(graph.shape_of(value))
     parts, shape[dim] = -(-shape[dim] // size), size
@@ -57,37 +60,40 @@ def _in_parts(new: Replacement, value: SSAValue, dim: int, size: int, fn: str) -
     def index(point: list[Expr]) -> list[Expr]:
         return [at + point[0] * size if d == dim else at for d, at in enumerate(point[1:])]
 
-    return new.view(value, (parts, *shape), index, elements.identity(fn, graph.dtype_of(value)))
+    length, fill = graph.shape_of(value)[dim], elements.identity(fn, graph.dtype_of(value))
+    access = access_of((parts, *shape), index, lambda at: [length - 1 - index(at)[dim]])
+    return new.view(value, access, fill)
 
 
-def _split(op: Heavy, card: Card) -> None:
+def _split(new: Builder, card: Card, op: Operation) -> SSAValue | None:
+    if not isinstance(op, Heavy):
+        return None
     shape, dtype = graph.shape_of(op.operands[0]), graph.dtype_of(op.result)
     if isinstance(op, graph.ReduceOp):
         fn, dims = op.fn.data, [[dim] for dim in op.dims]
     else:
         fn, dims = "add", [[side.index(c) for side in op.letters[:2]] for c in op.summed]
     if not dims:
-        return
-    chosen = max(dims, key=lambda places: roofline.tile_counts(shape)[places[0]])
+        return None
+    chosen = max(dims, key=lambda places: estimates.tile_counts(shape)[places[0]])
     pairs = list(zip(op.operands, chosen, strict=True))
-    tile_size = max(roofline.tile_sizes(graph.shape_of(value))[dim] for value, dim in pairs)
+    tile_size = max(estimates.tile_sizes(graph.shape_of(value))[dim] for value, dim in pairs)
     size = _chunk(op, shape[chosen[0]], tile_size, card)
     if size is None:
-        return
-    new = Replacement(op)
+        return None
     operands = [_in_parts(new, value, dim, size, fn) for value, dim in pairs]
     result = graph.shape_of(op.result)
     parts = (graph.shape_of(operands[0])[0], *result)
     dtype = "f32" if dtype == "bf16" else dtype
     if isinstance(op, graph.ReduceOp):
         source, over = new.convert(operands[0], dtype), [dim + 1 for dim in op.dims]
-        partial = new.add(graph.ReduceOp, [source], parts, dtype, fn=fn, over=over)
+        partial = new.reduce(fn, source, over)
     else:
         letter = next(c for c in string.ascii_letters if c not in op.spec.data)
         spec = "{},{}->{}".format(*(letter + side for side in op.letters))
         partial = new.add(graph.ContractOp, operands, parts, dtype, spec=spec)
     remarks.add(op, f"split into {parts[0]} parts, because it has few results for its length")
-    new.finish(new.add(graph.ReduceOp, [partial], result, dtype, fn=fn, over=[0]))
+    return new.convert(new.reduce(fn, partial, [0]), graph.dtype_of(op.result))
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,6 @@ class SplitReductionsPass(ModulePass):
     opt_level: int = 2
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for inner in list(program.main_block(op).walk()) if self.opt_level else ():
-            if isinstance(inner, Heavy) and inner.result.uses:
-                _split(inner, CARDS[self.target])
+        for block in blocks(program.main_block(op)) if self.opt_level else ():
+            build = Builder(block)
+            build.rewrite(functools.partial(_split, build, CARDS[self.target]))

@@ -1,4 +1,4 @@
-"""Chains of convolutions and poolings, which flatten-windows keeps as matrices."""
+"""Chains of convolutions and poolings, which propagate-layouts lays out in many ways."""
 
 import jax
 import numpy as np
@@ -24,7 +24,7 @@ def net(layers, layout):
                 continue
             sizes = [stride] * rank, [padding] * rank, None, [dilation] * rank
             y = lax.conv_general_dilated(x, kernel, *sizes, numbers)
-            # The bias reaches the gaps between lines too, so these must be cleared again.
+            # The bias reaches the padding of tiles too.
             y = (
                 y
                 + np.arange(len(kernel), dtype="f4").reshape(
@@ -75,5 +75,3 @@ def test_small_integers_come_out_exactly(layout, shape, layers, constant):
     executable = ttc.compile(function.lower(kernels, x), weights=weights)
     (got,) = executable.run(*([] if constant else jax.tree.leaves(kernels)), x)
     np.testing.assert_array_equal(got, function(kernels, x))
-    ranks = [len(tensor.shape) for tensor in executable._model.tensors]
-    assert ranks.count(len(layout) - 1 if features == 48 else 2) >= len(layers) - 1

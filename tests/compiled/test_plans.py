@@ -65,7 +65,7 @@ def library(q, k, v):
 def test_attention_keeps_its_scores_on_the_core(function):
     arrays = [normal(4, 512, 64, dtype=bf16, seed=seed) for seed in range(3)]
     report = check(function, *arrays, tolerance=4e-2, opt_level=1)
-    [program] = report.programs
+    [program] = (program for program in report.programs if program.flops)
     assert program.bank_bytes[:, 1].sum() == report.outputs[0].nbytes
 
 

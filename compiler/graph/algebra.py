@@ -1,0 +1,131 @@
+"""One form for masks, powers, quotients and dot products. Each holds to within rounding."""
+
+import math
+
+from xdsl.ir import Operation, SSAValue
+
+from ttc.compiler.graph import regroup
+from ttc.compiler.graph.builder import Builder, identity, number_of, operands_of
+from ttc.dialects import elements, graph
+from ttc.dialects.graph import dtype_of, shape_of
+from ttc.dialects.index import Access, Expr, unproven
+
+_BOUNDS = {"ge": (1, 0), "gt": (1, 1), "le": (-1, 0), "lt": (-1, 1)}
+"""A comparison holds where `(a - b) * sign - gap` is not negative."""
+
+
+def _index_of(value: SSAValue) -> Expr | None:
+    if isinstance(op := value.owner, graph.IotaOp):
+        return op.access.data.at(identity(shape_of(value)).index)[0][0]
+    number = number_of(value) if dtype_of(value) == "i32" else None
+    return None if number is None else Expr(int(number))
+
+
+def guard_of(value: SSAValue) -> tuple[Expr, ...]:
+    """The conditions on its place under which `value` is true, if it is such a mask."""
+    op = value.owner
+    if not isinstance(op, graph.ViewOp) or op.indices or dtype_of(value) != "i1":
+        return ()
+    is_mask = number_of(op.source) == 1 and op.fill and op.fill.data == "0"
+    return op.access.data.at(identity(shape_of(value)).index)[1] if is_mask else ()
+
+
+def _mask(build: Builder, like: SSAValue, *guard: Expr) -> SSAValue:
+    access = Access(identity(shape_of(like)).domain, (), unproven(guard))
+    return build.view(build.constant(1, (), "i1"), access, "0")
+
+
+def _of_indices(build: Builder, op: graph.MapOp) -> SSAValue | None:
+    """Arithmetic on places is an index expression, which a kernel works out once for a tile."""
+    fn, (a, b) = op.fn.data, map(_index_of, op.args)
+    if a is None or b is None:
+        guards = list(map(guard_of, op.args))
+        return _mask(build, op.result, *sum(guards, ())) if fn == "and" and all(guards) else None
+    if fn in _BOUNDS:
+        sign, gap = _BOUNDS[fn]
+        bound = (a - b) * sign - gap
+        return _mask(build, op.result, bound) if bound.is_i32 else None
+    product = None if a.terms and b.terms else a * b.constant if a.terms else b * a.constant
+    index = {"add": a + b, "sub": a - b, "mul": product}.get(fn)
+    domain = identity(shape_of(op.result)).domain
+    return build.iota(Access(domain, (index,))) if index is not None and index.is_i32 else None
+
+
+def _select(build: Builder, test: SSAValue, yes: SSAValue, no: SSAValue) -> SSAValue | None:
+    if (known := number_of(test)) is not None:
+        return yes if known else no
+    if dtype_of(yes) == "i1" and (number_of(yes), number_of(no)) == (1, 0):
+        return test
+    if len(guard := guard_of(test)) == 1 and number_of(no) is None is not number_of(yes):
+        return build.map("select", _mask(build, test, -1 - guard[0]), no, yes)
+    return None
+
+
+def repeated(value: SSAValue) -> tuple[SSAValue, Access]:
+    """The tensor that `value` is a view of, and how."""
+    op = value.owner
+    if isinstance(op, graph.ViewOp) and not (op.indices or op.access.data.guard):
+        return op.source, op.access.data
+    return value, identity(shape_of(value))
+
+
+def _quotient(build: Builder, a: SSAValue, b: SSAValue) -> SSAValue | None:
+    divisor, access = repeated(b)
+    if root := operands_of(divisor, "sqrt"):
+        inverse = build.view(build.map("rsqrt", *root), access)
+        return inverse if number_of(a) == 1 else build.map("mul", a, inverse)
+    number = number_of(b) or math.nan
+    is_exact = abs(math.frexp(number)[0]) == 0.5 and 2.0**-100 < abs(number) < 2.0**100
+    return build.map("mul", a, 1 / number) if is_exact else None
+
+
+def _contraction(build: Builder, op: graph.ContractOp) -> SSAValue | None:
+    space, dtype = regroup.space_of(op), dtype_of(op.result)
+    if len(space.operands[0]) == len(space.operands[1]) == len(space.shape):
+        # With no rows or columns of its own, it is no work for the matrix unit.
+        left = tuple((regroup.Digit(dim, 1, space.shape[dim]),) for dim in space.operands[0])
+        sides = op.lhs, regroup.regrouped(build, op.rhs, left, space.operands[1])
+        terms = build.map("mul", *(build.convert(side, "f32") for side in sides))
+        summed = [n for n, dim in enumerate(space.operands[0]) if dim not in space.result]
+        total = build.convert(build.reduce("add", terms, summed), dtype)
+        kept = regroup.projected(left, space.result)
+        return build.view(total, regroup.from_groups(kept, shape_of(op.result)))
+    operands = [unwidened(value) for value in op.operands]
+    return build.add(type(op), operands, shape_of(op.result), dtype, spec=op.spec)
+
+
+def _reduction(build: Builder, op: graph.ReduceOp) -> SSAValue | None:
+    inner = op.source.owner
+    if not (isinstance(inner, graph.ReduceOp) and inner.fn == op.fn and op.source.has_one_use()):
+        return None
+    kept = regroup.space_of(inner).result
+    return build.reduce(
+        op.fn.data, inner.source, sorted([*inner.dims, *(kept[d] for d in op.dims)])
+    )
+
+
+def unwidened(value: SSAValue) -> SSAValue:
+    source = operands_of(value, "convert")
+    return (
+        source[0] if source and (dtype_of(*source), dtype_of(value)) == ("bf16", "f32") else value
+    )
+
+
+def simplified(build: Builder, op: Operation) -> SSAValue | None:
+    if isinstance(op, graph.ContractOp) and 1 not in shape_of(op.lhs):
+        return _contraction(build, op)
+    if isinstance(op, graph.ReduceOp):
+        return _reduction(build, op)
+    if not isinstance(op, graph.MapOp):
+        return None
+    fn, x = op.fn.data, op.args[0]
+    if fn == "select":
+        return _select(build, *op.args)
+    if dtype_of(x) not in elements.FLOATS:
+        return _of_indices(build, op) if len(op.args) == 2 else None
+    if fn == "pow" and number_of(op.args[1]) == 2:
+        return build.map("mul", x, x)
+    if fn == "pow" and number_of(op.args[1]) == -0.5:
+        # The power of -0 is positive.
+        return build.map("rsqrt", build.map("add", x, 0))
+    return _quotient(build, *op.args) if fn == "div" else None

@@ -1,0 +1,128 @@
+"""The cost model's figures applied to graph ops, for what is decided before there is a dispatch.
+
+propagate-layouts has left each op's tile dims last, so its shape says how many tiles it has.
+"""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+
+from xdsl.ir import SSAValue
+
+from ttc.compiler.graph import indexing, regroup, units
+from ttc.compiler.graph.indexing import Index
+from ttc.compiler.planning import cost_model
+from ttc.dialects import elements, graph
+from ttc.dialects.block import PAGE
+from ttc.dialects.index import variables
+from ttc.hardware.cards import Card
+from ttc.hardware.formats import TILE
+
+# A function and the copy of its operand into DST.
+_MAP_CYCLES = 2 * cost_model.VECTOR_CYCLES
+# An element takes a RISC-V about half of what a tile takes the SFPU.
+_SCALAR_CYCLES = PAGE * cost_model.VECTOR_CYCLES / 2
+
+
+def tile_sizes(shape: Sequence[int]) -> list[int]:
+    dims = [dim for dim, size in enumerate(shape) if size > 1][-2:]
+    tile_size = PAGE if len(dims) == 1 else TILE
+    return [tile_size if dim in dims else 1 for dim in range(len(shape))]
+
+
+def tile_counts(shape: Sequence[int]) -> list[int]:
+    return [-(-size // tile_size) for size, tile_size in zip(shape, tile_sizes(shape), strict=True)]
+
+
+def _parallel_counts(op: graph.ReduceOp | graph.ContractOp) -> list[int]:
+    """Into how many parts each dimension of the result can be divided."""
+    shape = graph.shape_of(op.result)
+    if units.is_scalar(op):
+        return list(shape)
+    if isinstance(op, graph.ReduceOp):
+        counts = tile_counts(graph.shape_of(op.source))
+        return [counts[dim] for dim in regroup.space_of(op).result]
+    # A vector that a contraction gives takes only one row of each tile.
+    return tile_counts([2, *shape])[1:]
+
+
+def parallel_tiles(op: graph.ReduceOp | graph.ContractOp) -> int:
+    return math.prod(_parallel_counts(op))
+
+
+def _work_cycles(op: graph.ReduceOp | graph.ContractOp, card: Card) -> float:
+    """On one core. A product takes about as long as its operands' tiles take to unpack."""
+    if isinstance(op, graph.ContractOp):
+        products = parallel_tiles(op) * -(-math.prod(op.summed.values()) // TILE)
+        return products * 2 * PAGE / card.timing.unpack_joint_bytes
+    tiles = math.prod(tile_counts(graph.shape_of(op.source)))
+    return tiles * (_SCALAR_CYCLES if units.is_scalar(op) else _MAP_CYCLES)
+
+
+def _spread(cycles: float, parts: int, card: Card) -> float:
+    return cycles / parts * -(-parts // math.prod(card.grid))
+
+
+def _stored_bytes(value: SSAValue) -> int:
+    followed = graph.ViewOp | graph.MapOp | graph.CopyOp
+    while isinstance(op := value.owner, followed) and len(op.operands) == 1:
+        if _bytes(op.operands[0]) > _bytes(value):
+            break
+        value = op.operands[0]
+    return _bytes(value)
+
+
+def _bytes(value: SSAValue) -> int:
+    return math.prod(graph.shape_of(value)) * elements.BYTES[graph.dtype_of(value)]
+
+
+def memory_cycles(value: SSAValue, card: Card) -> float:
+    return _stored_bytes(value) / (card.dram_banks * card.dram_bank_bytes_per_cycle)
+
+
+def _streaming_cycles(value: SSAValue, card: Card) -> float:
+    """For one core to read all of it, over links that it shares with a neighbour."""
+    return 2 * _stored_bytes(value) / card.noc_bytes_per_cycle
+
+
+def timer(op: graph.ReduceOp | graph.ContractOp, card: Card) -> Callable[[int], float]:
+    """The time of `op` by the parts that it is divided into."""
+    alone = max(_work_cycles(op, card), sum(_streaming_cycles(v, card) for v in op.operands))
+    memory = sum(memory_cycles(operand, card) for operand in op.operands)
+    return lambda parts: max(_spread(alone, parts, card), memory)
+
+
+def fusion_pays(
+    op: graph.ReduceOp | graph.ContractOp,
+    at: Index,
+    index: Index,
+    parallel: Collection[str],
+    card: Card,
+) -> bool:
+    """Whether `op`, read `at` that index, should join a program over `index`.
+
+    That leaves the program only its `parallel` axes to divide.
+    """
+    counts = zip(at, _parallel_counts(op), strict=True)
+    parts = math.prod(n for part, n in counts if set(indexing.names([part])) & set(parallel))
+    shape = list(variables(index).values())
+    all_parts = math.prod(shape if units.is_scalar(op) else tile_counts([2, *shape])[1:])
+    own, other = _work_cycles(op, card), math.prod(tile_counts(shape)) * _MAP_CYCLES
+    alone, saved = _spread(own, parallel_tiles(op), card), 2 * memory_cycles(op.result, card)
+    if isinstance(op, graph.ReduceOp):
+        # Its operand, and the work that makes it, is usually shared with the program.
+        saved += (memory_cycles(op.source, card) + alone) * (parallel_tiles(op) <= 2 * parts)
+    elif parts < max(all_parts, parallel_tiles(op)) and not _is_batched(op):
+        # A core that takes whole rows of a product must stream all of the other operand for each.
+        own += parts * _streaming_cycles(op.rhs, card)
+    apart = alone + _spread(other, all_parts, card) + launch_cycles(card)
+    return _spread(own + other, parts, card) <= apart + saved
+
+
+def launch_cycles(card: Card) -> float:
+    """With the time that a small program takes to fill and drain its circular buffers."""
+    return 1.4 * cost_model.launch_cycles(card)
+
+
+def _is_batched(op: graph.ContractOp) -> bool:
+    left, right, out = op.letters
+    return any(letter in left and letter in right for letter in out)

@@ -1,1 +1,0 @@
-"""The ways in which flatten-windows keeps images as matrices."""

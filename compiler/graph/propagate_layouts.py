@@ -1,0 +1,286 @@
+"""Chooses the dimensions that lie along the rows and columns of each op's tiles.
+
+Expects `@main` as canonicalize leaves it. Leaves each op on tensors whose last two dimensions are
+its tile dims, joined from several where that fills the tiles better, and a `graph.copy` wherever
+moving a tensor to another layout is cheaper than reading it as it is. Arguments, results and what
+control flow carries keep their shapes. Weights are stored as their users want them.
+
+Candidates spread from each op to its neighbours, and the sum of all costs is then minimised.
+
+    %0 = graph.contract "bsk,kn->bsn"(%x : 64x8x384, %w)
+      =>   %1 = graph.view(%x) : 512x384
+           %2 = graph.contract "mk,kn->mn"(%1, %w)
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+import numpy.typing as npt
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ttc.compiler import remarks
+from ttc.compiler.graph import copies, elimination, layouts, regroup, units, weights
+from ttc.compiler.graph.algebra import repeated
+from ttc.compiler.graph.builder import Builder, blocks, identity
+from ttc.compiler.graph.copies import Path, Read
+from ttc.compiler.graph.indexing import ONE_BLOCK
+from ttc.compiler.graph.regroup import Compute, Groups, Space, projected, size, space_of
+from ttc.compiler.planning import cost_model
+from ttc.dialects import graph, program
+from ttc.dialects.graph import dtype_of, shape_of
+from ttc.hardware.cards import CARDS, Card
+from ttc.hardware.formats import FIDELITIES, TILE
+
+
+@dataclass(eq=False)
+class Node:
+    """A contraction, a reduction, maps that read each other, or a tensor whose layout is given."""
+
+    space: Space
+    ops: list[Compute] = field(default_factory=list)
+    offers: dict[Groups, None] = field(default_factory=dict)
+    layout: Groups = ()
+
+    @property
+    def candidates(self) -> tuple[Groups, ...]:
+        if not self.ops:
+            return (layouts.natural(self.space.shape),)
+        contracts = isinstance(self.ops[0], graph.ContractOp)
+        return (layouts.of_contraction if contracts else layouts.of_elements)(
+            self.space, tuple(self.offers)
+        )
+
+    def tensors(self, dims: tuple[int, ...]) -> tuple[Groups, ...]:
+        return tuple(projected(layout, dims) for layout in self.candidates)
+
+    def offer(self, tiles: Groups, dims: tuple[int, ...]) -> None:
+        self.offers[tuple(tuple(d._replace(dim=dims[d.dim]) for d in g) for g in tiles)] = None
+
+
+@dataclass(frozen=True)
+class Edge:
+    operand: SSAValue
+    source: SSAValue
+    producer: Node
+    read: Read
+    consumer: Node
+    dims: tuple[int, ...]
+
+
+def _given(value: SSAValue) -> Node:
+    return Node(Space(shape_of(value), (), tuple(range(len(shape_of(value))))))
+
+
+@lru_cache(maxsize=1024)
+def _table(
+    read: Read, stored: tuple[Groups, ...], wanted: tuple[Groups, ...]
+) -> npt.NDArray[np.float64]:
+    if len(stored) == 1 == len(wanted):
+        return np.zeros((1, 1))
+    if 1 in (len(stored), len(wanted)):
+        return np.array([[copies.cheapest(read, s, w).cycles for w in wanted] for s in stored])
+    return np.array([[copies.guess(read, s, w) for w in wanted] for s in stored])
+
+
+class Layouts:
+    def __init__(self, block: Block, card: Card, phases: int, compresses: bool) -> None:
+        self.build, self.card, self.phases, self.compresses = (
+            Builder(block),
+            card,
+            phases,
+            compresses,
+        )
+        self.nodes: dict[Operation, Node] = {}
+        for op in block.ops:
+            if isinstance(op, Compute) and not units.is_scalar(op) and 0 not in space_of(op).shape:
+                self._add(op)
+        self.edges = dict(self._edges(block))
+        self.paths: dict[tuple[Operation, int], Path] = {}
+        self.stored: set[Operation | Block] = set()
+
+    def _add(self, op: Compute) -> None:
+        node = Node(space_of(op))
+        for owner in (value.owner for value in op.operands if isinstance(op, graph.MapOp)):
+            other = self.nodes.get(owner) if isinstance(owner, graph.MapOp) else None
+            if other and other is not node:
+                other, node = sorted((node, other), key=lambda each: len(each.ops))
+                node.ops += other.ops
+                self.nodes.update(dict.fromkeys(other.ops, node))
+        node.ops.append(op)
+        self.nodes[op] = node
+
+    def _is_free(self, op: Operation, value: SSAValue) -> bool:
+        """Whether it is a weight that can be stored just as this contraction wants it."""
+        if not (isinstance(op, graph.ContractOp) and isinstance(value.owner, graph.WeightOp)):
+            return False
+        return self.compresses or all(isinstance(u.operation, graph.ContractOp) for u in value.uses)
+
+    def _edges(self, block: Block) -> Iterator[tuple[tuple[Operation, int], Edge]]:
+        for op in block.walk():
+            for position, value in enumerate(op.operands):
+                view = value.owner
+                is_view = isinstance(view, graph.ViewOp) and view.parent is block
+                if not is_view and isinstance(op, graph.ViewOp) and op.parent is block:
+                    continue
+                source = view.operands[0] if is_view and isinstance(view, Operation) else value
+                if isinstance(source.owner, graph.ConstantOp | graph.IotaOp) or self._is_free(
+                    op, value
+                ):
+                    continue
+                producer = self.nodes.get(source.owner) or _given(source)  # type: ignore[arg-type]
+                consumer = self.nodes.get(op) or _given(value)
+                if producer is consumer or 0 in shape_of(source) + shape_of(value):
+                    continue
+                if not (producer.ops or (op.parent is block and (is_view or consumer.ops))):
+                    continue
+                dims = space_of(op).operands[position] if consumer.ops else consumer.space.result  # type: ignore[arg-type]
+                access = view.access.data if is_view else identity(shape_of(value))  # type: ignore[union-attr]
+                repeats, summed = 1, frozenset[int]()
+                if isinstance(op, graph.ContractOp):
+                    space = consumer.space
+                    others = math.prod(space.shape[dim] for dim in space.result if dim not in dims)
+                    repeats = min(-(-others // ONE_BLOCK), max(self.card.grid))
+                    summed = frozenset(n for n, dim in enumerate(dims) if dim not in space.result)
+                fusable = bool(producer.ops) and isinstance(source.owner, graph.MapOp)
+                read = Read(
+                    access,
+                    shape_of(source),
+                    dtype_of(source),
+                    self.card,
+                    repeats,
+                    summed,
+                    bool(producer.ops),
+                    fusable,
+                )
+                yield (op, position), Edge(value, source, producer, read, consumer, dims)
+
+    def _spread(self) -> None:
+        edges = list(self.edges.values())
+        for sweep in range(4):
+            for edge in edges[:: -1 if sweep % 2 else 1]:
+                read, result = edge.read, edge.producer.space.result
+                if sweep % 2 and edge.producer.ops:
+                    for wanted in dict.fromkeys(edge.consumer.tensors(edge.dims)):
+                        tiles = layouts.pulled(read.access, read.shape, layouts.tile_dims(wanted))
+                        edge.producer.offer(tiles, result)
+                elif not sweep % 2 and edge.consumer.ops:
+                    for stored in dict.fromkeys(edge.producer.tensors(result)):
+                        edge.consumer.offer(
+                            layouts.pushed(read.access, layouts.tile_dims(stored)), edge.dims
+                        )
+
+    def _cycles(self, node: Node, layout: Groups) -> float:
+        tiles = math.prod(layouts.tile_counts(layout))
+        cycles = tiles * len(node.ops) * cost_model.VECTOR_CYCLES
+        if node.ops and isinstance(node.ops[0], graph.ContractOp):
+            results = math.prod(layouts.tile_counts(projected(layout, node.space.result)))
+            cycles = tiles * self.card.timing.matmul_phase * max(2, self.phases)
+            cycles += results * cost_model.VECTOR_CYCLES
+        return cycles / math.prod(self.card.grid)
+
+    def choose(self) -> None:
+        self._spread()
+        ends = (node for edge in self.edges.values() for node in (edge.producer, edge.consumer))
+        numbers = {node: n for n, node in enumerate(dict.fromkeys((*self.nodes.values(), *ends)))}
+        tables: list[elimination.Table] = []
+        for node, number in numbers.items():
+            # Of two that cost the same, the earlier is nearer to the order of the source.
+            cycles = [self._cycles(node, each) + rank for rank, each in enumerate(node.candidates)]
+            tables.append(((number,), np.array(cycles)))
+        for edge in {
+            (e.source, e.read, e.consumer, e.dims): e for e in self.edges.values()
+        }.values():
+            stored = edge.producer.tensors(edge.producer.space.result)
+            table = _table(edge.read, stored, edge.consumer.tensors(edge.dims))
+            a, b = numbers[edge.producer], numbers[edge.consumer]
+            tables.append(((a, b), table) if a < b else ((b, a), table.T))
+        choices = elimination.minimise([len(node.candidates) for node in numbers], tables)
+        for node, choice in zip(numbers, choices, strict=True):
+            node.layout = node.candidates[choice]
+        for use, edge in self.edges.items():
+            stored_as = projected(edge.producer.layout, edge.producer.space.result)
+            path = copies.cheapest(edge.read, stored_as, projected(edge.consumer.layout, edge.dims))
+            self.paths[use] = path
+            self.stored.update([edge.source.owner] * path.stores)
+
+    def visit(self, op: Operation) -> SSAValue | None:
+        if (node := self.nodes.get(op)) is None:
+            if not isinstance(op, graph.ViewOp):
+                op.operands = [self._operand(op, n) for n in range(len(op.operands))]
+            return None
+        assert isinstance(op, Compute)
+        build, operands, given = self.build, [], []
+        for position, dims in enumerate(space_of(op).operands):
+            value = self._operand(op, position)
+            if self._is_free(op, value):
+                value = self._copied(value, _matrix(node, dims))
+            groups = tuple(g for g in node.layout if g and g[0].dim in dims)
+            value = regroup.regrouped(build, value, groups, dims)
+            gathers = (path := self.paths.get((op, position))) and path.gathers
+            operands.append(build.copy(value) if gathers else value)
+            given.append(groups)
+        result = regroup.recomputed(build, op, operands, given, node.layout)
+        source, access = repeated(result)
+        return build.view(build.copy(source), access) if op in self.stored else result
+
+    def _operand(self, op: Operation, position: int) -> SSAValue:
+        value, path = op.operands[position], self.paths.get((op, position))
+        if path is None:
+            return value
+        edge, view = self.edges[op, position], value.owner
+        is_view = isinstance(view, graph.ViewOp) and edge.source is not edge.operand
+        source = view.source if is_view else value  # type: ignore[union-attr]
+        for layout in path.copies:
+            source = self._copied(source, layout)
+        if path.copies or path.gathers:
+            remarks.add(op, "an operand is first copied to a layout that it reads faster")
+        return self.build.view_like(view, source) if is_view else source  # type: ignore[arg-type]
+
+    def _copied(self, value: SSAValue, layout: Groups) -> SSAValue:
+        build, shape = self.build, shape_of(value)
+        copy = build.copy(build.view(value, regroup.to_groups(layout, len(shape))))
+        return build.view(copy, regroup.from_groups(layout, shape))
+
+
+def _matrix(node: Node, dims: tuple[int, ...]) -> Groups:
+    """A weight's layout. What form-loops will join is joined, so that its pages are in order."""
+    space, outer, tiles = node.space, [*node.layout[:-3]], []
+
+    def kind(dim: int) -> list[bool]:
+        return [dim in tensor for tensor in (*space.operands, space.result)]
+
+    for group in node.layout[-3:]:
+        if group and group[0].dim in dims:
+            alike = [g for g in outer if kind(g[0].dim) == kind(group[0].dim)]
+            joined = alike * (size(group) % TILE == 0)
+            outer = [g for g in outer if g not in joined]
+            tiles.append(sum((*joined, group), ()))
+    *batch, rows, columns = projected(((), *outer, *tiles), dims)
+    # The matrix unit transposes for nothing.
+    return (*batch, *sorted((rows, columns), key=lambda group: group[-1:]))
+
+
+@dataclass(frozen=True)
+class PropagateLayoutsPass(ModulePass):
+    name = "propagate-layouts"
+    target: str = "p150"
+    opt_level: int = 2
+    fidelity: str = "hifi4"
+    weight_dtype: str = ""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        main, compresses = program.main_block(op), bool(self.weight_dtype)
+        if self.opt_level:
+            weights.fold(main, compresses)
+            for block in blocks(main):
+                chosen = Layouts(block, CARDS[self.target], FIDELITIES[self.fidelity], compresses)
+                chosen.choose()
+                chosen.build.rewrite(chosen.visit)
+            weights.fold(main, compresses)
+        weights.choose_formats(op, self.weight_dtype)
