@@ -162,6 +162,8 @@ class ReadOp(MoveOp):
     count = opt_prop_def(IntAttr)
     """How many tiles are read at a time."""
     kernel = opt_prop_def(RoleAttr)
+    shared = opt_prop_def(IntAttr)
+    """How many of the last tiles the writer reads, and hands over in a buffer of its own."""
     multicast = opt_prop_def(MulticastAttr)
     prefetch = opt_prop_def(IntAttr)
     """Which of the loops that follow, counting from 0, reads `count` of its tiles in each trip."""
@@ -171,6 +173,9 @@ class ReadOp(MoveOp):
         require(self.index or has_tensor, "it takes a tensor first")
         self.verify_move(1 if self.index else len(graph.shape_of(self.subjects[0])), 2)
         require(self.fill or not self.access.data.guard, "a guard needs a fill")
+        if self.shared is not None:
+            require(0 < self.shared.data <= self.tile_count, "the writer reads some of the block")
+            require(not (self.count or self.multicast), "a shared read is whole, and for one core")
         require(self.count or self.prefetch is None, "a prefetch needs a count")
 
 

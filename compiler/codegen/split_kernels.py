@@ -10,21 +10,20 @@ popped after its last. One that several cores need is read by one, and sent thro
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, i32
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ttc.compiler.codegen.code import Code, trip_count
 from ttc.dialects import block, cb, noc, program
-from ttc.dialects.calls import Arg
 from ttc.dialects.index import Expr
 from ttc.dialects.program import Role
 
@@ -70,8 +69,16 @@ class Kernel:
 
 
 class Dataflow(Kernel):
-    def __init__(self, role: Role, schedule: program.ScheduleOp, grid: tuple[int, int]) -> None:
+    def __init__(
+        self,
+        role: Role,
+        schedule: program.ScheduleOp,
+        grid: tuple[int, int],
+        shares: Mapping[cb.ReadOp, cb.BufferOp],
+    ) -> None:
+        """`shares` are for the tiles that the writer reads: only one kernel fills a buffer."""
         super().__init__(role, schedule, grid)
+        self.shares = shares
         self.channels: dict[cb.Multicast, tuple[list[Expr], SSAValue, SSAValue]] = {}
         """The test for being the sender, the end that sends and the end that receives."""
         self.ahead: dict[Block, dict[cb.ReadOp, Expr]] = {}
@@ -88,10 +95,8 @@ class Dataflow(Kernel):
         # The sender is the corner at which its NoC enters the rectangle: NoC 1 runs backwards.
         last = [at + n - 1 for at, n in zip(first, size, strict=True)]
         x, y = first if self.role is Role.READER else last
-        number, types = (
-            2 * list(cb.Multicast).index(cores) + (self.role is Role.WRITER),
-            [noc.ChannelType()],
-        )
+        number = 2 * list(cb.Multicast).index(cores) + (self.role is Role.WRITER)
+        types = [noc.ChannelType()]
         sending = noc.ChannelOp.make(first, types, number=number, size=size, includes_self=True)
         receiving = noc.ChannelOp.make([x, y], types, number=number, size=[1, 1])
         self.code.add(sending)
@@ -111,17 +116,66 @@ class Dataflow(Kernel):
                 self.ahead.setdefault(loops[read.prefetch.data].body.block, {})[read] = address
         self._fill(addresses)
         for read, address in self.ahead.get(body, {}).items():
-            self._request(read, address, trip)
+            assert read.count is not None
+            self._request(read, address, trip * read.count.data, read.count.data)
+        if (write := self._overtaken(body)) is None:
+            self._help(body)
         for op in body.ops:
+            if op is write:
+                self._help(body, trip + 1)
             if isinstance(op, scf.ForOp):
+                inner = op.body.block
+                if self._overtaken(inner):
+                    self._help(inner, Expr())
                 self.copy_loop(op)
-                if arrived := self.ahead.get(op.body.block):
+                if arrived := self.ahead.get(inner):
                     code.call("noc_async_read_barrier")
                     self._push(arrived)
+                if self._overtaken(inner) and self.role is Role.READER:
+                    # The last trip has pushed an empty share for the one after it.
+                    self._signal("cb_wait_front", inner.ops)
+                    self._signal("cb_pop_front", inner.ops)
             elif isinstance(op, cb.WriteOp) and self.role is Role.WRITER:
-                code.add(write := op.clone(self.values))
-                write.set(waits=True)
+                code.add(copy := op.clone(self.values))
+                copy.set(waits=True)
                 code.call("cb_pop_front", op.buffer.result, op.tile_count)
+
+    def _overtaken(self, body: Block) -> Operation | None:
+        """The write in a loop before which the writer reads its share of the next trip.
+
+        After it, those reads would have to wait for compute.
+        """
+        if not isinstance(body.parent_op(), scf.ForOp) or self.shares.keys().isdisjoint(body.ops):
+            return None
+        moves = ((op, [type(o) for o in op.walk() if _role(o)]) for op in body.ops)
+        return next((op for op, kinds in moves if kinds == [cb.WriteOp]), None)
+
+    def _help(self, body: Block, trip: Expr | None = None) -> None:
+        """Read the writer's share of the blocks of `body`, in this trip or in `trip`."""
+        code, outside, loop = self.code, self.values, body.parent_op()
+        reads = [op for op in _among(body.ops, cb.ReadOp) if op in self.shares]
+        if self.role is not Role.WRITER or not reads:
+            return
+        self._signal("cb_reserve_back", reads)
+        with code.when(
+            [trip_count(loop) - 1 - trip] if trip and isinstance(loop, scf.ForOp) else ()
+        ):
+            self.values = outside | {op.buffer.result: self.shares[op].result for op in reads}
+            if trip is not None:
+                self.values[body.args[0]] = code.pure(program.LetOp, [trip], i32, "trip")
+                self.copy_indices(body)
+            for read in reads:
+                share = self.shares[read]
+                first, count = read.tile_count - share.pages.data, share.pages.data
+                address = code.ask("get_write_ptr", share.result, hint=f"{share.label.data}_l1")
+                self._request(read, address - first * share.page_bytes, Expr(first), count)
+            code.call("noc_async_read_barrier")
+        self.values = outside
+        self._signal("cb_push_back", reads)
+
+    def _signal(self, call: str, reads: Iterable[Operation]) -> None:
+        for share in (self.shares[op] for op in _among(reads, cb.ReadOp) if op in self.shares):
+            self.code.call(call, share.result, share.pages.data)
 
     def _fill(self, addresses: Mapping[cb.ReadOp, Expr]) -> None:
         """What this core reads for itself is on its way while it waits for a sender."""
@@ -146,7 +200,7 @@ class Dataflow(Kernel):
                 self._push(batch)
                 continue
             with code.loop(first.tile_count // first.count.data, "piece") as piece:
-                self._request(first, addresses[first], piece)
+                self._request(first, addresses[first], piece * first.count.data, first.count.data)
                 code.call("noc_async_read_barrier")
                 code.call("cb_push_back", first.buffer.result, first.count.data)
         for cores, shared in groups.items():
@@ -155,16 +209,29 @@ class Dataflow(Kernel):
                 code.add(noc.WaitOp.make([receiving]))
             self._push(shared)
 
-    def _request(self, read: cb.ReadOp, address: Expr, piece: Expr | None = None) -> None:
+    def _request(
+        self, read: cb.ReadOp, address: Expr, first: Expr | None = None, count: int | None = None
+    ) -> None:
         self.code.add(copy := read.clone(self.values))
-        first: list[Arg] = [piece * read.count.data] if read.count and piece is not None else []
-        copy.args = [*copy.args, address, *first]
-        copy.kernel = copy.multicast = copy.prefetch = None
+        copy.args = [*copy.args, address, *([first] if first else [])]
+        copy.kernel = copy.multicast = copy.prefetch = copy.shared = None
+        copy.set(count=count)
 
-    def _fetch(self, reads: Iterable[cb.ReadOp], addresses: Mapping[cb.ReadOp, Expr]) -> None:
+    def _fetch(self, reads: Collection[cb.ReadOp], addresses: Mapping[cb.ReadOp, Expr]) -> None:
+        code = self.code
         for read in reads:
-            self._request(read, addresses[read])
-        self.code.call("noc_async_read_barrier")
+            if read.shared is None:
+                self._request(read, addresses[read])
+            elif count := read.tile_count - read.shared.data:
+                self._request(read, addresses[read], Expr(), count)
+        self._signal("cb_wait_front", reads)
+        for read, share in ((read, self.shares[read]) for read in reads if read.shared):
+            source = code.ask("get_read_ptr", share.result, hint=f"{share.label.data}_l1")
+            end = addresses[read] + read.tile_count * share.page_bytes
+            source = code.ask("get_noc_addr", source, hint="share")
+            code.call("noc_async_read", source, end - share.size_bytes, share.size_bytes)
+        code.call("noc_async_read_barrier")
+        self._signal("cb_pop_front", reads)
 
     def _push(self, reads: Iterable[cb.ReadOp]) -> None:
         for read in reads:
@@ -242,6 +309,21 @@ class Compute(Kernel):
         self._signal("cb_pop_front", renewed)
 
 
+def _split(schedule: program.ScheduleOp, grid: tuple[int, int]) -> list[Operation]:
+    shares = {}
+    for read in _among(schedule.walk(), cb.ReadOp):
+        if read.shared is not None:
+            label, format = f"{read.buffer.label.data}_share", read.buffer.format.data
+            shares[read] = cb.BufferOp.named(label, format, read.shared.data)
+    roles, ops = set(map(_role, schedule.walk())), list[Operation](shares.values())
+    for role in (role for role in Role if role in roles or (role is Role.WRITER and shares)):
+        is_compute = role is Role.COMPUTE
+        kernel = Compute(schedule, grid) if is_compute else Dataflow(role, schedule, grid, shares)
+        kernel.deal(schedule.body.block, Expr())
+        ops.append(kernel.code.finish(role))
+    return ops
+
+
 @dataclass(frozen=True)
 class SplitKernelsPass(ModulePass):
     name = "split-kernels"
@@ -249,14 +331,4 @@ class SplitKernelsPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for definition in program.definitions(op):
             for schedule in _among(definition.body.ops, program.ScheduleOp):
-                roles, grid = set(map(_role, schedule.walk())), definition.grid_size
-                kernels = [
-                    Compute(schedule, grid)
-                    if role is Role.COMPUTE
-                    else Dataflow(role, schedule, grid)
-                    for role in Role
-                    if role in roles
-                ]
-                for kernel in kernels:
-                    kernel.deal(schedule.body.block, Expr())
-                Rewriter.replace_op(schedule, [each.code.finish(each.role) for each in kernels])
+                Rewriter.replace_op(schedule, _split(schedule, definition.grid_size))

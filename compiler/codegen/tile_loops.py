@@ -13,6 +13,7 @@ which holds every decision of the plan. No later pass needs the dispatch or its 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, i32
@@ -21,19 +22,23 @@ from xdsl.passes import ModulePass
 
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.codegen.loops import Loops, name_tensors, replace_dispatch
+from ttc.compiler.codegen.memory import FILL_BYTES
 from ttc.compiler.codegen.schedule import Node, Schedule, Scope, Stage
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.dispatch.builder import dispatches, is_renaming
 from ttc.compiler.planning import cost_model
+from ttc.compiler.planning.placement import l1_for_buffers, tensor_of
 from ttc.dialects import block, cb, elements, program
 from ttc.dialects.block import tiles_of
 from ttc.dialects.calls import Arg
 from ttc.dialects.dispatch import DispatchOp, Unit
 from ttc.dialects.index import Expr, linearize, var
-from ttc.dialects.program import Role
+from ttc.dialects.program import Role, RoleAttr
 from ttc.dialects.syntax import erase_unused
 from ttc.hardware.cards import CARDS, Card
 
+M = TypeVar("M", bound=cb.MoveOp)
+_SCRATCH_BYTES = 2 * 4096  # Each kernel's is rounded up to a tile.
 _LEAST_FINITE = 0xFF7FFFFF
 
 
@@ -53,11 +58,13 @@ class TileLoops:
         self.loops = Loops(self.code, dispatch, [var(x, self.grid[0]), var(y, self.grid[1])])
         self.plan = self.loops.plan
         self.schedule = Schedule(dispatch, self.plan, card.dst_tiles)
+        self.reads: dict[Node, cb.ReadOp] = {}
         self.labels: Counter[str] = Counter()
         self.buffers = {node: self._buffer(node) for node in self.schedule.nodes if node.buffered}
 
-    def write(self) -> list[Operation]:
+    def write(self, l1_bytes: int) -> list[Operation]:
         self._scope(self.schedule.root)
+        self._share(l1_bytes)
         erase_unused(self.code.top)
         return [*self.buffers.values(), program.ScheduleOp.make(regions=[Region(self.code.top)])]
 
@@ -97,12 +104,12 @@ class TileLoops:
 
     def _move(
         self,
-        kind: type[cb.MoveOp],
+        kind: type[M],
         node: Node,
         subjects: Sequence[SSAValue],
         sizes: Mapping[str, int],
         point: Mapping[str, Expr],
-    ) -> cb.MoveOp:
+    ) -> M:
         op = node.op
         assert isinstance(op, block.LoadOp | block.IndexOp | block.StoreOp)
         tiles = op.value if isinstance(op, block.StoreOp) else op.result
@@ -119,6 +126,7 @@ class TileLoops:
         op, plan, tiles = node.op, self.plan, node.tiles(self.plan)
         sizes = dict(zip(node.axes, node.sizes(plan), strict=True))
         read = self._move(cb.ReadOp, node, [*op.operands, self.buffers[node].result], sizes, {})
+        self.reads[node] = read
         side = op.multicast.data if isinstance(op, block.LoadOp) and op.multicast else None
         # A vector takes many small copies, which the writer has time for before its first store.
         is_vector = len(tiles_of(op.results[0]).dims) == 1
@@ -135,6 +143,34 @@ class TileLoops:
             read.set(prefetch=loops.index(loop), count=-(-tiles // loop.trips(plan)))
         elif (pieces := node.pieces(plan)) > 1:
             read.set(count=tiles // pieces)
+
+    def _share(self, l1_bytes: int) -> None:
+        """A writer with little to do reads half of the slow tiles, as far as L1 has room."""
+        card, reads = self.card, self.reads
+        moved = [node for node in self.schedule.nodes if node.transfer and not node.free]
+        slow = [node for node in moved if node.transfer and node.transfer.is_slow]
+        own = {node for node, op in reads.items() if op.kernel == RoleAttr(Role.WRITER)}
+        if any(isinstance(n.op, block.StoreOp) for n in slow) or any(
+            reads[n].multicast for n in own
+        ):
+            return
+        staging = {node: cost_model.staging_bytes(node, card) for node in reads}
+        cached = {tensor for node in moved for tensor in node.cached_tensors}
+        l1_bytes -= sum(buffer.size_bytes for buffer in self.buffers.values())
+        l1_bytes -= sum(
+            size * node.tiles(self.plan) + FILL_BYTES * 2 for node, size in staging.items()
+        )
+        l1_bytes -= 2 * sum(cost_model.cache_bytes(tensor_of(t)) for t in cached) + _SCRATCH_BYTES
+        buffers, tiles = card.circular_buffers - len(self.buffers) - 2, Counter[Scope]()
+        for node in slow:
+            read = reads[node]
+            if node in own or staging[node] or read.index or read.multicast or read.count:
+                continue
+            count = (tiles[node.scope] + read.tile_count) // 2 - tiles[node.scope] // 2
+            tiles[node.scope] += read.tile_count
+            if buffers > 0 and 0 < count * node.tile_bytes <= l1_bytes:
+                read.set(shared=count)
+                buffers, l1_bytes = buffers - 1, l1_bytes - count * node.tile_bytes
 
     def _write(self, node: Node) -> None:
         op, sizes = node.op, {axis: self.plan.blocks[axis] for axis in node.axes}
@@ -228,6 +264,7 @@ class TileLoopsPass(ModulePass):
     target: str = "p150"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        card = CARDS[self.target]
         for dispatch in dispatches(op, Unit.TILE):
             name_tensors(dispatch)
-            replace_dispatch(dispatch, TileLoops(dispatch, CARDS[self.target]).write())
+            replace_dispatch(dispatch, TileLoops(dispatch, card).write(l1_for_buffers(op, card)))

@@ -24,6 +24,7 @@ IN_TILE = (ROW, RUN, AT)
 L1_ALIGNMENT = 16  # noc_parameters.h
 STAGING_SLOT = 64  # noc_parameters.h: the largest alignment of a DRAM read on any card
 _FEW_ROWS = 4
+_MANY_REQUESTS = 16
 _FEW_PAGES = 3  # Waiting for more takes longer than asking DRAM for each run.
 
 Tiling = Mapping[str, tuple[int, int]]
@@ -76,6 +77,11 @@ class Transfer:
         if self.mode == "bands":
             return -(-rows // FACE) * 2 * runs
         return 1 if self.mode == "tile" else rows * runs // math.prod(self.span)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether the RISC-V core takes far longer over a tile than the NoC does."""
+        return self.mode == "elements" or self.requests >= _MANY_REQUESTS
 
     @property
     def is_uniform(self) -> bool:

@@ -74,3 +74,30 @@ program.kernels @column_sums() {grid = [1, 4], semaphores = 0} do {
 // CHECK:      program.kernel writer
 // CHECK-NEXT: cb.write({{.*}} waits}
 // CHECK-NEXT: cb.cb_pop_front(%b, 2)
+
+program.kernels @shared() {grid = [1, 1], semaphores = 0} do {
+^bb0(%in: !t, %out: !t):
+  %block = cb.buffer "block"() {format = float32, pages = 4} : !cb.buffer
+  program.schedule() do {
+  ^bb0(%x: i32, %y: i32):
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    %c2 = arith.constant 2 : i32
+    scf.for %trip = %c0 to %c2 step %c1 : i32 {
+      cb.read(%in, %block, %trip, 0) {access = #all, shape = #row, tiles = !f, shared = 1}
+      cb.write(%out, %block, %trip, 0) {access = #all, shape = #row, tiles = !f}
+    }
+  }
+}
+
+// The writer reads its share a trip ahead, and the reader copies that into the block.
+// CHECK:      %block_share = cb.buffer "block_share"() {format = float32, pages = 1}
+// CHECK:      cb.read(%in, %block, {{.*}} count = 1
+// CHECK-NEXT: cb.cb_wait_front(%block_share, 1)
+// CHECK:      noc.noc_async_read(%share, %block_l1 + 4096, 4096)
+// CHECK:      program.kernel writer
+// CHECK:      cb.read(%in, %block_share,
+// CHECK:      scf.for
+// CHECK:        cb.read(%in, %block_share,
+// CHECK:        cb.cb_push_back(%block_share, 1)
+// CHECK-NEXT:   cb.write(%out, %block,
