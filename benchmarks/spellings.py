@@ -79,7 +79,7 @@ group(
     "softmax",
     (8, 512, 1024),
     **{name: lambda x, f=f: bf16(f(f32(x))) for name, f in SOFTMAXES.items()},
-    torch={"softmax": lambda F, x: F.softmax(x, -1)},
+    torch={"softmax": lambda F, x: F.softmax(x.float(), -1).bfloat16()},
 )
 group(
     "attention",

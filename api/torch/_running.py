@@ -75,13 +75,25 @@ class _Specialised(torch.nn.Module):  # type: ignore[misc]
             return interpreter.run(*args)
 
 
+def _attention(query: Any, key: Any, value: Any, *args: Any, **settings: Any) -> Any:
+    """PyTorch's kernels round the weights to the type of the values, and its decomposition not."""
+    from torch._decomp.decompositions import scaled_dot_product_flash_attention_for_cpu as plain
+
+    _, weights = plain(query, key, value, *args, **settings)
+    result = weights @ value.repeat_interleave(query.shape[1] // value.shape[1], 1)
+    # Views that follow were traced for a result whose tokens lie outermost.
+    return result.permute(2, 0, 1, 3).contiguous().permute(1, 2, 0, 3), weights
+
+
 def _export(module: Any, args: Sequence[Any]) -> Any:
     """The graph in ATen's core ops, with no mutation."""
     tensors = tuple(arg.detach() for arg in args if torch.is_tensor(arg))
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             exported = torch.export.export(_Specialised(module, args), tensors, strict=False)
-            return exported.run_decompositions()
+            table = torch.export.default_decompositions()
+            table[torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default] = _attention
+            return exported.run_decompositions(table)
     except Exception as error:  # PyTorch's errors share no base.
         first = str(error).strip().partition("\n")[0]
         raise ttc.UnsupportedError(f"torch.export cannot trace the graph: {first}") from error

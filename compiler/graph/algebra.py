@@ -56,7 +56,10 @@ def _select(build: Builder, test: SSAValue, yes: SSAValue, no: SSAValue) -> SSAV
         return yes if known else no
     if dtype_of(yes) == "i1" and (number_of(yes), number_of(no)) == (1, 0):
         return test
-    if len(guard := guard_of(test)) == 1 and number_of(no) is None is not number_of(yes):
+    hides = number_of(yes) is not None and (
+        number_of(no) is None or number_of(yes) == -math.inf != number_of(no)
+    )
+    if len(guard := guard_of(test)) == 1 and hides:
         return build.map("select", _mask(build, test, -1 - guard[0]), no, yes)
     return None
 

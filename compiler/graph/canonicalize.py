@@ -3,7 +3,8 @@
 Expects `@main` in the graph dialect. Leaves each map, reduction and contraction with no dimension
 of size 1, none that it only repeats along, and the others split wherever a reshape splits them.
 Views are composed, and those that only reorder or repeat come after the op. A contraction of which
-only slices are read computes just those. `algebra.py` and `softmax.py` have the other rewrites.
+only slices are read computes just those. The other rewrites are in `algebra.py`, `bands.py`,
+`softmax.py` and `attention.py`.
 
     %0 = graph.view(%x : 4x8x64) : 32x64            %1 = graph.map "exp"(%x) : 4x8x64
     %1 = graph.map "exp"(%0)                   =>   %2 = graph.view(%1) : 64x32
@@ -21,6 +22,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler.graph import algebra, bands, indexing, regroup, softmax
+from ttc.compiler.graph.attention import Attention
 from ttc.compiler.graph.builder import Builder, access_of, blocks, composed, identity
 from ttc.compiler.graph.regroup import Compute, Digit, Group, Groups, space_of
 from ttc.compiler.graph.split_dims import Splits
@@ -177,4 +179,4 @@ class CanonicalizePass(ModulePass):
             build.rewrite(partial(algebra.simplified, build))
             build.rewrite(partial(softmax.as_quotient, build))
             lossy = fast or FIDELITIES[self.fidelity] < EXACT_PHASES
-            build.rewrite(softmax.Attention(build, fast, lossy).visit)
+            build.rewrite(Attention(build, fast, lossy).visit)

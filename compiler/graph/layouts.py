@@ -133,4 +133,9 @@ def of_elements(space: Space, offers: tuple[Groups, ...]) -> tuple[Groups, ...]:
         groups = filter(None, completed(space.shape, tiles))
         return any(all(digit.dim not in space.result for digit in group) for group in groups)
 
-    return _best(space.shape, first, (t for t in others if is_map or reduces_whole_group(t)))
+    layouts = _best(space.shape, first, (t for t in others if is_map or reduces_whole_group(t)))
+    # What follows from a reduction may stay a vector, as it is within that reduction's program.
+    vectors = [
+        completed(space.shape, tiles) for tiles in offers if len(tiles) == 1 and tiles[0] and is_map
+    ]
+    return tuple(dict.fromkeys((*layouts, *vectors)))

@@ -161,19 +161,21 @@ class Layouts:
                 yield (op, position), Edge(value, source, producer, read, consumer, dims)
 
     def _spread(self) -> None:
-        edges = list(self.edges.values())
-        for sweep in range(4):
-            for edge in edges[:: -1 if sweep % 2 else 1]:
-                read, result = edge.read, edge.producer.space.result
-                if sweep % 2 and edge.producer.ops:
-                    for wanted in dict.fromkeys(edge.consumer.tensors(edge.dims)):
-                        tiles = layouts.pulled(read.access, read.shape, layouts.tile_dims(wanted))
-                        edge.producer.offer(tiles, result)
-                elif not sweep % 2 and edge.consumer.ops:
-                    for stored in dict.fromkeys(edge.producer.tensors(result)):
-                        edge.consumer.offer(
-                            layouts.pushed(read.access, layouts.tile_dims(stored)), edge.dims
-                        )
+        for _ in range(2):
+            for edge in (edge for edge in self.edges.values() if edge.consumer.ops):
+                access = edge.read.access
+                repeats = math.prod(edge.read.shape) < math.prod(
+                    dim.extent for dim in access.domain
+                )
+                for stored in dict.fromkeys(edge.producer.tensors(edge.producer.space.result)):
+                    if len(tiles := layouts.tile_dims(stored)) > 1 or not repeats:
+                        edge.consumer.offer(layouts.pushed(access, tiles), edge.dims)
+            for edge in (edge for edge in reversed(self.edges.values()) if edge.producer.ops):
+                for wanted in dict.fromkeys(edge.consumer.tensors(edge.dims)):
+                    tiles = layouts.pulled(
+                        edge.read.access, edge.read.shape, layouts.tile_dims(wanted)
+                    )
+                    edge.producer.offer(tiles, edge.producer.space.result)
 
     def _cycles(self, node: Node, layout: Groups) -> float:
         tiles = math.prod(layouts.tile_counts(layout))

@@ -27,7 +27,7 @@ func.func @main(%x: tensor<256x8x1024xbf16>, %w: tensor<1024x4096xbf16>) -> tens
   %z = graph.view(%y) {access = #graph.access<(i: 2048, n: 4096) -> (i floordiv 8, i mod 8, n)>} : tensor<2048x4096xbf16>
   func.return %z : tensor<2048x4096xbf16>
 }
-// CHECK:      %[[ROWS:.*]] = graph.view({{.*}}) : tensor<2048x1024xbf16>
+// CHECK:      %[[ROWS:.*]] = graph.view(%x) {{.*}} : tensor<2048x1024xbf16>
 // CHECK-NEXT: %[[Y:.*]] = graph.contract "ab,bc->ac"(%[[ROWS]], %w)
 // CHECK-NEXT: func.return %[[Y]]
 
