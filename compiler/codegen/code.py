@@ -83,10 +83,13 @@ class Code:
             self._known[key] = op.results[0]
         return self._known[key]
 
+    def named(self, expr: Expr, hint: str) -> SSAValue:
+        return self.pure(program.LetOp, [expr], i32, hint)
+
     def let(self, expr: Expr, hint: str) -> Expr:
         if all(isinstance(atom, Var) for atom in expr.terms) and len(expr.terms) <= 1:
             return expr
-        value = self.pure(program.LetOp, [expr], i32, hint)
+        value = self.named(expr, hint)
         return (
             var(value, expr.high + 1)
             if 0 <= expr.low <= expr.high < INT_MAX
@@ -113,15 +116,18 @@ class Code:
         yield
         self.block, self.before, self._known = outside
 
-    def start_loop(self, count: int, hint: str, initial: Sequence[SSAValue] = ()) -> scf.ForOp:
+    def start_loop(
+        self, count: int | Expr, hint: str, initial: Sequence[SSAValue] = ()
+    ) -> scf.ForOp:
         body = Block(arg_types=[i32, *(value.type for value in initial)])
         body.args[0].name_hint = hint
-        loop = scf.ForOp(self.constant(0), self.constant(count), self.constant(1), initial, body)
+        end = self.constant(count) if isinstance(count, int) else self.named(count, "trips")
+        loop = scf.ForOp(self.constant(0), end, self.constant(1), initial, body)
         self.add(loop)
         return loop
 
     @contextmanager
-    def loop(self, count: int, hint: str, unroll: bool = False) -> Iterator[Expr]:
+    def loop(self, count: int | Expr, hint: str, unroll: bool = False) -> Iterator[Expr]:
         if count == 1:
             yield Expr()
             return
@@ -129,7 +135,7 @@ class Code:
         if unroll:
             loop.attributes[program.UNROLL] = UnitAttr()
         with self.inside(loop.body.block):
-            yield var(loop.body.block.args[0], count)
+            yield var(loop.body.block.args[0], max(1, min(calls.as_expr(count).high, INT_MAX)))
         self._close(loop, loop.body.block)
 
     @contextmanager

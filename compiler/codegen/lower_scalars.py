@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import ModuleOp, i32
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
@@ -93,7 +93,7 @@ class Scalar:
             case block.SplatOp():
                 return self._scalar(op.value.data, (), dtype)
             case block.IndexOp():
-                return self.code.pure(program.LetOp, self._access(op, point)[0], i32, "index")
+                return self.code.named(self._access(op, point)[0][0], "index")
             case block.MapOp():
                 args = [self._value(arg, point, known) for arg in op.args]
                 return self._scalar(op.fn.data, args, dtype)

@@ -17,7 +17,7 @@ from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import ModuleOp, i32
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
@@ -48,9 +48,8 @@ class Kernel:
         self.role, self.grid, self.code = role, grid, Code()
         self.x, self.y = self.code.core(grid)
         asked = (op.results[0] for op in self.code.top.ops)
-        self.values: dict[SSAValue, SSAValue] = dict(
-            zip(schedule.body.block.args, asked, strict=True)
-        )
+        self.values = dict[SSAValue, SSAValue](zip(schedule.body.block.args, asked, strict=True))
+        self.copy_indices(schedule.body.block)
 
     def copy_indices(self, body: Block) -> None:
         for op in body.ops:
@@ -83,7 +82,6 @@ class Dataflow(Kernel):
         """The test for being the sender, the end that sends and the end that receives."""
         self.ahead: dict[Block, dict[cb.ReadOp, Expr]] = {}
         """The reads that go on during each loop, with their addresses."""
-        self.copy_indices(schedule.body.block)
         for read in _among(schedule.walk(), cb.ReadOp):
             if read.multicast and _role(read) is role and read.multicast.data not in self.channels:
                 self._open(read.multicast.data)
@@ -119,14 +117,14 @@ class Dataflow(Kernel):
             assert read.count is not None
             self._request(read, address, trip * read.count.data, read.count.data)
         if (write := self._overtaken(body)) is None:
-            self._help(body)
+            self._read_share(body)
         for op in body.ops:
             if op is write:
-                self._help(body, trip + 1)
+                self._read_share(body, trip + 1)
             if isinstance(op, scf.ForOp):
                 inner = op.body.block
                 if self._overtaken(inner):
-                    self._help(inner, Expr())
+                    self._read_share(inner, Expr())
                 self.copy_loop(op)
                 if arrived := self.ahead.get(inner):
                     code.call("noc_async_read_barrier")
@@ -150,19 +148,18 @@ class Dataflow(Kernel):
         moves = ((op, [type(o) for o in op.walk() if _role(o)]) for op in body.ops)
         return next((op for op, kinds in moves if kinds == [cb.WriteOp]), None)
 
-    def _help(self, body: Block, trip: Expr | None = None) -> None:
-        """Read the writer's share of the blocks of `body`, in this trip or in `trip`."""
+    def _read_share(self, body: Block, trip: Expr | None = None) -> None:
+        """The writer's tiles of the blocks of `body`, in this trip or in `trip`."""
         code, outside, loop = self.code, self.values, body.parent_op()
         reads = [op for op in _among(body.ops, cb.ReadOp) if op in self.shares]
         if self.role is not Role.WRITER or not reads:
             return
         self._signal("cb_reserve_back", reads)
-        with code.when(
-            [trip_count(loop) - 1 - trip] if trip and isinstance(loop, scf.ForOp) else ()
-        ):
+        left = [trip_count(loop) - 1 - trip] if trip and isinstance(loop, scf.ForOp) else []
+        with code.when(left):
             self.values = outside | {op.buffer.result: self.shares[op].result for op in reads}
             if trip is not None:
-                self.values[body.args[0]] = code.pure(program.LetOp, [trip], i32, "trip")
+                self.values[body.args[0]] = code.named(trip, "trip")
                 self.copy_indices(body)
             for read in reads:
                 share = self.shares[read]
@@ -184,13 +181,13 @@ class Dataflow(Kernel):
             if read.multicast:
                 groups.setdefault(read.multicast.data, {})[read] = address
         own = (read for read in addresses if not read.multicast)
-        for cores, shared in groups.items():
+        for cores, sent in groups.items():
             is_sender, sending, receiving = self.channels[cores]
-            blocks = [(at, r.tile_count * r.buffer.page_bytes) for r, at in shared.items()]
+            blocks = [(at, r.tile_count * r.buffer.page_bytes) for r, at in sent.items()]
             with code.when(is_sender, holds=False):
                 code.add(noc.ReceiveOp.make([receiving, blocks[0][0]]))
             with code.when(is_sender):
-                self._fetch(shared, addresses)
+                self._fetch(sent, addresses)
                 code.add(noc.SendOp.make([sending, *(part for pair in blocks for part in pair)]))
         # Compute can start on a large block while the next is on its way.
         for _, reads in groupby(own, lambda r: (r.count or r.tile_count >= _LARGE_BLOCK) and r):
@@ -203,11 +200,11 @@ class Dataflow(Kernel):
                 self._request(first, addresses[first], piece * first.count.data, first.count.data)
                 code.call("noc_async_read_barrier")
                 code.call("cb_push_back", first.buffer.result, first.count.data)
-        for cores, shared in groups.items():
+        for cores, sent in groups.items():
             is_sender, _, receiving = self.channels[cores]
             with code.when(is_sender, holds=False):
                 code.add(noc.WaitOp.make([receiving]))
-            self._push(shared)
+            self._push(sent)
 
     def _request(
         self, read: cb.ReadOp, address: Expr, first: Expr | None = None, count: int | None = None
@@ -246,7 +243,6 @@ class Compute(Kernel):
         """In a block of each buffer."""
         for stage in _among(schedule.walk(), block.StageOp):
             self.tiles |= dict.fromkeys(self._packed(stage), math.prod(stage.kept.values()))
-        self.copy_indices(schedule.body.block)
 
     def _packed(self, stage: block.StageOp) -> list[cb.BufferOp]:
         """The buffers that it fills for other stages."""

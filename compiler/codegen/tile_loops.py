@@ -150,15 +150,13 @@ class TileLoops:
         moved = [node for node in self.schedule.nodes if node.transfer and not node.free]
         slow = [node for node in moved if node.transfer and node.transfer.is_slow]
         own = {node for node, op in reads.items() if op.kernel == RoleAttr(Role.WRITER)}
-        if any(isinstance(n.op, block.StoreOp) for n in slow) or any(
-            reads[n].multicast for n in own
-        ):
+        if any(node not in reads for node in slow) or any(reads[node].multicast for node in own):
             return
         staging = {node: cost_model.staging_bytes(node, card) for node in reads}
         cached = {tensor for node in moved for tensor in node.cached_tensors}
         l1_bytes -= sum(buffer.size_bytes for buffer in self.buffers.values())
         l1_bytes -= sum(
-            size * node.tiles(self.plan) + FILL_BYTES * 2 for node, size in staging.items()
+            staging[node] * op.tile_count + 2 * FILL_BYTES for node, op in reads.items()
         )
         l1_bytes -= 2 * sum(cost_model.cache_bytes(tensor_of(t)) for t in cached) + _SCRATCH_BYTES
         buffers, tiles = card.circular_buffers - len(self.buffers) - 2, Counter[Scope]()

@@ -6,10 +6,9 @@ from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from xdsl.dialects import scf
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Block as Body
-from xdsl.ir import Region, SSAValue
+from xdsl.ir import SSAValue
 
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.dispatch import sfpu
@@ -19,7 +18,7 @@ from ttc.compiler.lang.indices import Product
 from ttc.compiler.lang.plan import Plan
 from ttc.compiler.lang.statements import Branch, Loop, Statement, tiles_of
 from ttc.dialects import calls, cb, program
-from ttc.dialects.index import INT_MAX, Expr, Read, Var, var
+from ttc.dialects.index import Expr, Read, Var, var
 
 
 def identifier(name: str) -> str:
@@ -78,19 +77,15 @@ class KernelWriter:
         values = dict(self._values)
         for atom in expr.atoms():
             if isinstance(atom, Var | Read) and isinstance(atom.key, Product):
-                factors = [self._named(self.index(f), "factor") for f in atom.key.factors]
+                factors = [self.code.named(self.index(f), "factor") for f in atom.key.factors]
                 op = program.ScalarOp.make(factors, [i32], fn="mul")
                 self.code.add(op)
-                is_small = isinstance(atom, Var)
                 values[atom.key] = (
-                    var(op.result, getattr(atom, "extent", 0))
-                    if is_small
+                    var(op.result, atom.extent)
+                    if isinstance(atom, Var)
                     else calls.signed(op.result)
                 )
         return expr.substitute(values, lambda key, _: values[key])
-
-    def _named(self, expr: Expr, hint: str) -> SSAValue:
-        return self.code.pure(program.LetOp, [expr], i32, hint)
 
     def signal(self, buffer: Buffer, *names: str) -> None:
         for name in names:
@@ -133,15 +128,10 @@ class KernelWriter:
                     self.give_back(self.buffered.pop(block))
 
     def loop(self, loop: Loop) -> None:
-        code, trips = self.code, self.index(loop.trips)
-        end = self._named(trips, "trips") if trips.terms else code.constant(trips.constant)
-        body = Body(arg_types=[i32])
-        body.args[0].name_hint = f"{identifier(loop.counter.name)}_trip".lstrip("_")
-        code.add(scf.ForOp(code.constant(0), end, code.constant(1), [], Region(body)))
-        self._values[loop.counter] = var(body.args[0], max(1, min(trips.high, INT_MAX)))
-        with code.inside(body):
+        trips, hint = self.index(loop.trips), f"{identifier(loop.counter.name)}_trip".lstrip("_")
+        with self.code.loop(trips if trips.terms else trips.constant, hint) as trip:
+            self._values[loop.counter] = trip
             self.run(loop.inner)
-        body.add_op(scf.YieldOp())
 
     def _pop(self, block: Block) -> None:
         buffer = self.buffered[block] = self.buffers.of(block.data)
