@@ -339,7 +339,7 @@ class PureOp(Op):
 def erase_unused(block: Block) -> None:
     """Erase the ops, at any depth, that have no effect and whose results nothing uses."""
     for op in reversed(block.ops):
-        if op.results and is_trivially_dead(op):
+        if op.results and not op.results[0].first_use and is_trivially_dead(op):
             block.erase_op(op)
             continue
         for region in op.regions:

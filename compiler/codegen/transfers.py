@@ -207,9 +207,12 @@ def _in_strips(transfer: Transfer) -> Transfer:
     for length, key in product(range(FACE, 1, -1), (AT, ROW)):
         count = transfer.counts[IN_TILE.index(key)]
         if count % length == 0:
-            strip = transfer.at({key: var("first", count // length) * length + var(key, length)})
-            is_even = extreme(strip.offset, [key], greatest=True) is not None
-            if is_even and key not in variables([strip.page]):
+            step: dict[Hashable, Expr] = {
+                key: var("first", count // length) * length + var(key, length)
+            }
+            if key in variables([transfer.page.substitute(step)]):
+                continue
+            if extreme(transfer.offset.substitute(step), [key], greatest=True) is not None:
                 return replace(transfer, strip=(key, length))
     return transfer
 
@@ -217,19 +220,27 @@ def _in_strips(transfer: Transfer) -> Transfer:
 def _stacked(transfer: Transfer, element_bytes: int) -> Transfer | None:
     """Runs that go several at a time: some rows of a face, or two whole faces side by side."""
     rows, runs, _ = transfer.counts
-    for span in ((FACE, 2), (FACE, 1), (8, 1), (4, 1), (2, 1)):
+
+    def over(span: tuple[int, int]) -> Transfer | None:
         if rows % span[0] or runs % span[1]:
-            continue
-        rest = {AT, ROW, *[RUN] * (span[1] > 1)}
-        row = var("first", rows // span[0]) * span[0] + var(ROW, span[0])
-        piece, length = transfer.at({ROW: row}), math.prod(span) * FACE
-        gap = piece.offset - piece.position
-        if not variables([piece.page, gap]).keys() & rest and gap.is_multiple_of(length):
-            # Dividing keeps a condition's sign, and drops what cannot change it.
-            is_cut = bool(variables(c // span[0] for c in piece.guard).keys() & rest)
-            runs_of = replace(transfer, mode="runs", is_cached=False, is_cut=is_cut)
-            return replace(runs_of, span=span, run_bytes=length * element_bytes)
-    return None
+            return None
+        rest, length = {AT, ROW, *[RUN] * (span[1] > 1)}, math.prod(span) * FACE
+        row: dict[Hashable, Expr] = {
+            ROW: var("first", rows // span[0]) * span[0] + var(ROW, span[0])
+        }
+        if variables([transfer.page.substitute(row)]).keys() & rest:
+            return None
+        gap = transfer.offset.substitute(row) - transfer.position.substitute(row)
+        if variables([gap]).keys() & rest or not gap.is_multiple_of(length):
+            return None
+        # Dividing keeps a condition's sign, and drops what cannot change it.
+        is_cut = bool(variables(c.substitute(row) // span[0] for c in transfer.guard).keys() & rest)
+        runs_of = replace(transfer, mode="runs", is_cached=False, is_cut=is_cut)
+        return replace(runs_of, span=span, run_bytes=length * element_bytes)
+
+    # Most views have no stacks, which the least one shows.
+    least = over((2, 1))
+    return least and next(filter(None, map(over, ((FACE, 2), (FACE, 1), (8, 1), (4, 1)))), least)
 
 
 def _pages(transfer: Transfer, dim: str, count: int) -> int:
