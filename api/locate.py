@@ -4,18 +4,19 @@ Every tensor is kept twice as the model runs: as the card has it, and as the CPU
 computes everything from the arguments on. Loops and branches go the card's way.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
 
 from ttc.compiler import pipeline
 from ttc.compiler.frontend.dtypes import NUMPY
 from ttc.compiler.frontend.entry import Imported
 from ttc.compiler.graph import evaluate
+from ttc.compiler.graph.insert_copies import is_copy
+from ttc.compiler.planning.set_layouts import function_name
 from ttc.dialects import graph, program
 from ttc.hardware.cards import CARDS
 from ttc.runtime import layout
@@ -76,10 +77,12 @@ def _typed(tensor: Tensor, array: Array) -> Array:
 
 
 class _Comparing(Launcher):
-    def __init__(self, model: Model, module: ModuleOp, weights: dict[str, Array]) -> None:
+    def __init__(
+        self, model: Model, imported: Imported, functions: Mapping[str, func.FuncOp]
+    ) -> None:
         super().__init__(model, device_for(CARDS[model.options.target]))
         self.losses: list[Loss] = []
-        self._bodies = {f.sym_name.data: f.body for f in module.ops if isinstance(f, func.FuncOp)}
+        self._functions, module, weights = functions, imported.module, imported.weights
         steps = (step for step in model.main.walk() if isinstance(step, Launch))
         ops = (op for op in program.main_block(module).walk() if isinstance(op, program.LaunchOp))
         # The loss to a block format counts against the program that reads the weight.
@@ -122,9 +125,12 @@ class _Comparing(Launcher):
         buffers = super()._launch(step, [each.buffer for each in inputs], launch)
         results = [self._read(*pair) for pair in zip(step.outputs, buffers, strict=True)]
         ran = self.model.programs[step.program]
-        if ran.name not in self._bodies:  # A kernel that came with the module has no other meaning.
+        if is_copy(ran.name):
+            return [replace(inputs[0], buffer=buffers[0])]
+        function = self._functions.get(function_name(ran.name))
+        if function is None:  # A kernel that came with the module has no other meaning.
             return [_Watched(b, x, x) for b, x in zip(buffers, results, strict=True)]
-        body, given = self._bodies[ran.name], [each.on_card for each in inputs]
+        body, given = function.body, [each.on_card for each in inputs]
         alone = evaluate.evaluate(body, given)
         on_cpu = evaluate.evaluate(body, [each.on_cpu for each in inputs])
         # An element that the graph leaves unspecified is right whatever the card makes it.
@@ -141,18 +147,16 @@ class _Comparing(Launcher):
 
 def locate(model: Model, arrays: Sequence[Array]) -> list[Loss]:
     """Compiles the model again, because a `.ttc` does not keep what each program means."""
-    graphs: list[Imported] = []
+    graphs: list[tuple[Imported, Mapping[str, func.FuncOp]]] = []
     again = pipeline.compile_model(
         model.source,
         model.options,
         weights=dict(bound_arrays(model).items()) or None,
-        on_programs=lambda imported: graphs.append(
-            replace(imported, module=imported.module.clone())
-        ),
+        on_programs=lambda *seen: graphs.append(seen),
     )
     if (again.main, again.tensors) != (model.main, model.tensors):
         raise UnsupportedError(f"--locate: another version of ttc compiled {model.name}")
-    launcher = _Comparing(model, graphs[-1].module, graphs[-1].weights)
+    launcher = _Comparing(model, *graphs[0])
     launcher.run(arrays)
     return launcher.losses
 

@@ -4,49 +4,55 @@ import dataclasses
 import gc
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 from xdsl.printer import Printer
 
 from ttc.compiler import remarks
-from ttc.compiler.backend.assemble import assemble
+from ttc.compiler.backend.assemble import assemble, build_programs
 from ttc.compiler.codegen import passes as codegen
 from ttc.compiler.codegen.verify import TooLargeError
 from ttc.compiler.dispatch import passes as dispatch
 from ttc.compiler.frontend.bind import Weights, bind
 from ttc.compiler.frontend.entry import Imported, translate
 from ttc.compiler.graph import passes as graph
-from ttc.compiler.planning import autotune
+from ttc.compiler.graph.fuse_ops import FuseOpsPass
+from ttc.compiler.planning import autotune, split_dispatch
 from ttc.compiler.planning.assign_cores import AssignCoresPass
+from ttc.compiler.planning.assign_layouts import AssignLayoutsPass
 from ttc.compiler.planning.place_tensors import PlaceTensorsPass
+from ttc.compiler.planning.set_layouts import SetLayoutsPass
 from ttc.compiler.planning.split_work import SplitWorkPass
-from ttc.compiler.planning.stage_tensors import StageTensorsPass
+from ttc.dialects.dispatch import DispatchOp
 from ttc.dialects.layout import verify_tensors
 from ttc.dialects.program import Caller
 from ttc.runtime.errors import InternalError, InvalidInputError, OutOfMemoryError
 from ttc.runtime.model import Launch, Model, Options
 
+T = TypeVar("T")
+
+_PLANNING = (SplitWorkPass, AssignCoresPass)
 PASSES: tuple[type[ModulePass], ...] = (
     *graph.PASSES,
-    StageTensorsPass,
-    PlaceTensorsPass,
+    SetLayoutsPass,
     *dispatch.PASSES,
-    SplitWorkPass,
-    AssignCoresPass,
+    AssignLayoutsPass,
+    PlaceTensorsPass,
+    *_PLANNING,
     *codegen.PASSES,
 )
 ABSORBED = graph.ABSORBED | dispatch.ABSORBED | codegen.ABSORBED
 """The released names of passes whose work others now do."""
+ABSORBED["stage-tensors"] = (SetLayoutsPass, *dispatch.PASSES, AssignLayoutsPass)
 
-# The size of a program is known only at the end, so one that overflows is fused again with less.
-_BUDGETS = (256, 128, 64, 0)
 _LARGE_SCALAR_ELEMENTS = 1 << 16
 
 
@@ -78,58 +84,101 @@ def compile_model(
     explain: Callable[[str], object] | None = None,
     timer: autotune.Timer | None = None,
     caller: Caller | None = None,
-    on_programs: Callable[[Imported], None] = lambda _: None,
+    on_programs: Callable[[Imported, Mapping[str, FuncOp]], None] = lambda *_: None,
 ) -> Model:
     """With a `timer`, each program's split is the fastest of several by that timer.
 
-    `on_programs` sees the module when its programs are final, but are still graph ops.
+    `on_programs` sees the module when its launches are final, and the graph ops of each function.
     """
-    for budget in _BUDGETS:
-        imported = translate(
-            source, precision=options.precision, input_shapes=input_shapes, entry=entry
-        )
-        imported, bound = bind(imported, weights)
-        if caller is not None:
-            caller.mark(imported.module)
+    imported = translate(
+        source, precision=options.precision, input_shapes=input_shapes, entry=entry
+    )
+    imported, bound = bind(imported, weights)
+    if caller is not None:
+        caller.mark(imported.module)
+    lowering = Lowering(imported.module, options, dump_ir)
+    try:
+        with remarks.collected() as reasons:
+            lowering.plan(timer)
+            model = lowering.generate(lambda module: assemble(module, imported, options))
+    except TooLargeError as error:
+        if caller is not None and caller.l1_bytes:
+            raise OutOfMemoryError(
+                f"tensors leave too little L1 for circular buffers: {error}"
+            ) from None
+        raise InternalError(str(error)) from None
+    on_programs(imported, lowering.functions)
+    if explain:
+        explain("\n".join(dict.fromkeys(reasons)))
+    _warn_of_scalar_programs(model)
+    return dataclasses.replace(model, weights=bound)
+
+
+class Lowering:
+    def __init__(self, module: ModuleOp, options: Options, dump_ir: Path | None = None) -> None:
+        self.module, self.options, self.dump_ir = module, options, dump_ir
+        self.functions: dict[str, FuncOp] = {}
+        """As fusion left them."""
+
+    def plan(self, timer: autotune.Timer | None = None) -> None:
+        """Run the passes before code generation."""
+        module = self.module
+        _dump(module, self.dump_ir, "00-frontend")
+        self._run(graph.PASSES, module, dump=True)
+        functions = [op for op in module.ops if isinstance(op, FuncOp)]
+        self.functions = {
+            f.sym_name.data: f.clone() for f in functions if f.sym_name.data != "main"
+        }
+        middle = PASSES[len(graph.PASSES) : PASSES.index(SplitWorkPass)]
+        self._run(middle, module, dump=True, autotune=timer is not None)
+        if timer:
+            autotune.tune(
+                module, self.options, partial(self._run, (AssignCoresPass, *codegen.PASSES)), timer
+            )
+        self._run(_PLANNING, module, dump=True)
+
+    def generate(self, build: Callable[[ModuleOp], T]) -> T:
+        """What `build` makes of the kernels. A program's size is known only then."""
+        while True:
+            try:
+                self._run(codegen.PASSES, kernels := self.module.clone(), dump=True)
+                return build(kernels)
+            except TooLargeError:
+                large = [
+                    op
+                    for op in self.module.ops
+                    if isinstance(op, DispatchOp) and self._overflows(op)
+                ]
+                if not large or not all(map(self._split, large)):
+                    raise
+
+    def _overflows(self, op: DispatchOp) -> bool:
+        alone = ModuleOp([op.clone()], dict(self.module.attributes))
         try:
-            with remarks.collected() as reasons:
-                show = partial(on_programs, imported)
-                lower(imported.module, options, budget, dump_ir, timer, show)
-            model = assemble(imported.module, imported, options)
-        except TooLargeError as error:
-            overflow = error
-            continue
-        if explain:
-            explain("\n".join(dict.fromkeys(reasons)))
-        _warn_of_scalar_programs(model)
-        return dataclasses.replace(model, weights=bound)
-    if caller is not None and caller.l1_bytes:
-        raise OutOfMemoryError(f"tensors leave too little L1 for circular buffers: {overflow}")
-    raise InternalError(str(overflow))
+            self._run(codegen.PASSES, alone)
+            list(build_programs(alone, self.options))
+        except TooLargeError:
+            return True
+        return False
 
+    def _split(self, op: DispatchOp) -> bool:
+        def fuse(module: ModuleOp, budget: int) -> None:
+            with remarks.collected():
+                self._run([FuseOpsPass], module, budget=budget)
 
-def lower(
-    module: ModuleOp,
-    options: Options,
-    budget: int,
-    dump_ir: Path | None = None,
-    timer: autotune.Timer | None = None,
-    on_programs: Callable[[], None] = lambda: None,
-) -> None:
-    """Run every pass, giving each the settings that it has fields for."""
-    settings = {k: v for k, v in vars(options).items() if v is not None} | {"budget": budget}
-    passes = [
-        kind(**{f.name: settings[f.name] for f in dataclasses.fields(kind) if f.name in settings})
-        for kind in PASSES
-    ]
-    _dump(module, dump_ir, "00-frontend")
-    for number, step in enumerate(passes, 1):
-        if isinstance(step, dispatch.PASSES[0]):
-            on_programs()
-        if timer and isinstance(step, SplitWorkPass):
-            autotune.tune(module, options, passes[number:], timer)
-        step.apply(Context(), module)
-        _dump(module, dump_ir, f"{number:02}-{step.name}")
+        plan = partial(self._run, (*dispatch.PASSES, *_PLANNING))
+        return split_dispatch.split(self.module, op, self.functions, fuse, plan)
+
+    def _run(
+        self, kinds: Iterable[type[ModulePass]], module: ModuleOp, dump: bool = False, **more: int
+    ) -> None:
+        """Each pass gets the settings that it has fields for."""
+        settings = {k: v for k, v in vars(self.options).items() if v is not None} | more
+        for kind in kinds:
+            own = {f.name: settings[f.name] for f in dataclasses.fields(kind) if f.name in settings}
+            kind(**own).apply(Context(), module)
+            if dump:
+                _dump(module, self.dump_ir, f"{PASSES.index(kind) + 1:02}-{kind.name}")
 
 
 def _dump(module: ModuleOp, folder: Path | None, name: str) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import ClassVar
 
-from xdsl.dialects.builtin import ArrayAttr, IntAttr, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Dialect
 from xdsl.irdl import (
     irdl_attr_definition,
@@ -12,6 +12,7 @@ from xdsl.irdl import (
     opt_prop_def,
     prop_def,
 )
+from xdsl.traits import SymbolTable
 
 from ttc.dialects.block import PAGE, tiles_of
 from ttc.dialects.program import Definition
@@ -46,6 +47,15 @@ class IteratorTypeAttr(EnumAttr[IteratorType]):
     ENUM: ClassVar = IteratorType
 
 
+class Dst(StrEnum):
+    """How much of DST the values of one tile may take."""
+
+    HALF = auto()
+    """Math works in one half while the other is packed."""
+    WHOLE = auto()
+    """Fewer values spill to circular buffers, but math and packing take turns."""
+
+
 @dataclass(frozen=True)
 class Blocking:
     blocks: tuple[int, ...]
@@ -54,6 +64,7 @@ class Blocking:
     """Into how many parts the outer and the inner axes are divided. A core takes one of each."""
     inner: tuple[str, ...] = ()
     """The other parallel axes are the outer ones."""
+    dst: Dst = Dst.HALF
 
 
 @irdl_attr_definition
@@ -89,6 +100,8 @@ class DispatchOp(Definition):
     name = "dispatch.func"
     unit = prop_def(UnitOfWorkAttr)
     plan = opt_prop_def(PlanAttr)
+    variant_of = opt_prop_def(SymbolRefAttr)
+    """The dispatch in whose place it may run. Planning keeps one of the two."""
     cores = opt_prop_def(ArrayAttr[IntAttr])
     """The part that each core of the grid takes, in reading order, if it is not its own number."""
 
@@ -110,6 +123,13 @@ class DispatchOp(Definition):
             for value in op.results:
                 unknown = {*tiles_of(value).axes, *tiles_of(value).dims} - axes.keys()
                 require(not unknown, f"{', '.join(sorted(unknown))} is not an axis of the dispatch")
+        if self.variant_of is not None:
+            other = SymbolTable.lookup_symbol(self, self.variant_of)
+            same = (
+                isinstance(other, DispatchOp)
+                and other.body.block.arg_types == self.body.block.arg_types
+            )
+            require(same, f"there is no dispatch {self.variant_of} with the same tensors")
         if self.plan is None:
             return
         plan = self.plan.data
@@ -118,6 +138,16 @@ class DispatchOp(Definition):
             require(1 <= size <= axis.tile_count, "a block is from one tile to the whole axis")
         parallel = self.axes_of(IteratorType.PARALLEL)
         require(set(plan.inner) <= set(parallel), "only parallel axes are divided among cores")
+
+
+def variants(module: ModuleOp) -> dict[str, list[DispatchOp]]:
+    """By the name that launches use: that dispatch, then its variants."""
+    ops = [op for op in module.ops if isinstance(op, DispatchOp)]
+    found = {op.sym_name.data: [op] for op in ops if op.variant_of is None}
+    for op in ops:
+        if op.variant_of is not None:
+            found[op.variant_of.root_reference.data].append(op)
+    return found
 
 
 Dispatch = Dialect("dispatch", [DispatchOp, AxisOp], [UnitOfWorkAttr, IteratorTypeAttr, PlanAttr])

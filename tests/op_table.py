@@ -34,7 +34,9 @@ def unit(name, element):
         return ""
     if not module:
         return ""
-    pipeline.lower(module, Options(), budget=64)
+    lowering = pipeline.Lowering(module, Options())
+    lowering.plan()
+    module = lowering.generate(lambda kernels: kernels)
     # Scalar code is a reader kernel alone, also where it only copies.
     scalar = any(list(op.kernels) == ["reader"] for op in module.ops if isinstance(op, KernelsOp))
     return "scalar" if scalar else "tile"

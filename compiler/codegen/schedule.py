@@ -22,7 +22,7 @@ from ttc.compiler.planning.placement import tensor_of
 from ttc.compiler.planning.plan import Plan
 from ttc.dialects import block
 from ttc.dialects.block import tiles_of
-from ttc.dialects.dispatch import DispatchOp
+from ttc.dialects.dispatch import DispatchOp, Dst
 from ttc.dialects.index import variables
 from ttc.hardware.formats import FORMATS
 
@@ -257,12 +257,23 @@ class Schedule:
                 self._node(op, scope)
             for node in self._nodes.get(op, {}).values():
                 self._place(node)
+        # Too few slots for the whole would be an error, so one is kept in hand.
+        slots = dst_tiles - 1 if plan.dst is Dst.WHOLE else dst_tiles // 2
         for scope in self.root.walk():
             scope.loads.reverse()
             scope.stores.reverse()
             items = sorted(scope.items, key=lambda item: item.level)[::-1]
-            scope.items = [piece for item in items for piece in _fitted(item, dst_tiles)]
+            scope.items = [piece for item in items for piece in _fitted(item, slots)]
         self.nodes.reverse()
+        stages = {node.stage for node in self.nodes if node.stage}
+        self.needs_whole_dst = any(
+            _fitting(s, s.nodes, dst_tiles // 2) < len(s.nodes) for s in stages
+        )
+        self.recomputes = any(
+            isinstance(op, block.ContractOp) and len(nodes) > 1 for op, nodes in self._nodes.items()
+        )
+        """Whether a product is computed in more than one loop."""
+        self.buffers = sum(node.buffered for node in self.nodes)
 
     @staticmethod
     def _nested(parent: Scope, scope: Scope) -> Scope:
@@ -367,13 +378,13 @@ def _can_pass_on(load: Node) -> bool:
     return same and load.axes == store.axes and store.op.relu is None
 
 
-def _fitted(item: Stage | Scope, dst_tiles: int) -> Iterator[Stage | Scope]:
+def _fitted(item: Stage | Scope, slots: int) -> Iterator[Stage | Scope]:
     """Order a stage's nodes, and cut it wherever DST would overflow."""
     if isinstance(item, Scope):
         yield item
         return
     nodes = _ordered(item)
-    while (count := _fitting(nodes, dst_tiles - (item.reduction is not None))) < len(nodes):
+    while (count := _fitting(item, nodes, slots)) < len(nodes):
         first = Stage(item.scope, item.axes, item.level, nodes[:count])
         nodes = nodes[count:]
         for node in first.nodes:
@@ -402,18 +413,28 @@ def _ordered(stage: Stage) -> list[Node]:
     return list(order)
 
 
-def _fitting(nodes: list[Node], slots: int) -> int:
+def _fitting(stage: Stage, nodes: list[Node], slots: int) -> int:
     """How many of `nodes` can be computed before DST is full."""
     live: dict[Node, int] = {}
+    slots -= stage.reduction is not None
     for count, node in enumerate(nodes):
-        # Each operand from elsewhere is copied in, and one more slot takes the result.
-        copied = sum(arg not in live for arg in node.args) - isinstance(node.op, block.MaskOp)
-        if count and len(live) + copied + 1 > slots:
-            return count
+        op, read = node.op, node.args
+        if isinstance(op, block.MapOp):
+            operands = sfpu.instructions(op)[0].operands
+            read = [arg for value, arg in zip(op.args, read, strict=True) if value in operands]
+        elif isinstance(op, block.MATRIX_OPS):
+            read = []
+        # Each operand from elsewhere is copied in, and the result takes the slot of one that dies.
+        copied = len({arg for arg in read if arg not in live}) - isinstance(op, block.MaskOp)
+        taken = len(live) + copied
         for arg in node.args:
             if arg in live:
                 live[arg] -= 1
                 if not live[arg] and not arg.buffered:
                     del live[arg]
-        live[node] = len(node.users)
+        reuses = taken > len(live) and not isinstance(op, block.BroadcastOp)
+        reuses |= isinstance(op, block.StoreOp | block.PackOp | block.Reduction)
+        if count and taken + (not reuses) > slots:
+            return count
+        live[node] = sum(user.stage is stage for user in node.users)
     return len(nodes)

@@ -10,7 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.dispatch.builder import is_renaming
-from ttc.compiler.planning import cost_model
+from ttc.compiler.planning.compute_time import subblock
 from ttc.dialects import block, cb, elements, tile
 from ttc.dialects.block import tiles_of
 from ttc.dialects.calls import Arg
@@ -149,7 +149,7 @@ class Stage:
             # One call takes adjacent tiles of the right operand for adjacent columns.
             across = across if self._stride(rhs, across) == 1 else ""
         sizes = (self.kept.get(axis, 1) for axis in (down, across))
-        rows, columns = cost_model.subblock(*sizes, dst_tiles // 2)
+        rows, columns = subblock(*sizes, dst_tiles // 2)
         strides = dict.fromkeys(self.kept, 1) | {down: rows, across: columns}
         for resumes in self.op.args:
             code.call("pack_reconfig_l1_acc", resumes)

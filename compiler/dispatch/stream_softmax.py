@@ -1,31 +1,28 @@
-"""Makes the softmax of a row that L1 cannot hold an online one, which saves a pass over the row.
+"""Offers an online variant of each dispatch that has a softmax, for rows that L1 cannot hold.
 
-Expects dispatches as keep-bits leaves them. Leaves each sum of `exp(s - max(s))`, alone or in a
-product, taken a block at a time against the maximum so far. When that maximum grows, the total
-decays. The maximum must be that of `s` itself, so that no term on the way exceeds 1.
+Expects dispatches as keep-bits leaves them. Leaves them as they were, each beside a `variant_of` it
+in which each sum of `exp(s - max(s))`, alone or in a product, is taken a block at a time against
+the maximum so far. When that maximum grows, the total decays. The maximum must be that of `s`
+itself, so that no term on the way exceeds 1. Planning chooses between the two.
 
     m = max(s)                  top = max(carry(max(block)), max(block))
     total = sum(exp(s - m))     total = merge(sum(exp(block - top)), exp(carry - top))
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
 
-from ttc.compiler import remarks
 from ttc.compiler.dispatch import softmax
-from ttc.compiler.dispatch.builder import Builder, dispatches, number_of, source_of
-from ttc.compiler.planning.placement import l1_for_buffers
+from ttc.compiler.dispatch.builder import Builder, number_of, source_of
 from ttc.dialects import block
 from ttc.dialects.block import tiles_of
-from ttc.dialects.dispatch import DispatchOp, Unit
-from ttc.hardware.cards import CARDS
-from ttc.hardware.formats import FORMATS
+from ttc.dialects.dispatch import DispatchOp, Unit, variants
 
 
 def _users(value: SSAValue, fn: str) -> Iterator[block.MapOp]:
@@ -56,8 +53,8 @@ def _linear_operand(op: Operation | object) -> int | None:
 
 
 class StreamSoftmax:
-    def __init__(self, dispatch: DispatchOp, l1_bytes: int) -> None:
-        self.dispatch, self.build, self.l1_bytes = dispatch, Builder(dispatch), l1_bytes
+    def __init__(self, dispatch: DispatchOp) -> None:
+        self.build = Builder(dispatch)
         self.terms: dict[SSAValue, tuple[SSAValue, SSAValue, block.ReduceAcrossOp]] = {}
         """For each exponential: that against the maximum so far, the decay, and the old maximum."""
 
@@ -69,21 +66,9 @@ class StreamSoftmax:
         reduction = _maximum(op.results[0]) if op.results else None
         if reduction is None or set(tiles_of(op.results[0]).dims) & set(reduction.reduced):
             return None
-        return self._start(op.results[0], reduction) if self._is_long(reduction) else None
-
-    def _is_long(self, reduction: block.ReduceAcrossOp) -> bool:
-        """Whether a row of tiles overflows L1: its scores, its terms and what is loaded for it."""
-        steps = {
-            axis: -(-extent // tile_size) for axis, (extent, tile_size) in self.build.tiling.items()
-        }
-        own, tiles = set(tiles_of(reduction.source).axes), 2
-        for op in self.dispatch.body.ops:
-            if isinstance(op, block.LoadOp) and set(reduction.reduced) & set(
-                tiles_of(op.result).axes
-            ):
-                tiles += math.prod(steps[a] for a in tiles_of(op.result).axes if a not in own)
-        row = math.prod(steps[axis] for axis in reduction.reduced)
-        return row > 1 and row * tiles * FORMATS["float32"].tile_bytes > self.l1_bytes
+        axes = self.build.dispatch.axes
+        is_long = any(axes[axis].tile_count > 1 for axis in reduction.reduced)
+        return self._start(op.results[0], reduction) if is_long else None
 
     def _start(self, maximum: SSAValue, reduction: block.ReduceAcrossOp) -> SSAValue | None:
         build, tiles = self.build, tiles_of(maximum)
@@ -112,9 +97,6 @@ class StreamSoftmax:
         for power, scores in powers.items():
             shifted = build.map("sub", scores, build.fit(top, tiles_of(scores).dims))
             self.terms[power] = build.map("exp", shifted), decay, reduction
-        remarks.add(
-            self.dispatch.sym_name.data, "its softmax is online, because a row overflows L1"
-        )
         return build.add(block.MergeOp, [local], *shape, fn="max", over=reduction.over)
 
     def _of_block(self, op: block.Reduction, operands: list[SSAValue]) -> SSAValue:
@@ -160,10 +142,17 @@ class StreamSoftmax:
 @dataclass(frozen=True)
 class StreamSoftmaxPass(ModulePass):
     name = "stream-softmax"
-    target: str = "p150"
     opt_level: int = 2
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for dispatch in dispatches(op, Unit.TILE) if self.opt_level else ():
-            rewrite = StreamSoftmax(dispatch, l1_for_buffers(op, CARDS[self.target]))
+        for name, (dispatch, *others) in variants(op).items() if self.opt_level else ():
+            has_softmax = any(
+                softmax.is_term(v) for inner in dispatch.body.ops for v in inner.results
+            )
+            if others or dispatch.unit.data is not Unit.TILE or not has_softmax:
+                continue
+            rewrite = StreamSoftmax(online := dispatch.clone())
             rewrite.build.rewrite(rewrite.visit)
+            if any(isinstance(inner, block.CarryOp) for inner in online.body.ops):
+                online.set(sym_name=f"{name}_online", variant_of=SymbolRefAttr(name))
+                Rewriter.insert_op(online, InsertPoint.after(dispatch))

@@ -8,6 +8,7 @@ again under any name.
                                                             %1 = program.launch @update(%0) ...
 """
 
+import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,34 +16,38 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, SymbolRefAttr
-from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.traits import SymbolTable
 
 from ttc.compiler.graph.aliasing import Aliases
 from ttc.dialects import graph, program
 
 
+def is_copy(name: str) -> bool:
+    return re.fullmatch(r"copy\d+(v\d+)?", name) is not None
+
+
 class Copies:
     def __init__(self, module: ModuleOp) -> None:
         self.module = module
-        functions = [op for op in module.ops if isinstance(op, func.FuncOp)]
-        copies = [op for op in functions if re.fullmatch(r"copy\d+", op.sym_name.data)]
-        self.names = {op.body.block.args[0].type: op.sym_name.data for op in copies}
+        self.names: dict[Attribute, str] = {}
 
-    def insert(self, op: Operation, position: int) -> None:
-        """Give `op` a copy of that operand."""
-        value = op.operands[position]
+    def of(self, value: SSAValue, op: Operation, after: bool = False) -> SSAValue:
+        """A copy of `value`, made just before or after `op`."""
         callee = SymbolRefAttr(self._function(value))
         copy = program.LaunchOp.make([value], [value.type], callee=callee)
         copy.location = op.location
-        Rewriter.insert_op(copy, InsertPoint.before(op))
-        op.operands[position] = copy.outputs[0]
+        Rewriter.insert_op(copy, InsertPoint.after(op) if after else InsertPoint.before(op))
+        return copy.outputs[0]
 
     def _function(self, value: SSAValue) -> str:
         type = value.type
         if type not in self.names:
-            name = self.names[type] = f"copy{len(self.names) + 1}"
+            names = (f"copy{number}" for number in itertools.count(len(self.names) + 1))
+            name = next(n for n in names if SymbolTable.lookup_symbol(self.module, n) is None)
+            self.names[type] = name
             body = Block(arg_types=[type])
             copy = graph.CopyOp.make(body.args, [type])
             body.add_ops([copy, func.ReturnOp(copy.result)])
@@ -94,7 +99,7 @@ class Owners:
         if buffers <= self.owned and self.aliases.is_last_use(op, position):
             self.claimed |= buffers
         else:
-            self.copies.insert(op, position)
+            op.operands[position] = self.copies.of(op.operands[position], op)
             self.owned.add(op.operands[position])
 
 

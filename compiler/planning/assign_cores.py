@@ -19,7 +19,7 @@ from ttc.compiler import remarks
 from ttc.compiler.codegen import transfers
 from ttc.compiler.dispatch.builder import dispatches
 from ttc.compiler.planning import banks
-from ttc.compiler.planning.cost_model import is_worth_sharing, launch_cycles
+from ttc.compiler.planning.cost_model import launch_cycles
 from ttc.compiler.planning.placement import tensor_of
 from ttc.compiler.planning.plan import Plan
 from ttc.dialects import block
@@ -75,7 +75,8 @@ class AssignCoresPass(ModulePass):
             grid = plan.grid(card.grid)
             for load in (inner for inner in dispatch.body.ops if isinstance(inner, block.LoadOp)):
                 side = plan.shared_over(block.tiles_of(load.result).axes, grid)
-                if side and is_worth_sharing(load):
+                # A single row costs less to read on every core than to send as whole tiles.
+                if side and len(block.tiles_of(load.result).dims) == 2:
                     load.set(multicast=side)
             if strides := _local_strides(dispatch, plan, card):
                 grid = card.grid

@@ -1,48 +1,57 @@
 """Which banks the tiles of a load or a store lie in. Page `n` is in bank `n % banks`."""
 
-from collections.abc import Collection
-from functools import cache
+from collections.abc import Sequence
+from functools import lru_cache
 
 from ttc.compiler.codegen.transfers import Transfer
 from ttc.compiler.planning.plan import Plan
-from ttc.dialects.index import Expr, Var, delinearize
+from ttc.dialects.index import Expr, Var, delinearize, variables
 
 Strides = tuple[tuple[str, int], ...]
 """The pages between the steps of each axis."""
 
 
-def strides_of(transfer: Transfer, axes: Collection[str]) -> Strides:
-    terms = transfer.page.terms.items()
-    return tuple(
-        (str(atom.key), f) for atom, f in terms if isinstance(atom, Var) and atom.key in axes
-    )
+def strides_of(transfer: Transfer, axes: Sequence[str]) -> Strides:
+    """In the order of `axes`. One that moves through the pages unevenly is taken to reach all."""
+    steps = {atom.key: f for atom, f in transfer.page.terms.items() if isinstance(atom, Var)}
+    used = variables([transfer.page])
+    return tuple((axis, steps.get(axis, 1)) for axis in axes if axis in used)
 
 
-@cache
-def _reached(block: tuple[tuple[int, int], ...], banks: int) -> frozenset[int]:
-    used = {0}
-    for size, stride in block:
-        used = {(bank + step * stride) % banks for bank in used for step in range(min(size, banks))}
-    return frozenset(used)
+@lru_cache(maxsize=1 << 16)
+def _reached(steps: tuple[tuple[int, int], ...], banks: int) -> int:
+    """A bit for each bank that those counts and strides reach from the first."""
+    used = 1
+    for count, stride in steps:
+        done = 1
+        while (more := min(done, min(count, banks) - done)) > 0:
+            used |= used << more * stride % banks
+            used, done = (used | used >> banks) & (1 << banks) - 1, done + more
+    return used
 
 
-def of_block(strides: Strides, plan: Plan, banks: int) -> frozenset[int]:
-    """Those of the first block."""
-    return _reached(tuple((plan.blocks[axis], stride) for axis, stride in strides), banks)
+def at_once(
+    strides: Strides, plan: Plan, banks: int, tiles: int, shard: int, in_tile: tuple[int, int]
+) -> tuple[int, int]:
+    """The banks or L1s that hold the next few `tiles` of all cores, and their whole blocks."""
+    window, whole, cores = [in_tile], [in_tile], []
+    tiles = -(-tiles // in_tile[0])
+    for axis, stride in reversed(strides):
+        size = plan.blocks[axis]
+        window.append((min(size, tiles), stride))
+        whole.append((size, stride))
+        tiles = -(-tiles // size)
+        if spread := plan.spread.get(axis):
+            cores.append((spread[0], stride * size * spread[1]))
+    if shard > 1:
+        window, whole, cores = (
+            [(n, s // shard) if abs(s) >= shard else (-(-n * abs(s) // shard), 1) for n, s in steps]
+            for steps in (window, whole, cores)
+        )
+    return _reached((*window, *cores), banks), _reached((*whole, *cores), banks)
 
 
-def at_once(strides: Strides, plan: Plan, banks: int) -> frozenset[int]:
-    """Those of the blocks that all cores read at the same time."""
-    steps = [(plan.blocks[axis], stride) for axis, stride in strides]
-    for side, trips in zip((plan.outer, plan.inner), plan.trips, strict=True):
-        for axis, stride in strides:
-            if axis in side:
-                apart = trips if axis == side[-1] and plan.counts[axis] % trips == 0 else 1
-                steps.append((plan.counts[axis] // apart, stride * plan.blocks[axis] * apart))
-    return _reached(tuple(steps), banks)
-
-
-def _of_first_part(strides: Strides, plan: Plan, banks: int) -> frozenset[int]:
+def _of_first_part(strides: Strides, plan: Plan, banks: int) -> int:
     sizes = ((plan.blocks[a] if a in plan.outer else banks, stride) for a, stride in strides)
     return _reached(tuple(sizes), banks)
 
@@ -51,10 +60,9 @@ def are_local(strides: Strides, plan: Plan, banks: int) -> bool:
     """Whether each core reads from a few banks only, so that it can be placed beside them."""
     if plan.work_grid[1] > 1 or plan.trips[0] > 1 or plan.work_grid[0] < 2 * banks:
         return False
-    in_all = _reached(
-        tuple((plan.counts[a] * plan.blocks[a], stride) for a, stride in strides), banks
-    )
-    return len(in_all) == banks >= 2 * len(_of_first_part(strides, plan, banks))
+    in_all = tuple((plan.counts[a] * plan.blocks[a], stride) for a, stride in strides)
+    own = _of_first_part(strides, plan, banks).bit_count()
+    return _reached(in_all, banks).bit_count() == banks >= 2 * own
 
 
 def of_part(strides: Strides, plan: Plan, banks: int, part: int) -> list[int]:
@@ -63,4 +71,24 @@ def of_part(strides: Strides, plan: Plan, banks: int, part: int) -> list[int]:
         a: block.constant * plan.blocks[a] for a, block in zip(plan.outer, blocks, strict=True)
     }
     start = sum(firsts.get(axis, 0) * stride for axis, stride in strides)
-    return [(start + bank) % banks for bank in _of_first_part(strides, plan, banks)]
+    used = _of_first_part(strides, plan, banks)
+    return [(start + bank) % banks for bank in range(banks) if used >> bank & 1]
+
+
+def own_pages(strides: Strides, plan: Plan) -> int:
+    """How many pages each part touches, if the parts take runs of that many in turn. Else 0."""
+    if plan.work_grid[1] > 1 or plan.work_grid[0] == 1:
+        return 0
+    pages, divided = 1, list(plan.outer)
+    run = 0
+    for axis, stride in sorted(strides, key=lambda pair: pair[1]):
+        if stride != pages:
+            return 0
+        if axis in plan.outer:
+            if divided.pop() != axis or (run and plan.blocks[axis] > 1):
+                return 0
+            run = run or pages * plan.blocks[axis]
+        elif run:
+            return 0
+        pages *= plan.blocks[axis] * plan.counts[axis]
+    return 0 if divided else run * plan.trips[0]

@@ -7,15 +7,13 @@ from xdsl.ir import Attribute, SSAValue
 
 from ttc.dialects import graph
 from ttc.dialects.layout import DataFormat, Layout, Order
-from ttc.dialects.program import Caller
+from ttc.dialects.program import Caller, LaunchOp
 from ttc.hardware.cards import Card
 from ttc.runtime.layout import default_layout
 from ttc.runtime.model import Tensor
 
 L1_BYTES = "ttc.l1_tensor_bytes"
 """The attribute of a module that says how much of each core's L1 its tensors take."""
-# The rest is for circular buffers, of which a matrix product wants a good half.
-_L1_SHARE = 0.4
 
 
 def tensor_of(value: SSAValue) -> Tensor:
@@ -42,10 +40,6 @@ def in_l1(value: SSAValue, card: Card, shard: int = 1) -> Tensor:
     return replace(in_dram(value), l1_grid=card.grid, l1_shard=shard)
 
 
-def l1_limit(card: Card) -> int:
-    return int((card.l1_bytes - card.l1_base) * _L1_SHARE)
-
-
 def l1_tensor_bytes(module: ModuleOp) -> int:
     size = module.attributes.get(L1_BYTES)
     return int(size.data) if isinstance(size, IntAttr) else 0
@@ -53,3 +47,8 @@ def l1_tensor_bytes(module: ModuleOp) -> int:
 
 def l1_for_buffers(module: ModuleOp, card: Card) -> int:
     return card.l1_bytes - card.l1_base - l1_tensor_bytes(module) - Caller.of(module).l1_bytes
+
+
+def tensors_of(launch: LaunchOp) -> list[SSAValue]:
+    """In the order of its dispatch's arguments."""
+    return [*launch.inputs, *launch.outputs[launch.overwritten :]]

@@ -1,16 +1,16 @@
 """A division of a dispatch's work into blocks, and of the blocks among cores."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from ttc.dialects.block import Side
-from ttc.dialects.dispatch import Blocking, DispatchOp, IteratorType, PlanAttr
+from ttc.dialects.dispatch import Blocking, DispatchOp, Dst, IteratorType, PlanAttr
 from ttc.dialects.syntax import require
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     """Every core runs the same trips. Blocks past the end of an axis are not read or written."""
 
@@ -22,6 +22,12 @@ class Plan:
     inner: tuple[str, ...]
     """These two hold only axes of more than one block."""
     work_grid: tuple[int, int]
+    dst: Dst = Dst.HALF
+
+    def __post_init__(self) -> None:
+        outer, inner = self.work_grid
+        self.trips = -(-self.count(self.outer) // outer), -(-self.count(self.inner) // inner)
+        self.key: Hashable = (*self.blocks.values(), self.outer, self.work_grid, self.dst)
 
     @staticmethod
     def of(dispatch: DispatchOp) -> "Plan":
@@ -33,11 +39,11 @@ class Plan:
         divided = [name for name in dispatch.axes_of(IteratorType.PARALLEL) if counts[name] > 1]
         outer = tuple(name for name in divided if name not in written.inner)
         inner = tuple(name for name in divided if name in written.inner)
-        return Plan(blocks, counts, outer, inner, written.work_grid)
+        return Plan(blocks, counts, outer, inner, written.work_grid, written.dst)
 
     def write(self, dispatch: DispatchOp) -> None:
         blocks = tuple(self.blocks[name] for name in dispatch.axes)
-        dispatch.plan = PlanAttr(Blocking(blocks, self.work_grid, self.inner))
+        dispatch.plan = PlanAttr(Blocking(blocks, self.work_grid, self.inner, self.dst))
 
     def count(self, axes: Collection[str]) -> int:
         return math.prod([self.counts[axis] for axis in axes])
@@ -46,10 +52,16 @@ class Plan:
         """In one block of a value over `axes`."""
         return math.prod([self.blocks[axis] for axis in axes])
 
-    @property
-    def trips(self) -> tuple[int, int]:
-        outer, inner = self.work_grid
-        return -(-self.count(self.outer) // outer), -(-self.count(self.inner) // inner)
+    @cached_property
+    def spread(self) -> dict[str, tuple[int, int]]:
+        """How many blocks of each divided axis the cores are at together, and how far apart."""
+        found = {}
+        for side, apart in zip((self.outer, self.inner), self.trips, strict=True):
+            for axis in reversed(side):
+                step = math.gcd(count := self.counts[axis], apart)
+                found[axis] = count // step, step
+                apart = apart // step if step in (count, apart) else 1
+        return found
 
     def grid(self, limit: tuple[int, int]) -> tuple[int, int]:
         """A rectangle of cores with the outer parts along one side and the inner along the other.

@@ -12,7 +12,6 @@ import pytest
 import ttc
 from ttc import cli
 from ttc.compiler import pipeline
-from ttc.compiler.codegen.verify import TooLargeError
 from ttc.runtime.format import archive
 from ttc.runtime.model import Options
 
@@ -80,16 +79,8 @@ def test_a_card_from_a_later_release_is_refused(executable, tmp_path):
         ttc.load(tmp_path / "m.ttc")
 
 
-def test_a_pipe_is_read_once_though_a_model_is_fused_again(monkeypatch):
-    real, overflows = pipeline.lower, [TooLargeError("too large")]
-
-    def lower(*args, **options):
-        if overflows:
-            raise overflows.pop()
-        real(*args, **options)
-
+def test_a_model_is_read_from_a_pipe(monkeypatch):
     text = jax.jit(model).lower(X).as_text().encode()
-    monkeypatch.setattr(pipeline, "lower", lower)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text)))
     np.testing.assert_array_equal(ttc.compile("-").run(X)[0], X @ WEIGHTS + 1)
 

@@ -1,3 +1,5 @@
+import contextlib
+import math
 import random
 from unittest import mock
 
@@ -6,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import ttc
-from ttc.compiler.planning.split_work import Search
+from ttc.compiler.planning import search
 from ttc.executable import compile_model
 from ttc.runtime.model import Options
 
@@ -28,10 +30,33 @@ def explained(function, *arrays):
     return model, "".join(reasons)
 
 
+@contextlib.contextmanager
 def any_plan(seed):
     """Split each program in any way that fits, so that small shapes get loops, spills and tails."""
-    ranked, chooser = Search.ranked, random.Random(seed)
-    return mock.patch.object(Search, "ranked", lambda search: [chooser.choice(ranked(search))])
+    ranked, chooser = search.Search.ranked, random.Random(seed)
+
+    def at_random(*args):
+        return [chooser.choice(ranked(*args))]
+
+    with (
+        mock.patch.object(search.Search, "ranked", at_random),
+        mock.patch.object(search, "_MARGIN", math.inf),
+    ):
+        yield
+
+
+def online_softmax():
+    """Take the online variant wherever there is one, though the other may be faster."""
+    ranked = search.Search.ranked
+
+    def last_variant(self, *args):
+        with (
+            mock.patch.object(self, "spaces", self.spaces[-1:]),
+            mock.patch.object(self, "_shortlist", []),
+        ):
+            return ranked(self, *args)
+
+    return mock.patch.object(search.Search, "ranked", last_variant)
 
 
 def check(function, *arrays, tolerance, **options):

@@ -13,6 +13,7 @@ from compiled.support import (
     layer_norm,
     mlp,
     normal,
+    online_softmax,
 )
 
 LAYERS = {
@@ -93,8 +94,9 @@ def masked_attention(q, k, v):
 )
 def test_rows_longer_than_l1(function, shapes, dtype, tolerance):
     arrays = [normal(*shape, dtype=dtype, seed=n) for n, shape in enumerate(shapes)]
-    check(function, *arrays, tolerance=tolerance)
-    assert "softmax is online" in explained(function, *arrays)[1]
+    with online_softmax():
+        check(function, *arrays, tolerance=tolerance)
+        assert "softmax is online" in explained(function, *arrays)[1]
 
 
 @pytest.mark.parametrize("precision", ["fast", "default", "highest"])

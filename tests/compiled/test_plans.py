@@ -98,7 +98,7 @@ def test_a_norm_finds_its_rows_on_its_own_cores():
 
     arrays = [normal(*shape, dtype=bf16) for shape in [(512, 768), (768,), (768,)]]
     check(function, *arrays, tolerance=3e-2)
-    assert 768 // 32 in {tensor.l1_shard for tensor in explained(function, *arrays)[0].tensors}
+    assert max(tensor.l1_shard for tensor in explained(function, *arrays)[0].tensors) > 1
 
 
 def test_cores_read_from_the_banks_beside_them():

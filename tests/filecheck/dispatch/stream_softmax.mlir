@@ -15,7 +15,10 @@ dispatch.func @f() {unit = tile} do {
   block.store(%y, %t) {access = #graph.access<(i: 32) -> (i)>}
 }
 
-// CHECK:      %[[BLOCK:.*]] = block.reduce_across "max"(%s) {over = ["k"], per_block}
+// CHECK:      dispatch.func @f()
+// CHECK-NOT:  per_block
+// CHECK:      dispatch.func @f_online() {{.*}}variant_of = @f
+// CHECK:      %[[BLOCK:.*]] = block.reduce_across "max"(%{{.*}}) {over = ["k"], per_block}
 // CHECK-NEXT: %[[BEFORE:.*]] = block.carry "max"(%[[BLOCK]])
 // CHECK-NEXT: %[[TOP:.*]] = block.map "max"(%[[BEFORE]], %[[BLOCK]])
 // CHECK-NEXT: block.map "sub"(%[[BEFORE]], %[[TOP]])

@@ -1,0 +1,278 @@
+"""Chooses together which tensors live in L1, their shards, and the plans of the dispatches.
+
+Expects launches of dispatches whose values are final. Leaves at opt level 2 an `l1_grid` in the
+layout of each chosen tensor, and a planned dispatch for each way in which one is launched. A tensor
+that must be in DRAM may pass through L1 by a copy, so that DRAM sees each tile once, and whole.
+
+    %1 = program.launch @pool(%arg)   =>   %0 = program.launch @copy1(%arg) : ... l1_grid = [11, 10]
+                                           %1 = program.launch @pool(%0)
+
+The tensors share one part of L1 for the whole run, and circular buffers get the rest. So each size
+of that part is filled with the tensors that save the most, and costed with the plans that then fit.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ttc.compiler import remarks
+from ttc.compiler.dispatch.form_loops import FormLoopsPass
+from ttc.compiler.graph.insert_copies import Copies
+from ttc.compiler.planning import cost_model, placement, split_work
+from ttc.compiler.planning.place_tensors import Lifetimes, addresses, offsets_in
+from ttc.compiler.planning.placement import tensors_of
+from ttc.compiler.planning.search import Search
+from ttc.compiler.planning.set_layouts import lay_out
+from ttc.dialects import graph, program
+from ttc.dialects.dispatch import variants
+from ttc.dialects.program import Caller, LaunchOp
+from ttc.hardware.cards import CARDS, Card
+from ttc.hardware.formats import FIDELITIES
+from ttc.runtime import layout
+
+_SIZES = 8
+_UNKNOWN_TRIPS = 4
+# A copy is certain to cost, and the gain is an estimate.
+_LEAST_GAIN = 1.5
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A tensor that may be in L1, or a copy of one that may not."""
+
+    value: SSAValue
+    life: range
+    launches: list[LaunchOp]
+    copy_cycles: float = 0
+    shard: int = 1
+    gain: float = 0
+
+    def size_bytes(self, card: Card) -> int:
+        return layout.l1_bytes(placement.in_l1(self.value, card, self.shard))
+
+
+@dataclass(order=True)
+class Choice:
+    excess: float
+    cycles: float
+    l1_bytes: int
+    chosen: list[Candidate] = field(compare=False)
+
+
+def _runs(op: Operation) -> int:
+    if (parent := op.parent_op()) is None:
+        return 1
+    if not isinstance(parent, graph.WhileOp):
+        return _runs(parent)
+    return _runs(parent) * (_UNKNOWN_TRIPS if parent.trips is None else parent.trips.data)
+
+
+class Assignment:
+    def __init__(self, module: ModuleOp, card: Card, phases: int) -> None:
+        self.main, caller = program.main_block(module), Caller.of(module)
+        self.card, self.l1_bytes = card, placement.l1_for_buffers(module, card)
+        self.searches = {
+            name: Search(dispatches, caller.cores(card), phases)
+            for name, dispatches in variants(module).items()
+        }
+        self.lifetimes = Lifetimes(self.main)
+        self.runs = {op: _runs(op) for op in self.lifetimes.launches if self._is_ours(op)}
+        self.given = set(self._given(self.main, caller))
+        self.candidates: dict[tuple[LaunchOp, SSAValue], Candidate] = {}
+
+    def _is_ours(self, op: object, position: float = math.inf) -> bool:
+        """Whether `op` launches a dispatch, and does not overwrite that operand or result."""
+        ours = isinstance(op, LaunchOp) and op.program_name in self.searches
+        return ours and isinstance(op, LaunchOp) and position >= op.overwritten
+
+    def _given(self, main: Block, caller: Caller) -> Iterator[SSAValue]:
+        """The arguments and results that the caller has in L1, and that only dispatches touch."""
+        for value, place in zip((*main.args, *graph.yielded(main)), caller.places, strict=False):
+            made = value.owner is main or self._is_ours(value.owner, getattr(value, "index", 0))
+            uses = (use for use in value.uses if use.operation is not main.last_op)
+            used = all(self._is_ours(use.operation, use.index) for use in uses)
+            if place is program.Place.L1 and made and used:
+                yield value
+
+    def _shards(self, launch: LaunchOp, chosen: Mapping[Candidate, int]) -> tuple[int, ...]:
+        found = ((value, self.candidates.get((launch, value))) for value in tensors_of(launch))
+        return tuple(chosen.get(c, 0) if c else int(value in self.given) for value, c in found)
+
+    def _time(
+        self, launches: Iterable[LaunchOp], chosen: Mapping[Candidate, int], taken: int = 0
+    ) -> tuple[float, float]:
+        """The overflow and the cycles, if `chosen` have those shards and take that much of L1."""
+        excess = cycles = 0.0
+        for op in launches:
+            score = self.searches[op.program_name].score(
+                self._shards(op, chosen), self.l1_bytes - taken
+            )
+            excess += score.excess + score.recomputes
+            cycles += score.cycles * self.runs[op]
+        return excess, cycles
+
+    def _add(self, candidate: Candidate) -> None:
+        if (size := candidate.size_bytes(self.card)) < self.l1_bytes:
+            self.candidates |= {(op, candidate.value): candidate for op in candidate.launches}
+        elif not candidate.copy_cycles:
+            _remark(
+                candidate.value, f"in DRAM, because it would take {size:,} bytes of each core's L1"
+            )
+
+    def _find_results(self) -> None:
+        for launch in self.runs:
+            for value in launch.outputs[launch.overwritten :]:
+                if all(self._is_ours(use.operation, use.index) for use in value.uses):
+                    users = (op for use in value.uses if isinstance(op := use.operation, LaunchOp))
+                    launches = list(dict.fromkeys([launch, *users]))
+                    self._add(Candidate(value, self.lifetimes.of(value), launches))
+                elif value not in self.given:
+                    reason = "it is a result, is updated in place, or a loop or a branch takes it"
+                    _remark(value, f"in DRAM, because {reason}")
+
+    def _find_copies(self) -> None:
+        for launch, runs in self.runs.items():
+            position, search = self.lifetimes.positions[launch], self.searches[launch.program_name]
+            overwritten = launch.inputs[: launch.overwritten]
+            for number, value in enumerate(tensors_of(launch)):
+                fixed = (launch, value) not in self.candidates and value not in self.given
+                if fixed and value not in overwritten and search.may_pass_through_l1(number):
+                    cycles = runs * cost_model.copy_cycles(placement.tensor_of(value), self.card)
+                    self._add(Candidate(value, range(position, position + 1), [launch], cycles))
+
+    def _weigh(self, candidate: Candidate, likely: dict[Candidate, int]) -> None:
+        """A launch waits for its slowest tensor, so the gain is taken as the first and the last."""
+        launches = candidate.launches
+        others = {
+            c: likely[c]
+            for op in launches
+            for value in tensors_of(op)
+            if (c := self.candidates.get((op, value))) in likely and c and c is not candidate
+        }
+
+        def cycles(rest: dict[Candidate, int], shard: int) -> float:
+            return self._time(launches, rest | {candidate: shard})[1]
+
+        wanted = {1}
+        for op in launches:
+            search = self.searches[op.program_name]
+            wanted |= search.wanted_shards(
+                tensors_of(op).index(candidate.value), self._shards(op, likely), self.l1_bytes
+            )
+        candidate.shard = min(sorted(wanted), key=lambda shard: cycles(others, shard))
+        gains = [cycles(rest, 0) - cycles(rest, candidate.shard) for rest in (others, {})]
+        if candidate.copy_cycles:
+            candidate.gain = gains[0] - _LEAST_GAIN * candidate.copy_cycles
+        else:
+            # It spares DRAM traffic in any case, so it may have L1 that nothing else wants.
+            candidate.gain = max(sum(gains) / 2, 1)
+
+    def _fill(self, ranked: list[Candidate], capacity: int) -> Choice:
+        load, chosen = np.zeros(len(self.lifetimes.positions), int), []
+        for candidate in ranked:
+            during, size = (
+                load[candidate.life.start : candidate.life.stop],
+                candidate.size_bytes(self.card),
+            )
+            if during.max() + size <= capacity:
+                during += size
+                chosen.append(candidate)
+        chosen.sort(key=lambda candidate: candidate.life.start)
+        _, taken = addresses([(c.size_bytes(self.card), c.life) for c in chosen])
+        excess, cycles = self._time(self.runs, {c: c.shard for c in chosen}, taken)
+        return Choice(excess, cycles + sum(c.copy_cycles for c in chosen), taken, chosen)
+
+    def choose(self) -> list[Candidate]:
+        self._find_results()
+        likely = dict.fromkeys(self.candidates.values(), 1)
+        self._find_copies()
+        candidates = list(dict.fromkeys(self.candidates.values()))
+        if not candidates:
+            return []
+        for op in self.runs:
+            self.searches[op.program_name].score(self._shards(op, likely), self.l1_bytes)
+        for candidate in candidates:
+            self._weigh(candidate, likely)
+        ranked = [candidate for candidate in candidates if candidate.gain > 0]
+        ranked.sort(key=lambda c: -c.gain / (c.size_bytes(self.card) * len(c.life)))
+        choices = []
+        for step in range(_SIZES):
+            choices.append(self._fill(ranked, self.l1_bytes * step // _SIZES))
+            if len(choices[-1].chosen) == len(ranked):
+                break
+        best, *others = sorted(choices)
+        self._explain(best, [other for other in others if other.l1_bytes != best.l1_bytes], likely)
+        return best.chosen
+
+    def _explain(self, best: Choice, others: list[Choice], results: Iterable[Candidate]) -> None:
+        chosen, card = set(best.chosen), self.card
+        for c in results:
+            where = f"in L1, {c.size_bytes(card):,} bytes on each core"
+            _remark(
+                c.value, where if c in chosen else "in DRAM, because L1 is worth more to others"
+            )
+        for c in (c for c in best.chosen if c.copy_cycles):
+            text = "a tensor that DRAM would serve slowly passes through L1"
+            remarks.add(c.launches[0].program_name, text)
+        texts = [
+            f"{choice.l1_bytes:,} bytes, with {choice.cycles / card.clock_ghz / 1e3:.1f} us in all"
+            for choice in [best, *(other for other in others if other.excess <= best.excess)]
+        ]
+        remarks.add("tensors in each core's L1", "; the runner-up is ".join(texts[:2]))
+
+
+def _remark(value: SSAValue, text: str) -> None:
+    assert isinstance(value.owner, LaunchOp)
+    remarks.add(f"result {value.owner.outputs.index(value)} of {value.owner.program_name}", text)
+
+
+def _copied(candidate: Candidate, copies: Copies) -> SSAValue:
+    """Put a copy between the launch and the tensor, and return the launch's side of it."""
+    [launch], value = candidate.launches, candidate.value
+    if value.owner is launch:
+        uses, copy = list(value.uses), copies.of(value, launch, after=True)
+        for use in uses:
+            use.operation.operands[use.index] = copy
+        return value
+    copy = copies.of(value, launch)
+    launch.operands = [copy if operand is value else operand for operand in launch.operands]
+    return copy
+
+
+@dataclass(frozen=True)
+class AssignLayoutsPass(ModulePass):
+    name = "assign-layouts"
+    target: str = "p150"
+    opt_level: int = 2
+    fidelity: str = "hifi4"
+    autotune: bool = False
+    """Leaves the plans to be chosen by timing them."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        card = CARDS[self.target]
+        assignment = Assignment(op, card, FIDELITIES[self.fidelity])
+        tensors = {value: placement.in_l1(value, card) for value in assignment.given}
+        # A user's kernels, and the programs that a host call may run, expect all of L1.
+        foreign = any(isinstance(inner, graph.HostOp | program.KernelsOp) for inner in op.walk())
+        chosen = assignment.choose() if self.opt_level >= 2 and not foreign else []
+        copies = Copies(op)
+        # From last to first, so that a later copy into L1 reads what an earlier one sent to DRAM.
+        for candidate in sorted(chosen, key=lambda c: -c.life.start):
+            value = _copied(candidate, copies) if candidate.copy_cycles else candidate.value
+            tensors[value] = placement.in_l1(value, card, candidate.shard)
+        if any(candidate.copy_cycles for candidate in chosen):
+            FormLoopsPass(self.target).apply(ctx, op)
+        searches = {launch: assignment.searches[launch.program_name] for launch in assignment.runs}
+        if tensors:
+            lay_out(op, tensors)
+        if not self.autotune:
+            known = {launch.program_name: search for launch, search in searches.items()}
+            l1_bytes = assignment.l1_bytes - offsets_in(assignment.main)[1]
+            for ranking in split_work.rankings(op, self.target, self.fidelity, l1_bytes, known):
+                split_work.take(*ranking)

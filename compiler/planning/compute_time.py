@@ -1,0 +1,327 @@
+"""The time of each stage of a compute kernel, from the calls that it will make."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cache
+
+from ttc.compiler.codegen.schedule import Node, Schedule, Scope, Stage
+from ttc.compiler.dispatch import sfpu
+from ttc.compiler.planning.plan import Plan
+from ttc.dialects import block
+from ttc.dialects.block import tiles_of
+from ttc.hardware.cards import Card
+from ttc.hardware.costs import unit_cost
+from ttc.hardware.formats import FORMATS
+from ttc.hardware.kernel_api import CALLS
+
+# Of code, fitted to the verifier's count.
+_KERNELS_BYTES = 7850
+_STAGE_BYTES = 1750
+_CALL_SHARE = 0.42
+_REPLAYS = ("matmul", "transpose", "reduce")
+_ELEMENTWISE_PHASES = 3
+
+Settings = dict[str, tuple[str, Hashable]]
+"""For each unit, the init that it had last, and what for."""
+
+
+@cache
+def subblock(rows: int, columns: int, slots: int) -> tuple[int, int]:
+    """The tiles of a product that DST holds at once, chosen to unpack the fewest operands."""
+    sizes = [(r, c) for r in range(1, slots + 1) for c in range(1, slots // r + 1)]
+    even = [(r, c) for r, c in sizes if rows % r == 0 and columns % c == 0]
+    return min(even, key=lambda size: (1 / size[0] + 1 / size[1], size[0]))
+
+
+def product_axes(node: Node) -> tuple[str | None, str | None]:
+    """The axes along which one call of the matrix unit can cover several tiles of the result."""
+    if not isinstance(node.op, block.ContractOp):
+        return None, None
+    *rows, columns = tiles_of(node.op.result).dims
+    adjacent = node.args[1].axes[-1:] == (columns,)
+    return rows[0] if rows else None, columns if adjacent else None
+
+
+@dataclass
+class Threads:
+    """The work of the three threads on one tile, and the settings that it needs, in order."""
+
+    unpack: float = 0
+    math: float = 0
+    pack: float = 0
+    code_bytes: int = 0
+    needs: list[tuple[str, str, Hashable]] = field(default_factory=list)
+
+    def set(self, card: Card, settings: Settings) -> "Threads":
+        """The inits that these needs take, starting from `settings`, which it updates."""
+        inits = Threads()
+        for unit, init, what in self.needs:
+            if settings.get(unit) == (init, what):
+                continue
+            cycles, threads = unit_cost(card, init).cycles, CALLS[init].threads
+            inits.unpack += cycles * ("unpack" in threads)
+            inits.math += cycles * ("math" in threads)
+            inits.pack += cycles * ("pack" in threads)
+            inits.code_bytes += CALLS[init].code_bytes
+            settings[unit] = init, what
+            # These share the replay buffer.
+            if unit == "sfpu" and settings.get("math", ("",))[0].startswith(_REPLAYS):
+                del settings["math"]
+            elif unit == "math" and init.startswith(_REPLAYS):
+                settings.pop("sfpu", None)
+        return inits
+
+    def lasting(self) -> Settings:
+        """The settings that hold from tile to tile, and so are made before the loop."""
+        found = {unit: (init, what) for unit, init, what in self.needs}
+        changed = {unit for unit, *setting in self.needs if found[unit] != tuple(setting)}
+        if "sfpu" in found and any(init.startswith(_REPLAYS) for _, init, _ in self.needs):
+            changed |= {"sfpu", "math"}
+        return {unit: setting for unit, setting in found.items() if unit not in changed}
+
+
+class Calls(Threads):
+    """Follows the compute kernel through the nodes of a stage."""
+
+    def __init__(self, card: Card, phases: int, stage: Stage) -> None:
+        super().__init__()
+        self.card, self.timing, self.phases, self.stage = card, card.timing, phases, stage
+        self.uses: dict[Node, int] = {}
+
+    def sfpu(self, call: str, what: Hashable = "", form: int = 1) -> None:
+        self.math += unit_cost(self.card, call, bool(form & 1), form > 1).cycles
+        self.code_bytes += CALLS[call].code_bytes
+        self.needs.append(("sfpu", CALLS[call].init or call, what))
+
+    def _format(self, unit: str, node: Node) -> Hashable:
+        exact = node.element_bytes == 4 and not node.feeds_matrix_unit
+        self.needs.append((unit, f"reconfig_data_format_{unit}", (node.format, exact)))
+        return node.format, exact
+
+    def unpack_cycles(self, a: float, b: float) -> float:
+        timing = self.timing
+        alone, joint = max(a, b) / timing.unpack_bytes, (a + b) / timing.unpack_joint_bytes
+        return max(alone, joint) + timing.unpack_overhead
+
+    def fpu(self, init: str, a: Node, b: Node, cycles: float) -> None:
+        self.needs.append(("math", init, (self._format("srca", a), self._format("srcb", b))))
+        self.unpack += self.unpack_cycles(a.tile_bytes, b.tile_bytes)
+        self.math += cycles + self.timing.math_overhead
+
+    def read(self, node: Node, init: str = "copy_init") -> None:
+        timing = self.timing
+        if node in self.uses:
+            self.uses[node] -= 1
+        elif node.free:
+            self.sfpu("fill_tile_int")
+        else:
+            self.needs.append(("math", init, self._format("srca", node)))
+            self.unpack += (cycles := self.unpack_cycles(node.tile_bytes, 0))
+            if node.element_bytes == 4 and not node.feeds_matrix_unit:
+                # An exact copy goes straight to DST, while the math thread waits.
+                self.math += cycles + timing.transpose_dest * (init != "copy_init")
+            else:
+                self.math += timing.elementwise_phase
+            self.math += timing.math_overhead
+
+    def _take(self, node: Node) -> None:
+        self.read(node)
+        if self.uses.get(node):
+            self.sfpu("copy_dest_values")
+
+    def transpose(self) -> None:
+        self.needs.append(("math", "transpose_dest_init", ""))
+        self.math += self.timing.transpose_dest
+
+    def _repeat_row(self) -> None:
+        self.sfpu("fill_tile_int")
+        self.sfpu("sfpu_add_bcast_row")
+
+    def packed(self, node: Node, slowdown: float = 1) -> None:
+        self.needs.append(("pack", "pack_reconfig_data_format", node.format))
+        self.pack += node.tile_bytes / self.timing.pack_bytes * slowdown + self.timing.pack_overhead
+
+    def _map(self, node: Node, op: block.MapOp) -> None:
+        steps = sfpu.instructions(op)
+        operands = [node.args[op.args.index(value)] for value in steps[0].operands]
+        for operand in dict.fromkeys(operands):
+            self._take(operand) if len(operands) == 1 else self.read(operand)
+        for step in steps:
+            form = 1
+            if step.call == "typecast_tile":
+                floats = [tiles_of(v).dtype in ("f32", "bf16") for v in (op.args[0], op.result)]
+                is_signed = tiles_of(op.result).dtype == "i32"
+                form = 0 if floats[0] == floats[1] else 2 if floats[1] else 1 if is_signed else 3
+            elif sfpu.is_short(op):
+                form = 3 if step.template == "true" else 0
+            self.sfpu(step.call, sfpu.init_template(CALLS[step.call], step.template), form)
+
+    def compute(self, node: Node, is_page: bool) -> None:
+        op, source = node.op, node.args[0]
+        if isinstance(op, block.MapOp):
+            self._map(node, op)
+        elif isinstance(op, block.EltwiseOp):
+            cycles = self.timing.elementwise_phase * (self.phases if op.fn.data == "mul" else 1)
+            init = f"{op.fn.data}{'_bcast_rows' * op.repeats_row}_init"
+            self.fpu(init, source, node.args[1], cycles)
+        elif isinstance(op, block.BroadcastOp):
+            given, dims = tiles_of(op.source).dims, tiles_of(op.result).dims
+            self.read(source)
+            self._repeat_row()
+            if not given or given != dims[1:]:
+                self.transpose()
+            if not given and (len(dims) == 2 or is_page):
+                self._repeat_row()
+        elif isinstance(op, block.TransposeOp) and source not in self.uses:
+            self.read(source, "transpose_init")
+        elif isinstance(op, block.TransposeOp):
+            self._take(source)
+            self.transpose()
+        elif isinstance(op, block.ReduceWithinOp):
+            self._take(source)
+            if (rank := len(tiles_of(op.source).dims)) == 2 or is_page:
+                self.sfpu("sfpu_reduce", op.fn.data)
+            if rank == 1:
+                self.transpose()
+                self.sfpu("sfpu_reduce", op.fn.data)
+        else:
+            # A mask works only in the tiles that it cuts.
+            self.read(source)
+            if node.format == "uint16":
+                self.sfpu("typecast_tile", "uint16", 0)
+        self.uses[node] = node.buffered + sum(user.stage is self.stage for user in node.users)
+        if node.buffered:
+            self.packed(node)
+
+
+class StageTime:
+    def __init__(self, stage: Stage, schedule: Schedule, card: Card, phases: int) -> None:
+        self.stage, self.card, self.phases, self.whole = (
+            stage,
+            card,
+            phases,
+            schedule.needs_whole_dst,
+        )
+        self.each = each = Calls(card, phases, stage)
+        """For each tile of the stage's block."""
+        self.result = result = Calls(card, phases, stage)
+        """For each tile of its reduction."""
+        node, timing = stage.reduction, card.timing
+        is_page = any(size == block.PAGE for _, size in schedule.tiling.values())
+        for inner in stage.nodes[: -1 if node else None]:
+            each.compute(inner, is_page)
+        if node is not None:
+            result.packed(
+                node,
+                timing.pack_accumulate
+                if node.is_carried and not isinstance(node.op, block.DstReduction)
+                else 1,
+            )
+            self._reduce(node)
+        self.axes = product_axes(node) if node else (None, None)
+        self.all = Threads(needs=result.needs[1:] + each.needs + result.needs[:1])
+        self._known: dict[tuple[int, ...], float] = {}
+        self.entry = Threads()
+        """The inits before its first tile."""
+        for calls, rest in ((each, each), (result, self.all)) if node else ((each, each),):
+            # Those of the inner loop are made once for each result.
+            once = [(unit, *setting) for unit, setting in each.lasting().items()]
+            inits = Threads(needs=calls.needs + once * (calls is result)).set(card, rest.lasting())
+            calls.unpack, calls.math = calls.unpack + inits.unpack, calls.math + inits.math
+            calls.pack, calls.code_bytes = (
+                calls.pack + inits.pack,
+                calls.code_bytes + inits.code_bytes,
+            )
+
+    def _reduce(self, node: Node) -> None:
+        op, each, result, timing = node.op, self.each, self.result, self.card.timing
+        if isinstance(op, block.ContractOp):
+            each.fpu("matmul_block_init", node.args[1], node.args[0], 0)
+        elif not isinstance(op, block.DstReduction):
+            each.fpu("mul_init", node.args[0], node.args[1], timing.elementwise_phase * self.phases)
+        elif isinstance(op, block.PoolOp):
+            turns = tiles_of(op.source).dims[1:] != tiles_of(op.result).dims
+            each.fpu(
+                "reduce_init",
+                node.args[0],
+                node.args[1],
+                (timing.matmul_phase + turns * timing.transpose_dest) / 2,
+            )
+            result.needs.append(("math", "reduce_uninit", ""))
+            if turns:
+                result.transpose()
+            if node.is_carried:
+                result.read(node)
+                result.sfpu("binary_max_tile")
+        else:
+            result.read(node) if node.is_carried else result.sfpu("fill_tile_int")
+            for decay in node.args[1:]:
+                each.read(decay)
+                each.sfpu("mul_binary_tile")
+            each.read(node.args[0])
+            each.sfpu(sfpu.binary(op.fn.data, tiles_of(op.result).dtype)[0])
+
+    def cycles(self, plan: Plan) -> float:
+        if (sizes := tuple([plan.blocks[axis] for axis in self.stage.axes])) not in self._known:
+            self._known[sizes] = self._cycles(plan)
+        return self._known[sizes]
+
+    def _cycles(self, plan: Plan) -> float:
+        """Unpack, math and pack overlap, but for the first unpack and the last pack."""
+        node, each, timing = self.stage.reduction, self.each, self.card.timing
+        count, unpack, math, pack = plan.tiles(self.stage.axes), each.unpack, each.math, each.pack
+        first = min(unpack, each.unpack_cycles(FORMATS["float32"].tile_bytes, 0))
+        if node is not None:
+            steps, count = count // (results := node.tiles(plan)), results
+            pack += self.result.pack
+            if isinstance(node.op, block.ContractOp):
+                down, across = (plan.blocks[axis] if axis else 1 for axis in self.axes)
+                rows, columns = subblock(down, across, self.card.dst_tiles // 2)
+                unpack = each.unpack_cycles(
+                    node.args[0].tile_bytes * rows, node.args[1].tile_bytes * columns
+                )
+                math = rows * columns * self.phases * timing.matmul_phase + timing.math_overhead
+                count, pack = count // (rows * columns), pack * rows * columns
+            unpack, math = steps * unpack + self.result.unpack, steps * math + self.result.math
+        # Acquiring and committing DST, and clearing it.
+        busy, pack = max(unpack, math + timing.buffer_call), pack + timing.dst_clear
+        tile = busy + pack if self.whole else max(busy, pack)
+        start = max(self.entry.unpack + first, self.entry.math) + busy
+        return max(start, self.entry.pack) + (count - 1) * tile + pack + timing.buffer_call
+
+
+class ComputeTime:
+    def __init__(self, schedule: Schedule, card: Card, phases: int) -> None:
+        if not any(isinstance(node.op, block.ContractOp) for node in schedule.nodes):
+            phases = _ELEMENTWISE_PHASES
+        self.schedule, self.card = schedule, card
+        stages = {node.stage for node in schedule.nodes if node.stage}
+        self.stages = {stage: StageTime(stage, schedule, card, phases) for stage in stages}
+        self._enter(schedule.root, {})
+        parts = (part for t in self.stages.values() for part in (t.each, t.result, t.entry))
+        calls = sum(part.code_bytes for part in parts)
+        self.code_bytes = _KERNELS_BYTES + _STAGE_BYTES * len(stages) + int(_CALL_SHARE * calls)
+
+    def _enter(self, scope: Scope, settings: Settings) -> None:
+        for item in scope.items:
+            if isinstance(item, Scope):
+                # A trip starts with the settings that the last one left.
+                self._enter(item, settings)
+                self._enter(item, settings)
+                continue
+            time = self.stages[item]
+            lasting = Threads(
+                needs=[(unit, *setting) for unit, setting in time.all.lasting().items()]
+            )
+            time.entry = lasting.set(self.card, settings)
+            time.all.set(self.card, settings)
+
+    def total(self, plan: Plan, scope: Scope | None = None) -> float:
+        scope, cycles = scope or self.schedule.root, 0.0
+        for item in scope.items:
+            cycles += (
+                self.total(plan, item)
+                if isinstance(item, Scope)
+                else self.stages[item].cycles(plan)
+            )
+        return cycles * scope.trips(plan)

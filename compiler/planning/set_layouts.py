@@ -1,0 +1,99 @@
+"""Gives each tensor that has no layout its order and its format, in DRAM.
+
+Expects launches, as insert-copies leaves them. Leaves a layout in the type of every tensor of
+`@main`, and of every program's arguments and results.
+
+    tensor<4096x3xf32>  =>   tensor<4096x3xf32, #layout.tensor<order = row_major>>
+    tensor<64x64xf32>   =>   tensor<64x64xf32, #layout.tensor<order = tiled>>
+"""
+
+import itertools
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ttc.compiler.planning import placement
+from ttc.dialects import graph, program
+from ttc.dialects.dispatch import DispatchOp, variants
+from ttc.runtime.model import Tensor
+
+
+def function_name(program_name: str) -> str:
+    """Of the function that a program was made from, for one set of layouts."""
+    return re.sub(r"v\d+$", "", program_name)
+
+
+def _retype(op: Operation, values: Sequence[SSAValue], types: Sequence[Attribute]) -> None:
+    for value, type in dict(zip(values, types, strict=True)).items():
+        if value.type != type:
+            Rewriter.replace_value_with_new_type(value, type)
+    if isinstance(op, func.FuncOp):
+        results = [value.type for value in graph.yielded(op.body)]
+        op.function_type = FunctionType.from_lists(op.body.block.arg_types, results)
+
+
+def _specialised(callee: func.FuncOp | DispatchOp, launch: program.LaunchOp, name: str) -> None:
+    copy = callee.clone()
+    values: list[SSAValue] = list(copy.body.block.args)
+    if isinstance(copy, func.FuncOp):
+        _retype(
+            copy,
+            [*values, *graph.yielded(copy.body)],
+            [*launch.operand_types, *launch.result_types],
+        )
+    else:
+        _retype(copy, values, [value.type for value in placement.tensors_of(launch)])
+    if isinstance(copy, DispatchOp) and copy.variant_of:
+        copy.set(sym_name=f"{name}_online", variant_of=SymbolRefAttr(name))
+    else:
+        copy.sym_name = StringAttr(name)
+    assert callee.parent is not None
+    callee.parent.insert_op_before(copy, callee)
+
+
+def lay_out(module: ModuleOp, tensors: Mapping[SSAValue, Tensor]) -> None:
+    """Give values of `@main` these layouts, and each program a copy for each way it is launched."""
+    main = program.main_block(module)
+    entry = main.parent_op()
+    assert entry is not None
+    _retype(entry, list(tensors), [placement.type_of(tensor) for tensor in tensors.values()])
+    callees: dict[str, Sequence[func.FuncOp | DispatchOp]] = dict(variants(module))
+    functions = (op for op in module.ops if isinstance(op, func.FuncOp) and op is not entry)
+    callees |= {op.sym_name.data: [op] for op in functions}
+    taken = {op.sym_name.data for op in module.ops if isinstance(op, program.Definition)} | {
+        *callees
+    }
+    names: dict[Hashable, str] = {}
+    used: set[str] = set()
+    for op in main.walk():
+        if isinstance(op, program.LaunchOp) and (name := op.program_name) in callees:
+            key = (name, *op.operand_types, *op.result_types)
+            if key not in names:
+                others = (f"{function_name(name)}v{n}" for n in itertools.count(2))
+                names[key] = next(n for n in others if n not in taken) if name in used else name
+                taken.add(names[key])
+                used.add(name)
+                for callee in callees[name]:
+                    _specialised(callee, op, names[key])
+            op.callee = SymbolRefAttr(names[key])
+    for callee in (callee for name in used for callee in callees[name]):
+        Rewriter.erase_op(callee)
+
+
+@dataclass(frozen=True)
+class SetLayoutsPass(ModulePass):
+    name = "set-layouts"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        main = program.main_block(op)
+        values: list[SSAValue] = list(main.args)
+        for inner in main.walk():
+            values += [*inner.results, *(arg for r in inner.regions for arg in r.block.args)]
+        lay_out(op, {value: placement.in_dram(value) for value in values})

@@ -1,0 +1,274 @@
+"""Follows the busiest core through the loops of one plan, and adds up the traffic of all cores."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ttc.compiler.codegen.schedule import Node, Scope, Stage
+from ttc.compiler.planning import banks, links
+from ttc.compiler.planning.compute_time import ComputeTime
+from ttc.compiler.planning.plan import Plan
+from ttc.compiler.planning.transfer_time import Move, round_trip
+from ttc.dialects.block import Side
+from ttc.hardware.cards import Card
+
+_LARGE_BLOCK = 16
+_WRITES_IN_FLIGHT = 4
+
+# The simulator queues each packet. These stand for that queueing, and are fitted to its times.
+# What a packet takes of the busiest link, in its own lengths, with the blocking behind it.
+_DRAM_READ = 0.97
+_DRAM_WRITE = 1.22
+_L1_READ = 1.29
+_L1_WRITE = 1.78
+_SENDER_READ = 0.89
+# Cores start in step, and then drift. These weigh the load on links and banks while they are.
+_DRAM_IN_STEP = 0.18
+_BANKS_IN_STEP = 0.17
+_L1_IN_STEP = 0.43
+_L1_AT_ONCE = 0.61
+_BANK_LOAD = 1.05
+_TURNS = 0.3
+# The powers with which times add up: the higher, the nearer the sum is to their maximum.
+_APART = 10.0
+_QUEUED = 2.7
+_QUEUED_STORES = 1.8
+_BUFFERED = 30.0
+# The shares of a round trip, or of other work, that nothing hides.
+_READ_LATENCY = 0.56
+_SENDER_LATENCY = 0.77
+_WRITE_LATENCY = 1.34
+_TAIL = 1.17
+_STALL = 1.26
+_AHEAD = 0.18
+_LAST_TRIP = 0.42
+_STARVED = 0.25
+_HANDSHAKE_CYCLES = 165
+
+
+def _norm(power: float, a: float, b: float, c: float = 0) -> float:
+    """The largest, and more if others come close: then each sometimes holds up the rest."""
+    return math.pow(a**power + b**power + c**power, 1 / power)
+
+
+@dataclass(slots=True)
+class Use:
+    """Cycles of each thing that can hold a program up."""
+
+    reader: float = 0
+    writer: float = 0
+    noc0: float = 0
+    noc1: float = 0
+    banks: float = 0
+    unshared: float = 0
+    """Those of the links that go to loads that are not multicast."""
+    dram_tiles: float = 0
+
+    def add(self, other: "Use", times: float = 1) -> None:
+        self.reader += times * other.reader
+        self.writer += times * other.writer
+        self.noc0 += times * other.noc0
+        self.noc1 += times * other.noc1
+        self.banks += times * other.banks
+        self.unshared += times * other.unshared
+
+    @property
+    def shared(self) -> float:
+        return _norm(_APART, self.banks, self.noc0, self.noc1)
+
+
+class Times(NamedTuple):
+    """Of all the trips of a loop."""
+
+    first: float
+    """The wait for the first loads."""
+    span: float
+    tail: float
+    """The wait for the last stores."""
+    use: Use
+
+
+@dataclass
+class Work:
+    """A schedule's stages and moves."""
+
+    compute: ComputeTime
+    moves: Mapping[Node, Move]
+    loads: Mapping[Scope, list[Move]]
+    """By the loop in which they are read."""
+    needs: Mapping[Stage | Scope, list[Move]]
+    """By what first waits for them."""
+    halved: set[Move]
+    """The slow loads, of which a writer that does not multicast reads half."""
+
+
+class Timeline:
+    def __init__(self, work: Work, plan: Plan, card: Card) -> None:
+        self.work, self.plan, self.card, self.timing = work, plan, card, card.timing
+        self.grid, self.cores = plan.grid(card.grid), math.prod(plan.work_grid)
+        self.filled = plan.count(plan.outer + plan.inner) / (self.cores * math.prod(plan.trips))
+        self.one_trip = 0.0
+        sharable = (node for node, move in work.moves.items() if work.halved and move.is_sharable)
+        sides = (plan.shared_over(node.axes, self.grid) for node in sharable)
+        self.writer_helps = not any(plan.writer_sends(side, self.grid) for side in sides)
+
+    def total(self, compute: float) -> tuple[float, Use]:
+        first, span, tail, use = self._scope(self.work.compute.schedule.root)
+        shared = use.shared
+        # A full link serves the nearest cores first, so the farthest have work left at the end.
+        starved = _STARVED * min(compute, use.unshared) * (use.unshared / (shared + 1)) ** 2
+        crowded = shared + _LAST_TRIP * min(self.one_trip, shared) + starved
+        return _norm(_BUFFERED, first + span + tail, crowded, max(use.reader, use.writer)), use
+
+    def _movers(self, noc: int, side: Side | None) -> tuple[int, links.Cores]:
+        """A multicast's sender is at the corner where its NoC enters the rectangle."""
+        (columns, rows), parts = self.grid, self.plan.work_grid
+        if side is None:
+            return self.cores, (0, columns, 0, rows)
+        last = columns - 1, columns, (rows - 1) * (1 in parts), rows
+        return parts[side is Side.OUTER], last if noc else (0, 1 if 1 in parts else columns, 0, 1)
+
+    def _traffic(self, move: Move, tiles: float, noc: int, side: Side | None, use: Use) -> None:
+        plan, card, reads, number = self.plan, self.card, move.is_load, move.holders
+        at_home = move.shard > 1 and not side and self.grid[0] == card.grid[0]
+        if at_home and move.shard == banks.own_pages(move.strides, plan):
+            return
+        count, cores = self._movers(noc, side)
+        tiles *= count * self.filled
+        for axis, tile_count in move.tile_counts:
+            # Blocks past the end of an axis are not moved.
+            tiles *= tile_count / (plan.counts[axis] * plan.blocks[axis])
+        in_flight = int(self.timing.read_queue) if reads else _WRITES_IN_FLIGHT
+        now, soon = banks.at_once(
+            move.strides, plan, number, in_flight, move.shard or 1, move.pages_in_tile
+        )
+        busiest, used = (
+            links.between(card.name, noc, reads, cores, bool(move.shard)),
+            min(number, move.pages),
+        )
+        share = busiest[(1 << used) - 1]
+        if move.shard:
+            share *= (busiest[soon] / share) ** _L1_IN_STEP * (
+                busiest[now] / busiest[soon]
+            ) ** _L1_AT_ONCE
+            share *= _SENDER_READ if side else _L1_READ if reads else _L1_WRITE
+        else:
+            share *= (busiest[soon] / share) ** _DRAM_IN_STEP * (
+                _DRAM_READ if reads else _DRAM_WRITE
+            )
+            if reads and not side and banks.are_local(move.strides, plan, number):
+                share = 0
+            use.banks += tiles * move.bank * _BANK_LOAD * (used / now.bit_count()) ** _BANKS_IN_STEP
+            use.dram_tiles += tiles
+        link = tiles * move.link * share
+        use.noc0, use.noc1 = use.noc0 + link * (1 - noc), use.noc1 + link * noc
+        use.unshared += link * (reads and not side)
+
+    def _batches(self, scope: Scope) -> list[tuple[int, Side | None, list[tuple[Move, float]]]]:
+        """The loads that a kernel asks for together, with their tiles. Multicasts come first."""
+        plan, grid = self.plan, self.grid
+        found: dict[tuple[int, Side | None, object], list[tuple[Move, float]]] = defaultdict(list)
+        for move in self.work.loads[scope]:
+            node = move.node
+            side = plan.shared_over(node.axes, grid) if move.is_sharable else None
+            tiles = node.tiles(plan) / (1 if node.scope is scope else scope.trips(plan))
+            noc = plan.writer_sends(side, grid) if side else move.is_early and 1 in plan.work_grid
+            found[noc, side, not side and tiles >= _LARGE_BLOCK and move].append((move, tiles))
+        return sorted(
+            [(noc, side, moves) for (noc, side, _), moves in found.items()], key=lambda b: not b[1]
+        )
+
+    def _request(self, move: Move, tiles: float, noc: int, side: Side | None, use: Use) -> float:
+        """What those tiles of a load take of their RISC-V core, which waits for each miss."""
+        moved = move.fetches(tiles) if move.misses else tiles
+        if move.link:
+            self._traffic(move, moved, noc, side, use)
+        misses = moved * (move.latency + move.link) * _READ_LATENCY if move.misses else 0
+        return tiles * move.issue + misses
+
+    def _loads(self, scope: Scope, use: Use) -> dict[Move, tuple[float, float]]:
+        """When each load of a trip lands, and for how long before that a stage can work on it."""
+        plan, timing = self.plan, self.timing
+        clocks, sending, ends, arrivals = [0.0, 0.0], [0.0, 0.0], [0.0, 0.0], {}
+        slow = 0.0
+        for noc, side, moves in self._batches(scope):
+            issue = link = latency = sent = 0.0
+            for move, tiles in moves:
+                sent += tiles * move.node.tile_bytes
+                if (
+                    self.writer_helps
+                    and move in self.work.halved
+                    and not (side or noc)
+                    and move.node.scope is scope
+                ):
+                    helped, slow = (slow + tiles) // 2 - slow // 2, slow + tiles
+                    tiles -= helped
+                    clocks[1] += self._request(move, helped, 1, None, use) if helped else 0
+                issue += self._request(move, tiles, noc, side, use) if tiles else 0
+                if not move.misses:
+                    link, latency = link + tiles * move.own_link, max(latency, move.latency)
+            pieces = 1 if side else moves[0][0].node.pieces(plan)
+            latency *= _SENDER_LATENCY if side else _READ_LATENCY * pieces
+            clocks[noc] += _norm(_APART, issue, link) + latency
+            if side:
+                # The receivers report that they are ready, and the path to them all is reserved.
+                hops = sum(self.grid) - 2 if 1 in plan.work_grid else self.grid[not noc] - 1
+                sending[noc] += _HANDSHAKE_CYCLES + hops * timing.multicast_hop
+                sending[noc] += sent / timing.link_bytes * timing.multicast_slowdown
+            start, ends[noc] = ends[noc], _norm(_QUEUED, clocks[noc], use.shared) + sending[noc]
+            end = max(ends[noc], clocks[1] if slow else 0)
+            for move, _ in moves:
+                arrivals[move] = end, (end - start) * (1 - 1 / pieces)
+        use.reader, use.writer = clocks[0] + sending[0], clocks[1] + sending[1]
+        return arrivals
+
+    def _stores(self, scope: Scope, last: float, use: Use) -> float:
+        """How long they go on after the last stage, which makes their tiles one by one."""
+        stores, one, reading = Use(), 0.0, use.shared
+        for node in scope.stores:
+            move, tiles = self.work.moves[node], node.tiles(self.plan)
+            self._traffic(move, tiles, 1, None, stores)
+            stores.writer += tiles * (one := max(move.issue, move.own_link))
+        use.add(stores)
+        if scope.parent:
+            # From trip to trip reads and writes mingle, the more so in small blocks.
+            turns = min(use.dram_tiles, stores.dram_tiles) * _TURNS * (1 + 1 / tiles)
+            use.banks += turns * self.timing.dram_turnaround / self.card.dram_banks
+        writing = _norm(_QUEUED_STORES, stores.writer, shared := stores.shared)
+        # Some cores get their loads before others, and so also store before them.
+        return _TAIL * max(_norm(_APART, writing, last) - last - _AHEAD * min(reading, shared), one)
+
+    def _scope(self, scope: Scope) -> Times:
+        plan, work, use = self.plan, self.work, Use()
+        arrivals = self._loads(scope, use)
+        loading = max(arrivals.values(), default=(0.0,))[0]
+        writer_loads, body, now, last, tail = use.writer, 0.0, 0.0, 0.0, 0.0
+        for item in scope.items:
+            if isinstance(item, Scope):
+                first, cycles, tail, inner = self._scope(item)
+                use.add(inner)
+                now, last = max(now, loading + first), 0
+                writer_loads = writer_loads or first * bool(inner.writer and not item.stores)
+            else:
+                last = cycles = work.compute.stages[item].cycles(plan)
+                self.one_trip += cycles
+            for move in work.needs[item]:
+                arrival, early = arrivals.get(move, (0, 0))
+                now = max(now, arrival - min(early, cycles))
+            now, body = now + cycles, body + cycles
+        first, span = max(now, loading) - body, body
+        tail = self._stores(scope, last, use) if scope.stores else tail
+        if (trips := scope.trips(plan)) > 1:
+            # A writer that also loads cannot start on the next block until it has stored this one.
+            stall = _STALL * (tail + writer_loads) if writer_loads and scope.stores else 0
+            moving = _norm(_QUEUED, max(use.reader, use.writer), use.shared)
+            span += (trips - 1) * _norm(_BUFFERED, body + stall, moving, loading)
+            use.add(use, trips - 1)
+        if scope.stores:
+            in_dram = not work.moves[scope.stores[-1]].shard
+            tail += _WRITE_LATENCY * (
+                round_trip(self.card, True) + self.timing.dram_write_latency * in_dram
+            )
+        return Times(first, span, tail, use)

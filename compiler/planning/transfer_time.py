@@ -1,0 +1,165 @@
+"""What moving one tile takes of its RISC-V core, of a link and of a bank."""
+
+import math
+from functools import lru_cache
+
+from ttc.compiler.codegen.schedule import Node
+from ttc.compiler.codegen.transfers import AT, ROW, RUN, Transfer, staging_bytes
+from ttc.compiler.planning import banks, samples
+from ttc.dialects import block, noc
+from ttc.dialects.index import Clamp, Div, Mod, Read, of, variables
+from ttc.hardware.cards import Card
+from ttc.hardware.formats import FORMATS
+from ttc.runtime import layout
+from ttc.runtime.model import Tensor
+
+# The instructions that generated kernels run around each call, fitted to their simulated times.
+_TILE = 16
+_STORE = 10
+_L1_ADDRESS = 12
+_DIVISION = 7  # By a constant that is no power of two.
+_RUN = 14
+_STACK = 4
+_BAND = 29
+_STAGED = 33
+_TEST = 3
+_ELEMENT = 1
+_STRIP = 12
+_STORED_ELEMENT = 44
+_SEND = 31
+_CUT_ROW = 5
+_CUT_ELEMENT = 4
+_FILLED_WORD = 1
+# Of code, as the verifier counts it.
+_MOVE_BYTES = 2200
+_GUARD_BYTES = 2950
+
+
+def round_trip(card: Card, in_l1: bool = False) -> float:
+    """Of a read. The request and the data together go once round the torus."""
+    timing = card.timing
+    hops = sum(card.floor_plan.size) * timing.hop
+    return timing.read_latency + hops + (0 if in_l1 else timing.dram_read_latency)
+
+
+def page_bytes(tensor: Tensor) -> int:
+    if tensor.block_format:
+        return FORMATS[tensor.block_format].tile_bytes
+    return layout.page_bytes(tensor)
+
+
+@lru_cache(maxsize=4096)
+def _indexing(transfer: Transfer, key: str) -> tuple[int, int]:
+    """The instructions on indices, and the tests, that each step of `key` runs again."""
+    exprs, count = (transfer.page, transfer.offset, *transfer.guard), 0
+    for atom in {atom for expr in exprs for atom in expr.atoms() if key in variables([of(atom)])}:
+        if isinstance(atom, Div | Mod):
+            count += 3 * (1 + (atom.by.bit_count() > 1) + (atom.value.low < 0))
+        count += 5 * isinstance(atom, Clamp) + 9 * isinstance(atom, Read)
+    conditions = (*transfer.guard, *transfer.inside)
+    return count, sum(c.low < 0 and key in variables([c]) for c in conditions)
+
+
+class Move:
+    """A load or a store. An index has no `tensor`. The figures are cycles for an average tile."""
+
+    def __init__(self, node: Node, tensor: Tensor | None, card: Card) -> None:
+        assert node.transfer is not None
+        self.node, self.transfer, self.timing = node, node.transfer, card.timing
+        transfer, timing = self.transfer, self.timing
+        self.is_load = not isinstance(node.op, block.StoreOp)
+        dims = len(block.tiles_of(node.op.results[0]).dims) if self.is_load else 0
+        self.is_sharable = dims == 2 and tensor is not None
+        self.is_early = dims == 1 and transfer.is_cached and node.scope.parent is None
+        """Whether the writer loads it, if it does not multicast."""
+        self.code_bytes = _MOVE_BYTES + _GUARD_BYTES * bool(transfer.guard)
+        self.staging = self.shard = 0
+        self.link = self.own_link = self.latency = self.misses = 0.0
+        if tensor is None:
+            self.issue = self._elements(timing.l1_store)
+            return
+        self.pages, self.holders = layout.page_count(tensor), card.dram_banks
+        if tensor.l1_grid:
+            self.shard = tensor.l1_shard
+            self.holders = min(math.prod(tensor.l1_grid), -(-self.pages // self.shard))
+        if self.is_load:
+            self.staging = staging_bytes(transfer, tensor, node.tile_bytes, card)
+        self.strides, steps = banks.strides_of(transfer, node.axes), variables(transfer.inside)
+        self.tile_counts = [(axis, steps[axis]) for axis in node.axes if axis in steps]
+        self.pages_in_tile = samples.pages_in_tile(transfer)
+        self.latency = round_trip(card, bool(self.shard))
+        divisors = (self.shard, *card.grid) if self.shard else (card.dram_banks,)
+        address = _L1_ADDRESS * bool(self.shard) + _DIVISION * sum(
+            n.bit_count() > 1 for n in divisors
+        )
+        requests, issue = self._requests(address)
+        self.issue = issue + _TILE + (self._patch() if self.is_load else _STORE)
+        size = transfer.run_bytes or node.tile_bytes * samples.guarded(transfer).tiles / (
+            requests or 1
+        )
+        if transfer.is_cached and self.is_load:
+            by_element = transfer.mode == "elements"
+            self.misses = requests if by_element else math.prod(transfer.counts) / block.PAGE
+            # From here on, the figures are for each page that the cache fetches.
+            requests, size = 1, page_bytes(tensor)
+        self.link = requests * (packet := size / timing.link_bytes + 1)
+        self.own_link = requests * max(packet, timing.packet_least)
+        self.bank = requests * max(size / timing.dram_bytes, timing.dram_request)
+        self.bank /= min(card.dram_banks, self.pages)
+
+    def _step(self, key: str) -> float:
+        instructions, tests = _indexing(self.transfer, key)
+        return instructions + _TEST * tests
+
+    def _elements(self, each: float) -> float:
+        (key, length), (rows, runs, count) = self.transfer.strip, self.transfer.counts
+        strip = _STRIP + _indexing(self.transfer, AT if key == ROW or length == 1 else RUN)[0]
+        return rows * runs * count * (each + _ELEMENT + strip / length)
+
+    def _requests(self, address: float) -> tuple[float, float]:
+        """How many it makes, and what making them takes."""
+        transfer, timing, guarded = self.transfer, self.timing, samples.guarded(self.transfer)
+        call = timing.read_issue if self.is_load else timing.write_issue
+        tests, staged = _TEST * len(transfer.guard), _STAGED * bool(self.staging)
+        if transfer.mode == "tile":
+            return guarded.tiles, guarded.tiles * (call + address)
+        if transfer.mode == "bands":
+            whole, cut = guarded.tiles * guarded.aligned, guarded.tiles * (1 - guarded.aligned)
+            requests = whole + cut * transfer.requests
+            return requests, requests * (call + _BAND + 4 * staged + tests / 2) + 4 * cut * address
+        if transfer.mode == "elements":
+            requests = samples.requests(transfer, self.pages, self.is_load) * guarded.runs
+            if self.is_load:
+                return requests, guarded.runs * self._elements(timing.l1_load + timing.l1_store)
+            return requests, self._elements(_STORED_ELEMENT - _STRIP) + requests * (
+                call + address + _SEND
+            )
+        runs, requests = transfer.counts[1] // transfer.span[1], transfer.requests * guarded.runs
+        each = (
+            call
+            + tests
+            + (self._step(RUN) * (runs > 1) + self._step(ROW) / runs) * (1 + bool(staged))
+        )
+        if not transfer.is_cached:
+            each += staged + address / (1 if RUN in variables([transfer.page]) else runs)
+        # A stack that fails its guard is filled by a request of its own.
+        return requests, requests * (each + _RUN) if transfer.span == (
+            1,
+            1,
+        ) else transfer.requests * (each + _STACK)
+
+    def _patch(self) -> float:
+        """Writing the fill wherever the guard fails in only a part of a tile."""
+        transfer, guarded = self.transfer, samples.guarded(self.transfer)
+        if not (transfer.guard and transfer.is_cut):
+            return 0
+        elements = math.prod(transfer.counts)
+        words = (guarded.tiles - guarded.runs) * elements * self.node.element_bytes / 4
+        rows = guarded.cut * transfer.counts[0] * (ROW in variables(transfer.guard))
+        cycles = rows * _CUT_ROW + guarded.cut_runs * elements * _CUT_ELEMENT
+        return cycles + words * (self.timing.l1_store + _FILLED_WORD)
+
+    def fetches(self, tiles: float) -> float:
+        """The pages that its cache reads for a block."""
+        count = max(1, tiles * self.misses)
+        return min(count, self.pages) if self.pages <= noc.CACHE_PAGES else count
