@@ -30,7 +30,8 @@ def _in_a_row(name: str, kinds: Sequence[type[ModulePass]]) -> type[ModulePass]:
         for kind in kinds:
             kind(**{f.name: getattr(self, f.name) for f in fields(kind)}).apply(ctx, op)
 
-    settings = {f.name: (f.name, f.type, f.default) for k in (Options, *kinds) for f in fields(k)}
+    known = [*fields(Options), *(field for kind in kinds for field in fields(kind))]
+    settings = {field.name: (field.name, field.type, field.default) for field in known}
     members = {"name": name, "apply": apply}
     return make_dataclass(
         name, settings.values(), bases=(ModulePass,), namespace=members, frozen=True

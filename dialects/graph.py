@@ -30,9 +30,15 @@ Shape = tuple[int, ...]
 REDUCTIONS = ("add", "max", "min")
 
 
+_DESCRIBED: dict[int, tuple[Shape, str, Attribute]] = {}
+"""Types by their `id`, since xDSL takes long to unwrap and to hash one."""
+
+
 @cache
 def tensor_type(shape: Shape, dtype: str, layout: Layout | None = None) -> Attribute:
-    return TensorType(elements.TYPES[dtype], shape, LayoutAttr(layout) if layout else NoneAttr())
+    type = TensorType(elements.TYPES[dtype], shape, LayoutAttr(layout) if layout else NoneAttr())
+    _DESCRIBED[id(type)] = type.get_shape(), dtype, type
+    return type
 
 
 def _tensor(value: SSAValue) -> TensorType[Attribute]:
@@ -41,10 +47,13 @@ def _tensor(value: SSAValue) -> TensorType[Attribute]:
 
 
 def shape_of(value: SSAValue) -> Shape:
-    return _tensor(value).get_shape()
+    known = _DESCRIBED.get(id(value.type))
+    return known[0] if known else _tensor(value).get_shape()
 
 
 def dtype_of(value: SSAValue) -> str:
+    if known := _DESCRIBED.get(id(value.type)):
+        return known[1]
     element = _tensor(value).element_type
     if (name := elements.NAMES.get(element)) is None:
         raise VerifyException(f"{element} is not an element type of the graph")

@@ -10,6 +10,7 @@ may not, so the rules that move terms into a division apply only where those sti
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 INT_MAX = 2**31 - 1
 
@@ -356,6 +357,13 @@ class Access:
         extents = variables([*index, *guard])
         domain = tuple(Var(key, extents[key]) for key in sorted(extents, key=str))
         return Access(domain, tuple(index), unproven(guard))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.domain, self.index, self.guard))
 
     @property
     def exprs(self) -> tuple[Expr, ...]:

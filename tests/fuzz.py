@@ -3,7 +3,7 @@
     python tests/fuzz.py --graphs 2000 --seed 0
 
 Graph `n` depends on `n` alone, so `--seed n --graphs 1 --show` repeats and prints a failure.
-Level 1 splits its work at random, and not as the cost model would. A NaN may be missing from a
+Level 1 takes layouts and plans at random, and not by their costs. A NaN may be missing from a
 result only at default precision, and only with a warning.
 """
 
@@ -19,6 +19,7 @@ from itertools import islice
 
 import jax
 import numpy as np
+from compiled.layouts import any_layout
 from compiled.support import any_plan
 from frontend import oracle
 from frontend.reference import is_float, xla
@@ -68,8 +69,8 @@ def run(text, arrays, seed, level, **options):
     """The results, and whether a NaN was said to be lost."""
     if level == "graph":
         return oracle.run(text, *arrays, precision=options["precision"]), False
-    plans = any_plan(seed) if int(level) == 1 else nullcontext()
-    with plans, warnings.catch_warnings(record=True, action="always") as caught:
+    plans, layouts = (any_plan(seed), any_layout(seed)) if int(level) == 1 else [nullcontext()] * 2
+    with plans, layouts, warnings.catch_warnings(record=True, action="always") as caught:
         outputs = ttc.compile(text, opt_level=int(level), **options).run(*arrays)
     return outputs, any("a NaN was lost" in str(warning.message) for warning in caught)
 

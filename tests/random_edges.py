@@ -50,6 +50,19 @@ SCALE_FREE = [
 ]
 
 
+def of_empty_rows(s):
+    return jnp.where(~(~(s == -jnp.inf)).any(-1, keepdims=True), 0, jax.nn.softmax(s))
+
+
+SOFTMAXES = [
+    jax.nn.softmax,
+    of_empty_rows,
+    lambda s: jnp.exp(jax.nn.log_softmax(s)),
+    lambda s: jnp.exp(s - jax.nn.logsumexp(s, -1, keepdims=True)),
+    lambda s: jnp.exp(s - top(s, -1)) * (1 / total(jnp.exp(s - top(s, -1)), -1)),
+]
+
+
 class EdgeGenerator(Generator):
     def __init__(self, seed, precision, arguments=None):
         super().__init__(seed, precision, arguments)
@@ -171,6 +184,48 @@ class EdgeGenerator(Generator):
         v = self.data((shape[-1], self.choose(1, 16, 40)), scale, self.choose(0, 3 * scale))
         error += MATRIX_UNIT_ERROR * (self.precision == "default")
         return self.narrowed(p @ v * (1 / scale), 6, 6 * error)
+
+    def edge_attention(self, _):
+        """In any spelling, and with masks that may hide whole rows."""
+        heads, rows, keys = self.choose(1, 2, 6), self.choose(4, 33, 64), self.choose(40, 64, 130)
+        q, k, v = (self.data((heads, n, 16)).astype("bfloat16") for n in (rows, keys, keys))
+        place = self.choose("queries", "keys", "scores")
+        q, k = (x * (1 / 16 if place == name else 1) for x, name in ((q, "queries"), (k, "keys")))
+        s = jnp.einsum("hqd,hkd->hqk", q, k, preferred_element_type="float32")
+        s = s / (16 if place == "scores" else 1)
+        softmax = self.choose(*SOFTMAXES)
+        first = self.choose(0, 3, -2 if softmax is of_empty_rows else 40)
+        mask = jnp.arange(rows)[:, None] + first >= jnp.arange(keys)
+        s = self.choose(
+            s, jnp.where(mask, s, -jnp.inf), s + jnp.where(mask, 0, -jnp.inf).astype(s.dtype)
+        )
+        p = softmax(s.reshape(self.choose(s.shape, (-1, keys)))).reshape(s.shape)
+        y = jnp.matmul(
+            p.astype(self.choose("bfloat16", "float32")), v, preferred_element_type="float32"
+        )
+        return self.narrowed(y, 3, 16 * MATRIX_UNIT_ERROR)
+
+    def edge_few_channels(self, _):
+        order, channels = self.choose("NCHW", "NHWC"), self.choose(1, 3, 4)
+        sizes = {
+            "N": self.choose(1, 3),
+            "C": channels,
+            "H": self.choose(1, 9),
+            "W": self.choose(7, 40, 64),
+        }
+        a = self.new(tuple(sizes[c] for c in order), np.dtype("float32"), whole=True)
+        shape = (self.choose(1, 3), self.choose(2, 3, 7), channels, self.choose(2, 16))
+        strides, padding = (
+            [self.choose(1, 2, 3)] * 2,
+            [(1, 1), self.choose((3, 3), (0, 0), (-1, 20))],
+        )
+
+        def convolve(x, w, _):
+            return lax.conv_general_dilated(
+                x, w, strides, padding, None, None, (order, "HWIO", order)
+            )
+
+        return self.product(a, shape, math.prod(shape[:-1]), convolve)
 
     def op_edge(self, a):
         if self.depth or self.edges:

@@ -68,7 +68,14 @@ def blocks(main: Block) -> Iterator[Block]:
 
 
 def _key(op: Operation) -> Hashable:
-    return type(op), *op.operands, *op.result_types, *sorted(op.properties.items())
+    [result] = op.results
+    return (
+        type(op),
+        *op.operands,
+        shape_of(result),
+        dtype_of(result),
+        *sorted(op.properties.items()),
+    )
 
 
 class Builder:
@@ -88,10 +95,10 @@ class Builder:
                 self._made.clear()
             if not isinstance(op, _SHARED):
                 change(op)
-            elif op.result.uses:
-                new = change(op) or self._made.setdefault(_key(op), op.result)
-                if new is not op.result:
-                    op.result.replace_all_uses_with(new)
+            elif (old := op.results[0]).first_use:
+                new = change(op) or self._made.setdefault(_key(op), old)
+                if new is not old:
+                    old.replace_all_uses_with(new)
                     self.block.erase_op(op)
         erase_unused(self.block)
 
@@ -165,7 +172,7 @@ class Builder:
         return self.add(graph.ViewOp, [source, *indices], shape, dtype, access=access, fill=fill)
 
     def view_like(self, op: graph.ViewOp, source: SSAValue) -> SSAValue:
-        return self.view(source, op.access.data, op.fill and op.fill.data, op.indices)
+        return self.view(source, op.access.data, op.fill.data if op.fill else None, op.indices)
 
     def iota(self, access: Access) -> SSAValue:
         shape, [index] = tuple(dim.extent for dim in access.domain), access.index

@@ -62,17 +62,14 @@ def _read(
 
 
 def _sink_views(build: Builder, splits: Splits | None, op: Operation) -> SSAValue | None:
+    """With `splits`, only of the ops that they divide."""
     if isinstance(op, graph.ViewOp):
-        return build.view_like(op, op.source)
+        composes = isinstance(op.source.owner, indexing.FREE_OPS)
+        return build.view_like(op, op.source) if composes or not splits else None
     if not isinstance(op, Compute) or 0 in (space := space_of(op)).shape:
         return None
-    whole = tuple(digit for (digit,) in regroup.plain(space.shape))
-    digits = tuple(splits.of(op)) if splits else whole
-    if (
-        splits
-        and digits == whole
-        and not any(isinstance(v.owner, graph.ViewOp) for v in op.operands)
-    ):
+    digits = tuple(splits.of(op)) if splits else sum(regroup.plain(space.shape), ())
+    if len(digits) == len(space.shape) and (splits or _is_canonical(op)):
         return None
     pairs = list(zip(op.operands, space.operands, strict=True))
     reads = [_read(value, digits, dims, build.block) for value, dims in pairs]
@@ -97,6 +94,13 @@ def _sink_views(build: Builder, splits: Splits | None, op: Operation) -> SSAValu
         regroup.regrouped(build, v, g, dims) for (v, dims), g in zip(pairs, given, strict=True)
     ]
     return regroup.recomputed(build, op, operands, given, tuple(zip(order)))
+
+
+def _is_canonical(op: Compute) -> bool:
+    """Whether it is a map or a reduction of what is neither a view nor constant."""
+    owners = [value.owner for value in op.operands if not isinstance(value.owner, graph.ConstantOp)]
+    free = any(isinstance(owner, indexing.FREE_OPS) for owner in owners)
+    return bool(owners) and not free and not isinstance(op, graph.ContractOp)
 
 
 def _completed(found: Sequence[Digit], reduced: Sequence[Digit]) -> list[Digit]:
@@ -159,6 +163,18 @@ def _costly(block: Block) -> set[Operation]:
     return found
 
 
+def _canonicalize(block: Block, fast: bool, lossy: bool) -> None:
+    build = Builder(block)
+    sink, simplify = partial(_sink_views, build, None), partial(algebra.simplified, build)
+    build.rewrite(sink)
+    build.rewrite(lambda op: bands.banded(build, op) or simplify(op))
+    build.rewrite(partial(_sink_views, build, Splits(block)))
+    build.rewrite(partial(_hoist_slices, build, _costly(block)), back=True)
+    build.rewrite(sink)
+    build.rewrite(lambda op: simplify(op) or softmax.as_quotient(build, op))
+    build.rewrite(Attention(build, fast, lossy).visit)
+
+
 @dataclass(frozen=True)
 class CanonicalizePass(ModulePass):
     name = "canonicalize"
@@ -167,16 +183,6 @@ class CanonicalizePass(ModulePass):
     fidelity: str = "hifi4"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        main, fast = program.main_block(op), self.precision == "fast"
-        for block in blocks(main) if self.opt_level else ():
-            build = Builder(block)
-            build.rewrite(partial(_sink_views, build, None))
-            build.rewrite(partial(algebra.simplified, build))
-            build.rewrite(partial(bands.banded, build))
-            build.rewrite(partial(_sink_views, build, Splits(block)))
-            build.rewrite(partial(_hoist_slices, build, _costly(block)), back=True)
-            build.rewrite(partial(_sink_views, build, None))
-            build.rewrite(partial(algebra.simplified, build))
-            build.rewrite(partial(softmax.as_quotient, build))
-            lossy = fast or FIDELITIES[self.fidelity] < EXACT_PHASES
-            build.rewrite(Attention(build, fast, lossy).visit)
+        fast = self.precision == "fast"
+        for block in blocks(program.main_block(op)) if self.opt_level else ():
+            _canonicalize(block, fast, fast or FIDELITIES[self.fidelity] < EXACT_PHASES)

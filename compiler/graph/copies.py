@@ -29,12 +29,12 @@ class Read:
     shape: Shape
     dtype: str
     card: Card
-    repeats: int = 1
-    """How often a contraction reads it."""
-    summed: frozenset[int] = frozenset()
     is_computed: bool = False
     is_fusable: bool = False
     """Whether it comes from a map, which has to be stored if it is to keep its own layout."""
+    repeats: int = 1
+    """How often a contraction reads it."""
+    summed: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, order=True)
@@ -166,7 +166,9 @@ def cheapest(read: Read, stored: Groups, wanted: Groups) -> Path:
     if load.is_whole or best.cycles < 2 * (trip + storing):
         return best
     is_broadcast = len(variables(read.access.exprs)) < len(layout.squeezed(operand))
-    gathered = Read(identity(operand), operand, read.dtype, card, read.repeats, read.summed)
+    gathered = Read(
+        identity(operand), operand, read.dtype, card, repeats=read.repeats, summed=read.summed
+    )
     for copies in ((), *_detours(read, stored, wanted)):
         cycles, last = storing * bool(copies or stores), (stored, *copies)[-1]
         ways = [(_direct(read, last, wanted), False)]
@@ -189,15 +191,14 @@ def guess(read: Read, stored: Groups, wanted: Groups) -> float:
     if _fits(read, stored, wanted):
         return cheapest(read, stored, wanted).cycles
     tiles = layouts.pulled(read.access, read.shape, layouts.tile_dims(wanted))
-    if len(tiles) < 2 or not all(tiles):
+    if len(tiles) < 2 or not all(tiles) or not layouts.tile_dims(stored):
         return cheapest(read, stored, wanted).cycles
     fitting = layouts.completed(read.shape, tiles)
     count = math.prod(layouts.tile_counts(fitting))
     by_rows = _load(_ROWS, (TILE, TILE, TILE), read.dtype, *[layouts.natural((TILE,) * 3)] * 2)
     cycles = by_rows.cycles / by_rows.tiles * -(-count // math.prod(read.card.grid))
-    changes = len(set(tiles) - set(stored[-3:])) + (
-        layouts.tile_dims(stored)[-1:] not in zip(tiles)
-    )
+    # Runs lie along the source's columns, so those must stay or else be transposed first.
+    changes = len(set(tiles) - set(stored[-3:])) + (layouts.tile_dims(stored)[-1] not in tiles)
     copies = changes * (cycles + _trip(fitting, read.dtype, read.card))
     return copies + cheapest(read, fitting, wanted).cycles
 

@@ -67,7 +67,6 @@ def _steps(access: Access, among: Iterable[int]) -> list[Var | None]:
     return list(longest)
 
 
-@lru_cache(maxsize=8192)
 def pushed(access: Access, tiles: Groups) -> Groups:
     """The tile dims of a view that go with those of its source."""
     steps = _steps(access, range(len(access.domain)))
@@ -104,7 +103,8 @@ def _best(shape: Shape, first: Groups, others: Iterable[Groups]) -> tuple[Groups
 
 @lru_cache(maxsize=4096)
 def of_contraction(space: Space, offers: tuple[Groups, ...]) -> tuple[Groups, ...]:
-    (left, right), options = space.operands, []
+    left, right = space.operands
+    options: list[dict[Group, None]] = []
     for dims in (
         [dim for dim in left if dim not in right],
         [dim for dim in left if dim not in space.result],
@@ -123,7 +123,7 @@ def of_contraction(space: Space, offers: tuple[Groups, ...]) -> tuple[Groups, ..
 def of_elements(space: Space, offers: tuple[Groups, ...]) -> tuple[Groups, ...]:
     """Those of a map or a reduction."""
     first, digits = plain(space.shape)[-2:], sum(plain(space.shape), ())
-    others = [tiles for tiles in offers if len(tiles) == 2 and all(tiles)]
+    others: list[Groups] = [tiles for tiles in offers if len(tiles) == 2 and all(tiles)]
     is_map = len(space.result) == len(space.shape)
     others += [first[::-1], *[(digits,)] * (is_map and default_layout(space.shape) == "row_major")]
     for count in range(1, min(3, len(digits))):

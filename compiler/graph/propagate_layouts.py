@@ -13,8 +13,7 @@ Candidates spread from each op to its neighbours, and the sum of all costs is th
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
@@ -59,13 +58,10 @@ class Node:
     def tensors(self, dims: tuple[int, ...]) -> tuple[Groups, ...]:
         return tuple(projected(layout, dims) for layout in self.candidates)
 
-    def offer(self, tiles: Groups, dims: tuple[int, ...]) -> None:
-        self.offers[tuple(tuple(d._replace(dim=dims[d.dim]) for d in g) for g in tiles)] = None
-
 
 @dataclass(frozen=True)
 class Edge:
-    operand: SSAValue
+    is_view: bool
     source: SSAValue
     producer: Node
     read: Read
@@ -74,7 +70,29 @@ class Edge:
 
 
 def _given(value: SSAValue) -> Node:
-    return Node(Space(shape_of(value), (), tuple(range(len(shape_of(value))))))
+    dims = tuple(range(len(shape_of(value))))
+    return Node(Space(shape_of(value), (dims,), dims))
+
+
+@lru_cache(maxsize=1024)
+def _offers(
+    read: Read, given: tuple[Groups, ...], dims: tuple[int, ...], forward: bool
+) -> dict[Groups, None]:
+    """The tile dims that suit those `given` at the other end of `read`, for an op with `dims`."""
+    repeats = math.prod(read.shape) < math.prod(dim.extent for dim in read.access.domain)
+    offers = [
+        layouts.pushed(read.access, tiles)
+        if forward
+        else layouts.pulled(read.access, read.shape, tiles)
+        for tiles in map(layouts.tile_dims, given)
+        if len(tiles) > 1 or not repeats
+    ]
+    return {
+        tuple(
+            tuple(digit._replace(dim=dims[digit.dim]) for digit in group) for group in tiles
+        ): None
+        for tiles in offers
+    }
 
 
 @lru_cache(maxsize=1024)
@@ -96,11 +114,12 @@ class Layouts:
             phases,
             compresses,
         )
-        self.nodes: dict[Operation, Node] = {}
+        self.nodes: dict[Operation | Block, Node] = {}
         for op in block.ops:
             if isinstance(op, Compute) and not units.is_scalar(op) and 0 not in space_of(op).shape:
                 self._add(op)
-        self.edges = dict(self._edges(block))
+        uses = ((op, position) for op in block.walk() for position in range(len(op.operands)))
+        self.edges = {use: edge for use in uses if (edge := self._edge(*use))}
         self.paths: dict[tuple[Operation, int], Path] = {}
         self.stored: set[Operation | Block] = set()
 
@@ -121,65 +140,45 @@ class Layouts:
             return False
         return self.compresses or all(isinstance(u.operation, graph.ContractOp) for u in value.uses)
 
-    def _edges(self, block: Block) -> Iterator[tuple[tuple[Operation, int], Edge]]:
-        for op in block.walk():
-            for position, value in enumerate(op.operands):
-                view = value.owner
-                is_view = isinstance(view, graph.ViewOp) and view.parent is block
-                if not is_view and isinstance(op, graph.ViewOp) and op.parent is block:
-                    continue
-                source = view.operands[0] if is_view and isinstance(view, Operation) else value
-                if isinstance(source.owner, graph.ConstantOp | graph.IotaOp) or self._is_free(
-                    op, value
-                ):
-                    continue
-                producer = self.nodes.get(source.owner) or _given(source)  # type: ignore[arg-type]
-                consumer = self.nodes.get(op) or _given(value)
-                if producer is consumer or 0 in shape_of(source) + shape_of(value):
-                    continue
-                if not (producer.ops or (op.parent is block and (is_view or consumer.ops))):
-                    continue
-                dims = space_of(op).operands[position] if consumer.ops else consumer.space.result  # type: ignore[arg-type]
-                access = view.access.data if is_view else identity(shape_of(value))  # type: ignore[union-attr]
-                repeats, summed = 1, frozenset[int]()
-                if isinstance(op, graph.ContractOp):
-                    space = consumer.space
-                    others = math.prod(space.shape[dim] for dim in space.result if dim not in dims)
-                    repeats = min(-(-others // ONE_BLOCK), max(self.card.grid))
-                    summed = frozenset(n for n, dim in enumerate(dims) if dim not in space.result)
-                fusable = bool(producer.ops) and isinstance(source.owner, graph.MapOp)
-                read = Read(
-                    access,
-                    shape_of(source),
-                    dtype_of(source),
-                    self.card,
-                    repeats,
-                    summed,
-                    bool(producer.ops),
-                    fusable,
-                )
-                yield (op, position), Edge(value, source, producer, read, consumer, dims)
+    def _edge(self, op: Operation, position: int) -> Edge | None:
+        block, value = self.build.block, op.operands[position]
+        view = value.owner if isinstance(value.owner, graph.ViewOp) else None
+        view = view if view and view.parent is block else None
+        source = view.source if view else value
+        if isinstance(source.owner, graph.ConstantOp | graph.IotaOp) or self._is_free(op, value):
+            return None
+        producer = self.nodes.get(source.owner) or _given(source)
+        consumer = self.nodes.get(op) or _given(value)
+        is_own = op.parent is block
+        if not view and is_own and isinstance(op, graph.ViewOp):
+            return None  # That view's users have the edges.
+        has_choice = producer.ops or (is_own and (view or consumer.ops))
+        if producer is consumer or not has_choice or 0 in shape_of(source) + shape_of(value):
+            return None
+        access = view.access.data if view else identity(shape_of(value))
+        is_computed, space = bool(producer.ops), consumer.space
+        is_fusable = is_computed and isinstance(source.owner, graph.MapOp)
+        read = Read(access, shape_of(source), dtype_of(source), self.card, is_computed, is_fusable)
+        dims = space.operands[position if consumer.ops and isinstance(op, graph.ContractOp) else 0]
+        if consumer.ops and isinstance(op, graph.ContractOp):
+            others = math.prod(space.shape[dim] for dim in space.result if dim not in dims)
+            summed = frozenset(n for n, dim in enumerate(dims) if dim not in space.result)
+            repeats = min(-(-others // ONE_BLOCK), max(self.card.grid))
+            read = replace(read, repeats=repeats, summed=summed)
+        return Edge(view is not None, source, producer, read, consumer, dims)
 
     def _spread(self) -> None:
         for _ in range(2):
             for edge in (edge for edge in self.edges.values() if edge.consumer.ops):
-                access = edge.read.access
-                repeats = math.prod(edge.read.shape) < math.prod(
-                    dim.extent for dim in access.domain
-                )
-                for stored in dict.fromkeys(edge.producer.tensors(edge.producer.space.result)):
-                    if len(tiles := layouts.tile_dims(stored)) > 1 or not repeats:
-                        edge.consumer.offer(layouts.pushed(access, tiles), edge.dims)
+                stored = edge.producer.tensors(edge.producer.space.result)
+                edge.consumer.offers |= _offers(edge.read, stored, edge.dims, forward=True)
             for edge in (edge for edge in reversed(self.edges.values()) if edge.producer.ops):
-                for wanted in dict.fromkeys(edge.consumer.tensors(edge.dims)):
-                    tiles = layouts.pulled(
-                        edge.read.access, edge.read.shape, layouts.tile_dims(wanted)
-                    )
-                    edge.producer.offer(tiles, edge.producer.space.result)
+                wanted, dims = edge.consumer.tensors(edge.dims), edge.producer.space.result
+                edge.producer.offers |= _offers(edge.read, wanted, dims, forward=False)
 
     def _cycles(self, node: Node, layout: Groups) -> float:
         tiles = math.prod(layouts.tile_counts(layout))
-        cycles = tiles * len(node.ops) * cost_model.VECTOR_CYCLES
+        cycles: float = tiles * len(node.ops) * cost_model.VECTOR_CYCLES
         if node.ops and isinstance(node.ops[0], graph.ContractOp):
             results = math.prod(layouts.tile_counts(projected(layout, node.space.result)))
             cycles = tiles * self.card.timing.matmul_phase * max(2, self.phases)
@@ -235,14 +234,13 @@ class Layouts:
         value, path = op.operands[position], self.paths.get((op, position))
         if path is None:
             return value
-        edge, view = self.edges[op, position], value.owner
-        is_view = isinstance(view, graph.ViewOp) and edge.source is not edge.operand
-        source = view.source if is_view else value  # type: ignore[union-attr]
+        view = value.owner if self.edges[op, position].is_view else None
+        source = view.source if isinstance(view, graph.ViewOp) else value
         for layout in path.copies:
             source = self._copied(source, layout)
         if path.copies or path.gathers:
             remarks.add(op, "an operand is first copied to a layout that it reads faster")
-        return self.build.view_like(view, source) if is_view else source  # type: ignore[arg-type]
+        return self.build.view_like(view, source) if isinstance(view, graph.ViewOp) else source
 
     def _copied(self, value: SSAValue, layout: Groups) -> SSAValue:
         build, shape = self.build, shape_of(value)

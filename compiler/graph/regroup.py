@@ -43,20 +43,31 @@ class Space:
 
 
 def space_of(op: Compute) -> Space:
+    shapes = shape_of(op.operands[0]), shape_of(op.results[0])
     if isinstance(op, graph.ContractOp):
-        left, right, out = op.letters
-        sizes = dict(zip(out + left, shape_of(op.result) + shape_of(op.lhs), strict=True))
-        *operands, result = (tuple(map([*sizes].index, side)) for side in (left, right, out))
-        return Space(tuple(sizes.values()), tuple(operands), result)
-    shape = shape_of(op.operands[0])
-    dims, reduced = tuple(range(len(shape))), op.dims if isinstance(op, graph.ReduceOp) else ()
-    return Space(shape, (dims,) * len(op.operands), tuple(d for d in dims if d not in reduced))
+        return _of_spec(*op.letters, *shapes)
+    reduced = tuple(op.dims) if isinstance(op, graph.ReduceOp) else ()
+    return _of_shape(shapes[0], len(op.operands), reduced)
+
+
+@lru_cache(maxsize=4096)
+def _of_spec(left: str, right: str, out: str, lhs: Shape, result: Shape) -> Space:
+    sizes = dict(zip(out + left, result + lhs, strict=True))
+    *operands, kept = (tuple(map([*sizes].index, side)) for side in (left, right, out))
+    return Space(tuple(sizes.values()), tuple(operands), kept)
+
+
+@lru_cache(maxsize=4096)
+def _of_shape(shape: Shape, operands: int, reduced: tuple[int, ...]) -> Space:
+    dims = tuple(range(len(shape)))
+    return Space(shape, (dims,) * operands, tuple(dim for dim in dims if dim not in reduced))
 
 
 def size(group: Group) -> int:
     return math.prod(digit.extent for digit in group)
 
 
+@lru_cache(maxsize=4096)
 def plain(shape: Shape) -> Groups:
     return tuple((Digit(dim, 1, extent),) for dim, extent in enumerate(shape) if extent != 1)
 

@@ -1,0 +1,29 @@
+import contextlib
+import random
+from unittest import mock
+
+from ttc.compiler.graph import copies, elimination, propagate_layouts
+
+
+@contextlib.contextmanager
+def any_layout(seed):
+    """Give each op any of its layouts, and take some operands the long way round."""
+    chooser, choose = random.Random(seed), propagate_layouts.Layouts.choose
+
+    def at_random(counts, _):
+        return [chooser.randrange(count) for count in counts]
+
+    def with_detours(self):
+        choose(self)
+        for use, edge in self.edges.items():
+            stored = propagate_layouts.projected(edge.producer.layout, edge.producer.space.result)
+            wanted = propagate_layouts.projected(edge.consumer.layout, edge.dims)
+            if chooser.random() < 0.2:
+                detour = chooser.choice([(), *copies._detours(edge.read, stored, wanted)])
+                self.paths[use] = copies.Path(0, copies=detour, gathers=chooser.random() < 0.3)
+
+    with (
+        mock.patch.object(elimination, "minimise", at_random),
+        mock.patch.object(propagate_layouts.Layouts, "choose", with_detours),
+    ):
+        yield
