@@ -6,6 +6,7 @@ import numpy as np
 from ttc.compiler.graph.evaluate import arranged
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import graph
+from ttc.dialects.index import Access, of
 from ttc.runtime import blocks, layout
 from ttc.runtime.layout import Array
 from ttc.runtime.program import Pages
@@ -13,9 +14,14 @@ from ttc.runtime.program import Pages
 _TILES_AT_ONCE = 256
 
 
+def _is_identity(access: Access, shape: tuple[int, ...]) -> bool:
+    is_whole = tuple(dim.extent for dim in access.domain) == shape and not access.guard
+    return is_whole and access.index == tuple(map(of, access.domain))
+
+
 def pages_of(op: graph.WeightOp, data: Array) -> Pages:
     tensor = tensor_of(op.result)
-    if op.access is not None:
+    if op.access is not None and not _is_identity(op.access.data, data.shape):
         data = arranged(op, data)
     if tensor.block_format:
         tiles = layout.to_pages(tensor, data).view(data.dtype)

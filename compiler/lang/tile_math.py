@@ -113,5 +113,7 @@ def cut(
         copy(op.results[0])
         uses.subtract(sources(op))
         live = [other for other in live if uses[other]] + [op]
-    result = copy(value)
+    result, original = copy(value), maker(value).parent
+    assert original is not None
+    original.drop_all_references()
     yield moved_to(last), {value: result}
