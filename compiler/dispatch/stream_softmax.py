@@ -20,9 +20,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ttc.compiler.dispatch import softmax
 from ttc.compiler.dispatch.builder import Builder, number_of, source_of
-from ttc.dialects import block
+from ttc.dialects import block, elements
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit, variants
+
+_LEAST_FINITE = float(elements.from_bits(0xFF7FFFFF, "f32"))
 
 
 def _users(value: SSAValue, fn: str) -> Iterator[block.MapOp]:
@@ -72,14 +74,20 @@ class StreamSoftmax:
 
     def _start(self, maximum: SSAValue, reduction: block.ReduceAcrossOp) -> SSAValue | None:
         build, tiles = self.build, tiles_of(maximum)
+        # The maximum so far starts from the least finite number, so it has that floor anyway.
+        floored = (
+            op.result for op in _users(maximum, "max") if number_of(op.args[1]) == _LEAST_FINITE
+        )
+        bounds = [maximum, *floored]
         repeats = [
             u.operation.results[0]
-            for u in maximum.uses
+            for bound in bounds
+            for u in bound.uses
             if isinstance(u.operation, block.BroadcastOp)
         ]
         powers = {
             power.result: shifted.args[0]
-            for value in (maximum, *repeats)
+            for value in (*bounds, *repeats)
             for shifted in _users(value, "sub")
             if shifted.args[1] is value
             for power in _users(shifted.result, "exp")

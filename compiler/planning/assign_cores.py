@@ -48,9 +48,7 @@ def _local_strides(dispatch: DispatchOp, plan: Plan, card: Card) -> banks.Stride
 def _beside_banks(
     strides: banks.Strides, plan: Plan, grid: tuple[int, int], card: Card
 ) -> list[int]:
-    """The part for each core that makes the routes from the banks shortest."""
-    from scipy.optimize import linear_sum_assignment  # Slow to import, and seldom needed.
-
+    """The part for each core such that no exchange makes the routes from the banks shorter."""
     floor_plan, cores = card.floor_plan, grid[0] * grid[1]
     nodes = np.array(
         [(x, y) for y in floor_plan.worker_y[: grid[1]] for x in floor_plan.worker_x[: grid[0]]]
@@ -60,7 +58,13 @@ def _beside_banks(
     lengths = np.zeros((cores, cores))
     for part in range(plan.work_grid[0]):
         lengths[:, part] = hops[banks.of_part(strides, plan, card.dram_banks, part)].mean(0)
-    return [int(part) for part in linear_sum_assignment(lengths)[1]]
+    parts = np.arange(cores)
+    while True:
+        savings = lengths[:, parts].diagonal()[:, None] - lengths[:, parts]
+        first, second = divmod(int((savings + savings.T).argmax()), cores)
+        if savings[first, second] + savings[second, first] < 0.01:
+            return [int(part) for part in parts]
+        parts[[first, second]] = parts[[second, first]]
 
 
 @dataclass(frozen=True)

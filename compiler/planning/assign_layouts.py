@@ -110,9 +110,8 @@ class Assignment:
         """The overflow and the cycles, if `chosen` have those shards and take that much of L1."""
         excess = cycles = 0.0
         for op in launches:
-            score = self.searches[op.program_name].score(
-                self._shards(op, chosen), self.l1_bytes - taken
-            )
+            search, shards = self.searches[op.program_name], self._shards(op, chosen)
+            score = search.best(shards, self.l1_bytes - taken).score
             excess += score.excess + score.recomputes
             cycles += score.cycles * self.runs[op]
         return excess, cycles
@@ -195,8 +194,8 @@ class Assignment:
         candidates = list(dict.fromkeys(self.candidates.values()))
         if not candidates:
             return []
-        for op in self.runs:
-            self.searches[op.program_name].score(self._shards(op, likely), self.l1_bytes)
+        # The first search of each dispatch is the thorough one.
+        self._time(self.runs, likely)
         for candidate in candidates:
             self._weigh(candidate, likely)
         ranked = [candidate for candidate in candidates if candidate.gain > 0]

@@ -32,8 +32,8 @@ def _reached(steps: tuple[tuple[int, int], ...], banks: int) -> int:
 
 def at_once(
     strides: Strides, plan: Plan, banks: int, tiles: int, shard: int, in_tile: tuple[int, int]
-) -> tuple[int, int]:
-    """The banks or L1s that hold the next few `tiles` of all cores, and their whole blocks."""
+) -> tuple[int, ...]:
+    """The banks or L1s that hold the next few `tiles` of one core, of all, and their blocks."""
     window, whole, cores = [in_tile], [in_tile], []
     tiles = -(-tiles // in_tile[0])
     for axis, stride in reversed(strides):
@@ -48,7 +48,7 @@ def at_once(
             [(n, s // shard) if abs(s) >= shard else (-(-n * abs(s) // shard), 1) for n, s in steps]
             for steps in (window, whole, cores)
         )
-    return _reached((*window, *cores), banks), _reached((*whole, *cores), banks)
+    return tuple([_reached(tuple(s), banks) for s in (window, window + cores, whole + cores)])
 
 
 def _of_first_part(strides: Strides, plan: Plan, banks: int) -> int:

@@ -1,7 +1,6 @@
 """Searches for the best plans of a dispatch, wherever its tensors are and whatever L1 is left."""
 
 import math
-from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -24,6 +23,8 @@ from ttc.runtime.model import Tensor
 _SCALAR_OPS_PER_CORE = 256
 _ROUNDS = 4
 _SHORT_BLOCK = 8
+_NEARBY = 3
+_FAR_BEHIND = 1.2
 _SHORTLIST = 6
 _MARGIN = 1.0
 """A plan is not costed if its compute alone takes this many times the best so far."""
@@ -45,6 +46,10 @@ class Score(NamedTuple):
     """The bytes by which a plan overflows L1."""
     recomputes: bool
     cycles: float
+
+    @property
+    def is_sound(self) -> bool:
+        return not (self.excess or self.recomputes)
 
 
 @dataclass(frozen=True)
@@ -124,18 +129,17 @@ class Space:
     ) -> Iterator[Option]:
         if self.dispatch.unit.data is Unit.SCALAR:
             work = math.prod(self.tile_counts.values()) * len(self.dispatch.body.block.ops)
-            alone: Division = (
-                len(self.outputs),
-                min(self.cores, -(-work // _SCALAR_OPS_PER_CORE)),
-                1,
-            )
-            plan = self._plan(dict.fromkeys(self.tile_counts, 1), alone)
-            yield self.option(replace(plan, dst=Dst.HALF), alone, shards, l1_bytes)
+            alone = len(self.outputs), min(self.cores, -(-work // _SCALAR_OPS_PER_CORE)), 1
+            plan = replace(self._plan(dict.fromkeys(self.tile_counts, 1), alone), dst=Dst.HALF)
+            yield self.option(plan, alone, shards, l1_bytes)
             return
+        rival = math.inf
         for division in divisions or self._divisions():
             seen: set[Hashable] = set()
-            for start in self.starts():
-                yield from self.descend(start, division, shards, l1_bytes, seen)
+            for start in self._starts():
+                for option in self.descend(start, division, shards, l1_bytes, seen, rival):
+                    rival = min(rival, option.score.cycles) if option.score.is_sound else rival
+                    yield option
 
     def _divisions(self) -> Iterator[Division]:
         columns, rows = self.card.grid
@@ -145,7 +149,7 @@ class Space:
                 yield boundary, *limits
             yield boundary, 1, self.cores
 
-    def starts(self) -> Iterator[dict[str, int]]:
+    def _starts(self) -> Iterator[dict[str, int]]:
         """Reductions in short blocks, which suits a product, and whole, which suits a softmax."""
         for longest in (_SHORT_BLOCK, math.inf) if self.reduced else (_SHORT_BLOCK,):
             blocks = dict.fromkeys(self.tile_counts, 1)
@@ -168,15 +172,20 @@ class Space:
         shards: Shards,
         l1_bytes: int,
         seen: set[Hashable],
+        rival: float = math.inf,
     ) -> Iterator[Option]:
-        """Improve one axis at a time, and yield each plan on the way."""
+        """Improve one axis at a time, yielding each plan on the way, unless far behind `rival`."""
         yield (best := self.option(self._plan(blocks, division), division, shards, l1_bytes))
-        for axis, sizes in list(self.sizes.items()) * _ROUNDS:
+        for step, (axis, sizes) in enumerate(list(self.sizes.items()) * _ROUNDS):
+            if step >= len(self.sizes) and best.score.cycles > _FAR_BEHIND * _MARGIN * rival:
+                return
             # The line through a plan along an axis need be walked only once.
             if (line := tuple((blocks | {axis: 0}).values())) in seen:
                 continue
             seen.add(line)
-            for size in sizes:
+            # Once every axis has been tried at every size, only nearby sizes are.
+            near, at = step >= len(self.sizes) and best.score.is_sound, sizes.index(blocks[axis])
+            for size in sizes[max(0, at - _NEARBY) : at + _NEARBY + 1] if near else sizes:
                 plan = self._plan(blocks | {axis: size}, division)
                 if not self._may_beat(plan, best.score, shards, l1_bytes):
                     continue
@@ -186,7 +195,7 @@ class Space:
 
     def _may_beat(self, plan: Plan, score: Score, shards: Shards, l1_bytes: int) -> bool:
         """The quickest tests come first: most plans need no schedule."""
-        is_sound, limit = score[:2] == (0, False), _MARGIN * score.cycles
+        is_sound, limit = score.is_sound, _MARGIN * score.cycles
         tiles = plan.tiles(self.outputs) * math.prod(plan.trips)
         if is_sound and (self._repeats(plan) or 0.9 * self._rate * tiles > limit):
             return False
@@ -268,26 +277,24 @@ class Search:
         self._best: dict[tuple[Shards, int], Option] = {}
 
     def _explore(self, shards: Shards, l1_bytes: int) -> list[Option]:
-        """The first search is from scratch, and the others start from its best plans."""
-        found: list[Option] = []
-        seen: dict[Hashable, set[Hashable]] = defaultdict(set)
-        for old in self._shortlist:
-            walked = seen[old.space, old.division]
-            for start in (dict(old.plan.blocks), *old.space.starts()):
-                found += old.space.descend(start, old.division, shards, l1_bytes, walked)
-        for space in () if self._shortlist else self.spaces:
-            # A variant divides its work much as the others do.
-            sound = (o.division for o in sorted(found, key=_score) if o.score[:2] == (0, False))
+        """The first search is from scratch. The others keep to the divisions that did best."""
+        found = self._from_shortlist(shards, l1_bytes)
+        for old in found[:2]:
+            found += old.space.descend(dict(old.plan.blocks), old.division, shards, l1_bytes, set())
+        for space in self.spaces:
+            sound = (o.division for o in sorted(found, key=_score) if o.score.is_sound)
             found += space.explore(shards, l1_bytes, list(dict.fromkeys(sound))[:2])
         found = sorted({(o.space, o.plan.key): o for o in found}.values(), key=_score)
         if not self._shortlist and self.dispatches[0].unit.data is Unit.TILE:
             by_grid = {(o.space, o.plan.work_grid): o for o in reversed(found)}
             by_space = {o.space: o for o in reversed(found)}
-            self._shortlist = [
-                *sorted(by_grid.values(), key=_score)[:_SHORTLIST],
-                *by_space.values(),
-            ]
+            self._shortlist = sorted(by_grid.values(), key=_score)[:_SHORTLIST]
+            self._shortlist += by_space.values()
         return found
+
+    def _from_shortlist(self, shards: Shards, l1_bytes: int) -> list[Option]:
+        options = (o.space.option(o.plan, o.division, shards, l1_bytes) for o in self._shortlist)
+        return sorted(options, key=lambda option: option.score[1:])
 
     def ranked(self, shards: Shards, l1_bytes: int) -> list[Option]:
         """The best plans that the search met, fastest first. Only the first may not fit."""
@@ -306,32 +313,18 @@ class Search:
         best, *others = sorted(options, key=_score)
         return [best, *(o for o in others if o.score[:2] == (0, best.score.recomputes))]
 
-    def score(self, shards: Shards, l1_bytes: int) -> Score:
-        """That of a good plan. After the first call, it is found among a few others' neighbours."""
-        return self._quick(shards, l1_bytes).score
-
-    def _quick(self, shards: Shards, l1_bytes: int) -> Option:
-        if (shards, l1_bytes) in self._best:
-            return self._best[shards, l1_bytes]
-        if not self._shortlist:
-            self._best[shards, l1_bytes] = self._explore(shards, l1_bytes)[0]
-        else:
-            options = [
-                o.space.option(o.plan, o.division, shards, l1_bytes) for o in self._shortlist
-            ]
-            wanted = min(options, key=lambda option: option.score[1:])
-            if wanted.score.excess:
-                for old in {
-                    o.space: o for o in sorted(options, key=lambda o: o.score[1:])[::-1]
-                }.values():
-                    options += old.space.descend(
-                        dict(old.plan.blocks), old.division, shards, l1_bytes, set()
-                    )
+    def best(self, shards: Shards, l1_bytes: int) -> Option:
+        """After the first call, it is sought only among the best plans of that, and near them."""
+        if (key := (shards, l1_bytes)) not in self._best:
+            options = self._from_shortlist(*key) or self._explore(*key)
+            if (wanted := options[0].score).excess and self._shortlist:
+                for old in {option.space: option for option in reversed(options)}.values():
+                    options += old.space.descend(dict(old.plan.blocks), old.division, *key, set())
             best = min(options, key=_score)
-            # With less L1 it cannot be faster: a better plan would have been there before too.
-            cycles = max(best.score.cycles, wanted.score.cycles)
-            self._best[shards, l1_bytes] = replace(best, score=best.score._replace(cycles=cycles))
-        return self._best[shards, l1_bytes]
+            # Less L1 is never a gain: a faster plan would have fitted before too.
+            score = best.score._replace(cycles=max(best.score.cycles, wanted.cycles))
+            self._best[key] = replace(best, score=score)
+        return self._best[key]
 
     def _transfers(self, dispatch: DispatchOp, number: int) -> Iterator[transfers.Transfer]:
         for use in dispatch.body.block.args[number].uses:
@@ -353,7 +346,7 @@ class Search:
 
     def wanted_shards(self, number: int, shards: Shards, l1_bytes: int) -> set[int]:
         """Those of that tensor that would put on each core the pages that its part touches."""
-        best = self._quick(shards, l1_bytes)
+        best = self.best(shards, l1_bytes)
         found = (t for t in self._transfers(best.dispatch, number) if t.mode == "tile")
         sizes = (
             banks.own_pages(banks.strides_of(t, list(best.plan.blocks)), best.plan) for t in found

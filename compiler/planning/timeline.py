@@ -10,7 +10,7 @@ from ttc.compiler.codegen.schedule import Node, Scope, Stage
 from ttc.compiler.planning import banks, links
 from ttc.compiler.planning.compute_time import ComputeTime
 from ttc.compiler.planning.plan import Plan
-from ttc.compiler.planning.transfer_time import Move, round_trip
+from ttc.compiler.planning.transfer_time import Move
 from ttc.dialects.block import Side
 from ttc.hardware.cards import Card
 
@@ -20,32 +20,39 @@ _WRITES_IN_FLIGHT = 4
 # The simulator queues each packet. These stand for that queueing, and are fitted to its times.
 # What a packet takes of the busiest link, in its own lengths, with the blocking behind it.
 _DRAM_READ = 0.97
-_DRAM_WRITE = 1.22
-_L1_READ = 1.29
-_L1_WRITE = 1.78
-_SENDER_READ = 0.89
+_DRAM_WRITE = 1.21
+_L1_READ = 1.26
+_L1_WRITE = 1.66
+_SENDER_READ = 0.96
 # Cores start in step, and then drift. These weigh the load on links and banks while they are.
-_DRAM_IN_STEP = 0.18
-_BANKS_IN_STEP = 0.17
-_L1_IN_STEP = 0.43
-_L1_AT_ONCE = 0.61
-_BANK_LOAD = 1.05
-_TURNS = 0.3
+_DRAM_IN_STEP = 0.26
+_BANKS_IN_STEP = 0.12
+_L1_IN_STEP = 0.44
+_L1_AT_ONCE = 0.57
+_BANK_LOAD = 1.02
+_CAMPING = 0.04  # Added for a core that asks one bank for several tiles in a row.
+_TURNS = 0.8
 # The powers with which times add up: the higher, the nearer the sum is to their maximum.
-_APART = 10.0
-_QUEUED = 2.7
-_QUEUED_STORES = 1.8
-_BUFFERED = 30.0
+_APART = 15
+_QUEUED = 7.2
+_STREAMED = 2.52
+_QUEUED_STORES = 1.66
+_BUFFERED = 30
 # The shares of a round trip, or of other work, that nothing hides.
-_READ_LATENCY = 0.56
-_SENDER_LATENCY = 0.77
-_WRITE_LATENCY = 1.34
-_TAIL = 1.17
-_STALL = 1.26
-_AHEAD = 0.18
-_LAST_TRIP = 0.42
-_STARVED = 0.25
-_HANDSHAKE_CYCLES = 165
+_READ_LATENCY = 0.45
+_SENDER_LATENCY = 0.49
+_WRITE_LATENCY = 1.7
+_MISS = 0.3
+_IN_STEP = 0.56
+_TAIL = 1.29
+_STALL = 0.99
+_AHEAD = 0.28
+_LAST_TRIP = 0.48
+_RAMP = 0.2
+_STARVED = 0.52
+_DRAM_STARVES = 0.56
+_JITTER = 0.21
+_HANDSHAKE_CYCLES = 208
 
 
 def _norm(power: float, a: float, b: float, c: float = 0) -> float:
@@ -109,7 +116,7 @@ class Timeline:
         self.work, self.plan, self.card, self.timing = work, plan, card, card.timing
         self.grid, self.cores = plan.grid(card.grid), math.prod(plan.work_grid)
         self.filled = plan.count(plan.outer + plan.inner) / (self.cores * math.prod(plan.trips))
-        self.one_trip = 0.0
+        self.one_trip, self._sends = 0.0, False
         sharable = (node for node, move in work.moves.items() if work.halved and move.is_sharable)
         sides = (plan.shared_over(node.axes, self.grid) for node in sharable)
         self.writer_helps = not any(plan.writer_sends(side, self.grid) for side in sides)
@@ -130,18 +137,37 @@ class Timeline:
         last = columns - 1, columns, (rows - 1) * (1 in parts), rows
         return parts[side is Side.OUTER], last if noc else (0, 1 if 1 in parts else columns, 0, 1)
 
+    def _is_at_home(self, move: Move) -> bool:
+        """Whether each core holds the shard that its part touches."""
+        aligned = move.shard and self.grid[0] == min(self.cores, self.card.grid[0])
+        return bool(aligned) and move.shard == banks.own_pages(move.strides, self.plan)
+
+    def _latency(self, move: Move) -> float:
+        """A round trip goes once round each ring of the torus on which its two ends differ."""
+        (width, height), timing = self.card.floor_plan.size, self.timing
+        if not move.shard:
+            bank = timing.dram_read_latency if move.is_load else timing.dram_write_latency
+            return timing.read_latency + (width + height) * timing.hop + bank
+        reach = 1 if self._is_at_home(move) else max(move.holders, self.cores)
+        return (
+            timing.read_latency
+            + (width * (reach > 1) + height * (reach > self.card.grid[0])) * timing.hop
+        )
+
     def _traffic(self, move: Move, tiles: float, noc: int, side: Side | None, use: Use) -> None:
         plan, card, reads, number = self.plan, self.card, move.is_load, move.holders
-        at_home = move.shard > 1 and not side and self.grid[0] == card.grid[0]
-        if at_home and move.shard == banks.own_pages(move.strides, plan):
+        if not side and self._is_at_home(move):
             return
-        count, cores = self._movers(noc, side)
+        (count, cores), at_once = (
+            self._movers(noc, side),
+            min(number, max(1, tiles) * move.pages_in_tile[0]),
+        )
         tiles *= count * self.filled
         for axis, tile_count in move.tile_counts:
             # Blocks past the end of an axis are not moved.
             tiles *= tile_count / (plan.counts[axis] * plan.blocks[axis])
         in_flight = int(self.timing.read_queue) if reads else _WRITES_IN_FLIGHT
-        now, soon = banks.at_once(
+        own, now, soon = banks.at_once(
             move.strides, plan, number, in_flight, move.shard or 1, move.pages_in_tile
         )
         busiest, used = (
@@ -160,11 +186,12 @@ class Timeline:
             )
             if reads and not side and banks.are_local(move.strides, plan, number):
                 share = 0
-            use.banks += tiles * move.bank * _BANK_LOAD * (used / now.bit_count()) ** _BANKS_IN_STEP
+            load = _BANK_LOAD + _CAMPING * max(0, 1 - own.bit_count() / at_once)
+            use.banks += tiles * move.bank * load * (used / now.bit_count()) ** _BANKS_IN_STEP
             use.dram_tiles += tiles
         link = tiles * move.link * share
         use.noc0, use.noc1 = use.noc0 + link * (1 - noc), use.noc1 + link * noc
-        use.unshared += link * (reads and not side)
+        use.unshared += link * (reads and not side) * (1 if move.shard else _DRAM_STARVES)
 
     def _batches(self, scope: Scope) -> list[tuple[int, Side | None, list[tuple[Move, float]]]]:
         """The loads that a kernel asks for together, with their tiles. Multicasts come first."""
@@ -185,13 +212,13 @@ class Timeline:
         moved = move.fetches(tiles) if move.misses else tiles
         if move.link:
             self._traffic(move, moved, noc, side, use)
-        misses = moved * (move.latency + move.link) * _READ_LATENCY if move.misses else 0
+        misses = moved * (self._latency(move) + move.link) * _MISS if move.misses else 0
         return tiles * move.issue + misses
 
     def _loads(self, scope: Scope, use: Use) -> dict[Move, tuple[float, float]]:
         """When each load of a trip lands, and for how long before that a stage can work on it."""
         plan, timing = self.plan, self.timing
-        clocks, sending, ends, arrivals = [0.0, 0.0], [0.0, 0.0], [0.0, 0.0], {}
+        clocks, waits, ends, arrivals = [0.0, 0.0], [0.0, 0.0], [0.0, 0.0], {}
         slow = 0.0
         for noc, side, moves in self._batches(scope):
             issue = link = latency = sent = 0.0
@@ -208,20 +235,25 @@ class Timeline:
                     clocks[1] += self._request(move, helped, 1, None, use) if helped else 0
                 issue += self._request(move, tiles, noc, side, use) if tiles else 0
                 if not move.misses:
-                    link, latency = link + tiles * move.own_link, max(latency, move.latency)
+                    link, latency = (
+                        link + tiles * move.own_link,
+                        max(latency, self._latency(move) if move.link else 0),
+                    )
             pieces = 1 if side else moves[0][0].node.pieces(plan)
             latency *= _SENDER_LATENCY if side else _READ_LATENCY * pieces
-            clocks[noc] += _norm(_APART, issue, link) + latency
+            clocks[noc] += _norm(_APART, issue, link)
+            waits[noc] += latency
             if side:
+                self._sends = True
                 # The receivers report that they are ready, and the path to them all is reserved.
                 hops = sum(self.grid) - 2 if 1 in plan.work_grid else self.grid[not noc] - 1
-                sending[noc] += _HANDSHAKE_CYCLES + hops * timing.multicast_hop
-                sending[noc] += sent / timing.link_bytes * timing.multicast_slowdown
-            start, ends[noc] = ends[noc], _norm(_QUEUED, clocks[noc], use.shared) + sending[noc]
+                waits[noc] += _HANDSHAKE_CYCLES + hops * timing.multicast_hop
+                waits[noc] += sent / timing.link_bytes * timing.multicast_slowdown
+            start, ends[noc] = ends[noc], _norm(_QUEUED, clocks[noc], use.shared) + waits[noc]
             end = max(ends[noc], clocks[1] if slow else 0)
             for move, _ in moves:
                 arrivals[move] = end, (end - start) * (1 - 1 / pieces)
-        use.reader, use.writer = clocks[0] + sending[0], clocks[1] + sending[1]
+        use.reader, use.writer = clocks[0] + waits[0], clocks[1] + waits[1]
         return arrivals
 
     def _stores(self, scope: Scope, last: float, use: Use) -> float:
@@ -232,10 +264,10 @@ class Timeline:
             self._traffic(move, tiles, 1, None, stores)
             stores.writer += tiles * (one := max(move.issue, move.own_link))
         use.add(stores)
-        if scope.parent:
-            # From trip to trip reads and writes mingle, the more so in small blocks.
-            turns = min(use.dram_tiles, stores.dram_tiles) * _TURNS * (1 + 1 / tiles)
-            use.banks += turns * self.timing.dram_turnaround / self.card.dram_banks
+        # Reads and writes mingle at the banks, the more so in small blocks.
+        burst = min(tiles, self.timing.read_queue) / self.card.dram_banks
+        turns = min(use.dram_tiles, stores.dram_tiles) * _TURNS / math.sqrt(1 + burst)
+        use.banks += turns * self.timing.dram_turnaround / self.card.dram_banks
         writing = _norm(_QUEUED_STORES, stores.writer, shared := stores.shared)
         # Some cores get their loads before others, and so also store before them.
         return _TAIL * max(_norm(_APART, writing, last) - last - _AHEAD * min(reading, shared), one)
@@ -263,12 +295,13 @@ class Timeline:
         if (trips := scope.trips(plan)) > 1:
             # A writer that also loads cannot start on the next block until it has stored this one.
             stall = _STALL * (tail + writer_loads) if writer_loads and scope.stores else 0
-            moving = _norm(_QUEUED, max(use.reader, use.writer), use.shared)
-            span += (trips - 1) * _norm(_BUFFERED, body + stall, moving, loading)
+            stall += _JITTER * min(body, use.unshared) ** 2 / (body + 1)
+            moving = _norm(_STREAMED, max(use.reader, use.writer), use.shared)
+            span += (trips - 1) * _norm(
+                _BUFFERED, body + stall, moving, loading * (1 if self._sends else _IN_STEP)
+            )
+            self.one_trip += _RAMP * use.shared * bool(scope.stores and not self._sends)
             use.add(use, trips - 1)
         if scope.stores:
-            in_dram = not work.moves[scope.stores[-1]].shard
-            tail += _WRITE_LATENCY * (
-                round_trip(self.card, True) + self.timing.dram_write_latency * in_dram
-            )
+            tail += _WRITE_LATENCY * self._latency(work.moves[scope.stores[-1]])
         return Times(first, span, tail, use)

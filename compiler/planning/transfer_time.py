@@ -4,32 +4,37 @@ import math
 from functools import lru_cache
 
 from ttc.compiler.codegen.schedule import Node
-from ttc.compiler.codegen.transfers import AT, ROW, RUN, Transfer, staging_bytes
+from ttc.compiler.codegen.transfers import (
+    AT,
+    IN_TILE,
+    ROW,
+    RUN,
+    Transfer,
+    everywhere,
+    staging_bytes,
+)
 from ttc.compiler.planning import banks, samples
 from ttc.dialects import block, noc
-from ttc.dialects.index import Clamp, Div, Mod, Read, of, variables
+from ttc.dialects.index import Clamp, Div, Expr, Mod, Read, of, variables
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import FORMATS
 from ttc.runtime import layout
 from ttc.runtime.model import Tensor
 
 # The instructions that generated kernels run around each call, fitted to their simulated times.
-_TILE = 16
-_STORE = 10
+_TILE = 18
+_STORE = 16
 _L1_ADDRESS = 12
 _DIVISION = 7  # By a constant that is no power of two.
-_RUN = 14
-_STACK = 4
-_BAND = 29
-_STAGED = 33
-_TEST = 3
-_ELEMENT = 1
-_STRIP = 12
-_STORED_ELEMENT = 44
-_SEND = 31
-_CUT_ROW = 5
-_CUT_ELEMENT = 4
-_FILLED_WORD = 1
+_RUN = 13
+_STACK = 9
+_BAND = 13
+_STAGED = 4
+_TEST = 2
+_STRIP = 16
+_STORED_ELEMENT = 34
+_SEND = 25
+_CUT_ELEMENT = 6
 # Of code, as the verifier counts it.
 _MOVE_BYTES = 2200
 _GUARD_BYTES = 2950
@@ -74,7 +79,7 @@ class Move:
         """Whether the writer loads it, if it does not multicast."""
         self.code_bytes = _MOVE_BYTES + _GUARD_BYTES * bool(transfer.guard)
         self.staging = self.shard = 0
-        self.link = self.own_link = self.latency = self.misses = 0.0
+        self.link = self.own_link = self.misses = 0.0
         if tensor is None:
             self.issue = self._elements(timing.l1_store)
             return
@@ -87,7 +92,6 @@ class Move:
         self.strides, steps = banks.strides_of(transfer, node.axes), variables(transfer.inside)
         self.tile_counts = [(axis, steps[axis]) for axis in node.axes if axis in steps]
         self.pages_in_tile = samples.pages_in_tile(transfer)
-        self.latency = round_trip(card, bool(self.shard))
         divisors = (self.shard, *card.grid) if self.shard else (card.dram_banks,)
         address = _L1_ADDRESS * bool(self.shard) + _DIVISION * sum(
             n.bit_count() > 1 for n in divisors
@@ -114,7 +118,7 @@ class Move:
     def _elements(self, each: float) -> float:
         (key, length), (rows, runs, count) = self.transfer.strip, self.transfer.counts
         strip = _STRIP + _indexing(self.transfer, AT if key == ROW or length == 1 else RUN)[0]
-        return rows * runs * count * (each + _ELEMENT + strip / length)
+        return rows * runs * count * (each + strip / length)
 
     def _requests(self, address: float) -> tuple[float, float]:
         """How many it makes, and what making them takes."""
@@ -155,9 +159,11 @@ class Move:
             return 0
         elements = math.prod(transfer.counts)
         words = (guarded.tiles - guarded.runs) * elements * self.node.element_bytes / 4
-        rows = guarded.cut * transfer.counts[0] * (ROW in variables(transfer.guard))
-        cycles = rows * _CUT_ROW + guarded.cut_runs * elements * _CUT_ELEMENT
-        return cycles + words * (self.timing.l1_store + _FILLED_WORD)
+        # A guard that is not linear is tested in every row of every tile.
+        cut = guarded.tiles if Expr(-1) in everywhere(transfer.guard, IN_TILE) else guarded.cut
+        rows = cut * transfer.counts[0] * (ROW in variables(transfer.guard))
+        cycles = rows * self._step(ROW) + guarded.cut_runs * elements * _CUT_ELEMENT
+        return cycles + words * self.timing.l1_store
 
     def fetches(self, tiles: float) -> float:
         """The pages that its cache reads for a block."""

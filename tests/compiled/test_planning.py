@@ -7,7 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from compiled.support import attention, bf16, check, compiled, explained, mlp, normal
+from compiled.support import (
+    attention,
+    bf16,
+    check,
+    compiled,
+    explained,
+    mlp,
+    normal,
+    online_softmax,
+)
 
 from ttc import locate
 from ttc.compiler import pipeline
@@ -94,3 +103,17 @@ def test_a_dispatch_that_overflows_is_split_alone(monkeypatch):
     losses = locate.locate(model, arrays)
     assert len(losses) == len(model.main.steps)
     assert max(loss.isolated for loss in losses) < 1e-2
+
+
+def test_a_softmax_whose_maximum_has_a_floor_may_be_online():
+    def safe(scores):
+        """PyTorch's, which gives zeros for a row that is all -inf."""
+        least = np.finfo(np.float32).min
+        terms = jnp.exp(scores - jnp.maximum(scores.max(-1, keepdims=True), least))
+        return terms / jnp.maximum(terms.sum(-1, keepdims=True), 1)
+
+    scores = normal(2048, 200)
+    scores[3], scores[4, :150] = -np.inf, -np.inf
+    with online_softmax():
+        check(safe, scores, tolerance=1e-5)
+        assert "softmax is online" in explained(safe, scores)[1]
