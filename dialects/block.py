@@ -149,6 +149,8 @@ class StoreOp(Op):
     access = prop_def(AccessAttr)
     in_place = opt_prop_def(UnitAttr)
     relu = opt_prop_def(UnitAttr)
+    ends_in_bf16 = opt_prop_def(UnitAttr)
+    """Later programs take its f32 elements to the results only through bf16."""
     tensor = operand_def(TensorType)
     value = operand_def(TilesType)
     indices = var_operand_def(TensorType)

@@ -226,7 +226,7 @@ def _exposed(dispatch: DispatchOp) -> list[SSAValue]:
     """The values that are stored with all their bits, or that decide an integer."""
     found = []
     for op in dispatch.body.ops:
-        if isinstance(op, block.StoreOp) and not op.packs_bf16:
+        if isinstance(op, block.StoreOp) and not (op.packs_bf16 or op.ends_in_bf16):
             found.append(op.value)
         elif isinstance(op, block.MapOp) and tiles_of(op.result).dtype not in elements.FLOATS:
             found += op.args

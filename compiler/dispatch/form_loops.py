@@ -11,6 +11,7 @@ for each, in which views have become the accesses of loads.
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import compress
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -26,6 +27,7 @@ from ttc.compiler.graph import units
 from ttc.dialects import block, graph
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import AxisOp, DispatchOp, IteratorType, Unit
+from ttc.dialects.program import LaunchOp
 from ttc.dialects.syntax import erase_unused
 from ttc.hardware.cards import CARDS, Card
 
@@ -131,15 +133,23 @@ class FormDispatch:
         return self.build.add(block.PackOp, [value], term.dtype, tiles_of(value).axes, order)
 
 
-def form_dispatch(function: func.FuncOp, card: Card) -> DispatchOp:
+def _in_dram(launch: LaunchOp | None) -> list[bool]:
+    """For each of its tensors, whether something other than a launch makes it or takes it."""
+    made = [not isinstance(value.owner, LaunchOp) for value in launch.inputs] if launch else []
+    results = launch.outputs[launch.overwritten :] if launch else ()
+    return made + [any(not isinstance(u.operation, LaunchOp) for u in v.uses) for v in results]
+
+
+def form_dispatch(function: func.FuncOp, card: Card, launch: LaunchOp | None) -> DispatchOp:
     results = graph.yielded(function.body)
     inputs = function.body.block.args
     in_place = isinstance(results[0].owner, graph.ScatterOp)
     body = Block(arg_types=[value.type for value in (*inputs, *(() if in_place else results))])
     formula = Formula(function, list(body.args[len(inputs) :]))
     scalar = any(units.is_scalar(op) for op in function.body.ops)
-    extents = formula.axes.extents
-    tiling = {a: (n, 1) for a, n in extents.items()} if scalar else tile_dims.choose(formula, card)
+    in_dram = set(compress((*inputs, *body.args[len(inputs) :]), _in_dram(launch)))
+    tiling = {axis: (extent, 1) for axis, extent in formula.axes.extents.items()}
+    tiling = tiling if scalar else tile_dims.choose(formula, card, in_dram)
     tiling, terms = tile_dims.joined(formula, tiling), formula.terms()
     # A reduction is hoisted out of the loops that come after all of its own axes.
     reductions = Counter(axis for term in terms if term.over for axis in term.axes)
@@ -170,6 +180,8 @@ class FormLoopsPass(ModulePass):
     target: str = "p150"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        launches = {each.program_name: each for each in op.walk() if isinstance(each, LaunchOp)}
         for function in list(op.ops):
             if isinstance(function, func.FuncOp) and function.sym_name.data != "main":
-                Rewriter.replace_op(function, form_dispatch(function, CARDS[self.target]))
+                launch = launches.get(function.sym_name.data)
+                Rewriter.replace_op(function, form_dispatch(function, CARDS[self.target], launch))

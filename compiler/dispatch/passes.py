@@ -7,6 +7,7 @@ from ttc.compiler.dispatch.guard_math import GuardMathPass
 from ttc.compiler.dispatch.keep_bits import KeepBitsPass
 from ttc.compiler.dispatch.mask_edges import MaskEdgesPass
 from ttc.compiler.dispatch.mask_padding import MaskPaddingPass
+from ttc.compiler.dispatch.propagate_accuracy import PropagateAccuracyPass
 from ttc.compiler.dispatch.recognise_functions import RecogniseFunctionsPass
 from ttc.compiler.dispatch.relax_accuracy import RelaxAccuracyPass
 from ttc.compiler.dispatch.round_bf16 import RoundBf16Pass
@@ -16,6 +17,7 @@ from ttc.compiler.dispatch.use_packer import UsePackerPass
 
 PASSES: tuple[type[ModulePass], ...] = (
     FormLoopsPass,
+    PropagateAccuracyPass,
     MaskPaddingPass,
     RoundBf16Pass,
     KeepBitsPass,

@@ -2,8 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Literal
+
+from xdsl.ir import SSAValue
 
 from ttc.compiler.codegen import transfers
 from ttc.compiler.codegen.transfers import Tiling, Transfer
@@ -57,7 +59,10 @@ def best_transfer(term: Term, tiling: Tiling) -> tuple[TileDims, Transfer]:
     return min(options, key=lambda option: cost_model.issue_cycles(option[1]))
 
 
-def choose(formula: Formula, card: Card) -> dict[str, tuple[int, int]]:
+def choose(
+    formula: Formula, card: Card, in_dram: Container[SSAValue]
+) -> dict[str, tuple[int, int]]:
+    """The tensors `in_dram` cannot move to L1, except by a copy."""
     terms = formula.terms()
     tilings = [tiling for tiling in _candidates(formula, terms) if _is_possible(terms, tiling)]
     # Cores that divide another axis would each repeat a reduction.
@@ -72,6 +77,8 @@ def choose(formula: Formula, card: Card) -> dict[str, tuple[int, int]]:
         for term in terms:
             share = _norm_share(term, tiling, parallel, cores) if normalises else 1 / cores
             cycles += _cycles(term, tiling) * share
+            if term.tensor is not None and term.tensor in in_dram:
+                cycles += _dram_cycles(term, term.tensor, tiling, card)
             if cycles >= least:
                 break
         else:
@@ -143,6 +150,16 @@ def _is_possible(terms: list[Term], tiling: Tiling) -> bool:
 
 def tiles(axes: Iterable[str], tiling: Tiling) -> int:
     return math.prod(-(-tiling[axis][0] // tiling[axis][1]) for axis in axes)
+
+
+def _dram_cycles(term: Term, tensor: SSAValue, tiling: Tiling, card: Card) -> float:
+    """What small pieces add to the time of DRAM, or else a copy through L1 takes."""
+    transfer = best_transfer(term, tiling)[1]
+    if transfer.mode == "tile" or transfer.is_cached:
+        return 0
+    requests = tiles(term.axes, tiling) * transfer.requests
+    waiting = requests * card.timing.dram_request / card.dram_banks
+    return min(waiting, cost_model.copy_cycles(tensor_of(tensor), card))
 
 
 def _cycles(term: Term, tiling: Tiling) -> float:

@@ -32,6 +32,12 @@ def natural(shape: Shape) -> Groups:
     return completed(shape, plain(shape)[-2:])
 
 
+def of_result(shape: Shape) -> Groups:
+    """A program goes through a row-major result in order."""
+    is_flat = default_layout(shape) == "row_major"
+    return completed(shape, (sum(plain(shape), ()),)) if is_flat else natural(shape)
+
+
 def tile_dims(layout: Groups) -> Groups:
     return tuple(filter(None, layout[-3:]))
 

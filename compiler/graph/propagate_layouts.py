@@ -13,6 +13,7 @@ Candidates spread from each op to its neighbours, and the sum of all costs is th
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -32,7 +33,7 @@ from ttc.compiler.graph.indexing import ONE_BLOCK
 from ttc.compiler.graph.regroup import Compute, Groups, Space, projected, size, space_of
 from ttc.compiler.planning import cost_model
 from ttc.dialects import graph, program
-from ttc.dialects.graph import dtype_of, shape_of
+from ttc.dialects.graph import Shape, dtype_of, shape_of
 from ttc.hardware.cards import CARDS, Card
 from ttc.hardware.formats import FIDELITIES, TILE
 
@@ -49,7 +50,7 @@ class Node:
     @property
     def candidates(self) -> tuple[Groups, ...]:
         if not self.ops:
-            return (layouts.natural(self.space.shape),)
+            return (self.layout,)
         contracts = isinstance(self.ops[0], graph.ContractOp)
         return (layouts.of_contraction if contracts else layouts.of_elements)(
             self.space, tuple(self.offers)
@@ -69,9 +70,9 @@ class Edge:
     dims: tuple[int, ...]
 
 
-def _given(value: SSAValue) -> Node:
+def _given(value: SSAValue, layout: Callable[[Shape], Groups]) -> Node:
     dims = tuple(range(len(shape_of(value))))
-    return Node(Space(shape_of(value), (dims,), dims))
+    return Node(Space(shape_of(value), (dims,), dims), layout=layout(shape_of(value)))
 
 
 @lru_cache(maxsize=1024)
@@ -147,8 +148,8 @@ class Layouts:
         source = view.source if view else value
         if isinstance(source.owner, graph.ConstantOp | graph.IotaOp) or self._is_free(op, value):
             return None
-        producer = self.nodes.get(source.owner) or _given(source)
-        consumer = self.nodes.get(op) or _given(value)
+        producer = self.nodes.get(source.owner) or _given(source, layouts.natural)
+        consumer = self.nodes.get(op) or _given(value, layouts.of_result)
         is_own = op.parent is block
         if not view and is_own and isinstance(op, graph.ViewOp):
             return None  # That view's users have the edges.

@@ -1,7 +1,7 @@
 """Drops what a loop carries and nothing needs, such as the counter of a known trip count.
 
 Expects `@main` in the graph dialect. Leaves no op whose results are unused, unless it calls the
-host. Each dropped value saves a launch in every trip.
+host, and no loop of one trip. Each dropped value saves a launch in every trip.
 
     %i, %x = graph.while(%zero, %start) {trips = 8}   =>   %x = graph.while(%start) {trips = 8}
 """
@@ -45,7 +45,7 @@ def _live(main: Block) -> set[SSAValue]:
     return live
 
 
-def _narrow(loop: graph.WhileOp, live: set[SSAValue]) -> None:
+def _narrow(loop: graph.WhileOp, live: set[SSAValue]) -> graph.WhileOp:
     kept = [position for position, value in enumerate(loop.outputs) if value in live]
     last = loop.body.last_op
     assert last is not None
@@ -62,6 +62,15 @@ def _narrow(loop: graph.WhileOp, live: set[SSAValue]) -> None:
     for position, value in zip(kept, narrow.outputs, strict=True):
         loop.outputs[position].replace_all_uses_with(value)
     Rewriter.erase_op(loop)
+    return narrow
+
+
+def _inline(loop: graph.WhileOp) -> None:
+    last = loop.body.last_op
+    assert last is not None
+    Rewriter.inline_block(loop.body, InsertPoint.before(loop), loop.initial)
+    Rewriter.replace_op(loop, [], last.operands)
+    Rewriter.erase_op(last)
 
 
 def _prune(block: Block, live: set[SSAValue]) -> None:
@@ -69,7 +78,9 @@ def _prune(block: Block, live: set[SSAValue]) -> None:
         if live.isdisjoint(op.results) and not graph.calls_host(op):
             block.erase_op(op)
         elif isinstance(op, graph.WhileOp):
-            _narrow(op, live)
+            narrow = _narrow(op, live)
+            if narrow.trips is not None and narrow.trips.data == 1:
+                _inline(narrow)
         else:
             for region in op.regions:
                 _prune(region.block, live)

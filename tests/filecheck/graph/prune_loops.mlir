@@ -1,4 +1,4 @@
-// RUN: ttc opt -p prune-loops %s | filecheck %s
+// RUN: ttc opt -p prune-loops --split-input-file %s | filecheck %s
 
 !t = tensor<f32>
 func.func @main(%n: !t, %x: !t, %step: !t) -> !t {
@@ -15,3 +15,17 @@ func.func @main(%n: !t, %x: !t, %step: !t) -> !t {
 // CHECK-NEXT: ^bb0(%v: tensor<f32>, %s: tensor<f32>):
 // CHECK-NEXT: %w = graph.map "mul"
 // CHECK-NEXT: graph.yield(%w, %s)
+
+// -----
+
+func.func @main(%x: tensor<f32>) -> tensor<f32> {
+  %y = graph.while(%x) {trips = 1} : tensor<f32> do {
+  ^bb0(%v: tensor<f32>):
+    %once = graph.map "exp"(%v) : tensor<f32>
+    graph.yield(%once)
+  }
+  func.return %y : tensor<f32>
+}
+
+// CHECK:      %once = graph.map "exp"(%x)
+// CHECK-NEXT: func.return %once
