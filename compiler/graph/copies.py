@@ -20,6 +20,8 @@ from ttc.hardware.formats import TILE
 from ttc.runtime import layout
 from ttc.runtime.model import Tensor
 
+_LEFT_SHARE = 0.5
+
 
 @dataclass(frozen=True)
 class Read:
@@ -119,8 +121,9 @@ def _direct(read: Read, stored: Groups, wanted: Groups) -> float:
     counts = zip(wanted, layouts.tile_counts(wanted), strict=True)
     length = math.prod(n for group, n in counts if group and group[0].dim in read.summed)
     readers = max(1, load.tiles // (1 if load.is_whole else min(length, TILE)))
-    # A contraction takes either operand first, and can transpose the second.
-    cycles = load.cycles if read.summed else load.cycles + _turning(load)
+    # The matrix unit transposes its right operand for nothing, and compute hides much of the left's.
+    share = 1 if not read.summed else _LEFT_SHARE if wanted[-3] else 0
+    cycles = load.cycles + _turning(load) * share / read.repeats
     return cycles * max(1 / min(readers, cores), read.repeats / cores)
 
 

@@ -134,6 +134,10 @@ def recomputed(
     space, dtype = space_of(op), dtype_of(op.result)
     if isinstance(op, graph.ContractOp):
         sides = [*map(_within, given, space.operands), _within(groups, space.result)]
+        columns = next((group for group in sides[2][-1:] if group not in sides[1]), None)
+        if columns and sides[2][-2:-1] and sides[2][-2] not in sides[0]:
+            # The left operand is the one that has the result's rows.
+            operands, sides[:2] = operands[::-1], sides[1::-1]
         letters = dict(zip(dict.fromkeys(sides[0] + sides[1]), ascii_letters, strict=False))
         spec = "{},{}->{}".format(*("".join(map(letters.__getitem__, side)) for side in sides))
         new = build.add(type(op), operands, tuple(map(size, sides[2])), dtype, spec=spec)
