@@ -12,6 +12,8 @@ from ttc.dialects.index import Access, Expr, unproven
 
 _BOUNDS = {"ge": (1, 0), "gt": (1, 1), "le": (-1, 0), "lt": (-1, 1)}
 """A comparison holds where `(a - b) * sign - gap` is not negative."""
+_KEEPS_SIGN = ("add", "mul", "div", "convert")
+_DEPTH = 8
 
 
 def _index_of(value: SSAValue) -> Expr | None:
@@ -82,6 +84,19 @@ def _quotient(build: Builder, a: SSAValue, b: SSAValue) -> SSAValue | None:
     return build.map("mul", a, 1 / number) if is_exact else None
 
 
+def _is_unsigned(value: SSAValue, depth: int) -> bool:
+    """Whether it is made of squares and positive numbers, as a variance is."""
+    if dtype_of(value) not in elements.FLOATS:
+        return False
+    if (number := number_of(value)) is not None:
+        return number > 0
+    if len(set(operands_of(value, "mul"))) == 1:
+        return True
+    if not isinstance(op := value.owner, graph.MapOp | graph.ReduceOp) or not depth:
+        return False
+    return op.fn.data in _KEEPS_SIGN and all(_is_unsigned(x, depth - 1) for x in op.operands)
+
+
 def _contraction(build: Builder, op: graph.ContractOp) -> SSAValue | None:
     space, dtype = regroup.space_of(op), dtype_of(op.result)
     if len(space.operands[0]) == len(space.operands[1]) == len(space.shape):
@@ -128,7 +143,7 @@ def simplified(build: Builder, op: Operation) -> SSAValue | None:
         return _of_indices(build, op) if len(op.args) == 2 else None
     if fn == "pow" and number_of(op.args[1]) == 2:
         return build.map("mul", x, x)
-    if fn == "pow" and number_of(op.args[1]) == -0.5:
-        # The power of -0 is positive.
-        return build.map("rsqrt", build.map("add", x, 0))
+    # The two differ at -0 and -inf.
+    if fn == "pow" and number_of(op.args[1]) == -0.5 and _is_unsigned(x, _DEPTH):
+        return build.map("rsqrt", x)
     return _quotient(build, *op.args) if fn == "div" else None

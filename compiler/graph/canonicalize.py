@@ -33,6 +33,8 @@ from ttc.hardware.formats import EXACT_PHASES, FIDELITIES, TILE
 
 Box = tuple[tuple[int, int], ...]
 """The first index and the extent along each dimension."""
+# Each reads the other operand again, unless they share a program.
+_MOST_SLICES = 4
 
 
 @lru_cache(maxsize=4096)
@@ -125,7 +127,11 @@ def _hoist_slices(build: Builder, costly: set[Operation], op: Operation) -> SSAV
         return None
     boxes = {use.operation: _box(use.operation, op.result) for use in op.result.uses}
     sizes = [math.prod(n for _, n in box) if box else math.inf for box in set(boxes.values())]
-    if max(sizes) >= (size := math.prod(shape_of(op.result))) or sum(sizes) > size:
+    if (
+        max(sizes) >= (size := math.prod(shape_of(op.result)))
+        or sum(sizes) > size
+        or len(sizes) > _MOST_SLICES
+    ):
         return None
     space = space_of(op)
     for use, box in boxes.items():

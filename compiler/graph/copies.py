@@ -20,7 +20,10 @@ from ttc.hardware.formats import TILE
 from ttc.runtime import layout
 from ttc.runtime.model import Tensor
 
+# The matrix unit transposes its right operand for nothing, and hides much of the left one's time.
 _LEFT_SHARE = 0.5
+_ROWS = regroup.to_groups(tuple(regroup.plain((TILE,) * 3)[dim] for dim in (1, 0, 2)), 3)
+"""A view whose tiles take each row from another tile."""
 
 
 @dataclass(frozen=True)
@@ -82,15 +85,8 @@ def _load(access: Access, shape: Shape, dtype: str, stored: Groups, wanted: Grou
         cycles += 0 if linear or not transfer.is_cut else 3 * cost_model.VECTOR_CYCLES
         if halo := transfers.halo_of(access, tiling, ()):
             cycles *= (1 + halo.stride / tiling[halo.tap][0]) / 2
-        options.append(
-            _Load(
-                tiles * cycles,
-                tiles,
-                transfer.mode == "tile",
-                order != dims,
-                is_plain(access.index),
-            )
-        )
+        is_whole, transposes = transfer.mode == "tile", order != dims
+        options.append(_Load(tiles * cycles, tiles, is_whole, transposes, is_plain(access.index)))
         if transfer.mode != "elements":
             break
     return min(options)
@@ -112,16 +108,13 @@ def _copy(read: Read, access: Access, stored: Groups, wanted: Groups) -> float:
     return (load.cycles + _turning(load)) / cores + _trip(wanted, read.dtype, read.card)
 
 
-def _direct(read: Read, stored: Groups, wanted: Groups) -> float:
+def direct(read: Read, stored: Groups, wanted: Groups) -> float:
     """Only as many cores read an operand as it has rows of tiles, unless its sums are split."""
-    load, cores = (
-        _load(read.access, read.shape, read.dtype, stored, wanted),
-        math.prod(read.card.grid),
-    )
+    load = _load(read.access, read.shape, read.dtype, stored, wanted)
+    cores = math.prod(read.card.grid)
     counts = zip(wanted, layouts.tile_counts(wanted), strict=True)
     length = math.prod(n for group, n in counts if group and group[0].dim in read.summed)
     readers = max(1, load.tiles // (1 if load.is_whole else min(length, TILE)))
-    # The matrix unit transposes its right operand for nothing, and compute hides much of the left's.
     share = 1 if not read.summed else _LEFT_SHARE if wanted[-3] else 0
     cycles = load.cycles + _turning(load) * share / read.repeats
     return cycles * max(1 / min(readers, cores), read.repeats / cores)
@@ -156,15 +149,14 @@ def _detours(read: Read, stored: Groups, wanted: Groups) -> Iterator[tuple[Group
 @lru_cache(maxsize=16384)
 def cheapest(read: Read, stored: Groups, wanted: Groups) -> Path:
     whole, card = identity(read.shape), read.card
-    load, trip = (
-        _load(read.access, read.shape, read.dtype, stored, wanted),
-        _trip(stored, read.dtype, card),
-    )
+    load = _load(read.access, read.shape, read.dtype, stored, wanted)
+    trip = _trip(stored, read.dtype, card)
+    # Else even its elements, one by one, would take the cores less than a launch.
     is_large = math.prod(read.shape) > cost_model.launch_cycles(card) * 4
     stores = read.is_fusable and is_large and not (load.is_whole or _fits(read, stored, wanted))
     # A reduction or a contraction is not fused through a reshape.
     parts = read.is_computed and is_plain(read.access.index) and not load.is_plain
-    best = Path(_direct(read, stored, wanted) + trip * (stores or parts), stores)
+    best = Path(direct(read, stored, wanted) + trip * (stores or parts), stores)
     storing, operand = trip * read.is_fusable, tuple(dim.extent for dim in read.access.domain)
     if load.is_whole or best.cycles < 2 * (trip + storing):
         return best
@@ -174,18 +166,16 @@ def cheapest(read: Read, stored: Groups, wanted: Groups) -> Path:
     )
     for copies in ((), *_detours(read, stored, wanted)):
         cycles, last = storing * bool(copies or stores), (stored, *copies)[-1]
-        ways = [(_direct(read, last, wanted), False)]
+        ways = [(direct(read, last, wanted), False)]
         if read.summed and not is_broadcast:
             gathering = _copy(read, read.access, last, wanted)
-            ways.append((gathering + _direct(gathered, wanted, wanted), True))
+            ways.append((gathering + direct(gathered, wanted, wanted), True))
         reading, gathers = min(ways)
         for before, after in zip((stored, *copies), copies, strict=False):
             if cycles + reading < best.cycles:
                 cycles += _copy(read, whole, before, after)
-        best = min(
-            best,
-            Path(cycles + reading, read.is_fusable and bool(copies or stores), copies, gathers),
-        )
+        is_stored = read.is_fusable and bool(copies or stores)
+        best = min(best, Path(cycles + reading, is_stored, copies, gathers))
     return best
 
 
@@ -204,7 +194,3 @@ def guess(read: Read, stored: Groups, wanted: Groups) -> float:
     changes = len(set(tiles) - set(stored[-3:])) + (layouts.tile_dims(stored)[-1] not in tiles)
     copies = changes * (cycles + _trip(fitting, read.dtype, read.card))
     return copies + cheapest(read, fitting, wanted).cycles
-
-
-_ROWS = regroup.to_groups(tuple(regroup.plain((TILE,) * 3)[dim] for dim in (1, 0, 2)), 3)
-"""A view whose tiles take each row from another tile."""

@@ -30,7 +30,7 @@ from ttc.compiler.graph.algebra import repeated
 from ttc.compiler.graph.builder import Builder, blocks, identity
 from ttc.compiler.graph.copies import Path, Read
 from ttc.compiler.graph.indexing import ONE_BLOCK
-from ttc.compiler.graph.regroup import Compute, Groups, Space, projected, size, space_of
+from ttc.compiler.graph.regroup import Compute, Group, Groups, Space, projected, size, space_of
 from ttc.compiler.planning import cost_model
 from ttc.dialects import graph, program
 from ttc.dialects.graph import Shape, dtype_of, shape_of
@@ -69,6 +69,12 @@ class Edge:
     consumer: Node
     dims: tuple[int, ...]
 
+    @property
+    def layouts(self) -> tuple[Groups, Groups]:
+        """The source's and the operand's, once they are chosen."""
+        stored = projected(self.producer.layout, self.producer.space.result)
+        return stored, projected(self.consumer.layout, self.dims)
+
 
 def _given(value: SSAValue, layout: Callable[[Shape], Groups]) -> Node:
     dims = tuple(range(len(shape_of(value))))
@@ -88,12 +94,11 @@ def _offers(
         for tiles in map(layouts.tile_dims, given)
         if len(tiles) > 1 or not repeats
     ]
-    return {
-        tuple(
-            tuple(digit._replace(dim=dims[digit.dim]) for digit in group) for group in tiles
-        ): None
-        for tiles in offers
-    }
+
+    def renumbered(group: Group) -> Group:
+        return tuple(digit._replace(dim=dims[digit.dim]) for digit in group)
+
+    return dict.fromkeys(tuple(map(renumbered, tiles)) for tiles in offers)
 
 
 @lru_cache(maxsize=1024)
@@ -109,12 +114,8 @@ def _table(
 
 class Layouts:
     def __init__(self, block: Block, card: Card, phases: int, compresses: bool) -> None:
-        self.build, self.card, self.phases, self.compresses = (
-            Builder(block),
-            card,
-            phases,
-            compresses,
-        )
+        self.build, self.card = Builder(block), card
+        self.phases, self.compresses = phases, compresses
         self.nodes: dict[Operation | Block, Node] = {}
         for op in block.ops:
             if isinstance(op, Compute) and not units.is_scalar(op) and 0 not in space_of(op).shape:
@@ -195,9 +196,8 @@ class Layouts:
             # Of two that cost the same, the earlier is nearer to the order of the source.
             cycles = [self._cycles(node, each) + rank for rank, each in enumerate(node.candidates)]
             tables.append(((number,), np.array(cycles)))
-        for edge in {
-            (e.source, e.read, e.consumer, e.dims): e for e in self.edges.values()
-        }.values():
+        distinct = {(e.source, e.read, e.consumer, e.dims): e for e in self.edges.values()}
+        for edge in distinct.values():
             stored = edge.producer.tensors(edge.producer.space.result)
             table = _table(edge.read, stored, edge.consumer.tensors(edge.dims))
             a, b = numbers[edge.producer], numbers[edge.consumer]
@@ -206,10 +206,13 @@ class Layouts:
         for node, choice in zip(numbers, choices, strict=True):
             node.layout = node.candidates[choice]
         for use, edge in self.edges.items():
-            stored_as = projected(edge.producer.layout, edge.producer.space.result)
-            path = copies.cheapest(edge.read, stored_as, projected(edge.consumer.layout, edge.dims))
-            self.paths[use] = path
+            path = self.paths[use] = copies.cheapest(edge.read, *edge.layouts)
             self.stored.update([edge.source.owner] * path.stores)
+            if path.copies or path.gathers:
+                times = (path.cycles, copies.direct(edge.read, *edge.layouts))
+                copied, at_once = (cycles / self.card.clock_ghz / 1e3 for cycles in times)
+                reason = f"estimated at {copied:.2f} us; reading it as it is, at {at_once:.2f} us"
+                remarks.add(use[0], f"an operand is first copied to another layout, {reason}")
 
     def visit(self, op: Operation) -> SSAValue | None:
         if (node := self.nodes.get(op)) is None:
@@ -239,8 +242,6 @@ class Layouts:
         source = view.source if isinstance(view, graph.ViewOp) else value
         for layout in path.copies:
             source = self._copied(source, layout)
-        if path.copies or path.gathers:
-            remarks.add(op, "an operand is first copied to a layout that it reads faster")
         return self.build.view_like(view, source) if isinstance(view, graph.ViewOp) else source
 
     def _copied(self, value: SSAValue, layout: Groups) -> SSAValue:

@@ -16,10 +16,8 @@ def any_layout(seed):
     def with_detours(self):
         choose(self)
         for use, edge in self.edges.items():
-            stored = propagate_layouts.projected(edge.producer.layout, edge.producer.space.result)
-            wanted = propagate_layouts.projected(edge.consumer.layout, edge.dims)
             if chooser.random() < 0.2:
-                detour = chooser.choice([(), *copies._detours(edge.read, stored, wanted)])
+                detour = chooser.choice([(), *copies._detours(edge.read, *edge.layouts)])
                 self.paths[use] = copies.Path(0, copies=detour, gathers=chooser.random() < 0.3)
 
     with (

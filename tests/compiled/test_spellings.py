@@ -76,7 +76,7 @@ def test_a_masked_nan_still_shows_in_f32():
 
 
 def test_a_power_of_minus_a_half_keeps_its_edges():
-    x = np.array([0.0, -0.0, 4.0, -1.0, np.inf, np.nan], np.float32)
+    x = np.array([0.0, -0.0, 4.0, -1.0, np.inf, -np.inf, np.nan], np.float32)
     check(lambda x: x**-0.5, x, tolerance=1e-6)
 
 
@@ -147,3 +147,15 @@ def test_a_slice_of_a_concatenation_reads_only_its_piece():
 
     arrays = normal(32, 64), normal(32, 32)
     assert launches(jax.jit(function), *arrays) == [[[(32, 32)], [(32, 32)]]]
+
+
+def test_a_product_whose_rows_are_used_one_by_one_is_taken_once():
+    def function(xs, w):
+        state = 0
+        for row in xs @ w:
+            state = jnp.tanh(state + row)
+        return state
+
+    xs, w = normal(12, 64), normal(64, 64) / 8
+    report = check(function, xs, w, tolerance=1e-2)
+    assert sum(bool(program.flops) for program in report.programs) == 1
