@@ -8,11 +8,13 @@ function, its arguments and its `Options`. Both times include the launch.
 """
 
 import argparse
+import gc
 import os
 import re
 import runpy
 import statistics
 import warnings
+from dataclasses import replace
 from functools import partial
 
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -41,7 +43,7 @@ def of_model(name):
     """Those with a published throughput as it is predicted, and the others with the defaults."""
     batch, tokens, vendor = models_throughput.CASES.get(name, (1, 64, None))
     options = Options("n150", weight_dtype="bfp8_b", fidelity="lofi") if vendor else Options()
-    model = ZOO[name].load_model("random")
+    model = ZOO[name].load_model("random", dtype="bfloat16")
     if isinstance(model, Decoder):
         stage = stages.decode(model, batch, tokens)
     else:
@@ -54,11 +56,17 @@ def cases():
     yield from ((name, partial(of_model, name)) for name in ZOO)
 
 
-def ratios(lowered, arrays, options, weights=None):
-    """By program: the estimate over the simulated time of its first launch."""
+def compiled(lowered, arrays, options, weights=None):
     reasons = []
     model = compile_model(lowered, options, weights=weights, explain=reasons.append)
-    estimates = dict(ESTIMATE.findall(reasons[0]))
+    return replace(model, weights=()), arrays, dict(ESTIMATE.findall(reasons[0]))
+
+
+def ratios(build):
+    """By program: the estimate over the simulated time of its first launch."""
+    gc.collect()
+    model, arrays, estimates = compiled(*build())
+    gc.collect()  # The weights are now on the host twice, and will be on the card.
     report = Executable(model).profile(*arrays, timing_only=True)
     times = {each.name: each.device_ns / 1e3 for each in reversed(report.programs)}
     return {name: float(estimates[name]) / us for name, us in times.items() if name in estimates}
@@ -80,7 +88,7 @@ def main():
     every = []
     print(f"{'':32}{'programs':>9}{'within 10%':>12}{'median':>9}{'worst':>8}")
     for name, build in (runpy.run_path(arguments.rows)["cases"] if arguments.rows else cases)():
-        if re.search(arguments.match, name) and (found := ratios(*build())):
+        if re.search(arguments.match, name) and (found := ratios(build)):
             every += found.values()
             print(summary(name, found.values()), flush=True)
             for program, ratio in found.items():

@@ -120,9 +120,7 @@ class Assignment:
         if (size := candidate.size_bytes(self.card)) < self.l1_bytes:
             self.candidates |= {(op, candidate.value): candidate for op in candidate.launches}
         elif not candidate.copy_cycles:
-            _remark(
-                candidate.value, f"in DRAM, because it would take {size:,} bytes of each core's L1"
-            )
+            _remark(candidate.value, f"in DRAM, because it needs {size:,} bytes of a core's L1")
 
     def _find_results(self) -> None:
         for launch in self.runs:
@@ -160,10 +158,8 @@ class Assignment:
 
         wanted = {1}
         for op in launches:
-            search = self.searches[op.program_name]
-            wanted |= search.wanted_shards(
-                tensors_of(op).index(candidate.value), self._shards(op, likely), self.l1_bytes
-            )
+            search, number = self.searches[op.program_name], tensors_of(op).index(candidate.value)
+            wanted |= search.wanted_shards(number, self._shards(op, likely), self.l1_bytes)
         candidate.shard = min(sorted(wanted), key=lambda shard: cycles(others, shard))
         gains = [cycles(rest, 0) - cycles(rest, candidate.shard) for rest in (others, {})]
         if candidate.copy_cycles:
@@ -175,10 +171,8 @@ class Assignment:
     def _fill(self, ranked: list[Candidate], capacity: int) -> Choice:
         load, chosen = np.zeros(len(self.lifetimes.positions), int), []
         for candidate in ranked:
-            during, size = (
-                load[candidate.life.start : candidate.life.stop],
-                candidate.size_bytes(self.card),
-            )
+            life, size = candidate.life, candidate.size_bytes(self.card)
+            during = load[life.start : life.stop]
             if during.max() + size <= capacity:
                 during += size
                 chosen.append(candidate)
@@ -213,9 +207,7 @@ class Assignment:
         chosen, card = set(best.chosen), self.card
         for c in results:
             where = f"in L1, {c.size_bytes(card):,} bytes on each core"
-            _remark(
-                c.value, where if c in chosen else "in DRAM, because L1 is worth more to others"
-            )
+            _remark(c.value, where if c in chosen else "in DRAM, because L1 has better uses")
         for c in (c for c in best.chosen if c.copy_cycles):
             text = "a tensor that DRAM would serve slowly passes through L1"
             remarks.add(c.launches[0].program_name, text)

@@ -196,12 +196,8 @@ class Calls(Threads):
 
 class StageTime:
     def __init__(self, stage: Stage, schedule: Schedule, card: Card, phases: int) -> None:
-        self.stage, self.card, self.phases, self.whole = (
-            stage,
-            card,
-            phases,
-            schedule.needs_whole_dst,
-        )
+        self.stage, self.card, self.phases = stage, card, phases
+        self.whole = schedule.needs_whole_dst
         self.each = each = Calls(card, phases, stage)
         """For each tile of the stage's block."""
         self.result = result = Calls(card, phases, stage)
@@ -211,12 +207,8 @@ class StageTime:
         for inner in stage.nodes[: -1 if node else None]:
             each.compute(inner, is_page)
         if node is not None:
-            result.packed(
-                node,
-                timing.pack_accumulate
-                if node.is_carried and not isinstance(node.op, block.DstReduction)
-                else 1,
-            )
+            in_l1 = node.is_carried and not isinstance(node.op, block.DstReduction)
+            result.packed(node, timing.pack_accumulate if in_l1 else 1)
             self._reduce(node)
         self.axes = product_axes(node) if node else (None, None)
         self.all = Threads(needs=result.needs[1:] + each.needs + result.needs[:1])
@@ -228,10 +220,8 @@ class StageTime:
             once = [(unit, *setting) for unit, setting in each.lasting().items()]
             inits = Threads(needs=calls.needs + once * (calls is result)).set(card, rest.lasting())
             calls.unpack, calls.math = calls.unpack + inits.unpack, calls.math + inits.math
-            calls.pack, calls.code_bytes = (
-                calls.pack + inits.pack,
-                calls.code_bytes + inits.code_bytes,
-            )
+            calls.pack += inits.pack
+            calls.code_bytes += inits.code_bytes
 
     def _reduce(self, node: Node) -> None:
         op, each, result, timing = node.op, self.each, self.result, self.card.timing
@@ -241,12 +231,8 @@ class StageTime:
             each.fpu("mul_init", node.args[0], node.args[1], timing.elementwise_phase * self.phases)
         elif isinstance(op, block.PoolOp):
             turns = tiles_of(op.source).dims[1:] != tiles_of(op.result).dims
-            each.fpu(
-                "reduce_init",
-                node.args[0],
-                node.args[1],
-                (timing.matmul_phase + turns * timing.transpose_dest) / 2,
-            )
+            cycles = (timing.matmul_phase + turns * timing.transpose_dest) / 2
+            each.fpu("reduce_init", node.args[0], node.args[1], cycles)
             result.needs.append(("math", "reduce_uninit", ""))
             if turns:
                 result.transpose()
@@ -277,9 +263,8 @@ class StageTime:
             if isinstance(node.op, block.ContractOp):
                 down, across = (plan.blocks[axis] if axis else 1 for axis in self.axes)
                 rows, columns = subblock(down, across, self.card.dst_tiles // 2)
-                unpack = each.unpack_cycles(
-                    node.args[0].tile_bytes * rows, node.args[1].tile_bytes * columns
-                )
+                lhs, rhs = (arg.tile_bytes for arg in node.args)
+                unpack = each.unpack_cycles(lhs * rows, rhs * columns)
                 math = rows * columns * self.phases * timing.matmul_phase + timing.math_overhead
                 count, pack = count // (rows * columns), pack * rows * columns
             unpack, math = steps * unpack + self.result.unpack, steps * math + self.result.math

@@ -91,11 +91,8 @@ class Space:
             for op in reductions
             if op.per_block is not None
         }
-        maxima = (
-            op.result
-            for op in reductions
-            if isinstance(op, block.DstReduction) and op.fn.data == "max"
-        )
+        folds = (op for op in reductions if isinstance(op, block.DstReduction))
+        maxima = (op.result for op in folds if op.fn.data == "max")
         self.repeating = {
             axis
             for value in upstream(maxima, lambda op: op.operands)
@@ -130,7 +127,7 @@ class Space:
         if self.dispatch.unit.data is Unit.SCALAR:
             work = math.prod(self.tile_counts.values()) * len(self.dispatch.body.block.ops)
             alone = len(self.outputs), min(self.cores, -(-work // _SCALAR_OPS_PER_CORE)), 1
-            plan = replace(self._plan(dict.fromkeys(self.tile_counts, 1), alone), dst=Dst.HALF)
+            plan = self._plan(dict.fromkeys(self.tile_counts, 1), alone)
             yield self.option(plan, alone, shards, l1_bytes)
             return
         rival = math.inf
@@ -254,16 +251,11 @@ class Space:
             return scalar_estimate(self.dispatch, plan, self.card, self._tensors(shards)), 0, False
         costs = self._costs_of(plan, shards)
         cycles, penalty = costs.estimate(plan)
-        if (
-            costs.code_bytes > _CODE_SHARE * self.card.code_bytes
-            or costs.schedule.buffers + 2 > self.card.circular_buffers
-        ):
+        too_long = costs.code_bytes > _CODE_SHARE * self.card.code_bytes
+        if too_long or costs.schedule.buffers + 2 > self.card.circular_buffers:
             penalty += _SPLIT_SHARE * cycles
-        return (
-            Estimate(cycles, penalty),
-            costs.l1_bytes(plan),
-            self._repeats(plan) or costs.schedule.recomputes,
-        )
+        recomputes = self._repeats(plan) or costs.schedule.recomputes
+        return Estimate(cycles, penalty), costs.l1_bytes(plan), recomputes
 
 
 class Search:
@@ -301,10 +293,8 @@ class Search:
         options = []
         for rank, option in enumerate(self._explore(shards, l1_bytes)):
             space, halved = option.space, replace(option.plan, dst=Dst.HALF)
-            if (
-                option.plan.dst is Dst.WHOLE
-                and space.compute_time(option.plan).schedule.needs_whole_dst
-            ):
+            is_tiled = option.dispatch.unit.data is Unit.TILE
+            if is_tiled and space.compute_time(option.plan).schedule.needs_whole_dst:
                 options.append(option)
                 if rank < _SHORTLIST:
                     options.append(space.option(halved, option.division, shards, l1_bytes))

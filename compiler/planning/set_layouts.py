@@ -42,14 +42,10 @@ def _retype(op: Operation, values: Sequence[SSAValue], types: Sequence[Attribute
 def _specialised(callee: func.FuncOp | DispatchOp, launch: program.LaunchOp, name: str) -> None:
     copy = callee.clone()
     values: list[SSAValue] = list(copy.body.block.args)
+    given = placement.tensors_of(launch)
     if isinstance(copy, func.FuncOp):
-        _retype(
-            copy,
-            [*values, *graph.yielded(copy.body)],
-            [*launch.operand_types, *launch.result_types],
-        )
-    else:
-        _retype(copy, values, [value.type for value in placement.tensors_of(launch)])
+        values, given = [*values, *graph.yielded(copy.body)], [*launch.inputs, *launch.outputs]
+    _retype(copy, values, [value.type for value in given])
     if isinstance(copy, DispatchOp) and copy.variant_of:
         copy.set(sym_name=f"{name}_online", variant_of=SymbolRefAttr(name))
     else:
@@ -67,9 +63,8 @@ def lay_out(module: ModuleOp, tensors: Mapping[SSAValue, Tensor]) -> None:
     callees: dict[str, Sequence[func.FuncOp | DispatchOp]] = dict(variants(module))
     functions = (op for op in module.ops if isinstance(op, func.FuncOp) and op is not entry)
     callees |= {op.sym_name.data: [op] for op in functions}
-    taken = {op.sym_name.data for op in module.ops if isinstance(op, program.Definition)} | {
-        *callees
-    }
+    taken = {op.sym_name.data for op in module.ops if isinstance(op, program.Definition)}
+    taken.update(callees)
     names: dict[Hashable, str] = {}
     used: set[str] = set()
     for op in main.walk():

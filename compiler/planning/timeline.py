@@ -29,30 +29,31 @@ _DRAM_IN_STEP = 0.26
 _BANKS_IN_STEP = 0.12
 _L1_IN_STEP = 0.44
 _L1_AT_ONCE = 0.57
+# What a request takes of its bank, in its own lengths, and more if a core asks one bank for several.
 _BANK_LOAD = 1.02
-_CAMPING = 0.04  # Added for a core that asks one bank for several tiles in a row.
-_TURNS = 0.8
+_CAMPING = 0.04
+_TURNS = 0.8  # Between reading and writing, for each tile stored.
 # The powers with which times add up: the higher, the nearer the sum is to their maximum.
 _APART = 15
 _QUEUED = 7.2
 _STREAMED = 2.52
 _QUEUED_STORES = 1.66
 _BUFFERED = 30
-# The shares of a round trip, or of other work, that nothing hides.
+# How many round trips a wait takes, given that the requests before the last hide some of it.
 _READ_LATENCY = 0.45
 _SENDER_LATENCY = 0.49
 _WRITE_LATENCY = 1.7
 _MISS = 0.3
+_HANDSHAKE_CYCLES = 208
+# The shares of other work that are not hidden.
 _IN_STEP = 0.56
 _TAIL = 1.29
-_STALL = 0.99
 _AHEAD = 0.28
 _LAST_TRIP = 0.48
 _RAMP = 0.2
 _STARVED = 0.52
 _DRAM_STARVES = 0.56
 _JITTER = 0.21
-_HANDSHAKE_CYCLES = 208
 
 
 def _norm(power: float, a: float, b: float, c: float = 0) -> float:
@@ -126,6 +127,7 @@ class Timeline:
         shared = use.shared
         # A full link serves the nearest cores first, so the farthest have work left at the end.
         starved = _STARVED * min(compute, use.unshared) * (use.unshared / (shared + 1)) ** 2
+        # And every core computes its last blocks after all loads are done.
         crowded = shared + _LAST_TRIP * min(self.one_trip, shared) + starved
         return _norm(_BUFFERED, first + span + tail, crowded, max(use.reader, use.writer)), use
 
@@ -294,12 +296,15 @@ class Timeline:
         tail = self._stores(scope, last, use) if scope.stores else tail
         if (trips := scope.trips(plan)) > 1:
             # A writer that also loads cannot start on the next block until it has stored this one.
-            stall = _STALL * (tail + writer_loads) if writer_loads and scope.stores else 0
+            stall = tail + writer_loads if writer_loads and scope.stores else 0
+            # Loads that compete for links arrive unevenly, which two buffers do not always hide.
             stall += _JITTER * min(body, use.unshared) ** 2 / (body + 1)
             moving = _norm(_STREAMED, max(use.reader, use.writer), use.shared)
+            # Only a multicast keeps cores in step, so that each waits for the loads of all.
             span += (trips - 1) * _norm(
                 _BUFFERED, body + stall, moving, loading * (1 if self._sends else _IN_STEP)
             )
+            # The first trip only reads and the last only writes, so neither fills the banks.
             self.one_trip += _RAMP * use.shared * bool(scope.stores and not self._sends)
             use.add(use, trips - 1)
         if scope.stores:

@@ -66,7 +66,7 @@ def test_a_product_keeps_l1_that_is_worth_more_as_blocks():
     x = jax.ShapeDtypeStruct((8192, 8192), bf16)
     model, reasons = explained(lambda x: x @ x @ x, x)
     assert not any(tensor.l1_grid for tensor in model.tensors)
-    assert "worth more to others" in reasons
+    assert "L1 has better uses" in reasons
 
 
 def test_the_size_of_the_tensors_l1_is_explained_beside_its_runner_up():
