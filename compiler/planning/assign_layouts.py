@@ -39,7 +39,7 @@ from ttc.runtime import layout
 _SIZES = 8
 _UNKNOWN_TRIPS = 4
 # A copy is certain to cost, and the gain is an estimate.
-_LEAST_GAIN = 1.5
+_LEAST_GAIN = 1.2
 
 
 @dataclass(eq=False)

@@ -29,7 +29,6 @@ _DIVISION = 7  # By a constant that is no power of two.
 _RUN = 13
 _STACK = 9
 _BAND = 13
-_STAGED = 4
 _TEST = 2
 _STRIP = 16
 _STORED_ELEMENT = 34
@@ -97,6 +96,8 @@ class Move:
             n.bit_count() > 1 for n in divisors
         )
         requests, issue = self._requests(address)
+        # Each staged piece is asked for twice: from DRAM, and from where it landed.
+        issue *= 2 if self.staging else 1
         self.issue = issue + _TILE + (self._patch() if self.is_load else _STORE)
         size = transfer.run_bytes or node.tile_bytes * samples.guarded(transfer).tiles / (
             requests or 1
@@ -124,13 +125,13 @@ class Move:
         """How many it makes, and what making them takes."""
         transfer, timing, guarded = self.transfer, self.timing, samples.guarded(self.transfer)
         call = timing.read_issue if self.is_load else timing.write_issue
-        tests, staged = _TEST * len(transfer.guard), _STAGED * bool(self.staging)
+        tests = _TEST * len(transfer.guard)
         if transfer.mode == "tile":
             return guarded.tiles, guarded.tiles * (call + address)
         if transfer.mode == "bands":
             whole, cut = guarded.tiles * guarded.aligned, guarded.tiles * (1 - guarded.aligned)
             requests = whole + cut * transfer.requests
-            return requests, requests * (call + _BAND + 4 * staged + tests / 2) + 4 * cut * address
+            return requests, requests * (call + _BAND + tests / 2) + 4 * cut * address
         if transfer.mode == "elements":
             requests = samples.requests(transfer, self.pages, self.is_load) * guarded.runs
             if self.is_load:
@@ -139,13 +140,9 @@ class Move:
                 call + address + _SEND
             )
         runs, requests = transfer.counts[1] // transfer.span[1], transfer.requests * guarded.runs
-        each = (
-            call
-            + tests
-            + (self._step(RUN) * (runs > 1) + self._step(ROW) / runs) * (1 + bool(staged))
-        )
+        each = call + tests + self._step(RUN) * (runs > 1) + self._step(ROW) / runs
         if not transfer.is_cached:
-            each += staged + address / (1 if RUN in variables([transfer.page]) else runs)
+            each += address / (1 if RUN in variables([transfer.page]) else runs)
         # A stack that fails its guard is filled by a request of its own.
         return requests, requests * (each + _RUN) if transfer.span == (
             1,
