@@ -34,6 +34,7 @@ from ttc.compiler.planning.split_work import SplitWorkPass
 from ttc.dialects.dispatch import DispatchOp
 from ttc.dialects.layout import verify_tensors
 from ttc.dialects.program import Caller
+from ttc.hardware.cards import CARDS
 from ttc.runtime.errors import InternalError, InvalidInputError, OutOfMemoryError
 from ttc.runtime.model import Launch, Model, Options
 
@@ -167,7 +168,8 @@ class Lowering:
                 self._run([FuseOpsPass], module, budget=budget)
 
         plan = partial(self._run, (*dispatch.PASSES, *_PLANNING))
-        return split_dispatch.split(self.module, op, self.functions, fuse, plan)
+        card = CARDS[self.options.target]
+        return split_dispatch.split(self.module, op, card, self.functions, fuse, plan)
 
     def _run(
         self, kinds: Iterable[type[ModulePass]], module: ModuleOp, dump: bool = False, **more: int

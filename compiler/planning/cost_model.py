@@ -37,6 +37,7 @@ _COORDINATE_CYCLES = 12
 _SCALAR_ACCESS_CYCLES = 15
 _SCALAR_OP_CYCLES = 2
 _SLACK = 0.008
+_DRAM_PENALTY = 0.3
 
 
 def launch_cycles(card: Card) -> float:
@@ -115,7 +116,7 @@ class Costs:
         if any(move.shard for move in moves.values()):
             self.start += _COORDINATE_CYCLES * sum(card.grid)
         self.least = self.start + card.timing.dispatch_ns * card.clock_ghz
-        # Small reads from DRAM vary the most, so a tie goes to L1.
+        # Small reads from DRAM vary the most, so a tie goes to L1, or to fewer reads.
         self._in_dram = sum(not t.l1_grid for t in own.values()) * card.timing.dram_read_latency
 
         cached = {tensor for node in moved for tensor in node.cached_tensors}
@@ -144,7 +145,8 @@ class Costs:
         cycles += dispatch_ns(self.card.timing, cycles / ghz, self.code_bytes // 2, 0, 0) * ghz
         # Of two plans with the same bottleneck, the one that loads the rest less is held up less.
         cycles += _SLACK * (compute + use.reader + use.writer + use.shared + use.banks)
-        return Estimate(cycles + math.prod(plan.work_grid) / 2, self._in_dram)
+        penalty = self._in_dram + _DRAM_PENALTY * use.banks
+        return Estimate(cycles + math.prod(plan.work_grid) / 2, penalty)
 
 
 def _tensor(value: SSAValue, tensors: Sequence[Tensor]) -> Tensor:

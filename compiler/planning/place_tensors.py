@@ -8,7 +8,7 @@ may have the same address.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -39,16 +39,21 @@ class Lifetimes:
         return range(start, end + 1)
 
 
+def first_gap(spans: Iterable[tuple[int, int]], size: int) -> int:
+    offset = 0
+    for start, end in sorted(spans):
+        if start - offset >= size:
+            break
+        offset = max(offset, end)
+    return offset
+
+
 def addresses(tensors: Sequence[tuple[int, range]]) -> tuple[list[int], int]:
     """The offset for each size and lifetime, and the bytes that all take. The largest go first."""
     taken: dict[int, list[tuple[int, int]]] = defaultdict(list)
     offsets, total = [0] * len(tensors), 0
     for number, (size, life) in sorted(enumerate(tensors), key=lambda pair: -pair[1][0]):
-        offset = 0
-        for start, end in sorted({span for time in life for span in taken[time]}):
-            if start - offset >= size:
-                break
-            offset = max(offset, end)
+        offset = first_gap({span for time in life for span in taken[time]}, size)
         for time in life:
             taken[time].append((offset, offset + size))
         offsets[number], total = offset, max(total, offset + size)

@@ -10,10 +10,13 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ttc.compiler import remarks
 from ttc.compiler.graph.fuse_ops import FuseOpsPass
 from ttc.compiler.planning import placement
+from ttc.compiler.planning.place_tensors import Lifetimes, first_gap
 from ttc.compiler.planning.set_layouts import function_name, lay_out
 from ttc.dialects import graph, program
 from ttc.dialects.dispatch import DispatchOp
 from ttc.dialects.program import LaunchOp
+from ttc.hardware.cards import Card
+from ttc.runtime import layout
 
 
 def _launches(module: ModuleOp) -> list[LaunchOp]:
@@ -24,7 +27,7 @@ def _fused_again(function: func.FuncOp, fuse: Callable[[ModuleOp, int], None]) -
     """The function as the `@main` of a module, at the largest budget that divides it."""
     budget = FuseOpsPass.budget
     while budget:
-        budget //= 2
+        budget = budget * 7 // 8
         main = function.clone()
         main.sym_name = StringAttr("main")
         fuse(pieces := ModuleOp([main]), budget)
@@ -33,26 +36,38 @@ def _fused_again(function: func.FuncOp, fuse: Callable[[ModuleOp, int], None]) -
     return None
 
 
+def _taken(module: ModuleOp, launches: list[LaunchOp]) -> list[tuple[int, int]]:
+    """The start and the end in L1 of each tensor that is alive during any of `launches`."""
+    lifetimes, spans = Lifetimes(program.main_block(module)), []
+    for op in lifetimes.launches:
+        for value, offset in zip(op.outputs, op.offsets or (), strict=False):
+            tensor, life = placement.tensor_of(value), lifetimes.of(value)
+            if tensor.l1_grid and any(lifetimes.positions[each] in life for each in launches):
+                spans.append((offset.data, offset.data + layout.l1_bytes(tensor)))
+    return spans
+
+
 def _inline(pieces: ModuleOp, launch: LaunchOp) -> None:
     main = program.main_block(pieces)
     values: dict[SSAValue, SSAValue] = dict(zip(main.args, launch.inputs, strict=True))
     results = graph.yielded(main)
-    offsets = dict(zip(results, launch.offsets or (), strict=False))
+    offsets = {v: at.data for v, at in zip(results, launch.offsets or (), strict=False)}
     for piece in _launches(pieces):
         Rewriter.insert_op(copy := piece.clone(values), InsertPoint.before(launch))
-        if not offsets.keys().isdisjoint(piece.outputs):
-            copy.set(offsets=[offsets[v].data if v in offsets else 0 for v in piece.outputs])
+        own = [at.data for at in piece.offsets or ()] or [0] * len(piece.outputs)
+        copy.set(offsets=[offsets.get(v, at) for v, at in zip(piece.outputs, own, strict=True)])
     Rewriter.replace_op(launch, [], [values[result] for result in results])
 
 
 def split(
     module: ModuleOp,
     dispatch: DispatchOp,
+    card: Card,
     functions: MutableMapping[str, func.FuncOp],
     fuse: Callable[[ModuleOp, int], None],
     plan: Callable[[ModuleOp], None],
 ) -> bool:
-    """Whether it could be split. Its tensors keep their places, and new ones go to DRAM.
+    """Whether it could be split. Its tensors keep their places, and new ones take spare L1.
 
     `functions` has the graph ops of each dispatch, and gains those of the new ones.
     """
@@ -70,11 +85,19 @@ def split(
     for op in _launches(pieces):
         op.callee = SymbolRefAttr(names[op.program_name])
     main = program.main_block(pieces)
-    tensors = {v: placement.in_dram(v) for op in _launches(pieces) for v in op.outputs}
+    tensors, taken = {}, _taken(module, launches)
+    for op in _launches(pieces):
+        offsets = []
+        for value in op.outputs:
+            size = layout.l1_bytes(tensor := placement.in_l1(value, card))
+            end = (start := first_gap(taken, size)) + size
+            fits = value not in graph.yielded(main) and end <= placement.l1_tensor_bytes(module)
+            tensors[value] = tensor if fits else placement.in_dram(value)
+            offsets.append(start * fits)
+            taken += [(start, end)] * fits
+        op.set(offsets=offsets)
     outer = map(placement.tensor_of, (*launches[0].inputs, *launches[0].outputs))
-    lay_out(
-        pieces, dict(tensors) | dict(zip((*main.args, *graph.yielded(main)), outer, strict=True))
-    )
+    lay_out(pieces, tensors | dict(zip((*main.args, *graph.yielded(main)), outer, strict=True)))
     pieces.attributes.update(module.attributes)
     plan(pieces)
     for launch in launches:

@@ -29,7 +29,7 @@ _DRAM_IN_STEP = 0.26
 _BANKS_IN_STEP = 0.12
 _L1_IN_STEP = 0.44
 _L1_AT_ONCE = 0.57
-# What a request takes of its bank, in its own lengths, and more if a core asks one bank for several.
+# What a request takes of its bank, in its own lengths, and more if a core keeps to one bank.
 _BANK_LOAD = 1.02
 _CAMPING = 0.04
 _TURNS = 0.8  # Between reading and writing, for each tile stored.

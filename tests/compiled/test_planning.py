@@ -105,6 +105,19 @@ def test_a_dispatch_that_overflows_is_split_alone(monkeypatch):
     assert max(loss.isolated for loss in losses) < 1e-2
 
 
+@pytest.mark.usefixtures("small_code")
+def test_the_parts_of_a_split_dispatch_use_spare_l1():
+    def function(x, w, wide):
+        y = jnp.exp(x @ wide) @ wide.T / 64
+        return *chain(y, w), y @ w
+
+    arrays = [normal(96, columns, seed=n) / 8 for n, columns in enumerate((96, 96, 8192))]
+    check(function, *arrays, tolerance=2e-2)
+    model = explained(function, *arrays)[0]
+    parts = [step for step in model.main.steps if "_part" in model.programs[step.program].name]
+    assert any(model.tensors[n].l1_grid for step in parts for n in step.outputs)
+
+
 def test_a_softmax_whose_maximum_has_a_floor_may_be_online():
     def safe(scores):
         """PyTorch's, which gives zeros for a row that is all -inf."""
