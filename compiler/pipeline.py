@@ -25,15 +25,16 @@ from ttc.compiler.frontend.bind import Weights, bind
 from ttc.compiler.frontend.entry import Imported, translate
 from ttc.compiler.graph import passes as graph
 from ttc.compiler.graph.fuse_ops import FuseOpsPass
-from ttc.compiler.planning import autotune, split_dispatch
+from ttc.compiler.planning import autotune, placement, split_dispatch
 from ttc.compiler.planning.assign_cores import AssignCoresPass
 from ttc.compiler.planning.assign_layouts import AssignLayoutsPass
 from ttc.compiler.planning.place_tensors import PlaceTensorsPass
 from ttc.compiler.planning.set_layouts import SetLayoutsPass
 from ttc.compiler.planning.split_work import SplitWorkPass
+from ttc.dialects.cb import buffers_of
 from ttc.dialects.dispatch import DispatchOp
 from ttc.dialects.layout import verify_tensors
-from ttc.dialects.program import Caller
+from ttc.dialects.program import Caller, definitions
 from ttc.hardware.cards import CARDS
 from ttc.runtime.errors import InternalError, InvalidInputError, OutOfMemoryError
 from ttc.runtime.model import Launch, Model, Options
@@ -150,8 +151,23 @@ class Lowering:
                     for op in self.module.ops
                     if isinstance(op, DispatchOp) and self._overflows(op)
                 ]
-                if not large or not all(map(self._split, large)):
+                room = self._room(kernels, large)
+                if not large or not all(self._split(op, room) for op in large):
                     raise
+
+    def _room(self, kernels: ModuleOp, large: list[DispatchOp]) -> int:
+        """The L1 that tensors may grow to take: what the other programs leave, up to half."""
+        taken = placement.l1_tensor_bytes(self.module)
+        # The parts of another one, or a caller's tensors, may leave too little to share.
+        is_alone = len(large) == 1 and not Caller.of(self.module).l1_bytes
+        if self.options.opt_level < 2 or not (is_alone and placement.may_use_l1(self.module)):
+            return taken
+        whole = taken + placement.l1_for_buffers(self.module, CARDS[self.options.target])
+        others = (
+            op for op in definitions(kernels) if all(op.sym_name != o.sym_name for o in large)
+        )
+        used = (sum(buffer.size_bytes for buffer in buffers_of(op)) for op in others)
+        return max(taken, whole - max([whole // 2, *used]))
 
     def _overflows(self, op: DispatchOp) -> bool:
         alone = ModuleOp([op.clone()], dict(self.module.attributes))
@@ -162,14 +178,14 @@ class Lowering:
             return True
         return False
 
-    def _split(self, op: DispatchOp) -> bool:
+    def _split(self, op: DispatchOp, room: int) -> bool:
         def fuse(module: ModuleOp, budget: int) -> None:
             with remarks.collected():
                 self._run([FuseOpsPass], module, budget=budget)
 
         plan = partial(self._run, (*dispatch.PASSES, *_PLANNING))
         card = CARDS[self.options.target]
-        return split_dispatch.split(self.module, op, card, self.functions, fuse, plan)
+        return split_dispatch.split(self.module, op, card, room, self.functions, fuse, plan)
 
     def _run(
         self, kinds: Iterable[type[ModulePass]], module: ModuleOp, dump: bool = False, **more: int

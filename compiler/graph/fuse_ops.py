@@ -217,6 +217,13 @@ class Fuser:
         if len(demands) > 1 or not indexing.is_plain(demands[0].index):
             return "they read it through a reshape, a slice or several views"
         parallel = group.parallel & set(indexing.names(demands[0].index))
+        if isinstance(op, graph.ContractOp):
+            left, right, out = op.letters
+            batch = (
+                at for c, at in zip(out, demands[0].index, strict=True) if c in left and c in right
+            )
+            if not parallel.issuperset(indexing.names(batch)):
+                return "one core would then take its whole batch of matrices"
         pays = estimates.fusion_pays(op, demands[0].index, group.index, parallel, self.card)
         return None if pays else "that would leave too few cores with work"
 

@@ -249,9 +249,7 @@ class AssignLayoutsPass(ModulePass):
         card = CARDS[self.target]
         assignment = Assignment(op, card, FIDELITIES[self.fidelity])
         tensors = {value: placement.in_l1(value, card) for value in assignment.given}
-        # A user's kernels, and the programs that a host call may run, expect all of L1.
-        foreign = any(isinstance(inner, graph.HostOp | program.KernelsOp) for inner in op.walk())
-        chosen = assignment.choose() if self.opt_level >= 2 and not foreign else []
+        chosen = assignment.choose() if self.opt_level >= 2 and placement.may_use_l1(op) else []
         copies = Copies(op)
         # From last to first, so that a later copy into L1 reads what an earlier one sent to DRAM.
         for candidate in sorted(chosen, key=lambda c: -c.life.start):

@@ -7,7 +7,7 @@ from xdsl.ir import Attribute, SSAValue
 
 from ttc.dialects import graph
 from ttc.dialects.layout import DataFormat, Layout, Order
-from ttc.dialects.program import Caller, LaunchOp
+from ttc.dialects.program import Caller, KernelsOp, LaunchOp
 from ttc.hardware.cards import Card
 from ttc.runtime.layout import default_layout
 from ttc.runtime.model import Tensor
@@ -43,6 +43,11 @@ def in_l1(value: SSAValue, card: Card, shard: int = 1) -> Tensor:
 def l1_tensor_bytes(module: ModuleOp) -> int:
     size = module.attributes.get(L1_BYTES)
     return int(size.data) if isinstance(size, IntAttr) else 0
+
+
+def may_use_l1(module: ModuleOp) -> bool:
+    """A user's kernels, and the programs that a host call may run, expect all of it."""
+    return not any(isinstance(op, graph.HostOp | KernelsOp) for op in module.walk())
 
 
 def l1_for_buffers(module: ModuleOp, card: Card) -> int:

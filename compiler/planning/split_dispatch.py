@@ -3,7 +3,7 @@
 from collections.abc import Callable, MutableMapping
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import IntAttr, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -63,11 +63,12 @@ def split(
     module: ModuleOp,
     dispatch: DispatchOp,
     card: Card,
+    room: int,
     functions: MutableMapping[str, func.FuncOp],
     fuse: Callable[[ModuleOp, int], None],
     plan: Callable[[ModuleOp], None],
 ) -> bool:
-    """Whether it could be split. Its tensors keep their places, and new ones take spare L1.
+    """Whether it could be split. Its tensors keep their places, and new ones share `room` of L1.
 
     `functions` has the graph ops of each dispatch, and gains those of the new ones.
     """
@@ -91,13 +92,15 @@ def split(
         for value in op.outputs:
             size = layout.l1_bytes(tensor := placement.in_l1(value, card))
             end = (start := first_gap(taken, size)) + size
-            fits = value not in graph.yielded(main) and end <= placement.l1_tensor_bytes(module)
+            fits = value not in graph.yielded(main) and end <= room
             tensors[value] = tensor if fits else placement.in_dram(value)
             offsets.append(start * fits)
             taken += [(start, end)] * fits
         op.set(offsets=offsets)
     outer = map(placement.tensor_of, (*launches[0].inputs, *launches[0].outputs))
     lay_out(pieces, tensors | dict(zip((*main.args, *graph.yielded(main)), outer, strict=True)))
+    if (size := max((end for _, end in taken), default=0)) > placement.l1_tensor_bytes(module):
+        module.attributes[placement.L1_BYTES] = IntAttr(size)
     pieces.attributes.update(module.attributes)
     plan(pieces)
     for launch in launches:

@@ -130,3 +130,13 @@ def test_a_softmax_whose_maximum_has_a_floor_may_be_online():
     with online_softmax():
         check(safe, scores, tolerance=1e-5)
         assert "softmax is online" in explained(safe, scores)[1]
+
+
+@pytest.mark.usefixtures("small_code")
+def test_the_parts_of_a_split_dispatch_get_l1_where_no_tensor_had_any():
+    def function(x, w):
+        return chain(x, w)[0]
+
+    arrays = [normal(96, 96, seed=seed) / 4 for seed in range(2)]
+    check(function, *arrays, tolerance=2e-2)
+    assert any(tensor.l1_grid for tensor in explained(function, *arrays)[0].tensors)

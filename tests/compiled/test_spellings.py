@@ -159,3 +159,11 @@ def test_a_product_whose_rows_are_used_one_by_one_is_taken_once():
     xs, w = normal(12, 64), normal(64, 64) / 8
     report = check(function, xs, w, tolerance=1e-2)
     assert sum(bool(program.flops) for program in report.programs) == 1
+
+
+def test_attention_is_not_fused_into_the_projection_of_its_heads():
+    def function(q, k, v, w):
+        return attention(q, k, v).swapaxes(0, 1).reshape(64, -1) @ w
+
+    arrays = [normal(2, 64, 64, dtype=bf16, seed=seed) for seed in range(3)]
+    assert len(launches(function, *arrays, normal(128, 128, dtype=bf16))) == 2
