@@ -118,6 +118,7 @@ group(
     tril=causal(lambda s, n: jnp.where(jnp.tril(jnp.ones((n, n), bool)), s, -jnp.inf)),
     positions=causal(lambda s, n: jnp.where(jnp.arange(n)[:, None] >= jnp.arange(n), s, -1e30)),
     future=causal(lambda s, n: jnp.where(jnp.arange(n)[:, None] < jnp.arange(n), -1e30, s)),
+    constant=causal(lambda s, n: jnp.where(np.tri(n, dtype=bool), s, -1e30)),
     library=swapped(partial(nn.dot_product_attention, is_causal=True)),
     torch={"sdpa": partial(sdpa, is_causal=True)},
 )

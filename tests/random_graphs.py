@@ -160,7 +160,9 @@ class Generator:
     def op_select(self, a):
         mask, b = self.like(a.x.shape, np.dtype(bool)).x, self.like(a.x.shape, a.x.dtype)
         if a.x.ndim > 1 and self.choose(True, False):
-            mask = jnp.tril(jnp.ones(a.x.shape[-2:], bool), self.choose(-1, 0, 5))
+            # NumPy's arrives as a constant, and JAX's as iotas.
+            tri = np.tri if sum(a.x.shape) % 2 else jnp.tri
+            mask = tri(*a.x.shape[-2:], self.choose(-1, 0, 5), bool)
         return a.moved(jnp.where(mask, a.x, b.x), b)
 
     def op_broadcast(self, a):

@@ -133,6 +133,11 @@ def use(node: Node) -> SSAValue:
         return node.ssa
     if 0 in node.shape:
         return _weight(node, np.zeros(node.shape, NUMPY[node.dtype]))
+    if node.dtype == "i1" and node.data.ndim > 1 and (band := folding.diagonals(node.data)):
+        # A causal mask from NumPy then takes the form of one that is made from iotas.
+        *_, row, column = point(node.shape)
+        inside = [column - row - band[0], row - column + band[1]]
+        return use(view(full((), 1, "i1"), node.shape, (), inside, full((), 0, "i1")))
     if node.data.ndim:
         return _weight(node, node.data)
     value = _literal(node.data, node.dtype)
@@ -179,7 +184,8 @@ def _map(fn: str, args: tuple[Node, ...], dtype: str) -> Node:
     if 0 in shape:
         return full(shape, 0, dtype)
     splats = [arg.splat for arg in args]
-    if (folded := folding.evaluate(fn, splats, dtype)) is not None:
+    arrays = [arg.data for arg in args] if fn in folding.COMPARISONS else splats
+    if (folded := folding.evaluate(fn, arrays, dtype)) is not None:
         return Node(shape, dtype, data=folded)
     if (kept := folding.passed_through(fn, splats, dtype)) is not None:
         return args[kept]

@@ -1,4 +1,4 @@
-"""Arithmetic on constants that have one value everywhere. Only exact functions fold."""
+"""Arithmetic on constants. Only exact functions fold."""
 
 from collections.abc import Callable, Sequence
 
@@ -34,6 +34,7 @@ EXACT: dict[str, Callable[..., Array]] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 ON_INDICES = ("select", "convert", "bitcast", "add", "sub", "mul", "shr", "lt", "ge")
 
 
@@ -53,6 +54,18 @@ def on_indices(fn: str, x: Expr, y: Expr) -> Expr | None:
     return None
 
 
+def diagonals(mask: Array) -> tuple[int, int] | None:
+    """The least and greatest `column - row`, if each matrix of `mask` is true in just that band."""
+    rows, columns = mask.shape[-2:]
+    first = mask[(0,) * (mask.ndim - 2)]
+    offsets = np.r_[first[:0:-1, 0], first[0]].nonzero()[0] - (rows - 1)
+    if not offsets.size:
+        return None
+    least, greatest = int(offsets[0]), int(offsets[-1])
+    band = np.tri(rows, columns, greatest, bool) & ~np.tri(rows, columns, least - 1, bool)
+    return (least, greatest) if (mask == band).all() else None
+
+
 def literal(text: str, dtype: str) -> Array:
     bits = np.array(elements.to_bits(text, dtype), f"u{elements.BYTES[dtype]}")
     return np.asarray(bits != 0) if dtype == "i1" else bits.view(NUMPY[dtype])
@@ -66,10 +79,10 @@ def scalar(value: float | Array, dtype: str) -> Array:
         return np.asarray(value).astype(NUMPY[dtype])
 
 
-def evaluate(fn: str, splats: Sequence[Array | None], dtype: str) -> Array | None:
+def evaluate(fn: str, operands: Sequence[Array | None], dtype: str) -> Array | None:
     """The result of a map, if its operands are all known and it folds."""
-    args = [splat for splat in splats if splat is not None]
-    if len(args) < len(splats):
+    args = [operand for operand in operands if operand is not None]
+    if len(args) < len(operands):
         return None
     if fn == "bitcast":
         return args[0].view(NUMPY[dtype]) if args[0].itemsize == NUMPY[dtype].itemsize else None

@@ -167,3 +167,33 @@ def test_attention_is_not_fused_into_the_projection_of_its_heads():
 
     arrays = [normal(2, 64, 64, dtype=bf16, seed=seed) for seed in range(3)]
     assert len(launches(function, *arrays, normal(128, 128, dtype=bf16))) == 2
+
+
+def band(rows, columns, least, greatest):
+    return np.tri(rows, columns, greatest, bool) & ~np.tri(rows, columns, least - 1, bool)
+
+
+@pytest.mark.parametrize(
+    ("mask", "is_stored"),
+    [
+        (band(40, 70, -39, 0), False),
+        (band(70, 40, 1, 39), False),
+        (band(40, 70, -3, 5), False),
+        (band(40, 70, 69, 69), False),
+        (band(40, 70, -39, -39), False),
+        (np.stack([band(40, 70, -3, 5)] * 2), False),
+        (band(40, 70, -39, 0).astype(np.float32), False),
+        (~band(40, 70, -3, 5), True),
+        (band(40, 70, -3, 5) & (np.arange(70) != 30), True),
+        (np.stack([band(40, 70, -3, 5), band(40, 70, -3, 6)]), True),
+        (np.pad(np.ones((2, 2), bool), 19), True),
+    ],
+)
+def test_a_constant_mask_is_stored_unless_it_is_a_band(mask, is_stored):
+    def function(x):
+        return jnp.where(mask, x, 3), jnp.asarray(mask) != 0
+
+    x = normal(*mask.shape)
+    check(function, x, tolerance=0)
+    model = compiled(function, x)._model
+    assert any(model.tensors[n].shape == mask.shape for n in model.constants) == is_stored
