@@ -28,6 +28,7 @@ _MODULES = (
     "naming",
     "program",
     "specs",
+    "trace",
     "ttnn_device",
     "version",
 )

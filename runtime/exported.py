@@ -12,6 +12,7 @@ from ttc.runtime.errors import Error, InvalidInputError, UnsupportedError
 from ttc.runtime.format import archive
 from ttc.runtime.launcher import Launcher
 from ttc.runtime.model import Model
+from ttc.runtime.trace import TracedLauncher
 
 
 def read(folder: Path) -> Model:
@@ -27,13 +28,15 @@ def read(folder: Path) -> Model:
     return archive.from_members(member, str(folder))
 
 
-def load(folder: Path, device: Any) -> Launcher:
+def load(folder: Path, device: Any, *, trace: bool = True) -> Launcher:
     """The export in `folder` on an open TT-NN device, ready to `run` any number of times."""
     from ttc.runtime.ttnn_device import TtnnDevice
 
     model = read(folder)
     arch = json.loads((folder / archive.MANIFEST).read_bytes())["arch"]
-    return Launcher(model, TtnnDevice(device, arch, model.programs))
+    card = TtnnDevice(device, arch, model.programs)
+    is_traced = trace and card.can_trace and model.is_traceable
+    return TracedLauncher(model, card) if is_traced else Launcher(model, card)
 
 
 def main(folder: Path) -> None:
@@ -63,7 +66,7 @@ def _run(folder: Path, args: argparse.Namespace) -> None:
         cause = str(error).partition("backtrace:")[0].strip()
         raise UnsupportedError(f"cannot open a card through TT-NN: {cause}") from None
     try:
-        outputs = load(folder, device).run(arrays)
+        outputs = load(folder, device, trace=False).run(arrays)
     finally:
         ttnn.close_device(device)
     if args.outputs:

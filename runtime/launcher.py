@@ -1,7 +1,7 @@
 """Runs a model's steps on a device: the simulator, or a card behind TT-NN."""
 
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -113,14 +113,19 @@ class Launcher:
             for spec, array in zip(given, specs.accept(given, arrays), strict=True)
             for part in specs.widen(spec.dtype, array)
         )
-        buffers = [self._upload(*pair) for pair in zip(model.main.arguments, wide, strict=True)]
-        results = zip(model.main.results, self.execute(buffers, launch), strict=True)
-        parts = (self._download(*pair) for pair in results)
+        parts = self._run_stored(wide, launch)
         return [
             specs.narrow(spec.dtype, [next(parts) for _ in specs.storage_types(spec.dtype)])
             for spec in model.results
             if spec.dtype != "token"
         ]
+
+    def _run_stored(self, parts: Iterable[Array], launch: LaunchFunction | None) -> Iterator[Array]:
+        """From the main block's arguments to its results, as arrays of their storage types."""
+        main = self.model.main
+        buffers = [self._upload(*pair) for pair in zip(main.arguments, parts, strict=True)]
+        results = zip(main.results, self.execute(buffers, launch), strict=True)
+        return (self._download(*pair) for pair in results)
 
     def execute(self, buffers: list[Buffer], launch: LaunchFunction | None = None) -> list[Buffer]:
         """From the main block's arguments to its results, all on the device.

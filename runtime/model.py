@@ -156,3 +156,11 @@ class Model:
     @property
     def has_host_steps(self) -> bool:
         return any(isinstance(step, Host) for step in self.main.walk())
+
+    @property
+    def is_traceable(self) -> bool:
+        """Whether every run makes the same launches, with nothing for the host to read between."""
+        return all(
+            isinstance(step, Launch) or (isinstance(step, While) and step.condition is None)
+            for step in self.main.walk()
+        )

@@ -1,6 +1,9 @@
 """A card, or ttsim, behind TT-NN. Each buffer is a row-major uint32 tensor with a row a page."""
 
-from collections.abc import Sequence
+import hashlib
+import os
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -22,8 +25,9 @@ class TtnnDevice:
         self._device = device
         for program in programs:
             self._require_cores(program.grid, f"{program.name} needs")
-        # The cache's key leaves out the number of runtime arguments.
-        device.disable_and_clear_program_cache()
+        self._keys = {id(program): _cache_key(program) for program in programs}
+        self.can_trace = "TT_METAL_SLOW_DISPATCH_MODE" not in os.environ
+        device.enable_program_cache()
 
     def _require_cores(self, grid: tuple[int, int], who: str) -> None:
         size = self._device.compute_with_storage_grid_size()
@@ -33,11 +37,7 @@ class TtnnDevice:
             )
 
     def allocate(self, pages: int, page_bytes: int) -> Buffer:
-        shape = ttnn.Shape([pages, page_bytes // 4])
-        buffer: Buffer = ttnn.allocate_tensor_on_device(
-            shape, ttnn.uint32, ttnn.ROW_MAJOR_LAYOUT, self._device, ttnn.DRAM_MEMORY_CONFIG
-        )
-        return buffer
+        return self._allocate(pages, page_bytes, ttnn.DRAM_MEMORY_CONFIG)
 
     def allocate_l1(self, grid: tuple[int, int], bytes_per_core: int) -> Buffer:
         self._require_cores(grid, "the model's L1 tensors need")
@@ -49,17 +49,22 @@ class TtnnDevice:
         memory = ttnn.MemoryConfig(
             ttnn.TensorMemoryLayout.HEIGHT_SHARDED, ttnn.BufferType.L1, shard
         )
-        shape = ttnn.Shape([grid[0] * grid[1], bytes_per_core // 4])
-        buffer: Buffer = ttnn.allocate_tensor_on_device(
-            shape, ttnn.uint32, ttnn.ROW_MAJOR_LAYOUT, self._device, memory
-        )
+        return self._allocate(grid[0] * grid[1], bytes_per_core, memory)
+
+    def _allocate(self, pages: int, page_bytes: int, memory: Any) -> Buffer:
+        shape = ttnn.Shape([pages, page_bytes // 4])
+        with _as_fault():
+            buffer: Buffer = ttnn.allocate_tensor_on_device(
+                shape, ttnn.uint32, ttnn.ROW_MAJOR_LAYOUT, self._device, memory
+            )
         return buffer
 
     def upload(self, data: Pages) -> Buffer:
-        # TT-NN takes no read-only array.
-        host = ttnn.Tensor(tensor=np.require(data, requirements=["C", "W"]), data_type=ttnn.uint32)
-        buffer: Buffer = host.to(self._device)
+        buffer: Buffer = _on_host(data).to(self._device)
         return buffer
+
+    def write(self, buffer: Buffer, data: Pages) -> None:
+        ttnn.copy_host_to_device_tensor(_on_host(data), buffer)
 
     def download(self, buffer: Any) -> Pages:
         return np.array(buffer.cpu().to_numpy(), np.uint32)
@@ -79,11 +84,53 @@ class TtnnDevice:
             ],
             cbs=list(map(_buffer, program.buffers)),
         )
-        try:
+        descriptor.custom_program_hash = self._keys[id(program)]
+        with _as_fault():
             # It wants an input and an output, and only looks at them to find the device.
             ttnn.generic_op([buffers[0], *buffers], descriptor)
-        except RuntimeError as error:
-            raise DeviceFaultError(str(error).partition("backtrace:")[0].strip()) from None
+
+    def allocations(self) -> Hashable:
+        memories = (ttnn.BufferType.DRAM, ttnn.BufferType.L1)
+        return str([ttnn.get_memory_view(self._device, each).block_table for each in memories])
+
+    @contextmanager
+    def capture(self) -> Iterator[object]:
+        with _as_fault():
+            trace = ttnn.begin_trace_capture(self._device, cq_id=0)
+            try:
+                try:
+                    yield trace
+                finally:
+                    ttnn.end_trace_capture(self._device, trace, cq_id=0)
+            except BaseException:
+                with suppress(RuntimeError):
+                    self.release(trace)
+                raise
+
+    def replay(self, trace: object) -> None:
+        with _as_fault():
+            ttnn.execute_trace(self._device, trace, cq_id=0, blocking=True)
+
+    def release(self, trace: object) -> None:
+        ttnn.release_trace(self._device, trace)
+
+
+@contextmanager
+def _as_fault() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise DeviceFaultError(str(error).partition("backtrace:")[0].strip()) from None
+
+
+def _cache_key(program: Program) -> int:
+    """TT-NN's own key leaves out the length of each core's arguments, and reuses a shorter list."""
+    return int.from_bytes(hashlib.sha256(repr(program).encode()).digest()[:8], "little")
+
+
+def _on_host(data: Pages) -> Any:
+    # TT-NN takes no read-only array.
+    return ttnn.Tensor(tensor=np.require(data, requirements=["C", "W"]), data_type=ttnn.uint32)
 
 
 def _cores(cores: Cores) -> Any:
