@@ -63,11 +63,8 @@ class TracedLauncher(Launcher):
             return iter(results)
 
     def _capture(self) -> None:
-        tensors = [self.model.tensors[name] for name in self.model.main.arguments]
         try:
-            given = [
-                self.device.allocate(layout.page_count(t), layout.page_bytes(t)) for t in tensors
-            ]
+            given = [self._allocate(name) for name in self.model.main.arguments]
             with self.device.capture() as trace:
                 results = self.execute([*given])
         except Error as error:

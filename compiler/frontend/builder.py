@@ -184,7 +184,7 @@ def _map(fn: str, args: tuple[Node, ...], dtype: str) -> Node:
     if 0 in shape:
         return full(shape, 0, dtype)
     splats = [arg.splat for arg in args]
-    arrays = [arg.data for arg in args] if fn in folding.COMPARISONS else splats
+    arrays = [arg.data for arg in args] if fn in elements.COMPARISONS else splats
     if (folded := folding.evaluate(fn, arrays, dtype)) is not None:
         return Node(shape, dtype, data=folded)
     if (kept := folding.passed_through(fn, splats, dtype)) is not None:

@@ -34,7 +34,6 @@ EXACT: dict[str, Callable[..., Array]] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 ON_INDICES = ("select", "convert", "bitcast", "add", "sub", "mul", "shr", "lt", "ge")
 
 
