@@ -1,20 +1,16 @@
 // The state of a running card.
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <variant>
 
-#include "events.h"
 #include "journal.h"
 #include "l1.h"
 #include "nans.h"
-#include "plan.h"
+#include "network.h"
+#include "tensix.h"
 
 namespace ttc {
-
-struct Core;
-class Machine;
 
 // The order of both is that of runtime/measurements.py.
 enum Thread { NCRISC, BRISC, UNPACK, MATH, PACK, THREADS };
@@ -43,60 +39,6 @@ struct Clock {
     Time now = 0, spent[CAUSES] = {};
     std::vector<Stall>* timeline = nullptr;
     int core = 0, thread = 0;
-};
-
-// The counts run on from the start of the launch. Each processor knows only what it waited for.
-struct CircularBuffer {
-    u32 address_of(u64 page) const { return begin + page % plan->pages * plan->page_bytes; }
-    bool holds(u32 address) const { return begin <= address && address < end; }
-    bool is_scratch() const { return producer < 0 && !awaited; }
-    std::string name() const;
-
-    const BufferPlan* plan;
-    u32 begin, end;
-    u64 pushed = 0, popped = 0, reserved = 0, waited[ROLES] = {};
-    u32 packed = 0;  // since the last push
-    int producer = -1, consumer = -1;
-    bool awaited = false;
-    u32 peeked_at[ROLES] = {};  // the pc of a load made while it looked like scratch
-    std::vector<Time> pushed_at, popped_at;
-    std::vector<Lanes> undefined;  // of each page, once the packer has written any
-};
-
-// The state of the unpackers, the FPU, the SFPU, DST and the packer.
-struct Tensix {
-    struct Operand {
-        Format format = Format::None;
-        bool to_dest = false;
-        bool operator!=(const Operand& other) const { return format != other.format || to_dest != other.to_dest; }
-    };
-    struct Mode {
-        const char* init = nullptr;
-        u32 detail = 0;  // what the init's arguments fixed
-        u32 flag = 0;    // and what they chose
-    };
-    // A compute thread's RISC-V runs ahead of its unit, whose clock is the thread's.
-    struct Issuer {
-        Time now = 0, instructions = 0;
-    };
-
-    bool started = false, accumulate = false;
-    Operand src_a, src_b;
-    Format pack_format = Format::None;
-    u32 relu = 0;
-    int reduce_mask = -1;
-    Mode mode;
-    const Import* sfpu_init = nullptr;
-    u32 sfpu_template = 0;
-
-    u64 acquired = 0, committed = 0, awaited = 0, released = 0;  // sections of DST
-    u32 written[2] = {};                                         // slots, in each half
-    u32 unseen = 0;  // slots that the FPU did not fill, and so may hold NaN
-    bool packing = false;
-    Time committed_at[2] = {}, released_at[2] = {}, sources_free_at[2] = {};
-    Issuer issuers[3];
-    CircularBuffer* reserving = nullptr;  // the pack thread's last reserve, if it may still wait
-    u32 reserving_pc = 0;
 };
 
 // What a data-movement processor has under way on one NoC.
@@ -206,91 +148,6 @@ inline Clock& Processor::clock() {
     own.work(cycles - std::exchange(charged, cycles));
     return own;
 }
-
-struct Rectangle {
-    u8 x0, y0, x1, y1;  // logical, with the low corner first
-};
-
-// The far end of a transfer.
-struct Remote {
-    Core* core = nullptr;
-    DramBuffer* buffer = nullptr;
-    u32 bank = 0, address = 0;
-    int node = 0;
-};
-
-// What a kernel asks the NoC to do.
-struct Transfer {
-    enum Kind : u8 { READ, WRITE, INCREMENT };
-    Kind kind;
-    u32 noc, local, size;
-    Remote remote;
-    bool multicast, loopback, linked;
-    Rectangle rectangle;
-};
-
-struct alignas(64) Packet : Transfer {
-    Processor* issuer;
-    Packet* next;  // at its port
-    u32 pc, attempts;
-    int node;  // of the issuer
-    bool follows_link;
-    bool hollow;  // it takes its time, but carries no data
-    std::vector<u8> payload;
-};
-
-// When packets arrive: routes, links, and DRAM banks.
-class Network {
-public:
-    explicit Network(Machine& machine);
-    void reset();
-    Packet& new_packet();
-    void issue(Packet& packet, Time at);
-    void handle(const Event& event);
-    int node_at(Point point) const;
-
-    struct Link {
-        Time free_at = 0, reserved_until = 0;  // by a multicast
-        const Processor* reserved_by = nullptr;
-        double bytes = 0;
-    };
-    struct Bank {
-        Time free_at = 0;
-        bool writing = false;
-        double bytes_read = 0, bytes_written = 0;
-    };
-    enum Direction { ALONG_X, ALONG_Y, INJECT, EJECT, DIRECTIONS };
-    std::vector<Link> links;  // by NoC, node and direction
-    std::vector<int> used_links;
-    std::vector<Bank> banks;
-
-private:
-    struct Port {
-        Packet *first = nullptr, *last = nullptr;
-        int link;
-    };
-    int link_at(u32 noc, int node, Direction direction) const { return (noc * nodes_ + node) * DIRECTIONS + direction; }
-    int hops(u32 noc, int from, int to) const;
-    int walk(u32 noc, int node, Direction direction, int target, int*& route) const;
-    void occupy(int link, Time until, u32 bytes);
-    void send(Packet& packet);
-    void advance(Port& port);
-    Time inject(Packet& packet);
-    std::pair<Time, Time> unicast(Packet& packet, int from, int to);
-    int trace_tree(const Packet& packet, int from);
-    std::pair<Time, Time> multicast(Packet& packet, int depth);
-    Time serve(Packet& packet, Time at);
-    Time duration(u32 bytes) const;
-
-    Machine& machine_;
-    const Timing& timing_;
-    int width_, height_, nodes_;
-    std::vector<Port> ports_;
-    std::deque<Packet> packets_;
-    std::vector<Packet*> spare_;
-    std::vector<Point> places_;  // of each node
-    std::vector<int> route_, tree_;  // of the packet at hand
-};
 
 struct Printed {
     using Value = std::variant<i64, u64, double, std::string>;

@@ -1,0 +1,100 @@
+// Packets, and the NoCs that carry them.
+#pragma once
+
+#include <deque>
+
+#include "events.h"
+#include "memory.h"
+#include "plan.h"
+
+namespace ttc {
+
+struct Core;
+class Machine;
+
+struct Rectangle {
+    u8 x0, y0, x1, y1;  // logical, with the low corner first
+};
+
+// The far end of a transfer.
+struct Remote {
+    Core* core = nullptr;
+    DramBuffer* buffer = nullptr;
+    u32 bank = 0, address = 0;
+    int node = 0;
+};
+
+// What a kernel asks the NoC to do.
+struct Transfer {
+    enum Kind : u8 { READ, WRITE, INCREMENT };
+    Kind kind;
+    u32 noc, local, size;
+    Remote remote;
+    bool multicast, loopback, linked;
+    Rectangle rectangle;
+};
+
+struct alignas(64) Packet : Transfer {
+    Processor* issuer;
+    Packet* next;  // at its port
+    u32 pc, attempts;
+    int node;  // of the issuer
+    bool follows_link;
+    bool hollow;  // it takes its time, but carries no data
+    std::vector<u8> payload;
+};
+
+// When packets arrive: routes, links, and DRAM banks.
+class Network {
+public:
+    explicit Network(Machine& machine);
+    void reset();
+    Packet& new_packet();
+    void issue(Packet& packet, Time at);
+    void handle(const Event& event);
+    int node_at(Point point) const;
+
+    struct Link {
+        Time free_at = 0, reserved_until = 0;  // by a multicast
+        const Processor* reserved_by = nullptr;
+        double bytes = 0;
+    };
+    struct Bank {
+        Time free_at = 0;
+        bool writing = false;
+        double bytes_read = 0, bytes_written = 0;
+    };
+    enum Direction { ALONG_X, ALONG_Y, INJECT, EJECT, DIRECTIONS };
+    std::vector<Link> links;  // by NoC, node and direction
+    std::vector<int> used_links;
+    std::vector<Bank> banks;
+
+private:
+    struct Port {
+        Packet *first = nullptr, *last = nullptr;
+        int link;
+    };
+    int link_at(u32 noc, int node, Direction direction) const { return (noc * nodes_ + node) * DIRECTIONS + direction; }
+    int hops(u32 noc, int from, int to) const;
+    int walk(u32 noc, int node, Direction direction, int target, int*& route) const;
+    void occupy(int link, Time until, u32 bytes);
+    void send(Packet& packet);
+    void advance(Port& port);
+    Time inject(Packet& packet);
+    std::pair<Time, Time> unicast(Packet& packet, int from, int to);
+    int trace_tree(const Packet& packet, int from);
+    std::pair<Time, Time> multicast(Packet& packet, int depth);
+    Time serve(Packet& packet, Time at);
+    Time duration(u32 bytes) const;
+
+    Machine& machine_;
+    const Timing& timing_;
+    int width_, height_, nodes_;
+    std::vector<Port> ports_;
+    std::deque<Packet> packets_;
+    std::vector<Packet*> spare_;
+    std::vector<Point> places_;  // of each node
+    std::vector<int> route_, tree_;  // of the packet at hand
+};
+
+}  // namespace ttc
