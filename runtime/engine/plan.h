@@ -121,6 +121,7 @@ struct Options {
     bool keep_nans = false;  // unlike the chip
     u64 seed = 0;
     double cycle_limit = 0;
+    bool tolerant = false;  // a hazard that the chip may survive is recorded, and the launch goes on
 };
 
 }  // namespace ttc
