@@ -20,9 +20,9 @@ from ttc.runtime.program import Role
 
 # The compiler proper, not its driver, which would start one more process for each file.
 _COMPILE = (
-    *("clang", "-cc1", "-triple", "riscv32-unknown-elf", "-target-abi", "ilp32", "-emit-obj"),
+    *("clang", "-cc1", "-triple", "riscv32-unknown-elf", "-target-abi", "ilp32"),
     *("-target-feature", "+m", "-target-feature", "+relax", "-mrelocation-model", "static"),
-    *("-std=gnu++17", "-fgnuc-version=4.2.1", "-O1", "-fno-rtti", "-fno-threadsafe-statics"),
+    *("-fgnuc-version=4.2.1", "-fno-rtti", "-fno-threadsafe-statics"),
     *("-fno-signed-char", "-ffp-contract=off", "-relaxed-aliasing", "-fno-finite-loops"),
     *("-nostdsysteminc", "-nobuiltininc", "-fno-jump-tables", "-disable-llvm-verifier"),
     *("-discard-value-names", "-disable-free", "-ferror-limit", "5"),
@@ -32,8 +32,24 @@ _COMPILE = (
     # What the vendor's -Wall -Werror rejects, as far as clang agrees with GCC.
     *(f"-Werror={name}" for name in ("misleading-indentation", "sign-compare", "return-type")),
     *("-Werror=uninitialized", "-Wno-c++11-narrowing", "-Wno-vla-cxx-extension"),
-    *("-isystem", str(headers.INCLUDE), "-isystem", str(headers.INCLUDE / "std")),
-    *("-isystem", "generated"),
+    *("-isystem", str(headers.INCLUDE), "-isystem", "generated"),
+)
+# Generated kernels need little of the standard library, and build several times faster without it.
+_FREESTANDING = ("-std=gnu++17", "-O1", "-isystem", str(headers.INCLUDE / "std"))
+# The vendor's C++17 has extensions that are C++20's, and its -O2 drops unused code when it links.
+_HOSTED = (
+    *("-std=gnu++20", "-O2", "-DTTC_HOSTED", "-D_GNU_SOURCE", "-fsized-deallocation"),
+    *("-ffunction-sections", "-fdata-sections", "-fconstexpr-steps=16777216"),
+    *(f"-D_LIBCPP_HAS_{name}=0" for name in ("THREADS", "LOCALIZATION", "WIDE_CHARACTERS")),
+    *("-D_LIBCPP_ABI_VERSION=1", "-D_LIBCPP_ABI_NAMESPACE=__1", "-D_LIBCPP_HAS_MUSL_LIBC=1"),
+    *("-D_LIBCPP_HARDENING_MODE=_LIBCPP_HARDENING_MODE_NONE", "-D_LIBCPP_PSTL_BACKEND_SERIAL"),
+    "-D_LIBCPP_ASSERTION_SEMANTIC_DEFAULT=_LIBCPP_ASSERTION_SEMANTIC_IGNORE",
+)
+_LIBRARIES = (
+    "libcxx/include",
+    "include",
+    "libc/include/riscv32-linux-musl",
+    "libc/include/generic-musl",
 )
 _LINK = ("ld.lld", "--threads=1", "--nmagic", "--entry=kernel_main", "--script=kernel.ld")
 _ROLE_PREAMBLES = {
@@ -51,6 +67,11 @@ def _zig() -> str:
     if spec is None or spec.origin is None:
         raise UnsupportedError("building kernels needs the ziglang package")
     return str(Path(spec.origin).with_name("zig"))
+
+
+@functools.cache
+def _library_dirs() -> tuple[Path, ...]:
+    return tuple(Path(_zig()).parent / "lib" / name for name in _LIBRARIES)
 
 
 @functools.cache
@@ -75,7 +96,7 @@ def _linker_script() -> str:
 def _fingerprint() -> str:
     """Everything but the source that decides a binary."""
     files = sorted(path for path in headers.INCLUDE.rglob("*") if path.is_file())
-    flags = " ".join(_COMPILE + _LINK).replace(str(headers.INCLUDE), "")
+    flags = " ".join(_COMPILE + _FREESTANDING + _HOSTED + _LINK).replace(str(headers.INCLUDE), "")
     texts: list[str | bytes] = [*map(Path.read_bytes, files), *headers.generated().values()]
     return cache.key_of(flags, str(Path(_zig()).stat().st_size), _linker_script(), *texts)
 
@@ -103,12 +124,14 @@ def _card_preamble(card: Card) -> str:
 class Unit(NamedTuple):
     text: str
     include_dirs: tuple[Path, ...] = ()
-    """Where the user's own headers are. Those can change, so such a unit is never cached."""
+    """Where the user's own headers are."""
+    hosted: bool = False
+    """Whether it has the whole standard library, as a kernel that a person wrote does."""
 
 
 def is_foreign(header: str) -> bool:
     """Whether `header` is not one of the kernel API's."""
-    own = (headers.INCLUDE / header, headers.INCLUDE / "std" / header)
+    own = (folder / header for folder in (headers.INCLUDE, *_library_dirs()))
     known = header in headers.generated() or any(map(os.path.isfile, own))
     return not known or os.path.isabs(header)
 
@@ -120,13 +143,15 @@ def unit(
     macros: str = "",
     name: str = "",
     include_dirs: tuple[Path, ...] = (),
+    hosted: bool = False,
 ) -> Unit:
     """Errors and faults give lines of `source`, in the file `name`."""
     # As on the vendor's stack, a data-movement kernel has its API without asking for it.
     implied = "ttc/kernel.h" if role == "compute" else "api/dataflow/dataflow_api.h"
     quoted = re.sub(r'["\\]', r"\\\g<0>", name or f"{role}.cpp")
     preamble = macros + _card_preamble(card) + _ROLE_PREAMBLES[role]
-    return Unit(f'{preamble}#include "{implied}"\n#line 1 "{quoted}"\n{source}\n', include_dirs)
+    text = f'{preamble}#include "{implied}"\n#line 1 "{quoted}"\n{source}\n'
+    return Unit(text, include_dirs, hosted)
 
 
 def build_kernels(card: Card, kernels: Sequence[tuple[Role, str]]) -> list[bytes]:
@@ -143,43 +168,80 @@ def build_generated(card: Card, kernels: Sequence[tuple[Role, str]]) -> list[byt
 
 
 def build(units: Sequence[Unit]) -> list[bytes]:
-    keys = [cache.key_of(_fingerprint(), text, *map(str, folders)) for text, folders in units]
-    binaries: dict[str, bytes] = {}
-    batches: dict[tuple[Path, ...], dict[str, str]] = {}
-    for key, (text, folders) in dict(zip(keys, units, strict=True)).items():
-        if not folders and (cached := cache.get(key)):
-            binaries[key] = cached
-        else:
-            batches.setdefault(folders, {})[key] = text
-    for folders, texts in batches.items():
+    keys = {unit: _key(unit, unit.text) for unit in units}
+    binaries = {unit: cache.get(key) for unit, key in keys.items() if not unit.include_dirs}
+    if missing := [unit for unit in keys if not binaries.get(unit)]:
         try:
             with tempfile.TemporaryDirectory(prefix="ttc-") as scratch:
-                binaries |= _compile(Path(scratch), texts, folders)
+                binaries |= _build_in(Path(scratch), missing)
         except OSError as error:
             raise UnsupportedError(f"kernels cannot be built here: {error}") from None
-        for key in () if folders else texts:
-            cache.put(key, binaries[key])
-    return [binaries[key] for key in keys]
+    return [binaries[unit] or b"" for unit in units]
 
 
-def _compile(folder: Path, units: dict[str, str], include_dirs: Sequence[Path]) -> dict[str, bytes]:
+def _key(unit: Unit, text: str | bytes) -> str:
+    return cache.key_of(_fingerprint(), text, str(unit.hosted), *map(str, unit.include_dirs))
+
+
+def _command(unit: Unit) -> list[str]:
+    system = [part for path in _library_dirs() for part in ("-isystem", str(path))]
+    mode = [*_HOSTED, *system] if unit.hosted else _FREESTANDING
+    return [*_COMPILE, *mode, *(f"-I{path}" for path in unit.include_dirs)]
+
+
+def _build_in(folder: Path, units: Sequence[Unit]) -> dict[Unit, bytes]:
     generated = headers.generated()
-    for header in generated if include_dirs else headers.included_by("".join(units.values())):
+    any_header = any(unit.include_dirs or unit.hosted for unit in units)
+    for header in generated if any_header else headers.included_by("".join(u.text for u in units)):
         path = folder / "generated" / header
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(generated[header])
     (folder / "kernel.ld").write_text(_linker_script())
+    keys = {unit: _key(unit, unit.text) for unit in units}
     # A file's name ends up in its binary, so it must not depend on the other files.
-    stems = {key: key[:16] for key in units}
-    for key, text in units.items():
-        (folder / f"{stems[key]}.cpp").write_text(text, encoding="utf-8", errors="replace")
-    sources, jobs = [f"{stem}.cpp" for stem in stems.values()], min(_jobs(), len(units))
-    command = [*_COMPILE, *(f"-I{path}" for path in include_dirs)]
-    _run(folder, [command + sources[job::jobs] for job in range(jobs)], "compile")
-    links = [[*_LINK, f"{stem}.o", "-o", stem] for stem in stems.values()]
-    for first in range(0, len(links), jobs):
-        _run(folder, links[first : first + jobs], "link")
-    return {key: (folder / stem).read_bytes() for key, stem in stems.items()}
+    stems = {unit: key[:16] for unit, key in keys.items()}
+    for unit, stem in stems.items():
+        (folder / f"{stem}.cpp").write_text(unit.text, encoding="utf-8", errors="replace")
+    # The user's headers can change, so such a unit is known by its text with them in it.
+    open_ended = [unit for unit in units if unit.include_dirs]
+    expand = [[*_command(u), "-E", f"{stems[u]}.cpp", "-o", f"{stems[u]}.ii"] for u in open_ended]
+    _run(folder, expand, "compile")
+    keys |= {unit: _key(unit, (folder / f"{stems[unit]}.ii").read_bytes()) for unit in open_ended}
+    binaries = {unit: cached for unit in open_ended if (cached := cache.get(keys[unit]))}
+    missing = [unit for unit in units if unit not in binaries]
+    batches: dict[tuple[str, ...], list[str]] = {}
+    library = _precompile(folder) if any(unit.hosted for unit in missing) else ()
+    for unit in missing:
+        command = (*_command(unit), *(library if unit.hosted else ()))
+        batches.setdefault(command, []).append(f"{stems[unit]}.cpp")
+    compiles = [
+        [*command, "-emit-obj", *sources[job :: _jobs()]]
+        for command, sources in batches.items()
+        for job in range(min(_jobs(), len(sources)))
+    ]
+    _run(folder, compiles, "compile")
+    links = [
+        [*_LINK, *(["--gc-sections"] if u.hosted else []), f"{stems[u]}.o", "-o", stems[u]]
+        for u in missing
+    ]
+    _run(folder, links, "link")
+    for unit in missing:
+        binaries[unit] = (folder / stems[unit]).read_bytes()
+        cache.put(keys[unit], binaries[unit])
+    return binaries
+
+
+def _precompile(folder: Path) -> tuple[str, ...]:
+    """The flags that give a unit the standard library, which would take it a second to read."""
+    source, path = headers.INCLUDE / "ttc/library.h", folder / "library.pch"
+    key = cache.key_of(_fingerprint(), str(source), _zig())
+    if cached := cache.get(key):
+        path.write_bytes(cached)
+    else:
+        command = [*_command(Unit("", hosted=True)), "-emit-pch", "-fno-pch-timestamp"]
+        _run(folder, [[*command, "-x", "c++-header", str(source), "-o", path.name]], "compile")
+        cache.put(key, path.read_bytes())
+    return ("-include-pch", path.name)
 
 
 def _jobs() -> int:
@@ -188,17 +250,18 @@ def _jobs() -> int:
 
 
 def _run(folder: Path, commands: Sequence[list[str]], verb: str) -> None:
-    """All at once. None outlives this call."""
-    with ExitStack() as stack:
-        processes = []
-        for command in commands:
-            process = subprocess.Popen(
-                [_zig(), *command], cwd=folder, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE
-            )
-            processes.append(stack.enter_context(process))
-            stack.callback(process.kill)
-        for process in processes:
-            _finish(process, verb)
+    """As many at once as there are cores. None outlives this call."""
+    for first in range(0, len(commands), _jobs()):
+        with ExitStack() as stack:
+            processes = []
+            for command in commands[first : first + _jobs()]:
+                process = subprocess.Popen(
+                    [_zig(), *command], cwd=folder, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE
+                )
+                processes.append(stack.enter_context(process))
+                stack.callback(process.kill)
+            for process in processes:
+                _finish(process, verb)
 
 
 def _finish(done: "subprocess.Popen[bytes]", verb: str) -> None:
