@@ -36,6 +36,18 @@ std::string Core::describe(u32 address) const {
     return text(hex(address), ", which is in no buffer in L1");
 }
 
+static bool is_listed(const std::vector<Fault>& hazards, int kernel, u32 pc) {
+    auto is_here = [&](const Fault& hazard) { return hazard.sites[0].kernel == kernel && hazard.sites[0].pc == pc; };
+    return std::any_of(hazards.begin(), hazards.end(), is_here);
+}
+
+bool Processor::is_noted(u32 at) const { return is_listed(machine->hazards, kernel_index, at); }
+
+void Processor::note(Fault hazard) const {
+    if (!machine->options.tolerant) throw hazard;
+    if (!is_listed(machine->hazards, hazard.sites[0].kernel, hazard.sites[0].pc)) machine->hazards.push_back(std::move(hazard));
+}
+
 namespace {
 
 struct Extent {

@@ -171,6 +171,7 @@ void Machine::prepare(const Plan& plan, const std::vector<u32>* common_args) {
     active.clear();
     events_.clear();
     stalls_.clear();
+    hazards.clear();
     printed.clear();
     print_values.clear();
     printed_bytes = 0;

@@ -86,6 +86,12 @@ struct alignas(64) Processor {
     template <class... Parts> [[noreturn]] __attribute__((cold, noinline)) void fault(const Parts&... parts) const {
         throw Fault{"", {site(text(parts...), pc)}};
     }
+    // A risk that the chip may survive. It is a fault unless the launch is tolerant, and then it returns.
+    template <class... Parts> __attribute__((cold, noinline)) void hazard(const Parts&... parts) const {
+        if (!is_noted(pc)) note(Fault{"", {site(text(parts...), pc)}});
+    }
+    void note(Fault hazard) const;  // the same, with any sites: the first is this kernel's
+    bool is_noted(u32 at) const;
     Clock& clock();  // of a data-movement processor, brought up to date
     Time time() const;
     bool catch_up();  // false if something else happens first
@@ -193,6 +199,7 @@ public:
     std::vector<Allocator::Block> l1_tensors;
     u32 l1_floor = 0;  // where the tensors begin
     std::vector<Core*> active;
+    std::vector<Fault> hazards;  // one for each place in a kernel
     std::vector<Printed> printed;
     std::vector<Printed::Value> print_values;
     size_t printed_bytes = 0;

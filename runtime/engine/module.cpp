@@ -78,6 +78,12 @@ template <class T> py::bytes raw(const std::vector<T>& values) {
     return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
 }
 
+py::list sites_of(const Fault& fault) {
+    py::list sites;
+    for (const Site& site : fault.sites) sites.append(py::make_tuple(site.x, site.y, site.kernel, site.pc, site.message));
+    return sites;
+}
+
 u64 round_up(u64 size, u64 unit) { return (size + unit - 1) / unit * unit; }
 
 std::shared_ptr<DramBuffer> allocate(Machine& machine, u64 pages, u64 page_bytes) {
@@ -155,9 +161,7 @@ PYBIND11_MODULE(_engine, module) {
         try {
             std::rethrow_exception(thrown);
         } catch (const Fault& fault) {
-            py::list sites;
-            for (const Site& site : fault.sites) sites.append(py::make_tuple(site.x, site.y, site.kernel, site.pc, site.message));
-            PyErr_SetObject(fault_type.ptr(), py::make_tuple(fault.title, sites).ptr());
+            PyErr_SetObject(fault_type.ptr(), py::make_tuple(fault.title, sites_of(fault)).ptr());
         }
     });
     Unattended::hold_up_forks();
@@ -240,6 +244,11 @@ PYBIND11_MODULE(_engine, module) {
             machine.journal.is_open = open;
         })
         .def("undo_journal", [](Machine& machine) { machine.journal.undo(); })
+        .def("hazards", [](Machine& machine) {
+            py::list hazards;
+            for (const Fault& hazard : machine.hazards) hazards.append(sites_of(hazard));
+            return hazards;
+        })
         .def("take_printed", [](Machine& machine) {
             py::list lines;
             for (Printed& line : machine.printed) lines.append(py::make_tuple(line.x, line.y, line.kernel, line.format, line.values));
