@@ -48,7 +48,7 @@ class Executable:
     def run(self, *arrays: object) -> list[Array]:
         """Run on the simulated card."""
         with as_errors():
-            return self._launcher.run(arrays, profiling.recorder())
+            return self._launcher.run(arrays, profiling.recorder(traced=self._model.is_traceable))
 
     def profile(self, *arrays: object, timing_only: bool = False) -> Report:
         """Run on the simulated card, and predict the time of each launch.
@@ -65,7 +65,9 @@ class Executable:
                 without_math = estimate.float_programs(model)
         report = Report(model.name)
         with as_errors():
-            recorder = profiling.recorder(report, without_math=without_math)
+            recorder = profiling.recorder(
+                report, without_math=without_math, traced=model.is_traceable
+            )
             outputs = self._launcher.run(arrays, recorder)
         report.outputs = [] if timing_only else outputs
         return report

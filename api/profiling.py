@@ -23,10 +23,13 @@ def profile() -> Iterator[Report]:
         del _open[id(report)]
 
 
-def recorder(*also: Report, without_math: Container[int] = ()) -> LaunchFunction | None:
+def recorder(
+    *also: Report, without_math: Container[int] = (), traced: bool = True
+) -> LaunchFunction | None:
     """What launches a program and adds it to the open reports and to `also`, if there are any.
 
-    `without_math` holds the `id` of each program that is only timed.
+    `without_math` holds the `id` of each program that is only timed. Unless `traced`, each launch
+    waits for the host.
     """
     reports = [*_open.values(), *also]
     activity = Activity.shown
@@ -43,6 +46,7 @@ def recorder(*also: Report, without_math: Container[int] = ()) -> LaunchFunction
             timeline=not all(report._has_seen(program) for report in reports),
             progress=activity.launching(device.card, program) if activity else None,
         )
+        measured = measured if traced else measured.untraced()
         for report in reports:
             report._add(measured, program)
         if activity:

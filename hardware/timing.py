@@ -72,6 +72,9 @@ class Timing:
     dispatch_byte_ns: float = 0.027  # each byte of a core's code
     dispatch_list_ns: float = 9  # each kernel of each core that has arguments of its own
     dispatch_arg_ns: float = 0.02  # each of those arguments
+    # MEASURED: the host's time for a launch without a trace. It is the median of the 58 matmuls of
+    # tt-metal's GEMM_FLOPS report that take over 1.5 times as long untraced: from 29 to 150 us.
+    untraced_launch_ns: float = 56_000
 
 
 BLACKHOLE = Timing()

@@ -43,10 +43,11 @@ def cost(launcher: Launcher) -> Cost:
     """
     by_program: dict[int, Cost] = {}
     measured: list[Cost] = []
-    without_math = float_programs(launcher.model)
+    without_math, traced = float_programs(launcher.model), launcher.model.is_traceable
 
     def measure(device: Any, program: Program, *arguments: object) -> None:
         report = device.launch(program, *arguments, timing_only=id(program) in without_math)
+        report = report if traced else report.untraced()
         measured.append(Cost(report.device_ns, report.dram_bytes, 1))
 
     def of_block(block: Block) -> Cost:

@@ -1,6 +1,6 @@
 """What the simulator measured in one launch. The arrays are made when they are first asked for."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -74,6 +74,13 @@ class ProgramReport:
     """What tensors held of each core's L1, from the top down."""
     card: Card = field(repr=False)
     _result: _engine.Result = field(repr=False, compare=False)
+    traced: bool = True
+
+    def untraced(self) -> "ProgramReport":
+        """The same launch from the host, which prepares the next while this one runs."""
+        wait = max(0, self.card.timing.untraced_launch_ns - self.device_ns)
+        total, dispatch = self.device_ns + wait, self.dispatch_ns + wait
+        return replace(self, device_ns=total, dispatch_ns=dispatch, traced=False)
 
     @property
     def kernel_cycles(self) -> float:

@@ -38,6 +38,7 @@ class Loaded:
             array_type(*(("bool", (0,)) if spec.dtype == "token" else (spec.dtype, spec.shape)))
             for spec in model.results
         ]
+        self._is_traceable = model.is_traceable
         self._callbacks = callbacks.used_by(model)
         self._device = device_for(CARDS[model.options.target])
         store.save_if_asked(model)
@@ -57,7 +58,7 @@ class Loaded:
         for position, spec in enumerate(self.model.arguments):
             if spec.donated and position not in kept:
                 arguments[position].delete()
-        outputs = launcher.execute(buffers, profiling.recorder())
+        outputs = launcher.execute(buffers, profiling.recorder(traced=self._is_traceable))
         results = list(self._wrap(zip(self.model.main.results, outputs, strict=True)))
         owners: dict[int, DeviceArray] = {}
         for array in (*arguments, *results):

@@ -86,7 +86,8 @@ class Loaded:
 
     def execute(self, buffers: list[Buffer], report: Report, math: bool = True) -> list[Buffer]:
         skipped: Container[int] = () if math else estimate.float_programs(self.model)
-        return self._launcher.execute(buffers, profiling.recorder(report, without_math=skipped))
+        recorder = profiling.recorder(report, without_math=skipped, traced=self.model.is_traceable)
+        return self._launcher.execute(buffers, recorder)
 
     def run(self, arrays: Sequence[Any], report: Report, math: bool = True) -> list[Array]:
         results = self.execute(self.upload(arrays), report, math)

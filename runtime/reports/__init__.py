@@ -51,6 +51,7 @@ class Report:
             "device_ns": total,
             "dram_bytes": self.dram_bytes,
             "launches": len(self.programs),
+            "untraced_launches": sum(not program.traced for program in self.programs),
             "estimated_share": estimated / total if total else 0.0,
             "programs": list(map(asdict, rows)),
         }

@@ -134,6 +134,8 @@ def _limit(launch: ProgramReport, dram_use: float, link_use: float) -> str:
 
 def _advice(group: Group, limit: str, matrix_cycles: float, vector_cycles: float) -> str:
     launch = group.first
+    if limit == "dispatch" and not launch.traced:
+        return "Control flow or a callback prevents a trace: use jnp.where, or a fixed trip count."
     if limit == "dispatch":
         return "Launching it takes longer than running it: batch the work, or jit more at once."
     if launch.scalar:

@@ -201,7 +201,8 @@ function choose(number) {
 document.title = `${data.name}: ttc profile`;
 show("title", `${data.name}: ${time(data.device_ns)} predicted`);
 if (data.programs.length) {
-  show("totals", `Simulated ${data.target}. Launches: ${data.launches}. DRAM traffic: ${size(data.dram_bytes)}. ` +
+  show("totals", `Simulated ${data.target}. Launches: ${data.launches}` +
+    (data.untraced_launches ? ` (${data.untraced_launches} without a trace)` : "") + `. DRAM traffic: ${size(data.dram_bytes)}. ` +
     `${percent(data.estimated_share)} of the time rests on estimated costs.`);
   drawTable();
   choose(data.programs.reduce((best, p, number) => (p.device_ns > data.programs[best].device_ns ? number : best), 0));

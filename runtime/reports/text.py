@@ -15,6 +15,8 @@ _MAX_SOURCES = 12
 def headline(summary: Mapping[str, Any]) -> str:
     card = f" on a simulated {summary['target']}" if summary["target"] else ""
     launches = count_text(summary["launches"], "launch", "es")
+    if untraced := summary["untraced_launches"]:
+        launches += f" ({untraced} without a trace)"
     return f"{summary['name']}{card}: {launches}, {time_text(summary['device_ns'])} predicted"
 
 

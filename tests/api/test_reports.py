@@ -18,6 +18,7 @@ import ttc
 from ttc import cli, terminal
 from ttc.executable import compile_model
 from ttc.hardware.cards import CARDS
+from ttc.runtime import estimate
 from ttc.runtime.model import Options
 
 NAME = "</script><img src=x onerror=alert(1)> \x1b[2J/*DATA*/"
@@ -89,6 +90,21 @@ def test_timing_only_still_ends_a_loop_that_depends_on_data():
     with pytest.warns(UserWarning, match="no math is skipped"):
         report = profile(function, ones((4,)), timing_only=True)
     assert report.device_ns == profile(function, ones((4,))).device_ns
+
+
+def test_launches_that_no_trace_can_hold_wait_for_the_host():
+    def branching(x):
+        return jax.lax.cond(x[0] > 0, jnp.tanh, jnp.exp, x)
+
+    traced, untraced = (profile(function, ones((4,))) for function in (jnp.tanh, branching))
+    count, host_ns = len(untraced.programs), CARDS["p150"].timing.untraced_launch_ns
+    assert untraced.device_ns == pytest.approx(count * host_ns)
+    assert traced.device_ns < host_ns / 5
+    assert [each.summary()["untraced_launches"] for each in (traced, untraced)] == [0, count]
+    assert f"({count} without a trace)" in str(untraced)
+    assert "trace" not in str(traced)
+    executable = ttc.compile(jax.jit(branching).lower(*ones((4,))))
+    assert estimate.cost(executable._launcher).device_ns == pytest.approx(untraced.device_ns)
 
 
 def test_text_and_json_add_up_the_launches(saved):
