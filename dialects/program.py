@@ -181,12 +181,18 @@ class KernelsOp(Definition):
     """Whether tensor arithmetic runs on the RISC-V cores."""
     semaphores = prop_def(IntAttr)
     dst_full_sync = opt_prop_def(UnitAttr)
+    throttle = opt_prop_def(IntAttr)
+    """The level of the vendor's MM_THROTTLE, which slows its matmuls."""
     checked = opt_prop_def(UnitAttr)
     """Its cores differ in what they push and pop, and that has been checked core by core."""
 
     @property
     def kernels(self) -> dict[str, "KernelOp"]:
         return {op.role.data: op for op in self.body.ops if isinstance(op, KernelOp)}
+
+    @property
+    def multiplies(self) -> bool:
+        return any(op.name.startswith("tile.matmul") for op in self.walk())
 
 
 @irdl_op_definition

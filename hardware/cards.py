@@ -71,6 +71,9 @@ class Card:
     dst_tiles: int = 8  # ISA: 32-bit tiles; twice as many of 16 bits, half when double-buffered
     runtime_args: int = 4094  # SEEN: words for each kernel and core, common ones included
 
+    most_unthrottled_cores: int | None = None
+    """A matmul on more can hang the card by its power draw, and so is throttled."""
+
     def __hash__(self) -> int:
         return hash(self.name)
 
@@ -151,6 +154,7 @@ _N150 = Card(
     reader_code_bytes=16_384,  # MAP: MEM_NCRISC_IRAM_SIZE
     floor_plan=_WORMHOLE,
     timing=WORMHOLE,
+    most_unthrottled_cores=48,  # compute_throttle_utils.cpp, and tt-metal issue 9857
 )
 
 CARDS = {card.name: card for card in (_P150, replace(_P150, name="p100", dram_banks=7), _N150)}

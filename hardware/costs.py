@@ -50,6 +50,8 @@ _SFPU_CYCLES_PER_INSTRUCTION = 1.1
 # Estimates. Library code multiplies, and mispredicts branches. A copied word is a load and a store.
 _LIBRARY_CYCLES_PER_INSTRUCTION = 1.3
 COPY_CYCLES_PER_BYTE = 1.5
+PEAK_PHASE_CYCLES = 16
+"""Of a tile product, by tt-metal's GEMM_FLOPS report. The timing model's figure adds overheads."""
 
 LIBRARY_CYCLES = {name: INSTRUCTIONS[name][0] * _LIBRARY_CYCLES_PER_INSTRUCTION for name in LIBRARY}
 
@@ -83,6 +85,15 @@ def unit_cost(card: Card, name: str, dst32: bool = True, approximate: bool = Fal
         if function == name and counts[2 * coarse + wide] == count:
             return Cost(cycles, False)
     return Cost(count * _SFPU_CYCLES_PER_INSTRUCTION, True)
+
+
+def throttle_level(card: Card, cores: int) -> int:
+    """The MM_THROTTLE of a generated matmul: the mildest, wherever the vendor would allow one."""
+    return int(cores > (card.most_unthrottled_cores or cores))
+
+
+def matmul_phase(timing: Timing, throttle: int) -> float:
+    return max(timing.matmul_phase, PEAK_PHASE_CYCLES / timing.throttled_shares[throttle])
 
 
 def dispatch_ns(timing: Timing, kernel_ns: float, code_bytes: int, lists: int, args: int) -> float:

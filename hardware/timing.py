@@ -57,6 +57,8 @@ class Timing:
     unpack_overhead: float = 4  # ESTIMATE
     # FITTED: a phase of a tile product. Its peak is 16, which no published long run reaches.
     matmul_phase: float = 18
+    # The share of that peak which each level of MM_THROTTLE leaves, by llk_math_matmul.h.
+    throttled_shares: tuple[float, ...] = (1, 0.73, 0.67, 0.5, 0.4, 0.33)
     elementwise_phase: float = 22  # FITTED, on Blackhole; the unit's peak is 8
     math_overhead: float = 4  # ESTIMATE
     transpose_dest: float = 100  # ESTIMATE

@@ -27,6 +27,9 @@ class Fault(Exception):
     """Its arguments are a title and a list of `faults.Site`."""
 
 class Image:
+    matmul_phase: float
+    stagger_period: int
+    stagger_cycles: int
     def __init__(
         self, code: bytes, data: bytes, entry: int, routines: Mapping[int, Routine], /
     ) -> None: ...

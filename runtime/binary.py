@@ -21,6 +21,8 @@ _RISCV = 243
 _NO_BITS = 8
 _ADD_TO_SP = 0x10113
 _THREADS = ("unpack", "math", "pack")
+# By MM_STAGGER_TYPE: the first block is delayed, or every one, or every twentieth.
+_STAGGER_PERIODS = {1: 2**32 - 1, 2: 1, 3: 20}
 # A binary may come from anywhere. These are far above what fits a core, and bound the work on it.
 _MOST_SECTIONS = 64
 _MOST_SECTION_BYTES = 2**20
@@ -137,6 +139,15 @@ def _load(card: Card, elf: bytes) -> Binary:
         raise ValueError(f"it calls {len(routines)} routines, which is more than there are")
     (entry,) = struct.unpack_from("<I", elf, 24)
     image = _engine.Image(code, statics + formats, entry, routines)
+    _set_precautions(
+        card,
+        image,
+        {
+            _name(names, name): value
+            for name, value, _ in symbols
+            if names.startswith(b"ttc_MM_", name)
+        },
+    )
     calls = dict(zip((r.name for r in routines.values()), image.call_sites, strict=True))
     text = len(code) + _vendor_bytes(calls)
     has_errno = any(names.startswith(b"__errno\0", name) for name, _, _ in symbols)
@@ -149,6 +160,13 @@ def _load(card: Card, elf: bytes) -> Binary:
         static_bytes=len(statics) + errno_data + sum(_shares(DATA_BYTES[card.arch], calls)),
         stack_bytes=sum(_frames(code)[-2:]) + max([0, *_shares(STACK_BYTES[card.arch], calls)]),
     )
+
+
+def _set_precautions(card: Card, image: _engine.Image, settings: dict[str, int]) -> None:
+    """`settings` are the symbols of ttc/power.h."""
+    image.matmul_phase = costs.matmul_phase(card.timing, settings.get("ttc_MM_THROTTLE", 0))
+    image.stagger_period = _STAGGER_PERIODS.get(settings.get("ttc_MM_STAGGER_TYPE", 0), 0)
+    image.stagger_cycles = settings.get("ttc_MM_STAGGER_VALUE", 0)
 
 
 def _shares(table: Iterable[tuple[int, str]], calls: dict[str, int]) -> list[int]:

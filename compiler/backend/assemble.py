@@ -23,8 +23,7 @@ _HELPERS_CONSTANT_BYTES = 64
 
 def _fidelity(definition: program.KernelsOp, options: model.Options) -> str:
     """The option is for matrix products. Others end in bf16, where a fourth phase cannot show."""
-    multiplies = any(op.name.startswith("tile.matmul") for op in definition.walk())
-    return (options.fidelity or "hifi4") if multiplies else "hifi3"
+    return (options.fidelity or "hifi4") if definition.multiplies else "hifi3"
 
 
 def _constant_bytes(kernel: program.KernelOp) -> int:

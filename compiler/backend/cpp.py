@@ -95,6 +95,10 @@ class Printer:
         if role == "compute":
             # The vendor's cache of built kernels is keyed by their text, and misses some settings.
             lines.append(f"// {settings}")
+            if level := self.definition.throttle:
+                lines.append(
+                    f"#define MM_THROTTLE {level.data}  // Limits the card's power spikes."
+                )
             headers = {"api/compute/common.h", *(c.header for c in calls if c.dialect == "tile")}
         if any(call.name == "erf_tile" for call in calls):
             lines.append("#define INP_FLOAT32  // Selects the accurate erf.")

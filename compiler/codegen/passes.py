@@ -9,6 +9,7 @@ from ttc.compiler.codegen.lower_blocks import LowerBlocksPass
 from ttc.compiler.codegen.lower_channels import LowerChannelsPass
 from ttc.compiler.codegen.lower_scalars import LowerScalarsPass
 from ttc.compiler.codegen.split_kernels import SplitKernelsPass
+from ttc.compiler.codegen.throttle_matmuls import ThrottleMatmulsPass
 from ttc.compiler.codegen.tile_loops import TileLoopsPass
 from ttc.compiler.codegen.verify import VerifyPass
 
@@ -23,6 +24,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     *_TO_KERNELS,
     AssignDstPass,
     InsertInitsPass,
+    ThrottleMatmulsPass,
     AllocateL1Pass,
     VerifyPass,
 )

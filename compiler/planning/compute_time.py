@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cache
+from math import prod
 
 from ttc.compiler.codegen.schedule import Node, Schedule, Scope, Stage
 from ttc.compiler.dispatch import sfpu
@@ -10,7 +11,7 @@ from ttc.compiler.planning.plan import Plan
 from ttc.dialects import block
 from ttc.dialects.block import tiles_of
 from ttc.hardware.cards import Card
-from ttc.hardware.costs import unit_cost
+from ttc.hardware.costs import matmul_phase, throttle_level, unit_cost
 from ttc.hardware.formats import FORMATS
 from ttc.hardware.kernel_api import CALLS
 
@@ -248,11 +249,12 @@ class StageTime:
             each.sfpu(sfpu.binary(op.fn.data, tiles_of(op.result).dtype)[0])
 
     def cycles(self, plan: Plan) -> float:
-        if (sizes := tuple([plan.blocks[axis] for axis in self.stage.axes])) not in self._known:
-            self._known[sizes] = self._cycles(plan)
-        return self._known[sizes]
+        throttle = throttle_level(self.card, prod(plan.grid(self.card.grid)))
+        if (key := (throttle, *[plan.blocks[axis] for axis in self.stage.axes])) not in self._known:
+            self._known[key] = self._cycles(plan, matmul_phase(self.card.timing, throttle))
+        return self._known[key]
 
-    def _cycles(self, plan: Plan) -> float:
+    def _cycles(self, plan: Plan, phase: float) -> float:
         """Unpack, math and pack overlap, but for the first unpack and the last pack."""
         node, each, timing = self.stage.reduction, self.each, self.card.timing
         count, unpack, math, pack = plan.tiles(self.stage.axes), each.unpack, each.math, each.pack
@@ -265,7 +267,7 @@ class StageTime:
                 rows, columns = subblock(down, across, self.card.dst_tiles // 2)
                 lhs, rhs = (arg.tile_bytes for arg in node.args)
                 unpack = each.unpack_cycles(lhs * rows, rhs * columns)
-                math = rows * columns * self.phases * timing.matmul_phase + timing.math_overhead
+                math = rows * columns * self.phases * phase + timing.math_overhead
                 count, pack = count // (rows * columns), pack * rows * columns
             unpack, math = steps * unpack + self.result.unpack, steps * math + self.result.math
         # Acquiring and committing DST, and clearing it.

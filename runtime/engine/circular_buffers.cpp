@@ -101,6 +101,9 @@ bool wait(Processor& p, const Import& call) {
     u64 until = buffer.popped + p.arg(1);
     if (until > buffer.pushed) return p.wait(Processor::ON_BUFFER, {"cb_wait_front", &buffer, 0, p.arg(1)});
     if (p.arg(1)) wait_until(p, UNPACK, buffer.pushed_at[(until - 1) % buffer.plan->pages], INPUT);
+    // The vendor's stagger holds back a matmul's second operand, in every other row of cores.
+    if (const Image& image = *p.kernel->image; image.stagger_period && p.arg(0) == 1 && p.machine->chip.noc_y[p.core->y] % 2)
+        if (p.core->tensix.staggered_waits++ % image.stagger_period == 0) issued(p, UNPACK).work(image.stagger_cycles);
     buffer.waited[p.role] = std::max(buffer.waited[p.role], until);
     charge(p, call);
     return true;

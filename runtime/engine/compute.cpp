@@ -107,7 +107,7 @@ bool multiply_block(Unit& u, u32 columns, u32 rows, u32 stride) {
     // Two tiles of the block's shorter side stay in the registers while the longer side streams by.
     u32 products = rows * columns, passes = (std::min(rows, columns) + 1) / 2;
     u32 right_tiles = columns >= rows ? columns * passes : columns, left_tiles = columns >= rows ? rows : rows * passes;
-    u.unpack_and_compute(right_tiles * u.size_of(right), left_tiles * u.size_of(left), products * phases * u.timing.matmul_phase, products);
+    u.unpack_and_compute(right_tiles * u.size_of(right), left_tiles * u.size_of(left), products * phases * p.kernel->image->matmul_phase, products);
     u.core.counters[FLOPS] += 2.0 * products * SIDE * ELEMENTS;
     return true;
 }

@@ -183,6 +183,9 @@ PYBIND11_MODULE(_engine, module) {
             for (auto [address, routine] : routines) imports.emplace_back(address.cast<u32>(), import_of(routine));
             return std::make_shared<Image>(code, data, entry, std::move(imports));
         }))
+        .def_readwrite("matmul_phase", &Image::matmul_phase)
+        .def_readwrite("stagger_period", &Image::stagger_period)
+        .def_readwrite("stagger_cycles", &Image::stagger_cycles)
         .def_readonly("call_sites", &Image::call_sites);
 
     py::class_<Plan>(module, "Plan")

@@ -76,6 +76,9 @@ struct Image {
     std::vector<u32> traps;  // the address of each import
     std::vector<Import> imports;
     std::vector<u32> call_sites;  // how many each import has
+    // Precautions against power spikes: a throttled phase of a tile product, and a delay of odd rows.
+    double matmul_phase = 0;
+    u32 stagger_period = 0, stagger_cycles = 0;
 };
 
 enum Role { READER, WRITER, COMPUTE, ROLES };

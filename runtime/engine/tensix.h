@@ -25,6 +25,7 @@ struct Tensix {
     Operand src_a, src_b;
     Format pack_format = Format::None;
     u32 relu = 0;
+    u32 staggered_waits = 0;
     int reduce_mask = -1;
     Mode mode;
     const Import* sfpu_init = nullptr;

@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 from ttc.hardware.cards import Card
+from ttc.hardware.costs import PEAK_PHASE_CYCLES
 from ttc.hardware.formats import FIDELITIES, TILE
 from ttc.runtime.measurements import CAUSES, PROCESSORS, ProgramReport
 from ttc.runtime.program import Program
 
 # A resource that is busy for less of the time than this is not called the limit.
 _SATURATED = 0.6
-# Of a tile product, by tt-metal's GEMM_FLOPS report. The timing model's figure adds overheads.
-_PEAK_PHASE_CYCLES = 16
 
 
 @dataclass(eq=False)
@@ -60,7 +59,7 @@ def peak_dram_rate(card: Card) -> float:
 
 def peak_flop_rate(card: Card, fidelity: str) -> float:
     """Of all matrix units, a nanosecond."""
-    cycles = _PEAK_PHASE_CYCLES * FIDELITIES[fidelity]
+    cycles = PEAK_PHASE_CYCLES * FIDELITIES[fidelity]
     return core_count(card) * card.clock_ghz * 2 * TILE**3 / cycles
 
 

@@ -16,6 +16,7 @@ from simulator.kit import (
     program,
     random_bf16,
     run_matmul,
+    wrap,
 )
 
 from ttc.hardware import costs
@@ -72,6 +73,32 @@ def test_fidelity_costs_time_and_the_threads_overlap():
     slow, fast = (run_matmul(p, a, a.T)[1] for p in (built, replace(built, kernels=coarse)))
     assert slow.counters["fpu_cycles"][0] == 2 * fast.counters["fpu_cycles"][0] >= 2048 * 64
     assert fast.kernel_cycles < slow.kernel_cycles < slow.cycles[0, 2:, 0].sum()
+
+
+def products(macros, card=CARDS["n150"], blocks=40):
+    body = f"""compute_kernel_hw_startup(0, 1, 0); matmul_init(0, 1); tile_regs_acquire();
+    for (int i = 0; i < {blocks}; i++)
+        cb_wait_front(0, 1), cb_wait_front(1, 1), matmul_tiles(0, 1, 0, 0, 0);
+    tile_regs_commit(); tile_regs_wait(); tile_regs_release();"""
+    source = "".join(f"#define MM_{macro}\n" for macro in macros) + wrap("compute", body)
+    fill = "for (int i = 0; i < 2; i++) cb_reserve_back(i, 1), cb_push_back(i, 1);"
+    buffers = [cb(0, "bfloat16"), cb(1, "bfloat16")]
+    built = program(buffers, (1, 2), card, reader=fill, compute=source)
+    return launch(built, card=card, timing_only=True)
+
+
+@pytest.mark.parametrize(("level", "share"), [(1, 0.73), (5, 0.33)])
+def test_a_throttle_slows_the_matrix_unit(level, share):
+    cycles = products([f"THROTTLE {level}"]).counters["fpu_cycles"]
+    assert list(cycles) == pytest.approx([40 * 64 / share] * 2)
+
+
+@pytest.mark.parametrize(("kind", "delays"), [(1, 1), (2, 40), (3, 2)])
+def test_a_stagger_delays_the_odd_rows_of_wormhole(kind, delays):
+    macros = [f"STAGGER_TYPE {kind}", "STAGGER_VALUE 12000"]
+    even, odd = products(macros).cycles.sum(axis=2).max(axis=1)
+    assert odd - even == pytest.approx(delays * 12000, rel=0.02)
+    assert products(macros, P150).kernel_cycles < 12000
 
 
 def test_the_timeline_adds_up_to_the_totals():

@@ -6,6 +6,7 @@
 #endif
 
 #include "ttc/kernel.h"
+#include "ttc/power.h"
 
 #ifndef DST_ACCUM_MODE
 #define DST_ACCUM_MODE true
