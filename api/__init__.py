@@ -19,6 +19,7 @@ from ttc.runtime.version import __version__ as __version__
 if TYPE_CHECKING:
     from ttc.executable import Executable, compile, load
     from ttc.profiling import profile
+    from ttc.replaying import replay
     from ttc.runtime.reports import Report
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "compile",
     "load",
     "profile",
+    "replay",
 ]
 
 # JAX imports this package in every process, to find the plugin, so the rest loads on first use.
@@ -41,6 +43,7 @@ _HOMES = {
     "compile": "ttc.executable",
     "load": "ttc.executable",
     "profile": "ttc.profiling",
+    "replay": "ttc.replaying",
 }
 
 if not TYPE_CHECKING:

@@ -137,6 +137,17 @@ _data_options = together(
     click.option("--seed", type=click.IntRange(0), default=0, help="Of the random data."),
 )
 
+_profile_options = together(
+    click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON."),
+    click.option("--trace", metavar="FILE", type=PATH, help="Write a trace for Perfetto."),
+    click.option("--html", metavar="FILE", type=PATH, help="Write a page that works offline."),
+    click.option("--timing-only", is_flag=True, help="Skip the tile math, which is quicker."),
+)
+_tolerance_options = together(
+    click.option("--rtol", type=click.FloatRange(0), help="Relative tolerance of --check."),
+    click.option("--atol", type=click.FloatRange(0), help="Absolute tolerance of --check."),
+)
+
 
 def _is_compiled(source: Path) -> bool:
     if source.suffix == ".ttc":
@@ -233,8 +244,7 @@ def compile_command(source: Path, output: Path | None, **settings: Any) -> None:
 @click.option("--outputs", metavar="FILE", type=PATH, help="The .npz to write the results to.")
 @click.option("--check", is_flag=True, help="Compare with XLA on the CPU; exit 1 on a mismatch.")
 @click.option("--locate", is_flag=True, help="With --check: find where accuracy is lost.")
-@click.option("--rtol", type=click.FloatRange(0), help="Relative tolerance of --check.")
-@click.option("--atol", type=click.FloatRange(0), help="Absolute tolerance of --check.")
+@_tolerance_options
 @_compile_options
 def run(
     source: Path,
@@ -292,10 +302,7 @@ def run(
 
 @main.command()
 @_data_options
-@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
-@click.option("--trace", metavar="FILE", type=PATH, help="Write a trace for Perfetto.")
-@click.option("--html", metavar="FILE", type=PATH, help="Write a page that works offline.")
-@click.option("--timing-only", is_flag=True, help="Skip the tile math, which is quicker.")
+@_profile_options
 @_compile_options
 def profile(
     source: Path,
@@ -315,11 +322,83 @@ def profile(
     arrays = _arrays(model, inputs, seed)
     with showing_progress():
         report = ttc.Executable(model).profile(*arrays, timing_only=timing_only)
+    _show(report, as_json, trace, html)
+
+
+def _show(report: ttc.Report, as_json: bool, trace: Path | None, html: Path | None) -> None:
     if trace is not None:
         report.save_trace(trace)
     if html is not None:
         report.save_html(html)
     say(json.dumps(report.summary(), indent=2) if as_json else str(report))
+
+
+@main.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--python",
+    metavar="PROGRAM",
+    envvar="TTNN_PYTHON",
+    required=True,
+    help="The interpreter that has ttnn.  [default: $TTNN_PYTHON]",
+)
+@click.option("-o", "--output", metavar="DIR", type=PATH, required=True, help="The capture.")
+@click.option("--timing-only", is_flag=True, help="Run no kernel: quick at any size, no results.")
+@click.option("--target", type=choice("target"), default="p150", help="The card, unless ttsim's.")
+@click.argument("script", type=PATH)
+@click.argument("args", nargs=-1, type=click.UNPROCESSED)
+def capture(
+    python: str, output: Path, timing_only: bool, target: str, script: Path, args: Sequence[str]
+) -> None:
+    """Run a TT-NN script, and record its launches for `ttc replay`."""
+    from ttc.runtime.replay.capturing import record
+    from ttc.runtime.reports.units import count_text
+
+    made = record(python, [str(script), *args], output, not timing_only, target)
+    say(f"{output}: {count_text(len(made.launches), 'launch', 'es')} on {made.target}", err=True)
+
+
+@main.command()
+@click.argument("folder", metavar="CAPTURE", type=PATH)
+@click.option("--ttnn", metavar="DIR", type=PATH, help="The ttnn package.  [default: as captured]")
+@click.option("--outputs", metavar="FILE", type=PATH, help="The .npz to write the results to.")
+@click.option("--check", is_flag=True, help="Compare with the capture; exit 1 on a mismatch.")
+@_tolerance_options
+@click.option("--strict", is_flag=True, help="Fault on hazards that the chip may survive.")
+@_profile_options
+def replay(
+    folder: Path,
+    outputs: Path | None,
+    as_json: bool,
+    trace: Path | None,
+    html: Path | None,
+    **settings: Any,
+) -> None:
+    """Run captured launches of TT-NN on the simulated card."""
+    from ttc.runtime import files
+    from ttc.runtime.replay.capture import MANIFEST
+    from ttc.terminal import showing_progress
+
+    if not settings["check"] and (settings["rtol"], settings["atol"]) != (None, None):
+        raise click.UsageError("--rtol and --atol need --check")
+    _check_outputs([outputs, trace, html], [folder / MANIFEST])
+    with showing_progress():
+        report = ttc.replay(folder, **settings)
+    if outputs is not None:
+        if not report.outputs:
+            raise ttc.InvalidInputError(f"{outputs}: this replay has no results to write")
+        files.write_arrays(outputs, report.outputs)
+    _show(report, as_json, trace, html)
+    if not settings["check"]:
+        return
+    say("", err=as_json)
+    for each in report.comparisons:
+        verdict = "MISMATCH" if each.wrong else "ok"
+        head = f"launch {each.launch}, {each.program}: {each.tensor}"
+        say(f"{head} {verdict}: {each.text}", err=as_json)
+    if any(each.wrong for each in report.comparisons):
+        say("error: the results differ from the captured ones", err=True)
+        sys.exit(1)
+    say("The results match the captured ones.", err=as_json)
 
 
 @main.command()

@@ -19,7 +19,7 @@ _DIGEST_BYTES = 32
 _OWN_NAME = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16})?")
 
 
-def _directory() -> Path:
+def directory() -> Path:
     if chosen := os.environ.get("TTC_CACHE_DIR"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "ttc"
@@ -36,7 +36,7 @@ def key_of(*parts: str | bytes) -> str:
 
 
 def _path(key: str, is_large: bool) -> Path:
-    return _directory() / ("large" if is_large else key[:2]) / key
+    return directory() / ("large" if is_large else key[:2]) / key
 
 
 def _seal(key: str, value: bytes) -> bytes:

@@ -32,10 +32,19 @@ def _cores(cores: list[str]) -> str:
 
 
 def fault_error(program: Program, title: str, sites: Sequence[Site]) -> DeviceFaultError:
+    heading = f"{program.name} faults" + (f": {title}" if title else "")
+    return DeviceFaultError(_describe(program, heading, sites))
+
+
+def hazard_text(program: Program, sites: Sequence[Site]) -> str:
+    return _describe(program, f"{program.name} has a hazard", sites)
+
+
+def _describe(program: Program, heading: str, sites: Sequence[Site]) -> str:
     groups: dict[tuple[int, int, str], list[str]] = {}
     for x, y, index, pc, message in sites:
         groups.setdefault((index, pc, message), []).append(f"({x}, {y})")
-    lines = [f"{program.name} faults" + (f": {title}" if title else "")]
+    lines = [heading]
     for (index, pc, message), cores in list(groups.items())[:_MOST_PLACES]:
         kernel = program.kernels[index].kernel
         place, text = _place(kernel, pc)
@@ -44,4 +53,4 @@ def fault_error(program: Program, title: str, sites: Sequence[Site]) -> DeviceFa
             lines.append(f"      {text}")
     if len(groups) > _MOST_PLACES:
         lines.append(f"  and {len(groups) - _MOST_PLACES} more places")
-    return DeviceFaultError("\n".join(lines))
+    return "\n".join(lines)

@@ -16,6 +16,8 @@ from ttc.runtime.program import (
     CircularBuffer,
     Cores,
     Kernel,
+    MeasuredKernel,
+    PinnedBuffer,
     PlacedBuffer,
     PlacedKernel,
     Program,
@@ -35,7 +37,7 @@ class Prepared:
         self._indices: dict[Cores, list[int]] = {}
         self._taken: set[tuple[str, int]] = set()
         self._code_bytes = Counter[int]()
-        self._own_args: list[int] = []
+        self._own_args: dict[object, int] = {}
         self.regions = self._place_buffers()
         for semaphore in program.semaphores:
             self._add_semaphore(semaphore)
@@ -105,7 +107,8 @@ class Prepared:
         room = card.l1_bytes - card.l1_base
         self._limit(used, room, "the circular buffers take {} bytes of L1")
         cores = self._claim(placed.cores, f"circular buffer {view.index}")
-        code, backed = FORMATS[view.format].code, placed.address is not None
+        code = FORMATS[view.format].code
+        backed = placed.address is not None and not isinstance(placed, PinnedBuffer)
         self.plan.add_buffer(view.index, view.name, code, address, page_bytes, pages, backed, cores)
         self._code_bytes.update(dict.fromkeys(cores, 16))
 
@@ -118,6 +121,8 @@ class Prepared:
     def _fit(self, kernel: Kernel) -> int:
         """Check that `kernel` fits its processor, and return the size of its stack."""
         card, name = self.card, self.program.name
+        if isinstance(kernel, MeasuredKernel):
+            return _LARGEST_STACK_BYTES
         excess = limits.excess(card, kernel)
         if excess is None:
             return _LEAST_STACK_BYTES + limits.static_room(card, kernel)
@@ -137,9 +142,14 @@ class Prepared:
         args = max(map(len, placed.args), default=0) + len(placed.common_args)
         self._limit(args, card.runtime_args, f"the {role} kernel has {{}} runtime arguments")
         cores = self._claim(placed.cores, f"a {role} kernel")
-        size = EMPTY_BYTES[role] + loaded.code_bytes + 4 * args
-        self._code_bytes.update(dict.fromkeys(cores, size))
-        self._own_args += [len(args) for args in placed.args if args]
+        size = EMPTY_BYTES[role] + loaded.code_bytes
+        if isinstance(placed.kernel, MeasuredKernel):
+            size = placed.kernel.code_bytes
+        self._code_bytes.update(dict.fromkeys(cores, size + 4 * args))
+        for core, own in zip(cores, placed.args, strict=False):
+            # A captured kernel that has no arguments shows another's, which are sent once.
+            sent = (core, own if isinstance(placed.kernel, MeasuredKernel) else role)
+            self._own_args |= {sent: len(own)} if own else {}
         self.plan.add_kernel(
             loaded.image,
             ROLES.index(role),
@@ -155,5 +165,5 @@ class Prepared:
         )
 
     def dispatch_ns(self, kernel_ns: float) -> float:
-        timing, args = self.card.timing, self._own_args
+        timing, args = self.card.timing, self._own_args.values()
         return costs.dispatch_ns(timing, kernel_ns, self.code_bytes, len(args), sum(args))

@@ -23,6 +23,13 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class MeasuredKernel(Kernel):
+    """One that the vendor's compiler has built too, and that is so known to fit."""
+
+    code_bytes: int
+
+
+@dataclass(frozen=True)
 class CircularBuffer:
     index: int
     name: str
@@ -83,6 +90,10 @@ class PlacedBuffer:
     cores: Cores
     address: int | None = None
     """That of a tensor in L1, if they lie over one."""
+
+
+class PinnedBuffer(PlacedBuffer):
+    """At an address that is no tensor's."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import numpy as np
 from ttc.hardware.cards import Card
 from ttc.runtime import _engine, locks
 from ttc.runtime.errors import InvalidInputError, OutOfMemoryError
-from ttc.runtime.faults import fault_error
+from ttc.runtime.faults import fault_error, hazard_text
 from ttc.runtime.measurements import ProgramReport
 from ttc.runtime.prepared import Prepared
 from ttc.runtime.printing import print_lines
@@ -24,6 +24,8 @@ Progress = Callable[[float, list[int]], object]
 """Gets the cycles simulated so far, and the cores that still run, numbered row by row."""
 
 _CYCLE_LIMIT = 2 * 10**10
+# No buffer starts near 0, so an address that was never set is caught.
+_FIRST_DRAM_ADDRESS = 2**20
 _HOST_IS_FULL = "the host has too little memory to hold what the simulated card's DRAM does"
 
 
@@ -91,11 +93,14 @@ def _exact_numerics() -> bool:
 class Simulator:
     """Any thread may use it. Buffers are freed when they are collected, and may outlive it."""
 
-    def __init__(self, card: Card) -> None:
-        self.card = card
+    def __init__(
+        self, card: Card, first_dram_address: int = _FIRST_DRAM_ADDRESS, tolerant: bool = False
+    ) -> None:
+        """If `tolerant`, a launch goes on after a hazard that the chip may survive."""
+        self.card, self._tolerant = card, tolerant
         self.observers: list[Callable[[ProgramReport], object]] = []
         """Each is given the report of every launch."""
-        self._machine = _engine.Machine(card, card.timing)
+        self._machine = _engine.Machine(card, card.timing, first_dram_address)
         self._lock = locks.Lock(partial(self._machine.reset_journal, False))
         self._skipped_math = False
         self._prepared = weakref.WeakKeyDictionary[Program, Prepared]()
@@ -128,6 +133,21 @@ class Simulator:
                 f"core, but the largest free block has {self._machine.l1_stats()['largest']:,}"
             )
         return L1Buffer(grid, bytes_per_core, allocation)
+
+    def place(self, address: int, pages: int, page_bytes: int) -> Buffer:
+        """A buffer in DRAM at an address that something else has chosen."""
+        buffer = self._machine.place(address, pages, page_bytes)
+        if buffer is None:
+            raise InvalidInputError(f"the DRAM at {address:#x} is not free for a buffer")
+        return buffer
+
+    def place_l1(self, address: int, bytes_per_core: int) -> L1Buffer:
+        """Likewise in L1, on all cores."""
+        with self._lock:
+            allocation = self._machine.place_l1(address, bytes_per_core)
+        if allocation is None:
+            raise InvalidInputError(f"the L1 at {address:#x} is not free for a buffer")
+        return L1Buffer(self.card.grid, bytes_per_core, allocation)
 
     def upload(self, data: Pages) -> Buffer:
         buffer = self.allocate(len(data), data[:1].nbytes)
@@ -230,6 +250,10 @@ class Simulator:
         """Take back what kernels have written to tensors since an undoable `reserved`."""
         self._machine.undo_journal()
 
+    def hazards(self, program: Program) -> list[str]:
+        """Those of the last launch, which was of `program`."""
+        return [hazard_text(program, sites) for sites in self._machine.hazards()]
+
     def losses(self) -> Losses | None:
         """The NaNs that the last launch lost, padding included, if it did its math."""
         return None if self._skipped_math else Losses(*self._machine.losses())
@@ -271,6 +295,7 @@ class Simulator:
                 timeline,
                 keep_nans,
                 limit,
+                self._tolerant,
                 progress,
             )
         except _engine.Fault as fault:

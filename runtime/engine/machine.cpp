@@ -82,10 +82,9 @@ void Core::wake(Processor::State state, Time at) {
     }
 }
 
-Machine::Machine(Chip description)
+Machine::Machine(Chip description, u64 first_dram_address)
     : chip(std::move(description)),
-      // No buffer starts near 0, so an address that was never set is caught.
-      dram(std::make_shared<Allocator>(1 << 20, chip.bank_bytes, false)),
+      dram(std::make_shared<Allocator>(first_dram_address, chip.bank_bytes, false)),
       l1(std::make_shared<Allocator>(chip.l1_base, chip.l1_bytes, true)),
       cores(chip.grid[0] * chip.grid[1]), network(*this) {
     column_of.fill(-1);

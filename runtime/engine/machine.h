@@ -172,7 +172,7 @@ struct Result {
 
 class Machine {
 public:
-    explicit Machine(Chip chip);
+    explicit Machine(Chip chip, u64 first_dram_address = 1 << 20);
     // `poll` is called now and then, and may throw to stop the launch.
     Result launch(const Plan& plan, std::vector<DramBuffer*> buffers, const std::vector<u32>* common_args,
                   const Options& options, std::function<void()> poll);

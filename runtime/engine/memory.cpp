@@ -47,6 +47,21 @@ std::optional<u64> Allocator::allocate(u64 size, int columns, int rows) {
     return address;
 }
 
+bool Allocator::claim(u64 address, u64 size, int columns, int rows) {
+    std::lock_guard lock(mutex_);
+    auto after = holes_.upper_bound(address);
+    if (!size || after == holes_.begin()) return false;
+    auto [begin, room] = *std::prev(after);
+    if (address + size > begin + room) return false;
+    holes_.erase(begin);
+    if (address > begin) holes_[begin] = address - begin;
+    if (address + size < begin + room) holes_[address + size] = begin + room - address - size;
+    blocks_[address] = {address, size, columns, rows};
+    used_ += size;
+    peak_ = std::max(peak_, used_);
+    return true;
+}
+
 void Allocator::free(u64 address) {
     std::lock_guard lock(mutex_);
     u64 size = blocks_.extract(address).mapped().size;

@@ -103,6 +103,20 @@ std::shared_ptr<Allocation> allocate_l1(Machine& machine, int columns, int rows,
     return allocation;
 }
 
+std::shared_ptr<DramBuffer> place(Machine& machine, u64 address, u64 pages, u64 page_bytes) {
+    u64 banks = machine.chip.banks.size();
+    if (!machine.dram->claim(address, round_up(pages, banks) / banks * page_bytes)) return nullptr;
+    return std::make_shared<DramBuffer>(machine.dram, address, pages, page_bytes, page_bytes, banks);
+}
+
+std::shared_ptr<Allocation> place_l1(Machine& machine, u64 address, u64 size) {
+    if (!machine.l1->claim(address, size, machine.chip.grid[0], machine.chip.grid[1])) return nullptr;
+    // A grain that it shares with a neighbour keeps its bytes.
+    u64 first = round_up(address, L1::GRAIN), end = address + size;
+    for (Core& core : machine.cores) core.l1.forget(first, end - std::min(first, end));
+    return std::make_shared<Allocation>(machine.l1, address);
+}
+
 // A launch that has let go of the GIL. A fork waits until each wants it back, which is soon, and
 // so the child never gets a machine that is half changed.
 class Unattended {
@@ -129,7 +143,7 @@ private:
 
 Result launch(Machine& machine, const Plan& plan, const std::vector<std::shared_ptr<DramBuffer>>& buffers,
               const std::optional<std::vector<u32>>& common_args, bool exact, std::optional<u64> seed, bool timing_only,
-              bool timeline, bool keep_nans, double cycle_limit, py::object progress) {
+              bool timeline, bool keep_nans, double cycle_limit, bool tolerant, py::object progress) {
     std::vector<DramBuffer*> pointers;
     for (auto& buffer : buffers) {
         if (!buffer || buffer->allocator != machine.dram) throw std::invalid_argument("a buffer belongs to another device");
@@ -149,7 +163,7 @@ Result launch(Machine& machine, const Plan& plan, const std::vector<std::shared_
         }
         released.emplace();
     };
-    Options options{exact, timing_only, timeline, seed.has_value(), keep_nans, seed.value_or(0), cycle_limit};
+    Options options{exact, timing_only, timeline, seed.has_value(), keep_nans, seed.value_or(0), cycle_limit, tolerant};
     return machine.launch(plan, std::move(pointers), common_args ? &*common_args : nullptr, options, poll);
 }
 
@@ -225,9 +239,13 @@ PYBIND11_MODULE(_engine, module) {
         .def("stalls", [](const Result& result) { return raw(result.stalls); });
 
     py::class_<Machine>(module, "Machine")
-        .def(py::init([](py::handle card, py::handle timing) { return std::make_unique<Machine>(chip_of(card, timing)); }))
+        .def(py::init([](py::handle card, py::handle timing, u64 first_dram_address) {
+            return std::make_unique<Machine>(chip_of(card, timing), first_dram_address);
+        }))
         .def("allocate", allocate)
         .def("allocate_l1", allocate_l1)
+        .def("place", place)
+        .def("place_l1", place_l1)
         .def("dram_stats", [](Machine& machine) { return machine.dram->stats(); })
         .def("l1_stats", [](Machine& machine) { return machine.l1->stats(); })
         .def("l1_tensor_bytes", [](Machine& machine) {

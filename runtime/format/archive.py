@@ -154,6 +154,11 @@ def from_members(read: Callable[[str], bytes], place: str) -> Model:
     return model
 
 
+def decode(kind: Any, value: Any, place: str) -> Any:
+    """A record that needs no members, from JSON. Raises ValueError if that does not fit it."""
+    return _Decoder({"": b""}.__getitem__).decode(kind, value, place)
+
+
 @cache
 def _fields(record: type) -> dict[str, Any]:
     return typing.get_type_hints(record)
