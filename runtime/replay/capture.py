@@ -202,7 +202,7 @@ def _validate(capture: Capture) -> None:
             _require(fits and exists, f"{card.name} cannot have circular buffer {buffer.index}")
     for tensor in capture.tensors:
         room = card.dram_bank_bytes if tensor.memory == "dram" else card.l1_bytes
-        fits = tensor.bank_bytes and tensor.address + tensor.bank_bytes <= room
+        fits = 0 < tensor.bank_bytes <= room - tensor.address
         _require(fits, f"the tensor at {tensor.address:#x} is outside {tensor.memory.upper()}")
     for launch in capture.launches:
         _require(launch.program < len(capture.programs), f"there is no program {launch.program}")

@@ -23,6 +23,8 @@ _SYMBOLS = {
     "WRITE_CORE": "_ZNK2tt7Cluster10write_coreEPKvjNS_8cxy_pairEmSt8optionalINS_3umd10IoOrderingEE",
     "NEW_TENSOR": "_ZN2tt8tt_metal10MeshTensorC1ESt10shared_ptrINS0_11distributed10MeshBuffer"
     "EENS0_10TensorSpecENS0_14TensorTopologyE",
+    "RUN_COMPILER": "_ZN2tt9jit_build5utils12exec_commandERKSt6vectorINSt7__cxx1112basic_string"
+    "IcSt11char_traitsIcESaIcEEESaIS8_EERKS8_SE_",
 }
 
 
@@ -99,7 +101,7 @@ def _run(
         "folder": str(folder),
         "scratch": str(scratch),
         "hooks": str(scratch / "hooks.so"),
-        "cache": str(cache.directory().absolute() / "ttnn"),
+        "cache": str(cache.directory().absolute() / "metalium"),
         "with_data": with_data,
         "arch": CARDS[target].arch,
         "grids": {card.arch: card.grid for card in CARDS.values()},

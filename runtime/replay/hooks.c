@@ -1,8 +1,10 @@
-// Loaded ahead of Metalium's library, whose own calls of three functions then pass through here.
-// recorder.py defines their mangled names. Exceptions only cross these frames, never Python's.
+// Loaded ahead of Metalium's library, whose own calls of four functions then pass through here.
+// capturing.py defines their mangled names. Exceptions only cross these frames, never Python's.
 #include <dlfcn.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <string.h>
 
 #define NAME_OF(symbol) #symbol
 #define ORIGINAL(symbol)                                                                           \
@@ -33,4 +35,28 @@ void NEW_TENSOR(void* tensor, void* buffer, void* spec, void* topology) {
     ORIGINAL(NEW_TENSOR);
     original(tensor, buffer, spec, topology);
     on_tensor(tensor);
+}
+
+struct string {
+    const char* text;
+    size_t size, room[2];
+};
+struct strings {
+    struct string *begin, *end;
+};
+
+// A kernel is compiled only once, so its command is kept beside its binary. This runs in threads
+// for which Python waits, and so cannot call back.
+_Bool RUN_COMPILER(struct strings* words, struct string* folder, struct string* log) {
+    ORIGINAL(RUN_COMPILER);
+    _Bool compiles = 0;
+    for (struct string* word = words->begin; word != words->end; word++) compiles |= !strcmp(word->text, "-c");
+    char path[4096];
+    snprintf(path, sizeof path, "%s/command", folder->text);
+    FILE* file = compiles && strstr(path, "/kernels/") ? fopen(path, "w") : NULL;
+    if (file) {
+        for (struct string* word = words->begin; word != words->end; word++) fwrite(word->text, 1, word->size + 1, file);
+        fclose(file);
+    }
+    return original(words, folder, log);
 }

@@ -17,6 +17,7 @@ import sys
 import traceback
 import zlib
 from collections.abc import Callable, Iterator
+from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -63,11 +64,10 @@ class Recorder:
         self.folder, self.scratch = Path(settings["folder"]), Path(settings["scratch"])
         self.record: Record = {"launches": [], "kernels": [], "programs": [], "tensors": []}
         self._numbers: dict[str, dict[str, int]] = {"kernels": {}, "programs": {}, "tensors": {}}
-        self._kernels: dict[int, Record] = {}
+        self._kernels: dict[int, int] = {}
         self._specs: dict[tuple[str, int], Record] = {}
         self._contents: dict[tuple[str, int], tuple[int, str | None]] = {}
         self._writes: dict[Core, dict[int, int]] = {}
-        self._log_at = 0
         self._device: Any = None
 
     def start(self) -> None:
@@ -254,30 +254,18 @@ class Recorder:
 
     def _kernel(self, id: int, processor: int, code_bytes: int) -> int:
         if id not in self._kernels:
-            self._keep_commands()
             listing = (self.scratch / "generated/inspector/kernels.yaml").read_text()
             name, folder = re.findall(rf"kernel_id: {id}\n +name: (.*)\n +path: (.*)", listing)[-1]
             entry = {"name": name, "role": _ROLES[processor], "code_bytes": code_bytes}
             entry |= self._built_from(Path(folder), processor)
-            self._kernels[id] = {"number": self._number("kernels", entry)}
-        return int(self._kernels[id]["number"])
-
-    def _keep_commands(self) -> None:
-        """A command is logged only when its kernel is first built, so it stays with the binary."""
-        ctypes.CDLL(None).fflush(None)
-        with (self.scratch / "metal.log").open(errors="replace") as log:
-            log.seek(self._log_at)
-            text, self._log_at = log.read(), log.tell()
-        pattern = r"compile cmd: (.*?) -c -o (/.*?/kernels/.*?/[0-9]+/\w+)/"
-        for command, folder in re.findall(pattern, text):
-            if os.path.isdir(folder):
-                Path(folder, "command").write_text(command)
+            self._kernels[id] = self._number("kernels", entry)
+        return self._kernels[id]
 
     def _built_from(self, folder: Path, processor: int) -> Record:
         command = folder / _PROCESSORS[processor] / "command"
         if not command.exists():
-            self.fail(f"an interrupted capture left {folder} incomplete: remove it")
-        flags = re.split(r" (?=-[DI]|-include )", command.read_text())
+            self.fail(f"the command that built {folder} was not recorded: remove that folder")
+        flags = command.read_text().split("\0")
         defines = [flag[2:].partition("=") for flag in flags if flag.startswith("-D")]
         is_compute = _ROLES[processor] == "compute"
         text = (folder / ("chlkc_math.cpp" if is_compute else "kernel_includes.hpp")).read_text()
@@ -365,7 +353,6 @@ class Recorder:
         return name
 
     def finish(self) -> None:
-        metadata = importlib.import_module("importlib.metadata")
         try:
             version = metadata.version("ttnn")
         except metadata.PackageNotFoundError:
@@ -397,10 +384,7 @@ def main() -> None:
         TT_METAL_INSPECTOR="1",
         TT_METAL_INSPECTOR_RPC="0",
         TT_METAL_LOGS_PATH=settings["scratch"],
-        TT_METAL_LOG_KERNELS_COMPILE_COMMANDS="1",
         TT_METAL_SLOW_DISPATCH_MODE="1",
-        TT_LOGGER_FILE=str(Path(settings["scratch"], "metal.log")),
-        TT_LOGGER_LEVEL="INFO",
     )
     recorder = Recorder(settings)
     recorder.start()
