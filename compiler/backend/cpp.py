@@ -17,6 +17,8 @@ from ttc.dialects.calls import CallOp, ExprOp, as_value
 from ttc.dialects.index import Expr, Var, of
 from ttc.dialects.syntax import require
 from ttc.hardware.formats import FORMATS
+from ttc.hardware.instruction_counts import INSTRUCTIONS
+from ttc.hardware.kernel_api import CALLS
 from ttc.hardware.library_sizes import SETS_ERRNO
 from ttc.runtime import layout, limits
 
@@ -25,6 +27,12 @@ _GRID = "l1_grid"
 _TRIGONOMETRIC = ("sin", "cos", "tan")
 _USES = {"__errno": SETS_ERRNO.split()}
 """The calls that need a helper, where they are not of the helper itself."""
+_LOADING_INITS = {
+    call.init
+    for call in CALLS.values()
+    if call.init and INSTRUCTIONS[call.init] > INSTRUCTIONS["abs_tile_init"]
+}
+"""Those of the SFPU that do more than its common set-up, such as loading constants."""
 _CALLED = re.compile(r"\b(\w+)[<(]")
 
 
@@ -46,6 +54,7 @@ class Printer:
         self.taken: list[str] = []
         self.lines: list[str] = []
         self.depth = 1
+        self.has_loaded_sfpu = False
 
     def source(self, settings: str) -> str:
         ops = list(self.kernel.walk())
@@ -205,6 +214,10 @@ class Printer:
                     args[0] = f"reinterpret_cast<volatile tt_l1_ptr uint32_t*>({args[0]})"
                 if op.CALL.name == "pack_relu_config":
                     args = [f"ReluConfig::{'none' if args == ['0'] else 'zero'}()"]
+                if op.CALL.name in _LOADING_INITS:
+                    if self.has_loaded_sfpu:
+                        self._line("end_basic_block();")
+                    self.has_loaded_sfpu = True
                 text = f"{op.CALL.name}{f'<{template}>' if template else ''}({', '.join(args)})"
                 if op.results:
                     self._define(op.results[0], text)

@@ -177,3 +177,12 @@ template <typename T, typename Pages, uint32_t kPages, uint32_t kLines> struct C
         dirty = false;
     }
 };
+
+// The vendor's GCC keeps SFPU instructions that a basic block repeats, such as an init's, in the
+// replay buffer, even across calls that overwrite it. This ends the block, and adds no instruction.
+[[gnu::always_inline]] inline void end_basic_block() {
+#ifndef __clang__
+    asm goto("" : : : : next);
+next:;
+#endif
+}
