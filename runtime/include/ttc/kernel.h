@@ -5,9 +5,17 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "hostdevcommon/kernel_structs.h"
+
 // With no debug information of its own, a wrapper's code belongs to the line that calls it.
 #define TTC_INLINE inline __attribute__((always_inline, nodebug))
 #define TTC_NATIVE(name) __asm__(#name) __attribute__((nomerge))
+// A routine that stands for a load. The vendor's compiler would drop it where its value is unused.
+#ifdef TTC_HOSTED
+#define TTC_LOAD(name) TTC_NATIVE(name) __attribute__((pure))
+#else
+#define TTC_LOAD TTC_NATIVE
+#endif
 
 #define FORCE_INLINE inline __attribute__((always_inline))
 #define ALWI FORCE_INLINE
@@ -15,15 +23,21 @@
 #define tt_reg_ptr
 #define WAYPOINT(name)
 #define DeviceZoneScopedN(name)
+#ifdef FORCE_WATCHER_OFF
+#define ASSERT_ENABLED 0
+#define ASSERT(condition, ...) void(sizeof(!(condition)))
+#else
+#define ASSERT_ENABLED 1
 #define ASSERT(condition, ...) ((condition) ? void() : ttc::assertion_failed())
+#endif
 
 using uint = unsigned int;
 
 namespace ttc {
 [[noreturn]] void assertion_failed() TTC_NATIVE(assertion_failed);
 [[noreturn]] void unsupported(const char* what) TTC_NATIVE(unsupported);
-uint32_t arg(int index) TTC_NATIVE(get_arg_val);
-uint32_t common_arg(int index) TTC_NATIVE(get_common_arg_val);
+uint32_t arg(int index) TTC_LOAD(get_arg_val);
+uint32_t common_arg(int index) TTC_LOAD(get_common_arg_val);
 
 #ifndef KERNEL_COMPILE_TIME_ARGS
 #define KERNEL_COMPILE_TIME_ARGS
@@ -37,35 +51,15 @@ template <uint32_t... values> struct Arguments {
     template <uint32_t index> static constexpr uint32_t at = compile_time_arg<index, values...>();
 };
 using CompileTimeArgs = Arguments<KERNEL_COMPILE_TIME_ARGS>;
-
-#ifdef TTC_NAMED_ARGS
-struct NamedArg {
-    const char* name;
-    uint32_t value;
-};
-constexpr NamedArg named_args[] = {TTC_NAMED_ARGS{"", 0}};
-constexpr uint32_t named_arg(const char* name) {
-    for (const NamedArg& arg : named_args)
-        if (__builtin_strcmp(arg.name, name) == 0) return arg.value;
-    unsupported("a compile-time argument that the kernel was not given");
-}
-#define get_named_compile_time_arg_val(name) ([] { constexpr uint32_t value = ttc::named_arg(name); return value; }())
-#endif
 }  // namespace ttc
 
 #define get_compile_time_arg_val(index) (ttc::CompileTimeArgs::at<(index)>)
 
 enum class DataFormat : uint8_t {
     Float32 = 0, Float16 = 1, Bfp8 = 2, Bfp4 = 3, Tf32 = 4, Float16_b = 5, Bfp8_b = 6, Bfp4_b = 7,
-    Int32 = 8, UInt16 = 9, Int8 = 14, UInt32 = 24, UInt8 = 30, Invalid = 255,
+    Int32 = 8, UInt16 = 9, Lf8 = 10, Bfp2 = 11, Int8 = 14, Bfp2_b = 15, UInt32 = 24, Fp8_e4m3 = 26,
+    UInt8 = 30, Invalid = 255,
 };
-
-namespace tt {
-#define TTC_TEN(tens) c_##tens##0, c_##tens##1, c_##tens##2, c_##tens##3, c_##tens##4, \
-                      c_##tens##5, c_##tens##6, c_##tens##7, c_##tens##8, c_##tens##9
-enum CBIndex : uint8_t { TTC_TEN(), TTC_TEN(1), TTC_TEN(2), TTC_TEN(3), TTC_TEN(4), TTC_TEN(5), c_60, c_61, c_62, c_63 };
-#undef TTC_TEN
-}  // namespace tt
 
 void kernel_main() __asm__("kernel_main");
 
@@ -83,3 +77,8 @@ void cb_wait_front(uint32_t cb, uint32_t pages) TTC_NATIVE(cb_wait_front);
 void cb_pop_front(uint32_t cb, uint32_t pages) TTC_NATIVE(cb_pop_front);
 
 TTC_INLINE void invalidate_l1_cache() { __asm__ volatile("" ::: "memory"); }
+
+#ifdef TTC_HOSTED
+#include "api/compile_time_args.h"
+#include "internal/firmware_common.h"
+#endif

@@ -19,12 +19,16 @@ template <class... T> TTC_INLINE void print_all(const char* format, T... values)
 }
 }  // namespace ttc
 
+#ifdef FORCE_DPRINT_OFF
+#define DPRINT(...) void()
+#else
 // As on the chip, formats take none of the kernel's static data.
 #define DPRINT(format, ...)                                                          \
     do {                                                                             \
         __attribute__((section(".formats"))) static const char ttc_format[] = format; \
         ttc::print_all(ttc_format, ##__VA_ARGS__);                                   \
     } while (0)
+#endif
 #define DEVICE_PRINT DPRINT
 
 #ifdef COMPILE_FOR_TRISC
