@@ -53,6 +53,9 @@ COPY_CYCLES_PER_BYTE = 1.5
 PEAK_PHASE_CYCLES = 16
 """Of a tile product, by tt-metal's GEMM_FLOPS report. The timing model's figure adds overheads."""
 
+# Estimates, by how many of a NoC command's registers each call writes or polls.
+_ISSUE_SHARES = {"_with_state": 2 / 3, "_set_state": 2 / 3, "_set_trid": 1 / 3}
+
 LIBRARY_CYCLES = {name: INSTRUCTIONS[name][0] * _LIBRARY_CYCLES_PER_INSTRUCTION for name in LIBRARY}
 
 
@@ -65,12 +68,14 @@ def issue_cycles(card: Card, name: str) -> float:
         return timing.l1_load
     if name.startswith("get_"):
         return 2  # a load from the processor's own memory
-    if name.startswith(("cb_", "tile_regs")) or name.endswith(("_barrier", "_flushed")):
+    if name.startswith(("cb_", "tile_regs")) or "_barrier" in name or "_flushed" in name:
         return timing.buffer_call
-    if name in ("noc_semaphore_set", "noc_semaphore_wait", "noc_semaphore_wait_min"):
+    if name.removeprefix("noc_semaphore_") in ("set", "add", "wait", "wait_min"):
         return timing.buffer_call
     if name.startswith("noc_"):
-        return timing.read_issue if "read" in name else timing.write_issue
+        whole = timing.read_issue if "read" in name else timing.write_issue
+        part = next((part for end, part in _ISSUE_SHARES.items() if name.endswith(end)), 1)
+        return whole * part
     return timing.tile_call if name in CALLS and name not in INSTRUCTIONS else 0
 
 

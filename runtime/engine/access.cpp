@@ -22,7 +22,14 @@ u32 Core::plain_end(u32 address, u32* begin) const {
     return 0;
 }
 
+u32 Core::zeros_end(u32 address) {
+    if (address - ZEROS_BASE >= ZEROS_BYTES) return 0;
+    std::memset(l1.bytes(ZEROS_BASE, ZEROS_BYTES, true), 0, ZEROS_BYTES);
+    return ZEROS_BASE + ZEROS_BYTES;
+}
+
 std::string Core::describe(u32 address) const {
+    if (address - ZEROS_BASE < ZEROS_BYTES) return "the firmware's zeros";
     for (auto& buffer : buffers)
         if (buffer.holds(address))
             return text("page ", (address - buffer.begin) / buffer.plan->page_bytes, " of ", buffer.name());
@@ -80,21 +87,29 @@ Extent owned(Processor& p, u32 address, bool write) {
         if (!write) offer_pages(0, std::min<u64>(buffer.reserved, plan.pages));
     }
     if (u32 begin, end = p.core->plain_end(address, &begin); end) offer(begin, end);
+    if (!write) offer(ZEROS_BASE, p.core->zeros_end(address));
     return best;
 }
 
-[[noreturn]] void outside(Processor& p, u32 address, u32 size, bool write, const char* what, Extent extent) {
+// The chip guards none of L1, so within it this is only a hazard.
+void outside(Processor& p, u32 address, u32 size, bool write, const char* what, Extent extent) {
+    bool in_l1 = address >= ARGS_BASE && u64(address) + size <= p.machine->chip.l1_bytes;
+    if (in_l1 && p.is_noted(p.pc)) return;
+    if (address < LOCAL_BASE && address >= LOCAL_BASE - (1 << 20))
+        p.fault("the stack overflows its ", p.kernel->stack_bytes, " bytes");
     u32 culprit = extent.end ? extent.end : address;
-    std::string reason;
+    std::string problem = " touches " + p.core->describe(culprit), reason;
     for (CircularBuffer& buffer : p.core->buffers) {
-        if (extent.end == buffer.end)
-            p.fault(what, " of ", size, " bytes at ", hex(address), " runs past the end of ", buffer.name());
+        if (extent.end == buffer.end) {
+            problem = " runs past the end of " + buffer.name(), reason = "";
+            break;
+        }
         if (buffer.holds(culprit))
             reason = write ? ", which this kernel has not reserved" : ", which this kernel has not waited for";
     }
-    if (address < LOCAL_BASE && address >= LOCAL_BASE - (1 << 20))
-        p.fault("the stack overflows its ", p.kernel->stack_bytes, " bytes");
-    p.fault(what, " of ", size, " bytes at ", hex(address), " touches ", p.core->describe(culprit), reason);
+    std::string message = text(what, " of ", size, " bytes at ", hex(address), problem, reason);
+    if (!in_l1) p.fault(message);
+    p.hazard(message);
 }
 
 bool in_flight(Core& core, u32 begin, u32 end, bool write) {
@@ -109,14 +124,14 @@ bool in_flight(Core& core, u32 begin, u32 end, bool write) {
 }  // namespace
 
 void check_settled(Processor& p, u32 begin, u32 end, bool write, const char* what) {
-    if (!in_flight(*p.core, begin, end, write)) return;
+    if (!in_flight(*p.core, begin, end, write) || p.is_noted(p.pc)) return;
     for (Role role : {READER, WRITER}) {
         Processor& issuer = p.core->processors[role];
         if (issuer.state == Processor::ABSENT) continue;
         auto report = [&](ByteSet& set, const char* problem, const char* transfer) {
             if (!set.overlaps(begin, end)) return;
             Site use = p.site(text(what, " uses ", p.core->describe(begin), problem), p.pc);
-            throw Fault{"", {use, issuer.site(transfer, set.added_at(begin, end))}};
+            p.note({"", {use, issuer.site(transfer, set.added_at(begin, end))}});
         };
         for (Traffic& traffic : issuer.traffic) {
             report(traffic.incoming, " while a read into it is in flight: noc_async_read_barrier is missing", "the read");
@@ -144,7 +159,10 @@ u8* Processor::open_window(u32 address, u32 size, bool write) {
     const char* what = write ? "a store" : "a load";
     if (address % size) fault(what, " of ", size, " bytes at ", hex(address), " is misaligned");
     Extent extent = owned(*this, address, write);
-    if (u64(address) + size > extent.end) outside(*this, address, size, write, what, extent);
+    if (u64(address) + size > extent.end) {
+        outside(*this, address, size, write, what, extent);
+        extent = {address / 64 * 64, address / 64 * 64 + 64};
+    }
     for (u32 width : {Window::MOST_BYTES, 64u, size}) {
         u32 first = address / width * width;
         u32 begin = std::max(extent.begin, first), end = std::min(extent.end, first + width);

@@ -76,13 +76,14 @@ void ByteSet::index() {
     for (; indexed_ < ranges_.size(); indexed_++) mark(ranges_[indexed_].begin, ranges_[indexed_].end);
 }
 
-void ByteSet::add(u32 begin, u32 end, u32 pc) {
+void ByteSet::add(u32 begin, u32 end, u32 pc, u32 tag) {
+    tags_ |= 1 << tag;
     if (begin < end_ && begin_ < end) {
         index();
-        if (!mark(begin, end)) return;
+        if (!mark(begin, end) && tags_ == 1u << tag) return;
         indexed_++;
     }
-    ranges_.push_back({begin, end, pc});
+    ranges_.push_back({begin, end, pc, tag});
     begin_ = std::min(begin_, begin);
     end_ = std::max(end_, end);
 }
@@ -103,7 +104,16 @@ void ByteSet::clear() {
     }
     ranges_.clear();
     begin_ = ~0u;
-    end_ = 0;
+    end_ = tags_ = 0;
+}
+
+void ByteSet::remove(u32 tags) {
+    if (!(tags_ & ~tags)) return clear();
+    if (!(tags_ & tags)) return;
+    std::vector<Range> before = ranges_;
+    clear();
+    for (const Range& range : before)
+        if (!(tags >> range.tag & 1)) add(range.begin, range.end, range.pc, range.tag);
 }
 
 u32 ByteSet::added_at(u32 begin, u32 end) const {

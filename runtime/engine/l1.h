@@ -58,15 +58,16 @@ private:
 // A set of L1 bytes.
 class ByteSet {
 public:
-    void add(u32 begin, u32 end, u32 pc);
+    void add(u32 begin, u32 end, u32 pc, u32 tag);
     bool overlaps(u32 begin, u32 end) { return begin < end_ && begin_ < end && test(begin, end); }
     bool empty() const { return ranges_.empty(); }
     void clear();
+    void remove(u32 tags);  // what was added with any of these, a bit for each
     u32 added_at(u32 begin, u32 end) const;  // the pc of a call that added some of these bytes
 
 private:
     struct Range {
-        u32 begin, end, pc;
+        u32 begin, end, pc, tag;
     };
     bool test(u32 begin, u32 end);
     bool mark(u32 begin, u32 end);
@@ -75,7 +76,7 @@ private:
     // A bit for each byte of the first `indexed_` ranges. Transfers at rising addresses never need it.
     std::vector<u64> bits_;
     size_t indexed_ = 0;
-    u32 begin_ = ~0u, end_ = 0;
+    u32 begin_ = ~0u, end_ = 0, tags_ = 0;
 };
 
 }  // namespace ttc

@@ -144,13 +144,7 @@ static void start(Processor& p) {
     p.effects = p.quiet = 0;
     p.held_back = false;
     p.last_landing.clear();
-    for (Traffic& traffic : p.traffic) {
-        traffic.incoming.clear();
-        traffic.outgoing.clear();
-        traffic.reads = traffic.unserved = traffic.unsent = traffic.writes = traffic.atomics = traffic.recent_count = 0;
-        traffic.read_at = traffic.served_at = traffic.sent_at = traffic.written_at = traffic.incremented_at = 0;
-        traffic.linked = false;
-    }
+    for (Traffic& traffic : p.traffic) traffic.reset();
     if (p.role == COMPUTE) {
         p.core->tensix = {};
         p.core->dst.resize(2 * p.machine->chip.dst_tiles);

@@ -48,12 +48,30 @@ struct Traffic {
         u64 begin, end;
         u32 pc;
     };
+    // The share of one transaction id.
+    struct Tag {
+        u32 reads, unsent, writes;
+        Time read_at, sent_at, written_at;
+    };
+    // What a command buffer keeps from one transfer to the next.
+    struct Command {
+        u32 node, size;              // the high word of the NoC address
+        u32 asked_node, asked_size;  // by the last call that set the state
+        u32 replaced_at;             // the pc of a plain transfer since then
+        Transfer::Kind kind;         // of that transfer
+        bool is_set, posted;
+        u8 channel, trid, disabled_bytes;
+    };
+    void reset();
+
     u32 reads = 0, unserved = 0, unsent = 0, writes = 0, atomics = 0;
     Time read_at = 0, served_at = 0, sent_at = 0, written_at = 0, incremented_at = 0;
     bool linked = false;
     ByteSet incoming, outgoing;  // until a barrier or a flush says otherwise
     std::array<Write, 4> recent{};
     u32 recent_count = 0;
+    std::array<Tag, Transfer::TAGS> tags{};
+    std::array<Command, 4> commands{};
 };
 
 struct alignas(64) Processor {
@@ -126,6 +144,7 @@ struct Core {
     u32& word(u32 address) { return *reinterpret_cast<u32*>(l1.bytes(address, 4)); }
     // The end of the semaphore, arguments or tensor that holds `address`, or 0.
     u32 plain_end(u32 address, u32* begin = nullptr) const;
+    u32 zeros_end(u32 address);  // likewise for the firmware's zeros, which are only to be read
     std::string describe(u32 address) const;
     void wake(Processor::State state, Time at);
 

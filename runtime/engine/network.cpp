@@ -202,15 +202,18 @@ Time Network::inject(Packet& packet) {
     }
     auto [sent, arrival] = packet.multicast ? multicast(packet, depth) : unicast(packet, packet.node, packet.remote.node);
     if (machine_.options.shuffle) {
-        // Packets on one route keep their order.
-        p.last_landing.resize(2 * (nodes_ + 1));
-        Time& last = p.last_landing[2 * (packet.multicast ? nodes_ : packet.remote.node) + packet.noc];
+        // Packets on one route and virtual channel keep their order.
+        constexpr int CHANNELS = 4;
+        p.last_landing.resize(2 * CHANNELS * (nodes_ + 1));
+        int route = 2 * (packet.multicast ? nodes_ : packet.remote.node) + packet.noc;
+        Time& last = p.last_landing[route * CHANNELS + packet.channel % CHANNELS];
         arrival = last = std::max(last, arrival + machine_.jitter());
     }
     machine_.schedule(arrival, Event::LAND, &packet);
     Traffic& traffic = p.traffic[packet.noc];
     traffic.unsent--;
-    traffic.sent_at = sent;
+    traffic.tags[packet.tag].unsent--;
+    traffic.tags[packet.tag].sent_at = traffic.sent_at = sent;
     resume(p);
     return 0;
 }
@@ -224,16 +227,19 @@ void Network::handle(const Event& event) {
     land(packet);
     Processor& p = *packet.issuer;
     Traffic& traffic = p.traffic[packet.noc];
-    u32 left;
+    Traffic::Tag& tag = traffic.tags[packet.tag];
+    u32 left = 1;
     if (packet.kind == Packet::READ) {
-        left = --traffic.reads;
-        traffic.read_at = machine_.now;
-    } else {
+        traffic.reads--;
+        left = --tag.reads;
+        tag.read_at = traffic.read_at = machine_.now;
+    } else if (packet.tag != Packet::POSTED) {
         bool write = packet.kind == Packet::WRITE;
         Time back = hops(packet.noc, packet.remote.node, packet.node) * timing_.hop + timing_.write_latency;
         Time& acknowledged = write ? traffic.written_at : traffic.incremented_at;
         acknowledged = std::max(acknowledged, machine_.now + back);
         left = --(write ? traffic.writes : traffic.atomics);
+        if (write) left = --tag.writes, tag.written_at = std::max(tag.written_at, machine_.now + back);
     }
     if (!left) resume(p);
     spare_.push_back(&packet);

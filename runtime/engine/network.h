@@ -32,6 +32,10 @@ struct Transfer {
     Remote remote;
     bool multicast, loopback, linked;
     Rectangle rectangle;
+    u8 channel = 1;         // virtual: only packets that share one keep their order
+    u8 tag = 0;             // the transaction id, or POSTED
+    u8 disabled_bytes = 0;  // of an inline write, a bit each
+    static constexpr u8 POSTED = 16, TAGS = 17;
 };
 
 struct alignas(64) Packet : Transfer {

@@ -37,6 +37,7 @@ struct Chip {
 };
 
 // The address space of a kernel. runtime/toolchain.py links to match.
+constexpr u32 ZEROS_BASE = 0x800, ZEROS_BYTES = 512;  // which the firmware keeps, for kernels to copy
 constexpr u32 ARGS_BASE = 0x1000, ARGS_BYTES = 0x4000;  // own and common, for each processor
 constexpr u32 SEMAPHORE_BASE = 0x19000, SEMAPHORE_BYTES = 16, SEMAPHORES = 16;
 constexpr u32 TRAP_BASE = 0x3F0000, CODE_BASE = 0x400000;
