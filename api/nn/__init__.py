@@ -60,6 +60,7 @@ from ttc.nn._creation import (
 )
 from ttc.nn._descriptors import (
     NOC,
+    NOC_MODE,
     CBDescriptor,
     CBFormatDescriptor,
     ComputeConfigDescriptor,
@@ -116,6 +117,7 @@ __all__ = [
     "L1_MEMORY_CONFIG",
     "L1_WIDTH_SHARDED_MEMORY_CONFIG",
     "NOC",
+    "NOC_MODE",
     "ROW_MAJOR_LAYOUT",
     "TILE_LAYOUT",
     "Arch",

@@ -14,6 +14,7 @@ from ttc.runtime.errors import InvalidInputError
 MathFidelity = Enum("MathFidelity", "LoFi HiFi2 HiFi3 HiFi4")
 UnpackToDestMode = Enum("UnpackToDestMode", "Default UnpackToDestFp32")
 DataMovementProcessor = Enum("DataMovementProcessor", "RISCV_0 RISCV_1")
+NOC_MODE = Enum("NOC_MODE", "DM_DEDICATED_NOC DM_DYNAMIC_NOC")
 CoreType = Enum("CoreType", "WORKER")
 
 
@@ -28,6 +29,7 @@ class DataMovementConfigDescriptor:
 
     processor: DataMovementProcessor = DataMovementProcessor.RISCV_0
     noc: NOC = NOC.NOC_0
+    noc_mode: NOC_MODE = NOC_MODE.DM_DEDICATED_NOC
 
 
 class ReaderConfigDescriptor(DataMovementConfigDescriptor):

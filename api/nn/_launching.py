@@ -11,6 +11,7 @@ from ttc.hardware.cards import Card
 from ttc.hardware.formats import FORMATS
 from ttc.nn._cores import CoreRangeSet, corerange_to_cores
 from ttc.nn._descriptors import (
+    NOC_MODE,
     CBDescriptor,
     ComputeConfigDescriptor,
     DataMovementConfigDescriptor,
@@ -20,7 +21,7 @@ from ttc.nn._descriptors import (
     UnpackToDestMode,
 )
 from ttc.nn._tensor import Tensor
-from ttc.runtime import toolchain
+from ttc.runtime import descriptors, toolchain
 from ttc.runtime.errors import DeviceFaultError, InvalidInputError
 from ttc.runtime.program import (
     CircularBuffer,
@@ -115,32 +116,30 @@ def _source(kernel: KernelDescriptor) -> tuple[str, Path | None]:
         raise InvalidInputError(f"cannot read the kernel {name}: {reason}{hint}") from None
 
 
-def _macros(kernel: KernelDescriptor, buffers: Sequence[PlacedBuffer]) -> str:
+def _macros(card: Card, kernel: KernelDescriptor, buffers: Sequence[PlacedBuffer]) -> str:
     cores = set(_cores(kernel.core_ranges))
-    formats = {
-        view.index: FORMATS[view.format]
+    tiles = {
+        view.index: descriptors.Tiles(FORMATS[view.format].code, FORMATS[view.format].tile_bytes)
         for placed in buffers
         if cores.intersection(placed.cores)
         for view in placed.views
     }
     args = _words(kernel.compile_time_args, "compile-time")
     named = [
-        f"{{{json.dumps(name)}, {_words([value], 'compile-time')[0]}}},"
+        f"{{{json.dumps(name)}, {_words([value], 'compile-time')[0]}}}"
         for name, value in kernel.named_compile_time_args
     ]
-    macros = {
-        "KERNEL_COMPILE_TIME_ARGS": ",".join(map(str, args)),
-        "TTC_NAMED_ARGS": "".join(named),
-    }
-    if isinstance(kernel.config, DataMovementConfigDescriptor):
-        macros["NOC_INDEX"] = str(kernel.config.noc.value)
-        macros["TTC_TILE_SIZES"] = "".join(f"cb=={i}?{f.tile_bytes}:" for i, f in formats.items())
-        macros["TTC_DATA_FORMATS"] = "".join(f"cb=={i}?{f.code}:" for i, f in formats.items())
-    elif kernel.config is not None:
-        macros["DST_ACCUM_MODE"] = str(bool(kernel.config.fp32_dest_acc_en)).lower()
-        macros["APPROX"] = str(bool(kernel.config.math_approx_mode)).lower()
-    macros |= {name: str(value).replace("\n", " ") for name, value in kernel.defines}
-    return "".join(f"#define {name} {value}\n" for name, value in macros.items())
+    defines = {"KERNEL_COMPILE_TIME_ARGS": ",".join(map(str, args))}
+    if named:
+        defines["KERNEL_COMPILE_TIME_ARG_MAP"] = ",".join(named)
+    config, compute, approximate = kernel.config, None, False
+    if isinstance(config, DataMovementConfigDescriptor):
+        defines["NOC_INDEX"] = str(config.noc.value)
+        defines["NOC_MODE"] = config.noc_mode.name
+    elif config is not None:
+        compute, approximate = _config(config), bool(config.math_approx_mode)
+    defines |= {name: str(value) for name, value in kernel.defines}
+    return descriptors.macros(card, tiles, compute, approximate, defines)
 
 
 def _config(config: object) -> ComputeConfig:
@@ -157,14 +156,23 @@ def _config(config: object) -> ComputeConfig:
 
 
 def _check_nocs(kernels: Sequence[KernelDescriptor]) -> None:
-    """Two processors on one NoC would share its counters, and their barriers would hang."""
+    """Two processors on one NoC would share its counters, and their barriers would hang.
+
+    In dynamic mode each has counters of its own, but both must be in it.
+    """
     users: dict[tuple[tuple[int, int], int], Role] = {}
+    modes: dict[tuple[int, int], NOC_MODE] = {}
     for kernel in kernels:
         if isinstance(kernel.config, DataMovementConfigDescriptor):
-            noc, role = kernel.config.noc.value, _role(kernel)
+            noc, mode, role = kernel.config.noc.value, kernel.config.noc_mode, _role(kernel)
             for core in _cores(kernel.core_ranges):
-                if users.setdefault((core, noc), role) != role:
-                    both = f"both data-movement kernels of core {tuple(core)}"
+                both = f"both data-movement kernels of core {tuple(core)}"
+                if modes.setdefault(core, mode) is not mode:
+                    raise InvalidInputError(f"{both} must have the same noc_mode")
+                if (
+                    users.setdefault((core, noc), role) != role
+                    and mode is NOC_MODE.DM_DEDICATED_NOC
+                ):
                     raise DeviceFaultError(f"generic_op faults: {both} use NoC {noc}")
 
 
@@ -178,10 +186,11 @@ def _kernels(
         folders = [Path(folder).absolute() for folder in kernel.compiler_include_paths]
         if any(map(toolchain.is_foreign, re.findall(r'#\s*include\s*["<]?([^\s">]*)', source))):
             folders += [Path.cwd()] if path is None else [path.parent, Path.cwd()]
-        macros = _macros(kernel, buffers)
+        macros = _macros(card, kernel, buffers)
         name = str(path or "")
         sources.append(source)
-        units.append(toolchain.unit(card, _role(kernel), source, macros, name, tuple(folders)))
+        role = _role(kernel)
+        units.append(toolchain.unit(card, role, source, macros, name, tuple(folders), hosted=True))
     # A child forked meanwhile would hold the cross-compiler's pipes open.
     with executable._compiling:
         binaries = toolchain.build(units)

@@ -7,23 +7,13 @@
 
 #include "internal/dataflow/commands.h"
 #include "internal/dataflow/dataflow_api_addrgen.h"
+#include "ttc/descriptors.h"
 
 uint32_t get_write_ptr(uint32_t cb) TTC_LOAD(get_write_ptr);
 uint32_t get_read_ptr(uint32_t cb) TTC_LOAD(get_read_ptr);
 bool cb_pages_available_at_front(uint32_t cb, uint32_t pages) TTC_NATIVE(cb_pages_available_at_front);
 bool cb_pages_reservable_at_back(uint32_t cb, uint32_t pages) TTC_NATIVE(cb_pages_reservable_at_back);
 uint32_t get_semaphore(uint32_t id) TTC_LOAD(get_semaphore);
-
-// These are constants when the circular buffers are known as the kernel is built.
-#ifdef TTC_TILE_SIZES
-constexpr TTC_INLINE int32_t get_tile_size(int32_t cb) { return TTC_TILE_SIZES 0; }
-constexpr TTC_INLINE DataFormat get_dataformat(int32_t cb) { return DataFormat(TTC_DATA_FORMATS 255); }
-#else
-int32_t get_tile_size(int32_t cb) TTC_NATIVE(get_tile_size);
-DataFormat get_dataformat(int32_t cb) TTC_NATIVE(get_dataformat);
-#endif
-constexpr uint32_t get_tile_hw(int32_t) { return 1024; }
-constexpr uint32_t get_tile_num_faces(int32_t) { return 4; }
 
 template <uint32_t max_page_size = 0, bool traced = true>
 TTC_INLINE void noc_async_read(uint64_t from, uint32_t to, uint32_t size, uint8_t noc = noc_index, uint32_t vc = NOC_UNICAST_WRITE_VC) {
