@@ -54,7 +54,12 @@ PEAK_PHASE_CYCLES = 16
 """Of a tile product, by tt-metal's GEMM_FLOPS report. The timing model's figure adds overheads."""
 
 # Estimates, by how many of a NoC command's registers each call writes or polls.
-_ISSUE_SHARES = {"_with_state": 2 / 3, "_set_state": 2 / 3, "_set_trid": 1 / 3}
+_ISSUE_SHARES = {
+    "_with_state": 2 / 3,
+    "_set_state": 2 / 3,
+    "_set_trid": 1 / 3,
+    "_set_channel": 1 / 3,
+}
 
 LIBRARY_CYCLES = {name: INSTRUCTIONS[name][0] * _LIBRARY_CYCLES_PER_INSTRUCTION for name in LIBRARY}
 

@@ -439,6 +439,12 @@ const Routines routines{
     {"noc_async_read_with_state", read_with_state},
     {"noc_async_write_with_state", write_with_state},
     {"noc_inline_dw_write_with_state", word_with_state},
+    {"noc_set_channel", ROUTINE {
+         Route route = route_of(p, call, p.arg(0), FOR_WRITES);
+         route.state.channel = route.channel;
+         charge(p, call);
+         return true;
+     }},
     {"noc_set_trid", ROUTINE {
          route_of(p, call, p.arg(1), FOR_WRITES).state.trid = trid_of(p, call, p.arg(0));
          charge(p, call);

@@ -80,17 +80,63 @@ std::string string_at(Processor& p, u32 address) {
     return value;
 }
 
-bool print_value(Processor& p, const Import&) {
+void add_value(Processor& p, Printed::Value value) {
     constexpr size_t MOST_VALUES = 256;
-    auto& values = p.machine->print_values;
-    if (values.size() == MOST_VALUES) p.fault("DPRINT is given too many values");
+    if (p.machine->print_values.size() == MOST_VALUES) p.fault("DPRINT is given too many values");
+    p.machine->print_values.push_back(std::move(value));
+}
+
+bool print_value(Processor& p, const Import&) {
     switch (u64 bits = p.wide_arg(0); p.arg(2)) {
-    case 'i': values.emplace_back(i64(bits)); break;
-    case 'f': values.emplace_back(bit_cast<double>(bits)); break;
-    case 's': values.emplace_back(string_at(p, bits)); break;
-    case 'c': values.emplace_back(std::string(1, printable(bits))); break;
-    default: values.emplace_back(bits);
+    case 'i': add_value(p, i64(bits)); break;
+    case 'f': add_value(p, bit_cast<double>(bits)); break;
+    case 's': add_value(p, string_at(p, bits)); break;
+    case 'c': add_value(p, std::string(1, printable(bits))); break;
+    default: add_value(p, bits);
     }
+    return true;
+}
+
+// Element `index` of a tile, in the order in which it is stored.
+double element_of(Processor& p, u32 tile, Format format, u32 index) {
+    constexpr u32 EXPONENTS = 64;  // which come first in block float, one for each 16 elements
+    auto load = [&](u32 offset, u32 size) {
+        u32 value = 0;
+        std::memcpy(&value, p.bytes(tile + offset, size, false, "a TileSlice"), size);
+        return value;
+    };
+    auto block_float = [&](u32 byte) { return std::ldexp(byte & 128 ? -double(byte & 127) : byte, int(load(index / 16, 1)) - 127 - 6); };
+    switch (format) {
+    case Format::Float32: return as_float(load(4 * index, 4));
+    case Format::Bf16: return as_float(load(2 * index, 2) << 16);
+    case Format::Bfp8: return block_float(load(EXPONENTS + index, 1));
+    case Format::Bfp4: return block_float(load(EXPONENTS + index / 2, 1) >> 4 * (index % 2) << 4 & 255);
+    case Format::Int32: return i32(load(4 * index, 4));
+    case Format::UInt32: return load(4 * index, 4);
+    case Format::UInt16: return load(2 * index, 2);
+    default: p.fault("a TileSlice cannot show the data format ", u32(format));
+    }
+}
+
+bool print_slice(Processor& p, const Import&) {
+    struct {
+        u8 h0, h1, hs, w0, w1, ws;
+    } range;
+    std::memcpy(&range, p.bytes(p.arg(2), sizeof range, false, "a SliceRange"), sizeof range);
+    if (range.h1 > 32 || range.w1 > 32 || !range.hs || !range.ws) p.fault("a SliceRange must lie within 32 x 32, with steps above 0");
+    Format format = Format(p.arg(1));
+    std::ostringstream out;
+    out.precision(is_integer(format) ? 10 : 6);
+    for (u32 row = range.h0; row < range.h1; row += range.hs) {
+        for (u32 column = range.w0; column < range.w1; column += range.ws) {
+            u32 in_faces = (row / 16 * 2 + column / 16) * 256 + row % 16 * 16 + column % 16;
+            out << element_of(p, p.arg(0), format, p.arg(4) & 1 ? in_faces : row * 32 + column) << (column + range.ws < range.w1 ? " " : "");
+        }
+        out << (p.arg(3) & 1 ? "\n" : row + range.hs < range.h1 ? " " : "");
+    }
+    p.machine->spend(1 << 16);
+    p.quiet += 1 << 16;
+    add_value(p, out.str());
     return true;
 }
 
@@ -143,6 +189,7 @@ const Routines routines{
     {"memmove", ROUTINE { return move_bytes(p, call, false); }},
     {"memset", ROUTINE { return move_bytes(p, call, true); }},
     {"print_value", print_value},
+    {"print_slice", print_slice},
     {"print", print},
     {"assertion_failed", ROUTINE { p.fault("an ASSERT fails"); }},
     {"unsupported", ROUTINE { p.fault("the simulator does not model ", string_at(p, p.arg(0))); }},

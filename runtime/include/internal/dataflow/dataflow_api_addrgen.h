@@ -59,10 +59,14 @@ namespace ttc {
 template <class Pages> TTC_INLINE uint32_t page_size_of(const Pages& pages) { return pages.page_size; }
 }
 #else
+template <class T> inline constexpr bool has_get_aligned_page_size_v = requires(T pages) { pages.get_aligned_page_size(); };
+template <class T> inline constexpr bool has_page_size_v = requires(T pages) { pages.page_size; };
+template <class T> inline constexpr bool has_log_base_2_of_page_size_v = requires(T pages) { pages.log_base_2_of_page_size; };
+
 namespace ttc {
 template <class Pages> TTC_INLINE uint32_t page_size_of(const Pages& pages) {
-    if constexpr (requires { pages.get_aligned_page_size(); }) return pages.get_aligned_page_size();
-    else if constexpr (requires { pages.page_size; }) return pages.page_size;
+    if constexpr (has_get_aligned_page_size_v<Pages>) return pages.get_aligned_page_size();
+    else if constexpr (has_page_size_v<Pages>) return pages.page_size;
     else return 1 << pages.log_base_2_of_page_size;
 }
 TTC_INLINE bool is_own(uint64_t address) { return address >> 32 == get_noc_addr(0) >> 32; }

@@ -87,6 +87,23 @@ void noc_async_write_barrier_with_trid(uint32_t trid, uint8_t noc = noc_index) T
 void noc_async_write_flushed_with_trid(uint32_t trid, uint8_t noc = noc_index) TTC_NATIVE(noc_async_write_flushed_with_trid);
 bool ncrisc_noc_read_with_transaction_id_flushed(uint32_t noc, uint32_t trid) TTC_NATIVE(noc_read_with_trid_flushed);
 
+// Of a command buffer's registers, a kernel may write the one that chooses its reads' virtual channel.
+namespace ttc {
+void set_channel(uint32_t command) TTC_NATIVE(noc_set_channel);
+}
+constexpr uint32_t NCRISC_RD_CMD_BUF = 1, BRISC_RD_CMD_BUF = 1;
+#define NOC_CTRL 0x1C
+#define NOC_CMD_CPY 0
+#define NOC_CMD_RD 0
+#define NOC_CMD_RESP_MARKED (1 << 4)
+#define NOC_CMD_VC_STATIC (1 << 7)
+#define NOC_CMD_STATIC_VC(vc) (uint32_t(vc) << 13)
+TTC_INLINE void NOC_CMD_BUF_WRITE_REG(uint32_t noc, uint32_t buffer, uint32_t address, uint32_t value) {
+    if (buffer != read_cmd_buf || address != NOC_CTRL || (value & ~NOC_CMD_STATIC_VC(7)) != (NOC_CMD_RESP_MARKED | NOC_CMD_VC_STATIC))
+        ttc::unsupported("a write to a NoC register, other than to choose the virtual channel of reads");
+    ttc::set_channel(ttc::read_state(noc, value >> 13));
+}
+
 // The chip's counts for each id may be stale from an earlier kernel. The engine's start at zero.
 #define NOC_CLEAR_OUTSTANDING_REQ_MASK 0xFFFF
 TTC_INLINE void reset_noc_trid_barrier_counter(uint32_t = NOC_CLEAR_OUTSTANDING_REQ_MASK, uint32_t = noc_index) {}
