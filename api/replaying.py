@@ -4,7 +4,10 @@ import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from ttc import executable, profiling
 from ttc.failures import as_errors
@@ -101,14 +104,30 @@ class _Player:
     def _data(self, tensor: capture.Tensor, name: str) -> bytes:
         return capture.read(self._folder, name, tensor.bank_bytes * self._capture.banks(tensor))
 
+    def _fresh(self, tensor: capture.Tensor, use: capture.Use) -> bytearray | None:
+        """What to put in a tensor before a launch. What the replay has computed goes on."""
+        name = use.before or (None if tensor in self._memory else self._captured.get(tensor))
+        if name is None:
+            return None
+        data = bytearray(self._data(tensor, name))
+        # A view, or a moved tensor, has the memory of another. The host may have written it since.
+        for old in self._memory.overlapping(tensor):
+            if old in self._captured and not self._timing_only:
+                shared = partial(tensors.shared_bytes, self._capture, old, tensor)
+                part = tensors.shared_bytes(self._capture, tensor, old, data)
+                if np.array_equal(part, shared(self._data(old, self._captured[old]))):
+                    part[...] = shared(self._memory.read(old))
+        return data
+
     def launch(self, launch: capture.Launch) -> None:
         found, memory, report = self._capture, self._memory, self.report
         program = self._program(launch)
         uses = {found.tensors[use.tensor]: use for use in launch.tensors}
+        fresh = {tensor: self._fresh(tensor, use) for tensor, use in uses.items()}
         buffers = memory.hold(list(uses))
         for tensor, use in uses.items():
-            if use.before:
-                memory.write(tensor, self._data(tensor, use.before))
+            if data := fresh.pop(tensor):
+                memory.write(tensor, data)
             if latest := use.after or use.before:
                 self._captured[tensor] = latest
         reports, activity = [report, *profiling._open.values()], Activity.shown

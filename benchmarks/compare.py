@@ -71,8 +71,8 @@ WITH_PRODUCTS = ("matmul", "linear", "attention", "causal_attention", "convoluti
 
 
 def fidelity_of(found, report):
-    """That of the launch that takes longest."""
-    launch = found.launches[np.argmax([each.device_ns for each in report.programs])]
+    """That of the launch with the most products."""
+    launch = found.launches[np.argmax([each.flops for each in report.programs])]
     kernels = [found.kernels[number] for number in programs.kernels_of(found, launch)]
     phases = next(kernel.phases for kernel in kernels if kernel.role == "compute")
     return next(name for name, count in FIDELITIES.items() if count == phases)

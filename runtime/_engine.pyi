@@ -62,6 +62,7 @@ class Plan:
         pages: int,
         backed: bool,
         cores: Sequence[int],
+        opaque: bool,
         /,
     ) -> None: ...
     def add_semaphore(self, id: int, value: int, cores: Sequence[int], /) -> None: ...

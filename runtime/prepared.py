@@ -13,6 +13,7 @@ from ttc.runtime.errors import DeviceFaultError, InvalidInputError
 from ttc.runtime.limits import ROLES
 from ttc.runtime.measurements import Region
 from ttc.runtime.program import (
+    OPAQUE,
     CircularBuffer,
     Cores,
     Kernel,
@@ -101,15 +102,26 @@ class Prepared:
     ) -> None:
         card, pages, page_bytes = self.card, view.pages, view.page_bytes
         self._require(view.index >= 0 and pages > 0 and page_bytes > 0, f"{name} is empty")
-        self._require(view.format in FORMATS, f"{name} has the unknown format {view.format}")
+        format = FORMATS.get("uint32" if view.format == OPAQUE else view.format)
+        self._require(format is not None, f"{name} has the unknown format {view.format}")
         self._limit(view.index, card.circular_buffers - 1, "a circular buffer has the index {}")
         used = address + pages * page_bytes - card.l1_base
         room = card.l1_bytes - card.l1_base
         self._limit(used, room, "the circular buffers take {} bytes of L1")
         cores = self._claim(placed.cores, f"circular buffer {view.index}")
-        code = FORMATS[view.format].code
+        assert format is not None
         backed = placed.address is not None and not isinstance(placed, PinnedBuffer)
-        self.plan.add_buffer(view.index, view.name, code, address, page_bytes, pages, backed, cores)
+        self.plan.add_buffer(
+            view.index,
+            view.name,
+            format.code,
+            address,
+            page_bytes,
+            pages,
+            backed,
+            cores,
+            view.format == OPAQUE,
+        )
         self._code_bytes.update(dict.fromkeys(cores, 16))
 
     def _add_semaphore(self, semaphore: Semaphore) -> None:

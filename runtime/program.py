@@ -12,6 +12,9 @@ Pages = npt.NDArray[np.uint32]
 
 Role = Literal["reader", "compute", "writer"]
 
+OPAQUE = "opaque"
+"""In place of a circular buffer's format: its bytes can be moved, but not unpacked or packed."""
+
 
 @dataclass(frozen=True)
 class Kernel:

@@ -78,6 +78,8 @@ def run_on_ttnn(function, *shapes):
             kernel_size=(3, 3),
             stride=(1, 1),
             padding=(1, 1),
+            # As in the vendor's ResNet-50. By default an input in DRAM is reshaped twice.
+            slice_config=ttnn.Conv2dL1FullSliceConfig,
         )
         ttnn.to_memory_config(result, dram)
 

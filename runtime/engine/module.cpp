@@ -211,8 +211,8 @@ PYBIND11_MODULE(_engine, module) {
                                     {phases, dst32, full_sync, precise_pack, unpack_to_dest}});
         })
         .def("add_buffer", [](Plan& plan, u32 index, std::string name, u32 format, u32 address, u32 page_bytes, u32 pages,
-                              bool backed, std::vector<int> cores) {
-            plan.buffers.push_back({index, name, Format(format), address, page_bytes, pages, backed, cores});
+                              bool backed, std::vector<int> cores, bool opaque) {
+            plan.buffers.push_back({index, name, Format(format), address, page_bytes, pages, backed, cores, opaque});
         })
         .def("add_semaphore", [](Plan& plan, u32 id, u32 value, std::vector<int> cores) {
             plan.semaphores.push_back({id, value, cores});

@@ -107,6 +107,7 @@ struct BufferPlan {
     u32 address, page_bytes, pages;
     bool backed;  // by a tensor in L1, so its pages hold data from the start
     std::vector<int> cores;
+    bool opaque = false;  // its true format is not modelled, so only readers and writers may use it
 };
 
 struct SemaphorePlan {

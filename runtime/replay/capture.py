@@ -95,7 +95,7 @@ class Tensor:
     address: int
     bank_bytes: int
     spec: Spec | None
-    """None for a buffer that is no tensor's, such as a global semaphore."""
+    """None for other memory: a global semaphore, or what is still used of a freed tensor."""
     pages: tuple[tuple[int, int], ...]
     """In L1, the core of each page and its offset from the address."""
 
@@ -202,7 +202,7 @@ def _validate(capture: Capture) -> None:
             _require(fits and exists, f"{card.name} cannot have circular buffer {buffer.index}")
     for tensor in capture.tensors:
         room = card.dram_bank_bytes if tensor.memory == "dram" else card.l1_bytes
-        fits = 0 < tensor.bank_bytes <= room - tensor.address
+        fits = 0 < tensor.bank_bytes <= room - tensor.address and tensor.bank_bytes % 4 == 0
         _require(fits, f"the tensor at {tensor.address:#x} is outside {tensor.memory.upper()}")
     for launch in capture.launches:
         _require(launch.program < len(capture.programs), f"there is no program {launch.program}")

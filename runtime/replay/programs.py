@@ -2,17 +2,26 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ttc.hardware.formats import FIDELITIES, FORMATS
 from ttc.runtime import descriptors, program, toolchain
-from ttc.runtime.errors import InvalidInputError, UnsupportedError
-from ttc.runtime.program import ComputeConfig, Cores, PinnedBuffer, PlacedBuffer, PlacedKernel
-from ttc.runtime.replay.capture import Buffer, Capture, Kernel, Launch, Run
+from ttc.runtime.errors import InvalidInputError
+from ttc.runtime.program import (
+    CircularBuffer,
+    ComputeConfig,
+    Cores,
+    PinnedBuffer,
+    PlacedBuffer,
+    PlacedKernel,
+)
+from ttc.runtime.replay.capture import Capture, Core, Kernel, Launch, Run
 
 _NAMES = {entry.code: name for name, entry in FORMATS.items()}
 _FIDELITIES = {phases: name for name, phases in FIDELITIES.items()}
+# Its name, which common argument has its address, and its bytes.
+_SCRATCHPAD = re.compile(r"constexpr ScratchpadBindingToken (\w+){(\d{1,9})u, (\d{1,9})u")
 # The chip's own headers, whose place ttc's take.
 _REPLACED_DIRS = ("tt_metal/hw", "tt_metal/tt-llk")
 # What describes the vendor's firmware or the chip, and not the kernel.
@@ -41,9 +50,9 @@ def find_ttnn(capture: Capture, given: Path | None) -> Path:
 
 
 def _config(kernel: Kernel) -> ComputeConfig:
-    wide = {FORMATS[name].code for name in ("float32",)}
+    wide = FORMATS["float32"].code
     pairs = enumerate(zip(kernel.formats, kernel.unpacked_formats, strict=False))
-    direct = tuple(index for index, (held, unpacked) in pairs if held == unpacked and held in wide)
+    direct = tuple(index for index, (held, unpacked) in pairs if held == unpacked == wide)
     # Without precise packing, the packer's first step already gives block float.
     blocks = {FORMATS[name].code for name in ("bfloat8_b", "bfloat4_b")}
     packed = zip(kernel.formats, kernel.packed_formats, strict=False)
@@ -61,6 +70,8 @@ def unit(capture: Capture, kernel: Kernel, root: Path) -> toolchain.Unit:
     defines = {name: text for name, text in kernel.defines if not _REPLACED_DEFINES.fullmatch(name)}
     nodes = (plan.translated_y[y] << 10 | plan.translated_x[x] << 4 for x, y in capture.l1_banks)
     defines["TTC_L1_BANKS"] = ",".join(map(str, nodes))
+    # As in the vendor's build, where ASSERT and DPRINT cost nothing.
+    defines |= {"FORCE_WATCHER_OFF": "1", "FORCE_DPRINT_OFF": "1"}
     compute = _config(kernel) if kernel.role == "compute" else None
     macros = descriptors.macros(card, tiles, compute, kernel.approximate, defines)
     folders = [root / path for path in kernel.include_dirs if not path.startswith(_REPLACED_DIRS)]
@@ -93,21 +104,17 @@ def name_of(capture: Capture, launch: Launch) -> str:
 def make(capture: Capture, launch: Launch, built: dict[int, program.Kernel]) -> program.Program:
     runs = defaultdict[tuple[int, Sequence[int]], dict[tuple[int, int], Run]](dict)
     semaphores = defaultdict[tuple[int, int], list[tuple[int, int]]](list)
-    buffers = defaultdict[tuple[tuple[Buffer, int], ...], list[tuple[int, int]]](list)
+    buffers = defaultdict[tuple[int, tuple[CircularBuffer, ...]], list[tuple[int, int]]](list)
     for core in capture.programs[launch.program].cores:
         for run in core.kernels:
             runs[run.kernel, run.common_args][core.core] = run
         for semaphore in core.semaphores:
             semaphores[semaphore].append(core.core)
-        kernels = [capture.kernels[run.kernel] for run in core.kernels]
-        shared = defaultdict[int, list[tuple[Buffer, int]]](list)
-        for buffer in core.buffers:
-            code = min(kernel.formats[buffer.index] for kernel in kernels)
-            # The mask is that of a group of cores, not all of which need have the buffer.
-            if 0 < buffer.page_bytes <= buffer.size:
-                shared[buffer.address].append((buffer, code))
-        for views in shared.values():
-            buffers[tuple(views)].append(core.core)
+        shared = defaultdict[int, list[CircularBuffer]](list)
+        for address, view in _views(capture, core):
+            shared[address].append(view)
+        for address, views in shared.items():
+            buffers[address, tuple(views)].append(core.core)
     placed = [
         PlacedKernel(
             built[number],
@@ -121,26 +128,35 @@ def make(capture: Capture, launch: Launch, built: dict[int, program.Kernel]) -> 
     return program.Program(
         name_of(capture, launch),
         tuple(placed),
-        tuple(_buffer(capture, launch, views, Cores.of(on)) for views, on in buffers.items()),
+        tuple(_buffer(capture, launch, *key, Cores.of(on)) for key, on in buffers.items()),
         tuple(program.Semaphore(id, Cores.of(on), value) for (id, value), on in semaphores.items()),
         sources=(launch.place,) if launch.place else (),
     )
 
 
+def _views(capture: Capture, core: Core) -> Iterator[tuple[int, CircularBuffer]]:
+    """The address of each circular buffer. A scratchpad is one more, with an index to spare."""
+    kernels = [capture.kernels[run.kernel] for run in core.kernels]
+    # The mask is that of a group of cores, not all of which need have each buffer.
+    buffers = [buffer for buffer in core.buffers if 0 < buffer.page_bytes <= buffer.size]
+    for buffer in buffers:
+        code = min(kernel.formats[buffer.index] for kernel in kernels)
+        name = "" if code in _NAMES else f"of data format {code}"
+        pages, format = buffer.size // buffer.page_bytes, _NAMES.get(code, program.OPAQUE)
+        yield buffer.address, CircularBuffer(buffer.index, name, format, buffer.page_bytes, pages)
+    spare = sorted(set(range(capture.card.circular_buffers)) - {each.index for each in buffers})
+    for run, kernel in zip(core.kernels, kernels, strict=True):
+        for name, at, size in _SCRATCHPAD.findall(kernel.text):
+            if spare and int(size) and int(at) < len(run.common_args):
+                view = CircularBuffer(
+                    spare.pop(), f"scratchpad {name}", program.OPAQUE, int(size), 1
+                )
+                yield run.common_args[int(at)], view
+
+
 def _buffer(
-    capture: Capture, launch: Launch, views: Sequence[tuple[Buffer, int]], cores: Cores
+    capture: Capture, launch: Launch, address: int, views: tuple[CircularBuffer, ...], cores: Cores
 ) -> PlacedBuffer:
-    made = []
-    for buffer, code in views:
-        if code not in _NAMES:
-            raise UnsupportedError(
-                f"circular buffer {buffer.index} has the data format {code}, which ttc lacks"
-            )
-        pages = buffer.size // buffer.page_bytes
-        made.append(
-            program.CircularBuffer(buffer.index, "", _NAMES[code], buffer.page_bytes, pages)
-        )
-    address = views[0][0].address
     tensors = (capture.tensors[use.tensor] for use in launch.tensors)
     backed = any(t.memory == "l1" and 0 <= address - t.address < t.bank_bytes for t in tensors)
-    return (PlacedBuffer if backed else PinnedBuffer)(tuple(made), cores, address)
+    return (PlacedBuffer if backed else PinnedBuffer)(views, cores, address)

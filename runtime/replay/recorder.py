@@ -66,6 +66,7 @@ class Recorder:
         self._numbers: dict[str, dict[str, int]] = {"kernels": {}, "programs": {}, "tensors": {}}
         self._kernels: dict[int, int] = {}
         self._specs: dict[tuple[str, int], Record] = {}
+        self._sizes: dict[tuple[str, int], int] = {}
         self._contents: dict[tuple[str, int], tuple[int, str | None]] = {}
         self._writes: dict[Core, dict[int, int]] = {}
         self._device: Any = None
@@ -74,16 +75,16 @@ class Recorder:
         self._hooks = ctypes.CDLL(self.settings["hooks"], ctypes.RTLD_GLOBAL)
         try:
             self.ttnn: Any = importlib.import_module("ttnn")
-        except ImportError as error:
+            self._metal = ctypes.CDLL("libtt_metal.so")
+        except (ImportError, OSError) as error:
             self.fail(f"{sys.executable} cannot import ttnn: {error}")
         self.root = Path(os.environ.get("TT_METAL_RUNTIME_ROOT") or self.ttnn.__path__[0])
-        self._metal = ctypes.CDLL("libtt_metal.so")
         self._raw = self.ttnn._ttnn.multi_device.experimental
         size, pointer = ctypes.c_size_t, ctypes.c_void_p
         written = ctypes.CFUNCTYPE(None, size, size, ctypes.c_uint64, ctypes.c_uint32)
         self._callbacks = {
-            "on_launch": ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(self._guard(self._launch)),
-            "on_tensor": ctypes.CFUNCTYPE(None, pointer)(self._guard(self._tensor_made)),
+            "on_launch": ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(self.guard(self._launch)),
+            "on_tensor": ctypes.CFUNCTYPE(None, pointer)(self.guard(self._tensor_made)),
             "on_write": written(self._written),
         }
         self._hook("on_launch", True)
@@ -98,10 +99,10 @@ class Recorder:
         sys.stdout.flush()
         os._exit(1)
 
-    def _guard(self, function: Callable[[int], object]) -> Callable[[int], object]:
-        def guarded(argument: int) -> object:
+    def guard(self, function: Callable[..., object]) -> Callable[..., object]:
+        def guarded(*args: object) -> object:
             try:
-                return function(argument)
+                return function(*args)
             except BaseException as error:
                 place = traceback.extract_tb(error.__traceback__)[-1].name
                 self.fail(f"this TT-NN cannot be recorded: {place}: {error!r}")
@@ -115,7 +116,7 @@ class Recorder:
     def _watch(self, opener: Callable[..., Any]) -> None:
         def watched(*args: Any, **kwargs: Any) -> Any:
             device = opener(*args, **kwargs)
-            self._guard(self._opened)(device)
+            self.guard(self._opened)(device)
             return device
 
         for name, module in list(sys.modules.items()):
@@ -134,6 +135,10 @@ class Recorder:
         nodes = (device.worker_core_from_logical_core(ttnn.CoreCoord(*core)) for core in cores)
         self._nodes = {core: (node.x, node.y) for core, node in zip(cores, nodes, strict=True)}
         table = ttnn._ttnn.cluster.get_dram_bank_table(self._chip)
+        self._banks = {
+            "dram": [(bank["noc_x"], bank["noc_y"], bank["base_addr"]) for bank in table],
+            "l1": [(*node, 0) for node in self._nodes.values()],
+        }
         # Metalium deals the cores to the banks of L1 at random. A page in each shows how.
         shape, memory = ttnn.Shape([len(cores), 16]), ttnn.L1_MEMORY_CONFIG
         probe = ttnn.allocate_tensor_on_device(
@@ -142,10 +147,7 @@ class Recorder:
         pages = ttnn._ttnn.reports.get_buffer_pages(device)
         l1_banks = [(p.core_x, p.core_y) for p in sorted(pages, key=lambda page: page.bank_id)]
         probe.deallocate()
-        self._banks = {
-            "dram": [(bank["noc_x"], bank["noc_y"], bank["base_addr"]) for bank in table],
-            "l1": [(*node, 0) for node in self._nodes.values()],
-        }
+        self._sizes.clear()
         arch = device.arch().name.lower().partition("_")[0]
         self.record["chip"] = {"arch": arch, "grid": [size.x, size.y], "dram_banks": len(table)}
         self.record["l1_banks"] = l1_banks
@@ -166,7 +168,13 @@ class Recorder:
         config = call(_TENSOR + "13memory_configEv", tensor)
         spec = call(_TENSOR + "11tensor_specEv", tensor)
         memory = "dram" if call("_ZNK2tt8tt_metal12MemoryConfig7is_dramEv", config, flag) else "l1"
-        self._specs[memory, call(_TENSOR + "7addressEv", tensor, word)] = {
+        address = call(_TENSOR + "7addressEv", tensor, word)
+        alignment = getattr(self.ttnn._ttnn.device, f"get_{memory}_alignment")()
+        size, banks = ctypes.c_size_t, len(self._banks[memory])
+        consumed = "_ZNK2tt8tt_metal10TensorSpec38compute_consumed_memory_bytes_per_bankEmm"
+        measure = ctypes.CFUNCTYPE(size, ctypes.c_void_p, size, size)((consumed, self._metal))
+        self._sizes[memory, address] = measure(spec, alignment, banks)
+        self._specs[memory, address] = {
             "dtype": _DTYPES[call(_TENSOR + "5dtypeEv", tensor, word)],
             "shape": shape("13logical_shapeEv"),
             "padded_shape": shape("12padded_shapeEv"),
@@ -215,6 +223,7 @@ class Recorder:
         cores = [core for core in found if core["kernels"]]
         runs = [run for core in cores for run in core["kernels"]]
         words = {word for run in runs for word in run["args"] + run["common_args"]}
+        words.update(buffer["address"] for core in cores for buffer in core["buffers"])
         for number in {run["kernel"] for run in runs}:
             kernel = self.record["kernels"][number]
             text = kernel["text"] + str(kernel["defines"])
@@ -320,19 +329,26 @@ class Recorder:
         for page in reports.get_buffer_pages(self._device):
             where = [cores.index((page.core_x, page.core_y)), page.page_address - page.address]
             pages.setdefault(page.address, {})[page.page_index] = where
-        ends = {"dram": 0, "l1": 0}
+        taken: dict[str, list[tuple[int, int]]] = {"dram": [], "l1": []}
         for buffer in buffers:
             address, size = buffer.address, buffer.max_size_per_bank
             memory = "l1" if buffer.buffer_type.name.startswith("L1") else "dram"
             is_used = memory == "l1" or any(0 <= word - address < size for word in words)
             # A view of a tensor is listed as a buffer of its own.
-            if size and is_used and address >= ends[memory]:
-                ends[memory] = address + size
+            if size and is_used and all(end <= address for _, end in taken[memory]):
+                taken[memory].append((address, address + size))
                 entry = {"memory": memory, "address": address, "bank_bytes": size}
                 entry["spec"] = self._specs.get((memory, address))
                 placed = pages.get(address, {}) if memory == "l1" else {}
                 entry["pages"] = [placed[index] for index in sorted(placed)]
                 yield self._number("tensors", entry)
+        # ttnn.move frees its operand first, so that its result can overlap it.
+        for memory, ranges in taken.items():
+            for address in sorted(word for word in words if (memory, word) in self._sizes):
+                for begin, end in _gaps(address, address + self._sizes[memory, address], ranges):
+                    ranges.append((begin, end))
+                    entry = {"memory": memory, "address": begin, "bank_bytes": end - begin}
+                    yield self._number("tensors", entry | {"spec": None, "pages": []})
 
     def _changed(self, number: int) -> str | None:
         """The name of the tensor's bytes, if they are not those that the last launch left."""
@@ -361,6 +377,13 @@ class Recorder:
         (self.scratch / "record.json").write_text(json.dumps(self.record))
 
 
+def _gaps(begin: int, end: int, taken: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    for first, last in [*sorted(taken), (end, end)]:
+        if begin < min(first, end):
+            yield begin, min(first, end)
+        begin = max(begin, last)
+
+
 def _place() -> str:
     """The line of the user's own code that is running."""
     frames = traceback.extract_stack()
@@ -387,7 +410,7 @@ def main() -> None:
         TT_METAL_SLOW_DISPATCH_MODE="1",
     )
     recorder = Recorder(settings)
-    recorder.start()
+    recorder.guard(recorder.start)()
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")
     finally:

@@ -23,6 +23,12 @@ class Memory:
         self._capture, self._simulator = capture, simulator
         self._held: dict[Tensor, Buffer] = {}
 
+    def __contains__(self, tensor: Tensor) -> bool:
+        return tensor in self._held
+
+    def overlapping(self, tensor: Tensor) -> list[Tensor]:
+        return [each for each in self._held if _overlap(each, tensor)]
+
     def hold(self, tensors: list[Tensor]) -> list[Buffer]:
         """Those of a launch. Others in DRAM stay until their addresses are wanted."""
         for old in [each for each in self._held if each not in tensors]:
@@ -40,7 +46,7 @@ class Memory:
         pages = tensor.bank_bytes // stride * self._capture.banks(tensor)
         return self._simulator.place(tensor.address, pages, stride)
 
-    def write(self, tensor: Tensor, data: bytes) -> None:
+    def write(self, tensor: Tensor, data: bytes | bytearray) -> None:
         banks = np.frombuffer(data, np.uint8).reshape(self._capture.banks(tensor), -1)
         if tensor.memory == "dram":
             banks = _by_page(banks, _stride(self._capture, tensor))
@@ -56,6 +62,13 @@ class Memory:
 def _overlap(a: Tensor, b: Tensor) -> bool:
     meet = a.address < b.address + b.bank_bytes and b.address < a.address + a.bank_bytes
     return a.memory == b.memory and meet
+
+
+def shared_bytes(capture: Capture, tensor: Tensor, other: Tensor, data: bytes | bytearray) -> Array:
+    """Those of `tensor`'s `data` that `other` has too, by bank."""
+    banks = np.frombuffer(data, np.uint8).reshape(capture.banks(tensor), -1)
+    first = other.address - tensor.address
+    return banks[:, max(first, 0) : first + other.bank_bytes]
 
 
 def _stride(capture: Capture, tensor: Tensor) -> int:
