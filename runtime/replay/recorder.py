@@ -330,15 +330,21 @@ class Recorder:
             where = [cores.index((page.core_x, page.core_y)), page.page_address - page.address]
             pages.setdefault(page.address, {})[page.page_index] = where
         taken: dict[str, list[tuple[int, int]]] = {"dram": [], "l1": []}
-        for buffer in buffers:
-            address, size = buffer.address, buffer.max_size_per_bank
-            memory = "l1" if buffer.buffer_type.name.startswith("L1") else "dram"
+        starts = [(_memory(buffer), buffer.address) for buffer in buffers]
+        for buffer, (memory, address) in zip(buffers, starts, strict=True):
+            # The listed size leaves out the pages' alignment. The last tensor that was made at
+            # this address knows it, unless the buffer is something else.
+            size, spec = buffer.max_size_per_bank, None
+            aligned = self._sizes.get((memory, address), 0)
+            if size <= aligned and not any(
+                m == memory and 0 < at - address < aligned for m, at in starts
+            ):
+                size, spec = aligned, self._specs.get((memory, address))
             is_used = memory == "l1" or any(0 <= word - address < size for word in words)
             # A view of a tensor is listed as a buffer of its own.
             if size and is_used and all(end <= address for _, end in taken[memory]):
                 taken[memory].append((address, address + size))
-                entry = {"memory": memory, "address": address, "bank_bytes": size}
-                entry["spec"] = self._specs.get((memory, address))
+                entry = {"memory": memory, "address": address, "bank_bytes": size, "spec": spec}
                 placed = pages.get(address, {}) if memory == "l1" else {}
                 entry["pages"] = [placed[index] for index in sorted(placed)]
                 yield self._number("tensors", entry)
@@ -375,6 +381,10 @@ class Recorder:
             version = "unknown"
         self.record |= {"ttnn_version": version, "ttnn_root": str(self.root)}
         (self.scratch / "record.json").write_text(json.dumps(self.record))
+
+
+def _memory(buffer: Any) -> str:
+    return "l1" if buffer.buffer_type.name.startswith("L1") else "dram"
 
 
 def _gaps(begin: int, end: int, taken: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
