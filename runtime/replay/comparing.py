@@ -42,6 +42,7 @@ def compare(
     if not count:
         return Difference(0, errors)
     first = tuple(int(index) for index in np.unravel_index(wrong.argmax(), wrong.shape))
-    example = f"at {list(first)}, {got[first]:g} for {want[first]:g}"
+    style = ".7g" if got.dtype.kind == "f" else ""
+    example = f"at {list(first)}, {got[first]:{style}} for {want[first]:{style}}"
     parts = (f"{count:,} of {wrong.size:,} wrong", errors, example)
     return Difference(count, "; ".join(filter(None, parts)))

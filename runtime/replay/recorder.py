@@ -129,7 +129,8 @@ class Recorder:
         if device.get_num_devices() != 1:
             self.fail(f"the script opens {device.get_num_devices()} chips, and a capture has one")
         self._device, self._chip = device, device.get_device_ids()[0]
-        self._contents.clear()
+        for stale in (self._kernels, self._specs, self._contents):
+            stale.clear()
         size = device.compute_with_storage_grid_size()
         cores = [(x, y) for y in range(size.y) for x in range(size.x)]
         nodes = (device.worker_core_from_logical_core(ttnn.CoreCoord(*core)) for core in cores)
