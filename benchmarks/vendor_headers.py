@@ -30,7 +30,7 @@ CAUSES = {
     "Compute calls that ttc lacks": r"api/compute/",
     "Debugging and firmware": r"debug/|internal/|hostdev/|tools/|noc|tensix|stream_|dev_",
 }
-NOT_SHIPPED = "A header that its op generates, or that the wheel lacks"
+NOT_SHIPPED = "A header on its op's own path, or not in the wheel"
 
 
 def is_compute(path, text):
@@ -47,18 +47,24 @@ def missing_headers(card, root, generated, path):
     unit = toolchain.unit(card, role, f'#include "{path}"', macros, "", folders, hosted=True)
     # With -MG a header that is not found is listed by the name that includes it.
     listing = ["-Eonly", "-MG", "-MT", "kernel", "-dependency-file", "-", "-ferror-limit", "0"]
-    command = [toolchain._zig(), *toolchain._command(unit), *listing, "-x", "c++", "-"]
+    # Reading the standard library would take most of the time, so it is kept off the path.
+    library = toolchain._library_dirs()
+    flags = [*toolchain._COMPILE, *toolchain._HOSTED, *(f"-I{folder}" for folder in folders)]
+    command = [toolchain._zig(), *flags, *listing, "-sys-header-deps", "-x", "c++", "-"]
     done = subprocess.run(command, input=unit.text, cwd=generated, capture_output=True, text=True)
     names = done.stdout.replace("\\\n", " ").split()[1:]
     if not names:
         raise RuntimeError(f"{path} cannot be preprocessed:\n{done.stderr}")
     chip = tuple(str(root / folder) for folder in CHIP_DIRS)
-    absent = {name for name in names if not (generated / name).exists()}
+    absent = {
+        name for name in names if not any((at / name).exists() for at in (generated, *library))
+    }
     return absent | {name.removeprefix(f"{root}/") for name in names if name.startswith(chip)}
 
 
-def cause_of(missing):
-    matches = (cause for cause, words in CAUSES.items() if re.search(words, " ".join(missing)))
+def cause_of(missing, shipped):
+    names = " ".join(name for name in missing if Path(name).name in shipped)
+    matches = (cause for cause, words in CAUSES.items() if re.search(words, names))
     return next(matches, NOT_SHIPPED)
 
 
@@ -75,9 +81,9 @@ def main(root, card, listed):
         lacking = {path: missing for path, missing in zip(kernels, found, strict=True) if missing}
     whole = len(kernels) - len(lacking)
     print(f"{whole:,} of {len(kernels):,} find all their headers ({whole / len(kernels):.1%})")
-    causes = defaultdict(list)
+    causes, shipped = defaultdict(list), {path.name for path in (root / "tt_metal").rglob("*.h*")}
     for path, missing in lacking.items():
-        causes[cause_of(missing)].append(path)
+        causes[cause_of(missing, shipped)].append(path)
     for cause, paths in sorted(causes.items(), key=lambda item: -len(item[1])):
         counts = Counter(name for path in paths for name in lacking[path])
         print(f"{len(paths):5}  {cause}")

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from importlib import import_module
+from itertools import zip_longest
 from typing import Any, cast
 
 import numpy.typing as npt
@@ -254,7 +255,16 @@ class Tensor:
 
 class TensorAccessorArgs:
     def __init__(self, tensor: Tensor) -> None:
-        self._args = [tensor.is_sharded() | tensor._stored.in_dram << 1, tensor._stored.stride]
+        stored = tensor._stored
+        self._args = [tensor.is_sharded() | stored.in_dram << 1, stored.stride]
+        if stored.shard is not None:
+            device, columns = stored.device, stored.device.card.grid[0]
+            places = (device.noc_coordinates(i % columns, i // columns) for i in stored.owners)
+            banks = [x << 8 | y for x, y in places]
+            shape = [stored.pages // stored.pages_across, stored.pages_across]
+            pairs = zip_longest(banks[::2], banks[1::2], fillvalue=0)
+            self._args += [len(shape), len(banks), *shape, *stored.shard]
+            self._args += [low | high << 16 for low, high in pairs]
 
     def get_compile_time_args(self) -> list[int]:
         return list(self._args)

@@ -32,8 +32,7 @@ public:
     // By default a reader shows what it is about to push, and a writer what it has waited for.
     TTC_INLINE TileSlice(uint8_t cb, int tile, const SliceRange& range, bool, bool at_read_pointer = IS_WRITER, bool lines = true,
                          bool untilized = true)
-        : TileSlice(at_read_pointer ? uint32_t(get_local_cb_interface(cb).fifo_rd_ptr) : uint32_t(get_local_cb_interface(cb).fifo_wr_ptr),
-                    range, cb, tile, lines, untilized) {}
+        : TileSlice(at_read_pointer ? get_read_ptr(cb) : get_write_ptr(cb), range, cb, tile, lines, untilized) {}
 #endif
     TTC_INLINE void print() const { ttc::print_slice(address_, uint32_t(format_), range_, lines_, untilized_); }
 

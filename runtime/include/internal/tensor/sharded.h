@@ -49,9 +49,9 @@ private:
         return {args.get_rank(), words<tensor_shape_static, Args::TensorShapeCTAOffset, rank_ct>(args.tensor_shape_crta_offset()),
                 words<shard_shape_static, Args::ShardShapeCTAOffset, rank_ct>(args.shard_shape_crta_offset())};
     }
-    template <bool = true> static constexpr Sizes constant_sizes = sizes_of<Sizes>(Args());
+    template <class Result> static constexpr Result constant_sizes = sizes_of<Result>(Args());
     constexpr TTC_INLINE const Sizes& sizes() const {
-        if constexpr (shapes_static) return constant_sizes<>;
+        if constexpr (shapes_static) return constant_sizes<Sizes>;
         else return sizes_;
     }
 
