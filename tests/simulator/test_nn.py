@@ -77,6 +77,23 @@ def test_kernel_reads_a_tensor_interleaved_in_l1(device, capsys):
     assert capsys.readouterr().out == "(0, 0) reader: 1237 0xff -1 text 0.50 {}\n"
 
 
+def test_kernels_have_the_standard_library_and_their_buffers_formats(device, capsys):
+    source = """#include <numeric>
+    #include <optional>
+    #include "api/debug/dprint.h"
+    static_assert(get_dataformat(3) == DataFormat::Bfp8_b);
+    void kernel_main() {
+        std::optional sizes = std::array{get_tile_size(1), get_tile_size(3)};
+        DPRINT("{}\\n", std::accumulate(sizes->begin(), sizes->end(), 0));
+    }"""
+    cbs = [
+        buffer(ttnn, index, name, 1, cores(ttnn))
+        for index, name in ((1, "float32"), (3, "bfloat8_b"))
+    ]
+    run(device, reader(source), cbs=cbs)
+    assert str(4096 + 1088) in "".join(capsys.readouterr())
+
+
 def test_errors_name_the_users_files(device, tmp_path):
     path, header = tmp_path / "mine.cpp", tmp_path / "helper.h"
     path.write_text('#include "helper.h"\nvoid kernel_main() {\n    help();\n    oops;\n}\n')
