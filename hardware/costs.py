@@ -61,6 +61,27 @@ _ISSUE_SHARES = {
     "_set_channel": 1 / 3,
 }
 
+# Routines that only hand-written kernels call, each with the measured call that is most like it.
+COSTED_AS = {
+    "tilize_init": "copy_init",
+    "tilize_uninit": "copy_init",
+    "tilize_block": "copy_tile",
+    "unary_bcast": "copy_tile",
+    "sub_tiles_bcast_cols_custom": "sub_tiles_bcast_cols",
+    "unpack_tilizeA_B_block": "copy_tile",
+    "reduce_block_max_row": "reduce_tile",
+    "reduce_tile_math": "reduce_tile",
+    "pack_init": "pack_reconfig_data_format",
+    "pack_block": "pack_tile",
+    "pack_untilize_dest_init": "pack_reconfig_data_format",
+    "pack_untilize_dest": "pack_tile",
+    **{
+        f"{op}_reuse_dest_{kind}": f"{op}_{kind}"
+        for op in ("add", "sub", "mul")
+        for kind in ("init", "tiles")
+    },
+}
+
 LIBRARY_CYCLES = {name: INSTRUCTIONS[name][0] * _LIBRARY_CYCLES_PER_INSTRUCTION for name in LIBRARY}
 
 

@@ -62,11 +62,12 @@ class Binary:
 
 @functools.lru_cache(maxsize=4096)
 def _routine(card: Card, name: str) -> Routine:
-    issue, call = costs.issue_cycles(card, name), CALLS.get(name)
+    like = costs.COSTED_AS.get(name, name)
+    issue, call = costs.issue_cycles(card, like), CALLS.get(like)
     if call is None:
         return Routine(name, issue)
     variants = [
-        costs.unit_cost(card, name, dst32, approximate)
+        costs.unit_cost(card, like, dst32, approximate)
         for approximate in (False, True)
         for dst32 in (False, True)
     ]

@@ -85,7 +85,7 @@ def _linker_script() -> str:
     return f"""{routines}SECTIONS {{
     .text {_engine.CODE_BASE} : {{ *(.text .text.*) }}
     .data {_engine.DATA_BASE} : {{ *(.rodata* .srodata* .data* .sdata* .sbss* .bss* COMMON) }}
-    .formats {_engine.DATA_BASE} + SIZEOF(.data) : {{ *(.formats) }}
+    .formats {_engine.DATA_BASE} + SIZEOF(.data) : {{ *(.formats*) }}
     .init_array : {{ KEEP(*(.init_array*)) }}
     /DISCARD/ : {{ *(.comment .eh_frame .debug_frame) }}
 }}

@@ -80,6 +80,7 @@ Extent owned(Processor& p, u32 address, bool write) {
             if (!write) buffer.peeked_at[p.role] = p.pc;
             offer(plan.address, buffer.end);
         }
+        if (pointers_of(p, buffer); buffer.moved) offer(plan.address, buffer.end);
         offer_pages(buffer.popped, buffer.waited[p.role]);
         if (buffer.producer != p.role) continue;
         offer_pages(buffer.pushed, buffer.reserved);

@@ -19,16 +19,48 @@ CircularBuffer& counted(Processor& p, const Import& call) {
 
 // Each processor keeps its own copy of the pointers, so an end cannot be shared.
 void claim(Processor& p, const Import& call, CircularBuffer& buffer, int& end, const char* verb) {
-    if (end >= 0 && end != p.role)
-        p.fault(call.name, " on ", buffer.name(), ", which the ", ROLE_NAMES[end], " kernel ", verb, " too");
+    if (end >= 0 && end != p.role) {
+        p.hazard(call.name, " on ", buffer.name(), ", which the ", ROLE_NAMES[end], " kernel ", verb, " too");
+        buffer.moved = true;
+    }
     end = p.role;
 }
 
-void check_no_wrap(Processor& p, const Import& call, CircularBuffer& buffer, u64 first) {
-    u32 page = first % buffer.plan->pages;
-    if (page + p.arg(1) > buffer.plan->pages)
-        p.fault(call.name, " of ", p.arg(1), " pages from page ", page, " runs past the end of ", buffer.name(),
-                ", which has ", buffer.plan->pages, ": the pointer wraps only when it meets the end exactly");
+// The words of LocalCBInterface. A compute kernel counts addresses in units of 16 bytes.
+struct Interface {
+    u32 size, limit, page_size, pages, read, write, counts, packed;
+};
+int shift_of(const Processor& p) { return p.role == COMPUTE ? 4 : 0; }
+u8* interface_of(Processor& p, CircularBuffer& buffer) {
+    return p.local.data() + (buffer.pointers[p.role].interface - LOCAL_BASE);
+}
+
+void publish(Processor& p, CircularBuffer& buffer) {
+    auto [read, write, interface] = buffer.pointers[p.role];
+    if (!interface) return;
+    int shift = shift_of(p);
+    u32 page = buffer.plan->page_bytes >> shift;
+    Interface words{(buffer.end - buffer.begin) >> shift, buffer.end >> shift, page, buffer.plan->pages,
+                    read >> shift, write >> shift, 0, buffer.packed * page};
+    std::memcpy(interface_of(p, buffer), &words, sizeof words);
+}
+
+// Moves one of the processor's pointers past the call's pages, and notes when that happened to each.
+void advance(Processor& p, const Import& call, CircularBuffer& buffer, u32& pointer, u64& count, std::vector<Time>& times, Time now) {
+    u32 pages = p.arg(1), bytes = pages * buffer.plan->page_bytes;
+    if (!buffer.moved && pointer + bytes > buffer.end) {
+        p.hazard(call.name, " of ", pages, " pages from page ", count % times.size(), " runs past the end of ", buffer.name(),
+                 ", which has ", times.size(), ": the pointer wraps only when it meets the end exactly");
+        buffer.moved = true;
+    }
+    pointer += bytes;
+    if (pointer == buffer.end || (pointer > buffer.end && p.role == COMPUTE)) pointer -= buffer.end - buffer.begin;
+    u32 first = count % times.size(), before_end = std::min<u32>(pages, times.size() - first);
+    std::fill_n(times.begin() + first, before_end, now);
+    std::fill_n(times.begin(), pages - before_end, now);
+    count += pages;
+    publish(p, buffer);
+    p.core->wake(Processor::ON_BUFFER, p.machine->now);
 }
 
 Clock& clock_of(Processor& p, Thread thread) { return p.role == COMPUTE ? issued(p, thread) : p.clock(); }
@@ -58,7 +90,7 @@ bool reserve(Processor& p, const Import& call) {
     for (int role = 0; role < ROLES; role++)
         if (role != p.role && buffer.peeked_at[role] && !buffer.plan->backed) {
             std::string message = text("reads ", buffer.name(), " without cb_wait_front");
-            throw Fault{"", {p.core->processors[role].site(message, buffer.peeked_at[role])}};
+            p.note({"", {p.core->processors[role].site(message, std::exchange(buffer.peeked_at[role], 0))}});
         }
     u64 until = buffer.pushed + p.arg(1);
     if (p.role == COMPUTE) {
@@ -80,16 +112,14 @@ bool push(Processor& p, const Import& call) {
     claim(p, call, buffer, buffer.producer, "fills");
     if (buffer.plan->backed) buffer.reserved = std::max<u64>(buffer.reserved, pages);
     if (buffer.pushed + count > buffer.reserved)
-        p.fault("cb_push_back pushes ", count, " pages of ", buffer.name(), ", but ", buffer.reserved - buffer.pushed,
-                " are reserved");
-    check_no_wrap(p, call, buffer, buffer.pushed);
-    u32 begin = buffer.address_of(buffer.pushed);
+        p.hazard("cb_push_back pushes ", count, " pages of ", buffer.name(), ", but ", buffer.reserved - buffer.pushed,
+                 " are reserved");
+    buffer.reserved = std::max(buffer.reserved, buffer.pushed + count);
+    u32& begin = pointers_of(p, buffer).write;
     check_settled(p, begin, begin + count * buffer.plan->page_bytes, false, "cb_push_back");
     charge(p, call);
-    std::fill_n(buffer.pushed_at.begin() + buffer.pushed % pages, count, clock_of(p, PACK).now);
-    buffer.pushed += count;
     buffer.packed = 0;
-    p.core->wake(Processor::ON_BUFFER, p.machine->now);
+    advance(p, call, buffer, begin, buffer.pushed, buffer.pushed_at, clock_of(p, PACK).now);
     return true;
 }
 
@@ -117,16 +147,13 @@ bool pop(Processor& p, const Import& call) {
     u64 known = std::max(buffer.waited[p.role], buffer.popped);
     if (buffer.producer == p.role && p.role != COMPUTE) known = buffer.pushed;
     if (buffer.popped + count > known && !(buffer.plan->backed && buffer.producer < 0))
-        p.fault("cb_pop_front pops ", count, " pages of ", buffer.name(), ", but the kernel has waited for ",
-                known - buffer.popped);
-    check_no_wrap(p, call, buffer, buffer.popped);
-    u32 begin = buffer.address_of(buffer.popped), end = begin + count * buffer.plan->page_bytes;
+        p.hazard("cb_pop_front pops ", count, " pages of ", buffer.name(), ", but the kernel has waited for ",
+                 known - buffer.popped);
+    u32 &begin = pointers_of(p, buffer).read, end = begin + count * buffer.plan->page_bytes;
     for (Traffic& traffic : p.traffic)
         if (buffer.producer != p.role && traffic.outgoing.overlaps(begin, end)) check_settled(p, begin, end, true, "cb_pop_front");
     charge(p, call);
-    std::fill_n(buffer.popped_at.begin() + buffer.popped % buffer.plan->pages, count, clock_of(p, UNPACK).now);
-    buffer.popped += count;
-    p.core->wake(Processor::ON_BUFFER, p.machine->now);
+    advance(p, call, buffer, begin, buffer.popped, buffer.popped_at, clock_of(p, UNPACK).now);
     return true;
 }
 
@@ -140,13 +167,21 @@ const Routines routines{
     {"cb_push_back", push},
     {"cb_wait_front", wait},
     {"cb_pop_front", pop},
-    {"get_write_ptr", ROUTINE {
+    {"get_write_ptr", ROUTINE { return answer(p, call, pointers_of(p, p.buffer(p.arg(0))).write); }},
+    {"get_read_ptr", ROUTINE { return answer(p, call, pointers_of(p, p.buffer(p.arg(0))).read); }},
+    {"local_cb_interface", ROUTINE {
+         // As on the chip, that of a buffer which does not exist may be looked at.
+         if (p.arg(0) < p.core->buffer_at.size() && p.core->buffer_at[p.arg(0)] < 0) return true;
          CircularBuffer& buffer = p.buffer(p.arg(0));
-         return answer(p, call, buffer.address_of(buffer.producer == p.role ? buffer.pushed : 0));
+         if (u64(p.arg(1) - LOCAL_BASE) + sizeof(Interface) > p.local.size()) p.fault("a LocalCBInterface must be in local memory");
+         pointers_of(p, buffer).interface = p.arg(1);
+         return publish(p, buffer), true;
      }},
-    {"get_read_ptr", ROUTINE {
-         CircularBuffer& buffer = p.buffer(p.arg(0));
-         return answer(p, call, buffer.address_of(buffer.consumer == p.role ? buffer.popped : 0));
+    {"describe_tiles", ROUTINE {
+         TileShape shape{int(p.arg(1)), int(p.arg(2)), int(p.arg(3))};
+         if (p.arg(1) - 1 >= FACE || p.arg(2) - 1 >= 2 || p.arg(3) - 1 >= 2) p.fault("a tile has 1, 2 or 4 faces of up to 16 rows");
+         if (p.arg(0) < p.core->buffer_at.size() && p.core->buffer_at[p.arg(0)] >= 0) p.buffer(p.arg(0)).shape = shape;
+         return true;
      }},
     {"get_tile_size", ROUTINE { return answer(p, call, tile_bytes(p.buffer(p.arg(0)).plan->format)); }},
     {"get_dataformat", ROUTINE { return answer(p, call, u32(p.buffer(p.arg(0)).plan->format)); }},
@@ -163,6 +198,17 @@ const Routines routines{
 };
 
 }  // namespace
+
+CircularBuffer::Pointers& pointers_of(Processor& p, CircularBuffer& buffer) {
+    CircularBuffer::Pointers& own = buffer.pointers[p.role];
+    if (!own.interface) return own;
+    Interface words;
+    std::memcpy(&words, interface_of(p, buffer), sizeof words);
+    int shift = shift_of(p);
+    for (auto [pointer, word] : {std::pair{&own.read, words.read}, {&own.write, words.write}})
+        if (*pointer >> shift != word) *pointer = word << shift, buffer.moved = true;
+    return own;
+}
 
 bool finish_reserve(Processor& p) {
     CircularBuffer*& buffer = p.core->tensix.reserving;

@@ -12,9 +12,17 @@ struct CircularBuffer {
     bool is_scratch() const { return producer < 0 && !awaited; }
     std::string name() const;
 
+    // Each processor has its own. A kernel that asks for them gets a LocalCBInterface, and may move them.
+    struct Pointers {
+        u32 read, write, interface = 0;
+    };
+
     const BufferPlan* plan;
     u32 begin, end;
     u64 pushed = 0, popped = 0, reserved = 0, waited[ROLES] = {};
+    Pointers pointers[ROLES] = {{begin, begin}, {begin, begin}, {begin, begin}};
+    bool moved = false;  // the pointers no longer follow the counts, so no page has an owner
+    TileShape shape;
     u32 packed = 0;  // since the last push
     int producer = -1, consumer = -1;
     bool awaited = false;

@@ -9,9 +9,8 @@ namespace {
 
 enum Arithmetic { ADD, SUB, MUL };
 enum Spread { WHOLE, COLUMNS, ROWS, SCALAR };
-// The orders of PoolType and ReduceDim in the kernel headers.
-enum Pool { SUM, AVG, MAX };
-enum Dimension { REDUCE_ROW, REDUCE_COL, REDUCE_SCALAR };
+// The bits of a copy's transposition, as in the kernel headers' Transpose.
+enum Turn { WITHIN_FACES = 1, OF_FACES = 2, BOTH };
 
 // Integers and unpacking to DST each take a routine of their own.
 u32 copy_path(Tensix::Operand operand) { return operand.to_dest ? 1 : operand.format == Format::UInt16 ? 2 : 0; }
@@ -21,41 +20,104 @@ void turn(ShortTile& tile) {
     if (tile.undefined) tile.undefined = tile.undefined.transposed();
 }
 
-bool copy(Processor& p, const Import& call, const char* init, bool transposed) {
-    Unit u(p, call);
-    u32 index = p.arg(0);
+void turn(ShortTile& tile, u32 how) {
+    if (how & WITHIN_FACES) turn(tile);
+    if (how == WITHIN_FACES || how == OF_FACES) swap_faces(tile), tile.undefined = {};
+}
+
+void broadcast(ShortTile& tile, Spread spread, u32 from_row = 0) {
+    if (spread == WHOLE) return;
+    const Tile whole = tile;
+    for (int row = 0; row < SIDE; row++)
+        for (int column = 0; column < SIDE; column++)
+            tile.at(row, column) = whole.at(spread == COLUMNS ? row : from_row, spread == ROWS ? column : 0);
+    if (spread != COLUMNS) tile.undefined = tile.undefined.spread_row(from_row);
+    if (spread != ROWS) tile.undefined = tile.undefined.spread_column();
+}
+
+// Copies a tile of a buffer into a slot. `from` gives its bytes and `undefined` its padding, if results are wanted.
+template <class Bytes> ShortTile& load(Unit& u, u32 index, u32 slot, bool transposed, Bytes from, const Lanes& undefined = {}) {
     Tensix::Operand operand = u.operand(index);
-    u32 address = u.input(index, p.arg(1), false, false);
-    u.need_mode(init, copy_path(operand));
     // In a 32-bit DST, a 16-bit integer replaces only the low half of each word.
     bool partial = operand.format == Format::UInt16 && u.config.dst32;
-    ShortTile& dst = u.slot(p.arg(2), !partial);
+    ShortTile& dst = u.slot(slot, !partial);
     Tile old;
     if (operand.to_dest) {
         // The unpacker writes DST itself, while the math thread waits.
-        u.work(UNPACK, u.size_of(index) / u.timing.unpack_bytes + u.timing.unpack_overhead, issued(p, MATH).now);
+        u.work(UNPACK, u.size_of(index) / u.timing.unpack_bytes + u.timing.unpack_overhead, issued(u.p, MATH).now);
         u.work(MATH, u.timing.math_overhead + (transposed ? u.timing.transpose_dest : 0), u.core.clocks[UNPACK].now);
     } else {
         u.unpack_and_compute(u.size_of(index), 0, u.timing.elementwise_phase);
     }
-    if (!u.computes) return true;
+    if (!u.computes) return dst;
     if (partial) old = dst;
-    const u8* from = u.core.l1.view(address, u.size_of(index));
+    const u8* bytes = from();
     // A copy into a 32-bit DST is an FPU addition of zero. One into a 16-bit DST is a move.
     bool moved = operand.to_dest || (!u.config.dst32 && operand.format != Format::Float32);
-    bool special = moved ? decode(from, operand.format, dst) : decode_operand(from, operand.format, u.source_mask(), dst);
+    bool special = moved ? decode(bytes, operand.format, dst) : decode_operand(bytes, operand.format, u.source_mask(), dst);
     special &= !is_integer(operand.format);
-    dst.undefined = u.undefined_in(index, p.arg(1));
+    dst.undefined = undefined;
     if (special) dst.undefined = dst.undefined | poison_of(dst);
     if (!moved && !is_integer(operand.format)) make_plain(dst);
     if (NanWatch watch = u.watch(); special && !moved && watch) {
         Tile exact;
-        decode(from, operand.format, exact);
+        decode(bytes, operand.format, exact);
         watch.lose(nans_of(exact), dst);
     }
-    u.t.unseen |= u32(moved) << p.arg(2) % 32;
+    u.t.unseen |= u32(moved) << slot % 32;
     if (transposed) turn(dst);
     for (int i = 0; partial && i < ELEMENTS; i++) dst.bits[i] |= old.bits[i] & 0xFFFF0000;
+    return dst;
+}
+
+bool copy(Processor& p, const Import& call, const char* init, u32 how, Spread spread = WHOLE) {
+    Unit u(p, call);
+    u32 index = p.arg(0), slot = p.arg(2);
+    Tensix::Operand operand = u.operand(index);
+    u32 address = u.input(index, p.arg(1), spread != WHOLE && !operand.to_dest, false);
+    u.need_mode(init, copy_path(operand));
+    ShortTile& dst = load(u, index, slot, how == BOTH, [&] { return u.view(index, address); }, u.undefined_in(index, p.arg(1)));
+    u.t.turned = (u.t.turned & ~(1u << slot)) | u32(how == WITHIN_FACES) << slot;
+    if (!u.computes) return true;
+    if (how != BOTH) turn(dst, how);
+    broadcast(dst, spread);
+    return true;
+}
+
+// A tile's part of rows that are `width` tiles long. `tile` counts along the rows, and then down.
+struct Rows {
+    Rows(Unit& u, u32 index, u32 width, u32 tile, bool for_fpu) : u(u), buffer(u.source(index, false, for_fpu)) {
+        Format format = buffer.plan->format;
+        if (format == Format::Bfp8 || format == Format::Bfp4) u.p.fault(u.call.name, " cannot take rows of ", name_of(format));
+        if (!width || width >> 16) u.p.fault(u.call.name, " is given rows of ", width, " tiles");
+        element = tile_bytes(format) / ELEMENTS;
+        u32 rows = buffer.shape.rows(), piece = buffer.shape.columns() * element;
+        pitch = width * piece;
+        u32 span = (rows - 1) * pitch + piece;
+        address = u.awaited(buffer, tile, u64(tile / width) * rows * pitch + tile % width * piece, span, span);
+    }
+    const u8* operator()() const {
+        const TileShape& shape = buffer.shape;
+        if (!shape.is_whole()) std::memset(u.scratch, 0, sizeof u.scratch);
+        for (int row = 0; row < shape.rows(); row++) {
+            const u8* from = u.core.l1.view(address + row * pitch, shape.columns() * element);
+            for (int column = 0; column < shape.columns(); column += FACE) {
+                size_t at = Tile::index(row / shape.face_rows * FACE + row % shape.face_rows, column);
+                std::memcpy(u.scratch + at * element, from + column * element, FACE * element);
+            }
+        }
+        return u.scratch;
+    }
+    Unit& u;
+    CircularBuffer& buffer;
+    u32 element, pitch, address;
+};
+
+// The arguments are the buffer, the rows' length, the first tile and the number of tiles.
+bool tilize(Processor& p, const Import& call) {
+    Unit u(p, call);
+    u.need_mode("tilize_init");
+    for (u32 i = 0; i < p.arg(3); i++) load(u, p.arg(0), i, false, Rows(u, p.arg(0), p.arg(1), p.arg(2) + i, false));
     return true;
 }
 
@@ -119,9 +181,29 @@ const char* const BINARY_INITS[3][4] = {
 };
 
 template <Arithmetic op, Spread spread> bool binary_init(Processor& p, const Import& call) {
-    p.buffer(p.arg(0));
-    p.buffer(p.arg(1));
-    return Unit(p, call).set_mode(BINARY_INITS[op][spread], 0, spread == WHOLE && p.arg(2) & 1);
+    Unit u(p, call);
+    u.operand(p.arg(0));
+    u.operand(p.arg(1));
+    return u.set_mode(BINARY_INITS[op][spread], 0, spread == WHOLE && p.arg(2) & 1);
+}
+
+Time arithmetic_cycles(Unit& u, Arithmetic op, u32 index) {
+    const TileShape& shape = u.p.buffer(index).shape;
+    u.core.counters[FLOPS] += shape.rows() * shape.columns();
+    return u.timing.elementwise_phase * (op == MUL ? u.config.phases : 1) * shape.faces_down * shape.faces_across / 4;
+}
+
+void combine(Unit& u, Arithmetic op, const ShortTile& a, const ShortTile& b, bool special, bool accumulates, u32 slot) {
+    ShortTile& dst = u.slot(slot);
+    if (!accumulates) std::memset(dst.bits, 0, sizeof dst.bits), dst.undefined = {};
+    dst.undefined = dst.undefined | a.undefined | b.undefined;
+    NanWatch watch = u.watch();
+    Lanes lost;
+    if ((u.take_unseen(slot) || special || watch.keeps) && watch)
+        lost = op == MUL ? nans_of_product(a, b, dst) : nans_of_sum(a, b, op == SUB, dst);
+    if (op == MUL) multiply(a, b, u.fpu(), dst);
+    else add(a, b, op == SUB, u.fpu(), dst);
+    watch.lose(lost, dst);
 }
 
 bool binary(Processor& p, const Import& call, Arithmetic op, Spread spread) {
@@ -130,29 +212,44 @@ bool binary(Processor& p, const Import& call, Arithmetic op, Spread spread) {
     ShortTile a, b;
     bool special = u.fpu_operand(p.arg(0), p.arg(2), false, ~0u, a);
     special |= u.fpu_operand(p.arg(1), p.arg(3), true, ~0u, b);
-    ShortTile& dst = u.slot(p.arg(4));
+    u.slot(p.arg(4));
     u32 from_row = spread == ROWS ? p.arg(5) : 0;
     if (from_row >= SIDE) p.fault(call.name, " is given row ", from_row, " of a tile");
-    u.unpack_and_compute(u.size_of(p.arg(0)), u.size_of(p.arg(1)), u.timing.elementwise_phase * (op == MUL ? u.config.phases : 1));
-    u.core.counters[FLOPS] += ELEMENTS;
+    u.unpack_and_compute(u.size_of(p.arg(0)), u.size_of(p.arg(1)), arithmetic_cycles(u, op, p.arg(0)));
     if (!u.computes) return true;
-    if (spread != WHOLE) {
-        const Tile whole = b;
-        for (int row = 0; row < SIDE; row++)
-            for (int column = 0; column < SIDE; column++)
-                b.at(row, column) = whole.at(spread == COLUMNS ? row : from_row, spread == ROWS ? column : 0);
-        if (spread != COLUMNS) b.undefined = b.undefined.spread_row(from_row);
-        if (spread != ROWS) b.undefined = b.undefined.spread_column();
+    broadcast(b, spread, from_row);
+    return combine(u, op, a, b, special, op == MUL || u.t.mode.flag, p.arg(4)), true;
+}
+
+const char* const REUSE_INITS[] = {"add_reuse_dest_init", "sub_reuse_dest_init", "mul_reuse_dest_init"};
+
+// The slot is one operand: the left, if the last argument is DEST_TO_SRCA, which is 1.
+template <Arithmetic op> bool reuse_dest(Processor& p, const Import& call) {
+    Unit u(p, call);
+    u.need_mode(REUSE_INITS[op], p.arg(3));
+    bool is_left = p.arg(3) == 1;
+    ShortTile given, held = u.slot(p.arg(2));
+    u.fpu_operand(p.arg(0), p.arg(1), is_left, ~0u, given);
+    // The move out of DST takes the FPU about as long as an addition.
+    u.unpack_and_compute(u.size_of(p.arg(0)), 0, arithmetic_cycles(u, op, p.arg(0)) + u.timing.elementwise_phase);
+    if (!u.computes) return true;
+    for (u32& bits : held.bits) bits = as_operand(bits, u.source_mask());
+    return combine(u, op, is_left ? held : given, is_left ? given : held, true, false, p.arg(2)), true;
+}
+
+// Columns of one tile, from each of several. The last argument is their number.
+bool subtract_from_block(Processor& p, const Import& call) {
+    Unit u(p, call);
+    u.need_mode(BINARY_INITS[SUB][COLUMNS]);
+    ShortTile a, b;
+    bool special = u.fpu_operand(p.arg(1), p.arg(3), true, ~0u, b);
+    if (u.computes) broadcast(b, COLUMNS);
+    for (u32 i = 0; i < p.arg(5); i++) {
+        bool in_tile = u.fpu_operand(p.arg(0), p.arg(2) + i, false, ~0u, a);
+        u.slot(p.arg(4) + i);
+        u.unpack_and_compute(u.size_of(p.arg(0)), i ? 0 : u.size_of(p.arg(1)), arithmetic_cycles(u, SUB, p.arg(0)));
+        if (u.computes) combine(u, SUB, a, b, special || in_tile, false, p.arg(4) + i);
     }
-    if (op != MUL && !u.t.mode.flag) std::memset(dst.bits, 0, sizeof dst.bits), dst.undefined = {};
-    dst.undefined = dst.undefined | a.undefined | b.undefined;
-    NanWatch watch = u.watch();
-    Lanes lost;
-    if ((u.take_unseen(p.arg(4)) || special || watch.keeps) && watch)
-        lost = op == MUL ? nans_of_product(a, b, dst) : nans_of_sum(a, b, op == SUB, dst);
-    if (op == MUL) multiply(a, b, u.fpu(), dst);
-    else add(a, b, op == SUB, u.fpu(), dst);
-    watch.lose(lost, dst);
     return true;
 }
 
@@ -165,7 +262,7 @@ void sum_lines(Unit& u, ShortTile& data, const Tile& scaler, bool rows, ShortTil
         uneven |= weight != (rows ? scaler.at(FACE, k) : scaler.at(k / FACE * FACE, FACE + k % FACE));
         (rows ? weights.at(k, 0) : weights.at(0, k)) = weight;
     }
-    if (uneven) u.p.fault("reduce_tile needs the same first row in each face of its scaler");
+    if (uneven) u.p.hazard("reduce_tile needs the same first row in each face of its scaler");
     if (!rows) weights.rows = 2;
     matmul(rows ? data : weights, rows ? weights : data, u.fpu(), dst);
 }
@@ -198,98 +295,88 @@ void pool_lines(Unit& u, u32 pool, u32 dimension, ShortTile& data, const Tile& s
     }
 }
 
-bool reduce(Processor& p, const Import& call) {
-    Unit u(p, call);
-    u32 pool = p.arg(5), dimension = p.arg(6), phases = u.config.phases;
-    u.need_mode("reduce_init", pool << 8 | dimension);
-    // A sum along rows has its operands the other way round.
-    bool swapped = pool != MAX && dimension == REDUCE_ROW;
-    auto mask = [&](bool src_b) { return pool == MAX ? ~0u : src_b ? wide_mask(phases) : narrow_mask(phases); };
-    ShortTile data, scaler;
-    bool special = u.fpu_operand(p.arg(0), p.arg(2), swapped, mask(swapped), data);
-    u.fpu_operand(p.arg(1), p.arg(3), !swapped, mask(!swapped), scaler);
-    bool fresh = !(u.t.written[u.half_of(u.t.committed)] >> p.arg(4) % 32 & 1);
-    ShortTile& dst = u.short_slot(p.arg(4));
-    bool turns = dimension == REDUCE_SCALAR || (dimension == REDUCE_ROW && !swapped);
-    Time math = u.timing.matmul_phase / 2 * (pool == MAX ? 1 : phases) + (turns ? u.timing.transpose_dest / 2 : 0);
-    u.unpack_and_compute(u.size_of(p.arg(0)), u.size_of(p.arg(1)), math);
+// What a small tile lacks takes no part in a maximum.
+void exclude_absent(ShortTile& data, const TileShape& shape) {
+    for (int i = 0; !shape.is_whole() && i < ELEMENTS; i++) {
+        int row = i / SIDE, column = i % SIDE;
+        if (row % FACE >= shape.face_rows || row / FACE >= shape.faces_down || column >= shape.columns())
+            data.at(row, column) = SIGN | INFINITE;
+    }
+}
+
+// A sum along rows has its operands the other way round.
+bool is_swapped(u32 pool, u32 dimension) { return pool != MAX && dimension == REDUCE_ROW; }
+u32 reduction_mask(const Unit& u, u32 pool, bool src_b) {
+    return pool == MAX ? ~0u : src_b ? wide_mask(u.config.phases) : narrow_mask(u.config.phases);
+}
+
+Time reduction_cycles(const Unit& u, u32 pool, bool turns) {
+    return u.timing.matmul_phase / 2 * (pool == MAX ? 1 : u.config.phases) + (turns ? u.timing.transpose_dest / 2 : 0);
+}
+
+void reduce_into(Unit& u, u32 slot, u32 pool, u32 dimension, ShortTile& data, const ShortTile& scaler, bool special) {
+    bool fresh = !(u.t.written[u.half_of(u.t.committed)] >> slot % 32 & 1);
+    ShortTile& dst = u.short_slot(slot);
     u.core.counters[FLOPS] += ELEMENTS;
-    if (!u.computes) return true;
+    if (!u.computes) return;
+    if (u32 bit = 1u << slot; pool == MAX && dimension == REDUCE_ROW && std::exchange(u.t.turned, u.t.turned & ~bit) & bit)
+        turn(u.whole(dst), WITHIN_FACES);
     NanWatch watch = u.watch();
     Lanes lost;
-    if ((u.take_unseen(p.arg(4)) || special || watch.keeps) && watch)
+    if ((u.take_unseen(slot) || special || watch.keeps) && watch)
         lost = nans_of_reduction(data, pool != MAX, dimension != REDUCE_COL, dimension != REDUCE_ROW, u.whole(dst));
     Lanes lines = dimension == REDUCE_COL ? data.undefined : data.undefined.spread_column();
     dst.undefined = dst.undefined | (dimension == REDUCE_ROW ? lines : lines.spread_row());
     pool_lines(u, pool, dimension, data, scaler, fresh, dst);
     watch.lose(lost, dst);
+}
+
+// `count` tiles go into one slot, and are transposed only once.
+bool reduce(Processor& p, const Import& call, u32 pool, u32 dimension, u32 count) {
+    Unit u(p, call);
+    u.need_mode("reduce_init", pool << 8 | dimension);
+    bool swapped = is_swapped(pool, dimension), turns = dimension == REDUCE_SCALAR || (dimension == REDUCE_ROW && !swapped);
+    ShortTile data, scaler;
+    for (u32 i = 0; i < count; i++) {
+        bool special = u.fpu_operand(p.arg(0), p.arg(2) + i, swapped, reduction_mask(u, pool, swapped), data);
+        if (!i) u.fpu_operand(p.arg(1), p.arg(3), !swapped, reduction_mask(u, pool, !swapped), scaler);
+        if (u.computes && pool == MAX) exclude_absent(data, p.buffer(p.arg(0)).shape);
+        reduce_into(u, p.arg(4), pool, dimension, data, scaler, special);
+        u.unpack_and_compute(u.size_of(p.arg(0)), i ? 0 : u.size_of(p.arg(1)), reduction_cycles(u, pool, turns && i + 1 == count));
+    }
     return true;
 }
 
-// Only f32 without a relu leaves the packer as NaN.
-void pack_watched(const Unit& u, const Tile& from, const Lanes& undefined, const PackConfig& config, u8* to) {
-    NanWatch watch = u.watch();
-    bool wide = config.format == Format::Float32;
-    if (!watch || is_integer(config.format) || (wide && config.relu % 4 == 0)) return pack(from, config, to);
-    Lanes lost;
-    if (config.accumulate && !wide) {
-        Tile old;
-        decode(to, config.format, old);
-        lost = nans_of_sum(from, old, false, {});
-    } else {
-        lost = nans_of(from);
-    }
-    pack(from, config, to);
-    if (!(lost = lost.without(undefined))) return;
-    if (watch.keeps) pack_nans(lost, config.format, to);
-    else watch.losses->add(lost, watch.pc);
-}
-
-bool pack_tile(Processor& p, const Import& call) {
-    if (!finish_reserve(p)) return false;
+// Each of the rows' tiles waits, with its scaler, for a `reduce_tile_math`.
+bool tilize_for_reduction(Processor& p, const Import& call) {
+    constexpr u32 MOST_TILES = 64;
     Unit u(p, call);
-    Tensix& t = u.t;
-    CircularBuffer& buffer = p.buffer(p.arg(1));
-    Format format = buffer.plan->format;
-    if (t.awaited == t.released) p.fault("pack_tile uses DST outside tile_regs_wait and tile_regs_release");
-    if (format != t.pack_format)
-        p.fault("pack_tile packs into ", buffer.name(), " of ", name_of(format), ", but the packer is set up for ",
-                name_of(t.pack_format), ": pack_reconfig_data_format is missing");
-    if (t.reduce_mask >= 0 && std::strcmp(t.mode.init, "reduce_init"))
-        p.fault("pack_tile would keep only the edge of the tile: reduce_uninit is missing");
-    u32 tile = p.arg(3) ? p.arg(2) : buffer.packed++;
-    u64 reserved = buffer.producer == COMPUTE ? buffer.reserved - buffer.pushed : 0;
-    if (tile >= reserved && !buffer.plan->backed)
-        p.fault("pack_tile writes tile ", tile, " of ", buffer.name(), ", but the kernel has reserved ", reserved);
-    u32 address = u.locate(buffer, buffer.pushed, tile), size = tile_bytes(format);
-    check_settled(p, address, address + size, true, "pack_tile");
-    ShortTile& dst = u.whole(u.slot_in(t.released, p.arg(0)));
-    t.packing = true;
-    Time cycles = size / u.timing.pack_bytes * (t.accumulate ? u.timing.pack_accumulate : 1);
-    Time ready = t.committed > t.released ? t.committed_at[u.half_of(t.released)] : u.core.clocks[MATH].now;
-    u.work(PACK, cycles + u.timing.pack_overhead, ready);
-    if (!u.computes) return true;
-    u8* to = u.core.l1.bytes(address, size, !t.accumulate);
-    PackConfig config{format, u.config.dst32, u.config.precise_pack, t.accumulate, t.relu};
-    Lanes undefined = dst.undefined;
-    if (undefined) buffer.undefined.resize(buffer.plan->pages);
-    if (!buffer.undefined.empty()) {
-        Lanes& held = buffer.undefined[(buffer.pushed + tile) % buffer.undefined.size()];
-        held = undefined = t.accumulate ? held | undefined : undefined;
+    u32 index = p.arg(0), width = p.arg(2), pool = u.t.mode.detail >> 8;
+    if (u.t.unpacked.size() + width > MOST_TILES) p.fault(call.name, " would wait forever: reduce_tile_math is missing");
+    for (u32 i = 0; i < width; i++) {
+        Tensix::Unpacked& next = *u.t.unpacked.emplace(u.t.unpacked.begin());
+        Rows rows(u, index, width, i, true);
+        next.bytes = u.size_of(index);
+        u.fpu_operand(p.arg(1), p.arg(3), true, reduction_mask(u, pool, true), next.scaler);
+        if (!u.computes) continue;
+        u.unpack(rows(), u.format_of(index), reduction_mask(u, pool, false) & u.source_mask(), next.data);
+        if (pool == MAX) exclude_absent(next.data, rows.buffer.shape);
+        // The scaler's one face serves for all.
+        for (int face = 1; face < 4; face++) std::copy_n(next.scaler.bits, FACE, next.scaler.bits + face * FACE * FACE);
     }
-    if (t.reduce_mask < 0) return pack_watched(u, dst, undefined, config, to), true;
-    Tile edge = {};
-    for (int i = 0; i < (t.reduce_mask == REDUCE_SCALAR ? 1 : SIDE); i++) {
-        int index = t.reduce_mask == REDUCE_ROW ? Tile::index(i, 0) : Tile::index(0, i);
-        edge.bits[index] = dst.bits[index];
-    }
-    return pack_watched(u, edge, undefined, config, to), true;
+    return true;
 }
 
-// The order is that of CASTS in hardware/kernel_api.py.
-int cast_variant(Format from, Format to) {
-    if (is_integer(from) == is_integer(to)) return 0;
-    return is_integer(from) ? 2 : to == Format::Int32 ? 1 : 3;
+bool reduce_unpacked(Processor& p, const Import& call) {
+    Unit u(p, call);
+    u32 pool = p.arg(1), dimension = p.arg(2), faces = std::min(p.arg(3), 4u);
+    u.need_mode("reduce_init", pool << 8 | dimension);
+    if (u.t.unpacked.empty()) p.fault(call.name, " would wait forever: unpack_tilizeA_B_block is missing");
+    Tensix::Unpacked& next = u.t.unpacked.back();
+    reduce_into(u, p.arg(0), pool, dimension, next.data, next.scaler, true);
+    u.unpack_and_compute(next.bytes, faces * FACE * sizeof(u16), reduction_cycles(u, pool, dimension != REDUCE_COL) * faces / 4);
+    u.t.unpacked.pop_back();
+    return true;
 }
 
 #define BINARY(name, op)                                                               \
@@ -297,6 +384,8 @@ int cast_variant(Format from, Format to) {
     {#name "_bcast_cols_init", binary_init<op, COLUMNS>},                              \
     {#name "_bcast_rows_init", binary_init<op, ROWS>},                                 \
     {#name "_bcast_scalar_init", binary_init<op, SCALAR>},                             \
+    {#name "_reuse_dest_init", ROUTINE { return Unit(p, call).set_mode(REUSE_INITS[op], p.arg(0)); }}, \
+    {#name "_reuse_dest_tiles", reuse_dest<op>},                                       \
     {#name "_tiles", ROUTINE { return binary(p, call, op, WHOLE); }},                  \
     {#name "_tiles_bcast_cols", ROUTINE { return binary(p, call, op, COLUMNS); }},     \
     {#name "_tiles_bcast_rows", ROUTINE { return binary(p, call, op, ROWS); }},        \
@@ -304,11 +393,11 @@ int cast_variant(Format from, Format to) {
 
 const Routines routines{
     {"compute_kernel_hw_startup", ROUTINE {
-         p.core->tensix.started |= p.role == COMPUTE;
          Unit u(p, call);
          u.t.src_a = u.operand(p.arg(0));
          u.t.src_b = u.operand(p.arg(1));
          u.t.pack_format = u.operand(p.arg(2)).format;
+         u.t.pack_width = 1, u.t.untilizes = false;
          return u.reconfigured();
      }},
     {"reconfig_data_format_srca", ROUTINE {
@@ -321,28 +410,13 @@ const Routines routines{
          u.t.src_b = u.operand(p.arg(0));
          return u.reconfigured();
      }},
-    {"pack_reconfig_data_format", ROUTINE {
-         Unit u(p, call);
-         u.t.pack_format = u.operand(p.arg(0)).format;
-         return u.reconfigured();
-     }},
-    {"pack_reconfig_l1_acc", ROUTINE {
-         Unit u(p, call);
-         u.t.accumulate = p.arg(0);
-         return u.reconfigured();
-     }},
-    {"pack_relu_config", ROUTINE {
-         Unit u(p, call);
-         u.t.relu = p.arg(0);
-         return u.reconfigured();
-     }},
     {"tile_regs_acquire", ROUTINE {
          Unit u(p, call);
          if (u.t.acquired != u.t.committed) p.fault("tile_regs_acquire while DST is held: tile_regs_commit is missing");
          if (u.t.acquired - u.t.released == u.halves())
              p.fault("tile_regs_acquire would wait forever for DST: tile_regs_release is missing");
          u32 half = u.half_of(u.t.acquired++);
-         u.t.written[half] = u.t.unseen = 0;
+         u.t.written[half] = u.t.unseen = u.t.turned = 0;
          u.work(MATH, 0, u.t.released_at[half]);
          return true;
      }},
@@ -368,22 +442,35 @@ const Routines routines{
          u.t.packing = false;
          return true;
      }},
-    {"pack_tile", pack_tile},
     {"copy_init", ROUTINE {
          Unit u(p, call);
          return u.set_mode("copy_init", copy_path(u.operand(p.arg(0))));
      }},
-    {"copy_tile", ROUTINE { return copy(p, call, "copy_init", false); }},
+    // Like the next two, it belongs to the call before it, and takes no time.
+    {"set_copy_transpose", ROUTINE { return p.core->tensix.mode.flag = p.arg(0) & BOTH, true; }},
+    {"set_fidelity", ROUTINE { return p.core->tensix.config.phases = std::clamp(p.arg(0), 1u, 4u), true; }},
+    {"set_dst_width", ROUTINE { return p.core->tensix.config.dst32 = p.arg(0), true; }},
+    {"copy_tile", ROUTINE {
+         const Tensix::Mode& mode = p.core->tensix.mode;
+         return copy(p, call, "copy_init", mode.flag && std::strcmp(mode.init ? mode.init : "", "copy_init") == 0 ? mode.flag : 0);
+     }},
+    {"unary_bcast", ROUTINE { return copy(p, call, "copy_init", 0, Spread(p.arg(3) % 4)); }},
+    {"tilize_init", ROUTINE { return Unit(p, call).set_mode("tilize_init"); }},
+    {"tilize_block", tilize},
+    {"tilize_uninit", ROUTINE { return Unit(p, call).set_mode("tilize_uninit"); }},
+    {"sub_tiles_bcast_cols_custom", subtract_from_block},
+    {"unpack_tilizeA_B_block", tilize_for_reduction},
+    {"reduce_tile_math", reduce_unpacked},
     {"transpose_init", ROUTINE {
          Unit u(p, call);
          return u.set_mode("transpose_init", copy_path(u.operand(p.arg(0))));
      }},
-    {"transpose_tile", ROUTINE { return copy(p, call, "transpose_init", true); }},
+    {"transpose_tile", ROUTINE { return copy(p, call, "transpose_init", BOTH); }},
     {"transpose_dest_init", ROUTINE { return Unit(p, call).set_mode("transpose_dest_init", p.arg(0)); }},
     {"transpose_dest", ROUTINE {
          Unit u(p, call);
          u.need_mode("transpose_dest_init", p.arg(1));
-         if (bool(p.arg(1)) != u.config.dst32) p.fault("transpose_dest's is_32bit does not match the width of DST");
+         if (bool(p.arg(1)) != u.config.dst32) p.hazard("transpose_dest's is_32bit does not match the width of DST");
          ShortTile& dst = u.slot(p.arg(0));
          u.work(MATH, u.timing.transpose_dest, issued(p, UNPACK).now);
          if (u.computes) turn(dst);
@@ -403,7 +490,7 @@ const Routines routines{
          u32 stride;  // the ninth argument is on the stack
          std::memcpy(&stride, p.bytes(p.x[2], 4, false, "a load"), 4);
          u.need_mode("matmul_init", block_shape(p.arg(6), p.arg(7), stride));
-         if (bool(p.arg(5)) != bool(u.t.mode.flag)) p.fault("matmul_block's transpose does not match its init, which is stale");
+         if (bool(p.arg(5)) != bool(u.t.mode.flag)) p.hazard("matmul_block's transpose does not match its init, which is stale");
          return multiply_block(u, p.arg(6), p.arg(7), stride);
      }},
     BINARY(add, ADD),
@@ -415,7 +502,8 @@ const Routines routines{
          u.t.reduce_mask = p.arg(1);
          return u.set_mode("reduce_init", p.arg(0) << 8 | p.arg(1));
      }},
-    {"reduce_tile", reduce},
+    {"reduce_tile", ROUTINE { return reduce(p, call, p.arg(5), p.arg(6), 1); }},
+    {"reduce_block_max_row", ROUTINE { return reduce(p, call, MAX, REDUCE_ROW, p.arg(5)); }},
     {"reduce_uninit", ROUTINE {
          Unit u(p, call);
          u.t.reduce_mask = -1;
@@ -424,47 +512,5 @@ const Routines routines{
 };
 
 }  // namespace
-
-bool init_sfpu(Processor& p, const Import& call) {
-    Unit u(p, call);
-    u.t.sfpu_init = &call;
-    u.t.sfpu_template = p.arg(0);
-    return u.reconfigured();
-}
-
-bool run_sfpu(Processor& p, const Import& call) {
-    Unit u(p, call);
-    NanWatch watch = u.watch();
-    SfpuCall work{{}, p.arg(1 + call.slots), p.arg(0), u.config.dst32, &watch};
-    if (!u.t.sfpu_init) p.fault(call.name, " needs ", call.init, ", and the SFPU has had no init");
-    if (u.t.sfpu_init->name != call.init)
-        p.fault(call.name, " needs ", call.init, ", but the SFPU's last init was ", u.t.sfpu_init->name);
-    if ((u.t.sfpu_template ^ work.options) & call.init_mask)
-        p.fault(call.name, " does not match the template arguments of the last ", call.init, ", which is stale");
-    for (u32 i = 0; i < 4; i++) work.slots[i] = i < call.slots ? &u.slot(p.arg(1 + i)) : work.slots[0];
-    int variant = (work.options & APPROXIMATE ? 2 : 0) + (u.config.dst32 && !(work.options & NARROW));
-    if (call.name == "erf_tile") variant = (variant & 2) + bool(work.options & PRECISE_INPUT);
-    if (call.name == "typecast_tile") variant = cast_variant(Format(work.option(0)), Format(work.option(1)));
-    constexpr u32 FACE_SETS[] = {0b1111, 0b0011, 0b0101, 0b0001};  // by VectorMode
-    u32 faces = FACE_SETS[work.options / FACES % 4];
-    Time cycles = call.cycles[variant] * __builtin_popcount(faces) / 4;
-    u.work(MATH, cycles);
-    u.core.counters[SFPU_CYCLES] += cycles;
-    u.core.counters[SFPU_TILES]++;
-    if (call.estimated[variant]) u.core.counters[ESTIMATED_CYCLES] += cycles;
-    if (!u.computes) return true;
-    p.machine->spend(2048);
-    for (u32 i = 0; i < call.slots; i++) u.t.unseen |= 1u << p.arg(1 + i) % 32;
-    ShortTile &result = *work.slots[call.slots - 1], before;
-    if (faces != FACE_SETS[0]) before = result;
-    if (const char* problem = call.sfpu(work)) p.fault(call.name, " ", problem);
-    for (int face = 0, area = FACE * FACE; face < 4; face++) {
-        if (faces >> face & 1) continue;
-        std::copy_n(before.bits + face * area, area, result.bits + face * area);
-        for (u32 row = face / 2 * FACE, columns = 0xFFFFu << face % 2 * FACE; row < (face / 2 + 1u) * FACE; row++)
-            result.undefined.rows[row] ^= (result.undefined.rows[row] ^ before.undefined.rows[row]) & columns;
-    }
-    return true;
-}
 
 }  // namespace ttc

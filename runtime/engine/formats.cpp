@@ -175,7 +175,36 @@ void pack_any(const Tile& dst, const PackConfig& config, u8* __restrict to) {
     }
 }
 
+// Calls `copy` with the offsets in a tile of `shape` and in a whole one, and the size, of each part.
+template <class Copy> u32 each_part(Format format, const TileShape& shape, Copy copy) {
+    bool blocks = format == Format::Bfp8 || format == Format::Bfp4;
+    u32 faces = shape.faces_down * shape.faces_across, rows = shape.face_rows;
+    u32 exponents = blocks ? (faces * rows + 15) / 16 * 16 : 0, skipped = blocks ? BLOCKS : 0;
+    u32 row_bytes = (tile_bytes(format) - skipped) / BLOCKS;
+    for (u32 face = 0; face < faces; face++) {
+        u32 first_row = (face / shape.faces_across * 2 + face % shape.faces_across) * FACE;
+        if (blocks) copy(face * rows, first_row, rows);
+        copy(exponents + face * rows * row_bytes, skipped + first_row * row_bytes, rows * row_bytes);
+    }
+    return exponents + faces * rows * row_bytes;
+}
+
 }  // namespace
+
+u32 tile_bytes(Format format, const TileShape& shape) {
+    return shape.is_whole() ? tile_bytes(format) : each_part(format, shape, [](u32, u32, u32) {});
+}
+
+void widen(const u8* from, Format format, const TileShape& shape, u8* whole) {
+    std::memset(whole, 0, tile_bytes(format));
+    each_part(format, shape, [&](u32 small, u32 large, u32 size) { std::memcpy(whole + large, from + small, size); });
+}
+
+void crop(const u8* whole, Format format, const TileShape& shape, u8* to) {
+    each_part(format, shape, [&](u32 small, u32 large, u32 size) { std::memcpy(to + small, whole + large, size); });
+}
+
+void swap_faces(Tile& tile) { std::swap_ranges(&tile.at(0, FACE), &tile.at(FACE, 0), &tile.at(FACE, 0)); }
 
 bool decode(const u8* from, Format format, Tile& to) { return simd<decode_run<false>>(from, format, 0, to.bits, 0, BLOCKS); }
 

@@ -222,6 +222,7 @@ static std::string describe_wait(Processor& p) {
         return text(call, " waits for room for ", value, " pages in ", buffer->name(), ", which has room for ",
                     buffer->plan->pages - filled);
     }
+    if (call && std::strcmp(call, "mailbox_read") == 0) return "mailbox_read waits for a message";
     if (!call) return "spins in a loop that nothing can end";
     return text(call, " waits for ", p.core->describe(address), " to be ", at_least ? "at least " : "", value,
                 ", and it is ", p.core->word(address));

@@ -254,6 +254,8 @@ void charge(Processor& p, const Import& call);
 Clock& issued(Processor& p, Thread thread);
 // False while the pack thread's last reserve still has to wait.
 bool finish_reserve(Processor& p);
+// The processor's own, with any change that its kernel has made to them.
+CircularBuffer::Pointers& pointers_of(Processor& p, CircularBuffer& buffer);
 void check_settled(Processor& p, u32 begin, u32 end, bool write, const char* what);
 void land(Packet& packet);
 bool run_sfpu(Processor& p, const Import& call);

@@ -27,6 +27,18 @@ inline u32 tile_bytes(Format format) {
     }
 }
 
+// A tile may have fewer and lower faces than a whole one, whose corner it then stands for.
+struct TileShape {
+    int rows() const { return face_rows * faces_down; }
+    int columns() const { return FACE * faces_across; }
+    bool is_whole() const { return rows() * columns() == ELEMENTS; }
+    int face_rows = FACE, faces_down = 2, faces_across = 2;
+};
+u32 tile_bytes(Format format, const TileShape& shape);
+// Between the bytes of a tile of `shape` and those of a whole one, which is zero elsewhere.
+void widen(const u8* from, Format format, const TileShape& shape, u8* whole);
+void crop(const u8* whole, Format format, const TileShape& shape, u8* to);
+
 // Elements keep the order that they have in memory: four faces. Floats are held as f32.
 struct alignas(64) Tile {
     static constexpr size_t index(size_t row, size_t column) {
@@ -84,6 +96,8 @@ bool decode_operand(const u8* from, Format format, u32 mask, Tile& to, int rows 
 int distinct_rows(const u8* from, Format format);
 void make_plain(Tile& tile);
 void transpose(Tile& tile);
+// Exchanges the two faces off the diagonal.
+void swap_faces(Tile& tile);
 
 struct PackConfig {
     Format format;
@@ -107,12 +121,20 @@ void add(const Tile& a, const Tile& b, bool subtract, const FpuConfig& config, T
 // The template arguments of an SFPU call are bytes of one word, with flags above them.
 constexpr u32 APPROXIMATE = 1 << 24, PRECISE_INPUT = 1 << 25, NARROW = 1 << 26, FACES = 1 << 27;
 struct NanWatch;
+// What an init or a call leaves in the SFPU's registers for later calls.
+struct SfpuState {
+    u32 constants[2] = {}, limits[2] = {};
+    u32 random = 0;
+    u32 sums[SIDE] = {};
+};
 struct SfpuCall {
     u32 option(int index) const { return options >> 8 * index & 255; }
     ShortTile* slots[4];  // whole, and in the order of the call's arguments
     u32 scalar, options;
     bool dst32;
     const NanWatch* watch;
+    u32 more[2];  // the scalars after the first
+    SfpuState* state;
 };
 // Returns what is wrong with the call, or null.
 using SfpuFunction = const char* (*)(const SfpuCall&);

@@ -5,12 +5,20 @@
 
 namespace ttc {
 
+// The orders of PoolType and ReduceDim in the kernel headers.
+enum Pool { SUM, AVG, MAX };
+enum Dimension { REDUCE_ROW, REDUCE_COL, REDUCE_SCALAR };
+
 struct Unit {
     Unit(Processor& p, const Import& call)
-        : p(p), call(call), core(*p.core), t(core.tensix), config(p.kernel->config), timing(p.machine->chip.timing),
+        : p(p), call(call), core(*p.core), t(core.tensix), config(t.config), timing(p.machine->chip.timing),
           computes(!p.machine->options.timing_only) {
         if (p.role != COMPUTE) p.fault("only a compute kernel can call ", call.name);
-        if (!t.started) p.fault(call.name, " comes before compute_kernel_hw_startup");
+        if (!t.started) {
+            if (call.name != "compute_kernel_hw_startup") p.hazard(call.name, " comes before compute_kernel_hw_startup");
+            t.config = p.kernel->config;
+            t.started = true;
+        }
         charge(p, call);
     }
 
@@ -22,6 +30,8 @@ struct Unit {
     u32 source_mask() const { return config.dst32 ? 0xFFFFE000 : 0xFFFF0000; }
 
     Tensix::Operand operand(u32 index) const {
+        // Settings may name a buffer that is on other cores only, or on none.
+        if (p.machine->options.tolerant && index < core.buffer_at.size() && core.buffer_at[index] < 0) return {};
         Format format = p.buffer(index).plan->format;
         bool wide_integer = format == Format::Int32 || format == Format::UInt32;
         bool asked = format == Format::Float32 && config.dst32 && config.unpack_to_dest >> index & 1;
@@ -55,32 +65,67 @@ struct Unit {
 
     // The address of a tile that the unpack thread has waited for.
     u32 input(u32 index, u32 tile, bool src_b, bool for_fpu) {
-        CircularBuffer& buffer = p.buffer(index);
+        CircularBuffer& buffer = source(index, src_b, for_fpu);
+        u32 size = size_of(index);
+        if (size > buffer.plan->page_bytes) p.hazard(call.name, " of tile ", tile, " runs past the end of a page of ", buffer.name());
+        return awaited(buffer, tile, u64(tile) * buffer.plan->page_bytes, std::min(size, buffer.plan->page_bytes), size);
+    }
+
+    // A buffer that the unpacker is set up for.
+    CircularBuffer& source(u32 index, bool src_b, bool for_fpu) {
+        CircularBuffer& buffer = modelled(index);
         const BufferPlan& plan = *buffer.plan;
         Tensix::Operand wanted = operand(index), set = src_b ? t.src_b : t.src_a;
         if (for_fpu && (wanted.to_dest || is_integer(plan.format)))
             p.fault(call.name, " cannot take ", buffer.name(), is_integer(plan.format) ? ", which holds integers" : ", which unpacks to DST");
         if (wanted.to_dest && !config.dst32) p.fault(call.name, " of ", name_of(plan.format), " needs a 32-bit DST");
         if (wanted != set)
-            p.fault(call.name, " unpacks ", buffer.name(), " of ", name_of(plan.format), wanted.to_dest ? " to DST" : "",
-                    ", but the unpacker is set up for ", name_of(set.format), set.to_dest ? " to DST" : "",
-                    ": reconfig_data_format_src", src_b ? "b" : "a", " is missing");
-        u64 page = buffer.popped + tile;
-        if (page >= buffer.waited[COMPUTE] && !(plan.backed && buffer.producer < 0))
-            p.fault(call.name, " unpacks tile ", tile, " of ", buffer.name(), ", but the kernel has waited for ",
-                    std::max(buffer.waited[COMPUTE], buffer.popped) - buffer.popped,
-                    buffer.producer == COMPUTE ? ": the pack thread may not have written it yet" : "");
-        return locate(buffer, buffer.popped, tile);
+            mismatch(plan.format, set.format, call.name, " unpacks ", buffer.name(), " of ", name_of(plan.format),
+                     wanted.to_dest ? " to DST" : "", ", but the unpacker is set up for ", name_of(set.format),
+                     set.to_dest ? " to DST" : "", ": reconfig_data_format_src", src_b ? "b" : "a", " is missing");
+        return buffer;
     }
 
-    u32 locate(CircularBuffer& buffer, u64 first, u32 tile) {
+    CircularBuffer& modelled(u32 index) {
+        CircularBuffer& buffer = p.buffer(index);
+        if (buffer.plan->opaque) p.fault(call.name, " uses ", buffer.name(), ", whose format the simulator does not model");
+        return buffer;
+    }
+
+    // Formats of one size may well move the same bits.
+    template <class... Parts> void mismatch(Format wanted, Format set, const Parts&... parts) {
+        if (set == Format::None || tile_bytes(wanted) != tile_bytes(set)) p.fault(parts...);
+        p.hazard(parts...);
+    }
+
+    // The address of `size` bytes at `offset` from the read pointer. The first `needed` must have been pushed.
+    u32 awaited(CircularBuffer& buffer, u32 tile, u64 offset, u32 needed, u32 size) {
         const BufferPlan& plan = *buffer.plan;
-        u32 size = tile_bytes(plan.format);
-        u64 address = buffer.address_of(first) + u64(tile) * plan.page_bytes;
-        if (address + size > buffer.end || size > plan.page_bytes)
-            p.fault(call.name, " of tile ", tile, " runs past the end of ", size > plan.page_bytes ? "a page of " : "", buffer.name());
+        u32 pointer = pointers_of(p, buffer).read;
+        u64 pages = std::max(buffer.waited[COMPUTE], buffer.popped) - buffer.popped;
+        if (offset + needed > pages * plan.page_bytes && !buffer.moved && !(plan.backed && buffer.producer < 0))
+            p.hazard(call.name, " unpacks tile ", tile, " of ", buffer.name(), ", but the kernel has waited for ", pages,
+                     buffer.producer == COMPUTE ? ": the pack thread may not have written it yet" : "");
+        return locate(buffer, tile, pointer + offset, size);
+    }
+
+    u32 locate(CircularBuffer& buffer, u32 tile, u64 address, u32 size) {
+        if (address < buffer.begin || address + size > buffer.end) {
+            std::string message = text(call.name, " of tile ", tile, " runs past the end of ", buffer.name());
+            if (address < p.machine->chip.l1_base || address + size > p.machine->chip.l1_bytes) p.fault(message);
+            p.hazard(message);
+        }
         p.machine->spend(computes ? 2048 : 16);
         return address;
+    }
+
+    // The bytes of a whole tile. They last until the next call.
+    const u8* view(u32 index, u32 address) {
+        const CircularBuffer& buffer = p.buffer(index);
+        const u8* from = core.l1.view(address, size_of(index));
+        if (buffer.shape.is_whole()) return from;
+        widen(from, buffer.plan->format, buffer.shape, scratch);
+        return scratch;
     }
 
     NanWatch watch(bool product = false) const {
@@ -96,7 +141,7 @@ struct Unit {
 
     Lanes undefined_in(u32 index, u32 tile) const {
         const CircularBuffer& buffer = p.buffer(index);
-        return buffer.undefined.empty() ? Lanes() : buffer.undefined[(buffer.popped + tile) % buffer.undefined.size()];
+        return buffer.undefined.empty() || buffer.moved ? Lanes() : buffer.undefined[(buffer.popped + tile) % buffer.undefined.size()];
     }
 
     // Like the next two, it returns whether it met an infinity or a NaN.
@@ -115,11 +160,12 @@ struct Unit {
     bool fpu_operand(u32 index, u32 tile, bool src_b, u32 mask, ShortTile& to) {
         u32 address = input(index, tile, src_b, true);
         to.undefined = undefined_in(index, tile);
-        return computes && unpack(core.l1.view(address, size_of(index)), format_of(index), mask & source_mask(), to);
+        return computes && unpack(view(index, address), format_of(index), mask & source_mask(), to);
     }
 
     // A factor of a product. Rows that nothing has written are poison, and need not be looked at.
     bool factor(u32 index, u32 tile, bool src_b, u32 mask, ShortTile& to) {
+        if (!p.buffer(index).shape.is_whole()) return to.rows = SIDE, fpu_operand(index, tile, src_b, mask, to);
         Format format = format_of(index);
         u32 address = input(index, tile, src_b, true), size = tile_bytes(format), row_bytes = size / (2 * SIDE);
         mask &= source_mask();
@@ -151,7 +197,7 @@ struct Unit {
     }
 
     Format format_of(u32 index) const { return p.buffer(index).plan->format; }
-    u32 size_of(u32 index) const { return tile_bytes(format_of(index)); }
+    u32 size_of(u32 index) const { return tile_bytes(format_of(index), p.buffer(index).shape); }
 
     bool set_mode(const char* init, u32 detail = 0, u32 flag = 0) {
         t.mode = {init, detail, flag};
@@ -167,10 +213,18 @@ struct Unit {
     }
 
     void need_mode(const char* init, u32 detail = 0) {
-        if (!t.mode.init) p.fault(call.name, " needs ", init, ", and there has been no init");
-        if (t.mode.init != init && std::strcmp(t.mode.init, init))
-            p.fault(call.name, " needs ", init, ", but the last init was ", t.mode.init);
-        if (t.mode.detail != detail) p.fault(call.name, " does not match the arguments of the last ", init, ", which is stale");
+        if (!t.mode.init) p.hazard(call.name, " needs ", init, ", and there has been no init");
+        else if (t.mode.init != init && std::strcmp(t.mode.init, init))
+            p.hazard(call.name, " needs ", init, ", but the last init was ", t.mode.init);
+        else if (t.mode.detail != detail) p.hazard(call.name, " does not match the arguments of the last ", init, ", which is stale");
+    }
+
+    // When the section that the pack thread holds was handed to it.
+    Time handed_over() const { return t.committed > t.released ? t.committed_at[half_of(t.released)] : core.clocks[MATH].now; }
+
+    ShortTile& packed_slot(u32 index) {
+        if (t.awaited == t.released) p.fault(call.name, " uses DST outside tile_regs_wait and tile_regs_release");
+        return whole(slot_in(t.released, index));
     }
 
     // Gives a thread's unit work that can start at `ready`, and returns when it does start.
@@ -202,6 +256,7 @@ struct Unit {
     const ComputeConfig& config;
     const Timing& timing;
     const bool computes;
+    alignas(64) u8 scratch[sizeof(Tile)];
 };
 
 }  // namespace ttc
