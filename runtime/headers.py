@@ -18,7 +18,7 @@ _PREAMBLE = '#pragma once\n#include "api/compute/common.h"\n'
 _FLAGS = {
     "approximate": ("uint32_t(approximate)", _engine.APPROXIMATE, 1),
     "wide": ("uint32_t(!bool(wide))", _engine.NARROW, 1),
-    "faces": ("uint32_t(faces)", _engine.FACES, 3),
+    "faces": ("ttc::face_set(faces)", _engine.FACES, 3),
 }
 
 

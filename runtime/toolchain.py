@@ -109,6 +109,7 @@ def _card_preamble(card: Card) -> str:
     macros = {
         f"ARCH_{card.arch.upper()}": 1,
         "NUM_DRAM_BANKS": card.dram_banks,
+        "NUM_CIRCULAR_BUFFERS": card.circular_buffers,
         "NUM_L1_BANKS": card.grid[0] * card.grid[1],
         "DRAM_ALIGNMENT": card.dram_alignment,
         "L1_ALIGNMENT": 16,

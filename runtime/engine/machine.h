@@ -165,9 +165,7 @@ struct Core {
 
 inline CircularBuffer& Processor::buffer(u32 index) {
     if (index >= core->buffer_at.size() || core->buffer_at[index] < 0) fault("circular buffer ", index, " does not exist on this core");
-    CircularBuffer& found = core->buffers[core->buffer_at[index]];
-    if (role == COMPUTE && found.plan->opaque) fault("the simulator cannot compute with ", found.name());
-    return found;
+    return core->buffers[core->buffer_at[index]];
 }
 
 inline Clock& Processor::clock() {

@@ -97,7 +97,8 @@ bool pack_tiles(Processor& p, const Import& call, u32 count) {
 }
 
 // The arguments are the buffer, the first slot, the number of slots, the tiles in a whole row, the first
-// of them to write, the pages to skip, and the elements that each tile gives to a row.
+// of them to write, the pages to skip or -1 for those that are packed, and the
+// elements that each tile gives to a row.
 bool pack_rows(Processor& p, const Import& call) {
     if (!finish_reserve(p)) return false;
     Unit u(p, call);
@@ -109,9 +110,12 @@ bool pack_rows(Processor& p, const Import& call) {
     if (p.arg(3) >> 16 || p.arg(4) >> 16) p.fault(call.name, " is given rows of ", p.arg(3), " tiles");
     u32 element = tile_bytes(format) / ELEMENTS, columns = std::min<u32>(p.arg(6), shape.columns());
     u32 piece = columns * element, pitch = p.arg(3) * piece, span = (shape.rows() - 1) * pitch + piece;
+    bool in_order = p.arg(5) == ~0u;
+    u64 skipped = in_order ? buffer.packed : p.arg(5);
+    if (in_order && p.arg(4) + p.arg(2) == p.arg(3)) buffer.packed += p.arg(3);
     for (u32 i = 0; i < p.arg(2); i++) {
         ShortTile& dst = u.packed_slot(p.arg(1) + i);
-        u32 tile = p.arg(4) + i, address = reserved(u, buffer, tile, u64(p.arg(5)) * buffer.plan->page_bytes + tile * piece, span);
+        u32 tile = p.arg(4) + i, address = reserved(u, buffer, tile, skipped * buffer.plan->page_bytes + tile * piece, span);
         if (!u.computes) continue;
         auto each_run = [&](auto move) {
             for (int row = 0; row < shape.rows(); row++)

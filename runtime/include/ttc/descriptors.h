@@ -9,6 +9,7 @@ constexpr uint8_t unpack_src_format[] = {TTC_DATA_FORMATS}, unpack_tile_num_face
 constexpr uint8_t unpack_tile_r_dim[] = {TTC_TILE_ROWS}, unpack_tile_c_dim[] = {TTC_TILE_COLUMNS};
 constexpr uint8_t unpack_tile_face_r_dim[] = {TTC_FACE_ROWS};
 constexpr uint16_t unpack_tile_size[] = {TTC_TILE_SIZES};
+#define DATA_FORMATS_DEFINED
 
 constexpr TTC_INLINE int32_t get_tile_size(int32_t cb) { return unpack_tile_size[cb]; }
 constexpr TTC_INLINE DataFormat get_dataformat(int32_t cb) { return DataFormat(unpack_src_format[cb]); }

@@ -81,4 +81,13 @@ TTC_INLINE void invalidate_l1_cache() { __asm__ volatile("" ::: "memory"); }
 #ifdef TTC_HOSTED
 #include "api/compile_time_args.h"
 #include "internal/firmware_common.h"
+#ifdef COMPILE_FOR_TRISC
+// One build stands for the three that the vendor makes, one for each thread.
+#define TRISC_UNPACK
+#define TRISC_MATH
+#define TRISC_PACK
+#define UCK_CHLKC_UNPACK
+#define UCK_CHLKC_MATH
+#define UCK_CHLKC_PACK
+#endif
 #endif
