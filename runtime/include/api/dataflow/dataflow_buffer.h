@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/dataflow/dfb_binding_token.h"
+#include "api/dataflow/dfb_access.h"
 #include "internal/dataflow/buffer.h"
 
 // Gives the entries that were at a buffer's pointer when it was made.
@@ -56,9 +56,6 @@ public:
     TTC_INLINE void write_barrier(const Noc& noc) const { noc.async_write_barrier(); }
 #endif
 };
-
-using DataflowBufferAnyPattern = DataflowBuffer;
-template <class T> inline constexpr bool is_dataflow_buffer_v = std::is_same_v<T, DataflowBuffer>;
 
 #ifndef COMPILE_FOR_TRISC
 template <> struct noc_traits_t<DataflowBuffer> : ttc::BufferTraits<DataflowBuffer> {};
