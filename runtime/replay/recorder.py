@@ -146,7 +146,8 @@ class Recorder:
             shape, ttnn.uint32, ttnn.ROW_MAJOR_LAYOUT, device, memory
         )
         pages = ttnn._ttnn.reports.get_buffer_pages(device)
-        l1_banks = [(p.core_x, p.core_y) for p in sorted(pages, key=lambda page: page.bank_id)]
+        # The report's `bank_id` is that of the next page.
+        l1_banks = [(p.core_x, p.core_y) for p in sorted(pages, key=lambda page: page.page_index)]
         probe.deallocate()
         self._sizes.clear()
         arch = device.arch().name.lower().partition("_")[0]
