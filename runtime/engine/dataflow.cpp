@@ -345,7 +345,15 @@ bool multicast(Processor& p, const Import& call, u32 size, int rest, bool loopba
     packet.linked = p.arg(rest + 1) & 1;
     if (!spread(p, call, packet, p.wide_arg(1), p.arg(rest)) || is_empty(p, call, size)) return true;
     check_congruent(p, call, packet.local, packet.remote.address, L1_ALIGNMENT);
-    transfer(p, call, packet, source(p, call, packet, semaphore));
+    const u8* payload = source(p, call, packet, semaphore);
+    // TT-NN's senders use their own copy, and reset their own semaphore, once the multicast is flushed.
+    bool is_early = loopback && p.machine->options.tolerant;
+    if (is_early && semaphore && packet.local == packet.remote.address && p.arg(rest) > 1) packet.loopback = false;
+    if (is_early && !semaphore && !p.machine->options.timing_only) {
+        std::vector<u8> own(payload, payload + size);
+        std::memcpy(p.core->l1.bytes(packet.remote.address, size), own.data(), size);
+    }
+    transfer(p, call, packet, payload);
     return true;
 }
 
