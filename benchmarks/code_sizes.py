@@ -51,7 +51,9 @@ REQUIRED = {
     "PoolType": "PoolType::SUM",
     "uint32_t from": "0",
     "uint32_t to": "8",
+    "bool approximate": "false",
 }
+OF_FLOATS = ("sfpu_reduce", "addc", "lerp", "mac", "snake_beta", "logical_not")
 # The calls that the table's signature does not spell out. `n` is the number of the use.
 SPECIAL = {
     "get_arg_val": "get_arg_val<uint32_t>({n})",
@@ -69,6 +71,7 @@ SPECIAL = {
     "pack_relu_config": "pack_relu_config(ReluConfig::zero())",
     "pack_tile": "pack_tile<true>({n}, 2, i)",
     "copy_init": "copy_init({n})",
+    "polygamma_tile": "polygamma_tile({n}, 0x3F800000, 0x3F800000)",
     "round_tile": "round_tile({n}, 0)",
     "transpose_dest": "transpose_dest<true>({n})",
     "transpose_dest_init": "transpose_dest_init<true>()",
@@ -94,7 +97,7 @@ def template_of(call, approximate=None, wide=None):
         declared, _, default = parameter.partition(" = ")
         kind, name = declared.split()
         value = default or REQUIRED.get(declared) or REQUIRED[kind]
-        if call.name.startswith("sfpu_reduce") and kind == "DataFormat":
+        if call.name.startswith(OF_FLOATS) and kind == "DataFormat":
             value = "DataFormat::Float32"
         values.append(value if chosen.get(name) is None else f"{kind}({int(chosen[name])})")
     return f"<{', '.join(values)}>" if values else ""
@@ -134,8 +137,9 @@ def kernel(includes, functions):
 
 def sources():
     groups = {"reader": [call for call in CALLS.values() if call.dialect != "tile"]}
-    tile = [call for call in CALLS.values() if call.dialect == "tile"]
-    groups |= {f"compute{i}": tile[i::4] for i in range(4)}
+    for has_op, prefix in ((True, "compute"), (False, "compute_more")):
+        tile = [c for c in CALLS.values() if c.dialect == "tile" and c.has_op == has_op]
+        groups |= {f"{prefix}{i}": tile[i::4] for i in range(4)}
     texts = {}
     for name, calls in groups.items():
         functions = {}

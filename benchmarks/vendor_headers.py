@@ -43,7 +43,7 @@ def missing_headers(card, root, generated, path):
     role = "compute" if is_compute(path, path.read_text(errors="replace")) else "reader"
     config = ComputeConfig() if role == "compute" else None
     macros = descriptors.macros(card, {}, config, False, {})
-    folders = tuple(root / folder for folder in INCLUDE_DIRS) + (path.parent,)
+    folders = (*(root / folder for folder in INCLUDE_DIRS), path.parent)
     unit = toolchain.unit(card, role, f'#include "{path}"', macros, "", folders, hosted=True)
     # With -MG a header that is not found is listed by the name that includes it.
     listing = ["-Eonly", "-MG", "-MT", "kernel", "-dependency-file", "-", "-ferror-limit", "0"]

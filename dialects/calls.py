@@ -186,7 +186,7 @@ def op_class(name: str) -> type[CallOp]:
 
 
 def op_classes(dialect: str) -> list[type[CallOp]]:
-    return [op_class(call.name) for call in CALLS.values() if call.dialect == dialect]
+    return [op_class(c.name) for c in CALLS.values() if c.dialect == dialect and c.has_op]
 
 
 def call(name: str, *args: Arg, template: str = "") -> CallOp:

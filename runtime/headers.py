@@ -1,17 +1,20 @@
-"""The kernel headers that the table of the API gives: those of the SFPU."""
+"""The kernel headers that the table of the API gives: those of the SFPU.
+
+A hand-written header of the same name comes first on the path, and extends one by `#include_next`.
+"""
 
 import functools
 import re
 from collections import defaultdict
 from pathlib import Path
 
-from ttc.hardware.kernel_api import CALLS, Call
+from ttc.hardware.kernel_api import CALLS, FROM_PACK, Call
 from ttc.runtime import _engine
 
 INCLUDE = Path(__file__).parent / "include"
 """The headers that are written by hand."""
 
-_PREAMBLE = '#pragma once\n#include "api/compute/common.h"\n'
+_PREAMBLE = '#pragma once\n#include "ttc/sfpu.h"\n'
 
 
 # The engine gets a call's options in one word. These have bits of their own; the rest get a byte.
@@ -20,6 +23,7 @@ _FLAGS = {
     "wide": ("uint32_t(!bool(wide))", _engine.NARROW, 1),
     "faces": ("ttc::face_set(faces)", _engine.FACES, 3),
 }
+_NOT_OPTIONS = ("any_", "steps", "factor")
 
 
 def _names(parameters: str) -> list[str]:
@@ -28,7 +32,7 @@ def _names(parameters: str) -> list[str]:
 
 def _options(call: Call) -> dict[str, tuple[str, int, int]]:
     """Each option's value in C++, its lowest bit, and its largest value."""
-    names = [name for name in _names(call.template) if not name.startswith("fixed_")]
+    names = [name for name in _names(call.template) if not name.startswith(_NOT_OPTIONS)]
     plain = [name for name in names if name not in _FLAGS]
     flags = [name for name in names + _names(call.trailing) if name in _FLAGS]
     return {name: _FLAGS[name] for name in flags} | {
@@ -50,19 +54,29 @@ def _declaration(call: Call) -> str:
     params = [f"uint32_t {name}" for name in names] + [call.trailing] * bool(call.trailing)
     if call.name == "fill_tile":
         params[1], names[1] = "float a1", "__builtin_bit_cast(uint32_t, a1)"
-    names += [name for name in _names(call.trailing) if name not in _FLAGS]
-    checks = "".join(
-        f'static_assert({name} == {default}, "the simulator models only the default"); '
-        for name, default in re.findall(r"(fixed_\w+) = (\w+)", call.template)
-    )
+    names += [f"uint32_t({name})" for name in _names(call.trailing) if name not in _FLAGS]
+    body = f"native_{call.name}({', '.join([' | '.join(options), *names])});"
+    if call.init is None and names:
+        body += f" ttc::sfpu_constants({', '.join(names)});"
+    elif call.name == "exp_tile_init":
+        body += " if (approximate) ttc::set_exp_factor<factor>();"
+    before = "faces = ttc::faces_after<steps>(faces); " * (call.name == "exp_tile")
     template = f"template <{call.template}> " if call.template else ""
+
+    def wrapper(name: str, thread: str = "") -> str:
+        head = f"{template}TTC_INLINE void {name}({', '.join(params)})"
+        return f"{head} {{ {before}{thread}{body} }}\n"
+
     native = ", ".join(["uint32_t"] * (1 + len(names)))
-    arguments = ", ".join([" | ".join(options), *names])
-    return (
-        f"void native_{call.name}({native}) TTC_NATIVE({call.name});\n"
-        f"{template}TTC_INLINE void {call.name}({', '.join(params)}) "
-        f"{{ {checks}native_{call.name}({arguments}); }}\n"
-    )
+    text = f"void native_{call.name}({native}) TTC_NATIVE({call.name});\n{wrapper(call.name)}"
+    if call.name in FROM_PACK:
+        text += _hosted(wrapper(FROM_PACK[call.name], "ttc::sfpu_from_pack(); "))
+    return text if call.has_op else _hosted(text)
+
+
+def _hosted(text: str) -> str:
+    """Keeps `text` from generated kernels, which must build quickly."""
+    return f"#ifdef TTC_HOSTED\n{text}#endif\n"
 
 
 @functools.cache

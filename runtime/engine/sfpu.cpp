@@ -1,23 +1,12 @@
 // The vector unit. Its functions are computed to f32 accuracy, not by the chip's polynomials, but
 // they lose NaN, flush denormals and fail outside their range where the chip's do.
 #include <cmath>
-#include <unordered_map>
 
-#include "nans.h"
+#include "sfpu.h"
 #include "simd.h"
 
-namespace ttc {
+namespace ttc::sfpu {
 namespace {
-
-using Call = const SfpuCall&;
-using Problem = const char*;
-
-INLINE float input(u32 bits) { return as_float(flushed(bits)); }
-INLINE u32 output(float value) { return value != value && as_bits(value) != POISON ? QUIET_NAN : flushed(as_bits(value)); }
-// Where the chip's result means nothing.
-INLINE float garbage() { return as_float(POISON); }
-// The order in which the chip compares floats: -NaN is the least and +NaN the greatest.
-INLINE i32 rank(u32 bits) { return bits & SIGN ? ~bits ^ SIGN : bits; }
 
 template <int arity, class F> void apply(Call call, F f) {
     const u32 *a = call.slots[0]->bits, *b = call.slots[1]->bits, *c = call.slots[2]->bits;
@@ -46,19 +35,9 @@ template <int arity, class F> Problem lossy(Call call, F run) {
     return problem;
 }
 
-bool is_narrow(Call call) { return !call.dst32 || call.options & NARROW; }
-
 // Rounding to bf16 turns NaN into infinity.
 void to_bf16(Tile& tile, bool truncate) {
     for (u32& bits : tile.bits) bits = truncate ? bits & 0xFFFF0000 : bf16_ties_even(plain(bits));
-}
-
-Problem narrow(Call call, ShortTile& tile, bool truncate = false) {
-    if (!is_narrow(call)) return nullptr;
-    Lanes lost = *call.watch && !truncate ? nans_of(tile) : Lanes();
-    simd<to_bf16>(tile, truncate);
-    call.watch->lose(lost, tile);
-    return nullptr;
 }
 
 template <class F> void apply_to_rows(ShortTile& tile, F f) {
@@ -99,6 +78,21 @@ INLINE double exponential(double x) {
     return sum * bit_cast<double>((bit_cast<u64>(shifted) + 1023) << 52);
 }
 
+// Schraudolph's: a line in x, read as the exponent and 8 bits of a float. Its scale is the init's.
+// Unclamped it is signed, so it goes negative below -88 and stops growing at 0.72.
+Problem coarse_exponential(Call call) {
+    float scale = call.state->constants[0] ? as_float(call.state->constants[0]) : 1;
+    float slope = 256 * 1.4426950408889634f * scale, least = -88.5f / scale;
+    bool clamps = call.option(1);
+    auto line = [=](u32 a) {
+        float x = input(a), y = double(clamps ? std::max(x, least) : x) * slope + 32500.818359375f;
+        u32 steps = std::min(clamps ? 65535.0f : 32767.0f, std::fabs(y) + 0.5f);
+        return y != y || steps >= 0xFF00 ? POISON : flushed(steps << 15 | (clamps ? 0 : as_bits(y) & SIGN));
+    };
+    lossy<1>(call, [&] { return raw<1>(call, line); });
+    return call.dst32 ? nullptr : narrow(call, *call.slots[0], true);
+}
+
 INLINE float hyperbolic_tangent(float x) {
     double e = exponential(2.0 * x);
     float general = (e - 1) / (e + 1);
@@ -109,10 +103,6 @@ INLINE float logistic(float x) {
     float value = 1 / (1 + exponential(-x));
     return x != x ? 0 : value;
 }
-
-// The chip multiplies by adding a product to +0.
-INLINE float times(float a, float b) { return input(as_bits(a * b)) + 0.0f; }
-INLINE float reciprocal(float x) { return x != x ? as_float(as_bits(x) & SIGN) : input(as_bits(1 / x)); }
 
 // The chip divides the smaller side by the larger with a reciprocal, which may flush.
 u32 angle(u32 y_bits, u32 x_bits) {
@@ -125,11 +115,6 @@ u32 angle(u32 y_bits, u32 x_bits) {
 template <class F> Problem root(Call call, u32 of_denormal, F f) {
     raw<1>(call, [=](u32 a) { return flushed(a) == a ? output(f(as_float(a))) : a & SIGN ? QUIET_NAN : of_denormal; });
     return narrow(call, *call.slots[0]);
-}
-
-float power(float base, float exponent) {
-    bool ordinary = std::isfinite(base) && std::fabs(exponent) < 32768 && (base >= 0 || exponent == std::trunc(exponent));
-    return ordinary ? std::pow(base, exponent) : garbage();
 }
 
 template <class F> Problem periodic(Call call, F f) {
@@ -262,7 +247,6 @@ Problem typecast(Call call) {
     return lossy<1>(call, [&] { return raw<1>(call, [](u32 a) { return flushed(bf16_ties_even(a)); }); });
 }
 
-#define FUNCTION [](Call call) -> Problem
 #define UNARY(expression) FUNCTION { return unary(call, [s = input(call.scalar)](float x) { (void)s; return float(expression); }); }
 #define COARSE(bits, expression) FUNCTION { return approximable(call, bits, [](float x) { return float(expression); }); }
 #define BINARY(expression) FUNCTION { return binary(call, [](float a, float b) { return expression; }); }
@@ -282,7 +266,7 @@ Problem typecast(Call call) {
     {#name "_binary_tile", FUNCTION { return float_relation(call, [](float a, float b) { return a op b; }); }},   \
     {#name "_int_tile", FUNCTION { return integer_relation(call, [](u32 a, u32 b) { return a op b; }); }}
 
-const std::unordered_map<std::string, SfpuFunction> FUNCTIONS{
+const Functions FUNCTIONS{
     {"copy_dest_values", FUNCTION {
          bool integer = is_integer(Format(call.option(0)));
          *call.slots[1] = *call.slots[0];
@@ -294,10 +278,9 @@ const std::unordered_map<std::string, SfpuFunction> FUNCTIONS{
     {"relu_tile", LOSSY(1, BITS(a & SIGN ? 0 : a))},
     {"square_tile", UNARY(x * x)},
     {"exp_tile", FUNCTION {
+         if (call.options & APPROXIMATE) return coarse_exponential(call);
          float scale = call.option(0) ? as_float(call.scalar << 16) : 1;
-         auto in_range = [scale](u32 a) { return as_float(a) * scale <= 89 ? a : POISON; };
-         if (call.options & APPROXIMATE) lossy<1>(call, [&] { return raw<1>(call, in_range); });
-         return approximable(call, 6, [scale](float x) { return float(exponential(x * scale)); });
+         return unary(call, [scale](float x) { return float(exponential(x * scale)); });
      }},
     {"exp2_tile", UNARY(std::exp2(x))},
     {"expm1_tile", COARSE(8, std::expm1(x))},
@@ -384,9 +367,23 @@ const std::unordered_map<std::string, SfpuFunction> FUNCTIONS{
 
 }  // namespace
 
-SfpuFunction find_sfpu(const std::string& name) {
-    auto found = FUNCTIONS.find(name);
-    return found == FUNCTIONS.end() ? nullptr : found->second;
+Problem narrow(Call call, ShortTile& tile, bool truncate) {
+    if (!is_narrow(call)) return nullptr;
+    Lanes lost = *call.watch && !truncate ? nans_of(tile) : Lanes();
+    simd<to_bf16>(tile, truncate);
+    call.watch->lose(lost, tile);
+    return nullptr;
 }
 
-}  // namespace ttc
+float power(float base, float exponent) {
+    bool ordinary = std::isfinite(base) && std::fabs(exponent) < 32768 && (base >= 0 || exponent == std::trunc(exponent));
+    return ordinary ? std::pow(base, exponent) : garbage();
+}
+
+}  // namespace ttc::sfpu
+
+ttc::SfpuFunction ttc::find_sfpu(const std::string& name) {
+    for (const sfpu::Functions* table : {&sfpu::FUNCTIONS, &sfpu::WITHOUT_OPS})
+        if (auto found = table->find(name); found != table->end()) return found->second;
+    return nullptr;
+}

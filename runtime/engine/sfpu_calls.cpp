@@ -35,10 +35,9 @@ const Routines routines{
          t.next_sfpu = {t.acquired == t.committed, true, 1u << p.arg(0) % 4, std::min(p.arg(1), 8u) / 8.0};
          return true;
      }},
-    // The scalars of the init before it, and the least and greatest result that they allow.
+    // The scalars of the init before it.
     {"sfpu_constants", ROUTINE {
-         SfpuState& state = p.core->tensix.sfpu;
-         for (int i = 0; i < 2; i++) state.constants[i] = p.arg(i), state.limits[i] = p.arg(2 + i);
+         for (int i = 0; i < 2; i++) p.core->tensix.sfpu.constants[i] = p.arg(i);
          return true;
      }},
 };
@@ -49,7 +48,6 @@ bool init_sfpu(Processor& p, const Import& call) {
     Unit u(p, call);
     Tensix::SfpuScope scope = std::exchange(u.t.next_sfpu, {});
     u.t.sfpu_inits[scope.from_pack] = {&call, p.arg(0)};
-    u.t.sfpu = {};
     u.work(issue(p, call, scope), call.cycles[0]);
     u.core.counters[ESTIMATED_CYCLES] += call.estimated[0] ? call.cycles[0] : 0;
     return true;

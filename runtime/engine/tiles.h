@@ -123,8 +123,7 @@ constexpr u32 APPROXIMATE = 1 << 24, PRECISE_INPUT = 1 << 25, NARROW = 1 << 26, 
 struct NanWatch;
 // What an init or a call leaves in the SFPU's registers for later calls.
 struct SfpuState {
-    u32 constants[2] = {}, limits[2] = {};
-    u32 random = 0;
+    u32 constants[2] = {};
     u32 sums[SIDE] = {};
 };
 struct SfpuCall {

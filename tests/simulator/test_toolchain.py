@@ -6,7 +6,7 @@ from simulator.kit import P150, wrap
 from ttc.hardware.kernel_api import CALLS
 from ttc.runtime import binary
 from ttc.runtime.errors import InternalError, InvalidInputError
-from ttc.runtime.toolchain import build_generated, build_kernels
+from ttc.runtime.toolchain import build, build_generated, build_kernels, unit
 
 READER = ("reader", wrap("reader", "cb_wait_front(0, 1);"))
 WRITER = ("writer", wrap("writer", "cb_pop_front(0, 1);"))
@@ -70,6 +70,7 @@ def test_a_bad_kernel_is_reported(source, pattern):
 
 def test_the_engine_has_every_compute_call_of_the_table():
     templates = {"DataFormat": "DataFormat::Int32", "PoolType": "PoolType::SUM", "uint32_t": "0"}
+    templates["bool"] = "false"
     lines = []
     for call in (call for call in CALLS.values() if call.sfpu):
         required = [
@@ -77,5 +78,8 @@ def test_the_engine_has_every_compute_call_of_the_table():
         ]
         template = f"<{', '.join(templates[kind] for kind in required)}>" if required else ""
         lines.append(f"{call.name}{template}({', '.join('0' for _ in call.params)});")
-    (built,) = build_kernels(P150, [("compute", wrap("compute", "\n".join(lines)))])
-    assert binary.load(P150, built).image.call_sites == [1] * len(lines)
+    source = wrap("compute", "\n".join(lines))
+    (built,) = build([unit(P150, "compute", source, hosted=True)])
+    sites = binary.load(P150, built).image.call_sites
+    # The inits that take scalars share one more routine.
+    assert sorted(sites)[:-1] == [1] * len(lines)

@@ -94,5 +94,5 @@ void noc_async_full_barrier(uint8_t noc = noc_index) TTC_NATIVE(noc_async_full_b
 #include "api/debug/dprint.h"
 #include "internal/circular_buffer_interface.h"
 #include "internal/dataflow/transactions.h"
-#endif
 #include "api/tensor/tensor_accessor.h"
+#endif

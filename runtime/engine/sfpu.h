@@ -1,0 +1,33 @@
+// What the SFPU's functions share.
+#pragma once
+
+#include <unordered_map>
+
+#include "nans.h"
+
+namespace ttc::sfpu {
+
+using Call = const SfpuCall&;
+using Problem = const char*;
+
+INLINE float input(u32 bits) { return as_float(flushed(bits)); }
+INLINE u32 output(float value) { return value != value && as_bits(value) != POISON ? QUIET_NAN : flushed(as_bits(value)); }
+// Where the chip's result means nothing.
+INLINE float garbage() { return as_float(POISON); }
+// The order in which the chip compares floats: -NaN is the least and +NaN the greatest.
+INLINE i32 rank(u32 bits) { return bits & SIGN ? ~bits ^ SIGN : bits; }
+
+// The chip multiplies by adding a product to +0.
+INLINE float times(float a, float b) { return input(as_bits(a * b)) + 0.0f; }
+INLINE float reciprocal(float x) { return x != x ? as_float(as_bits(x) & SIGN) : input(as_bits(1 / x)); }
+
+inline bool is_narrow(Call call) { return !call.dst32 || call.options & NARROW; }
+
+Problem narrow(Call call, ShortTile& tile, bool truncate = false);
+float power(float base, float exponent);
+
+#define FUNCTION [](Call call) -> Problem
+using Functions = std::unordered_map<std::string, SfpuFunction>;
+extern const Functions WITHOUT_OPS;
+
+}  // namespace ttc::sfpu

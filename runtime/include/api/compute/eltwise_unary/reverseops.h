@@ -1,0 +1,3 @@
+#pragma once
+
+#include "api/compute/eltwise_unary/rsub.h"
