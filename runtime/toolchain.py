@@ -32,6 +32,7 @@ _COMPILE = (
     # What the vendor's -Wall -Werror rejects, as far as clang agrees with GCC.
     *(f"-Werror={name}" for name in ("misleading-indentation", "sign-compare", "return-type")),
     *("-Werror=uninitialized", "-Wno-c++11-narrowing", "-Wno-vla-cxx-extension"),
+    "-Wno-unknown-attributes",
     *("-isystem", str(headers.INCLUDE), "-isystem", "generated"),
 )
 # Generated kernels need little of the standard library, and build several times faster without it.

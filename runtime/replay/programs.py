@@ -23,7 +23,7 @@ _FIDELITIES = {phases: name for name, phases in FIDELITIES.items()}
 # Its name, which common argument has its address, and its bytes.
 _SCRATCHPAD = re.compile(r"constexpr ScratchpadBindingToken (\w+){(\d{1,9})u, (\d{1,9})u")
 # The chip's own headers, whose place ttc's take.
-_REPLACED_DIRS = ("tt_metal/hw", "tt_metal/tt-llk")
+_REPLACED_DIRS = ("tt_metal/hw", "tt_metal/tt-llk", "runtime/sfpi")
 # What describes the vendor's firmware or the chip, and not the kernel.
 _REPLACED_DEFINES = re.compile(
     r"(IS_NOT_POW2_|LOG_BASE_2_OF_)?NUM_(DRAM|L1)_BANKS|ARCH_\w+|COMPILE_FOR_\w+|UCK_CHLKC_\w+|"

@@ -13,6 +13,7 @@
 
 namespace ckernel::sfpu {
 
+template <bool> TTC_INLINE void sfpu_reciprocal_init() {}
 template <bool> TTC_INLINE void calculate_recip_first_column() { recip_tile(native::on_face(4)); }
 template <bool, uint16_t scale, bool> TTC_INLINE void calculate_exponential_first_column() {
     exp_tile<false, true>(native::on_face(4), VectorMode::RC, scale);
