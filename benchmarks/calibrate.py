@@ -2,19 +2,23 @@
 
     python benchmarks/calibrate.py DATA [--plot docs/calibration.png] [--worst N] [GROUP...]
     python benchmarks/calibrate.py DATA --fit ARCH CONSTANT,CONSTANT... GROUP...
+    python benchmarks/calibrate.py DATA --captures DIR [--python ARCH TTNN_PYTHON]...
 
 DATA is a folder with noc.csv, dram.csv, matmul.csv, ops.csv and dispatch.csv. A hash of each row
 puts it in one of two halves. Fitting sees only the first, and errors are reported on the second.
+With --captures, an op's row replays TT-NN's own kernels, which --python captures if DIR lacks them.
+The other rows run kernels that were written to resemble the measured ones.
 """
 
 import argparse
 import csv
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from calibration import matmul, movement, ops
+from calibration.bench import digest
+from calibration.replayed import Replays, key_of
 
 from ttc.hardware.timing import BLACKHOLE, WORMHOLE
 
@@ -25,6 +29,10 @@ def _known_matmul(row):
     return row["trace"] == "True" and "in0_block_w" in row["config"]
 
 
+def _default_matmul(row):
+    return row["trace"] == "True" and row["config"].startswith("auto")
+
+
 def _known_elementwise(row):
     return row["op"] in ops.NAMES.split() and row["set"] in ("model_profile", "eltwise_4096sq")
 
@@ -33,36 +41,52 @@ def _possible_elementwise(row):
     return _known_elementwise(row) and not ops.beats_dram(row)
 
 
-# The file, which of its rows say enough to be rebuilt, and the experiment.
+# The file, which of its rows say enough to be rebuilt, and the experiment that stands in
+# where there is no capture.
 GROUPS = {
     "noc": ("noc", lambda row: True, movement.noc),
     "dram": ("dram", lambda row: row["set"] != "issue_thread", movement.dram),
     "matmul": ("matmul", _known_matmul, matmul.predict),
+    "default-matmul": ("matmul", _default_matmul, None),
     "elementwise": ("ops", _known_elementwise, ops.elementwise),
     "possible": ("ops", _possible_elementwise, ops.elementwise),
     "norms": ("ops", lambda row: row["op"].endswith(("Norm", "Softmax")), ops.normalization),
     "dispatch": ("dispatch", lambda row: True, movement.dispatch),
 }
+CAPTURED_WITH = {"possible": "elementwise"}
 
 
-def rows_of(data, group, arch, held_out):
-    name, wanted, _ = GROUPS[group]
-    with open(data / f"{name}.csv", newline="") as file:
-        rows = [row for row in csv.DictReader(file) if row["arch"] == arch and wanted(row)]
-    halves = (hashlib.sha256(",".join(row.values()).encode()).digest()[0] % 2 for row in rows)
-    return [row for row, half in zip(rows, halves, strict=True) if half == held_out]
+class Experiments:
+    def __init__(self, data, replays=None):
+        self.data, self.replays = data, replays
+
+    def rows(self, group, arch, held_out):
+        name, wanted, stand_in = GROUPS[group]
+        with open(self.data / f"{name}.csv", newline="") as file:
+            rows = [row for row in csv.DictReader(file) if row["arch"] == arch]
+        if self.replays and name in ("matmul", "ops"):
+            self.replays.prepare(filter(GROUPS[CAPTURED_WITH.get(group, group)][1], rows))
+        rows = [row for row in rows if wanted(row) and digest(row)[0] % 2 == held_out]
+        return [row for row in rows if stand_in or self.is_replayed(row)]
+
+    def is_replayed(self, row):
+        return bool(self.replays) and key_of(row) in self.replays.launches
+
+    def predictions(self, group, rows, timings):
+        def predict(row):
+            return (self.replays.predict if self.is_replayed(row) else GROUPS[group][2])(
+                row, timings
+            )
+
+        return np.array(list(map(predict, rows))).reshape(-1, 2).T
 
 
-def predictions(group, rows, timings):
-    return np.array([GROUPS[group][2](row, timings) for row in rows]).reshape(-1, 2).T
-
-
-def fit(data, arch, names, groups):
+def fit(experiments, arch, names, groups):
     """Coordinate descent, with shrinking steps, on the mean size of the errors' logarithms."""
-    rows = {group: rows_of(data, group, arch, held_out=False) for group in groups}
+    rows = {group: experiments.rows(group, arch, held_out=False) for group in groups}
 
     def loss(timing):
-        pairs = (predictions(group, rows[group], {arch: timing}) for group in groups)
+        pairs = (experiments.predictions(group, rows[group], {arch: timing}) for group in groups)
         return sum(np.minimum(abs(np.log(ours / theirs)), 0.7).mean() for ours, theirs in pairs)
 
     best, least = TIMINGS[arch], loss(TIMINGS[arch])
@@ -99,19 +123,22 @@ def plot(results, path):
     figure.savefig(path, dpi=80)
 
 
-def report(data, groups, held_out, worst):
+def report(experiments, groups, held_out, worst):
     results = {}
-    print("| Experiments | Architecture | Rows | Median error | 90th percentile | Median bias |")
-    print("|---|---|--:|--:|--:|--:|")
+    print(
+        "| Experiments | Architecture | Rows | Replayed | Median error | 90th percentile | Bias |"
+    )
+    print("|---|---|--:|--:|--:|--:|--:|")
     for group in groups:
         for arch in TIMINGS:
-            rows = rows_of(data, group, arch, held_out)
-            ours, theirs = results[group, arch] = predictions(group, rows, TIMINGS)
+            rows = experiments.rows(group, arch, held_out)
+            ours, theirs = results[group, arch] = experiments.predictions(group, rows, TIMINGS)
             if not rows:
                 continue
             errors = ours / theirs - 1
             median, tail = np.percentile(abs(errors), [50, 90])
-            figures = f"{len(rows)} | {median:.1%} | {tail:.1%} | {np.median(errors):+.1%}"
+            figures = f"{len(rows)} | {sum(map(experiments.is_replayed, rows))} | "
+            figures += f"{median:.1%} | {tail:.1%} | {np.median(errors):+.1%}"
             print(f"| {group} | {arch.title()} | {figures} |", flush=True)
             for index in np.argsort(-abs(errors))[:worst]:
                 fields = " ".join(value[:28] for value in [*rows[index].values()][1:17] if value)
@@ -127,14 +154,21 @@ def main():
     parser.add_argument("--worst", type=int, default=0, help="list this many rows of each")
     parser.add_argument("--fitted", action="store_true", help="report on the fitted half instead")
     parser.add_argument("--fit", nargs=2, metavar=("ARCH", "CONSTANTS"))
+    parser.add_argument("--captures", type=Path, metavar="DIR")
+    parser.add_argument("--python", nargs=2, action="append", default=[], metavar=("ARCH", "PATH"))
     args = parser.parse_intermixed_args()
     groups = args.groups or list(GROUPS)
     if not (args.data / "noc.csv").exists() or set(groups) - GROUPS.keys():
         parser.error(f"DATA must hold the measurements, and a GROUP is one of {', '.join(GROUPS)}")
+    if args.python and not args.captures:
+        parser.error("--python needs --captures")
+    experiments = Experiments(
+        args.data, args.captures and Replays(args.captures, dict(args.python))
+    )
     if args.fit:
-        fit(args.data, args.fit[0], args.fit[1].split(","), groups)
+        fit(experiments, args.fit[0], args.fit[1].split(","), groups)
         return
-    results = report(args.data, groups, not args.fitted, args.worst)
+    results = report(experiments, groups, not args.fitted, args.worst)
     if args.plot:
         plot(results, args.plot)
 

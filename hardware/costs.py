@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ttc.hardware.cards import Card
+from ttc.hardware.code_sizes import CODE_BYTES
 from ttc.hardware.instruction_counts import INSTRUCTIONS
 from ttc.hardware.kernel_api import CALLS, LIBRARY
 from ttc.hardware.timing import Timing
@@ -103,6 +104,12 @@ def issue_cycles(card: Card, name: str) -> float:
         part = next((part for end, part in _ISSUE_SHARES.items() if name.endswith(end)), 1)
         return whole * part
     return timing.tile_call if name in CALLS and name not in INSTRUCTIONS else 0
+
+
+def fetched_bytes(name: str) -> int:
+    """The code that a call adds to each of the threads that make it, which they share evenly."""
+    threads = CALLS[name].threads if name in CALLS else ()
+    return CODE_BYTES.get(name, (0, 0))[1] // max(1, len(threads))
 
 
 def unit_cost(card: Card, name: str, dst32: bool = True, approximate: bool = False) -> Cost:

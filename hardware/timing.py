@@ -17,7 +17,14 @@ class Timing:
 
     # The RISC-V cores. Any other instruction takes one cycle.
     l1_load: float = 8  # ISA
-    l1_store: float = 2  # FITTED; ISA gives at most 5, for an unbroken run of stores
+    l1_store: float = 5  # ISA: from one store to the next
+    coalesces_stores: bool = True  # ISA: neighbours in 16 bytes go as one, on Blackhole alone
+    mispredict: float = 4  # ISA, for each architecture
+    # ISA: Wormhole's instruction caches, where 0 is the reader's RAM. ESTIMATE: Blackhole's.
+    reader_cache_bytes: int = 2048
+    math_cache_bytes: int = 2048
+    cache_bytes: int = 2048
+    fetch_byte: float = 0.25  # FITTED: each byte of code that misses
     multiply: float = 2  # ISA
     divide: float = 20  # ISA: from 6 to 33
     kernel_start: float = 300  # FITTED: the firmware's work before `kernel_main`
@@ -33,6 +40,7 @@ class Timing:
     write_latency: float = 45  # FITTED
     packet_least: float = 10  # FITTED: what even a small packet takes of the node at each end
     read_queue: float = 16  # FITTED: a processor's requests that may be waiting to be served
+    read_repeat: float = 35.5  # MEASURED: the least between two reads of the same core's L1
     write_queue: float = 2  # ESTIMATE: its packets that may be waiting to leave
     router_buffer: float = 16  # FITTED: how much of a packet's wait each router takes up
     # FITTED: what a blocked packet costs the links behind it, in its own lengths. The data of a
@@ -83,7 +91,11 @@ BLACKHOLE = Timing()
 # Each has the same source as Blackhole's.
 WORMHOLE = replace(
     BLACKHOLE,
-    l1_store=3,
+    coalesces_stores=False,
+    mispredict=2,
+    reader_cache_bytes=0,
+    math_cache_bytes=512,
+    read_repeat=0,
     kernel_start=610,
     read_issue=17.3,
     buffer_call=10,

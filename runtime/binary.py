@@ -36,6 +36,7 @@ class Routine:
 
     name: str
     issue: float
+    code_bytes: int
     cycles: tuple[float, ...] = (costs.COPY_CYCLES_PER_BYTE,) * 4
     estimated: tuple[bool, ...] = (True,) * 4
     threads: int = 0
@@ -65,7 +66,7 @@ def _routine(card: Card, name: str) -> Routine:
     like = costs.COSTED_AS.get(name, name)
     issue, call = costs.issue_cycles(card, like), CALLS.get(like)
     if call is None:
-        return Routine(name, issue)
+        return Routine(name, issue, costs.fetched_bytes(name))
     variants = [
         costs.unit_cost(card, like, dst32, approximate)
         for approximate in (False, True)
@@ -74,6 +75,7 @@ def _routine(card: Card, name: str) -> Routine:
     return Routine(
         name,
         issue,
+        costs.fetched_bytes(name),
         cycles=tuple(cost.cycles for cost in variants),
         estimated=tuple(cost.estimated for cost in variants),
         threads=sum(1 << _THREADS.index(thread) for thread in call.threads),

@@ -1,6 +1,7 @@
 """What the experiments share."""
 
 import functools
+import hashlib
 from dataclasses import replace
 
 from ttc.hardware.cards import CARDS
@@ -11,19 +12,30 @@ from ttc.runtime.simulator import Simulator
 
 DTYPES = {"bf16": "bfloat16", "bfp8_b": "bfloat8_b", "bfp4_b": "bfloat4_b", "f32": "float32"}
 DTYPES["uint32"] = "float32"  # only the size matters
+# What the host adds to an op that it times alone: twice the time in bf16, less the time in f32.
+HOST_NS = 35_000
+
+
+def digest(row):
+    return hashlib.sha256(",".join(row.values()).encode()).digest()
+
+
+def card_of(target, grid):
+    """Some runs were held to fewer cores, and some are of a p150 that still had 13 columns."""
+    card = CARDS[target]
+    if grid[0] > card.grid[0]:
+        places = card.floor_plan.tensix_x[: grid[0]]
+        plan = replace(card.floor_plan, worker_x=places, translated_x=places)
+        card = replace(card, floor_plan=plan)
+    return replace(card, grid=grid)
 
 
 @functools.lru_cache(maxsize=8)
-def device_of(target, timing, columns=None):
-    """Some measurements are of a p150 from before two of its columns were disabled."""
-    card = CARDS[target]
+def device_of(target, timing, columns=0):
+    least, rows = CARDS[target].grid
+    card = card_of(target, (max(least, columns), rows))
     # The vendor's kernels share memory between buffers where ours do not, so ours get more.
-    card = replace(card, timing=timing, l1_bytes=3 * 2**20, code_bytes=2**20)
-    if columns and columns > card.grid[0]:
-        places = card.floor_plan.tensix_x[:columns]
-        plan = replace(card.floor_plan, worker_x=places, translated_x=places)
-        card = replace(card, grid=(columns, card.grid[1]), floor_plan=plan)
-    return Simulator(card)
+    return Simulator(replace(card, timing=timing, l1_bytes=3 * 2**20, code_bytes=2**20))
 
 
 def rectangle(columns, rows, x=0, y=0):

@@ -177,7 +177,7 @@ def _streams(row, timings):
     """Each core moves a mebibyte to or from one bank."""
     count, banks = int(row["cores"]), int(row["banks"])
     target = "n150" if row["arch"] == "wormhole" else "p150"
-    device = device_of(target, timings[row["arch"]], 12 if count > 110 else None)
+    device = device_of(target, timings[row["arch"]], 12 if count > 110 else 0)
     card, size = device.card, int(row["bytes_per_transaction"] or 8192)
     reads, durations = row["direction"] == "read", []
     pages = device.allocate(banks, size)

@@ -3,7 +3,7 @@
 import math
 import re
 
-from calibration.bench import buffer, device_of, kernel, rectangle, tile_bytes
+from calibration.bench import HOST_NS, buffer, device_of, kernel, rectangle, tile_bytes
 from ttc.hardware.cards import CARDS
 from ttc.hardware.kernel_api import CALLS
 from ttc.runtime.program import ComputeConfig, Program
@@ -44,8 +44,6 @@ _UNARY = {"identity": None, "neg": "negative", "reciprocal": "recip", "where_tss
 _UNARY |= {"atan": "tan", "add_unary_sfpu": "abs"}  # stand-ins of about the same length
 _BINARY = {"subtract": "sub", "multiply": "mul", "divide": "div", "pow": "power"}
 _BINARY |= {"logical_and": "ne", "where_tst": "add"}
-# What the host adds to an op that it times alone: twice the time in bf16, less the time in f32.
-_HOST_NS = 35_000
 _ROW_SUM = "<PoolType::SUM, ReduceDim::REDUCE_ROW>"
 _HEADERS = sorted({c.header[12:-2] for c in CALLS.values() if c.dialect == "tile"})
 
@@ -174,7 +172,7 @@ class _Op:
         launch = Program(self.row["op"], tuple(kernels), placed)
         report = self.device.launch(launch, self.tensors, timing_only=True)
         on_host = self.row["timed_by"].startswith("host")
-        return report.device_ns + _HOST_NS if on_host else report.kernel_ns, float(
+        return report.device_ns + HOST_NS if on_host else report.kernel_ns, float(
             self.row["time_ns"]
         )
 

@@ -29,6 +29,7 @@ _DIVISION = 7  # By a constant that is no power of two.
 _RUN = 13
 _STACK = 9
 _BAND = 13
+_FILL = 2
 _TEST = 2
 _STRIP = 16
 _STORED_ELEMENT = 34
@@ -80,7 +81,7 @@ class Move:
         self.staging = self.shard = 0
         self.link = self.own_link = self.misses = 0.0
         if tensor is None:
-            self.issue = self._elements(timing.l1_store)
+            self.issue = self._elements(1)
             return
         self.pages, self.holders = layout.page_count(tensor), card.dram_banks
         if tensor.l1_grid:
@@ -135,7 +136,7 @@ class Move:
         if transfer.mode == "elements":
             requests = samples.requests(transfer, self.pages, self.is_load) * guarded.runs
             if self.is_load:
-                return requests, guarded.runs * self._elements(timing.l1_load + timing.l1_store)
+                return requests, guarded.runs * self._elements(timing.l1_load + 1)
             return requests, self._elements(_STORED_ELEMENT - _STRIP) + requests * (
                 call + address + _SEND
             )
@@ -160,7 +161,7 @@ class Move:
         cut = guarded.tiles if Expr(-1) in everywhere(transfer.guard, IN_TILE) else guarded.cut
         rows = cut * transfer.counts[0] * (ROW in variables(transfer.guard))
         cycles = rows * self._step(ROW) + guarded.cut_runs * elements * _CUT_ELEMENT
-        return cycles + words * self.timing.l1_store
+        return cycles + words * (_FILL if self.timing.coalesces_stores else self.timing.l1_store)
 
     def fetches(self, tiles: float) -> float:
         """The pages that its cache reads for a block."""

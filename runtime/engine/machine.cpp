@@ -142,6 +142,7 @@ static void start(Processor& p) {
     p.state = Processor::READY;
     p.cycles = p.charged = 0;
     p.effects = p.quiet = 0;
+    p.reset_pipeline();
     p.held_back = false;
     p.last_landing.clear();
     for (Traffic& traffic : p.traffic) traffic.reset();

@@ -8,6 +8,7 @@
 #include "l1.h"
 #include "nans.h"
 #include "network.h"
+#include "pipeline.h"
 #include "tensix.h"
 
 namespace ttc {
@@ -114,6 +115,7 @@ struct alignas(64) Processor {
     Time time() const;
     bool catch_up();  // false if something else happens first
     void run();
+    void reset_pipeline();
 
     void check_owned(u32 address, u32 size, bool write, const char* what);
     u8* bytes(u32 address, u32 size, bool write, const char* what);  // of L1 or local memory, checked
@@ -133,6 +135,7 @@ struct alignas(64) Processor {
     Time cycles, charged;  // of its instructions; and how many of those its clock has seen
     u64 effects, quiet;    // stores and API calls; instructions since the last API call
     Wait waiting;
+    Pipeline pipeline;
     bool held_back;  // by the NoC
     u64 open_windows = 0;
     Traffic traffic[2];

@@ -45,6 +45,7 @@ Import import_of(py::handle routine) {
     import.issue = get<double>(routine, "issue");
     import.cycles = get<decltype(import.cycles)>(routine, "cycles");
     import.estimated = get<decltype(import.estimated)>(routine, "estimated");
+    import.code_bytes = get<u32>(routine, "code_bytes");
     import.threads = get<u32>(routine, "threads");
     import.init = get<std::string>(routine, "init");
     import.init_mask = get<u32>(routine, "init_mask");

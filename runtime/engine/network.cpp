@@ -19,6 +19,7 @@ void Network::reset() {
     constexpr size_t MOST_KEPT = 8192;
     for (int link : used_links) links[link] = {};
     used_links.clear();
+    for (Port& port : ports_) port.asked = -1;
     std::fill(banks.begin(), banks.end(), Bank{});
     if (spare_.size() == packets_.size() && packets_.size() < MOST_KEPT) return;
     for (Port& port : ports_) port.first = nullptr;
@@ -158,6 +159,13 @@ std::pair<Time, Time> Network::multicast(Packet& packet, int depth) {
 
 void Network::issue(Packet& packet, Time at) {
     if (packet.kind != Packet::READ) return machine_.schedule(at, Event::SEND, &packet);
+    if (!packet.remote.buffer) {
+        // Small reads from one core come no faster than this, though those from several cores do.
+        Port& port = ports_[packet.noc * nodes_ + packet.node];
+        if (port.asked == packet.remote.node) at = std::max(at, port.asked_at + timing_.read_repeat);
+        port.asked = packet.remote.node;
+        port.asked_at = at;
+    }
     at += hops(packet.noc, packet.node, packet.remote.node) * timing_.hop + timing_.read_latency;
     machine_.schedule(at + machine_.jitter(), packet.remote.buffer ? Event::REQUEST : Event::SEND, &packet);
 }

@@ -77,6 +77,8 @@ private:
     struct Port {
         Packet *first = nullptr, *last = nullptr;
         int link;
+        int asked = -1;  // the core that it last read from
+        Time asked_at = 0;
     };
     int link_at(u32 noc, int node, Direction direction) const { return (noc * nodes_ + node) * DIRECTIONS + direction; }
     int hops(u32 noc, int from, int to) const;

@@ -16,7 +16,8 @@ namespace ttc {
     X(dram_read_latency) X(dram_write_latency) X(dram_turnaround) X(dram_queue) X(unpack_bytes)    \
     X(unpack_overhead) X(pack_bytes) X(pack_overhead) X(pack_accumulate) X(matmul_phase)           \
     X(elementwise_phase) X(math_overhead) X(transpose_dest) X(dst_clear) X(read_blocking)          \
-    X(write_blocking) X(unpack_joint_bytes)
+    X(write_blocking) X(unpack_joint_bytes) X(mispredict) X(fetch_byte) X(coalesces_stores)        \
+    X(reader_cache_bytes) X(math_cache_bytes) X(cache_bytes) X(read_repeat)
 
 struct Timing {
 #define X(name) double name;
@@ -57,6 +58,7 @@ struct Import {
     double issue = 0;                   // cycles of the calling RISC-V
     std::array<double, 4> cycles{};     // of the SFPU, by 2 * approximate + 32-bit DST
     std::array<bool, 4> estimated{};
+    u32 code_bytes = 0;                 // that the call would be, in each thread that makes it
     u32 threads = 0;                    // bits of unpack, math, pack
     std::string init;                   // the init that an SFPU function needs
     u32 init_mask = 0;                  // the template arguments that it shares with that init

@@ -23,7 +23,7 @@ static int trap_at(const Image& image, u32 address) {
 }
 
 // The immediate of a jump or branch becomes the index of its target.
-static Instruction decode(const Image& image, u32 word, u32 index, u32 count) {
+static Instruction decode(const Image& image, u32 word, u32 index, u32 count, u32& branches) {
     u32 funct3 = word >> 12 & 7, funct7 = word >> 25, pc = CODE_BASE + 4 * index;
     u8 rd = word >> 7 & 31;
     i32 sign = i32(word) >> 31;
@@ -45,6 +45,7 @@ static Instruction decode(const Image& image, u32 word, u32 index, u32 count) {
     case 0x67: return make(funct3 ? ILLEGAL : JALR, i32(word) >> 20);
     case 0x63: {
         constexpr Op ops[] = {BEQ, BNE, ILLEGAL, ILLEGAL, BLT, BGE, BLTU, BGEU};
+        rd = 1 + branches++ % 255;  // its place in the predictor
         return jump(ops[funct3], u32(sign) << 12 | (word << 4 & 0x800) | (word >> 20 & 0x7E0) | (word >> 7 & 0x1E));
     }
     case 0x03: {
@@ -65,7 +66,7 @@ static Instruction decode(const Image& image, u32 word, u32 index, u32 count) {
 
 Image::Image(const std::string& code, std::string statics, u32 start, std::vector<std::pair<u32, Import>> called)
     : data(std::move(statics)), entry(start), call_sites(called.size()) {
-    u32 count = code.size() / 4;
+    u32 count = code.size() / 4, branches = 0;
     if (entry % 4 || (entry - CODE_BASE) / 4 >= count) throw std::invalid_argument("its entry point is outside its code");
     for (auto& [address, import] : called) {
         traps.push_back(address);
@@ -74,7 +75,7 @@ Image::Image(const std::string& code, std::string statics, u32 start, std::vecto
     for (u32 index = 0; index < count; index++) {
         u32 word;
         std::memcpy(&word, code.data() + 4 * index, 4);
-        instructions.push_back(decode(*this, word, index, count));
+        instructions.push_back(decode(*this, word, index, count, branches));
         if (instructions.back().op == CALL) call_sites[instructions.back().immediate]++;
     }
     instructions.push_back({ILLEGAL, 32, 0, 0, 0});
@@ -85,6 +86,25 @@ static INLINE u8* in_l1(Processor& p, u32 address, u32 size, bool write, u32 pc)
     if (address % size == 0 && u64(address - window.begin) + size <= window.size) return p.core->l1.base() + address;
     p.pc = pc;
     return p.open_window(address, size, write);
+}
+
+void Processor::reset_pipeline() {
+    const Timing& timing = machine->chip.timing;
+    size_t pieces = kernel->image->instructions.size();
+    pipeline.predictor.reset();
+    pipeline.stores.reset();
+    pipeline.caches[0].reset(pieces, role == READER ? timing.reader_cache_bytes : timing.cache_bytes);
+    if (role != COMPUTE) return;
+    pipeline.caches[MATH - UNPACK].reset(pieces, timing.math_cache_bytes);
+    pipeline.caches[PACK - UNPACK].reset(pieces, timing.cache_bytes);
+}
+
+// On the chip a call is inlined code, which each thread that takes part has to fetch.
+static INLINE void fetch_call(Processor& p, const Import& call, u32 site) {
+    double rate = p.machine->chip.timing.fetch_byte;
+    for (int thread = 0; thread < 3; thread++)
+        if (call.threads >> thread & 1)
+            if (u32 missed = p.pipeline.caches[thread].fetch(site, call.code_bytes)) p.core->tensix.issuers[thread].now += missed * rate;
 }
 
 // Runs about `budget` instructions. Returns false if the processor ended or has to wait.
@@ -98,12 +118,14 @@ static bool interpret(Processor& p, i64 budget) {
     const Timing& timing = p.machine->chip.timing;
     const Instruction *const code = image.instructions.data(), *i = code + (p.pc - CODE_BASE) / 4;
     const Instruction* run_start = i;  // instructions are counted a straight run at a time
-    const u32 l1_access[] = {u32(timing.l1_load - 1), u32(timing.l1_store - 1)};
+    const u32 l1_load = timing.l1_load - 1, l1_store = timing.l1_store, mispredict = timing.mispredict;
+    const bool coalesces = timing.coalesces_stores, moves_data = p.role != COMPUTE;
+    Pipeline& pipeline = p.pipeline;
     const u32 multiply = timing.multiply - 1, divide = timing.divide - 1;
     u32* const x = p.x;
     u8* const local = p.local.data();
     const u64 local_bytes = p.local.size();
-    u64 count = 0, extra = 0, stores = 0;
+    u64 count = 0, extra = 0, stores = 0, missed = 0;
     u32 target;
     int trap;
 
@@ -112,11 +134,19 @@ static bool interpret(Processor& p, i64 budget) {
         count += i - run_start;
         run_start = i;
         p.pc = here();
-        p.cycles += count + extra;
+        p.cycles += count + extra + missed * timing.fetch_byte;
         p.quiet += count;
         p.effects += stores;
         budget -= count + 1;
-        count = extra = stores = 0;
+        count = extra = stores = missed = 0;
+    };
+    // A straight run is one piece of code to the cache, and is known by its last instruction.
+    auto fetch = [&](u32 inlined) {
+        if (moves_data) missed += pipeline.caches[0].fetch(i - code, 4 * (i - run_start + 1) + inlined);
+    };
+    auto store_stall = [&](u32 address) {
+        u64 now = i64(p.core->clocks[p.role].now * moves_data + p.cycles - p.charged + missed * timing.fetch_byte) + count + extra + (i - run_start);
+        return pipeline.stores.push(now, address, l1_store, coalesces);
     };
 
 #define NEXT goto* labels[(++i)->op]
@@ -125,11 +155,13 @@ static bool interpret(Processor& p, i64 budget) {
 #define K u32(i->immediate)
 #define SET(name, value) do_##name : x[i->rd] = (value); NEXT;
 #define SLOW(name, cost, value) do_##name : extra += cost; x[i->rd] = (value); NEXT;
-#define BRANCH(name, condition) do_##name : if (condition) { target = K; goto jump; } NEXT;
+#define BRANCH(name, condition) do_##name : \
+    if (condition) { extra += mispredict * pipeline.predictor.mispredicts(i->rd, true); target = K; goto jump; } \
+    extra += mispredict * pipeline.predictor.mispredicts(i->rd, false); NEXT;
 #define ACCESS(T, write)                                                                     \
     u32 address = A + K;                                                                     \
     bool is_local = address % sizeof(T) == 0 && u64(address - LOCAL_BASE) + sizeof(T) <= local_bytes; \
-    u8* at = is_local ? local + (address - LOCAL_BASE) : (extra += l1_access[write], in_l1(p, address, sizeof(T), write, here()));
+    u8* at = is_local ? local + (address - LOCAL_BASE) : (extra += write ? store_stall(address) : l1_load, in_l1(p, address, sizeof(T), write, here()));
 #define LOAD(name, T) do_##name : { ACCESS(T, false) T value; std::memcpy(&value, at, sizeof value); x[i->rd] = value; } NEXT;
 #define STORE(name, T) do_##name : { ACCESS(T, true) T value = B; std::memcpy(at, &value, sizeof value); stores++; } NEXT;
 
@@ -172,11 +204,14 @@ do_JALR:
 do_CALL:
     trap = i->immediate;
 call:
+    if (moves_data) fetch(image.imports[trap].code_bytes);
     settle();
     if (!image.imports[trap].routine(p, image.imports[trap])) return false;
+    if (!moves_data) fetch_call(p, image.imports[trap], i - code);
     run_start = ++i;  // the call itself is in the routine's cost
     goto* labels[i->op];
 jump:
+    fetch(0);
     count += i - run_start + 1;
     run_start = i = code + target;
     if (i64(count) < budget) goto* labels[i->op];

@@ -146,6 +146,6 @@ def test_predictions_agree_with_silicon():
     table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     rows = [line.replace("%", "").split(" | ") for line in table.splitlines()[2:]]
     assert len(rows) == 4
-    for group, _, _, median, tail, _ in rows:
+    for group, _, _, _, median, tail, _ in rows:
         assert float(median) <= (10 if "noc" in group else 15), table
         assert float(tail) <= 30, table
