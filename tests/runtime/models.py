@@ -78,4 +78,5 @@ class HostDevice:
         count = getattr(function, "nin", 1)
         operands = [buffer.pages.view(np.int32) for buffer in buffers]
         operands[count % len(operands)][...] = function(*operands[:count])
-        return SimpleNamespace(device_ns=10.0 * count, dram_bytes=count)
+        untraced = SimpleNamespace(device_ns=1000.0, dram_bytes=count)
+        return SimpleNamespace(device_ns=10.0 * count, dram_bytes=count, untraced=lambda: untraced)
