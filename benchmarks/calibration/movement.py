@@ -38,12 +38,13 @@ for (uint32_t i = 0; i < count; i++) {
 _CORNERS = "uint64_t all = get_noc_multicast_addr(ARG(2), ARG(3), ARG(4), ARG(5), l1 + 65536);"
 _PAGES = f"""
 for (uint32_t i = 0; i < count; i++) {{
-    {_MOVE.format("pages.get_noc_addr(first + (INTERLEAVED ? i : 0))")}
+    {_MOVE.format("INTERLEAVED ? pages.get_noc_addr(first + i) : only")}
 }}"""
 # The suite's cores meet first: each counts itself in on one core, and polls it over the NoC.
 _MEET = """
 InterleavedAddrGen<true> pages{ARG(2), bytes};
 uint32_t first = ARG(3), own = get_semaphore(1);
+uint64_t only = pages.get_noc_addr(first);
 uint64_t counter = get_noc_addr(ARG(4), ARG(5), get_semaphore(0));
 if (peers > 1) {
     noc_semaphore_inc(counter, 1);

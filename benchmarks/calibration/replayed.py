@@ -70,7 +70,7 @@ class Replays:
                 found = capture.load(path)
             card = card_of(name, grid)
             found = _spread_over(found, card)
-            # An op may prepare its operands with launches of their own, which a profile lists apart.
+            # The last launch is the op. Any before it prepare operands, and were measured apart.
             for launch in found.launches:
                 self.launches[launch.place.partition(":")[0]] = _Launch(found, launch, card)
 

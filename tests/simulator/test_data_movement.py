@@ -113,11 +113,11 @@ SOUND = {
     "byte_enables": "*word(l1) = 0xAABBCCDD; noc_inline_dw_write(get_noc_addr(l1), 0x11223344, 6);",
     "inline_state": "noc_inline_dw_write_set_state<false, true>(get_noc_addr(l1 + 16), 77);"
     "noc_inline_dw_write_with_state<true>(0, l1);",
-    "plain_reads": "uint32_t start = get_timestamp_32b();"
-    + _READS.format("noc_async_read(get_noc_addr(MEM_ZEROS_BASE), l1 + 64, 16)"),
-    "reads_with_state": "uint32_t start = get_timestamp_32b();"
-    "noc_async_read_one_packet_set_state(get_noc_addr(MEM_ZEROS_BASE), 16);"
-    + _READS.format("noc_async_read_one_packet_with_state(MEM_ZEROS_BASE, l1 + 64)"),
+    "plain_reads": "uint64_t page = dram.get_noc_addr(0); uint32_t start = get_timestamp_32b();"
+    + _READS.format("noc_async_read(page, l1 + 64, 16)"),
+    "reads_with_state": "uint64_t page = dram.get_noc_addr(0), start = get_timestamp_32b();"
+    "noc_async_read_one_packet_set_state(page, 16);"
+    + _READS.format("noc_async_read_one_packet_with_state(uint32_t(page), l1 + 64)"),
     **{
         f"wait_for_trid_{trid}": "noc_async_read_set_trid(1);"
         "noc_async_read(get_noc_addr(MEM_ZEROS_BASE), l1 + 64, 16); noc_async_read_set_trid(2);"
