@@ -12,8 +12,10 @@ The other rows run kernels that were written to resemble the measured ones.
 
 import argparse
 import csv
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from calibration import matmul, movement, ops
@@ -37,46 +39,62 @@ def _known_elementwise(row):
     return row["op"] in ops.NAMES.split() and row["set"] in ("model_profile", "eltwise_4096sq")
 
 
-def _possible_elementwise(row):
-    return _known_elementwise(row) and not ops.beats_dram(row)
+def _of_ops(names):
+    return lambda row: row["op"] in names.split()
 
 
-# The file, which of its rows say enough to be rebuilt, and the experiment that stands in
-# where there is no capture.
+class Group(NamedTuple):
+    file: str
+    wanted: Callable = lambda row: True
+    """Whether a row says enough to be run."""
+    stand_in: Callable | None = None
+    """The experiment for a row that has no capture."""
+    caller: str = ""
+    """The function of calibration/script.py that makes TT-NN run a row."""
+
+
+_LAYOUTS = "Tilize TilizeWithValPadding Untilize UntilizeWithUnpadding"
+_MOVES = "Transpose Permute Reshape Concat Slice Embeddings Copy InterleavedToSharded"
 GROUPS = {
-    "noc": ("noc", lambda row: True, movement.noc),
-    "dram": ("dram", lambda row: row["set"] != "issue_thread", movement.dram),
-    "matmul": ("matmul", _known_matmul, matmul.predict),
-    "default-matmul": ("matmul", _default_matmul, None),
-    "elementwise": ("ops", _known_elementwise, ops.elementwise),
-    "possible": ("ops", _possible_elementwise, ops.elementwise),
-    "norms": ("ops", lambda row: row["op"].endswith(("Norm", "Softmax")), ops.normalization),
-    "dispatch": ("dispatch", lambda row: True, movement.dispatch),
+    "noc": Group("noc", stand_in=movement.noc),
+    "dram": Group("dram", lambda row: row["set"] != "issue_thread", movement.dram),
+    "dispatch": Group("dispatch", stand_in=movement.dispatch),
+    "matmul": Group("matmul", _known_matmul, matmul.predict, "matmul"),
+    "default-matmul": Group("matmul", _default_matmul, caller="matmul"),
+    "model-matmul": Group(
+        "matmul", lambda row: row["set"] == "model_profile", caller="model_matmul"
+    ),
+    "elementwise": Group("ops", _known_elementwise, ops.elementwise, "elementwise"),
+    "norms": Group("ops", _of_ops("Softmax LayerNorm GroupNorm"), ops.normalization, "norm"),
+    "layout": Group("ops", _of_ops(_LAYOUTS), caller="layout"),
+    "movement": Group("ops", _of_ops(_MOVES), caller="movement"),
+    "windows": Group("ops", _of_ops("Conv2d OptimizedConvNew Pool2D"), caller="windows"),
+    "attention": Group("ops", _of_ops("sdpa"), caller="attention"),
 }
-CAPTURED_WITH = {"possible": "elementwise"}
 
 
 class Experiments:
     def __init__(self, data, replays=None):
         self.data, self.replays = data, replays
 
-    def rows(self, group, arch, held_out):
-        name, wanted, stand_in = GROUPS[group]
-        with open(self.data / f"{name}.csv", newline="") as file:
-            rows = [row for row in csv.DictReader(file) if row["arch"] == arch]
-        if self.replays and name in ("matmul", "ops"):
-            self.replays.prepare(filter(GROUPS[CAPTURED_WITH.get(group, group)][1], rows))
-        rows = [row for row in rows if wanted(row) and digest(row)[0] % 2 == held_out]
-        return [row for row in rows if stand_in or self.is_replayed(row)]
+    def rows(self, name, arch, held_out):
+        group = GROUPS[name]
+        with open(self.data / f"{group.file}.csv", newline="") as file:
+            rows = [
+                row for row in csv.DictReader(file) if row["arch"] == arch and group.wanted(row)
+            ]
+        if self.replays and group.caller:
+            self.replays.prepare(rows, group.caller)
+        rows = [row for row in rows if digest(row)[0] % 2 == held_out]
+        return [row for row in rows if group.stand_in or self.is_replayed(row)]
 
     def is_replayed(self, row):
         return bool(self.replays) and key_of(row) in self.replays.launches
 
     def predictions(self, group, rows, timings):
         def predict(row):
-            return (self.replays.predict if self.is_replayed(row) else GROUPS[group][2])(
-                row, timings
-            )
+            experiment = self.replays.predict if self.is_replayed(row) else GROUPS[group].stand_in
+            return experiment(row, timings)
 
         return np.array(list(map(predict, rows))).reshape(-1, 2).T
 

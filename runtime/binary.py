@@ -66,7 +66,7 @@ def _routine(card: Card, name: str) -> Routine:
     like = costs.COSTED_AS.get(name, name)
     issue, call = costs.issue_cycles(card, like), CALLS.get(like)
     if call is None:
-        return Routine(name, issue, costs.fetched_bytes(name))
+        return Routine(name, issue, costs.fetched_bytes(like))
     variants = [
         costs.unit_cost(card, like, dst32, approximate)
         for approximate in (False, True)
@@ -75,7 +75,7 @@ def _routine(card: Card, name: str) -> Routine:
     return Routine(
         name,
         issue,
-        costs.fetched_bytes(name),
+        costs.fetched_bytes(like),
         cycles=tuple(cost.cycles for cost in variants),
         estimated=tuple(cost.estimated for cost in variants),
         threads=sum(1 << _THREADS.index(thread) for thread in call.threads),

@@ -18,19 +18,24 @@ from ttc.runtime.simulator import Simulator
 SCRIPT = Path(__file__).with_name("script.py")
 # Longer ones would take minutes each.
 _MOST_PRODUCTS = 2**38
+# These prepare their operands with launches of their own, which a profile lists apart.
+_PREPARING = ("norm", "windows")
 
 
 def is_replayable(row):
-    """TT-NN no longer has the op Binary."""
+    """TT-NN no longer has the op Binary. A row gives no operand's shards but by its result's."""
     if "op" in row:
-        return row["op"] != "Binary"
+        guessed = (
+            "SHARDED" in row["in_memory"].partition("|")[0] and "ShardSpec" not in row["config"]
+        )
+        return row["op"] != "Binary" and not guessed
     return int(row["m"]) * int(row["k"]) * int(row["n"]) <= _MOST_PRODUCTS
 
 
 def chip_of(row):
     """The card, and the grid that its run was held to."""
     name = "n150" if row["arch"] == "wormhole" else "p100" if "p100" in row["card"] else "p150"
-    if row.get("grid"):
+    if row["set"].startswith("gemm"):
         return name, tuple(map(int, row["grid"].split("x")))
     if re.search(r"bh20|2025_09_18", row["source"]):
         return name, (5, 4)
@@ -50,8 +55,8 @@ class Replays:
         """`pythons` has TT-NN's interpreter for each architecture that may be captured."""
         self.folder, self.pythons, self.launches = folder, pythons, {}
 
-    def prepare(self, rows):
-        """Capture those that `folder` lacks."""
+    def prepare(self, rows, caller):
+        """Capture those that `folder` lacks, with a function of script.py."""
         chips = defaultdict(dict)
         for row in filter(is_replayable, rows):
             chips[chip_of(row)][key_of(row)] = row
@@ -59,20 +64,28 @@ class Replays:
             # ttsim has all of a chip's DRAM banks.
             card = card_of("p150" if name == "p100" else name, grid)
             text = json.dumps(wanted, sort_keys=True)
-            path = self.folder / f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+            path = self.folder / f"{caller}-{name}-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
             if not path.exists() and card.arch not in self.pythons:
                 continue
             with _as_only_card(card), tempfile.NamedTemporaryFile("w") as file:
                 if not path.exists():
                     print(text, file=file, flush=True)
-                    command = [str(SCRIPT), file.name]
+                    command = [str(SCRIPT), file.name, caller]
                     capturing.record(self.pythons[card.arch], command, path, False, card.name)
                 found = capture.load(path)
             card = card_of(name, grid)
             found = _spread_over(found, card)
-            # The last launch is the op. Any before it prepare operands, and were measured apart.
+            made = defaultdict(list)
             for launch in found.launches:
-                self.launches[launch.place.partition(":")[0]] = _Launch(found, launch, card)
+                made[launch.place.partition(":")[0]].append(launch)
+            for key, launches in made.items():
+                if key in wanted and (len(launches) == 1 or caller in _PREPARING):
+                    self.launches[key] = _Launch(found, launches[-1], card)
+
+    def is_alike(self, row):
+        """Whether today's program has as many cores as the measured one."""
+        launch = self.launches[key_of(row)]
+        return row["cores"] in ("", str(len(launch.found.programs[launch.launch.program].cores)))
 
     def predict(self, row, timings):
         """The predicted and the measured time of a row that is in `launches`."""

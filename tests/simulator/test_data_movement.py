@@ -108,7 +108,7 @@ HAZARDS = {
     "missing_argument": ("*word(l1) = get_arg_val<uint32_t>(9) + 3;", "runtime argument 9", 3),
     "empty": ("*word(l1) = 2; noc_async_read(page, l1, 0);", "of 0 bytes", 2),
 }
-_READS = "for (int i = 0; i < 64; i++) {}; *word(l1) = get_timestamp_32b() - start;"
+_READS = "for (int i = 0; i < 16; i++) {}; *word(l1) = get_timestamp_32b() - start;"
 SOUND = {
     "byte_enables": "*word(l1) = 0xAABBCCDD; noc_inline_dw_write(get_noc_addr(l1), 0x11223344, 6);",
     "inline_state": "noc_inline_dw_write_set_state<false, true>(get_noc_addr(l1 + 16), 77);"
