@@ -160,10 +160,7 @@ template <class F> Problem broadcast(Call call, bool rows, F f) {
     const ShortTile& from = *call.slots[1];
     spread.undefined = rows ? from.undefined.spread_row() : from.undefined.spread_column();
     for (int row = 0; row < SIDE; row++) {
-        // The chip picks column 0 by multiplying the others by zero.
-        u32 first = from.at(row, 0);
-        for (int column = 1; !rows && column < SIDE; column++)
-            if ((from.at(row, column) & INFINITE) == INFINITE) first = QUIET_NAN;
+        u32 first = rows ? 0 : first_of_row(from, row);
         for (int half = 0; half < SIDE; half += FACE) {
             if (rows) std::copy_n(from.bits + Tile::index(0, half), FACE, &spread.at(row, half));
             else std::fill_n(&spread.at(row, half), FACE, first);

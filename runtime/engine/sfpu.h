@@ -21,6 +21,14 @@ INLINE i32 rank(u32 bits) { return bits & SIGN ? ~bits ^ SIGN : bits; }
 INLINE float times(float a, float b) { return input(as_bits(a * b)) + 0.0f; }
 INLINE float reciprocal(float x) { return x != x ? as_float(as_bits(x) & SIGN) : input(as_bits(1 / x)); }
 
+// The chip picks column 0 by multiplying the others by zero.
+INLINE u32 first_of_row(const Tile& tile, int row) {
+    u32 first = tile.at(row, 0);
+    for (int column = 1; column < SIDE; column++)
+        if ((tile.at(row, column) & INFINITE) == INFINITE) first = QUIET_NAN;
+    return first;
+}
+
 inline bool is_narrow(Call call) { return !call.dst32 || call.options & NARROW; }
 
 Problem narrow(Call call, ShortTile& tile, bool truncate = false);

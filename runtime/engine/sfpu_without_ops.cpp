@@ -43,6 +43,8 @@ Problem floats(Call call, int inputs, bool finite_only, float (*f)(Call, Floats)
 float larger(float a, float b) { return rank(as_bits(a)) < rank(as_bits(b)) ? b : a; }
 float smaller(float a, float b) { return rank(as_bits(a)) < rank(as_bits(b)) ? a : b; }
 float clamp(float x, float low, float high) { return smaller(larger(x, low), high); }
+// An ordering sees a NaN as the infinity of its sign.
+float ordered(float x) { return x != x ? std::copysign(INFINITY, x) : x; }
 float within(bool valid, float value) { return valid ? value : garbage(); }
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::fabs(x))); }
@@ -77,11 +79,12 @@ double hurwitz_zeta(double power, double x) {
 // The reflection of arguments below 0.5 is finished by lgamma_adjusted_tile.
 float reflected_lgamma(float x) { return std::lgamma(x < 0.5f ? 1 - x : x); }
 
-// The chip's quotient is a float, so it must be small enough to hold every integer.
+// The chip subtracts a multiple of y, found by a reciprocal, and so loses the bits of a large quotient.
 float modulo(float x, float y, bool floors) {
     if (y == 0) return NAN;
     float rest = std::fmod(x, y);
-    return within(std::fabs(x / y) < 0x1p23f, floors && rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest);
+    if (floors && rest != 0 && (rest < 0) != (y < 0)) rest += y;
+    return within(std::fabs(x / y) < 0x1p16f && std::fabs(y) < 0x1p126f, rest);
 }
 
 i64 floor_divide(i64 a, i64 b) { return a / b - (a % b != 0 && (a < 0) != (b < 0)); }
@@ -93,7 +96,10 @@ u32 next_after(u32 from, u32 to, u32 unit) {
     return a == 0 ? (to & SIGN) | unit : (a < b) == (a > 0) ? from + unit : from - unit;
 }
 
-u32 quantized(float x, float scale, float zero) { return i32(clamp(std::round(std::fma(x, scale, zero)), -127, 127)); }
+u32 quantized(float x, float scale, float zero) {
+    float value = std::fma(x, scale, zero);
+    return value != value ? POISON : i32(clamp(std::round(value), -127, 127));
+}
 
 Problem mask(Call call, u32 masked, bool integer) {
     if (call.slots[1] != call.slots[0] + 1) return "takes its mask from the slot after its data, whichever slot it is given";
@@ -119,7 +125,8 @@ Problem cumulative_sum(Call call) {
 // The data is in the first slot, and the mean and the inverse deviation are in the last two.
 Problem normalize(Call call, bool by_row, bool residual) {
     ShortTile &data = *call.slots[0], &added = *call.slots[residual];
-    const ShortTile mean = *call.slots[1 + residual], factor = *call.slots[2 + residual];
+    ShortTile mean = *call.slots[1 + residual], factor = *call.slots[2 + residual];
+    for (int row = 0; by_row && row < SIDE; row++) mean.at(row, 0) = first_of_row(mean, row), factor.at(row, 0) = first_of_row(factor, row);
     Lanes undefined = (mean.undefined | factor.undefined).spread_column();
     data.undefined = data.undefined | added.undefined | (by_row ? undefined : undefined.spread_row());
     for (int row = 0; row < SIDE; row++)
@@ -175,9 +182,9 @@ Problem rotate_pairs(Call call) {
 #define WORDS(inputs, ...) FUNCTION { return words(call, inputs, []([[maybe_unused]] Call call, Words w) { NAMED(w); return u32(__VA_ARGS__); }); }
 #define LIBM(name) {#name "_tile", CURVE(1, std::name(x))}
 #define RELATION(name, op)                                     \
-    {"unary_" #name "_tile", PLAIN(1, x op s)},                \
+    {"unary_" #name "_tile", PLAIN(1, ordered(x) op s)},       \
     {"unary_" #name "_tile_int32", WORDS(1, i32(x) op i32(s))}, \
-    {#name "z_tile_int32", WORDS(1, i32(x) op 0)}
+    {#name "z_tile_int32", WORDS(1, x == SIGN ? POISON : i32(x) op 0)}
 #define UNSIGNED(name, ...) {name "_uint16", WORDS(1, __VA_ARGS__)}, {name "_uint32", WORDS(1, __VA_ARGS__)}
 
 }  // namespace
@@ -197,7 +204,7 @@ const Functions WITHOUT_OPS{
     UNSIGNED("eqz_tile", x == 0), UNSIGNED("nez_tile", x != 0),
     {"isclose_binary_tile", PLAIN(2, x == y || (std::isfinite(x - y) && std::fabs(x - y) <= t + s * std::fabs(y)) || (call.option(0) && x != x && y != y))},
     {"heaviside_tile", PLAIN(1, x == 0 ? s : !std::signbit(x))},
-    {"threshold_tile", PLAIN(1, x <= s ? t : x)},
+    {"threshold_tile", PLAIN(1, ordered(x) <= s ? t : x)},
 
     {"unary_max_tile", PLAIN(1, larger(x, s))},
     {"unary_min_tile", PLAIN(1, smaller(x, s))},
@@ -217,15 +224,15 @@ const Functions WITHOUT_OPS{
 
     {"leaky_relu_tile", PLAIN(1, x < 0 ? x * s : x)},
     {"prelu_tile", PLAIN(1, x < 0 ? x * s : x)},
-    {"hardsigmoid_tile", PLAIN(1, clamp(x / 6 + 0.5f, 0, 1))},
+    {"hardsigmoid_tile", PLAIN(1, x != x ? 1 : clamp(x / 6 + 0.5f, 0, 1))},
     {"hardmish_tile", PLAIN(1, x * clamp(x / 2 + 1, 0, 1))},
     {"hardshrink_tile", PLAIN(1, std::fabs(x) <= s ? 0 : x)},
-    {"softshrink_tile", PLAIN(1, x > s ? x - s : x < -s ? x + s : 0)},
+    {"softshrink_tile", PLAIN(1, std::fabs(x) <= s ? 0 : x - std::copysign(s, x))},
     {"softsign_tile", CURVE(1, x * reciprocal(1 + std::fabs(x)))},
     {"elu_tile", CURVE(1, x > 0 ? x : s * std::expm1(x))},
     {"celu_tile", CURVE(1, x > 0 ? x : s * std::expm1(x * t))},
     {"selu_tile", CURVE(1, s * (x > 0 ? x : t * std::expm1(x)))},
-    {"xielu_tile", CURVE(1, x / 2 + (x > 0 ? s * x * x : t * (std::expm1(double(std::min(x, -1e-6f))) - x)))},
+    {"xielu_tile", CURVE(1, x < -0x1p12f ? garbage() : x / 2 + (x > 0 ? s * x * x : t * (std::expm1(double(std::min(x, -1e-6f))) - x)))},
     {"softplus_tile", CURVE(1, x * s > u ? x : t * softplus(x * s))},
     {"softcap_tile", CURVE(1, s * std::tanh(x * t))},
     {"mish_tile", CURVE(1, x * std::tanh(softplus(x)))},
@@ -239,7 +246,7 @@ const Functions WITHOUT_OPS{
 
     LIBM(asin), LIBM(acos), LIBM(atan), LIBM(sinh), LIBM(cosh), LIBM(asinh), LIBM(acosh), LIBM(atanh), LIBM(erfc),
     {"erfinv_tile", CURVE(1, inverse_erf(x))},
-    {"i0_tile", CURVE(1, within(std::fabs(x) < 88, bessel(0, x)))},
+    {"i0_tile", CURVE(1, within(std::fabs(x) < 12, bessel(0, x)))},
     {"i1_tile", CURVE(1, within(std::fabs(x) < 88, bessel(1, x)))},
     {"digamma_tile", CURVE(1, x >= 0.01f ? digamma(x) : garbage())},
     {"polygamma_tile", CURVE(1, within(x >= 0.5f, t * hurwitz_zeta(s + 1, x)))},
@@ -249,7 +256,7 @@ const Functions WITHOUT_OPS{
     {"xlogy_binary_tile", CURVE(2, x * std::log(y))},
     {"logaddexp_binary_tile", CURVE(2, log_sum(std::min(x, y), std::max(x, y), 1))},
     {"logaddexp2_binary_tile", CURVE(2, log_sum(std::min(x, y), std::max(x, y), M_LN2))},
-    {"power_tile", PLAIN(1, power(x, s))},
+    {"power_tile", PLAIN(1, within(x == 0 || s * std::log2(std::fabs(x)) > -250, power(x, s)))},
     {"rpow_tile", PLAIN(1, power(s, x))},
     {"power_iterative_tile", PLAIN(1, std::pow(double(x), double(call.scalar)))},
 
@@ -264,7 +271,7 @@ const Functions WITHOUT_OPS{
          });
      }},
     {"fmod_tile", CURVE(1, modulo(x, k, false))},
-    {"remainder_tile", CURVE(1, modulo(x, k, true))},
+    {"remainder_tile", CURVE(1, modulo(x, k, true) == k ? 0 : modulo(x, k, true))},
     {"fmod_binary_tile", CURVE(2, modulo(x, y, false))},
     {"remainder_binary_tile", CURVE(2, modulo(x, y, true))},
     {"remainder_tile_uint32", WORDS(1, s ? x % s : POISON)},
@@ -275,11 +282,11 @@ const Functions WITHOUT_OPS{
     {"lcm_tile", WORDS(2, x + 32767 > 65534 || y + 32767 > 65534 ? POISON : std::lcm(i32(x), i32(y)))},
     {"nextafter_binary_tile", WORDS(2, next_after(x, y, 1))},
     {"nextafter_bf16_binary_tile", WORDS(2, next_after(x, y, 1 << 16))},
-    {"quant_tile", WORDS(2, is_nan(x) || is_nan(y) ? POISON : quantized(input(x), input(y), input(k)))},
-    {"requant_tile", WORDS(2, is_nan(y) ? POISON : quantized(i32(x), input(y), input(k)))},
-    {"dequant_tile", WORDS(2, output(times(i32(x) + input(k), input(y))))},  // the caller negates the zero point
+    {"quant_tile", WORDS(2, quantized(input(x), input(y), input(k)))},
+    {"requant_tile", WORDS(2, x == POISON ? x : quantized(i32(x), input(y), input(k)))},
+    {"dequant_tile", WORDS(2, x == POISON ? x : output(times(i32(x) + input(k), input(y))))},  // the caller negates the zero point
 
-    {"mac_tile", PLAIN(3, std::fma(x, y, z))},
+    {"mac_tile", PLAIN(3, within(std::isfinite(x * y), std::fma(x, y, z)))},
     {"lerp_tile", PLAIN(3, std::fma(z, y - x, x))},
     {"addcmul_tile", PLAIN(3, std::fma(s * y, z, x))},
     {"addcdiv_tile", PLAIN(3, std::fma(s * y, reciprocal(z), x))},
