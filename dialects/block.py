@@ -326,6 +326,20 @@ class ReduceWithinOp(PureOp):
 
 
 @irdl_op_definition
+class ScanOp(PureOp):
+    """Running sums along the first of each tile's two dims."""
+
+    name = "block.scan"
+    source = operand_def(TilesType)
+    result = result_def(TilesType)
+
+    def verify_(self) -> None:
+        source, result = tiles_of(self.source), tiles_of(self.result)
+        require(source == result and len(result.dims) == 2, "a scan keeps two tile dims")
+        require(result.dtype == "f32", "the sums are f32")
+
+
+@irdl_op_definition
 class ContractOp(Reduction):
     """Sums tile products over the axes `over`. The tile dims of `rhs` may be in either order."""
 
@@ -368,6 +382,32 @@ class PoolOp(DstReduction):
         kept = tuple(dim for dim in tiles_of(self.source).dims if dim not in self.reduced)
         require(self.fn.data == "max", "the matrix unit pools only by maximum")
         require(len(kept) == 1 and kept == tiles_of(self.result).dims, "a pool keeps one tile dim")
+
+
+@irdl_op_definition
+class ExchangeOp(PureOp):
+    """As `graph.exchange`, between the tiles of the axis `along`. A record runs along `words`."""
+
+    name = "block.exchange"
+    along = prop_def(StringAttr)
+    words = opt_prop_def(StringAttr)
+    distance = prop_def(IntAttr)
+    keys = prop_def(IntAttr)
+    source = operand_def(TilesType)
+    descends = operand_def(TilesType)
+    result = result_def(TilesType)
+
+    @property
+    def whole_axes(self) -> tuple[str, ...]:
+        """Those that a block must hold from end to end."""
+        return tuple(axis.data for axis in (self.along, self.words) if axis is not None)
+
+    def verify_(self) -> None:
+        result = tiles_of(self.result)
+        across = set(self.whole_axes) <= set(result.axes).difference(result.dims)
+        require(across, "an exchange is between whole tiles")
+        is_uniform = isinstance(self.descends.owner, IndexOp | FillOp | SplatOp)
+        require(is_uniform, "the direction is an index")
 
 
 @irdl_op_definition
@@ -456,6 +496,8 @@ Blocks = Dialect(
         EltwiseOp,
         AccumulateOp,
         PoolOp,
+        ScanOp,
+        ExchangeOp,
         FillOp,
         StageOp,
     ],

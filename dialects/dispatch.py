@@ -14,7 +14,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import SymbolTable
 
-from ttc.dialects.block import PAGE, tiles_of
+from ttc.dialects.block import PAGE, CarryOp, ExchangeOp, tiles_of
 from ttc.dialects.program import Definition
 from ttc.dialects.syntax import EnumAttr, Op, RecordAttr, require
 from ttc.hardware.formats import TILE
@@ -117,6 +117,16 @@ class DispatchOp(Definition):
     def axes_of(self, kind: IteratorType) -> list[str]:
         return [name for name, axis in self.axes.items() if axis.iterator_type.data is kind]
 
+    @property
+    def is_online(self) -> bool:
+        """Whether it has a softmax that need not hold whole rows."""
+        return any(isinstance(op, CarryOp) for op in self.body.ops)
+
+    @property
+    def whole_axes(self) -> set[str]:
+        """Those that no plan may divide into blocks."""
+        return {a for op in self.body.ops if isinstance(op, ExchangeOp) for a in op.whole_axes}
+
     def verify_(self) -> None:
         axes = self.axes
         for op in self.body.ops:
@@ -136,6 +146,8 @@ class DispatchOp(Definition):
         require(len(plan.blocks) == len(axes), "a plan has a block for each axis")
         for size, axis in zip(plan.blocks, axes.values(), strict=True):
             require(1 <= size <= axis.tile_count, "a block is from one tile to the whole axis")
+            is_divided = size < axis.tile_count and axis.axis.data in self.whole_axes
+            require(not is_divided, "a block holds all the tiles that are exchanged")
         parallel = self.axes_of(IteratorType.PARALLEL)
         require(set(plan.inner) <= set(parallel), "only parallel axes are divided among cores")
 

@@ -25,6 +25,7 @@ from ttc.dialects import elements
 from ttc.dialects.index import Access, Expr, Var, of, reads, variables
 from ttc.dialects.layout import DataFormatAttr, Layout, LayoutAttr
 from ttc.dialects.syntax import AccessAttr, Op, PureOp, require
+from ttc.hardware.formats import TILE
 
 Shape = tuple[int, ...]
 REDUCTIONS = ("add", "max", "min")
@@ -256,6 +257,53 @@ class ContractOp(PureOp):
 
 
 @irdl_op_definition
+class ScanOp(PureOp):
+    """Running sums along `dim`, which is a tile dim of one tile."""
+
+    name = "graph.scan"
+    dim = prop_def(IntAttr)
+    source = operand_def(TensorType)
+    result = result_def(TensorType)
+
+    def verify_(self) -> None:
+        shape, dim = shape_of(self.result), self.dim.data
+        require(shape_of(self.source) == shape, "a scan keeps the shape")
+        require(dtype_of(self.source) == dtype_of(self.result) == "f32", "the sums are f32")
+        require(len(shape) > 1 and min(shape[-2:]) > 1, "the last two dimensions must make tiles")
+        require(len(shape) - 2 <= dim < len(shape) and shape[dim] <= TILE, "it stays in a tile")
+
+
+@irdl_op_definition
+class ExchangeOp(PureOp):
+    """A step of a sorting network, on records whose words lie along the first dimension.
+
+    Along the second, each record in the first half of a run of `2 * distance` is compared with the
+    one `distance` later, by its first `keys` words. The lesser goes first, or last where the one
+    index of `access` is 1 at the first of the two. Records with equal keys must be equal.
+    """
+
+    name = "graph.exchange"
+    distance = prop_def(IntAttr)
+    keys = prop_def(IntAttr)
+    access = prop_def(AccessAttr)
+    source = operand_def(TensorType)
+    result = result_def(TensorType)
+
+    def verify_(self) -> None:
+        shape, access, distance = shape_of(self.result), self.access.data, self.distance.data
+        require(shape_of(self.source) == shape, "an exchange keeps the shape")
+        require(dtype_of(self.source) == dtype_of(self.result) == "i32", "the words are i32")
+        require(len(shape) > 3 and min(shape[-2:]) > 1, "two more dimensions must make tiles")
+        require(distance > 0 and shape[1] % (2 * distance) == 0, "each record needs a partner")
+        require(0 < self.keys.data <= min(2, shape[0]), "the first one or two words are keys")
+        _verify_domain(access, self.result)
+        verify_access(access, 1, ())
+        outer = {dim.key for dim in access.domain[1:-2]}
+        require(variables(access.index).keys() <= outer, "a tile has one direction")
+        require(0 <= access.index[0].low <= access.index[0].high <= 1, "a direction is 0 or 1")
+
+
+@irdl_op_definition
 class YieldOp(Op):
     name = "graph.yield"
     values = var_operand_def()
@@ -362,6 +410,8 @@ Graph = Dialect(
         CopyOp,
         ReduceOp,
         ContractOp,
+        ScanOp,
+        ExchangeOp,
         ScatterOp,
         WhileOp,
         CaseOp,

@@ -197,6 +197,7 @@ _TABLE = (
            template="ReciprocalDestAcc wide = ReciprocalDestAcc(DST_ACCUM_MODE), "
                     "ReciprocalApproxMode any_mode = ReciprocalApproxMode::Default"),
     _unary("cbrt", "cbrt_tile", template=_WIDE, init_template=""),
+    _sfpu("cumsum", "cumsum_tile", trailing="bool first = true"),
     _unary("negative", "negative_tile"),
     _unary("relu", "relu_tile"),
     _unary("trigonometry", "sin_tile cos_tile tan_tile", template=_WIDE, init_template=""),
@@ -336,7 +337,6 @@ _WITHOUT_OPS = (
           init_template=""),
     _sfpu("xlogy", "xlogy_binary_tile", "ddd", **_WIDE_CALL),
     _sfpu("quantization", "quant_tile requant_tile dequant_tile", "ddd", init_signature="i"),
-    _sfpu("cumsum", "cumsum_tile", trailing="bool first = true"),
     _sfpu("mask", "mask_tile", "dd", trailing="DataFormat format = DataFormat::Float16_b"),
     _sfpu("mask", "mask_posinf_tile", "dd", init="mask_tile_init"),
     _sfpu("sfpu_binary_bcast", "sfpu_normalize_bcast_scalar", "ddd"),

@@ -136,6 +136,21 @@ class EdgeGenerator(Generator):
         other = self.random.sample(shape, len(shape))
         return a.moved(jnp.reshape(a.x, other[::-1] if other == [*shape] else other, order="F"))
 
+    def edge_order(self, a):
+        """Sizes at which networks and groups are chosen, with many ties."""
+        shape = self.choose((9000,), (3, 4100), (40, 600), (700, 33), (2100, 9), (2, 20, 257))
+        a = self.new(shape, a.x.dtype, whole=True)
+        count, descending = self.choose(1, 3, 9), self.choose(True, False)
+        steps = [
+            lambda: a.moved(jnp.sort(a.x, descending=descending)),
+            lambda: Item(jnp.argsort(a.x, descending=descending).astype("int32")),
+            lambda: a.moved(lax.sort((self.indices(shape, 50), a.x), num_keys=1)[1]),
+        ]
+        if a.x.dtype != bool:
+            steps.append(lambda: a.moved(lax.top_k(a.x, count)[0]))
+            steps.append(lambda: Item(lax.top_k(a.x, count)[1]))
+        return self.choose(*steps)()
+
     def matrix(self):
         """A shape, and the dimension along which it is reduced."""
         shape = (*self.shape(self.choose(1, 1, 2)), self.choose(16, 33, 64, 96, 130, 512))

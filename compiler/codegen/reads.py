@@ -9,6 +9,7 @@ from ttc.compiler.codegen.memory import FILL_BYTES, Memory
 from ttc.compiler.codegen.transfers import (
     AT,
     IN_TILE,
+    REPEATED,
     ROW,
     RUN,
     STAGING_SLOT,
@@ -91,6 +92,10 @@ class Read(Move):
                             self._whole(first, address)
                     with code.when(aligned, holds=False):
                         self._bands(tile, number, address, from_staging)
+                elif tile.repeats and not self.op.index:
+                    self._repeated(tile, address)
+                elif tile.is_picked:
+                    self._picked(tile, number, address, from_staging)
                 elif tile.mode == "elements":
                     self._elements(tile, address)
                 else:
@@ -137,6 +142,36 @@ class Read(Move):
                 if line is not None:
                     value = self.memory.get(line + element.offset * size, size)
                 self.memory.put(address + element.position * size, value, size)
+
+    def _repeated(self, tile: Transfer, address: Expr) -> None:
+        code, size = self.code, self.element_bytes
+        value = self.memory.get(self.memory.line(self.tensor, tile.page) + tile.offset * size, size)
+        with code.loop(REPEATED // FACE, "run") as run, code.loop(FACE, "at", unroll=True) as at:
+            self.memory.put(address + (run * FACE + at) * size, value, size)
+        # A load waits for the stores before it, which the NoC could otherwise overtake.
+        last = address + (REPEATED - 1) * size
+        self.memory.put(last, self.memory.get(last, size), size)
+        source, length = code.ask("get_noc_addr", address, hint="first"), REPEATED * size
+        with code.loop(self.tile_bytes // length - 1, "copy") as copy:
+            code.call("noc_async_read", source, address + (copy + 1) * length, length)
+
+    def _picked(self, tile: Transfer, number: Expr, address: Expr, from_staging: bool) -> None:
+        """All of a block's elements are in flight together, each to a slot of its own."""
+        code, size = self.code, self.element_bytes
+        assert self.staging is not None
+        with (
+            self.in_tile(tile, IN_TILE) as (element, steps),
+            code.when(element.guard + element.inside),
+            code.when(self._page_bounds(element)),
+        ):
+            byte, slot = element.offset * size, linearize(steps, tile.counts)
+            staged = self.staging + (number * tile.requests + slot) * STAGING_SLOT
+            staged += byte % STAGING_SLOT
+            if from_staging:
+                value = self.memory.get(staged, size)
+                self.memory.put(address + element.position * size, value, size)
+            else:
+                code.call("noc_async_read", self.address(element.page, byte), staged, size)
 
     def _runs(self, tile: Transfer, number: Expr, address: Expr, from_staging: bool) -> None:
         with (

@@ -127,7 +127,8 @@ class Node:
             return 1
         if op.multicast or op.fill or self.halo or self.prefetched_in or tiles < 2 * _LEAST_PIECE:
             return 1
-        if any(user.stage is None or isinstance(user.op, block.ContractOp) for user in self.users):
+        jumps = block.ContractOp | block.ExchangeOp
+        if any(user.stage is None or isinstance(user.op, jumps) for user in self.users):
             return 1
         if not all(isinstance(self.scope.item_of(user), Stage) for user in self.users):
             return 1
@@ -174,6 +175,12 @@ class Stage:
     nodes: list[Node] = field(default_factory=list)
     reduction: Node | None = None
     """The last node, if it reduces over the tiles of the others."""
+
+    @property
+    def exchange(self) -> block.ExchangeOp | None:
+        """Its only op, if that takes pairs of tiles."""
+        op = self.nodes[0].op if self.nodes else None
+        return op if isinstance(op, block.ExchangeOp) else None
 
     @property
     def over(self) -> tuple[str, ...]:
@@ -324,6 +331,7 @@ class Schedule:
         own_buffer = isinstance(op, block.Reduction) or node.feeds_matrix_unit
         # A product is added to its slot, and only one that has just been acquired is zero.
         own_buffer |= isinstance(op, block.EltwiseOp) and bool(stage and stage.reduction)
+        own_buffer |= any(isinstance(each.op, block.ExchangeOp) for each in (node, *node.users))
         if own_buffer or not stage or (stage.scope, stage.axes) != (node.scope, node.axes):
             node.buffered = True
             stage = self._stage(node)
@@ -343,10 +351,12 @@ class Schedule:
     def _stage(self, node: Node) -> Stage:
         scope, axes = node.scope, self._stepping(node.axes)
         level = max((scope.item_of(user).level + 1 for user in node.users), default=0)
-        if not isinstance(node.op, block.Reduction):
+        if isinstance(node.op, block.ExchangeOp):
+            stage = Stage(scope, axes, level)
+        elif not isinstance(node.op, block.Reduction):
             maps = (item for item in scope.items if isinstance(item, Stage) and not item.reduction)
             for item in maps:
-                if (item.axes, item.level) == (axes, level):
+                if (item.axes, item.level) == (axes, level) and not item.exchange:
                     return item
             stage = Stage(scope, axes, level)
         elif isinstance(node.op, block.CarryOp):
@@ -409,8 +419,23 @@ def _ordered(stage: Stage) -> list[Node]:
         if waiting:
             todo.append(max(waiting, key=heights.__getitem__))
         else:
-            order[todo.pop()] = None
+            order.update(dict.fromkeys([*_last_readers(todo[-1], order), todo.pop()]))
     return list(order)
+
+
+def _overwrites(node: Node) -> bool:
+    return isinstance(node.op, block.MapOp) and len(sfpu.instructions(node.op)[0].operands) == 1
+
+
+def _last_readers(node: Node, done: Collection[Node]) -> Iterator[Node]:
+    """The maps that can read the operand of `node` first, which spares a copy and costs no slot."""
+    shared = (arg for arg in node.args if arg in done and node not in done and _overwrites(node))
+    for arg, user in ((each, user) for each in shared for user in each.users):
+        if user.stage is node.stage and isinstance(user.op, block.MapOp) and not _overwrites(user):
+            others = [other for other in user.args if other is not arg]
+            ready = all(other in done and not other.buffered for other in others)
+            if ready and any(all(u is user or u in done for u in o.users) for o in others):
+                yield user
 
 
 def _fitting(stage: Stage, nodes: list[Node], slots: int) -> int:

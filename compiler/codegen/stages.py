@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Operation, SSAValue
 
+from ttc.compiler.codegen import exchanges
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.dispatch.builder import is_renaming
 from ttc.compiler.planning.compute_time import subblock
 from ttc.dialects import block, cb, elements, tile
 from ttc.dialects.block import tiles_of
-from ttc.dialects.calls import Arg
+from ttc.dialects.calls import Arg, as_expr
 from ttc.dialects.index import Expr
 from ttc.dialects.syntax import require
 
@@ -60,6 +61,9 @@ class Stage:
     def write(self, dst_tiles: int) -> None:
         if isinstance(self.reduction, block.ContractOp | block.AccumulateOp):
             self._contract(self.reduction, dst_tiles)
+            return
+        if isinstance(self.ops[0], block.ExchangeOp):
+            self._exchange(self.ops[0])
             return
         with self.code.tiles(self.kept) as point, self._registers(point) as registers:
             done = 0
@@ -111,7 +115,7 @@ class Stage:
                 call("cb_push_back", buffer, 1)
         call("tile_regs_release")
 
-    def _pack_of(self, op: block.Reduction) -> cb.PackOp:
+    def _pack_of(self, op: Operation) -> cb.PackOp:
         pack = self.ops[-1]
         require(self.users[op] == [pack], f"this {op.name} must go straight to one buffer")
         assert isinstance(pack, cb.PackOp)
@@ -135,6 +139,34 @@ class Stage:
                 code.call("mul_binary_tile", total, inner.read(decay), total)
             code.call(call, total, inner.read(source), total, template=template)
         return total
+
+    def _exchange(self, op: block.ExchangeOp) -> None:
+        """The direction only decides where the two records are packed."""
+        (source, descends), pack = sources(op), self._pack_of(op)
+        along, distance = op.along.data, op.distance.data
+        words = op.words.data if op.words else ""
+        sizes = self.kept | {along: self.kept[along] // 2}
+        count = sizes.pop(words, 1)
+
+        with self.code.tiles(sizes) as point:
+            first = self.code.let(point[along] + point[along] // distance * distance, "first")
+            swap = as_expr(Registers(self, point | {along: first}).word(descends)) % 2 * distance
+            swap = self.code.let(swap, "swap")
+            for moved in exchanges.sections(count):
+                with self._registers(point) as registers:
+                    pairs = {
+                        word: [
+                            registers.load(source, at={along: first + step, words: Expr(word)})
+                            for step in (0, distance)
+                        ]
+                        for word in sorted({*range(op.keys.data), *moved})
+                    }
+                    exchanges.order(self.code, registers.slot, pairs, op.keys.data, moved)
+                    for word in moved:
+                        places = first + swap, first + distance - swap
+                        for slot, place in zip(pairs[word], places, strict=True):
+                            at = point | {along: place, words: Expr(word)}
+                            registers.packs.append((slot, pack, at))
 
     def _stride(self, op: Operation, axis: str) -> int:
         assert isinstance(op, cb.TileOp)
@@ -200,29 +232,30 @@ class Registers:
     def keep(self, op: Operation, slot: SSAValue) -> None:
         self.slots[op], self.uses[op] = slot, len(self.stage.users.get(op, ()))
 
-    def _slot(self) -> SSAValue:
+    def slot(self) -> SSAValue:
         self.is_clean = False
         op = tile.SlotOp.make(types=[i32])
         self.code.add(op)
         return op.results[0]
 
     def fill(self, word: Arg, slot: SSAValue | None = None) -> SSAValue:
-        slot = slot or self._slot()
+        slot = slot or self.slot()
         self.code.call("fill_tile_int", slot, word, template="DataFormat::Int32")
         return slot
 
-    def _word(self, op: Operation) -> Arg:
+    def word(self, op: Operation) -> Arg:
         if isinstance(op, block.SplatOp):
             return elements.to_word(op.value.data, tiles_of(op.result).dtype)
         assert isinstance(op, block.FillOp)
         return self.stage.at(op.args[0], self.point)
 
-    def load(self, op: Operation, call: str = "copy_tile") -> SSAValue:
+    def load(self, op: Operation, call: str = "copy_tile", at: Point | None = None) -> SSAValue:
         if isinstance(op, block.SplatOp | block.FillOp):
-            return self.fill(self._word(op))
+            return self.fill(self.word(op))
         assert isinstance(op, cb.TileOp)
-        is_clean, slot = self.is_clean, self._slot()
-        self.code.call(call, op.buffer.result, self.stage.position(op, self.point), slot)
+        is_clean, slot = self.is_clean, self.slot()
+        position = self.stage.position(op, {**self.point, **(at or {})})
+        self.code.call(call, op.buffer.result, position, slot)
         users = self.stage.users.get(op, ())
         shifted = all(isinstance(user, block.MapOp) and user.fn.data == "shl" for user in users)
         if op.buffer.format.data == "uint16" and not (is_clean or shifted):
@@ -241,7 +274,7 @@ class Registers:
         slot = self.read(op)
         if not self.uses[op]:
             return slot
-        copy = self._slot()
+        copy = self.slot()
         self.code.call("copy_dest_values", slot, copy, template="DataFormat::Int32")
         return copy
 
@@ -251,7 +284,7 @@ class Registers:
         if isinstance(op, block.MaskOp):
             return self._mask(op)
         if isinstance(op, block.EltwiseOp):
-            slot, call = self._slot(), f"{op.fn.data}_tiles{'_bcast_rows' * op.repeats_row}"
+            slot, call = self.slot(), f"{op.fn.data}_tiles{'_bcast_rows' * op.repeats_row}"
             self.code.call(call, *self.stage.tiles_of(op, self.point), slot)
             return slot
         source = maker(op.operands[0])
@@ -261,6 +294,9 @@ class Registers:
             if isinstance(source, cb.UnpackOp):
                 return self.load(source, "transpose_tile")
             return self._transposed(self.take(source))
+        if isinstance(op, block.ScanOp):
+            self.code.call("cumsum_tile", slot := self.take(source))
+            return slot
         require(isinstance(op, block.ReduceWithinOp), f"{op.name} cannot be in a stage")
         assert isinstance(op, block.ReduceWithinOp)
         return self._reduce_within(op, self.take(source))
@@ -277,7 +313,7 @@ class Registers:
                 if operand in self.slots or operand not in loaded:
                     loaded[operand] = self.read(operand)
             dead = [slot for operand, slot in loaded.items() if not self.uses[operand]]
-            result = dead[0] if dead else self._slot()
+            result = dead[0] if dead else self.slot()
             slots = [loaded[operand] for operand in operands]
             self.code.call(first.call, *slots, result, template=first.template)
         for step in others:
@@ -295,12 +331,12 @@ class Registers:
                 code.call("ge_int_tile", passes, self.load(bound), passes, template=int32)
                 code.call("where_tile", passes, slot, self.load(fill), slot, template=int32)
             with code.when([limit - op.greatest.data - 1]):
-                self.fill(self._word(fill), slot)
+                self.fill(self.word(fill), slot)
         return slot
 
     def pool(self, op: block.PoolOp) -> SSAValue:
         """The maximum of one block, in the first row."""
-        slot, along_rows = self._slot(), tiles_of(op.source).dims[1:] != tiles_of(op.result).dims
+        slot, along_rows = self.slot(), tiles_of(op.source).dims[1:] != tiles_of(op.result).dims
         template = f"PoolType::MAX, ReduceDim::REDUCE_{'ROW' if along_rows else 'COL'}"
         with self.code.tiles(self.stage.over) as within:
             operands = self.stage.tiles_of(op, {**self.point, **within})

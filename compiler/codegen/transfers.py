@@ -24,8 +24,12 @@ IN_TILE = (ROW, RUN, AT)
 L1_ALIGNMENT = 16  # noc_parameters.h
 STAGING_SLOT = 64  # noc_parameters.h: the largest alignment of a DRAM read on any card
 _FEW_ROWS = 4
+REPEATED = 128
+"""The elements of a tile that are written, when the NoC copies those to the rest of it."""
 _MANY_REQUESTS = 16
 _FEW_PAGES = 3  # Waiting for more takes longer than asking DRAM for each run.
+
+_ELEMENTS_FOR_A_MISS = 6  # Asking for so many one by one takes as long as waiting for a page.
 
 Tiling = Mapping[str, tuple[int, int]]
 """The extent and the tile size of each axis."""
@@ -76,23 +80,43 @@ class Transfer:
         rows, runs, _ = self.counts
         if self.mode == "bands":
             return -(-rows // FACE) * 2 * runs
+        if self.is_picked:
+            return math.prod(self.counts)
         return 1 if self.mode == "tile" else rows * runs // math.prod(self.span)
+
+    @property
+    def is_picked(self) -> bool:
+        """Whether each element is a request of its own."""
+        return self.mode == "elements" and not self.is_cached
 
     @property
     def is_slow(self) -> bool:
         """Whether the RISC-V core takes far longer over a tile than the NoC does."""
-        return self.mode == "elements" or self.requests >= _MANY_REQUESTS
+        return (self.mode == "elements" and not self.repeats) or self.requests >= _MANY_REQUESTS
 
     @property
     def is_uniform(self) -> bool:
         """For `block.index`, whether it is one number all over a tile."""
         return not reads([self.offset]) and not variables([self.offset]).keys() & IN_TILE
 
+    @property
+    def repeats_row(self) -> bool:
+        """Whether all rows of a tile are the same."""
+        return ROW not in variables([self.page, self.offset, *self.guard])
+
+    @property
+    def repeats(self) -> bool:
+        """Whether it fills a whole tile with one element."""
+        exprs = self.page, self.offset, *self.guard
+        return math.prod(self.counts) == block.PAGE and not variables(exprs).keys() & IN_TILE
+
     def is_staged(self, element_bytes: int, alignment: int) -> bool:
         """Whether a read may land out of line with its source, and so must go by another place."""
         if self.mode == "tile" or self.span != (1, 1) or self.is_cached:
             return False
-        return not ((self.offset - self.position) * element_bytes).is_multiple_of(alignment)
+        return self.is_picked or not ((self.offset - self.position) * element_bytes).is_multiple_of(
+            alignment
+        )
 
 
 def staging_bytes(transfer: Transfer, tensor: Tensor, tile_bytes: int, card: Card) -> int:
@@ -199,7 +223,22 @@ def _plan(
         return transfer
     along, down = _pages(transfer, AT, counts[2]) * counts[1], _pages(transfer, ROW, rows)
     passes = rows // transfer.strip[1] if transfer.strip[0] == ROW else rows
-    return replace(transfer, misses=passes * along if along > noc.CACHE_PAGES else down)
+    misses = passes * along if along > noc.CACHE_PAGES else down
+    if reads([page]):
+        # Data may name any page, but for those dimensions that it does not index.
+        reach = _reach(page, layout.page_count(tensor))
+        misses = min(math.prod(counts) // transfer.strip[1], max(misses, reach))
+        misses = min(misses, reach) if reach <= noc.CACHE_PAGES else misses
+    if misses * _ELEMENTS_FOR_A_MISS > math.prod(counts):
+        return replace(transfer, is_cached=False, strip=(AT, 1), misses=0)
+    return replace(transfer, misses=misses)
+
+
+def _reach(page: Expr, pages: int) -> int:
+    """Among how many pages those of one tile lie."""
+    inner = (of(atom) for atom in page.terms)
+    spans = (e.high - e.low + 1 for e in inner if variables([e]).keys() & IN_TILE)
+    return min(pages, math.prod(spans))
 
 
 def _in_strips(transfer: Transfer) -> Transfer:

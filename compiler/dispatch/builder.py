@@ -153,6 +153,10 @@ class Builder:
         in_tile, of_tile = self._indices(expr, dims)
         return in_tile if number_of(of_tile) == 0 else self.map("add", in_tile, of_tile)
 
+    def uniform(self, expr: Expr, dims: TileDims) -> SSAValue:
+        """An index that does not depend on `dims`."""
+        return self._index(expr, names([expr]), dims)
+
     def holds(self, guard: Sequence[Expr], dims: TileDims) -> SSAValue:
         tests = []
         for expr in guard:

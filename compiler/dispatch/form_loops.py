@@ -1,7 +1,8 @@
 """Turns each fused function into a dispatch, and decides which axes lie along tiles.
 
 Expects functions of graph ops whose arguments and results have layouts. Leaves a `dispatch.func`
-for each, in which views have become the accesses of loads.
+for each, in which views have become the accesses of loads. Where other tile dims may be as quick,
+they make a `variant_of` it, and planning keeps one.
 
     %0 = graph.reduce "add"(%x) {over = [1]}   =>   %0 = block.load(%x) ... (i0, k0)
                                                     %1 = block.reduce_across "add"(%0)
@@ -15,15 +16,17 @@ from itertools import compress
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
+from ttc.compiler.codegen.transfers import Tiling
 from ttc.compiler.dispatch import tile_dims
 from ttc.compiler.dispatch.builder import Builder, TileDims, numbered
 from ttc.compiler.dispatch.formula import Formula, Term
 from ttc.compiler.graph import units
+from ttc.compiler.graph.indexing import names
 from ttc.dialects import block, graph
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import AxisOp, DispatchOp, IteratorType, Unit
@@ -36,6 +39,7 @@ class FormDispatch:
     def __init__(self, dispatch: DispatchOp, terms: list[Term]) -> None:
         self.build = Builder(dispatch)
         self.tiling = self.build.tiling
+        self.parallel = set(dispatch.axes_of(IteratorType.PARALLEL))
         self.values: dict[Term, SSAValue] = {}
         self.uses = Counter(arg for term in terms for arg in term.args)
         self.orders: dict[frozenset[str], TileDims] = {}
@@ -58,14 +62,23 @@ class FormDispatch:
                 self.values[term] = self._reduce(term.text, source, term.over)
             case "contract":
                 self.values[term] = self.build.convert(self._contract(term), term.dtype)
+            case "scan":
+                self.values[term] = self._scan(term)
+            case "exchange":
+                self.values[term] = self._exchange(term)
             case "store" | "update":
                 self._store(term)
 
     def _order(self, term: Term) -> TileDims:
         own = tile_dims.wide(term.axes.union(term.over), self.tiling)
-        given = [tiles_of(self.values[arg]).dims for arg in term.args if arg in self.values]
-        full = list(dict.fromkeys(order for order in given if len(order) == len(own)))
-        return full[0] if len(full) == 1 else self.orders.get(frozenset(own), own)
+        spared = Counter[TileDims]()
+        for tiles in (tiles_of(self.values[arg]) for arg in term.args if arg in self.values):
+            if len(tiles.dims) == len(own):
+                # Cores divide the parallel axes, and each takes all of the others.
+                count = tile_dims.tiles(set(tiles.axes) - self.parallel, self.tiling)
+                spared[tiles.dims] = max(spared[tiles.dims], count)
+        most = [order for order, count in spared.items() if count == max(spared.values())]
+        return most[0] if len(most) == 1 else self.orders.get(frozenset(own), own)
 
     def _get(self, term: Term, order: TileDims) -> SSAValue:
         match term.kind:
@@ -79,7 +92,9 @@ class FormDispatch:
 
     def _load(self, term: Term) -> SSAValue:
         assert term.tensor is not None
-        order, _ = tile_dims.best_transfer(term, self.tiling)
+        order, transfer = tile_dims.best_transfer(term, self.tiling)
+        if len(order) == 2 and transfer.repeats_row:
+            order = order[1:]
         access, indices = numbered(term.index, term.guard, 1)
         operands, fill = [term.tensor, *indices], term.text or None
         return self.build.add(
@@ -93,6 +108,30 @@ class FormDispatch:
         in_place = term.kind == "update"
         operands = [term.tensor, value, *indices]
         self.build.insert(block.StoreOp.make(operands, access=access, in_place=in_place))
+
+    def _scan(self, term: Term) -> SSAValue:
+        assert isinstance(term.op, graph.ScanOp)
+        along = names([term.index[term.op.dim.data]])
+        order = tuple(sorted(names(term.index[-2:]), key=lambda axis: axis not in along))
+        source = self._get(term.args[0], order)
+        return self.build.add(block.ScanOp, [source], term.dtype, tiles_of(source).axes, order)
+
+    def _exchange(self, term: Term) -> SSAValue:
+        assert isinstance(term.op, graph.ExchangeOp)
+        (source, descends), order = term.args, self._order(term)
+        operands = [self._get(source, order), self.build.uniform(descends.index[0], order)]
+        *words, along = names(term.index[:2])
+        return self.build.add(
+            block.ExchangeOp,
+            operands,
+            term.dtype,
+            term.axes,
+            order,
+            along=along,
+            words=words[0] if words else None,
+            distance=term.op.distance,
+            keys=term.op.keys,
+        )
 
     def _reduce(self, fn: str, value: SSAValue, over: tuple[str, ...]) -> SSAValue:
         if not over:
@@ -140,7 +179,9 @@ def _in_dram(launch: LaunchOp | None) -> list[bool]:
     return made + [any(not isinstance(u.operation, LaunchOp) for u in v.uses) for v in results]
 
 
-def form_dispatch(function: func.FuncOp, card: Card, launch: LaunchOp | None) -> DispatchOp:
+def form_dispatches(
+    function: func.FuncOp, card: Card, launch: LaunchOp | None, most: int | None
+) -> list[DispatchOp]:
     results = graph.yielded(function.body)
     inputs = function.body.block.args
     in_place = isinstance(results[0].owner, graph.ScatterOp)
@@ -149,7 +190,23 @@ def form_dispatch(function: func.FuncOp, card: Card, launch: LaunchOp | None) ->
     scalar = any(units.is_scalar(op) for op in function.body.ops)
     in_dram = set(compress((*inputs, *body.args[len(inputs) :]), _in_dram(launch)))
     tiling = {axis: (extent, 1) for axis, extent in formula.axes.extents.items()}
-    tiling = tiling if scalar else tile_dims.choose(formula, card, in_dram)
+    tilings = [tiling] if scalar else tile_dims.choose(formula, card, in_dram)[:most]
+    dispatches = [_form(function, formula, each, scalar, body) for each in tilings]
+    for number, variant in enumerate(dispatches[1:], 1):
+        name = function.sym_name.data
+        variant.set(sym_name=f"{name}_tiling{number}", variant_of=SymbolRefAttr(name))
+    return dispatches
+
+
+def _form(
+    function: func.FuncOp,
+    formula: Formula,
+    tiling: Tiling,
+    scalar: bool,
+    signature: Block,
+) -> DispatchOp:
+    """The formula's terms name the function's arguments, and `signature`'s for its results."""
+    body = Block(arg_types=signature.arg_types)
     tiling, terms = tile_dims.joined(formula, tiling), formula.terms()
     # A reduction is hoisted out of the loops that come after all of its own axes.
     reductions = Counter(axis for term in terms if term.over for axis in term.axes)
@@ -169,8 +226,8 @@ def form_dispatch(function: func.FuncOp, card: Card, launch: LaunchOp | None) ->
     for term in sorted(terms, key=lambda term: term.kind in ("store", "update")):
         rewrite.form(term)
     erase_unused(body)
-    for old, new in zip(inputs, body.args, strict=False):
-        old.replace_all_uses_with(new)
+    for old in (*function.body.block.args, *signature.args):
+        old.replace_uses_with_if(body.args[old.index], lambda use: use.operation.parent is body)
     return dispatch
 
 
@@ -178,10 +235,13 @@ def form_dispatch(function: func.FuncOp, card: Card, launch: LaunchOp | None) ->
 class FormLoopsPass(ModulePass):
     name = "form-loops"
     target: str = "p150"
+    opt_level: int = 2
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        card = CARDS[self.target]
         launches = {each.program_name: each for each in op.walk() if isinstance(each, LaunchOp)}
         for function in list(op.ops):
             if isinstance(function, func.FuncOp) and function.sym_name.data != "main":
                 launch = launches.get(function.sym_name.data)
-                Rewriter.replace_op(function, form_dispatch(function, CARDS[self.target], launch))
+                most = None if self.opt_level >= 2 else 1
+                Rewriter.replace_op(function, form_dispatches(function, card, launch, most))

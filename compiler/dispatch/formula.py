@@ -17,7 +17,19 @@ from ttc.dialects.layout import Order
 from ttc.dialects.syntax import require
 from ttc.runtime.layout import squeezed
 
-Kind = Literal["splat", "index", "holds", "load", "map", "reduce", "contract", "store", "update"]
+Kind = Literal[
+    "splat",
+    "index",
+    "holds",
+    "load",
+    "map",
+    "reduce",
+    "contract",
+    "scan",
+    "exchange",
+    "store",
+    "update",
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +43,8 @@ class Term:
     index: Index = ()
     guard: Index = ()
     over: tuple[str, ...] = ()
+    op: Operation | None = None
+    """The graph's, where its properties carry over."""
     axes: frozenset[str] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -52,7 +66,12 @@ class Formula:
             return
         shape = squeezed(graph.shape_of(outputs[0]))
         heavy = any(isinstance(op, graph.ReduceOp | graph.ContractOp) for op in function.body.ops)
-        if graph.layout_of(outputs[0]).order is Order.ROW_MAJOR and shape and not heavy:
+        is_flat = graph.layout_of(outputs[0]).order is Order.ROW_MAJOR
+        if (
+            is_flat
+            and shape
+            and not (heavy or any(isinstance(op, indexing.TILE_OPS) for op in self._ops))
+        ):
             index = tuple(delinearize(self.axes.index([math.prod(shape)])[0], shape))
         else:
             whole = self.axes.index(graph.shape_of(results[0]), results[0])
@@ -170,6 +189,12 @@ class Formula:
                 indices, over = self._reduction(op, index)
                 args = tuple(map(self.term, op.operands, indices))
                 return Term("contract", dtype, args, over=tuple(over))
+            case graph.ScanOp():
+                return Term("scan", dtype, (self.term(op.source, index),), index=index, op=op)
+            case graph.ExchangeOp():
+                descends = Term("index", "i32", index=indexing.follow(op, index)[0])
+                args = self.term(op.source, index), descends
+                return Term("exchange", dtype, args, index=index, op=op)
         require(isinstance(value, BlockArgument), "a program holds an op that cannot be fused")
         return Term("load", dtype, tensor=value, index=index)
 

@@ -37,6 +37,7 @@ from ttc.dialects.dispatch import DispatchOp, Unit
 # Under this exponent, any 23 bits are a normal f32 that adding zero leaves alone.
 _EXPONENT = 0x4B000000
 _HALF = 0xFFFF
+_MOST_MAPS = 5
 
 
 def _moved_operands(op: Operation) -> Sequence[SSAValue]:
@@ -140,17 +141,34 @@ class KeepBits:
         tiles, build = tiles_of(op.result), self.build
         if tiles.dtype in elements.FLOATS and op.result not in self.moved:
             return None
+        if tiles.dtype not in elements.FLOATS and (filled := self._filled(op.source, tiles.dims)):
+            return filled
         word = build.bitcast(op.source, "ui32")
         if tiles.dtype == "i1" or op.result in self.small:
             return build.bitcast(self._spread(word, tiles.dims), tiles.dtype)
         low = self._spread(build.map("and", word, _HALF), tiles.dims)
-        high = self._spread(build.map("shr", word, 16), tiles.dims)
+        high = self._spread(build.map("shr", word, 16), tiles.dims, is_masked=False)
         return build.bitcast(build.map("or", build.map("shl", high, 16), low), tiles.dtype)
 
-    def _spread(self, half: SSAValue, dims: TileDims) -> SSAValue:
+    def _filled(self, value: SSAValue, dims: TileDims, depth: int = _MOST_MAPS) -> SSAValue | None:
+        """An integer that comes of single elements, from loads that fill a tile with those."""
+        op, tiles, build = value.owner, tiles_of(value), self.build
+        if tiles.dims or tiles.dtype in elements.FLOATS or not depth:
+            return None
+        if isinstance(op, block.LoadOp | block.SplatOp):
+            return build.add(type(op), op.operands, tiles.dtype, tiles.axes, dims, **op.properties)
+        if not isinstance(op, block.MapOp):
+            return None
+        args = [found for arg in op.args if (found := self._filled(arg, dims, depth - 1))]
+        if len(args) < len(op.args):
+            return None
+        return build.add(block.MapOp, args, tiles.dtype, tiles.axes, dims, **op.properties)
+
+    def _spread(self, half: SSAValue, dims: TileDims, is_masked: bool = True) -> SSAValue:
         build = self.build
         number = build.bitcast(build.map("or", half, _EXPONENT), "f32")
-        return build.map("and", build.bitcast(build.fit(number, dims), "ui32"), _HALF)
+        word = build.bitcast(build.fit(number, dims), "ui32")
+        return build.map("and", word, _HALF) if is_masked else word
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from xdsl.passes import ModulePass
 
 from ttc.compiler.dispatch.builder import dispatches, precise
 from ttc.dialects import block, graph
-from ttc.dialects.dispatch import DispatchOp, Unit
+from ttc.dialects.dispatch import DispatchOp, Unit, variants
 from ttc.dialects.program import LaunchOp
 
 
@@ -73,3 +73,7 @@ class PropagateAccuracyPass(ModulePass):
                     if store.ends_in_bf16 and is_exposed(tensors[store.tensor]):
                         store.ends_in_bf16, settled = None, False
                         needed[dispatch] = _precise_tensors(dispatch)
+        for first, *others in variants(op).values():
+            for other in others:
+                for own, store in zip(_stores(first), _stores(other), strict=True):
+                    store.set(ends_in_bf16=own.ends_in_bf16)

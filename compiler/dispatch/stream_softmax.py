@@ -153,14 +153,20 @@ class StreamSoftmaxPass(ModulePass):
     opt_level: int = 2
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for name, (dispatch, *others) in variants(op).items() if self.opt_level else ():
+        every = ((name, each, all_) for name, all_ in variants(op).items() for each in all_)
+        for name, dispatch, others in every if self.opt_level else ():
             has_softmax = any(
                 softmax.is_term(v) for inner in dispatch.body.ops for v in inner.results
             )
-            if others or dispatch.unit.data is not Unit.TILE or not has_softmax:
+            if (
+                any(each.is_online for each in others)
+                or dispatch.unit.data is not Unit.TILE
+                or not has_softmax
+            ):
                 continue
             rewrite = StreamSoftmax(online := dispatch.clone())
             rewrite.build.rewrite(rewrite.visit)
-            if any(isinstance(inner, block.CarryOp) for inner in online.body.ops):
-                online.set(sym_name=f"{name}_online", variant_of=SymbolRefAttr(name))
+            if online.is_online:
+                own = dispatch.sym_name.data
+                online.set(sym_name=f"{own}_online", variant_of=SymbolRefAttr(name))
                 Rewriter.insert_op(online, InsertPoint.after(dispatch))

@@ -20,6 +20,10 @@ from ttc.hardware.formats import TILE
 
 TileDims = tuple[str, ...]
 _MOST_CANDIDATES = 7
+_TILED = ("scan", "exchange")
+_MOST_VARIANTS = 3
+_NEAR = 2.5
+_BRIEF_CYCLES = 1500  # Too small a part of a launch to be worth planning twice.
 _CYCLES_PER_CORE = 30
 _WHOLE_TILE_SHARE = 0.15
 
@@ -61,29 +65,36 @@ def best_transfer(term: Term, tiling: Tiling) -> tuple[TileDims, Transfer]:
 
 def choose(
     formula: Formula, card: Card, in_dram: Container[SSAValue]
-) -> dict[str, tuple[int, int]]:
-    """The tensors `in_dram` cannot move to L1, except by a copy."""
+) -> list[dict[str, tuple[int, int]]]:
+    """The likeliest tiling, and those so near it that only a plan can tell.
+
+    The tensors `in_dram` cannot move to L1, except by a copy.
+    """
     terms = formula.terms()
     tilings = [tiling for tiling in _candidates(formula, terms) if _is_possible(terms, tiling)]
     # Cores that divide another axis would each repeat a reduction.
     parallel = set(formula.axes.outputs).intersection(*(term.axes for term in terms if term.over))
+    multiplies = any(term.kind == "contract" for term in terms)
     narrow = all(tensor_of(t.tensor).dtype == "bf16" for t in terms if t.tensor is not None)
-    normalises = narrow and any(t.over for t in terms) and all(t.kind != "contract" for t in terms)
+    normalises = narrow and any(term.over for term in terms)
     # The widest come first, and seldom lose, so the rest are soon given up.
-    best, least = tilings[0], math.inf
-    for tiling in tilings:
+    found, limit = list[tuple[float, int]](), math.inf
+    for number, tiling in enumerate(tilings):
         cores = min(card.grid[0] * card.grid[1], tiles(parallel, tiling))
-        cycles = float(cores * _CYCLES_PER_CORE)
+        cycles = float(cores * _CYCLES_PER_CORE * multiplies)
         for term in terms:
-            share = _norm_share(term, tiling, parallel, cores) if normalises else 1 / cores
+            share = 1 / cores if multiplies else _share(term, tiling, parallel, cores, normalises)
             cycles += _cycles(term, tiling) * share
             if term.tensor is not None and term.tensor in in_dram:
                 cycles += _dram_cycles(term, term.tensor, tiling, card)
-            if cycles >= least:
+            if cycles >= limit:
                 break
         else:
-            best, least = tiling, cycles
-    return best
+            found.append((cycles, number))
+            limit = min(limit, cycles * (1 if multiplies else _NEAR))
+    found = [each for each in sorted(found) if each[0] <= limit] or [(limit, 0)]
+    is_brief = found[0][0] < _BRIEF_CYCLES
+    return [tilings[n] for _, n in found[: 1 if multiplies or is_brief else _MOST_VARIANTS]]
 
 
 def joined(formula: Formula, tiling: Tiling) -> dict[str, tuple[int, int]]:
@@ -115,14 +126,14 @@ def _go_together(formula: Formula, outer: str, inner: str) -> bool:
     return outer in formula.axes.extents
 
 
-def _norm_share(term: Term, tiling: Tiling, parallel: set[str], cores: int) -> float:
-    """What the busiest core does of a term in a bf16 softmax or norm, which has few rows to split.
+def _share(term: Term, tiling: Tiling, parallel: set[str], cores: int, normalises: bool) -> float:
+    """What the busiest core does of a term. Every core repeats one that lacks its axes.
 
-    Every core reads the gains. With two tile dims the matrix unit does most of the arithmetic while
+    In a bf16 softmax or norm with two tile dims, the matrix unit does most of the arithmetic while
     the next tiles are read, and split-work can divide the rows as well.
     """
     rows = tiles(parallel & term.axes, tiling)
-    quick = len(wide(tiling, tiling)) == 2 and cores > 1
+    quick = normalises and len(wide(tiling, tiling)) == 2 and cores > 1
     return -(-rows // cores) / rows * (_WHOLE_TILE_SHARE if quick else 1)
 
 
@@ -130,6 +141,8 @@ def _candidates(formula: Formula, terms: list[Term]) -> Iterator[dict[str, tuple
     extents = formula.axes.extents
     useful = {axis for term in terms for axis in names([p for p in term.index if p.terms][-2:])}
     useful.update(max(term.over, key=extents.__getitem__) for term in terms if term.over)
+    fixed = {axis for term in terms if term.kind in _TILED for axis in names(term.index[-2:])}
+    useful = fixed or useful
     for left, right in (term.args for term in terms if term.kind == "contract"):
         free = (left.axes - right.axes, right.axes - left.axes)
         useful.update(max(sorted(axes), key=extents.__getitem__) for axes in free if axes)
@@ -142,6 +155,8 @@ def _candidates(formula: Formula, terms: list[Term]) -> Iterator[dict[str, tuple
 
 def _is_possible(terms: list[Term], tiling: Tiling) -> bool:
     def fits(term: Term) -> bool:
+        if term.kind in _TILED:
+            return set(wide(tiling, tiling)) == set(names(term.index[-2:]))
         on_matrix_unit = term.kind == "contract" and product_dims(term, tiling)
         return bool(on_matrix_unit) or len(wide(term.axes.union(term.over), tiling)) <= 2
 

@@ -335,7 +335,7 @@ def view(
 
 def copy(source: Node) -> Node:
     """`source` as a tensor of its own, so that its users neither compute nor gather it again."""
-    if source.fn in ("", "copy"):
+    if source.fn in ("", "copy", "exchange"):
         return source
     return _emit(graph.CopyOp, [source], source.shape, source.dtype)
 
@@ -362,6 +362,17 @@ def contract(spec: str, lhs: Node, rhs: Node, shape: Shape, dtype: str) -> Node:
     if 0 in lhs.shape + rhs.shape:
         return full(shape, 0, dtype)
     return _emit(graph.ContractOp, [lhs, rhs], shape, dtype, spec=spec)
+
+
+def scan(source: Node, dim: int) -> Node:
+    return _emit(graph.ScanOp, [source], source.shape, "f32", dim=dim)
+
+
+def exchange(source: Node, distance: int, keys: int, descends: Expr) -> Node:
+    shape, access = source.shape, Access(_domain(source.shape), (descends,))
+    return _emit(
+        graph.ExchangeOp, [source], shape, "i32", distance=distance, keys=keys, access=access
+    )
 
 
 Body = Callable[[list[Node]], Sequence[Node]]

@@ -133,6 +133,17 @@ def _scatter(op: graph.ScatterOp, args: Sequence[Array], unspecified: int) -> li
     return targets
 
 
+def _exchange(op: graph.ExchangeOp, x: Array) -> Array:
+    distance, [descends] = op.distance.data, _accessed(op.access.data, ())[0]
+    first = np.flatnonzero(np.arange(x.shape[1]) // distance % 2 == 0)
+    a, b = x[:, first], x[:, first + distance]
+    swaps = np.where(a[0] == b[0], b[op.keys.data - 1] < a[op.keys.data - 1], b[0] < a[0])
+    swaps = swaps != np.broadcast_to(descends, x.shape)[0, first]
+    result = np.empty_like(x)
+    result[:, first], result[:, first + distance] = np.where(swaps, b, a), np.where(swaps, a, b)
+    return result
+
+
 def _results(op: Operation, args: Sequence[Array], unspecified: int) -> Sequence[Any]:
     shape, dtype = graph.shape_of(op.results[0]), graph.dtype_of(op.results[0])
     match op:
@@ -154,6 +165,10 @@ def _results(op: Operation, args: Sequence[Array], unspecified: int) -> Sequence
             return [combine.reduce(x, tuple(op.dims))]
         case graph.ContractOp():
             return [np.einsum(op.spec.data, *map(_wide, args), optimize=True)]
+        case graph.ScanOp():
+            return [args[0].cumsum(op.dim.data, np.float64)]
+        case graph.ExchangeOp():
+            return [_exchange(op, args[0])]
     assert isinstance(op, graph.ScatterOp), op.name
     return _scatter(op, args, unspecified)
 

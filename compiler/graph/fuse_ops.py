@@ -24,15 +24,15 @@ from xdsl.passes import ModulePass
 from ttc.compiler import remarks
 from ttc.compiler.graph import estimates, indexing, units
 from ttc.compiler.graph.builder import number_of, operands_of
-from ttc.compiler.graph.indexing import FREE_OPS, HEAVY_OPS, Axes, Index
+from ttc.compiler.graph.indexing import FREE_OPS, HEAVY_OPS, TILE_OPS, Axes, Index
 from ttc.compiler.graph.outline import Outliner
 from ttc.dialects import elements, graph, program
-from ttc.dialects.index import atom_count
+from ttc.dialects.index import atom_count, variables
 from ttc.dialects.syntax import erase_unused
 from ttc.hardware.cards import CARDS, Card
-from ttc.runtime.layout import squeezed
+from ttc.runtime.layout import default_layout, squeezed
 
-_FUSABLE = (*FREE_OPS, *HEAVY_OPS, graph.MapOp, graph.CopyOp, graph.ScatterOp)
+_FUSABLE = (*FREE_OPS, *HEAVY_OPS, graph.MapOp, graph.CopyOp, graph.ScatterOp, *TILE_OPS)
 # The share of a program's code and circular buffers that an op takes, in 256ths.
 _SIZES = {"sin": 64, "cos": 64, "tan": 64, "pow": 40, "erfc": 32, "div": 6, "rem": 6, "atan2": 6}
 _SIZES |= dict.fromkeys(("tanh", "erf", "logistic", "log", "log1p", "expm1", "cbrt"), 2)
@@ -55,6 +55,8 @@ class Group:
     parallel: set[str] = field(default_factory=set)
     """The axes that can be split over cores without repeating a reduction."""
     size: int = 0
+    tile_axes: frozenset[str] = frozenset()
+    """The tile dims, if one of its ops fixes them."""
 
 
 @dataclass(frozen=True)
@@ -207,6 +209,13 @@ class Fuser:
             return "a wide matrix product would compute it again for each block"
         if group.size + _size(op) * len(demands) > self.budget:
             return "their program would outgrow a core's code or circular buffers"
+        if isinstance(op, graph.ExchangeOp):
+            user = op.result.get_user_of_unique_use()
+            return None if isinstance(user, graph.ExchangeOp) else "it needs blocks of its own"
+        if isinstance(op, graph.ScanOp):
+            return None if _keeps_tiles(op, demands) else "they have other tiles"
+        if isinstance(op, HEAVY_OPS) and group.tile_axes:
+            return "their tiles are already chosen"
         if isinstance(op, graph.MapOp):
             computed = sum(indexing.points(demand.index) for demand in demands)
             if any(indexing.read_tensors(demand.index) for demand in demands):
@@ -240,6 +249,8 @@ class Fuser:
         if not group.members or group.members[-1] is not op:
             group.members.append(op)
         group.size += _size(op) - (0 if op is group.root else _load_size(op.results[0]))
+        if isinstance(op, TILE_OPS):
+            group.tile_axes = frozenset(indexing.names(demand.index[-2:]))
         for operand, wanted in self._operands(op, demand):
             if wanted not in self.demands[operand]:
                 self.demands[operand][wanted] = None
@@ -247,7 +258,7 @@ class Fuser:
 
     def _operands(self, op: Operation, demand: Demand) -> Iterator[tuple[SSAValue, Demand]]:
         group = demand.group
-        if isinstance(op, graph.MapOp | graph.CopyOp):
+        if isinstance(op, (graph.MapOp, graph.CopyOp, *TILE_OPS)):
             yield from ((operand, demand) for operand in op.operands)
         elif isinstance(op, HEAVY_OPS):
             indices, _ = indexing.reduction(op, demand.index, group.axes)
@@ -304,7 +315,7 @@ def _with_siblings(groups: list[Group], fuser: Fuser) -> list[Group]:
 
 
 def _are_siblings(first: Group, second: Group, fuser: Fuser) -> bool:
-    if any(isinstance(group.root, graph.ScatterOp) for group in (first, second)):
+    if any(isinstance(g.root, graph.ScatterOp) or g.tile_axes for g in (first, second)):
         return False
     alike = [
         (squeezed(graph.shape_of(g.outputs[0])), g.parallel, g.scalar) for g in (first, second)
@@ -322,6 +333,20 @@ def _are_siblings(first: Group, second: Group, fuser: Fuser) -> bool:
     ]
     needed = any(fuser.needed.get(value, 0) <= second.position for value in first.outputs)
     return bool(read[0] & read[1]) and not needed and not read[1].intersection(first.outputs)
+
+
+def _keeps_tiles(op: graph.ScanOp, demands: list[Demand]) -> bool:
+    """Whether its users' program can go through it once, by its own tiles."""
+    group, index = demands[0].group, demands[0].index
+    if len(demands) > 1 or isinstance(group.root, graph.ScatterOp) or not indexing.is_plain(index):
+        return False
+    # A program goes through a row-major result in order.
+    if default_layout(graph.shape_of(group.root.results[0])) == "row_major":
+        return False
+    extents = list(variables(index[-2:]).values())
+    whole = extents == [*graph.shape_of(op.result)[-2:]]
+    alike = group.tile_axes in (frozenset(), frozenset(indexing.names(index[-2:])))
+    return whole and alike and not any(isinstance(other, HEAVY_OPS) for other in group.members)
 
 
 def _widens(op: Operation) -> bool:
@@ -357,6 +382,8 @@ def _product_of(op: Operation) -> graph.ContractOp | None:
 def _size(op: Operation) -> int:
     if isinstance(op, graph.MapOp):
         return _SIZES.get(op.fn.data, 1)
+    if isinstance(op, graph.ExchangeOp):
+        return _LOAD_SIZE
     return _HEAVY_SIZE if isinstance(op, HEAVY_OPS) else 0
 
 

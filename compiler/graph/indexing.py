@@ -27,6 +27,8 @@ Index = tuple[Expr, ...]
 
 FREE_OPS = (graph.ConstantOp, graph.IotaOp, graph.ViewOp)
 HEAVY_OPS = (graph.ReduceOp, graph.ContractOp)
+TILE_OPS = (graph.ScanOp, graph.ExchangeOp)
+"""Their last two dimensions must be the tile dims of their program."""
 ONE_BLOCK = 256
 """A contraction takes an operand again for each block of the other operand's free dimensions."""
 # An index can double with each view that it passes, and a core works it out for every element.
@@ -104,7 +106,9 @@ def is_manageable(exprs: Sequence[Expr], guard_atoms: int = 0) -> bool:
     return atom_count(exprs) + guard_atoms <= _MOST_ATOMS and all(expr.fits for expr in exprs)
 
 
-def follow(op: graph.ViewOp | graph.IotaOp | graph.ScatterOp, index: Index) -> tuple[Index, Index]:
+def follow(
+    op: graph.ViewOp | graph.IotaOp | graph.ScatterOp | graph.ExchangeOp, index: Index
+) -> tuple[Index, Index]:
     """The index and the guard of the op's access at `index`. Each `Read` is keyed by its tensor."""
 
     def read(key: Hashable, at: Index) -> Expr:

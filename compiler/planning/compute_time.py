@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from math import prod
 
+from ttc.compiler.codegen import exchanges
 from ttc.compiler.codegen.schedule import Node, Schedule, Scope, Stage
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.planning.plan import Plan
@@ -157,6 +158,14 @@ class Calls(Threads):
                 form = 3 if step.template == "true" else 0
             self.sfpu(step.call, sfpu.init_template(CALLS[step.call], step.template), form)
 
+    def _exchange(self, source: Node, op: block.ExchangeOp) -> None:
+        """The share of one tile, taking a record to be just its keys."""
+        self.read(source)
+        calls = exchanges.calls(op.keys.data, op.words is not None)
+        for call in calls:
+            self.math += unit_cost(self.card, call).cycles / (2 * op.keys.data)
+            self.code_bytes += CALLS[call].code_bytes
+
     def compute(self, node: Node, is_page: bool) -> None:
         op, source = node.op, node.args[0]
         if isinstance(op, block.MapOp):
@@ -173,6 +182,11 @@ class Calls(Threads):
                 self.transpose()
             if not given and (len(dims) == 2 or is_page):
                 self._repeat_row()
+        elif isinstance(op, block.ScanOp):
+            self._take(source)
+            self.sfpu("cumsum_tile")
+        elif isinstance(op, block.ExchangeOp):
+            self._exchange(source, op)
         elif isinstance(op, block.TransposeOp) and source not in self.uses:
             self.read(source, "transpose_init")
         elif isinstance(op, block.TransposeOp):

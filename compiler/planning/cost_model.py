@@ -53,6 +53,8 @@ def copy_cycles(tensor: Tensor, card: Card) -> float:
 
 def issue_cycles(transfer: Transfer) -> float:
     """About what a RISC-V core spends on one tile, wherever the tensor is."""
+    if transfer.is_picked:
+        return transfer.requests * (_REQUEST_CYCLES + 2 * _ELEMENT_CYCLES)
     if transfer.mode == "elements":
         return math.prod(transfer.counts) * _ELEMENT_CYCLES + transfer.misses * _MISS_CYCLES
     # A band's ends must be worked out.

@@ -110,6 +110,8 @@ class Space:
 
     def _sizes(self, axis: AxisOp) -> list[int]:
         tiles = axis.tile_count
+        if axis.axis.data in self.dispatch.whole_axes:
+            return [tiles]
         parts = (1, *self.card.grid, self.cores) if axis.axis.data in self.outputs else (1, 5, 16)
         sizes = {-(-tiles // (count * trips)) for count in parts for trips in (1, 2, 3, 4, 6, 8)}
         sizes |= {size for size in (1, 2, 4, 8, 12, 16) if size < tiles}
@@ -157,8 +159,8 @@ class Space:
                     or is_short
                     or (not self.reduced and axis == self.outputs[-1])
                 ):
-                    blocks[axis] = max(size for size in sizes if size <= longest)
-                if axis in self.repeating:
+                    blocks[axis] = max((size for size in sizes if size <= longest), default=1)
+                if axis in self.repeating or len(sizes) == 1:
                     blocks[axis] = sizes[-1]
             yield blocks
 
@@ -350,6 +352,6 @@ class Search:
         if option.dispatch.unit.data is Unit.SCALAR:
             return f"scalar code {where}"
         sizes = " x ".join(str(plan.blocks[axis]) for axis in option.space.sizes) or "1"
-        online = " with an online softmax" if option.dispatch.variant_of else ""
+        online = " with an online softmax" if option.dispatch.is_online else ""
         whole = " in the whole of DST" if plan.dst is Dst.WHOLE else ""
         return f"blocks of {sizes} tiles{online}{whole} {where}"

@@ -47,7 +47,8 @@ def _specialised(callee: func.FuncOp | DispatchOp, launch: program.LaunchOp, nam
         values, given = [*values, *graph.yielded(copy.body)], [*launch.inputs, *launch.outputs]
     _retype(copy, values, [value.type for value in given])
     if isinstance(copy, DispatchOp) and copy.variant_of:
-        copy.set(sym_name=f"{name}_online", variant_of=SymbolRefAttr(name))
+        suffix = copy.sym_name.data.removeprefix(copy.variant_of.root_reference.data)
+        copy.set(sym_name=name + suffix, variant_of=SymbolRefAttr(name))
     else:
         copy.sym_name = StringAttr(name)
     assert callee.parent is not None

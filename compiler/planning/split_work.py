@@ -43,7 +43,7 @@ def take(dispatches: list[DispatchOp], search: Search, options: list[Option]) ->
     remarks.add(
         name.data, f"runs as {'; the runner-up is '.join(map(search.describe, options[:2]))}"
     )
-    if chosen.variant_of:
+    if chosen.is_online:
         reason = "holding whole rows would be slower, or would overflow L1"
         remarks.add(name.data, f"its softmax is online, because {reason}")
     for dispatch in dispatches:

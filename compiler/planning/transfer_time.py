@@ -7,6 +7,7 @@ from ttc.compiler.codegen.schedule import Node
 from ttc.compiler.codegen.transfers import (
     AT,
     IN_TILE,
+    REPEATED,
     ROW,
     RUN,
     Transfer,
@@ -100,9 +101,8 @@ class Move:
         # Each staged piece is asked for twice: from DRAM, and from where it landed.
         issue *= 2 if self.staging else 1
         self.issue = issue + _TILE + (self._patch() if self.is_load else _STORE)
-        size = transfer.run_bytes or node.tile_bytes * samples.guarded(transfer).tiles / (
-            requests or 1
-        )
+        size: float = transfer.run_bytes or node.element_bytes * transfer.is_picked
+        size = size or node.tile_bytes * samples.guarded(transfer).tiles / (requests or 1)
         if transfer.is_cached and self.is_load:
             by_element = transfer.mode == "elements"
             self.misses = requests if by_element else math.prod(transfer.counts) / block.PAGE
@@ -133,6 +133,11 @@ class Move:
             whole, cut = guarded.tiles * guarded.aligned, guarded.tiles * (1 - guarded.aligned)
             requests = whole + cut * transfer.requests
             return requests, requests * (call + _BAND + tests / 2) + 4 * cut * address
+        if transfer.repeats and self.is_load:
+            return 1, REPEATED * timing.l1_store + block.PAGE // REPEATED * call
+        if transfer.is_picked:
+            requests = transfer.requests * guarded.runs
+            return requests, requests * ((call + address) / 2 + _RUN + self._step(AT))
         if transfer.mode == "elements":
             requests = samples.requests(transfer, self.pages, self.is_load) * guarded.runs
             if self.is_load:

@@ -66,6 +66,31 @@ def test_sort_on_the_card(run, shape):
     )
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((1, 40000), np.float32), ((5, 3000), np.float16), ((70, 600), np.uint8), ((3000, 9), bool)],
+)
+def test_networks(shape, dtype):
+    def fn(x, y):
+        return jnp.sort(x), jnp.argsort(x), *lax.sort((x, y, y > 0), num_keys=1)
+
+    arrays = hard(shape, dtype), hard(shape, jnp.bfloat16, 1)
+    assert ops(fn, *arrays, kind=graph.ExchangeOp)
+    assert_same_bits(oracle.run, fn, *arrays)
+
+
+def test_the_highest_precision_keeps_the_payloads_of_sorted_nans():
+    x = integers(0x7F000000, 0x7FFFFFFF, (64, 300)).view(np.float32)
+    assert_same_bits(oracle.run, jnp.sort, x, precision="highest")
+
+
+@pytest.mark.parametrize("words", [1, 4])
+def test_a_network_on_the_card(run, words):
+    arrays = [hard((2100, 12), seed=seed) for seed in range(max(1, words - 2))]
+    assert ops(lambda *xs: lax.sort(xs), *arrays, kind=graph.ExchangeOp)
+    assert_same_bits(run, lambda *xs: lax.sort(xs), *arrays)
+
+
 @pytest.mark.parametrize("shape", [(7,), (3, 130), (40, 33), (1030, 5)])
 def test_sort_by_several_keys(shape):
     keys = integers(0, 3, shape), hard(shape), hard(shape, np.complex64)
@@ -94,6 +119,10 @@ def test_a_comparator_that_is_no_order_still_permutes(run, direction):
         ((3, 2, 900), 900, jnp.bfloat16),
         ((9000, 40), 2, np.float32),
         ((70, 1001), 100, np.int32),
+        ((33, 9000), 9, jnp.bfloat16),
+        ((2, 9000), 20, np.float16),
+        ((2, 9000), 20, np.int64),
+        ((500, 64), 12, np.float64),
     ],
 )
 def test_top_k(shape, count, dtype):

@@ -270,7 +270,9 @@ def _scatter_sorted(
     places = _evaluated(index.linearize([at[dim] for dim in picked], sizes), shape[:1])
     for bound in moved(guard, row):
         places = where(_evaluated(bound, shape[:1]) >= 0, places, -1)
-    order, places = (x.stored() for x in sort(places.stored(), [places.stored()], 0))
+    places, bits = places.stored(), math.prod(sizes).bit_length() + 1
+    both = sort(places, [values.iota(shape[:1], 0), places], 0, bits=bits)
+    order, places = (x.stored() for x in both)
     update = update.view(shape, moved(own, read(order.node, [row]).clamp(0, shape[0] - 1)))
     following = places.view(shape[:1], [row + 1], [shape[0] - 2 - row], -1)
     place = read(where(places.ne(following), places, -1).stored().node, [row])

@@ -10,7 +10,7 @@ from ttc.compiler.frontend import attributes, builder, values
 from ttc.compiler.frontend.builder import point
 from ttc.compiler.frontend.dtypes import I32
 from ttc.compiler.frontend.ops.elementwise import FUNCTIONS
-from ttc.compiler.frontend.ops.scanning import scan
+from ttc.compiler.frontend.ops.scanning import running_sum, scan
 from ttc.compiler.frontend.rules import Function, Source, read_types, rule
 from ttc.compiler.frontend.values import Value, compute, where
 from ttc.dialects import index
@@ -22,6 +22,7 @@ COMMUTATIVE = ("add", "mul", "max", "min", "and", "or", "xor")
 _ON_BOOLEANS = {"add": "max", "or": "max", "mul": "min", "and": "min"}
 _LONGEST_PATTERN = 12
 _LONG_ROW = 4096
+_MOST_RUNS = 110  # One for each core. One core searches their extremes.
 _PLAIN_ORDERS = {"int": "SIGNED", "uint": "UNSIGNED", "bool": "UNSIGNED"}
 
 
@@ -125,7 +126,7 @@ def arg_extreme(fn: str, x: Value, labels: Value, dims: Sequence[int]) -> list[V
 def _arg_extreme_by_runs(fn: str, x: Value, dim: int) -> list[Value]:
     """Find the best run of neighbours, and search only that. The rest is then read just once."""
     size, kept = x.shape[dim], values.without(x.shape, dim)
-    length = -(-math.isqrt(size) // TILE) * TILE
+    length = -(-max(math.isqrt(size), size // _MOST_RUNS) // TILE) * TILE
     runs, worst = -(-size // length), Value(x.dtype, (builder.identity(fn, x.node.dtype),))
 
     def search(x: Value, dim: int) -> list[Value]:
@@ -257,6 +258,15 @@ def _reduce_window(op: Source, *args: Value) -> list[Value]:
     xs, initial = _promoted(op, args)
     window, fn = WindowDims.of(op, xs[0].rank), known_function(op)
     if running := window.running(xs[0].shape):
+        dim, backwards = running
+        if fn == "add" and op.dtype.kind in ("int", "uint", "float") and op.dtype.bits <= 32:
+            size = op.shape[dim]
+
+            def turned(x: Value) -> Value:
+                return x.along(dim, size, lambda i: size - 1 - i) if backwards else x
+
+            wide = turned(running_sum(turned(xs[0]).widened(), dim))
+            return _with_initial(op, initial, [wide.to(op.dtype)])
         if fn in ("add", "mul"):
             [wide] = scan(lambda x, y: [compute(fn, x, y)], [xs[0].widened()], *running)
             return _with_initial(op, initial, [wide.to(op.dtype)])

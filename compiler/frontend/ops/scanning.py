@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from ttc.compiler.frontend import values
+from ttc.compiler.frontend import builder, values
 from ttc.compiler.frontend.builder import point
+from ttc.compiler.frontend.dtypes import F32
 from ttc.compiler.frontend.rules import Function
 from ttc.compiler.frontend.values import Value, holds, where
 from ttc.dialects.index import Expr
@@ -62,6 +63,51 @@ def scan(combine: Function, xs: Sequence[Value], dim: int, backwards: bool = Fal
     # Rows can be laid end to end in runs, and columns only an element at a time.
     xs = xs if is_wide else [x.stored() for x in xs]
     return [x.view(shape, [*at[:dim], at[dim] // TILE, at[dim] % TILE, *at[dim + 1 :]]) for x in xs]
+
+
+def _sums_in_tiles(x: Value, dim: int) -> Value:
+    if x.dtype is F32:
+        return Value.of(builder.scan(x.node, dim))
+    # The sums of so few halves of words are exact in f32.
+    word = x.node.bitcast("ui32")
+    halves = (half.bitcast("i32").to("f32") for half in (word & 0xFFFF, word >> 16))
+    low, high = (builder.scan(half, dim).to("i32") for half in halves)
+    return Value.of((low + (high << 16)).bitcast(x.node.dtype))
+
+
+def running_sum(x: Value, dim: int) -> Value:
+    """Of 32-bit numbers. The vector unit sums within a tile, which then gets those before it."""
+    shape, size = x.shape, x.shape[dim]
+    others = [d for d in values.without(range(x.rank), dim) if shape[d] > 1]
+    if size <= 1 or not x.size:
+        return x
+    if size <= TILE and not others:
+        # A tile needs a second dimension.
+        return running_sum(x.reshape((size,)).broadcast((2, size)), 1).slice(0, 0, 1).reshape(shape)
+    blocks, width = -(-size // TILE), min(size, TILE)
+    partner = max(others[::-1], key=lambda d: min(shape[d], FACE), default=None)
+    if partner is not None and shape[partner] < min(blocks, FACE):
+        partner = None
+    # The blocks are dimension `x.rank`.
+    last = [x.rank, dim] if partner is None else sorted((partner, dim))
+    order = [*(d for d in range(x.rank + 1) if d not in last), *last]
+    sizes = (*shape[:dim], width, *shape[dim + 1 :], blocks)
+    split, inner = tuple(sizes[d] for d in order), order.index(dim)
+    *at, block = (point(split)[order.index(d)] for d in range(x.rank + 1))
+    at[dim] += block * width
+    x = x.view(split, at)
+    sums = _sums_in_tiles(x, inner)
+    if blocks > 1:
+        # Only the last block's total takes in the padding, and no block needs that.
+        outer = values.without(range(len(split)), inner)
+        along = outer.index(order.index(len(shape)))
+        totals = running_sum(Value.of(builder.reduce("add", x.node, [inner])), along).stored()
+        at = [point(split)[d] for d in outer]
+        at[along] -= 1
+        sums += totals.view(split, at, [at[along]])
+    at = point(shape)
+    at = [*at[:dim], at[dim] % width, *at[dim + 1 :], at[dim] // width]
+    return sums.view(shape, [at[d] for d in order])
 
 
 def _stored(x: Value, order: Sequence[int]) -> Value:

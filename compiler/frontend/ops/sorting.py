@@ -1,22 +1,27 @@
 """Stable sorting, and the selection of the largest elements."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from ttc.compiler.frontend import attributes, builder, casts, values
 from ttc.compiler.frontend.builder import Node, point, read
-from ttc.compiler.frontend.dtypes import I32
-from ttc.compiler.frontend.ops.control import repeat
-from ttc.compiler.frontend.ops.reduction import reduce
-from ttc.compiler.frontend.rules import MAX_ELEMENTS, Source, rule
+from ttc.compiler.frontend.dtypes import NUMPY
+from ttc.compiler.frontend.ops import selecting
+from ttc.compiler.frontend.ops.selecting import Before
+from ttc.compiler.frontend.rules import Source, rule
 from ttc.compiler.frontend.values import Value, where
 from ttc.dialects import index
-from ttc.hardware.formats import FACE, TILE
+from ttc.hardware.formats import FACE
 from ttc.runtime.errors import UnsupportedError
 
-Before = Callable[[Sequence[Value], Sequence[Value]], Value]
-_LAUNCH = 2**20
-"""Roughly how many elements all the vector units put through one op in the time of a launch."""
+_SIGN = 1 << 31
+_INFINITY = 0x7F800000
+_QUIET_NAN = 0x7FC00000
+_NANS = index.INT_MAX - _INFINITY
+"""How many words are NaNs, of each sign."""
 # How roughly `ApproxTopK` may answer, and with how many elements, which its type also says.
 _APPROXIMATION = (
     "recall_target",
@@ -34,137 +39,115 @@ def take(x: Value, positions: Value, dim: int) -> Value:
     return x.view(positions.shape, at)
 
 
-def _exchanges(size: int) -> Iterator[int]:
-    """The steps of a bitonic network, each as the bits in which the positions of a pair differ."""
-    for stage in range((size - 1).bit_length()):
-        yield (2 << stage) - 1
-        yield from (1 << bit for bit in reversed(range(stage)))
+def _merged(x: Value) -> Value:
+    """What JAX compares: both zeros are one, and so are all NaNs."""
+    return where(x.ne(x), math.nan, where(x.eq(0), 0, x))
 
 
-def _network(xs: Sequence[Value], fills: Sequence[int], before: Before) -> list[Value]:
-    """Sort the rows of matrices, padded with `fills`. Of two that differ, one must be `before`.
+def _word(x: Value) -> Value:
+    """The same bits in the type that a record has, where they fit it."""
+    node = x.node
+    return (
+        x
+        if x.dtype.bits == 64
+        else Value.of(node.to("i32") if node.dtype == "i1" else node.bitcast("i32"))
+    )
 
-    Pairs that lie in different tiles are much the quickest to bring together. So a tile holds as
-    many rows as it can, and of the positions only the highest bits, which the fewest steps flip.
+
+def _from_word(word: Value, like: Value) -> Value:
+    dtype = like.node.dtype
+    return Value(like.dtype, (word.node.ne(0) if dtype == "i1" else word.node.bitcast(dtype),))
+
+
+@dataclass(frozen=True)
+class Order:
+    """How elements and their positions become the keys of records."""
+
+    like: Value
+    size: int
+    descending: bool
+    merges: bool
+    """Whether floats compare as `_merged` does, and not in IEEE's total order."""
+    bits: int
+    """How many bits tell the elements apart."""
+
+    @property
+    def position_bits(self) -> int:
+        """Those that the first key holds. They are never all set, as the padding's are."""
+        return self.size.bit_length() if self.bits + self.size.bit_length() <= 32 else 0
+
+    @property
+    def keys(self) -> int:
+        return 1 if self.position_bits else 2
+
+    @property
+    def room(self) -> int:
+        return (1 << (self.position_bits or 31)) - 1
+
+    @property
+    def last(self) -> Value:
+        dtype = self.like.dtype
+        if dtype.kind != "float":
+            least = -(1 << self.bits - 1) if dtype.kind == "int" else 0
+            return values.full((), least + (0 if self.descending else (1 << self.bits) - 1), dtype)
+        if self.merges:
+            return values.full((), -math.inf if self.descending else math.nan, dtype)
+        storage = NUMPY[dtype.storage_type]
+        bits = (1 << 8 * storage.itemsize - (not self.descending)) - 1
+        return values.constant(np.array(bits, f"u{storage.itemsize}").view(storage), dtype)
+
+    @property
+    def _shift(self) -> int:
+        """A narrow float already lies in the upper bits."""
+        return 32 - self.bits if self.position_bits and self.like.dtype.kind != "float" else 0
+
+    def _flipped(self, key: Node) -> Node:
+        is_unsigned = self.like.dtype.kind in ("uint", "bool") and key.dtype == "i32"
+        return key ^ (_SIGN * is_unsigned ^ -self.descending)
+
+    def key(self, x: Value) -> Value:
+        if x.dtype.kind == "float":
+            return Value.of(self._flipped(casts.ordered((_merged(x) if self.merges else x).node)))
+        key = _word(x).node
+        return Value.of(self._flipped(key << self._shift if self._shift else key))
+
+    def encode(self, x: Value, positions: Value) -> list[Value]:
+        if not self.position_bits:
+            return [self.key(x), positions]
+        return [self.key(x) & -(1 << self.position_bits) | positions]
+
+    def positions(self, keys: Sequence[Value]) -> Value:
+        return keys[0] & (1 << self.position_bits) - 1 if self.position_bits else keys[1]
+
+    def element(self, key: Value) -> Value:
+        """The inverse of `key`, unless it merges."""
+        word = self._flipped(key.node)
+        if self.like.dtype.kind == "float":
+            word = casts.ordered(word.bitcast("f64") if self.bits == 64 else word)
+            word &= -(1 << self.position_bits)
+        elif self._shift:
+            word = (word if self.like.dtype.kind == "int" else word.bitcast("ui32")) >> self._shift
+        return _from_word(Value.of(word), self.like)
+
+
+def _sort_floats(x: Value, descending: bool) -> Value:
+    """Sort rows as `_merged` orders them, by one word that gives the element back.
+
+    Only zeros and NaNs tie and yet differ. The words that NaNs leave free hold the position and
+    the sign of each, though not a NaN's payload.
     """
-    batch, size = xs[0].shape
-    padded = 1 << (size - 1).bit_length()
-    # As many rows of the batch as pad it by at most a quarter.
-    lanes = max(n for n in (1 << bit for bit in range(11)) if -batch % n * 4 <= batch)
-    across = min(lanes, TILE)
-    down = lanes // across
-    rows = min(padded, TILE // down)
-    columns = min(padded // rows, TILE // across)
-    digits = padded // rows // columns, rows, columns
-    shape = -(-batch // lanes), digits[0], rows * down, columns * across
-    at = point(shape)
-    # The digits of a position, lowest first, are a tile's number, its row and its column.
-    own, strides = (at[1], at[2] // down, at[3] // across), (1, down, across)
-    row = index.linearize([at[0], at[2] % down, at[3] % across], [shape[0], down, across])
-    position = index.linearize(own[::-1], digits[::-1])
-    guard, pairs = [size - 1 - position], zip(xs, fills, strict=True)
-    state = [x.stored().view(shape, [row, position], guard, fill) for x, fill in pairs]
-    for bits in _exchanges(size):
-        other = list(at)
-        for n, i in enumerate(own):
-            if mask := bits // math.prod(digits[:n]) % digits[n]:
-                low, high = mask & -mask, 1 << mask.bit_length()
-                other[1 + n] += (mask - i % high // low * 2 * low) * strides[n]
-                is_second = i % high // (high // 2)
-        state = [x.stored() for x in state]
-        partners = [x.view(shape, other) for x in state]
-        takes = before(partners, state).to(I32).ne(Value.of(builder.iota(shape, is_second)))
-        state = [where(takes, *pair) for pair in zip(partners, state, strict=True)]
-    row, position = point((batch, size))
-    far, near, tile = index.delinearize(position, digits[::-1])
-    at = [row // lanes, tile, near * down + row // across % down, far * across + row % across]
-    return [x.stored().view((batch, size), at) for x in state]
-
-
-def _by_key_then_label(left: Sequence[Value], right: Sequence[Value]) -> Value:
-    return where(left[0].eq(right[0]), left[1] < right[1], left[0] < right[0])
-
-
-def _by_rank(key: Value, labels: Value, count: int) -> Value:
-    """An element's place is the number of those that come before it."""
-    batch, size = key.shape
-    tiles = -(-size // TILE)
-
-    def spread(x: Value, fill: int) -> Value:
-        """Each element all down a column of a tile, which is too slow to do for every pair."""
-        row, tile, _, at = point(shape := (batch, tiles, TILE, TILE))
-        at += tile * TILE
-        return x.view(shape, [row, at], [size - 1 - at], fill).stored()
-
-    both = spread(key, key.dtype.limits[1]), spread(labels, index.INT_MAX)
-    row, own_tile, tile, own, other = point(pairs := (batch, tiles, tiles, TILE, TILE))
-    others = [x.view(pairs, [row, tile, own, other]) for x in both]
-    owns = [x.view(pairs, [row, own_tile, other, own]) for x in both]
-    rank = reduce("add", _by_key_then_label(others, owns).to(I32), [2, 4])
-    rank = rank.broadcast(both[0].shape, (0, 1, 3)).stored()
-    row, place_tile, tile, place, own = point(places := (batch, -(-count // TILE), *pairs[2:]))
-    rank, labels = (x.view(places, [row, tile, place, own]) for x in (rank, both[1]))
-    found = rank.eq(Value.of(builder.iota(places, place_tile * TILE + place)))
-    labels = reduce("add", where(found, labels, 0), [2, 4])
-    return labels.reshape((batch, places[1] * TILE)).slice(1, 0, count)
-
-
-def _by_picking(key: Value, labels: Value, count: int) -> Value:
-    def pick(step: Value, free: Value, picks: Value) -> list[Value]:
-        best = reduce("min", where(free, key, key.dtype.limits[1]), [1], keep=True)
-        first = reduce("min", where(free & key.eq(best), labels, index.INT_MAX), [1], keep=True)
-        return [free & labels.ne(first), where(values.iota(picks.shape, 1).eq(step), first, picks)]
-
-    picks = values.full((key.shape[0], count), 0, I32)
-    return repeat(count, pick, values.holds(key.shape, ()), picks)[1]
-
-
-def _by_network(key: Value, labels: Value, count: int) -> Value:
-    return _with_network(key, labels)[0].slice(1, 0, count)
-
-
-def _with_network(key: Value, labels: Value, *xs: Value) -> list[Value]:
-    fills = key.dtype.limits[1], index.INT_MAX, *(0 for _ in xs)
-    return _network([key, labels, *xs], fills, _by_key_then_label)[1:]
-
-
-def _cheapest(batch: int, size: int, count: int) -> tuple[int, Callable[..., Value]]:
-    """A cost, and the quickest way to the labels of each row's `count` least keys.
-
-    Costs count ops on elements, with factors that are fitted to predicted times.
-    """
-    width = -(-size // TILE) * TILE
-    ways = [
-        (len([*_exchanges(size)]) * (6 * batch * size + _LAUNCH), _by_network),
-        (count * (12 * batch * width + 6 * _LAUNCH), _by_picking),
-    ]
-    if batch * width * width <= MAX_ELEMENTS:
-        ways.append((batch * width * (6 * width + 4 * count) + 5 * _LAUNCH, _by_rank))
-    return min(ways, key=lambda way: way[0])
-
-
-def _least(key: Value, count: int) -> Value:
-    """The positions of the `count` least integers in each row of a matrix. Ties keep their order.
-
-    They lie in the `count` runs of neighbours that have the least minima, so a long row is first
-    narrowed to those.
-    """
-    (batch, size), labels = key.shape, values.iota(key.shape, 1)
-    runs, kept = -(-size // FACE), count * FACE
-    cost, way = _cheapest(batch, size, count)
-    narrowing = batch * (24 * size + 200 * kept) + 4 * _LAUNCH
-    if kept < size and narrowing + sum(_cheapest(batch, n, count)[0] for n in (runs, kept)) < cost:
-        row, run, at = point((batch, runs, FACE))
-        at, greatest = run * FACE + at, key.dtype.limits[1]
-        key = key.view((batch, runs, FACE), [row, at], [size - 1 - at], greatest).stored()
-        best = _least(reduce("min", key, [2]), count).stored()
-        row, at = point((batch, kept))
-        run = read(best.node, [row, at // FACE]).clamp(0, runs - 1)
-        key = key.view((batch, kept), [row, run, at % FACE]).stored()
-        labels = best.along(1, kept, lambda i: i // FACE) * FACE
-        labels += Value.of(builder.iota(key.shape, at % FACE))
-        way = _cheapest(batch, kept, count)[1]
-    return way(key, labels, count)
+    size, word = x.shape[1], _word(x).node
+    positions = values.iota(x.shape, 1).node
+    code = (size - 1 - positions if descending else positions) << 1
+    code |= (word.bitcast("ui32") >> 31).bitcast("i32")
+    magnitude = word & index.INT_MAX
+    key = builder.select(word < 0, -_NANS - magnitude, magnitude)
+    key = builder.select(magnitude > _INFINITY, code + (_INFINITY + 1), key)
+    key = builder.select(magnitude.eq(0), code - _NANS, key)
+    key = selecting.by_network([Value.of(key ^ -descending)], 1, size)[0].node ^ -descending
+    sign = key + 1 << 31
+    word = builder.select(key > _INFINITY, sign | _QUIET_NAN, builder.select(key > 0, key, sign))
+    return _from_word(Value.of(builder.select(key < -_NANS, -_NANS - key | _SIGN, word)), x)
 
 
 def _in_rows(x: Value, dim: int) -> Value:
@@ -176,26 +159,75 @@ def _from_rows(x: Value, shape: Sequence[int], dim: int) -> Value:
 
 
 def sort(
-    key: Value, xs: Sequence[Value], dim: int, descending: bool = False, count: int | None = None
+    key: Value,
+    xs: Sequence[Value],
+    dim: int,
+    descending: bool = False,
+    count: int | None = None,
+    merges: bool = False,
+    bits: int | None = None,
 ) -> list[Value]:
-    """The first `count` positions in a stable sort of `key`, then the elements of `xs` there.
+    """The elements of `xs` at the first `count` positions in a stable sort of `key`.
 
-    Floats are in IEEE's total order.
+    Floats are in IEEE's total order, unless it `merges` them. Integers fit `bits` bits.
     """
     if key.dtype.kind == "complex":
         raise UnsupportedError("complex numbers have no order")
-    shape, count = key.shape, key.shape[dim] if count is None else count
-    if shape[dim] == 1 or not key.size * count:
-        return [x.slice(dim, 0, count) for x in (values.iota(shape, dim), *xs)]
-    key = Value.of(casts.ordered(key.node)) if key.dtype.kind == "float" else key
-    key = key.to(I32) if key.dtype.kind == "bool" else key
-    key = _in_rows(~key if descending else key, dim)
-    if count * FACE >= shape[dim] and _cheapest(key.shape[0], shape[dim], count)[1] is _by_network:
-        # Gathering so many afterwards would take longer than the sort.
-        rows = _with_network(key, values.iota(key.shape, 1), *(_in_rows(x, dim) for x in xs))
-        return [_from_rows(x.slice(1, 0, count), shape, dim) for x in rows]
-    order = _from_rows(_least(key, count), shape, dim).stored()
-    return [order, *(take(x, order, dim) for x in xs)]
+    shape, size = key.shape, key.shape[dim]
+    count = size if count is None else count
+    moving = [x for x in xs if any(part.splat is None for part in x.parts)]
+    if size == 1 or not key.size * count or not moving:
+        return [x.slice(dim, 0, count) for x in xs]
+    if key.dtype.kind == "float" and key.dtype.narrow:
+        bits = 32 - 13  # No such type has a longer significand than f16, nor exponent than f32.
+    order, rows = Order(key, size, descending, merges, bits or key.dtype.bits), _in_rows(key, dim)
+    batch, counter = rows.shape[0], values.iota(shape, dim).parts
+    others = [x for x in moving if x.parts != counter and (merges or x.parts != key.parts)]
+    selected, found = selecting.route(batch, size, count, order.keys, order.room)[0], {}
+
+    def is_quicker(words: int) -> bool:
+        """Whether a network of so many words is. Gathering many afterwards takes longer still."""
+        cycles, way = selecting.cheapest(batch, size, count, order.keys, words)
+        return way is selecting.by_network and (cycles <= selected or count * FACE >= size)
+
+    is_alone = all(x.parts == key.parts for x in moving) and key.dtype.bits <= 32
+    if merges:
+        is_alone &= 2 * size < _NANS and builder.current().precision != "highest"
+    if is_alone and is_quicker(1):
+        if merges:
+            result = _sort_floats(rows, descending).slice(1, 0, count)
+        else:
+            result = order.element(selecting.by_network([order.key(rows)], 1, count)[0])
+        found[key.parts] = _from_rows(result, shape, dim)
+    else:
+        carried = [_word(_in_rows(Value.of(part), dim)) for part in values.nodes_of(others)]
+        if is_quicker(order.keys + len(carried)):
+            words = [*order.encode(rows, values.iota(rows.shape, 1)), *carried]
+            words = selecting.by_network(words, order.keys, count)
+            rest = (_from_rows(word, shape, dim).node for word in words[order.keys :])
+            for x in others:
+                found[x.parts] = x.each(
+                    lambda p: _from_word(Value.of(next(rest)), Value.of(p)).node
+                )
+            positions = _from_rows(order.positions(words), shape, dim)
+        else:
+            words = selecting.least(rows, order, count)
+            positions = _from_rows(order.positions(words), shape, dim)
+            found = {x.parts: take(x, positions.stored(), dim) for x in others}
+        found[counter] = positions
+        if not merges:
+            found[key.parts] = _from_rows(order.element(words[0]), shape, dim)
+    return [
+        Value(x.dtype, found[x.parts].parts) if x in moving else x.slice(dim, 0, count) for x in xs
+    ]
+
+
+def _used(op: Source, xs: Sequence[Value]) -> list[Value]:
+    """Zeros stand for those of `xs` whose results nothing takes."""
+    if len(op.mlir.results) != len(xs):
+        return list(xs)
+    pairs = zip(xs, op.mlir.results, strict=True)
+    return [x if any(result.uses) else values.full(x.shape, 0, x.dtype) for x, result in pairs]
 
 
 def _key(before: Before, xs: Sequence[Value]) -> tuple[Value, bool] | None:
@@ -212,7 +244,7 @@ def _key(before: Before, xs: Sequence[Value]) -> tuple[Value, bool] | None:
 
     builder.trace(probe, nodes * 2).region.drop_all_references()
     mixed, left, right = tests
-    if mixed.fn not in ("lt", "gt") or not Value.of(mixed.args[0]).dtype.is_integer:
+    if mixed.fn not in ("lt", "gt") or Value.of(mixed.args[0]).dtype.kind == "float":
         return None
     if (left.args, right.args) != (mixed.args[:1] * 2, mixed.args[1:] * 2):
         return None
@@ -239,9 +271,14 @@ def _sort(op: Source, *xs: Value) -> list[Value]:
         return where(is_real & (forth ^ before(b, a)), forth, i < j)
 
     if found := _key(before, [xs[n] for n in used]):
-        return sort(found[0], xs, dim, descending=found[1])[1:]
+        (key, descending), x = found, xs[used[0]]
+        for merges in (False, True) if x.dtype.kind == "float" else ():
+            if key.node is casts.ordered((_merged(x) if merges else x).node):
+                return sort(x, _used(op, xs), dim, descending, merges=merges)
+        return sort(x if x.parts == key.parts else key, _used(op, xs), dim, descending)
     rows = [_in_rows(x, dim) for x in xs]
-    rows = _network([values.iota(rows[0].shape, 1), *rows], [size] + [0] * len(xs), strictly)
+    fills = [size] + [0] * len(xs)
+    rows = selecting.compared([values.iota(rows[0].shape, 1), *rows], fills, strictly)
     return [_from_rows(x, xs[0].shape, dim) for x in rows[1:]]
 
 
@@ -253,7 +290,9 @@ def _sort(op: Source, *xs: Value) -> list[Value]:
 @rule("@TopK", harmless="called_computations backend_config.is_stable")
 def _top_k(op: Source, x: Value, *_: Value) -> list[Value]:
     largest = op.setting("largest", True) if op.name[0] == "@" else op.number("largest", 1)
-    return sort(x, [x], -1, bool(largest), op.shape[-1])[::-1]
+    return sort(
+        x, _used(op, [x, values.iota(x.shape, x.rank - 1)]), -1, bool(largest), op.shape[-1]
+    )
 
 
 @rule("@ApproxTopK", harmless=" ".join(map(attributes.setting, _APPROXIMATION)))
@@ -264,4 +303,4 @@ def _approx_top_k(op: Source, x: Value, labels: Value, *_: Value) -> list[Value]
     [smallest] = op.interpreter.call(op["called_computations"][0].value, list(probes))
     if smallest.node.splat is None:
         raise UnsupportedError("its comparator must be a plain comparison")
-    return sort(x, [x, labels], dim, not smallest.node.splat, op.shape[dim])[1:]
+    return sort(x, [x, labels], dim, not smallest.node.splat, op.shape[dim])

@@ -43,3 +43,38 @@ func.func @main(%x: !t, %q: !t, %k: !t) -> (!t, !t) {
 // CHECK:      func.func @main
 // CHECK-NEXT: program.launch @{{.*}}(%x, %q, %k)
 // CHECK-NEXT: func.return
+
+// -----
+
+// Steps of a network share a program with each other, and not with what reads them.
+// CHECK:         func.func @main
+// CHECK-NEXT:    program.launch
+// CHECK-NEXT:    program.launch
+// CHECK-NEXT:    func.return
+// CHECK:         graph.exchange(
+// CHECK-NEXT:    graph.exchange
+// CHECK-NEXT:    func.return
+func.func @main(%x: tensor<1x4x32x32xi32>) -> tensor<1x4x32x32xi32> {
+  %0 = graph.exchange(%x) {distance = 2, keys = 1, access = #graph.access<(w: 1, n: 4, i: 32, j: 32) -> (0)>} : tensor<1x4x32x32xi32>
+  %1 = graph.exchange(%0) {distance = 1, keys = 1, access = #graph.access<(w: 1, n: 4, i: 32, j: 32) -> (0)>} : tensor<1x4x32x32xi32>
+  %2 = graph.map "add"(%1, %1) : tensor<1x4x32x32xi32>
+  func.return %2 : tensor<1x4x32x32xi32>
+}
+
+// -----
+
+// A scan joins the maps around it, but no reduction: its tile dims are fixed.
+// CHECK:         func.func @main
+// CHECK-NEXT:    program.launch
+// CHECK-NEXT:    program.launch
+// CHECK-NEXT:    func.return
+// CHECK:         graph.reduce "add"
+// CHECK-NEXT:    func.return
+// CHECK:         graph.scan(
+// CHECK-NEXT:    graph.map "exp"
+func.func @main(%x: tensor<2x64x32xf32>) -> tensor<64x32xf32> {
+  %0 = graph.reduce "add"(%x) {over = [0]} : tensor<64x32xf32>
+  %1 = graph.scan(%0) {dim = 1} : tensor<64x32xf32>
+  %2 = graph.map "exp"(%1) : tensor<64x32xf32>
+  func.return %2 : tensor<64x32xf32>
+}
