@@ -129,6 +129,8 @@ class LoadOp(PureOp):
     fill = opt_prop_def(StringAttr)
     multicast = opt_prop_def(SideAttr)
     """The parts along this side all need the same tiles, which one of them reads."""
+    rows = opt_prop_def(UnitAttr)
+    """It gives rows of elements, for a `block.tilize`."""
     tensor = operand_def(TensorType)
     indices = var_operand_def(TensorType)
     result = result_def(TilesType)
@@ -136,6 +138,8 @@ class LoadOp(PureOp):
     def verify_(self) -> None:
         graph.verify_access(self.access.data, len(graph.shape_of(self.tensor)), self.operands)
         require(self.fill is not None or not self.access.data.guard, "a guard needs a fill")
+        tilized = (isinstance(use.operation, TilizeOp) for use in self.result.uses)
+        require(all(is_tilized == bool(self.rows) for is_tilized in tilized), "rows are tilized")
 
 
 @irdl_op_definition
@@ -151,6 +155,8 @@ class StoreOp(Op):
     relu = opt_prop_def(UnitAttr)
     ends_in_bf16 = opt_prop_def(UnitAttr)
     """Later programs take its f32 elements to the results only through bf16."""
+    rows = opt_prop_def(UnitAttr)
+    """It takes rows of elements, from a `block.untilize`."""
     tensor = operand_def(TensorType)
     value = operand_def(TilesType)
     indices = var_operand_def(TensorType)
@@ -162,6 +168,30 @@ class StoreOp(Op):
 
     def verify_(self) -> None:
         graph.verify_access(self.access.data, len(graph.shape_of(self.tensor)), self.operands)
+        require(isinstance(self.value.owner, UntilizeOp) == bool(self.rows), "rows are untilized")
+
+
+class ReorderOp(PureOp):
+    """Changes the order of a block's elements in L1, and none of their bits."""
+
+    width = opt_prop_def(IntAttr)
+    """In a stage, how many tiles long the rows are."""
+    source = operand_def(TilesType)
+    result = result_def(TilesType)
+
+    def verify_(self) -> None:
+        require(self.source.type == self.result.type, "the type stays as it is")
+        require(len(tiles_of(self.source).dims) == 2, "rows make tiles of two dims")
+
+
+@irdl_op_definition
+class TilizeOp(ReorderOp):
+    name = "block.tilize"
+
+
+@irdl_op_definition
+class UntilizeOp(ReorderOp):
+    name = "block.untilize"
 
 
 @irdl_op_definition
@@ -483,6 +513,8 @@ Blocks = Dialect(
         IndexOp,
         LoadOp,
         StoreOp,
+        TilizeOp,
+        UntilizeOp,
         MapOp,
         MaskOp,
         BroadcastOp,

@@ -119,6 +119,8 @@ class MoveOp(ExprOp):
     access = prop_def(AccessAttr)
     tiles = prop_def(TilesType)
     shape = prop_def(ShapeAttr)
+    rows = opt_prop_def(UnitAttr)
+    """The buffer holds rows of elements, each as long as the last axes that lie together."""
 
     @property
     def subjects(self) -> list[SSAValue]:

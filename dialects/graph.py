@@ -197,6 +197,8 @@ class CopyOp(PureOp):
     """The same elements in a tensor of their own. A view is followed anew wherever it is read."""
 
     name = "graph.copy"
+    row_major = opt_prop_def(UnitAttr)
+    """The tensor is stored so, whatever its shape, if only programs read it."""
     source = operand_def(TensorType)
     result = result_def(TensorType)
 

@@ -64,9 +64,8 @@ _ISSUE_SHARES = {
 
 # Routines that only hand-written kernels call, each with the measured call that is most like it.
 COSTED_AS = {
-    "tilize_init": "copy_init",
-    "tilize_uninit": "copy_init",
     "tilize_block": "copy_tile",
+    "set_dst_width": "disable_fp32_dest_acc",
     "unary_bcast": "copy_tile",
     "sub_tiles_bcast_cols_custom": "sub_tiles_bcast_cols",
     "unpack_tilizeA_B_block": "copy_tile",
@@ -74,7 +73,6 @@ COSTED_AS = {
     "reduce_tile_math": "reduce_tile",
     "pack_init": "pack_reconfig_data_format",
     "pack_block": "pack_tile",
-    "pack_untilize_dest_init": "pack_reconfig_data_format",
     "pack_untilize_dest": "pack_tile",
     **{
         f"{op}_reuse_dest_{kind}": f"{op}_{kind}"

@@ -28,9 +28,9 @@ class Move:
         # The access knows the extents.
         tiling = {axis: (n, n) for axis, n in zip(shape.axes, shape.tile_sizes, strict=True)}
         tensor = None if kind == "index" else tensor_of(self.tensor)
-        self.transfer = transfers.plan(
-            access, tensor, op.tiles.data.dims, tiling, "load" if kind == "index" else kind
-        )
+        dims, kind = op.tiles.data.dims, "load" if kind == "index" else kind
+        self.transfer = transfers.plan(access, tensor, dims, tiling, kind, op.rows is not None)
+        require(not op.rows or self.transfer.mode == "rows", "its rows do not lie together")
         tensors = [value for value in op.subjects if isinstance(value.type, TensorType)]
         memory.open(tensors if self.transfer.is_cached else tensors[1:])
 

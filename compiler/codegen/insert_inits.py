@@ -61,7 +61,12 @@ def _needs(op: Operation) -> Iterator[Need]:
         yield _format("pack", args[1])
     elif name in ("copy_tile", "transpose_tile"):
         yield (source := _format("srca", args[0]))
-        yield Need("math", (name, source.setting), name.replace("_tile", "_init"), args[:1])
+        setting: Hashable = name, source.setting, template
+        yield Need("math", setting, name.replace("_tile", "_init"), args[:1], template)
+    elif name == "tilize_init":
+        yield from (_format("srca", args[0]), _format("pack", args[2]), Need("math", None, ""))
+    elif name == "pack_untilize_dest_init":
+        yield _format("pack", args[0])
     elif name == "transpose_dest":
         yield Need("math", name, "transpose_dest_init", (), template)
     elif name == "matmul_block":

@@ -18,6 +18,7 @@ from xdsl.rewriter import Rewriter
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.codegen.memory import Memory
 from ttc.compiler.codegen.reads import Read
+from ttc.compiler.codegen.rows import ReadRows, Reorder, WriteRows
 from ttc.compiler.codegen.stages import Stage
 from ttc.compiler.codegen.writes import Write
 from ttc.dialects import block, calls, cb, program
@@ -29,7 +30,8 @@ def _lower_compute(kernel: program.KernelOp, card: Card) -> None:
     code = Code(kernel.body.block)
     for op in code.visit(code.top):
         if isinstance(op, block.StageOp):
-            Stage(code, op).write(card.dst_tiles)
+            reorders = any(isinstance(inner, block.ReorderOp) for inner in op.body.ops)
+            (Reorder if reorders else Stage)(code, op).write(card.dst_tiles)
             Rewriter.erase_op(op)
     erase_unused(code.top)
 
@@ -42,9 +44,14 @@ def _lower_dataflow(kernel: program.KernelOp, card: Card) -> None:
     # The scratch space is set up once the core knows that it has work.
     code.before = next(o for o in code.top.ops if not (o.results or isinstance(o, program.LeaveOp)))
     memory = Memory(code, kernel.role.data)
-    reads = {op: Read(op, memory, card) for op in ops if isinstance(op, cb.ReadOp)}
-    writes = {op: Write(op, memory) for op in ops if isinstance(op, cb.WriteOp)}
-    barrier, started = calls.op_class("noc_async_read_barrier"), list[Read]()
+    reads: dict[cb.MoveOp, Read | ReadRows] = {}
+    writes: dict[cb.MoveOp, Write | WriteRows] = {}
+    for move in ops:
+        if isinstance(move, cb.ReadOp):
+            reads[move] = (ReadRows if move.rows else Read)(move, memory, card)
+        elif isinstance(move, cb.WriteOp):
+            writes[move] = (WriteRows if move.rows else Write)(move, memory)
+    barrier, started = calls.op_class("noc_async_read_barrier"), list[Read | ReadRows]()
     for op in code.visit(code.top):
         if isinstance(op, cb.ReadOp):
             reads[op].start()

@@ -124,7 +124,8 @@ class Read(Move):
 
     def _whole(self, tile: Transfer, address: Expr) -> None:
         with self.code.when(self._page_bounds(tile)):
-            self.code.call("noc_async_read", self.address(tile.page), address, self.tile_bytes)
+            size = tile.run_bytes or self.tile_bytes
+            self.code.call("noc_async_read", self.address(tile.page), address, size)
 
     def _elements(self, tile: Transfer, address: Expr) -> None:
         code, size, (key, length) = self.code, self.element_bytes, tile.strip

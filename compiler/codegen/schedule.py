@@ -62,9 +62,19 @@ class Node:
     def tiles(self, plan: Plan) -> int:
         return math.prod(self.sizes(plan)) if self.halo else plan.tiles(self.axes)
 
+    def width(self, plan: Plan) -> int:
+        """How many tiles long the rows are that it moves or reorders."""
+        return next(n.rows for n in (self, *self.args, *self.users) if n.rows).width(plan.blocks)
+
+    @property
+    def rows(self) -> Transfer | None:
+        return self.transfer if self.transfer and self.transfer.mode == "rows" else None
+
     @property
     def format(self) -> str:
         op = self.op
+        if isinstance(op, block.TilizeOp):
+            op = _underlying(op.source)
         if isinstance(op, block.LoadOp | block.StoreOp):
             value = op.result if isinstance(op, block.LoadOp) else op.value
             tensor = tensor_of(op.tensor)
@@ -142,6 +152,7 @@ class Node:
         tiles, row = self.tiles(plan), plan.tiles(self.axes[-1:])
         alone = self.is_streamed and len(self.scope.stores) == 1
         sums = any(isinstance(item, Scope) for item in self.scope.items)
+        sums &= not (self.stage and self.stage.reorders)
         return row if alone and sums and tiles > _LARGE_STORE and row >= _LONG_ROW else tiles
 
     def pages(self, plan: Plan) -> int:
@@ -175,6 +186,8 @@ class Stage:
     nodes: list[Node] = field(default_factory=list)
     reduction: Node | None = None
     """The last node, if it reduces over the tiles of the others."""
+    reorders: bool = False
+    """Whether it is for a tilize or an untilize alone, or for one and its store."""
 
     @property
     def exchange(self) -> block.ExchangeOp | None:
@@ -280,6 +293,7 @@ class Schedule:
             isinstance(op, block.ContractOp) and len(nodes) > 1 for op, nodes in self._nodes.items()
         )
         """Whether a product is computed in more than one loop."""
+        self.in_rows = [node for node in self.nodes if node.rows]
         self.buffers = sum(node.buffered for node in self.nodes)
 
     @staticmethod
@@ -300,7 +314,28 @@ class Schedule:
             found[scope] = Node(op, scope, axes)
             if isinstance(op, block.LoadOp | block.StoreOp | block.IndexOp):
                 found[scope].transfer = transfers.of_op(op, self.tiling)
+            found[scope].axes = self._in_order(op, axes)
         return found[scope]
+
+    def _in_order(self, op: Operation, axes: tuple[str, ...]) -> tuple[str, ...]:
+        """The axes that lie along rows of elements come last."""
+        if isinstance(op, block.StoreOp) and op.rows is None and self._reorder_of(op):
+            op = _underlying(op.value)
+        op = _underlying(op.source) if isinstance(op, block.TilizeOp) else op
+        if not (isinstance(op, block.LoadOp | block.StoreOp) and op.rows):
+            return axes
+        chain = [axis for axis, _ in reversed(transfers.of_op(op, self.tiling).chain)]
+        return (*(a for a in axes if a not in chain), *(a for a in chain if a in axes))
+
+    def _reorder_of(self, store: block.StoreOp) -> bool:
+        """Whether a tilize or an untilize can write straight into the store's buffer."""
+        op = store.value.owner
+        if not isinstance(op, block.TilizeOp):
+            return isinstance(op, block.UntilizeOp)
+        formats = {Node(each, self.root, ()).format for each in (op, store)}
+        axes = self._stepping(variables(store.access.data.exprs))
+        alike = len(formats) == 1 and axes == tiles_of(op.result).axes
+        return alike and op.result.has_one_use() and store.relu is None
 
     def _stepping(self, axes: Collection[Hashable]) -> tuple[str, ...]:
         return tuple(
@@ -318,7 +353,9 @@ class Schedule:
         if isinstance(op, block.LoadOp | block.IndexOp):
             node.buffered = True
             node.scope.loads.append(node)
-            if isinstance(op, block.LoadOp) and not any(u.is_streamed for u in node.users):
+            if isinstance(op, block.LoadOp) and not (
+                op.rows or any(u.is_streamed for u in node.users)
+            ):
                 node.halo = transfers.halo_of(op.access.data, self.tiling, self._several)
             if _can_pass_on(node):
                 [store] = node.users
@@ -332,9 +369,13 @@ class Schedule:
         # A product is added to its slot, and only one that has just been acquired is zero.
         own_buffer |= isinstance(op, block.EltwiseOp) and bool(stage and stage.reduction)
         own_buffer |= any(isinstance(each.op, block.ExchangeOp) for each in (node, *node.users))
-        if own_buffer or not stage or (stage.scope, stage.axes) != (node.scope, node.axes):
+        own_buffer |= isinstance(op, block.ReorderOp) or bool(stage and stage.reorders)
+        if isinstance(op, block.ReorderOp) and stage and _is_for_store(stage):
+            node.axes = stage.axes
+        elif own_buffer or not stage or (stage.scope, stage.axes) != (node.scope, node.axes):
             node.buffered = True
             stage = self._stage(node)
+        assert stage is not None
         node.stage = stage
         stage.nodes.append(node)
         operands = [op.value] if isinstance(op, block.StoreOp) else op.operands
@@ -346,17 +387,23 @@ class Schedule:
         if isinstance(op, block.ContractOp):
             # The matrix unit takes the right operand's tiles for adjacent columns in a row.
             rhs, columns = node.args[1], tiles_of(op.result).dims[-1]
-            rhs.axes = tuple(sorted(rhs.axes, key=lambda axis: axis == columns))
+            if not isinstance(rhs.op, block.TilizeOp):
+                rhs.axes = tuple(sorted(rhs.axes, key=lambda axis: axis == columns))
 
     def _stage(self, node: Node) -> Stage:
         scope, axes = node.scope, self._stepping(node.axes)
         level = max((scope.item_of(user).level + 1 for user in node.users), default=0)
-        if isinstance(node.op, block.ExchangeOp):
+        is_store = isinstance(node.op, block.StoreOp) and self._reorder_of(node.op)
+        if is_store or isinstance(node.op, block.ReorderOp):
+            stage = Stage(scope, node.axes, level, reorders=True)
+        elif isinstance(node.op, block.ExchangeOp):
             stage = Stage(scope, axes, level)
         elif not isinstance(node.op, block.Reduction):
             maps = (item for item in scope.items if isinstance(item, Stage) and not item.reduction)
             for item in maps:
-                if (item.axes, item.level) == (axes, level) and not item.exchange:
+                if (item.axes, item.level) == (axes, level) and not (
+                    item.exchange or item.reorders
+                ):
                     return item
             stage = Stage(scope, axes, level)
         elif isinstance(node.op, block.CarryOp):
@@ -378,6 +425,10 @@ class Schedule:
         if early:
             return min(early, key=lambda loop: loop.level)
         return self._nested(scope, Scope(scope, "reduced", axes, level))
+
+
+def _is_for_store(stage: Stage) -> bool:
+    return stage.reorders and [type(node.op) for node in stage.nodes] == [block.StoreOp]
 
 
 def _can_pass_on(load: Node) -> bool:

@@ -119,6 +119,7 @@ class TileLoops:
         shape = cb.ShapeAttr(cb.Shape(tuple(sizes), tuple(sizes.values()), tile_sizes))
         steps = [self.loops.origins[axis] + point.get(axis, 0) for axis in sizes]
         move = kind.make([*subjects, *steps], access=op.access, tiles=tiles.type, shape=shape)
+        move.set(rows=op.properties.get("rows"))
         self.code.add(move)
         return move
 
@@ -248,7 +249,9 @@ class Body:
         if isinstance(op, block.StoreOp):
             self.pack(node, self._operand(op.value, node.args[0]), op.relu is not None)
             return
-        self.values[node] = self._copy(op, list(map(self._operand, op.operands, node.args)))
+        self.values[node] = value = self._copy(op, list(map(self._operand, op.operands, node.args)))
+        if isinstance(value.owner, block.ReorderOp):
+            value.owner.set(width=node.width(self.plan))
         if node.buffered:
             self.pack(node, self.values[node])
 

@@ -27,6 +27,7 @@ _FEW_ROWS = 4
 REPEATED = 128
 """The elements of a tile that are written, when the NoC copies those to the rest of it."""
 _MANY_REQUESTS = 16
+_USUAL_ROW = 8  # The tiles that a plan is likely to take of a long one.
 _FEW_PAGES = 3  # Waiting for more takes longer than asking DRAM for each run.
 
 _ELEMENTS_FOR_A_MISS = 6  # Asking for so many one by one takes as long as waiting for a page.
@@ -37,9 +38,9 @@ Tiling = Mapping[str, tuple[int, int]]
 
 @dataclass(frozen=True)
 class Transfer:
-    mode: Literal["tile", "bands", "runs", "elements"]
-    """One NoC request for the tile, for each band of rows in a face or for each run in a row, or
-    a copy of each element."""
+    mode: Literal["tile", "bands", "runs", "rows", "elements"]
+    """One NoC request for the tile, for each band of rows in a face, for each run in a row or for
+    each row of several tiles, or a copy of each element."""
     counts: tuple[int, int, int]
     """How many values `ROW`, `RUN` and `AT` take."""
     position: Expr
@@ -63,6 +64,16 @@ class Transfer:
     """For elements, how many steps of `ROW` or `AT` at a time lie evenly spaced in one page."""
     is_cut: bool = True
     """Whether the guard can fail on only a part of a request."""
+    start: Expr = field(default_factory=Expr)
+    """For rows, the place in the tensor of the tile's row."""
+    chain: tuple[tuple[str, int], ...] = ()
+    """The axes that carry that row on, from the tile's columns outwards, with their tiles."""
+    lengths: tuple[int, ...] = ()
+    """The elements of a row that has the whole of each, and of those before it."""
+    pitch: int = 0
+    """The elements from one row to the next, if they are evenly spaced and all pass the guard."""
+    rows_left: Expr = field(default_factory=Expr)
+    """From the tile's first to the end of their axis."""
 
     def at(self, values: Mapping[Hashable, Expr], read: Reader | None = None) -> "Transfer":
         return replace(
@@ -71,13 +82,34 @@ class Transfer:
             page=self.page.substitute(values, read),
             offset=self.offset.substitute(values, read),
             shift=self.shift.substitute(values, read),
+            start=self.start.substitute(values, read),
+            rows_left=self.rows_left.substitute(values),
             guard=tuple(expr.substitute(values, read) for expr in self.guard),
             inside=tuple(expr.substitute(values, read) for expr in self.inside),
         )
 
+    def along(self, blocks: Mapping[str, int]) -> list[str]:
+        """The axes of the chain that make one row of such a block. All but the last are whole."""
+        cut = (n + 1 for n, (axis, tiles) in enumerate(self.chain) if blocks.get(axis, 1) < tiles)
+        return [axis for axis, _ in self.chain[: next(cut, None)]]
+
+    def width(self, blocks: Mapping[str, int]) -> int:
+        return math.prod(blocks.get(axis, 1) for axis in self.along(blocks))
+
+    def row_requests(self, width: int) -> float:
+        """For each tile, if rows are `width` tiles long. They are cut at the ends of pages."""
+        rows, length = self.counts[0], width * TILE
+        stretches, length = (1, rows * length) if self.pitch == length else (rows, length)
+        step = math.gcd(block.PAGE, self.pitch * TILE if stretches == 1 else self.pitch or 1)
+        is_aligned = block.PAGE % length == 0 and self.start.is_multiple_of(min(length, TILE))
+        return stretches * (1 + max(0, length - step) / block.PAGE * (not is_aligned)) / width
+
     @property
     def requests(self) -> int:
         rows, runs, _ = self.counts
+        if self.mode == "rows":
+            tiles = math.prod(tiles for _, tiles in self.chain)
+            return math.ceil(self.row_requests(tiles if tiles <= 2 * _USUAL_ROW else _USUAL_ROW))
         if self.mode == "bands":
             return -(-rows // FACE) * 2 * runs
         if self.is_picked:
@@ -92,7 +124,8 @@ class Transfer:
     @property
     def is_slow(self) -> bool:
         """Whether the RISC-V core takes far longer over a tile than the NoC does."""
-        return (self.mode == "elements" and not self.repeats) or self.requests >= _MANY_REQUESTS
+        asks_often = self.mode != "rows" and self.requests >= _MANY_REQUESTS
+        return (self.mode == "elements" and not self.repeats) or asks_often
 
     @property
     def is_uniform(self) -> bool:
@@ -114,9 +147,8 @@ class Transfer:
         """Whether a read may land out of line with its source, and so must go by another place."""
         if self.mode == "tile" or self.span != (1, 1) or self.is_cached:
             return False
-        return self.is_picked or not ((self.offset - self.position) * element_bytes).is_multiple_of(
-            alignment
-        )
+        gap = self.start if self.mode == "rows" else self.offset - self.position
+        return self.is_picked or not (gap * element_bytes).is_multiple_of(alignment)
 
 
 def staging_bytes(transfer: Transfer, tensor: Tensor, tile_bytes: int, card: Card) -> int:
@@ -124,6 +156,8 @@ def staging_bytes(transfer: Transfer, tensor: Tensor, tile_bytes: int, card: Car
     alignment = L1_ALIGNMENT if tensor.l1_grid else card.dram_alignment
     if not transfer.is_staged(tile_bytes // block.PAGE, alignment):
         return 0
+    if transfer.mode == "rows":
+        return tile_bytes + TILE * STAGING_SLOT
     if transfer.mode == "bands":
         return tile_bytes + 2 * STAGING_SLOT
     return transfer.requests * STAGING_SLOT
@@ -151,11 +185,12 @@ def plan(
     dims: tuple[str, ...],
     tiling: Tiling,
     kind: Literal["load", "store", "update"] = "load",
+    may_tilize: bool = False,
 ) -> Transfer:
     """An update must leave the tensor's other elements alone. An index has no `tensor`."""
     axes = {axis: (tiling[axis][1], tiling[axis][1]) for axis in dims}
     axes |= {str(dim.key): (dim.extent, tiling[str(dim.key)][1]) for dim in access.domain}
-    return _plan(access, tensor, dims, tuple(axes.items()), kind)
+    return _plan(access, tensor, dims, tuple(axes.items()), kind, may_tilize)
 
 
 @lru_cache(maxsize=4096)
@@ -165,6 +200,7 @@ def _plan(
     dims: tuple[str, ...],
     tiling: tuple[tuple[str, tuple[int, int]], ...],
     kind: str,
+    may_tilize: bool,
 ) -> Transfer:
     axes = dict(tiling)
     rows, columns = ([1, 1] + [min(axes[dim]) for dim in dims])[-2:]
@@ -192,13 +228,20 @@ def _plan(
             inside += [part] * (whole.low < 0) + [size - 1 - part] * (whole.high >= size)
     transfer = Transfer("elements", counts, position, page, offset, guard, tuple(inside))
 
+    size = elements.BYTES[tensor.dtype]
     fixed = [page, *(guard if kind != "load" else ())]
     is_whole = is_page if tensor.layout == "row_major" else len(dims) == 2
     if is_whole and offset == position and not variables(fixed).keys() & IN_TILE:
         ragged = [Var(dim, axes[dim][0]) for dim in dims if axes[dim][0] % axes[dim][1]]
         if kind != "update" or all(_ends_in_padding(dim, access, tensor) for dim in ragged):
-            return replace(transfer, mode="tile", is_cached=False)
-    size = elements.BYTES[tensor.dtype]
+            # The lower faces of a short tile are only padding.
+            is_short = len(dims) == 2 and rows <= FACE and not tensor.block_format
+            half = is_short * block.PAGE * size // 2
+            return replace(transfer, mode="tile", is_cached=False, run_bytes=half)
+    if may_tilize and tensor.layout == "row_major" and len(dims) == 2 and rows > _FEW_ROWS:
+        is_plain = kind == "load" or (kind == "store" and not guard)
+        if is_plain and (by_rows := _in_rows(transfer, access, tensor, dims, axes, point)):
+            return by_rows
     stacked = _stacked(transfer, size) if kind == "load" and tensor.layout == "tiled" else None
     if stacked and stacked.span[0] > _FEW_ROWS:
         return stacked
@@ -239,6 +282,40 @@ def _reach(page: Expr, pages: int) -> int:
     inner = (of(atom) for atom in page.terms)
     spans = (e.high - e.low + 1 for e in inner if variables([e]).keys() & IN_TILE)
     return min(pages, math.prod(spans))
+
+
+def _in_rows(
+    transfer: Transfer,
+    access: Access,
+    tensor: Tensor,
+    dims: tuple[str, ...],
+    axes: Tiling,
+    point: Mapping[Hashable, Expr],
+) -> Transfer | None:
+    flat = linearize(access.index, tensor.shape)
+    strides = {atom.key: factor for atom, factor in flat.terms.items() if isinstance(atom, Var)}
+    # A row is moved or filled as a whole, and only its end may be outside the tensor.
+    cutting = [of(atom) for atom in flat.terms if not isinstance(atom, Var)] + [*access.guard]
+    cutting += [part for part in access.index if part.low < 0 and part not in access.guard]
+    barred = variables(cutting).keys() | {dims[0]}
+    chain, lengths, axis, stride = [], [], dims[1], 1
+    while axis and axis not in barred and strides.get(axis) == stride:
+        extent, tile_size = axes[axis]
+        chain.append((axis, tiles := -(-extent // tile_size)))
+        lengths.append(extent * stride)
+        stride *= tiles * tile_size
+        axis = next((a for a, (_, n) in axes.items() if n == 1 and strides.get(a) == stride), "")
+    start = flat.substitute(point).substitute({RUN: Expr(), AT: Expr()})
+    size = elements.BYTES[tensor.dtype]
+    if not chain or axes[dims[1]][0] <= FACE or not (start * size).is_multiple_of(L1_ALIGNMENT):
+        return None
+    along = {AT, RUN, *(axis for axis, _ in chain)}
+    inside = tuple(c for c in transfer.inside if along.isdisjoint(variables([c])))
+    is_even = dims[0] not in variables(cutting)
+    rows_left = axes[dims[0]][0] - point[dims[0]].substitute({ROW: Expr()})
+    rows = replace(transfer, mode="rows", is_cached=False, is_cut=False, start=start, inside=inside)
+    rows = replace(rows, chain=tuple(chain), lengths=tuple(lengths), rows_left=rows_left)
+    return replace(rows, pitch=strides.get(dims[0], 0) * is_even)
 
 
 def _in_strips(transfer: Transfer) -> Transfer:
@@ -296,13 +373,16 @@ def _ends_in_padding(dim: Var, access: Access, tensor: Tensor) -> bool:
     return (of(dim), dim.extent) in zip(access.index, tensor.shape, strict=True)
 
 
-def of_op(op: block.LoadOp | block.StoreOp | block.IndexOp, tiling: Tiling) -> Transfer:
+def of_op(
+    op: block.LoadOp | block.StoreOp | block.IndexOp, tiling: Tiling, may_tilize: bool = False
+) -> Transfer:
+    may_tilize |= "rows" in op.properties
     if isinstance(op, block.StoreOp):
         dims = block.tiles_of(op.value).dims
         kind: Literal["store", "update"] = "store" if op.in_place is None else "update"
-        return plan(op.access.data, tensor_of(op.tensor), dims, tiling, kind)
+        return plan(op.access.data, tensor_of(op.tensor), dims, tiling, kind, may_tilize)
     tensor = tensor_of(op.tensor) if isinstance(op, block.LoadOp) else None
-    return plan(op.access.data, tensor, block.tiles_of(op.result).dims, tiling)
+    return plan(op.access.data, tensor, block.tiles_of(op.result).dims, tiling, "load", may_tilize)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ reserved, pushed and popped equally often, in amounts that divide it. DST slots,
 circular buffers and the code must be within the card's limits.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -48,8 +49,8 @@ def _signals(block: Block) -> Counter[tuple[cb.BufferOp, str]]:
         elif isinstance(op, CallOp) and op.CALL.name in _SIGNALS:
             buffer, count = cb.buffer_of(as_value(op.args[0])), op.args[1]
             if op.CALL.name == "cb_wait_front" and count.terms:
-                # Each of a run of growing waits is for at least one more tile.
-                count = Expr(1)
+                # Each of a run of growing waits is for at least one more step.
+                count = Expr(math.gcd(count.constant, *count.terms.values()))
             if count.terms or count.constant < 1 or buffer.pages.data % count.constant:
                 raise VerifyException(
                     f"{op.CALL.name} of {count} tiles does not divide "

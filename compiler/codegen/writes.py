@@ -22,7 +22,8 @@ class Write(Move):
             tile, address = self.tile_at(point), base + number * self.tile_bytes
             with code.when(somewhere(tile.guard + tile.inside, IN_TILE)):
                 if tile.mode == "tile":
-                    code.call("noc_async_write", address, self.address(tile.page), self.tile_bytes)
+                    size = tile.run_bytes or self.tile_bytes
+                    code.call("noc_async_write", address, self.address(tile.page), size)
                 else:
                     self._pieces(tile, address)
         if self.transfer.mode != "elements":

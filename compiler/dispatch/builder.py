@@ -67,7 +67,7 @@ class Builder:
         for op in list(body.ops):
             self._before = op
             new = change(op)
-            if new is None and op.results:
+            if new is None and op.results and not isinstance(op, block.ReorderOp):
                 new = self._made.setdefault(_key(op), op.results[0])
             if new is not None and new is not op.results[0]:
                 op.results[0].replace_all_uses_with(new)

@@ -153,7 +153,9 @@ class FormDispatch:
             args = [self.build.convert(self._get(arg, order), "f32") for arg in term.args]
             return self._reduce("add", self.build.map("mul", *args), term.over)
         (rows, summed, columns), (lhs, rhs) = found, term.args
-        if not columns or (self.orders.get(frozenset(rows + columns)) == columns + rows and rows):
+        kept = self._turned(term, lhs, (*rows, summed), rows + columns)
+        swapped = self._turned(term, rhs, (*columns, summed), columns + rows)
+        if not columns or (rows and swapped < kept):
             rows, columns, lhs, rhs = columns, rows, rhs, lhs
         order = (summed, *columns)
         if rhs in self.values and tiles_of(self.values[rhs]).dims == order[::-1]:
@@ -162,6 +164,15 @@ class FormDispatch:
         return self.build.add(
             block.ContractOp, operands, "f32", term.axes, rows + columns, over=term.over
         )
+
+    def _turned(self, term: Term, lhs: Term, order: TileDims, result: TileDims) -> int:
+        """The tiles that a product transposes, if `lhs` has `order`. The right operand is free."""
+        given = tiles_of(self.values[lhs]).dims if lhs in self.values else order
+        wanted = self.orders.get(frozenset(result), result)
+        turned = [
+            each for each, same in ((lhs, given == order), (term, wanted == result)) if not same
+        ]
+        return sum(tile_dims.tiles(each.axes, self.tiling) for each in turned)
 
     def _operand(self, term: Term, order: TileDims) -> SSAValue:
         value = self._get(term, order)

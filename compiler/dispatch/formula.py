@@ -13,9 +13,8 @@ from ttc.compiler.graph import indexing, units
 from ttc.compiler.graph.indexing import Axes, Index, names
 from ttc.dialects import graph
 from ttc.dialects.index import Expr, delinearize, unproven, var
-from ttc.dialects.layout import Order
 from ttc.dialects.syntax import require
-from ttc.runtime.layout import squeezed
+from ttc.runtime.layout import default_layout, squeezed
 
 Kind = Literal[
     "splat",
@@ -66,12 +65,8 @@ class Formula:
             return
         shape = squeezed(graph.shape_of(outputs[0]))
         heavy = any(isinstance(op, graph.ReduceOp | graph.ContractOp) for op in function.body.ops)
-        is_flat = graph.layout_of(outputs[0]).order is Order.ROW_MAJOR
-        if (
-            is_flat
-            and shape
-            and not (heavy or any(isinstance(op, indexing.TILE_OPS) for op in self._ops))
-        ):
+        by_tiles = heavy or any(isinstance(op, indexing.TILE_OPS) for op in self._ops)
+        if default_layout(shape) == "row_major" and shape and not by_tiles:
             index = tuple(delinearize(self.axes.index([math.prod(shape)])[0], shape))
         else:
             whole = self.axes.index(graph.shape_of(results[0]), results[0])

@@ -12,6 +12,7 @@ from ttc.compiler.dispatch.recognise_functions import RecogniseFunctionsPass
 from ttc.compiler.dispatch.relax_accuracy import RelaxAccuracyPass
 from ttc.compiler.dispatch.round_bf16 import RoundBf16Pass
 from ttc.compiler.dispatch.stream_softmax import StreamSoftmaxPass
+from ttc.compiler.dispatch.tilize_rows import TilizeRowsPass
 from ttc.compiler.dispatch.use_matrix_unit import UseMatrixUnitPass
 from ttc.compiler.dispatch.use_packer import UsePackerPass
 
@@ -28,6 +29,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     MaskEdgesPass,
     UseMatrixUnitPass,
     UsePackerPass,
+    TilizeRowsPass,
 )
 ABSORBED: dict[str, tuple[type[ModulePass], ...]] = {}
 """The released names of passes whose work these now do."""

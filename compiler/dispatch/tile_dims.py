@@ -57,7 +57,7 @@ def best_transfer(term: Term, tiling: Tiling) -> tuple[TileDims, Transfer]:
     dims = tuple(sorted(wide(term.axes, tiling), key=lambda axis: axis in columns))
     options = []
     for order in dict.fromkeys((dims, dims[::-1])):
-        options.append((order, transfers.plan(access, tensor, order, tiling, kind)))
+        options.append((order, transfers.plan(access, tensor, order, tiling, kind, True)))
         if options[-1][1].mode != "elements":
             break
     return min(options, key=lambda option: cost_model.issue_cycles(option[1]))

@@ -134,8 +134,9 @@ class Builder:
     def convert(self, value: SSAValue, dtype: str) -> SSAValue:
         return value if dtype_of(value) == dtype else self.map("convert", value, dtype=dtype)
 
-    def copy(self, value: SSAValue) -> SSAValue:
-        return self.add(graph.CopyOp, [value], shape_of(value), dtype_of(value))
+    def copy(self, value: SSAValue, row_major: bool = False) -> SSAValue:
+        shape, dtype = shape_of(value), dtype_of(value)
+        return self.add(graph.CopyOp, [value], shape, dtype, row_major=row_major)
 
     def reduce(self, fn: str, value: SSAValue, dims: Sequence[int]) -> SSAValue:
         kept = tuple(size for dim, size in enumerate(shape_of(value)) if dim not in dims)

@@ -12,11 +12,12 @@ from ttc.compiler.graph.builder import identity
 from ttc.compiler.graph.indexing import is_plain
 from ttc.compiler.graph.regroup import Groups, size
 from ttc.compiler.planning import cost_model
+from ttc.dialects import elements
 from ttc.dialects.block import PAGE
 from ttc.dialects.graph import Shape
 from ttc.dialects.index import Access, Var, variables
 from ttc.hardware.cards import Card
-from ttc.hardware.formats import TILE
+from ttc.hardware.formats import FACE, TILE
 from ttc.runtime import layout
 from ttc.runtime.model import Tensor
 
@@ -42,12 +43,27 @@ class Read:
     summed: frozenset[int] = frozenset()
 
 
+class Copy(NamedTuple):
+    groups: Groups
+    pitch: int = 0
+    """If it is row-major whatever its shape, the length to which its last dimension is padded."""
+
+    @property
+    def shape(self) -> Shape:
+        shape = tuple(size(group) for group in self.groups if group)
+        return (*shape[:-1], self.pitch) if self.pitch else shape
+
+    def tensor(self, dtype: str) -> Tensor:
+        order = "row_major" if self.pitch else layout.default_layout(self.shape)
+        return Tensor(dtype, self.shape, order)
+
+
 @dataclass(frozen=True, order=True)
 class Path:
     cycles: float
     stores: bool = False
     """The source is stored as it is."""
-    copies: tuple[Groups, ...] = field(default=(), compare=False)
+    copies: tuple[Copy, ...] = field(default=(), compare=False)
     """The layouts that it is then copied to, in turn."""
     gathers: bool = False
     """The operand is copied too."""
@@ -61,29 +77,25 @@ class _Load(NamedTuple):
     is_plain: bool
 
 
-def _tensor(stored: Groups, dtype: str) -> Tensor:
-    shape = tuple(size(group) for group in stored if group)
-    return Tensor(dtype, shape, layout.default_layout(shape))
-
-
 @lru_cache(maxsize=16384)
-def _load(access: Access, shape: Shape, dtype: str, stored: Groups, wanted: Groups) -> _Load:
+def _load(access: Access, shape: Shape, dtype: str, stored: Copy, wanted: Groups) -> _Load:
     """What one core would spend on the requests for all of it."""
-    point, tensor = regroup.to_groups(wanted, len(access.domain)), _tensor(stored, dtype)
+    point, tensor = regroup.to_groups(wanted, len(access.domain)), stored.tensor(dtype)
     index, guard = access.at(point.index)
-    access = Access.over(regroup.point_at(tuple(filter(None, stored)), index, shape), guard)
+    access = Access.over(regroup.point_at(tuple(filter(None, stored.groups)), index, shape), guard)
     outer = len(point.domain) - len(layouts.tile_dims(wanted))
     dims = tuple(str(dim.key) for dim in point.domain[outer:] if dim in access.domain)
     tile_size = PAGE if len(point.domain) == 1 and tensor.layout == "row_major" else TILE
     tiling = {str(d.key): (d.extent, tile_size if d.key in dims else 1) for d in access.domain}
     tiles, options = math.prod(-(-extent // step) for extent, step in tiling.values()), []
     for order in dict.fromkeys((dims, dims[::-1])):
-        transfer = transfers.plan(access, tensor, order, tiling)
+        transfer = transfers.plan(access, tensor, order, tiling, "load", True)
         cycles = cost_model.issue_cycles(transfer)
-        # A guard that is not linear is tested row by row.
+        # A guard is tested row by row: in the tiles that it cuts, or in all if it is not linear.
         linear = all(isinstance(atom, Var) for bound in transfer.guard for atom in bound.terms)
-        cycles += 0 if linear or not transfer.is_cut else 3 * cost_model.VECTOR_CYCLES
-        if halo := transfers.halo_of(access, tiling, ()):
+        is_cut = transfer.is_cut and variables(transfer.guard).keys() & transfers.IN_TILE
+        cycles += (1.5 if linear else 3) * cost_model.VECTOR_CYCLES if is_cut else 0
+        if transfer.mode != "rows" and (halo := transfers.halo_of(access, tiling, ())):
             cycles *= (1 + halo.stride / tiling[halo.tap][0]) / 2
         is_whole, transposes = transfer.mode == "tile", order != dims
         options.append(_Load(tiles * cycles, tiles, is_whole, transposes, is_plain(access.index)))
@@ -96,19 +108,25 @@ def _turning(load: _Load) -> float:
     return load.transposes * load.tiles * cost_model.VECTOR_CYCLES
 
 
-def _trip(stored: Groups, dtype: str, card: Card) -> float:
+def _trip(stored: Copy, dtype: str, card: Card) -> float:
     """A launch, and the way through memory."""
     rate = card.dram_banks * card.dram_bank_bytes_per_cycle
-    return cost_model.launch_cycles(card) + layout.size_bytes(_tensor(stored, dtype)) / rate
+    return cost_model.launch_cycles(card) + layout.size_bytes(stored.tensor(dtype)) / rate
 
 
-def _copy(read: Read, access: Access, stored: Groups, wanted: Groups) -> float:
-    load = _load(access, read.shape, read.dtype, stored, wanted)
-    cores = min(load.tiles, math.prod(read.card.grid))
-    return (load.cycles + _turning(load)) / cores + _trip(wanted, read.dtype, read.card)
+def _copy(read: Read, access: Access, stored: Copy, wanted: Copy, is_fused: bool = False) -> float:
+    load = _load(access, read.shape, read.dtype, stored, wanted.groups)
+    cycles = load.cycles * (not is_fused) + _turning(load)
+    if wanted.pitch:
+        # Writing rows takes what reading them would.
+        whole = identity(shape := Copy(wanted.groups).shape)
+        natural = layouts.natural(shape)
+        cycles += _load(whole, shape, read.dtype, Copy(natural, wanted.pitch), natural).cycles
+    trip = 0 if is_fused else _trip(wanted, read.dtype, read.card)
+    return cycles / min(load.tiles, math.prod(read.card.grid)) + trip
 
 
-def direct(read: Read, stored: Groups, wanted: Groups) -> float:
+def direct(read: Read, stored: Copy, wanted: Groups) -> float:
     """Only as many cores read an operand as it has rows of tiles, unless its sums are split."""
     load = _load(read.access, read.shape, read.dtype, stored, wanted)
     cores = math.prod(read.card.grid)
@@ -116,7 +134,7 @@ def direct(read: Read, stored: Groups, wanted: Groups) -> float:
     length = math.prod(n for group, n in counts if group and group[0].dim in read.summed)
     readers = max(1, load.tiles // (1 if load.is_whole else min(length, TILE)))
     share = 1 if not read.summed else _LEFT_SHARE if wanted[-3] else 0
-    cycles = load.cycles + _turning(load) * share / read.repeats
+    cycles = load.cycles + _turning(load) * share
     return cycles * max(1 / min(readers, cores), read.repeats / cores)
 
 
@@ -126,8 +144,29 @@ def _fits(read: Read, stored: Groups, wanted: Groups) -> bool:
     return set(tiles) <= set(layouts.tile_dims(stored) if len(tiles) > 1 else stored)
 
 
-def _detours(read: Read, stored: Groups, wanted: Groups) -> Iterator[tuple[Groups, ...]]:
-    """A copy can change one tile dim by runs of rows, and then transpose."""
+def _in_rows(read: Read, stored: Groups) -> Iterator[Copy]:
+    """Row-major copies that take whole tiles, or long rows, as they are or transposed."""
+    own = layouts.tile_dims(stored)
+    pairs = [own, own[::-1]]
+    if Copy(stored).tensor(read.dtype).layout == "row_major":
+        digits = sum(stored, ())
+        pairs = [(digits[first:], digits[:first]) for first in range(1, len(digits))]
+    for pair in (pair for pair in pairs if len(pair) == 2):
+        yield from _row_major(layouts.completed(read.shape, pair), read.dtype)
+
+
+def _row_major(groups: Groups, dtype: str) -> Iterator[Copy]:
+    """Each row must start where a NoC request can."""
+    width, element_bytes = size(groups[-1]), elements.BYTES[dtype]
+    if width > FACE and element_bytes <= 4:
+        if width * element_bytes % transfers.L1_ALIGNMENT == 0:
+            yield Copy(groups, width)
+        if width % TILE and len(groups[-1]) == 1:
+            yield Copy(groups, width + -width % TILE)
+
+
+def _detours(read: Read, stored: Groups, wanted: Groups) -> Iterator[tuple[Copy, ...]]:
+    """A copy can change one tile dim by runs of rows, and then transpose, or go through rows."""
     own, tiles = tuple(filter(None, stored))[-2:], layouts.tile_dims(wanted)
     ends = [layouts.pulled(read.access, read.shape, tiles, phased) for phased in (False, True)]
     mixed = [
@@ -135,46 +174,53 @@ def _detours(read: Read, stored: Groups, wanted: Groups) -> Iterator[tuple[Group
     ]
     firsts, lasts = (
         dict.fromkeys(
-            layouts.completed(read.shape, pair[::order])
+            Copy(layouts.completed(read.shape, pair[::order]))
             for pair in pairs
             for order in (1, -1)
             if len(pair) == 2 and all(pair)
         )
         for pairs in ([own, *mixed], ends)
     )
+    firsts = dict.fromkeys(_in_rows(read, stored)) | firsts
+    if len(ends[0]) == 2 and all(ends[0]):
+        for pair in (ends[0], ends[0][::-1]):
+            lasts |= dict.fromkeys(_row_major(layouts.completed(read.shape, pair), read.dtype))
     yield from ((copy,) for copy in firsts | lasts)
     yield from ((first, last) for last in lasts for first in firsts if first != last)
 
 
 @lru_cache(maxsize=16384)
 def cheapest(read: Read, stored: Groups, wanted: Groups) -> Path:
-    whole, card = identity(read.shape), read.card
-    load = _load(read.access, read.shape, read.dtype, stored, wanted)
-    trip = _trip(stored, read.dtype, card)
+    whole, card, source = identity(read.shape), read.card, Copy(stored)
+    load = _load(read.access, read.shape, read.dtype, source, wanted)
+    trip = _trip(source, read.dtype, card)
     # Else even its elements, one by one, would take the cores less than a launch.
     is_large = math.prod(read.shape) > cost_model.launch_cycles(card) * 4
     stores = read.is_fusable and is_large and not (load.is_whole or _fits(read, stored, wanted))
     # A reduction or a contraction is not fused through a reshape.
     parts = read.is_computed and is_plain(read.access.index) and not load.is_plain
-    best = Path(direct(read, stored, wanted) + trip * (stores or parts), stores)
+    best = Path(direct(read, source, wanted) + trip * (stores or parts), stores)
     storing, operand = trip * read.is_fusable, tuple(dim.extent for dim in read.access.domain)
-    if load.is_whole or best.cycles < 2 * (trip + storing):
+    if load.is_whole or best.cycles < trip + storing:
         return best
     is_broadcast = len(variables(read.access.exprs)) < len(layout.squeezed(operand))
     gathered = Read(
         identity(operand), operand, read.dtype, card, repeats=read.repeats, summed=read.summed
     )
+    own = set(_in_rows(read, stored))
     for copies in ((), *_detours(read, stored, wanted)):
-        cycles, last = storing * bool(copies or stores), (stored, *copies)[-1]
+        cycles, last = storing * bool(copies or stores), (source, *copies)[-1]
         ways = [(direct(read, last, wanted), False)]
         if read.summed and not is_broadcast:
-            gathering = _copy(read, read.access, last, wanted)
-            ways.append((gathering + direct(gathered, wanted, wanted), True))
+            gathering = _copy(read, read.access, last, Copy(wanted))
+            ways.append((gathering + direct(gathered, Copy(wanted), wanted), True))
         reading, gathers = min(ways)
-        for before, after in zip((stored, *copies), copies, strict=False):
+        # What computes the source can write it in rows at once.
+        fuses = read.is_computed and bool(copies) and copies[0] in own
+        for before, after in zip((source, *copies), copies, strict=False):
             if cycles + reading < best.cycles:
-                cycles += _copy(read, whole, before, after)
-        is_stored = read.is_fusable and bool(copies or stores)
+                cycles += _copy(read, whole, before, after, fuses and before is source)
+        is_stored = read.is_fusable and bool(copies or stores) and not fuses
         best = min(best, Path(cycles + reading, is_stored, copies, gathers))
     return best
 
@@ -188,9 +234,10 @@ def guess(read: Read, stored: Groups, wanted: Groups) -> float:
         return cheapest(read, stored, wanted).cycles
     fitting = layouts.completed(read.shape, tiles)
     count = math.prod(layouts.tile_counts(fitting))
-    by_rows = _load(_ROWS, (TILE, TILE, TILE), read.dtype, *[layouts.natural((TILE,) * 3)] * 2)
+    cube = layouts.natural((TILE,) * 3)
+    by_rows = _load(_ROWS, (TILE, TILE, TILE), read.dtype, Copy(cube), cube)
     cycles = by_rows.cycles / by_rows.tiles * -(-count // math.prod(read.card.grid))
     # Runs lie along the source's columns, so those must stay or else be transposed first.
     changes = len(set(tiles) - set(stored[-3:])) + (layouts.tile_dims(stored)[-1] not in tiles)
-    copies = changes * (cycles + _trip(fitting, read.dtype, read.card))
+    copies = changes * (cycles + _trip(Copy(fitting), read.dtype, read.card))
     return copies + cheapest(read, fitting, wanted).cycles

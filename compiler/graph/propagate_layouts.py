@@ -27,8 +27,8 @@ from xdsl.passes import ModulePass
 from ttc.compiler import remarks
 from ttc.compiler.graph import copies, elimination, layouts, regroup, units, weights
 from ttc.compiler.graph.algebra import repeated
-from ttc.compiler.graph.builder import Builder, blocks, identity
-from ttc.compiler.graph.copies import Path, Read
+from ttc.compiler.graph.builder import Builder, access_of, blocks, identity
+from ttc.compiler.graph.copies import Copy, Path, Read
 from ttc.compiler.graph.indexing import ONE_BLOCK
 from ttc.compiler.graph.regroup import Compute, Group, Groups, Space, projected, size, space_of
 from ttc.compiler.planning import cost_model
@@ -209,7 +209,8 @@ class Layouts:
             path = self.paths[use] = copies.cheapest(edge.read, *edge.layouts)
             self.stored.update([edge.source.owner] * path.stores)
             if path.copies or path.gathers:
-                times = (path.cycles, copies.direct(edge.read, *edge.layouts))
+                given, wanted = edge.layouts
+                times = (path.cycles, copies.direct(edge.read, Copy(given), wanted))
                 copied, at_once = (cycles / self.card.clock_ghz / 1e3 for cycles in times)
                 reason = f"estimated at {copied:.2f} us; reading it as it is, at {at_once:.2f} us"
                 remarks.add(use[0], f"an operand is first copied to another layout, {reason}")
@@ -224,7 +225,7 @@ class Layouts:
         for position, dims in enumerate(space_of(op).operands):
             value = self._operand(op, position)
             if self._is_free(op, value):
-                value = self._copied(value, _matrix(node, dims))
+                value = self._copied(value, Copy(_matrix(node, dims)))
             groups = tuple(g for g in node.layout if g and g[0].dim in dims)
             value = regroup.regrouped(build, value, groups, dims)
             gathers = (path := self.paths.get((op, position))) and path.gathers
@@ -244,10 +245,11 @@ class Layouts:
             source = self._copied(source, layout)
         return self.build.view_like(view, source) if isinstance(view, graph.ViewOp) else source
 
-    def _copied(self, value: SSAValue, layout: Groups) -> SSAValue:
-        build, shape = self.build, shape_of(value)
-        copy = build.copy(build.view(value, regroup.to_groups(layout, len(shape))))
-        return build.view(copy, regroup.from_groups(layout, shape))
+    def _copied(self, value: SSAValue, layout: Copy) -> SSAValue:
+        build, shape, groups = self.build, shape_of(value), tuple(filter(None, layout.groups))
+        access = access_of(layout.shape, lambda at: regroup.index_at(groups, at, len(shape)))
+        copy = build.copy(build.view(value, access), row_major=layout.pitch > 0)
+        return build.view(copy, regroup.from_groups(groups, shape))
 
 
 def _matrix(node: Node, dims: tuple[int, ...]) -> Groups:

@@ -22,6 +22,7 @@ _STAGE_BYTES = 1750
 _CALL_SHARE = 0.42
 _REPLAYS = ("matmul", "transpose", "reduce")
 _ELEMENTWISE_PHASES = 3
+_REORDER_CYCLES = 200  # The init and the uninit of a tilize or an untilize.
 
 Settings = dict[str, tuple[str, Hashable]]
 """For each unit, the init that it had last, and what for."""
@@ -33,6 +34,11 @@ def subblock(rows: int, columns: int, slots: int) -> tuple[int, int]:
     sizes = [(r, c) for r in range(1, slots + 1) for c in range(1, slots // r + 1)]
     even = [(r, c) for r, c in sizes if rows % r == 0 and columns % c == 0]
     return min(even, key=lambda size: (1 / size[0] + 1 / size[1], size[0]))
+
+
+def section_tiles(width: int, dst_tiles: int) -> int:
+    """How many tiles of a row the packer untilizes at once."""
+    return max(tiles for tiles in range(1, dst_tiles // 2 + 1) if width % tiles == 0)
 
 
 def product_axes(node: Node) -> tuple[str | None, str | None]:
@@ -121,7 +127,7 @@ class Calls(Threads):
             self.unpack += (cycles := self.unpack_cycles(node.tile_bytes, 0))
             if node.element_bytes == 4 and not node.feeds_matrix_unit:
                 # An exact copy goes straight to DST, while the math thread waits.
-                self.math += cycles + timing.transpose_dest * (init != "copy_init")
+                self.math += cycles + timing.transpose_dest * (init == "transpose_init")
             else:
                 self.math += timing.elementwise_phase
             self.math += timing.math_overhead
@@ -187,6 +193,8 @@ class Calls(Threads):
             self.sfpu("cumsum_tile")
         elif isinstance(op, block.ExchangeOp):
             self._exchange(source, op)
+        elif isinstance(op, block.ReorderOp):
+            self.read(source, "tilize_init" if isinstance(op, block.TilizeOp) else "copy_init")
         elif isinstance(op, block.TransposeOp) and source not in self.uses:
             self.read(source, "transpose_init")
         elif isinstance(op, block.TransposeOp):
@@ -202,7 +210,8 @@ class Calls(Threads):
         else:
             # A mask works only in the tiles that it cuts.
             self.read(source)
-            if node.format == "uint16":
+            is_narrow = self.stage.reorders and source.args[0].format == "uint16"
+            if node.format == "uint16" and not is_narrow:
                 self.sfpu("typecast_tile", "uint16", 0)
         self.uses[node] = node.buffered + sum(user.stage is self.stage for user in node.users)
         if node.buffered:
@@ -288,6 +297,8 @@ class StageTime:
         busy, pack = max(unpack, math + timing.buffer_call), pack + timing.dst_clear
         tile = busy + pack if self.whole else max(busy, pack)
         start = max(self.entry.unpack + first, self.entry.math) + busy
+        if self.stage.reorders:
+            start += _REORDER_CYCLES
         return max(start, self.entry.pack) + (count - 1) * tile + pack + timing.buffer_call
 
 

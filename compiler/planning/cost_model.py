@@ -5,7 +5,7 @@ The figures of the hardware are the simulator's. `benchmarks/cost_model.py` comp
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from xdsl.ir import BlockArgument, SSAValue
@@ -57,6 +57,8 @@ def issue_cycles(transfer: Transfer) -> float:
         return transfer.requests * (_REQUEST_CYCLES + 2 * _ELEMENT_CYCLES)
     if transfer.mode == "elements":
         return math.prod(transfer.counts) * _ELEMENT_CYCLES + transfer.misses * _MISS_CYCLES
+    if transfer.mode == "rows":
+        return transfer.requests * _REQUEST_CYCLES * 1.5 + VECTOR_CYCLES / 2
     # A band's ends must be worked out.
     return transfer.requests * _REQUEST_CYCLES * (1.5 if transfer.mode == "bands" else 1)
 
@@ -76,7 +78,7 @@ def staging_bytes(node: Node, card: Card, tensor: Tensor | None = None) -> int:
 def is_direct(node: Node, card: Card, tensor: Tensor | None = None) -> bool:
     """Whether a load is complete once its reads have landed."""
     op, transfer = node.op, node.transfer
-    if not isinstance(op, block.LoadOp) or transfer is None or transfer.is_cached:
+    if not isinstance(op, block.LoadOp) or transfer is None or transfer.is_cached or node.rows:
         return False
     return not (transfer.guard and transfer.is_cut) and not staging_bytes(node, card, tensor)
 
@@ -91,7 +93,14 @@ class Estimate(NamedTuple):
 class Costs:
     """The figures of one schedule that no block size changes, with its tensors in given places."""
 
-    def __init__(self, compute: ComputeTime, card: Card, tensors: Sequence[Tensor]) -> None:
+    def __init__(
+        self,
+        compute: ComputeTime,
+        card: Card,
+        tensors: Sequence[Tensor],
+        widths: Mapping[Node, int],
+    ) -> None:
+        """`widths` are of what moves in rows."""
         self.schedule = schedule = compute.schedule
         self.card, self.compute = card, compute
         moved = [node for node in schedule.nodes if node.transfer and not node.free]
@@ -100,7 +109,7 @@ class Costs:
             for n in moved
             if not isinstance(n.op, block.IndexOp)
         }
-        moves = {node: Move(node, own.get(node), card) for node in moved}
+        moves = {node: Move(node, own.get(node), card, widths.get(node, 1)) for node in moved}
         loads: dict[Scope, list[Move]] = defaultdict(list)
         needs: dict[Stage | Scope, list[Move]] = defaultdict(list)
         for node in (node for scope in schedule.root.walk() for node in scope.loads):

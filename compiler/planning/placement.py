@@ -31,9 +31,10 @@ def type_of(tensor: Tensor) -> Attribute:
 def in_dram(value: SSAValue) -> Tensor:
     shape, op = graph.shape_of(value), value.owner
     block_format = str(op.format.data) if isinstance(op, graph.WeightOp) and op.format else None
+    order = default_layout(shape)
     if graph.has_layout(value):
-        block_format = tensor_of(value).block_format or block_format
-    return Tensor(graph.dtype_of(value), shape, default_layout(shape), block_format)
+        order, block_format = tensor_of(value).layout, tensor_of(value).block_format or block_format
+    return Tensor(graph.dtype_of(value), shape, order, block_format)
 
 
 def in_l1(value: SSAValue, card: Card, shard: int = 1) -> Tensor:

@@ -237,8 +237,10 @@ class Space:
         return self._schedules[loops]
 
     def _costs_of(self, plan: Plan, shards: Shards) -> Costs:
-        if (key := (self._loops(plan), shards)) not in self._costs:
-            self._costs[key] = Costs(self.compute_time(plan), self.card, self._tensors(shards))
+        compute = self.compute_time(plan)
+        widths = {node: node.width(plan) for node in compute.schedule.in_rows}
+        if (key := (compute, shards, *widths.values())) not in self._costs:
+            self._costs[key] = Costs(compute, self.card, self._tensors(shards), widths)
         return self._costs[key]
 
     def _tensors(self, shards: Shards) -> list[Tensor]:

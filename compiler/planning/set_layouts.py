@@ -10,12 +10,12 @@ Expects launches, as insert-copies leaves them. Leaves a layout in the type of e
 import itertools
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr, SymbolRefAttr
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -83,6 +83,19 @@ def lay_out(module: ModuleOp, tensors: Mapping[SSAValue, Tensor]) -> None:
         Rewriter.erase_op(callee)
 
 
+def _is_asked_in_rows(value: SSAValue, functions: Mapping[str, func.FuncOp]) -> bool:
+    def is_ours(op: object, position: int) -> bool:
+        is_launch = isinstance(op, program.LaunchOp) and op.program_name in functions
+        return is_launch and isinstance(op, program.LaunchOp) and position >= op.overwritten
+
+    if not (isinstance(value, OpResult) and is_ours(launch := value.op, value.index)):
+        return False
+    assert isinstance(launch, program.LaunchOp)
+    made = graph.yielded(functions[launch.program_name].body)[value.index].owner
+    asked = isinstance(made, graph.CopyOp) and made.row_major is not None
+    return asked and all(is_ours(use.operation, use.index) for use in value.uses)
+
+
 @dataclass(frozen=True)
 class SetLayoutsPass(ModulePass):
     name = "set-layouts"
@@ -92,4 +105,8 @@ class SetLayoutsPass(ModulePass):
         values: list[SSAValue] = list(main.args)
         for inner in main.walk():
             values += [*inner.results, *(arg for r in inner.regions for arg in r.block.args)]
-        lay_out(op, {value: placement.in_dram(value) for value in values})
+        tensors = {value: placement.in_dram(value) for value in values}
+        functions = {f.sym_name.data: f for f in op.ops if isinstance(f, func.FuncOp)}
+        for value in (value for value in values if _is_asked_in_rows(value, functions)):
+            tensors[value] = replace(tensors[value], layout="row_major")
+        lay_out(op, tensors)

@@ -141,7 +141,9 @@ class Timeline:
 
     def _is_at_home(self, move: Move) -> bool:
         """Whether each core holds the shard that its part touches."""
-        aligned = move.shard and self.grid[0] == min(self.cores, self.card.grid[0])
+        aligned = (
+            move.shard and not move.node.rows and self.grid[0] == min(self.cores, self.card.grid[0])
+        )
         return bool(aligned) and move.shard == banks.own_pages(move.strides, self.plan)
 
     def _latency(self, move: Move) -> float:

@@ -18,7 +18,7 @@ from ttc.compiler.planning import banks, samples
 from ttc.dialects import block, noc
 from ttc.dialects.index import Clamp, Div, Expr, Mod, Read, of, variables
 from ttc.hardware.cards import Card
-from ttc.hardware.formats import FORMATS
+from ttc.hardware.formats import FORMATS, TILE
 from ttc.runtime import layout
 from ttc.runtime.model import Tensor
 
@@ -30,6 +30,8 @@ _DIVISION = 7  # By a constant that is no power of two.
 _RUN = 13
 _STACK = 9
 _BAND = 13
+_ROW = 10
+_PIECE = 20
 _FILL = 2
 _TEST = 2
 _STRIP = 16
@@ -69,8 +71,9 @@ def _indexing(transfer: Transfer, key: str) -> tuple[int, int]:
 class Move:
     """A load or a store. An index has no `tensor`. The figures are cycles for an average tile."""
 
-    def __init__(self, node: Node, tensor: Tensor | None, card: Card) -> None:
+    def __init__(self, node: Node, tensor: Tensor | None, card: Card, width: int = 1) -> None:
         assert node.transfer is not None
+        self.width = width
         self.node, self.transfer, self.timing = node, node.transfer, card.timing
         transfer, timing = self.transfer, self.timing
         self.is_load = not isinstance(node.op, block.StoreOp)
@@ -103,6 +106,8 @@ class Move:
         self.issue = issue + _TILE + (self._patch() if self.is_load else _STORE)
         size: float = transfer.run_bytes or node.element_bytes * transfer.is_picked
         size = size or node.tile_bytes * samples.guarded(transfer).tiles / (requests or 1)
+        if transfer.mode == "rows":
+            size *= transfer.counts[0] / TILE
         if transfer.is_cached and self.is_load:
             by_element = transfer.mode == "elements"
             self.misses = requests if by_element else math.prod(transfer.counts) / block.PAGE
@@ -129,6 +134,10 @@ class Move:
         tests = _TEST * len(transfer.guard)
         if transfer.mode == "tile":
             return guarded.tiles, guarded.tiles * (call + address)
+        if transfer.mode == "rows":
+            requests = transfer.row_requests(self.width)
+            rows = (1 if transfer.pitch == self.width * TILE else transfer.counts[0]) / self.width
+            return requests, requests * (call + address + _PIECE) + rows * (_ROW + self._step(ROW))
         if transfer.mode == "bands":
             whole, cut = guarded.tiles * guarded.aligned, guarded.tiles * (1 - guarded.aligned)
             requests = whole + cut * transfer.requests

@@ -446,10 +446,17 @@ const Routines routines{
          Unit u(p, call);
          return u.set_mode("copy_init", copy_path(u.operand(p.arg(0))));
      }},
-    // Like the next two, it belongs to the call before it, and takes no time.
+    // Like the next, it belongs to the call before it, and takes no time.
     {"set_copy_transpose", ROUTINE { return p.core->tensix.mode.flag = p.arg(0) & BOTH, true; }},
     {"set_fidelity", ROUTINE { return p.core->tensix.config.phases = std::clamp(p.arg(0), 1u, 4u), true; }},
-    {"set_dst_width", ROUTINE { return p.core->tensix.config.dst32 = p.arg(0), true; }},
+    // The threads meet, since each must have finished with the old width.
+    {"set_dst_width", ROUTINE {
+         Unit u(p, call);
+         Time met = std::max({issued(p, UNPACK).now, issued(p, MATH).now, issued(p, PACK).now});
+         for (Thread thread : {UNPACK, MATH, PACK}) u.work(thread, 0, met);
+         u.t.config.dst32 = p.arg(0);
+         return u.reconfigured();
+     }},
     {"copy_tile", ROUTINE {
          const Tensix::Mode& mode = p.core->tensix.mode;
          return copy(p, call, "copy_init", mode.flag && std::strcmp(mode.init ? mode.init : "", "copy_init") == 0 ? mode.flag : 0);

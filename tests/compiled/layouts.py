@@ -25,3 +25,18 @@ def any_layout(seed):
         mock.patch.object(propagate_layouts.Layouts, "choose", with_detours),
     ):
         yield
+
+
+@contextlib.contextmanager
+def through_rows(seed):
+    """Take each operand that can be by way of a row-major copy."""
+    chooser, choose = random.Random(seed), propagate_layouts.Layouts.choose
+
+    def with_rows(self):
+        choose(self)
+        for use, edge in self.edges.items():
+            if ways := list(copies._in_rows(edge.read, edge.layouts[0])):
+                self.paths[use] = copies.Path(0, copies=(chooser.choice(ways),))
+
+    with mock.patch.object(propagate_layouts.Layouts, "choose", with_rows):
+        yield

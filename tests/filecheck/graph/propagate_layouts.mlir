@@ -27,8 +27,8 @@ func.func @main(%x: tensor<256x8x1024xbf16>, %w: tensor<1024x4096xbf16>) -> tens
   %z = graph.view(%y) {access = #graph.access<(i: 2048, n: 4096) -> (i floordiv 8, i mod 8, n)>} : tensor<2048x4096xbf16>
   func.return %z : tensor<2048x4096xbf16>
 }
-// CHECK:      %[[ROWS:.*]] = graph.view(%x) {{.*}} : tensor<2048x1024xbf16>
-// CHECK-NEXT: %[[Y:.*]] = graph.contract "ab,bc->ac"(%[[ROWS]], %w)
+// CHECK:      graph.view(%x) {{.*}} : tensor<2048x1024xbf16>
+// CHECK:      %[[Y:.*]] = graph.contract "ab,bc->ac"({{.*}}, %w)
 // CHECK-NEXT: func.return %[[Y]]
 
 // -----
@@ -46,6 +46,9 @@ func.func @main(%x: !images, %w: tensor<3x3x256x256xbf16>) -> !images {
 }
 // CHECK:      %[[Y:.*]] = graph.contract {{.*}} : tensor<14x224x256xbf16>
 // CHECK-NEXT: graph.view(%[[Y]]) {{.*}} d2 * 16 + d3 - 16,
+// The product writes rows of elements, from which the result takes them in another order.
+// CHECK-NEXT: %[[Z:.*]] = graph.contract
+// CHECK-NEXT: graph.copy(%[[Z]]) {row_major}
 
 // -----
 

@@ -1,0 +1,48 @@
+"""Row-major tensors move as whole rows, which compute tilizes and untilizes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from compiled.layouts import through_rows
+from compiled.support import any_plan, bf16, check, compiled, convolution, normal
+
+MOVES = {
+    "heads": ((2, 70, 6, 64), lambda x: x.transpose(0, 2, 1, 3)),
+    "channels_last": ((40, 9, 56), lambda x: x.transpose(1, 2, 0)),
+    "channels_first": ((9, 24, 72), lambda x: x.transpose(2, 0, 1)),
+    "odd_width": ((36, 5, 45), lambda x: x.transpose(1, 0, 2)),
+    "strided": ((3, 75, 96), lambda x: x[:, 1::2]),
+    "padded": ((5, 41, 64), lambda x: jnp.pad(x[:, ::-1], ((1, 0), (3, 4), (0, 0)), "constant")),
+    "repeated": ((40, 1120), lambda x: jnp.repeat(x, 3, 0)),
+    "shifted": ((70, 200), lambda x: x[::2, 24:184]),
+    "gathered": ((90, 96), lambda x: x[np.arange(70) * 37 % 90]),
+    "flat": ((70, 3, 64), lambda x: x.reshape(70, 192)),
+}
+
+
+def sources(executable):
+    return "".join(k.kernel.source for p in executable._model.programs for k in p.kernels)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("name", MOVES)
+def test_moves_keep_every_bit(name, seed):
+    shape, function = MOVES[name]
+    dtype, bits = [(bf16, np.uint16), (np.float32, np.uint32)][(seed + len(name)) % 2]
+    x = np.random.default_rng(seed).integers(np.iinfo(bits).max, size=shape, dtype=bits)
+    with through_rows(seed), any_plan(seed):
+        executable = compiled(function, x.view(dtype), opt_level=1 + seed)
+    assert "tilize" in sources(executable)
+    [got] = executable.run(x.view(dtype))
+    np.testing.assert_array_equal(got.view(bits), function(x))
+
+
+def test_products_take_and_give_rows():
+    def two_layers(x, w):
+        return convolution(jax.nn.relu(convolution(x, w, (2, 2))), w)
+
+    x, w = normal(2, 21, 21, 64, dtype=bf16), normal(3, 3, 64, 64, dtype=bf16)
+    with through_rows(0):
+        assert "pack_untilize_dest" in sources(compiled(two_layers, x, w))
+        check(two_layers, x, w, tolerance=0.02)
