@@ -62,7 +62,9 @@ def replay(
         if check and not found.with_data:
             raise InvalidInputError(f"{folder}: captured for timing only, so it has no results")
         root = programs.find_ttnn(found, None if ttnn is None else Path(ttnn))
-        player = _Player(folder, found, root, timing_only or not found.with_data, strict)
+        # Sums in a 16-bit DST match only if they are rounded in the chip's order.
+        simulator = Simulator(found.card, first_dram_address=0, tolerant=not strict, exact=check)
+        player = _Player(folder, found, root, timing_only or not found.with_data, simulator)
         for number, launch in enumerate(found.launches):
             try:
                 player.launch(launch)
@@ -80,12 +82,17 @@ def replay(
 
 class _Player:
     def __init__(
-        self, folder: Path, found: capture.Capture, root: Path, timing_only: bool, strict: bool
+        self,
+        folder: Path,
+        found: capture.Capture,
+        root: Path,
+        timing_only: bool,
+        simulator: Simulator,
     ) -> None:
         self.report = Replay(folder.absolute().name)
         self._folder, self._capture, self._root = folder, found, root
         self._timing_only = timing_only
-        self._simulator = Simulator(found.card, first_dram_address=0, tolerant=not strict)
+        self._simulator = simulator
         self._memory = tensors.Memory(found, self._simulator)
         self._kernels: dict[int, Kernel] = {}
         self._programs: dict[tuple[int, str], Program] = {}

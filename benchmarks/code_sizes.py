@@ -35,7 +35,8 @@ data = ttnn.Tensor(tensor=numpy.zeros((1, 32), "uint32"), data_type=ttnn.uint32)
 views = [ttnn.CBFormatDescriptor(i, ttnn.float32, 4096) for i in range(3)]
 cbs = [ttnn.CBDescriptor(4096, core, [view]) for view in views]
 for path in sorted(folder.glob("*.cpp")):
-    compute = ttnn.ComputeConfigDescriptor(fp32_dest_acc_en=True)
+    coarse = "APPROX" in path.name
+    compute = ttnn.ComputeConfigDescriptor(fp32_dest_acc_en=True, math_approx_mode=coarse)
     config = compute if "compute" in path.name else ttnn.ReaderConfigDescriptor()
     kernel = ttnn.KernelDescriptor(
         kernel_source=str(path), core_ranges=core, common_runtime_args=[0], config=config
@@ -128,6 +129,10 @@ def variants(call):
     return [(a and has["approximate"], w or not has["wide"]) for a in (0, 1) for w in (0, 1)]
 
 
+def follows_mode(call):
+    return call.init and "approximate" not in call.template and call.name != "typecast_tile"
+
+
 def kernel(includes, functions):
     lines = ["#define INP_FLOAT32", *(f'#include "{header}"' for header in includes), MACROS]
     for name, body in functions.items():
@@ -154,6 +159,16 @@ def sources():
                 body = use(call, 0, approximate=approximate, wide=wide)
                 functions[f"form{approximate:d}{wide:d}_{call.name}"] = body
         texts[name] = kernel(sorted({call.header for call in calls}), functions)
+    # A function without a template argument for its coarse form goes by math_approx_mode.
+    by_mode = [call for call in CALLS.values() if follows_mode(call)]
+    for i in range(3):
+        forms = {
+            f"mode{wide:d}_{call.name}": use(call, 0, wide=wide)
+            for call in by_mode[i::3]
+            for _, wide in variants(call)
+        }
+        headers = ["api/compute/common.h", *sorted({call.header for call in by_mode[i::3]})]
+        texts[f"compute_APPROX{i}"] = kernel(headers, forms)
     names = LIBRARY
     keep = {"keep": "".join(f"sink = (uint32_t)&library_{name};" for name in names)}
     declarations = "".join(f'void library_{name}() asm("{name}");\n' for name in names)
@@ -244,6 +259,12 @@ def counts(binaries):
             table[call.name] = tuple(
                 max(max(t.stepper.run(t.address[f"{form}_{call.name}"], [1])) for t in threads)
                 for form in forms
+            )
+    for threads in binaries.values():
+        for call in (c for c in CALLS.values() if f"mode1_{c.name}" in threads[0].address):
+            table[call.name] = table[call.name][:2] + tuple(
+                max(max(t.stepper.run(t.address[f"mode{w:d}_{call.name}"], [1])) for t in threads)
+                for _, w in variants(call)[2:]
             )
     narrow = [
         max(max(t.stepper.run(t.address[f"narrow{a}"], [1])) for t in binaries["compute_erf"])

@@ -50,6 +50,10 @@ def shared_options(call: Call) -> int:
 
 def _declaration(call: Call) -> str:
     options = [f"{value} * {bit}" for value, bit, _ in _options(call).values()] + ["TTC_OPTIONS"]
+    if call.name == "recip_tile":
+        options.append(f"ttc::is_coarse(any_mode) * {_engine.APPROXIMATE}")
+    elif call.init and "approximate" not in call.template:
+        options.append(f"APPROX * {_engine.APPROXIMATE}")
     names = [f"a{position}" for position in range(len(call.params))]
     params = [f"uint32_t {name}" for name in names] + [call.trailing] * bool(call.trailing)
     if call.name == "fill_tile":

@@ -83,8 +83,8 @@ def _whole_number(name: str) -> int | None:
     return int(value) % 2**64
 
 
-def _exact_numerics() -> bool:
-    mode = os.environ.get("TTC_NUMERICS") or "fast"
+def _exact_numerics(default: bool) -> bool:
+    mode = os.environ.get("TTC_NUMERICS") or ("exact" if default else "fast")
     if mode not in ("fast", "exact"):
         raise InvalidInputError(f"TTC_NUMERICS must be fast or exact, not {mode!r}")
     return mode == "exact"
@@ -94,10 +94,17 @@ class Simulator:
     """Any thread may use it. Buffers are freed when they are collected, and may outlive it."""
 
     def __init__(
-        self, card: Card, first_dram_address: int = _FIRST_DRAM_ADDRESS, tolerant: bool = False
+        self,
+        card: Card,
+        first_dram_address: int = _FIRST_DRAM_ADDRESS,
+        tolerant: bool = False,
+        exact: bool = False,
     ) -> None:
-        """If `tolerant`, a launch goes on after a hazard that the chip may survive."""
-        self.card, self._tolerant = card, tolerant
+        """If `tolerant`, a launch goes on after a hazard that the chip may survive.
+
+        `exact` makes that the default of TTC_NUMERICS.
+        """
+        self.card, self._tolerant, self._exact = card, tolerant, exact
         self.observers: list[Callable[[ProgramReport], object]] = []
         """Each is given the report of every launch."""
         self._machine = _engine.Machine(card, card.timing, first_dram_address)
@@ -278,7 +285,7 @@ class Simulator:
         progress: Progress | None = None,
         keep_nans: bool = False,
     ) -> _engine.Result:
-        exact, seed = _exact_numerics(), _whole_number("TTC_SHUFFLE")
+        exact, seed = _exact_numerics(self._exact), _whole_number("TTC_SHUFFLE")
         limit = _whole_number("TTC_CYCLE_LIMIT") or _CYCLE_LIMIT
         in_dram = [buffer for buffer in buffers if isinstance(buffer, _engine.DramBuffer)]
         if args:

@@ -2,7 +2,7 @@
 // they lose NaN, flush denormals and fail outside their range where the chip's do.
 #include <cmath>
 
-#include "sfpu.h"
+#include "sfpu_coarse.h"
 #include "simd.h"
 
 namespace ttc::sfpu {
@@ -57,7 +57,7 @@ template <class F> Problem binary(Call call, F f, bool truncate = false) {
     return narrow(call, *call.slots[2], truncate);
 }
 
-// A coarse form keeps `bits` bits: about the size of the chip's error, though not its shape.
+// Any other coarse form keeps `bits` bits: about the size of the chip's error, though not its shape.
 Problem coarsen(Call call, bool coarse, int bits) {
     u32 unit = 1 << (24 - bits);
     if (coarse) raw<1>(call, [unit](u32 a) { return is_nan(a) ? a : (a + unit / 2) & -unit; });
@@ -69,6 +69,12 @@ template <class F> Problem approximable(Call call, int bits, F f) {
     return coarsen(call, call.options & APPROXIMATE, bits);
 }
 
+// These store their result without rounding it.
+template <class F> Problem coarse(Call call, F f) {
+    lossy<1>(call, [&] { return raw<1>(call, [f](u32 a) { return output(f(input(a))); }); });
+    return call.dst32 ? nullptr : narrow(call, *call.slots[0], true);
+}
+
 // Branch-free and in doubles, so that it vectorizes and rounds once.
 INLINE double exponential(double x) {
     constexpr double ROUND = 0x1.8p52, LN2 = 0.6931471805599453;
@@ -76,21 +82,6 @@ INLINE double exponential(double x) {
     double shifted = x * (1 / LN2) + ROUND, r = x - (shifted - ROUND) * LN2, sum = 1.0 / 362880;
     for (double term : {1.0 / 40320, 1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1.0, 1.0}) sum = sum * r + term;
     return sum * bit_cast<double>((bit_cast<u64>(shifted) + 1023) << 52);
-}
-
-// Schraudolph's: a line in x, read as the exponent and 8 bits of a float. Its scale is the init's.
-// Unclamped it is signed, so it goes negative below -88 and stops growing at 0.72.
-Problem coarse_exponential(Call call) {
-    float scale = call.state->constants[0] ? as_float(call.state->constants[0]) : 1;
-    float slope = 256 * 1.4426950408889634f * scale, least = -88.5f / scale;
-    bool clamps = call.option(1);
-    auto line = [=](u32 a) {
-        float x = input(a), y = double(clamps ? std::max(x, least) : x) * slope + 32500.818359375f;
-        u32 steps = std::min(clamps ? 65535.0f : 32767.0f, std::fabs(y) + 0.5f);
-        return y != y || steps >= 0xFF00 ? POISON : flushed(steps << 15 | (clamps ? 0 : as_bits(y) & SIGN));
-    };
-    lossy<1>(call, [&] { return raw<1>(call, line); });
-    return call.dst32 ? nullptr : narrow(call, *call.slots[0], true);
 }
 
 INLINE float hyperbolic_tangent(float x) {
@@ -246,6 +237,8 @@ Problem typecast(Call call) {
 
 #define UNARY(expression) FUNCTION { return unary(call, [s = input(call.scalar)](float x) { (void)s; return float(expression); }); }
 #define COARSE(bits, expression) FUNCTION { return approximable(call, bits, [](float x) { return float(expression); }); }
+#define OR_COARSE(form, ...) \
+    FUNCTION { return call.options & APPROXIMATE ? coarse(call, [](float x) { return form(x); }) : (__VA_ARGS__)(call); }
 #define BINARY(expression) FUNCTION { return binary(call, [](float a, float b) { return expression; }); }
 // With a 16-bit DST these truncate, unless they are told to round.
 #define SUM(expression) FUNCTION { return binary(call, [](float a, float b) { return expression; }, !call.option(0)); }
@@ -275,7 +268,10 @@ const Functions FUNCTIONS{
     {"relu_tile", LOSSY(1, BITS(a & SIGN ? 0 : a))},
     {"square_tile", UNARY(x * x)},
     {"exp_tile", FUNCTION {
-         if (call.options & APPROXIMATE) return coarse_exponential(call);
+         if (call.options & APPROXIMATE) {
+             float factor = call.state->constants[0] ? as_float(call.state->constants[0]) : 1;  // from the init
+             return coarse(call, [factor, clamps = call.option(1)](float x) { return as_float(coarse_exp(x, factor, clamps)); });
+         }
          float scale = call.option(0) ? as_float(call.scalar << 16) : 1;
          return unary(call, [scale](float x) { return float(exponential(x * scale)); });
      }},
@@ -284,14 +280,22 @@ const Functions FUNCTIONS{
     {"log_tile", COARSE(8, std::log(x))},
     {"log1p_tile", COARSE(8, std::log1p(x))},
     {"tanh_tile", FUNCTION {
-         if (is_narrow(call) || call.options & APPROXIMATE) lossy<1>(call, [&] { return raw<1>(call, [](u32 a) { return plain(a); }); });
-         return approximable(call, 4, [](float x) { return hyperbolic_tangent(x); });
+         if (call.options & APPROXIMATE) return coarse(call, [](float x) { return coarse_tanh(x); });
+         if (is_narrow(call)) lossy<1>(call, [&] { return raw<1>(call, [](u32 a) { return plain(a); }); });
+         return unary(call, [](float x) { return hyperbolic_tangent(x); });
      }},
-    {"sigmoid_tile", LOSSY(1, COARSE(4, logistic(x)))},
+    {"sigmoid_tile", OR_COARSE(coarse_sigmoid, LOSSY(1, UNARY(logistic(x))))},
     {"silu_tile", UNARY(times(x, logistic(x)))},
-    {"sqrt_tile", FUNCTION { return root(call, 0, [](float x) { return std::sqrt(x); }); }},
-    {"rsqrt_tile", FUNCTION { return root(call, as_bits(3.56e19f), [](double x) { return float(1 / std::sqrt(x)); }); }},
+    {"sqrt_tile", FUNCTION {
+         if (call.options & APPROXIMATE) return root(call, 0, [](float x) { return coarse_root(x, false); });
+         return root(call, 0, [](float x) { return std::sqrt(x); });
+     }},
+    {"rsqrt_tile", FUNCTION {
+         if (call.options & APPROXIMATE) return root(call, POISON, [](float x) { return coarse_root(x, true); });
+         return root(call, as_bits(3.56e19f), [](double x) { return float(1 / std::sqrt(x)); });
+     }},
     {"recip_tile", FUNCTION {
+         if (call.options & APPROXIMATE) return coarse(call, [](float x) { return coarse_reciprocal(x); });
          lossy<1>(call, [&] { return raw<1>(call, [](u32 a) { return output(reciprocal(input(a))); }); });
          return narrow(call, *call.slots[0]);
      }},
@@ -300,7 +304,7 @@ const Functions FUNCTIONS{
          lossy<1>(call, [&] { return approximable(call, 5, [](float x) { return x != x ? 1 : std::erf(x) + 0.0f; }); });
          return coarsen(call, !(call.options & PRECISE_INPUT), 8);
      }},
-    {"gelu_tile", COARSE(6, times(0.5f * x, 1 + std::erf(x * 0.70710678f)))},
+    {"gelu_tile", OR_COARSE(coarse_gelu, UNARY(times(0.5f * x, 1 + std::erf(x * 0.70710678f))))},
     {"gelu_tanh_tile", UNARY(times(0.5f * x, 1 + hyperbolic_tangent(0.79788456f * (x + 0.044715f * x * x * x))))},
     PERIODIC(sin), PERIODIC(cos), PERIODIC(tan),
     ROUND(floor), ROUND(ceil), ROUND(trunc),
