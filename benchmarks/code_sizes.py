@@ -158,7 +158,8 @@ def sources():
             for approximate, wide in set(variants(call)) if call.init else ():
                 body = use(call, 0, approximate=approximate, wide=wide)
                 functions[f"form{approximate:d}{wide:d}_{call.name}"] = body
-        texts[name] = kernel(sorted({call.header for call in calls}), functions)
+        common = ["api/compute/common.h"] * ("more" in name)
+        texts[name] = kernel(common + sorted({call.header for call in calls}), functions)
     # A function without a template argument for its coarse form goes by math_approx_mode.
     by_mode = [call for call in CALLS.values() if follows_mode(call)]
     for i in range(3):

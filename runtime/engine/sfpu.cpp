@@ -273,6 +273,9 @@ const Functions FUNCTIONS{
              return coarse(call, [factor, clamps = call.option(1)](float x) { return as_float(coarse_exp(x, factor, clamps)); });
          }
          float scale = call.option(0) ? as_float(call.scalar << 16) : 1;
+         // Attention's own routines, which set the third option, have the intercept in full.
+         float intercept = call.option(2) ? 1.0017248f : 1.001953125f;
+         if (is_narrow(call)) return unary(call, [=](float x) { return short_exp(x * scale, intercept); });
          return unary(call, [scale](float x) { return float(exponential(x * scale)); });
      }},
     {"exp2_tile", UNARY(std::exp2(x))},

@@ -17,6 +17,15 @@ INLINE u32 coarse_exp(float x, float scale, bool clamps) {
     return y != y || steps >= 0xFF00 ? POISON : flushed(steps << 15 | (clamps ? 0 : as_bits(y) & SIGN));
 }
 
+// The form for bf16: a parabola for 2 to the power of the fraction, under the whole part as exponent.
+INLINE float short_exp(float x, float intercept) {
+    float y = double(x) * 1.442695f + 127;
+    u32 fixed = i32((y > 0 ? std::min(y, 255.0f) : 0) * 0x1p23f);
+    double fraction = fixed & 0x7FFFFF;
+    float parabola = float(fraction * 4.79175014e-15f + 7.83963549e-8f) * fraction + intercept;
+    return x != x ? x : as_float(bf16_ties_away(plain((fixed & INFINITE) | (as_bits(parabola) & 0x7FFFFF))));
+}
+
 // Blackhole's SFPARECIP: the reciprocal of the middle of one of 128 intervals, to 8 bits.
 INLINE float coarse_reciprocal(float x) {
     u32 bits = as_bits(x), exponent = bits >> 23 & 255, mantissa = u32(32768 / (128.5f + (bits >> 16 & 127)) + 0.5f) & 127;

@@ -13,10 +13,13 @@
 
 namespace ckernel::sfpu {
 
+// As exp_tile with a scale, but for the third option: see engine/sfpu.cpp.
+TTC_INLINE void scaled_exp(uint32_t slot, uint32_t scale) { native_exp_tile(1 | 1 << 16, slot, scale); }
+
 template <bool> TTC_INLINE void sfpu_reciprocal_init() {}
 template <bool> TTC_INLINE void calculate_recip_first_column() { recip_tile(native::on_face(4)); }
 template <bool, uint16_t scale, bool> TTC_INLINE void calculate_exponential_first_column() {
-    exp_tile<false, true>(native::on_face(4), VectorMode::RC, scale);
+    scaled_exp(native::on_face(4), scale);
 }
 template <bool> TTC_INLINE void calculate_softplus_first_column(uint32_t beta, uint32_t beta_reciprocal, uint32_t threshold) {
     softplus_tile(native::on_face(4), beta, beta_reciprocal, threshold);
@@ -35,7 +38,7 @@ template <bool, bool four_slots = false> TTC_INLINE void calculate_fused_max_sub
     binary_max_tile(at, at + 1, at + 2);
     for (uint32_t part : {0, 1}) {
         native::on_face(4), sub_binary_tile(at + part, at + 2, at + part);
-        native::on_face(4), exp_tile<false, true>(at + part, VectorMode::RC, scale);
+        native::on_face(4), scaled_exp(at + part, scale);
         native::on_face(4), mul_binary_tile(at + part, at + 3 + part, at + 3 + part);
     }
     native::on_face(4), add_binary_tile(at + 3, at + 4, at + 3);
