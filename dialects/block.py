@@ -290,6 +290,8 @@ class Reduction(PureOp):
     over = prop_def(ArrayAttr[StringAttr])
     per_block = opt_prop_def(UnitAttr)
     """It covers only the current block of those axes, and so has a new value for each."""
+    needed = opt_prop_def(AccessAttr)
+    """The steps, counted in tiles, at which its guard fails would change nothing."""
     accuracy = opt_prop_def(AccuracyAttr)
     result = result_def(TilesType)
 
@@ -451,6 +453,19 @@ class FillOp(ExprOp):
 
 
 @irdl_op_definition
+class NeededOp(ExprOp):
+    """Its stage leaves out each step along `axis`, but the first, at which an argument is negative."""
+
+    name = "block.needed"
+    axis = prop_def(StringAttr)
+
+    def verify_(self) -> None:
+        stage = self.parent_op()
+        is_axis = isinstance(stage, StageOp) and self.axis.data in stage.sizes
+        require(is_axis and not self.results, "it is about an axis of its stage")
+
+
+@irdl_op_definition
 class StageOp(ExprOp):
     """Runs its body in DST for `tiles` steps along each of `axes`, which are its arguments.
 
@@ -531,6 +546,7 @@ Blocks = Dialect(
         ScanOp,
         ExchangeOp,
         FillOp,
+        NeededOp,
         StageOp,
     ],
     [TilesType, AccuracyAttr, SideAttr],

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import ClassVar
 
-from xdsl.dialects.builtin import ArrayAttr, IntAttr, ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, ModuleOp, StringAttr, SymbolRefAttr, UnitAttr
 from xdsl.ir import Dialect
 from xdsl.irdl import (
     irdl_attr_definition,
@@ -86,6 +86,8 @@ class AxisOp(Op):
     extent = prop_def(IntAttr)
     tile_size = prop_def(IntAttr)
     iterator_type = prop_def(IteratorTypeAttr)
+    folded = opt_prop_def(UnitAttr)
+    """Cores take its blocks from both ends in turn."""
 
     @property
     def tile_count(self) -> int:

@@ -9,6 +9,7 @@ from xdsl.rewriter import Rewriter
 
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.codegen.schedule import Scope
+from ttc.compiler.codegen.skipping import folded
 from ttc.compiler.planning.plan import Plan
 from ttc.dialects import block, program
 from ttc.dialects.dispatch import DispatchOp
@@ -58,6 +59,7 @@ class Loops:
                 if (grid == plan.work_grid and plan.along_rows(block.Side.OUTER, grid))
                 else (core // inner, core % inner)
             )
+        self.folded = {name for name, axis in dispatch.axes.items() if axis.folded}
         self.origins = dict.fromkeys(plan.blocks, Expr())
         """The first step of the current block."""
         self.trip = Expr()
@@ -68,6 +70,9 @@ class Loops:
 
     def _bind(self, axes: Sequence[str], position: Expr) -> None:
         blocks = delinearize(position, [self.plan.counts[axis] for axis in axes])
+        for number, axis in enumerate(axes):
+            if axis in self.folded:
+                blocks[number] = folded(blocks[number], self.plan.counts[axis])
         self.origins = self.origins | {
             axis: self.code.let(block * self.plan.blocks[axis], f"{axis}_first")
             for axis, block in zip(axes, blocks, strict=True)

@@ -1,11 +1,12 @@
 """Lowers `cb.read`."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from ttc.compiler.codegen.dataflow import Move
 from ttc.compiler.codegen.memory import FILL_BYTES, Memory
+from ttc.compiler.codegen.skipping import or_first
 from ttc.compiler.codegen.transfers import (
     AT,
     IN_TILE,
@@ -70,6 +71,11 @@ class Read(Move):
             else:
                 point = stack.enter_context(code.tiles(self.sizes))
                 number = linearize([*point.values()], sizes)
+            if needed := self.op.needed:
+                steps: dict[Hashable, Expr] = {a: self.origins[a] + point[a] for a in point}
+                [axis] = variables(needed.data.index)
+                conditions = [each.substitute(steps) for each in needed.data.guard]
+                stack.enter_context(code.when(or_first(conditions, point[str(axis)])))
             yield self.tile_at(point), number, base + number * self.tile_bytes
 
     def request(self, from_staging: bool = False) -> None:

@@ -1,23 +1,40 @@
 """Lowers the moves of whole rows, and the stages that turn rows into tiles and back."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.codegen.dataflow import Move
 from ttc.compiler.codegen.memory import FILL_BYTES, Memory
 from ttc.compiler.codegen.stages import Stage, sources
-from ttc.compiler.codegen.transfers import ROW, STAGING_SLOT, Transfer, staging_bytes
+from ttc.compiler.codegen.transfers import (
+    ROW,
+    STAGING_SLOT,
+    Transfer,
+    everywhere,
+    somewhere,
+    staging_bytes,
+)
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.planning.compute_time import section_tiles
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import block, cb, elements
 from ttc.dialects.block import PAGE
-from ttc.dialects.index import Expr, delinearize
+from ttc.dialects.index import Expr, delinearize, var, variables
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import TILE
 from ttc.runtime import layout
+
+
+def _linear_rows(transfer: Transfer) -> int:
+    """The most rows at a time in which the guard is linear, so that one test does for them all."""
+    for count in (32, 16, 8, 4, 2):
+        strip: dict[Hashable, Expr] = {ROW: var("strip", TILE // count) * count + var(ROW, count)}
+        if Expr(-1) not in everywhere([each.substitute(strip) for each in transfer.guard], [ROW]):
+            return count
+    return 1
 
 
 class Rows(Move):
@@ -49,7 +66,9 @@ class Rows(Move):
         count = code.let(count.clamp(0, self.length), "elements")
         if self.is_dense:
             rows = tile.rows_left.clamp(0, tile.counts[0])
-            first = tile.at({ROW: Expr()}, self.read)
+            # Rows that fail the guard are read with the others, and then filled.
+            guard, inside = (tuple(somewhere(each, [ROW])) for each in (tile.guard, tile.inside))
+            first = replace(tile, guard=guard, inside=inside).at({ROW: Expr()}, self.read)
             yield first, Expr(), code.let((rows - 1) * self.length + count, "elements")
             return
         with code.loop(tile.counts[0], ROW) as row:
@@ -116,7 +135,25 @@ class ReadRows(Rows):
                 code.call("noc_async_read", fill, address + part * FILL_BYTES, length)
 
     def patch(self) -> None:
-        """A guard fails for whole rows, which are filled as the others are read."""
+        """Fill the rows that were read only because they lie between others."""
+        code, row_bytes = self.code, self.length * self.element_bytes
+        if not (self.is_dense and ROW in variables(self.transfer.guard)):
+            return
+        count = _linear_rows(self.transfer)
+        with (
+            self.group() as (tile, number),
+            code.when(somewhere(tile.guard, [ROW])),
+            code.loop(-(-tile.counts[0] // count), "strip") as strip,
+        ):
+            rows = tile.at({ROW: strip * count + var(ROW, count)}, self.read)
+            with (
+                code.when(everywhere(rows.guard, [ROW]), holds=False),
+                code.loop(count, ROW) as row,
+            ):
+                with code.when(rows.at({ROW: row}, self.read).guard, holds=False):
+                    first = number * TILE + strip * count + row
+                    self._fill(self.place[0] + first * row_bytes, row_bytes)
+        code.call("noc_async_read_barrier")
 
 
 class WriteRows(Rows):

@@ -15,6 +15,7 @@ from typing import Literal
 from xdsl.ir import Operation, SSAValue
 
 from ttc.compiler.codegen import transfers
+from ttc.compiler.codegen.skipping import Band
 from ttc.compiler.codegen.transfers import Transfer
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.dispatch.builder import is_renaming
@@ -49,6 +50,8 @@ class Node:
     """One number all over a tile, which is filled in wherever it is needed."""
 
     halo: transfers.Halo | None = None
+    band: Band | None = None
+    """Its users take no tile outside this."""
 
     def sizes(self, plan: Plan) -> list[int]:
         """The tiles of its block along each axis. Overlapping windows share theirs."""
@@ -58,6 +61,11 @@ class Node:
             sizes[tap] += (sizes[position] - 1) * self.halo.stride
             sizes[position] = 1
         return sizes
+
+    def band_read(self, is_multicast: bool) -> Band | None:
+        """That of the tiles which it reads. The cores of a multicast may each need others."""
+        is_whole = self.transfer and self.transfer.mode == "tile" and not self.halo
+        return self.band if is_whole and not is_multicast else None
 
     def tiles(self, plan: Plan) -> int:
         return math.prod(self.sizes(plan)) if self.halo else plan.tiles(self.axes)
@@ -137,6 +145,8 @@ class Node:
             return 1
         if op.multicast or op.fill or self.halo or self.prefetched_in or tiles < 2 * _LEAST_PIECE:
             return 1
+        if any(user.stage and user.stage.bands for user in self.users):
+            return 1
         jumps = block.ContractOp | block.ExchangeOp
         if any(user.stage is None or isinstance(user.op, jumps) for user in self.users):
             return 1
@@ -194,6 +204,13 @@ class Stage:
         """Its only op, if that takes pairs of tiles."""
         op = self.nodes[0].op if self.nodes else None
         return op if isinstance(op, block.ExchangeOp) else None
+
+    @cached_property
+    def bands(self) -> list[Band]:
+        """It computes only the tiles that lie in all of these."""
+        made = Band.around([node.band for node in self.nodes if node.buffered])
+        own = Band.of(self.reduction.op) if self.reduction else None
+        return [band for band in (made, own) if band and band.axis in self.axes]
 
     @property
     def over(self) -> tuple[str, ...]:
@@ -263,6 +280,8 @@ def _running_axes(dispatch: DispatchOp) -> dict[Operation, frozenset[str]]:
 class Schedule:
     def __init__(self, dispatch: DispatchOp, plan: Plan, dst_tiles: int) -> None:
         self.tiling = dispatch.tiling
+        self.folded = {name for name, axis in dispatch.axes.items() if axis.folded}
+        self._shares: dict[Hashable, tuple[float, float]] = {}
         outer, inner, self._several = loops_of(plan)
         self.root = scope = Scope(None, "root")
         if outer:
@@ -295,6 +314,11 @@ class Schedule:
         """Whether a product is computed in more than one loop."""
         self.in_rows = [node for node in self.nodes if node.rows]
         self.buffers = sum(node.buffered for node in self.nodes)
+
+    def shares(self, band: Band, plan: Plan) -> tuple[float, float]:
+        if (key := (band, plan.key)) not in self._shares:
+            self._shares[key] = band.shares(plan, band.across in self.folded)
+        return self._shares[key]
 
     @staticmethod
     def _nested(parent: Scope, scope: Scope) -> Scope:
@@ -346,6 +370,8 @@ class Schedule:
         """Give `node` its stage. Those of its users are known."""
         op = node.op
         self.nodes.append(node)
+        if not isinstance(op, block.ReorderOp | block.ExchangeOp):
+            node.band = Band.around([_band_for(node, user) for user in node.users])
         uniform = isinstance(op, block.IndexOp) and node.transfer and node.transfer.is_uniform
         if isinstance(op, block.SplatOp) or uniform:
             node.free = True
@@ -425,6 +451,21 @@ class Schedule:
         if early:
             return min(early, key=lambda loop: loop.level)
         return self._nested(scope, Scope(scope, "reduced", axes, level))
+
+
+def _band_for(node: Node, user: Node) -> Band | None:
+    """That of the tiles which `user` takes, if it is the same whenever it takes them."""
+    assert user.stage is not None
+    for band in filter(None, (Band.of(user.op), user.band)):
+        scope, moves = user.stage.scope, False
+        while scope is not node.scope and scope.parent:
+            scope, moves = (
+                scope.parent,
+                moves or not {band.across, band.axis}.isdisjoint(scope.axes),
+            )
+        if band.axis in node.axes and not moves:
+            return band
+    return None
 
 
 def _is_for_store(stage: Stage) -> bool:

@@ -9,13 +9,15 @@ from xdsl.ir import Operation, SSAValue
 
 from ttc.compiler.codegen import exchanges
 from ttc.compiler.codegen.code import Code
+from ttc.compiler.codegen.skipping import or_first
+from ttc.compiler.codegen.transfers import somewhere
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.dispatch.builder import is_renaming
 from ttc.compiler.planning.compute_time import subblock
 from ttc.dialects import block, cb, elements, tile
 from ttc.dialects.block import tiles_of
 from ttc.dialects.calls import Arg, as_expr
-from ttc.dialects.index import Expr
+from ttc.dialects.index import Expr, var
 from ttc.dialects.syntax import require
 
 _NEGATIVE_ZERO = 0x80000000
@@ -43,7 +45,7 @@ def sources(op: Operation) -> list[Operation]:
 
 
 def computes(op: Operation) -> bool:
-    return not (isinstance(op, _LEAVES) or _is_alias(op))
+    return not (isinstance(op, (*_LEAVES, block.NeededOp)) or _is_alias(op))
 
 
 class Stage:
@@ -65,12 +67,27 @@ class Stage:
         if isinstance(self.ops[0], block.ExchangeOp):
             self._exchange(self.ops[0])
             return
-        with self.code.tiles(self.kept) as point, self._registers(point) as registers:
+        with self.tiles(self.kept) as point, self._registers(point) as registers:
             done = 0
             if isinstance(op := self.reduction, block.DstReduction):
                 done = self.ops.index(op) + 1
                 registers.keep(op, self._reduce(op, registers))
             registers.compute(self.ops[done:])
+
+    @contextmanager
+    def tiles(self, sizes: Mapping[str, int], strides: Mapping[str, int] = {}) -> Iterator[Point]:
+        """Loops that take `strides` steps at a time, unless none of those is needed."""
+        counts = {axis: size // strides.get(axis, 1) for axis, size in sizes.items()}
+        with self.code.tiles(counts) as trips:
+            point = {axis: trip * strides.get(axis, 1) for axis, trip in trips.items()}
+            conditions = []
+            for op in self.op.body.ops:
+                if isinstance(op, block.NeededOp) and (axis := op.axis.data) in sizes:
+                    span = {axis: point[axis] + var(axis, strides.get(axis, 1))}
+                    some = somewhere([self.at(arg, span) for arg in op.args], [axis])
+                    conditions += or_first(some, trips[axis])
+            with self.code.when(conditions):
+                yield point
 
     def at(self, expr: Expr, point: Point) -> Expr:
         values: dict[Hashable, Expr] = {s: point.get(a, Expr()) for a, s in self.steps.items()}
@@ -132,7 +149,7 @@ class Stage:
             return total
         identity = elements.to_word(elements.identity(op.fn.data, dtype), dtype)
         total = outer.load(resumed) if resumed else outer.fill(identity)
-        with code.tiles(self.over) as within:
+        with self.tiles(self.over) as within:
             inner, (source, *decays) = Registers(self, {**outer.point, **within}), sources(op)
             inner.compute(self.ops[: self.ops.index(op)])
             for decay in decays:
@@ -185,10 +202,9 @@ class Stage:
         strides = dict.fromkeys(self.kept, 1) | {down: rows, across: columns}
         for resumes in self.op.args:
             code.call("pack_reconfig_l1_acc", resumes)
-        with code.tiles({axis: n // strides[axis] for axis, n in self.kept.items()}) as steps:
-            point = {axis: step * strides[axis] for axis, step in steps.items()}
-            with self._registers(point) as registers, code.tiles(self.over) as within:
-                operands = self.tiles_of(op, point | within)
+        with self.tiles(self.kept, strides) as point, self._registers(point) as registers:
+            with self.tiles(self.over) as within:
+                operands = self.tiles_of(op, {**point, **within})
                 if isinstance(op, block.ContractOp):
                     stride = self._stride(lhs, down) if rows > 1 else 1
                     code.call(
@@ -196,10 +212,10 @@ class Stage:
                     )
                 else:
                     code.call("mul_tiles", *operands, 0)
-                for slot in range(rows * columns):
-                    moves = {down: slot // columns, across: slot % columns}
-                    place = {axis: step + moves.get(axis, 0) for axis, step in point.items()}
-                    registers.packs.append((slot, pack, place))
+            for slot in range(rows * columns):
+                moves = {down: slot // columns, across: slot % columns}
+                place = {axis: step + moves.get(axis, 0) for axis, step in point.items()}
+                registers.packs.append((slot, pack, place))
         if self.op.args:
             code.call("pack_reconfig_l1_acc", 0)
 
@@ -338,7 +354,7 @@ class Registers:
         """The maximum of one block, in the first row."""
         slot, along_rows = self.slot(), tiles_of(op.source).dims[1:] != tiles_of(op.result).dims
         template = f"PoolType::MAX, ReduceDim::REDUCE_{'ROW' if along_rows else 'COL'}"
-        with self.code.tiles(self.stage.over) as within:
+        with self.stage.tiles(self.stage.over) as within:
             operands = self.stage.tiles_of(op, {**self.point, **within})
             self.code.call("reduce_tile", *operands, slot, template=template)
         self.code.call("reduce_uninit")

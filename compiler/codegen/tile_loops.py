@@ -32,7 +32,7 @@ from ttc.dialects import block, cb, elements, program
 from ttc.dialects.block import tiles_of
 from ttc.dialects.calls import Arg
 from ttc.dialects.dispatch import DispatchOp, Unit
-from ttc.dialects.index import Expr, linearize, var
+from ttc.dialects.index import Access, Expr, linearize, var
 from ttc.dialects.program import Role, RoleAttr
 from ttc.dialects.syntax import erase_unused
 from ttc.hardware.cards import CARDS, Card
@@ -126,8 +126,13 @@ class TileLoops:
     def _read(self, node: Node) -> None:
         op, plan, tiles = node.op, self.plan, node.tiles(self.plan)
         sizes = dict(zip(node.axes, node.sizes(plan), strict=True))
+        if band := node.band_read("multicast" in op.properties):
+            sizes = ({band.across: 1} if band.across and band.across not in sizes else {}) | sizes
         read = self._move(cb.ReadOp, node, [*op.operands, self.buffers[node].result], sizes, {})
         self.reads[node] = read
+        if band and sizes.get(band.across or "", 1) == 1:
+            steps = {axis: var(axis, 2 * plan.counts[axis] * n) for axis, n in plan.blocks.items()}
+            read.set(needed=Access.over([steps[band.axis]], band.at(steps, Expr(), plan)))
         side = op.multicast.data if isinstance(op, block.LoadOp) and op.multicast else None
         # A vector takes many small copies, which the writer has time for before its first store.
         is_vector = len(tiles_of(op.results[0]).dims) == 1
@@ -186,6 +191,9 @@ class TileLoops:
             is_started = isinstance(last.op, block.DstReduction)
             resumes = [Expr(1) if is_started else self.loops.trip.clamp(0, 1)]
         body = Body(self, last.axes + stage.over if last else stage.axes, *resumes)
+        for band in stage.bands:
+            conditions = band.at(self.loops.origins, body.point[band.axis], self.plan)
+            body.block.add_op(block.NeededOp.make(conditions, axis=band.axis))
         for node in stage.nodes:
             body.compute(node)
 
@@ -208,9 +216,8 @@ class Body:
         return op.results[0]
 
     def _copy(self, op: Operation, operands: Sequence[SSAValue]) -> SSAValue:
-        copy = op.create(
-            operands=operands, result_types=op.result_types, properties={**op.properties}
-        )
+        properties = {key: value for key, value in op.properties.items() if key != "needed"}
+        copy = op.create(operands=operands, result_types=op.result_types, properties=properties)
         if isinstance(op, block.MapOp) and isinstance(copy, block.MapOp):
             copy.set(only_selects=sfpu.only_selects(op))
         self.block.add_op(copy)

@@ -71,7 +71,7 @@ class Transfer:
     lengths: tuple[int, ...] = ()
     """The elements of a row that has the whole of each, and of those before it."""
     pitch: int = 0
-    """The elements from one row to the next, if they are evenly spaced and all pass the guard."""
+    """The elements from one row to the next, if they are evenly spaced."""
     rows_left: Expr = field(default_factory=Expr)
     """From the tile's first to the end of their axis."""
 
@@ -295,8 +295,8 @@ def _in_rows(
     flat = linearize(access.index, tensor.shape)
     strides = {atom.key: factor for atom, factor in flat.terms.items() if isinstance(atom, Var)}
     # A row is moved or filled as a whole, and only its end may be outside the tensor.
-    cutting = [of(atom) for atom in flat.terms if not isinstance(atom, Var)] + [*access.guard]
-    cutting += [part for part in access.index if part.low < 0 and part not in access.guard]
+    uneven = [of(atom) for atom in flat.terms if not isinstance(atom, Var)]
+    cutting = [*uneven, *access.guard, *(part for part in access.index if part.low < 0)]
     barred = variables(cutting).keys() | {dims[0]}
     chain, lengths, axis, stride = [], [], dims[1], 1
     while axis and axis not in barred and strides.get(axis) == stride:
@@ -311,7 +311,7 @@ def _in_rows(
         return None
     along = {AT, RUN, *(axis for axis, _ in chain)}
     inside = tuple(c for c in transfer.inside if along.isdisjoint(variables([c])))
-    is_even = dims[0] not in variables(cutting)
+    is_even = dims[0] not in variables(uneven)
     rows_left = axes[dims[0]][0] - point[dims[0]].substitute({ROW: Expr()})
     rows = replace(transfer, mode="rows", is_cached=False, is_cut=False, start=start, inside=inside)
     rows = replace(rows, chain=tuple(chain), lengths=tuple(lengths), rows_left=rows_left)

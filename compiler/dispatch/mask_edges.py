@@ -30,9 +30,16 @@ class MaskEdges:
         if not isinstance(op, block.MapOp) or op.fn.data != "select":
             return None
         condition, value, fill = op.args
-        if function_of(condition) != "ge" or not isinstance(fill.owner, block.SplatOp):
+        return self._mask(condition, value, fill) if isinstance(fill.owner, block.SplatOp) else None
+
+    def _mask(self, condition: SSAValue, value: SSAValue, fill: SSAValue) -> SSAValue | None:
+        if function_of(condition) not in ("ge", "and"):
             return None
         assert isinstance(condition.owner, Operation)
+        if function_of(condition) == "and":
+            first, second = condition.owner.operands
+            inner = self._mask(first, value, fill)
+            return inner and self._mask(second, inner, fill)
         place, bound = (operand.owner for operand in condition.owner.operands)
         if not (isinstance(place, block.IndexOp) and isinstance(bound, block.IndexOp)):
             return None
@@ -40,13 +47,13 @@ class MaskEdges:
             return None
         if not transfers.of_op(bound, self.build.tiling).is_uniform:
             return None
-        tiles, operands = tiles_of(op.result), [value, place.result, bound.result, fill]
+        tiles, operands = tiles_of(value), [value, place.result, bound.result, fill]
         places = transfers.of_op(place, self.build.tiling).offset
         return self.build.add(
             block.MaskOp,
             operands,
             tiles.dtype,
-            tiles.axes,
+            (*tiles.axes, *tiles_of(bound.result).axes),
             tiles.dims,
             least=places.low,
             greatest=places.high,

@@ -11,6 +11,7 @@ from ttc.compiler.dispatch.propagate_accuracy import PropagateAccuracyPass
 from ttc.compiler.dispatch.recognise_functions import RecogniseFunctionsPass
 from ttc.compiler.dispatch.relax_accuracy import RelaxAccuracyPass
 from ttc.compiler.dispatch.round_bf16 import RoundBf16Pass
+from ttc.compiler.dispatch.skip_masked import SkipMaskedPass
 from ttc.compiler.dispatch.stream_softmax import StreamSoftmaxPass
 from ttc.compiler.dispatch.tilize_rows import TilizeRowsPass
 from ttc.compiler.dispatch.use_matrix_unit import UseMatrixUnitPass
@@ -28,6 +29,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     RelaxAccuracyPass,
     MaskEdgesPass,
     UseMatrixUnitPass,
+    SkipMaskedPass,
     UsePackerPass,
     TilizeRowsPass,
 )

@@ -1,6 +1,6 @@
 """Leaves a final relu to the packer, which clamps for nothing as it writes.
 
-Expects dispatches as use-matrix-unit leaves them. Leaves `relu` on each store that makes bf16 of
+Expects dispatches as skip-masked leaves them. Leaves `relu` on each store that makes bf16 of
 one.
 
     %1 = block.map "relu"(%0)

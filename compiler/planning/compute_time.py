@@ -1,6 +1,6 @@
 """The time of each stage of a compute kernel, from the calls that it will make."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from math import prod
@@ -221,7 +221,7 @@ class Calls(Threads):
 class StageTime:
     def __init__(self, stage: Stage, schedule: Schedule, card: Card, phases: int) -> None:
         self.stage, self.card, self.phases = stage, card, phases
-        self.whole = schedule.needs_whole_dst
+        self.schedule, self.whole = schedule, schedule.needs_whole_dst
         self.each = each = Calls(card, phases, stage)
         """For each tile of the stage's block."""
         self.result = result = Calls(card, phases, stage)
@@ -236,7 +236,7 @@ class StageTime:
             self._reduce(node)
         self.axes = product_axes(node) if node else (None, None)
         self.all = Threads(needs=result.needs[1:] + each.needs + result.needs[:1])
-        self._known: dict[tuple[int, ...], float] = {}
+        self._known: dict[tuple[float, ...], float] = {}
         self.entry = Threads()
         """The inits before its first tile."""
         for calls, rest in ((each, each), (result, self.all)) if node else ((each, each),):
@@ -273,11 +273,13 @@ class StageTime:
 
     def cycles(self, plan: Plan) -> float:
         throttle = throttle_level(self.card, prod(plan.grid(self.card.grid)))
-        if (key := (throttle, *[plan.blocks[axis] for axis in self.stage.axes])) not in self._known:
-            self._known[key] = self._cycles(plan, matmul_phase(self.card.timing, throttle))
+        shares = {band.axis: self.schedule.shares(band, plan)[0] for band in self.stage.bands}
+        key = (throttle, *[plan.blocks[axis] for axis in self.stage.axes], *shares.values())
+        if key not in self._known:
+            self._known[key] = self._cycles(plan, matmul_phase(self.card.timing, throttle), shares)
         return self._known[key]
 
-    def _cycles(self, plan: Plan, phase: float) -> float:
+    def _cycles(self, plan: Plan, phase: float, shares: Mapping[str, float]) -> float:
         """Unpack, math and pack overlap, but for the first unpack and the last pack."""
         node, each, timing = self.stage.reduction, self.each, self.card.timing
         count, unpack, math, pack = plan.tiles(self.stage.axes), each.unpack, each.math, each.pack
@@ -292,14 +294,21 @@ class StageTime:
                 unpack = each.unpack_cycles(lhs * rows, rhs * columns)
                 math = rows * columns * self.phases * phase + timing.math_overhead
                 count, pack = count // (rows * columns), pack * rows * columns
-            unpack, math = steps * unpack + self.result.unpack, steps * math + self.result.math
+            needed = steps * prod(shares.get(axis, 1) for axis in self.stage.over)
+            unpack, math = needed * unpack + self.result.unpack, needed * math + self.result.math
         # Acquiring and committing DST, and clearing it.
         busy, pack = max(unpack, math + timing.buffer_call), pack + timing.dst_clear
         tile = busy + pack if self.whole else max(busy, pack)
         start = max(self.entry.unpack + first, self.entry.math) + busy
+        kept = prod(share for axis, share in shares.items() if axis not in self.stage.over)
         if self.stage.reorders:
             start += _REORDER_CYCLES
-        return max(start, self.entry.pack) + (count - 1) * tile + pack + timing.buffer_call
+        return (
+            max(start, self.entry.pack)
+            + max(0, count * kept - 1) * tile
+            + pack
+            + timing.buffer_call
+        )
 
 
 class ComputeTime:

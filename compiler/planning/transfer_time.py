@@ -32,6 +32,7 @@ _STACK = 9
 _BAND = 13
 _ROW = 10
 _PIECE = 20
+_TESTED_ROWS = 12  # Of those that are read at once.
 _FILL = 2
 _TEST = 2
 _STRIP = 16
@@ -136,7 +137,10 @@ class Move:
             return guarded.tiles, guarded.tiles * (call + address)
         if transfer.mode == "rows":
             requests = transfer.row_requests(self.width)
-            rows = (1 if transfer.pitch == self.width * TILE else transfer.counts[0]) / self.width
+            tested = _TESTED_ROWS if ROW in variables(transfer.guard) else 1
+            rows = (
+                tested if transfer.pitch == self.width * TILE else transfer.counts[0]
+            ) / self.width
             return requests, requests * (call + address + _PIECE) + rows * (_ROW + self._step(ROW))
         if transfer.mode == "bands":
             whole, cut = guarded.tiles * guarded.aligned, guarded.tiles * (1 - guarded.aligned)

@@ -27,8 +27,8 @@ def test_a_view_is_exact_under_any_plan(name, dtype, target, monkeypatch):
 
 
 def test_the_writer_takes_a_share_of_slow_reads(tmp_path):
-    x = normal(8, 128, 64, 16, dtype=bf16)
-    compiled(lambda x: x.transpose(0, 2, 1, 3) * 2, x).export(tmp_path / "export")
+    x = normal(64, 64, 96, dtype=bf16)
+    compiled(lambda x: x[:, ::-1, ::-1] * 2, x, opt_level=0).export(tmp_path / "export")
     sources = [path.read_text() for path in tmp_path.rglob("*.cpp")]
     assert any("writer kernel" in text and "noc_async_read(" in text for text in sources)
 

@@ -1,0 +1,90 @@
+"""The steps of a reduced axis that a mask leaves, for the block at hand of one other axis."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.ir import Operation
+
+from ttc.compiler.planning.plan import Plan
+from ttc.dialects import block
+from ttc.dialects.index import Expr, Var, variables
+
+
+@dataclass(frozen=True)
+class Band:
+    """The first step of each block is needed too, so that no reduction is of nothing."""
+
+    axis: str
+    conditions: frozenset[Expr]
+    """Linear in the steps, and none is negative for a step that is needed."""
+
+    @staticmethod
+    def of(op: Operation) -> "Band | None":
+        if not isinstance(op, block.Reduction) or op.needed is None:
+            return None
+        [axis] = variables(conditions := op.needed.data.guard).keys() & set(op.reduced)
+        return Band(str(axis), frozenset(conditions))
+
+    @staticmethod
+    def around(bands: Collection["Band | None"]) -> "Band | None":
+        """One that holds them all."""
+        known = [band for band in bands if band]
+        if len(known) < len(bands) or len({band.axis for band in known}) != 1:
+            return None
+        conditions = frozenset.intersection(*(band.conditions for band in known))
+        return Band(known[0].axis, conditions) if conditions else None
+
+    @property
+    def across(self) -> str | None:
+        return next((str(key) for key in variables(self.conditions) if key != self.axis), None)
+
+    def at(self, origins: Mapping[str, Expr], step: Expr, plan: Plan) -> list[Expr]:
+        """The conditions for that step of a block, which hold if they do in any of its rows."""
+        found = []
+        for condition in sorted(self.conditions, key=str):
+            value = Expr(condition.constant)
+            for atom, factor in condition.terms.items():
+                assert isinstance(atom, Var) and isinstance(axis := atom.key, str)
+                last = Expr((plan.blocks[axis] - 1) * (factor > 0))
+                value += (origins[axis] + (step if axis == self.axis else last)) * factor
+            found.append(value)
+        return found
+
+    def shares(self, plan: Plan, is_folded: bool) -> tuple[float, float]:
+        """Of their tiles, those that the busiest core needs, and that an average one does."""
+        across, size = self.across, plan.blocks[self.axis]
+        steps = np.arange(plan.counts[self.axis] * size)
+        blocks = np.arange(plan.counts[across] if across else 1)[:, None]
+        passes = np.ones((len(blocks), len(steps)), bool)
+        for condition in self.conditions:
+            factors = {a.key: f for a, f in condition.terms.items() if isinstance(a, Var)}
+            slope, rows = factors.get(across, 0), plan.blocks[across] if across else 1
+            edge = slope * (blocks * rows + (rows - 1) * (slope > 0)) + condition.constant
+            passes &= edge + factors[self.axis] * steps >= 0
+        shares = (passes | (steps % size == 0)).mean(1)
+        for side, parts, trips in zip(
+            (plan.outer, plan.inner), plan.work_grid, plan.trips, strict=True
+        ):
+            if across in side:
+                inner = math.prod(plan.counts[axis] for axis in side[side.index(across) + 1 :])
+                taken = np.arange(parts * trips).reshape(parts, trips) // inner % len(shares)
+                if is_folded:
+                    taken = np.where(taken % 2, len(shares) - 1 - taken // 2, taken // 2)
+                return float(shares[taken].mean(1).max()), float(shares.mean())
+        return float(shares.mean()), float(shares.mean())
+
+
+def or_first(conditions: Collection[Expr], step: Expr) -> list[Expr]:
+    """Conditions that hold where those do, and at step 0."""
+    return [c + (1 - step.clamp(0, 1)) * -c.low for c in conditions if c.low < 0]
+
+
+def folded(position: Expr, count: int) -> Expr:
+    """The first block, the last, the second and so on. A position past the end stays there."""
+    odd = position % count % 2
+    mirrored = position % count // 2 + odd * count
+    beyond = position // count * count
+    block = mirrored - (mirrored - count + 1).clamp(0, count) * 2 + odd
+    return block.clamp(0, count - 1) + beyond

@@ -1,0 +1,48 @@
+"""Tiles that a mask hides are skipped, and only where that changes nothing."""
+
+import contextlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from compiled.support import any_plan, bf16, check, explained, normal, online_softmax
+
+MASKS = {
+    "causal": (lambda i, j: j <= i, -np.inf, True),
+    "after_a_prefix": (lambda i, j: j <= i + 70, -1e30, True),
+    "backwards": (lambda i, j: j >= i, -3e38, True),
+    "window": (lambda i, j: (j <= i) & (j > i - 40), -np.inf, True),
+    # The first row is all hidden, and so is the mean of every value.
+    "empty_row": (lambda i, j: j < i, -1e30, False),
+    # Scores can well be less than this.
+    "mild": (lambda i, j: j <= i, -2.0, False),
+}
+
+
+def attention(mask, fill):
+    def function(q, k, v):
+        scores = jnp.einsum("hqd,hkd->hqk", q, k, preferred_element_type=np.float32) * 0.125
+        kept = mask(jnp.arange(q.shape[1])[:, None], jnp.arange(k.shape[1]))
+        return jax.nn.softmax(jnp.where(kept, scores, fill)).astype(v.dtype) @ v
+
+    return function
+
+
+@pytest.mark.parametrize("name", MASKS)
+def test_masked_attention(name):
+    mask, fill, skips = MASKS[name]
+    arrays = [normal(2, n, 32, dtype=bf16, seed=s) for s, n in enumerate((150, 230, 230))]
+    assert ("masked are skipped" in explained(attention(mask, fill), *arrays)[1]) == skips
+    for seed, plans in enumerate((contextlib.nullcontext(), online_softmax())):
+        with any_plan(seed), plans:
+            check(attention(mask, fill), *arrays, tolerance=0.02)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_triangular_products(seed):
+    def both(a, b):
+        return jnp.tril(a * 2) @ b, jnp.triu(a, 40).sum(0)
+
+    with any_plan(seed):
+        check(both, normal(200, 170), normal(170, 70), tolerance=0.005)

@@ -1,0 +1,27 @@
+// RUN: ttc opt -p skip-masked %s | filecheck %s
+
+#tiled = #layout.tensor<order = tiled>
+!f = !block.tiles<f32 [i, k] (i, k)>
+!sum = !block.tiles<f32 [i] (i, k)>
+#all = #graph.access<(i: 96, k: 96) -> (i, k)>
+dispatch.func @triangles() {unit = tile} do {
+^bb0(%x: tensor<96x96xf32, #tiled>):
+  dispatch.axis "i"() {extent = 96, iterator_type = parallel, tile_size = 32}
+  dispatch.axis "k"() {extent = 96, iterator_type = reduction, tile_size = 32}
+  %a = block.load(%x) {access = #all} : !f
+  %place = block.index() {access = #graph.access<(i: 96, k: 96) -> (i mod 32 - k mod 32)>} : !block.tiles<i32 [] (i, k)>
+  %bound = block.index() {access = #graph.access<(i: 96, k: 96) -> (k floordiv 32 * 32 - i floordiv 32 * 32)>} : !block.tiles<i32 [i, k] (i, k)>
+  %zero = block.splat "0"() : !block.tiles<f32 [] (i, k)>
+  %least = block.splat "-inf"() : !block.tiles<f32 [] (i, k)>
+  %zeroed = block.mask(%a, %place, %bound, %zero) {least = -31, greatest = 31} : !f
+  %hidden = block.mask(%a, %place, %bound, %least) {least = -31, greatest = 31} : !f
+  %0 = block.reduce_across "add"(%zeroed) {over = ["k"]} : !sum
+  %1 = block.reduce_across "max"(%hidden) {over = ["k"]} : !sum
+  %2 = block.reduce_across "max"(%zeroed) {over = ["k"]} : !sum
+  %3 = block.reduce_across "add"(%hidden) {over = ["k"]} : !sum
+}
+// CHECK:      dispatch.axis "i"() {extent = 96, folded,
+// CHECK:      "add"(%zeroed) {needed = #graph.access<(i: 3, k: 3) -> () if (i * 32 + 31 - k * 32)>
+// CHECK-NEXT: "max"(%hidden) {needed =
+// CHECK-NEXT: "max"(%zeroed) {over
+// CHECK-NEXT: "add"(%hidden) {over
