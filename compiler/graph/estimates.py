@@ -19,6 +19,7 @@ from ttc.hardware.formats import TILE
 
 # A function and the copy of its operand into DST.
 _MAP_CYCLES = 2 * cost_model.VECTOR_CYCLES
+_ROW_CYCLES = 60  # A request, and its address.
 # An element takes a RISC-V about half of what a tile takes the SFPU.
 _SCALAR_CYCLES = PAGE * cost_model.VECTOR_CYCLES / 2
 
@@ -88,7 +89,23 @@ def timer(op: graph.ReduceOp | graph.ContractOp, card: Card) -> Callable[[int], 
     """The time of `op` by the parts that it is divided into."""
     alone = max(_work_cycles(op, card), sum(_streaming_cycles(v, card) for v in op.operands))
     memory = sum(memory_cycles(operand, card) for operand in op.operands)
-    return lambda parts: max(_spread(alone, parts, card), memory)
+    windows = 0.0
+    if isinstance(op, graph.ContractOp) and any(
+        _is_window(value) and letters[-2] in op.summed
+        for value, letters in zip(op.operands, op.letters, strict=False)
+    ):
+        # However few results a core has, it goes through every row of its part of the sum.
+        windows = parallel_tiles(op) * math.prod(op.summed.values()) * _ROW_CYCLES
+    return lambda parts: max(_spread(alone, parts, card), memory, windows / parts)
+
+
+def _is_window(value: SSAValue) -> bool:
+    """Whether it is a view whose tiles start at any row of its source."""
+    if not isinstance(view := value.owner, graph.ViewOp):
+        return False
+    *_, rows, _ = (None, None, *view.access.data.domain)
+    parts = (part for part in view.access.data.index if rows and rows.key in variables([part]))
+    return any(len(variables([part])) > 1 for part in parts)
 
 
 def fusion_pays(
