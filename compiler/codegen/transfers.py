@@ -13,7 +13,7 @@ from typing import Literal
 
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import block, elements, noc
-from ttc.dialects.index import Access, Expr, Reader, Var, linearize, of, reads, var, variables
+from ttc.dialects.index import Access, Div, Expr, Reader, Var, linearize, of, reads, var, variables
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import FACE, TILE
 from ttc.runtime import layout
@@ -313,9 +313,21 @@ def _in_rows(
     inside = tuple(c for c in transfer.inside if along.isdisjoint(variables([c])))
     is_even = dims[0] not in variables(uneven)
     rows_left = axes[dims[0]][0] - point[dims[0]].substitute({ROW: Expr()})
+    guard = tuple(_undivided(bound).substitute(point) for bound in access.guard)
+    transfer = replace(transfer, guard=guard)
     rows = replace(transfer, mode="rows", is_cached=False, is_cut=False, start=start, inside=inside)
     rows = replace(rows, chain=tuple(chain), lengths=tuple(lengths), rows_left=rows_left)
     return replace(rows, pitch=strides.get(dims[0], 0) * is_even)
+
+
+def _undivided(condition: Expr) -> Expr:
+    """The same condition, with a quotient multiplied out so that it may be linear."""
+    for atom, sign in condition.terms.items():
+        if isinstance(atom, Div) and abs(sign) == 1:
+            rest = (condition - of(atom) * sign) * atom.by
+            whole = rest + (atom.value if sign > 0 else atom.by - 1 - atom.value)
+            return whole if whole.is_i32 else condition
+    return condition
 
 
 def _in_strips(transfer: Transfer) -> Transfer:

@@ -66,6 +66,7 @@ class Formula:
         shape = squeezed(graph.shape_of(outputs[0]))
         heavy = any(isinstance(op, graph.ReduceOp | graph.ContractOp) for op in function.body.ops)
         by_tiles = heavy or any(isinstance(op, indexing.TILE_OPS) for op in self._ops)
+        by_tiles |= isinstance(copy := results[0].owner, graph.CopyOp) and bool(copy.row_major)
         if default_layout(shape) == "row_major" and shape and not by_tiles:
             index = tuple(delinearize(self.axes.index([math.prod(shape)])[0], shape))
         else:

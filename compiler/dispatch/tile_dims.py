@@ -14,7 +14,7 @@ from ttc.compiler.graph.indexing import names, points
 from ttc.compiler.planning import cost_model
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects.block import PAGE
-from ttc.dialects.index import Access, Var
+from ttc.dialects.index import Access, Var, linearize
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import TILE
 
@@ -115,9 +115,15 @@ def _go_together(formula: Formula, outer: str, inner: str) -> bool:
     """Whether every term has both or neither, and they are no window's or mask's."""
     if (outer in formula.axes.outputs) != (inner in formula.axes.outputs):
         return False
+    extents = formula.axes.extents
     for term in formula.terms():
         if any((outer in axes) != (inner in axes) for axes in (term.axes, term.over)):
             return False
+        if term.tensor is not None and tensor_of(term.tensor).layout == "row_major":
+            flat = linearize(term.index, tensor_of(term.tensor).shape)
+            first, second = (flat.terms.get(Var(a, extents.get(a, 1)), 0) for a in (outer, inner))
+            if first != second * extents[inner]:
+                return False
         for part in (p for p in term.index + term.guard if {outer, inner} & {*names([p])}):
             linear = all(isinstance(atom, Var) for atom in part.terms)
             overlaps = part.high - part.low + 1 < points((part,))

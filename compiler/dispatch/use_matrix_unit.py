@@ -2,7 +2,7 @@
 
 Expects dispatches as mask-edges leaves them. The matrix unit keeps 11 bits and treats infinity as a
 large number, so it gets only what goes from bf16 to bf16, and only beside a matrix product or in a
-softmax or norm. It also takes its operands from circular buffers, so they should be there anyway.
+softmax, a norm or a depthwise convolution. It also takes its operands from circular buffers, so they should be there anyway.
 Except at fast precision, it gets nothing whose lost bits a difference or an `exp` would magnify.
 
     %2 = block.broadcast(%gain)
@@ -10,6 +10,7 @@ Except at fast precision, it gets nothing whose lost bits a difference or an `ex
     %4 = block.reduce_across "add"(%square)   =>   %4 = block.accumulate(%x, %x)
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -31,6 +32,7 @@ from ttc.compiler.dispatch.builder import (
 from ttc.dialects import block
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit
+from ttc.dialects.index import variables
 from ttc.hardware.formats import EXACT_PHASES, FIDELITIES
 
 # Each takes a circular buffer.
@@ -66,6 +68,27 @@ class UseMatrixUnit:
             return self._narrow(op)
         movable = op in self.movable and op.results[0] not in self.barred
         return self._pool(op) if movable and isinstance(op, block.ReduceWithinOp) else None
+
+    def visit_convolution(self, op: Operation) -> SSAValue | None:
+        """A depthwise one may use the matrix unit, as any other does."""
+        if not (isinstance(op, block.ReduceAcrossOp) and op.fn.data == "add"):
+            return None
+        product, tiles = op.source.owner, tiles_of(op.result)
+        if function_of(op.source) != "mul" or len(tiles.dims) != 2 or op.result in self.barred:
+            return None
+        assert isinstance(product, block.MapOp)
+        factors = [_unconverted(arg) for arg in product.args]
+        is_window = any(_is_window(factor.owner, op.reduced) for factor in factors)
+        if not (is_window and self.short.issuperset(factors) and all(map(_is_buffered, factors))):
+            return None
+        operands = [self._packed(each) if _repeats_row(each) else each for each in factors]
+        return self.build.add(
+            block.AccumulateOp, operands, "f32", tiles.axes, tiles.dims, over=op.over
+        )
+
+    def _packed(self, value: SSAValue) -> SSAValue:
+        tiles = tiles_of(value)
+        return self.build.add(block.PackOp, [value], "bf16", tiles.axes, tiles.dims)
 
     def visit(self, op: Operation) -> SSAValue | None:
         if op not in self.movable:
@@ -186,6 +209,16 @@ def _is_harmless(op: Operation, accuracy: AccuracyAnalysis) -> bool:
     return accuracy.may_narrow(op) and (exact or op.results[0] in accuracy.tolerant)
 
 
+def _unconverted(value: SSAValue) -> SSAValue:
+    is_widened = isinstance(op := value.owner, block.MapOp) and is_renaming(op)
+    return source_of(value) if is_widened and function_of(value) == "convert" else value
+
+
+def _is_window(op: object, taps: Collection[str]) -> bool:
+    parts = op.access.data.index if isinstance(op, block.LoadOp) else ()
+    return any(len(axes := variables([part])) > 1 and axes.keys() & taps for part in parts)
+
+
 def _repeats_row(value: SSAValue) -> bool:
     op = value.owner
     return (
@@ -211,6 +244,8 @@ class UseMatrixUnitPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for dispatch in dispatches(op, Unit.TILE) if self.precision != "highest" else ():
             rewrite = UseMatrixUnit(dispatch, FIDELITIES[self.fidelity], self.precision == "fast")
+            if rewrite.phases >= EXACT_PHASES:
+                rewrite.build.rewrite(rewrite.visit_convolution)
             if rewrite.multiplies or rewrite.normalises:
                 rewrite.build.rewrite(rewrite.visit)
                 rewrite.build.rewrite(rewrite.visit_maxima)

@@ -41,6 +41,10 @@ class Read:
     repeats: int = 1
     """How often a contraction reads it."""
     summed: frozenset[int] = frozenset()
+    is_row_major: bool = False
+
+    def source(self, stored: Groups) -> "Copy":
+        return Copy(stored, self.shape[-1] * self.is_row_major)
 
 
 class Copy(NamedTuple):
@@ -148,7 +152,7 @@ def _in_rows(read: Read, stored: Groups) -> Iterator[Copy]:
     """Row-major copies that take whole tiles, or long rows, as they are or transposed."""
     own = layouts.tile_dims(stored)
     pairs = [own, own[::-1]]
-    if Copy(stored).tensor(read.dtype).layout == "row_major":
+    if read.source(stored).tensor(read.dtype).layout == "row_major":
         digits = sum(stored, ())
         pairs = [(digits[first:], digits[:first]) for first in range(1, len(digits))]
     for pair in (pair for pair in pairs if len(pair) == 2):
@@ -191,7 +195,7 @@ def _detours(read: Read, stored: Groups, wanted: Groups) -> Iterator[tuple[Copy,
 
 @lru_cache(maxsize=16384)
 def cheapest(read: Read, stored: Groups, wanted: Groups) -> Path:
-    whole, card, source = identity(read.shape), read.card, Copy(stored)
+    whole, card, source = identity(read.shape), read.card, read.source(stored)
     load = _load(read.access, read.shape, read.dtype, source, wanted)
     trip = _trip(source, read.dtype, card)
     # Else even its elements, one by one, would take the cores less than a launch.
@@ -227,7 +231,7 @@ def cheapest(read: Read, stored: Groups, wanted: Groups) -> Path:
 
 def guess(read: Read, stored: Groups, wanted: Groups) -> float:
     """Most pairs of layouts do not fit. A copy for each tile dim that differs stands for those."""
-    if _fits(read, stored, wanted):
+    if read.is_row_major or _fits(read, stored, wanted):
         return cheapest(read, stored, wanted).cycles
     tiles = layouts.pulled(read.access, read.shape, layouts.tile_dims(wanted))
     if len(tiles) < 2 or not all(tiles) or not layouts.tile_dims(stored):

@@ -38,6 +38,12 @@ def of_result(shape: Shape) -> Groups:
     return completed(shape, (sum(plain(shape), ()),)) if is_flat else natural(shape)
 
 
+def of_rows(shape: Shape) -> Groups:
+    """A row-major copy takes its tiles' rows from whichever dimension fills them best."""
+    *others, last = plain(shape)
+    return completed(shape, (max(others, key=size), last))
+
+
 def tile_dims(layout: Groups) -> Groups:
     return tuple(filter(None, layout[-3:]))
 

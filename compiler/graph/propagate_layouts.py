@@ -81,6 +81,10 @@ def _given(value: SSAValue, layout: Callable[[Shape], Groups]) -> Node:
     return Node(Space(shape_of(value), (dims,), dims), layout=layout(shape_of(value)))
 
 
+def _is_row_major(op: object) -> bool:
+    return isinstance(op, graph.CopyOp) and op.row_major is not None
+
+
 @lru_cache(maxsize=1024)
 def _offers(
     read: Read, given: tuple[Groups, ...], dims: tuple[int, ...], forward: bool
@@ -150,7 +154,8 @@ class Layouts:
         if isinstance(source.owner, graph.ConstantOp | graph.IotaOp) or self._is_free(op, value):
             return None
         producer = self.nodes.get(source.owner) or _given(source, layouts.natural)
-        consumer = self.nodes.get(op) or _given(value, layouts.of_result)
+        fixed = layouts.of_rows if _is_row_major(op) else layouts.of_result
+        consumer = self.nodes.get(op) or _given(value, fixed)
         is_own = op.parent is block
         if not view and is_own and isinstance(op, graph.ViewOp):
             return None  # That view's users have the edges.
@@ -161,6 +166,7 @@ class Layouts:
         is_computed, space = bool(producer.ops), consumer.space
         is_fusable = is_computed and isinstance(source.owner, graph.MapOp)
         read = Read(access, shape_of(source), dtype_of(source), self.card, is_computed, is_fusable)
+        read = replace(read, is_row_major=_is_row_major(source.owner))
         dims = space.operands[position if consumer.ops and isinstance(op, graph.ContractOp) else 0]
         if consumer.ops and isinstance(op, graph.ContractOp):
             others = math.prod(space.shape[dim] for dim in space.result if dim not in dims)
@@ -210,7 +216,7 @@ class Layouts:
             self.stored.update([edge.source.owner] * path.stores)
             if path.copies or path.gathers:
                 given, wanted = edge.layouts
-                times = (path.cycles, copies.direct(edge.read, Copy(given), wanted))
+                times = (path.cycles, copies.direct(edge.read, edge.read.source(given), wanted))
                 copied, at_once = (cycles / self.card.clock_ghz / 1e3 for cycles in times)
                 reason = f"estimated at {copied:.2f} us; reading it as it is, at {at_once:.2f} us"
                 remarks.add(use[0], f"an operand is first copied to another layout, {reason}")

@@ -1,0 +1,67 @@
+"""Gathers the last dimension of the windows of a convolution that has few channels.
+
+Those channels would fill little of a tile. With the taps along a line gathered for every line, all
+that one line of results sums over is consecutive rows of a row-major tensor.
+
+    y[p, q] = sum x[c, 2p + s, 2q + t] * w[c, s, t]   =>   g[r, c, t, q] = x[c, r, 2q + t]
+                                                           y[p, q] = sum g[2p + s, c, t, q] * w
+"""
+
+import math
+
+from xdsl.ir import Operation, SSAValue
+
+from ttc.compiler import remarks
+from ttc.compiler.graph.builder import Builder
+from ttc.dialects import graph
+from ttc.dialects.graph import dtype_of, shape_of
+from ttc.dialects.index import Access, Expr, Var, of, variables, within
+from ttc.hardware.formats import FACE, TILE
+
+
+def gathered(build: Builder, op: Operation) -> SSAValue | None:
+    if not isinstance(op, graph.ContractOp) or not isinstance(view := op.lhs.owner, graph.ViewOp):
+        return None
+    access, shape = view.access.data, shape_of(view.source)
+    letters = dict(zip(access.domain, op.letters[0], strict=True))
+    summed = {dim for dim, letter in letters.items() if letter in op.summed}
+    plain = [dim for part in access.index if isinstance(dim := part.atom, Var)]
+    windows = [n for n, part in enumerate(access.index) if _is_window(part, summed)]
+    constant = sum(not part.terms for part in access.index)
+    if len(windows) < 2 or len(plain) + len(windows) + constant < len(shape):
+        return None
+    *lines, last = windows
+    tap, place = sorted(_dims(access.index[last]), key=lambda dim: dim not in summed)
+    channels = [dim for dim in plain if dim in summed]
+    if math.prod(dim.extent for dim in channels) >= FACE or place.extent < TILE:
+        return None
+    is_separate = sum(len(part.terms) for part in access.index) == len(variables(access.index))
+    if not is_separate or not {*access.guard} <= {*within(access.index, shape)}:
+        return None
+    if shape[lines[-1]] < TILE:
+        return None
+
+    index, spans = list(access.index), []
+    for n in lines:
+        spans.append(Var(f"line{n}", shape[n]))
+        index[n] = of(spans[-1])
+    padded = Var(place.key, place.extent + -place.extent % TILE)
+    index[last] = index[last].substitute({place.key: of(padded)})
+    batch, inner = [dim for dim in plain if dim not in summed], [*channels, tap]
+    taken = Access((*batch, *spans, *inner, padded), tuple(index), within(index, shape))
+    fill, starts = view.fill.data if view.fill else "0", [access.index[n] for n in lines]
+    rows = build.copy(build.view(view.source, taken, fill), row_major=True)
+    at = (*map(of, batch), *starts, *map(of, inner), of(place))
+    guard = within(starts, [shape[n] for n in lines])
+    operand = build.view(rows, Access(access.domain, at, guard), fill)
+    remarks.add(op, "the taps along each line are gathered first, because it has few channels")
+    result = shape_of(op.result), dtype_of(op.result)
+    return build.add(graph.ContractOp, [operand, op.rhs], *result, spec=op.spec)
+
+
+def _dims(part: Expr) -> list[Var]:
+    return [atom for atom in part.terms if isinstance(atom, Var)]
+
+
+def _is_window(part: Expr, summed: set[Var]) -> bool:
+    return len(part.terms) == len(dims := _dims(part)) == 2 and len(summed.intersection(dims)) == 1
