@@ -51,7 +51,7 @@ def shared_options(call: Call) -> int:
 def _declaration(call: Call) -> str:
     options = [f"{value} * {bit}" for value, bit, _ in _options(call).values()] + ["TTC_OPTIONS"]
     if call.name == "recip_tile":
-        options.append(f"ttc::is_coarse(any_mode) * {_engine.APPROXIMATE}")
+        options.append(f"ttc::recip_options(any_mode, {_engine.APPROXIMATE})")
     elif call.init and "approximate" not in call.template:
         options.append(f"APPROX * {_engine.APPROXIMATE}")
     names = [f"a{position}" for position in range(len(call.params))]

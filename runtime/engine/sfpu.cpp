@@ -299,6 +299,7 @@ const Functions FUNCTIONS{
      }},
     {"recip_tile", FUNCTION {
          if (call.options & APPROXIMATE) return coarse(call, [](float x) { return coarse_reciprocal(x); });
+         if (call.option(0)) return coarse(call, [](float x) { return refined_reciprocal(x); });
          lossy<1>(call, [&] { return raw<1>(call, [](u32 a) { return output(reciprocal(input(a))); }); });
          return narrow(call, *call.slots[0]);
      }},

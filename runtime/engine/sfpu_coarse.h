@@ -32,6 +32,13 @@ INLINE float coarse_reciprocal(float x) {
     return as_float((bits & SIGN) | (exponent == 0 ? INFINITE : exponent >= 253 ? 0 : (253 - exponent) << 23 | mantissa << 16));
 }
 
+// Wormhole's: a parabola in the mantissa, and one step of Newton's method.
+INLINE float refined_reciprocal(float x) {
+    double mantissa = as_float((as_bits(x) & 0x7FFFFF) | as_bits(1.0f));
+    float guess = 2.1212125f - mantissa * float(1.4545460f - mantissa * 0.3232325f), rest = 1 - mantissa * guess;
+    return float(guess + double(guess) * rest) * reciprocal(as_float(as_bits(x) & (SIGN | INFINITE)));
+}
+
 // A guess from the bits, and one step of Newton's kind.
 INLINE float coarse_root(float x, bool inverse) {
     float guess = as_float(0x5F0B3892 - (as_bits(x) >> 1)), root = x * guess, step = 1.89099014875f - double(guess) * root;

@@ -16,13 +16,12 @@ void sfpu_on_face(uint32_t face, uint32_t steps) TTC_NATIVE(sfpu_on_face);
 // The scalars of the last init.
 void sfpu_constants(uint32_t first, uint32_t second = 0) TTC_NATIVE(sfpu_constants);
 
-// Wormhole has no instruction that estimates a reciprocal, and its shortest routine is good to 13 bits.
-TTC_INLINE constexpr bool is_coarse(ReciprocalApproxMode mode) {
-#ifdef ARCH_BLACKHOLE
-    return mode == ReciprocalApproxMode::Default ? APPROX : mode == ReciprocalApproxMode::Approximate;
-#else
-    return false;
+// Wormhole has no instruction that estimates a reciprocal. Its coarse form is the first option, and saves no time.
+TTC_INLINE constexpr uint32_t recip_options(ReciprocalApproxMode mode, uint32_t approximate) {
+#ifndef ARCH_BLACKHOLE
+    approximate = 1;
 #endif
+    return approximate * (mode == ReciprocalApproxMode::Default ? APPROX : mode == ReciprocalApproxMode::Approximate);
 }
 
 // A face takes 8 steps, so 32 from the first face cover the tile.
