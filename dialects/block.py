@@ -233,13 +233,17 @@ class MaskOp(PureOp):
 
 @irdl_op_definition
 class EltwiseOp(PureOp):
-    """An add, sub or mul on the matrix unit, which keeps 11 bits. `rhs` may be a row to repeat."""
+    """An add, sub or mul on the matrix unit, which keeps 11 bits. `rhs` may be a row to repeat.
+
+    With a second pair of operands, their result is added to the first pair's, in f32.
+    """
 
     name = "block.eltwise"
     HEAD: ClassVar = "fn"
     fn = prop_def(StringAttr)
     lhs = operand_def(TilesType)
     rhs = operand_def(TilesType)
+    second = var_operand_def(TilesType)
     result = result_def(TilesType)
 
     @property
@@ -250,6 +254,8 @@ class EltwiseOp(PureOp):
         require(self.fn.data in ("add", "sub", "mul"), "the matrix unit has add, sub and mul")
         lhs, rhs, result = (tiles_of(value).dims for value in (self.lhs, self.rhs, self.result))
         require(len(lhs) == 2 and lhs == result and rhs in (lhs, lhs[1:]), "the tile dims differ")
+        second = [tiles_of(value).dims for value in self.second]
+        require(not second or second == [lhs, rhs] == [lhs, lhs], "a second pair is whole tiles")
 
 
 @irdl_op_definition

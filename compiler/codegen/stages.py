@@ -301,7 +301,10 @@ class Registers:
             return self._mask(op)
         if isinstance(op, block.EltwiseOp):
             slot, call = self.slot(), f"{op.fn.data}_tiles{'_bcast_rows' * op.repeats_row}"
-            self.code.call(call, *self.stage.tiles_of(op, self.point), slot)
+            operands, count = self.stage.tiles_of(op, self.point), len(op.operands)
+            for pair in range(0, count, 2):
+                buffers, tiles = operands[pair : pair + 2], operands[count + pair :][:2]
+                self.code.call(call, *buffers, *tiles, slot)
             return slot
         source = maker(op.operands[0])
         if isinstance(op, block.BroadcastOp):

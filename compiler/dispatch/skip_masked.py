@@ -127,7 +127,7 @@ class SkipMasked:
                 self.weighted.add(result)
         elif _function(op) == "exp" and _function(shifted := first.owner) == "sub":
             assert isinstance(shifted, Operation)
-            scores, shift = shifted.operands
+            scores, shift = shifted.operands[:2]
             masks = self.hidden.get(scores, ())
             axes = (axis for each in _maxima(shift, scores) for axis in each.reduced)
             if masks and any(_leaves_something(masks, a, self.tiling) for a in axes):

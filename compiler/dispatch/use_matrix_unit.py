@@ -10,9 +10,11 @@ Except at fast precision, it gets nothing whose lost bits a difference or an `ex
     %4 = block.reduce_across "add"(%square)   =>   %4 = block.accumulate(%x, %x)
 """
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -39,6 +41,8 @@ from ttc.hardware.formats import EXACT_PHASES, FIDELITIES
 _MOST_OPS = 8
 # With one phase the left operand loses bits too.
 _PHASES_FOR_SUMS = 2
+# In 11 bits, as in an f16, the logarithm of a greater one is off by at most 2^-8.
+_LEAST_SCALE = math.exp(-16)
 
 
 class UseMatrixUnit:
@@ -60,7 +64,7 @@ class UseMatrixUnit:
                 wide.update(op.results)
         self.barred |= wide
         accuracy = AccuracyAnalysis(dispatch, phases < EXACT_PHASES)
-        self.short, self.fast = accuracy.short, fast
+        self.short, self.tolerant, self.fast = accuracy.short, accuracy.tolerant, fast
         self.movable = {op for op in ops if op.results and (fast or _is_harmless(op, accuracy))}
 
     def visit_maxima(self, op: Operation) -> SSAValue | None:
@@ -68,6 +72,27 @@ class UseMatrixUnit:
             return self._narrow(op)
         movable = op in self.movable and op.results[0] not in self.barred
         return self._pool(op) if movable and isinstance(op, block.ReduceWithinOp) else None
+
+    def visit_scales(self, op: Operation) -> SSAValue | None:
+        """`exp(a - b) * c` is `exp(a - b + log(c))`, where the logarithm may lose bits."""
+        if not (isinstance(op, block.MapOp) and op.fn.data == "mul"):
+            return None
+        power, scale = op.args[0].owner, number_of(op.args[1]) or 0
+        if function_of(op.args[0]) != "exp" or not op.args[0].has_one_use():
+            return None
+        assert isinstance(power, block.MapOp)
+        shifted, is_tolerant = power.args[0].owner, self.fast or op.result in self.tolerant
+        if not (isinstance(shifted, block.EltwiseOp) and is_tolerant and _LEAST_SCALE < scale < 1):
+            return None
+        if shifted.fn.data != "sub" or shifted.repeats_row or not shifted.result.has_one_use():
+            return None
+        dims = tiles_of(op.result).dims
+        numbers = (
+            self.build.splat(n, "f32", dims) for n in (0, -float(np.float16(math.log(scale))))
+        )
+        second = [self.build.add(block.PackOp, [number], "f32", (), dims) for number in numbers]
+        lower = self.build.like(shifted, [*shifted.operands, *second], "f32")
+        return self.build.like(power, [lower], tiles_of(op.result).dtype)
 
     def visit_convolution(self, op: Operation) -> SSAValue | None:
         """A depthwise one may use the matrix unit, as any other does."""
@@ -249,3 +274,4 @@ class UseMatrixUnitPass(ModulePass):
             if rewrite.multiplies or rewrite.normalises:
                 rewrite.build.rewrite(rewrite.visit)
                 rewrite.build.rewrite(rewrite.visit_maxima)
+                rewrite.build.rewrite(rewrite.visit_scales)

@@ -6,7 +6,7 @@
 
 The first holds for a softmax, whose sum and contraction then share one pass over the scores. The
 power of two `c <= 1/n` keeps the contraction no greater than `v`, and is left out at fast
-precision. It goes on `v` where that is far smaller. The others apply only to what reaches the results through bf16.
+precision. The others apply only to what reaches the results through bf16.
 """
 
 import math
@@ -24,8 +24,6 @@ from ttc.dialects.graph import dtype_of, shape_of
 # The queries keep their range under a scale that is not extreme.
 _SCALES = (2.0**-16, 1.0)
 _LONGEST_MASKING = 8
-_FAR_FEWER = 4
-_WORTH_A_LAUNCH = 1 << 22  # So many elements take a card's vector units about as long.
 
 
 def _scale_of(value: SSAValue) -> tuple[SSAValue, float]:
@@ -83,18 +81,12 @@ class Attention:
             return None
         count = math.prod(shape_of(terms)[dim] for dim in dims)
         scale = 1 if self.fast else 2.0 ** -(count - 1).bit_length()
-        operands, values = list(op.operands), op.operands[1 - side]
-        least = _FAR_FEWER * math.prod(shape_of(values)) + _WORTH_A_LAUNCH
-        scales_values = math.prod(shape_of(terms)) >= least
-        if scales_values and not self.fast:
-            operands[1 - side] = build.map("mul", unwidened(values), scale)
-        elif not self.fast:
-            terms = build.map("mul", terms, scale)
+        terms = terms if self.fast else build.map("mul", terms, scale)
         total = build.reduce("add", build.convert(terms, "f32"), dims)
-        total = build.map("mul", total, scale) if scales_values and not self.fast else total
         total = build.map("max", total, scale) if found.has_floors else total
         loses_bits = self.lossy and not side and op.result not in self.precise
         narrow = "bf16" if dtype_of(start) == "bf16" or loses_bits else dtype_of(operand)
+        operands = list(op.operands)
         operands[side] = build.convert(terms, narrow)
         product = build.add(graph.ContractOp, operands, shape, "f32", spec=op.spec)
         remarks.add(op, "the softmax is divided after this product")

@@ -44,7 +44,7 @@ class Read:
     is_row_major: bool = False
 
     def source(self, stored: Groups) -> "Copy":
-        return Copy(stored, self.shape[-1] * self.is_row_major)
+        return Copy(stored, self.shape[-1] if self.is_row_major else 0)
 
 
 class Copy(NamedTuple):

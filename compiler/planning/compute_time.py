@@ -179,7 +179,8 @@ class Calls(Threads):
         elif isinstance(op, block.EltwiseOp):
             cycles = self.timing.elementwise_phase * (self.phases if op.fn.data == "mul" else 1)
             init = f"{op.fn.data}{'_bcast_rows' * op.repeats_row}_init"
-            self.fpu(init, source, node.args[1], cycles)
+            for lhs, rhs in zip(node.args[::2], node.args[1::2], strict=True):
+                self.fpu(init, lhs, rhs, cycles)
         elif isinstance(op, block.BroadcastOp):
             given, dims = tiles_of(op.source).dims, tiles_of(op.result).dims
             self.read(source)
