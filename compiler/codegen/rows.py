@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from ttc.compiler.codegen.code import Code
@@ -13,7 +13,7 @@ from ttc.compiler.codegen.transfers import (
     ROW,
     STAGING_SLOT,
     Transfer,
-    everywhere,
+    extreme,
     somewhere,
     staging_bytes,
 )
@@ -22,19 +22,18 @@ from ttc.compiler.planning.compute_time import section_tiles
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import block, cb, elements
 from ttc.dialects.block import PAGE
-from ttc.dialects.index import Expr, delinearize, var, variables
+from ttc.dialects.index import Expr, Var, delinearize, linearize, var, variables, within
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import TILE
 from ttc.runtime import layout
 
 
-def _linear_rows(transfer: Transfer) -> int:
-    """The most rows at a time in which the guard is linear, so that one test does for them all."""
-    for count in (32, 16, 8, 4, 2):
-        strip: dict[Hashable, Expr] = {ROW: var("strip", TILE // count) * count + var(ROW, count)}
-        if Expr(-1) not in everywhere([each.substitute(strip) for each in transfer.guard], [ROW]):
-            return count
-    return 1
+def _is_linear(condition: Expr, rows: int, count: int) -> bool:
+    """Whether it is so within each strip of `count` rows."""
+    strip: dict[Hashable, Expr] = {ROW: var("strip", rows // count or 1) * count + var(ROW, count)}
+    return (
+        rows % count == 0 and extreme(condition.substitute(strip), [ROW], greatest=True) is not None
+    )
 
 
 class Rows(Move):
@@ -48,51 +47,76 @@ class Rows(Move):
         self.length = self.width * TILE
         self.groups, self.is_dense = op.tile_count // self.width, transfer.pitch == self.length
 
-    @contextmanager
-    def group(self) -> Iterator[tuple[Transfer, Expr]]:
-        """The transfer of its first tile, and its number."""
-        outer = {axis: size for axis, size in self.sizes.items() if axis not in self.along}
-        with self.code.tiles(outer) as point:
-            number = Expr()
-            for axis, step in point.items():
-                number = number * outer[axis] + step
-            yield self.tile_at(point | dict.fromkeys(self.along, Expr())), number
+        self.part: tuple[Expr, int] | None = None
+        """The first tile and the number of tiles, if it moves only those."""
+        tensor = tensor_of(self.tensor)
+        self.pages = layout.page_count(tensor)
+        self.may_leave = bool(within(op.access.data.index, tensor.shape))
 
-    def stretches(self, tile: Transfer) -> Iterator[tuple[Transfer, Expr, Expr]]:
+    @contextmanager
+    def group(self) -> Iterator[tuple[dict[str, Expr], Expr]]:
+        """The steps of its first tile, and its number."""
+        code, inner = self.code, dict.fromkeys(self.along, Expr())
+        outer = {axis: size for axis, size in self.sizes.items() if axis not in inner}
+        if self.part is None:
+            with code.tiles(outer) as point:
+                yield point | inner, linearize([*point.values()], [*outer.values()])
+            return
+        with code.loop(self.part[1] // self.width, "group") as group:
+            number = self.part[0] // self.width + group
+            steps = (code.let(step, "step") for step in delinearize(number, [*outer.values()]))
+            yield dict(zip(outer, steps, strict=True)) | inner, number
+
+    def stretches(self, point: dict[str, Expr]) -> Iterator[tuple[Transfer, Expr, Expr]]:
         """Each row, or all at once if they are neighbours: its number and its elements."""
         code, last = self.code, self.along[-1]
+        # What fails the guard is read with its neighbours, and then filled.
+        spans = {axis: var(axis, self.sizes[axis]) for axis in self.along}
+        guard = somewhere(self.tile_at(point | spans).guard, self.along)
+        tile = replace(self.tile_at(point), guard=tuple(guard))
         inner = self.length // self.sizes[last]
         count = self.transfer.lengths[len(self.along) - 1] - self.origins[last] * inner
         count = code.let(count.clamp(0, self.length), "elements")
-        if self.is_dense:
-            rows = tile.rows_left.clamp(0, tile.counts[0])
-            # Rows that fail the guard are read with the others, and then filled.
-            guard, inside = (tuple(somewhere(each, [ROW])) for each in (tile.guard, tile.inside))
-            first = replace(tile, guard=guard, inside=inside).at({ROW: Expr()}, self.read)
-            yield first, Expr(), code.let((rows - 1) * self.length + count, "elements")
-            return
-        with code.loop(tile.counts[0], ROW) as row:
-            yield tile.at({ROW: row}, self.read), row, count
+        rows = tile.rows_left.clamp(0, tile.counts[0])
+        with code.when([count - 1, *(c for c in tile.inside if ROW not in variables([c]))]):
+            if self.is_dense:
+                first = replace(tile, guard=tuple(somewhere(guard, [ROW]))).at({ROW: Expr()})
+                with code.when([rows - 1]):
+                    yield first, Expr(), code.let((rows - 1) * self.length + count, "elements")
+                return
+            with code.loop(rows if rows.terms else rows.constant, ROW) as row:
+                yield tile.at({ROW: row}, self.read), row, count
 
     def pieces(self, row: Transfer, count: Expr) -> Iterator[tuple[Expr, Expr, Expr, Expr]]:
         """Each page of the row. In bytes, its part's place there and in the row, and its size."""
         code, size = self.code, self.element_bytes
         page, offset = code.let(row.start // PAGE, "first"), code.let(row.start % PAGE, "offset")
-        most = -(-((row.start % PAGE).high + count.high) // PAGE)
-        pages = layout.page_count(tensor_of(self.tensor))
-        with code.loop(most, "piece", unroll=most == 2) as piece:
-            begin = (piece * PAGE - offset).clamp(0, count.high)
-            end = count - (count + offset - (piece + 1) * PAGE).clamp(0, count.high)
-            left = code.let(end - begin, "left")
-            with code.when([left - 1, page + piece, pages - 1 - page - piece]):
-                place = (offset - piece * PAGE).clamp(0, PAGE)
-                yield page + piece, place * size, begin * size, left * size
+        beyond = Expr()
+        if (row.start % PAGE).high + count.high > PAGE:
+            beyond = code.let((offset + count - PAGE).clamp(0, count.high), "beyond")
+        with code.when(self._bounds(page)):
+            yield page, offset * size, Expr(), (count - beyond) * size
+        if beyond.high:
+            more = code.when([beyond - 1]) if beyond.high <= PAGE else nullcontext()
+            trips = 1 if beyond.high <= PAGE else (beyond + PAGE - 1) // PAGE
+            with (
+                more,
+                code.loop(trips, "piece") as piece,
+                code.when(self._bounds(page + piece + 1)),
+            ):
+                left = (beyond - piece * PAGE).clamp(0, PAGE)
+                yield page + piece + 1, Expr(), ((piece + 1) * PAGE - offset) * size, left * size
+
+    def _bounds(self, page: Expr) -> list[Expr]:
+        return [page, self.pages - 1 - page] * self.may_leave
 
 
 class ReadRows(Rows):
     def __init__(self, op: cb.ReadOp, memory: Memory, card: Card) -> None:
         super().__init__(op, memory, "load")
         self.place, self.staging, self.fill = op.numbers[len(self.sizes) :], None, None
+        if op.count:
+            self.part = self.place[1], op.count.data
         if size := staging_bytes(self.transfer, tensor_of(self.tensor), self.tile_bytes, card):
             self.staging = memory.reserve(size * op.tile_count)
         if op.fill and op.access.data.guard:
@@ -105,14 +129,14 @@ class ReadRows(Rows):
 
     def request(self, from_staging: bool = False) -> None:
         code, row_bytes = self.code, self.length * self.element_bytes
-        with self.group() as (tile, number):
-            for row, index, count in self.stretches(tile):
+        with self.group() as (point, number):
+            for row, index, count in self.stretches(point):
                 at, total = (number * TILE + index), row_bytes * (TILE if self.is_dense else 1)
                 target = self.place[0] + at * row_bytes
                 if not from_staging:
                     with code.when(row.guard, holds=False):
                         self._fill(target, total)
-                with code.when(row.guard + row.inside):
+                with code.when(row.guard):
                     if self.staging is not None:
                         # It lands at the first place in its slot that is in line with its source.
                         slot = at * (row_bytes + STAGING_SLOT)
@@ -135,25 +159,34 @@ class ReadRows(Rows):
                 code.call("noc_async_read", fill, address + part * FILL_BYTES, length)
 
     def patch(self) -> None:
-        """Fill the rows that were read only because they lie between others."""
-        code, row_bytes = self.code, self.length * self.element_bytes
-        if not (self.is_dense and ROW in variables(self.transfer.guard)):
+        """Fill what was read only because it lies between other elements."""
+        code, taps = self.code, {axis: self.sizes[axis] for axis in reversed(self.along[1:])}
+        within = {*taps, *[ROW] * self.is_dense}
+        cutting = [c for c in self.transfer.guard if within & variables([c]).keys()]
+        if not cutting:
             return
-        count = _linear_rows(self.transfer)
-        with (
-            self.group() as (tile, number),
-            code.when(somewhere(tile.guard, [ROW])),
-            code.loop(-(-tile.counts[0] // count), "strip") as strip,
-        ):
-            rows = tile.at({ROW: strip * count + var(ROW, count)}, self.read)
-            with (
-                code.when(everywhere(rows.guard, [ROW]), holds=False),
-                code.loop(count, ROW) as row,
-            ):
-                with code.when(rows.at({ROW: row}, self.read).guard, holds=False):
-                    first = number * TILE + strip * count + row
-                    self._fill(self.place[0] + first * row_bytes, row_bytes)
+        size = self.length * self.element_bytes // math.prod(taps.values())
+        with self.group() as (first, number), code.tiles(taps) as tap:
+            tile = self.tile_at(first | tap)
+            for given, condition in zip(self.transfer.guard, tile.guard, strict=True):
+                for row in self._failing(condition) if given in cutting else ():
+                    place = linearize([number * TILE + row, *tap.values()], [1, *taps.values()])
+                    self._fill(self.place[0] + place * size, size)
         code.call("noc_async_read_barrier")
+
+    def _failing(self, condition: Expr) -> Iterator[Expr]:
+        """Loops over the rows in which it is negative. Where it is linear, those are at one end."""
+        code, rows = self.code, self.transfer.counts[0]
+        count = next(n for n in (rows, 16, 8, 4, 2, 1) if _is_linear(condition, rows, n))
+        with code.loop(rows // count, "strip") as strip:
+            condition = condition.substitute({ROW: strip * count + var(ROW, count)}, self.read)
+            slope = condition.terms.get(Var(ROW, count), 0)
+            least = condition.substitute({ROW: Expr((count - 1) * (slope < 0))})
+            failing = (
+                (abs(slope) - 1 - least) // abs(slope) if slope else -least.clamp(-1, 0) * count
+            )
+            with code.loop(failing.clamp(0, count), ROW) as row:
+                yield strip * count + (count - 1 - row if slope < 0 else row)
 
 
 class WriteRows(Rows):
@@ -162,13 +195,12 @@ class WriteRows(Rows):
 
     def write(self) -> None:
         code, base = self.code, self.pointer("get_read_ptr")
-        with self.group() as (tile, number):
+        with self.group() as (point, number):
             code.call("cb_wait_front", self.buffer, (number + 1) * self.width)
-            for row, index, count in self.stretches(tile):
+            for row, index, count in self.stretches(point):
                 source = base + (number * TILE + index) * self.length * self.element_bytes
-                with code.when(row.inside):
-                    for page, byte, place, size in self.pieces(row, count):
-                        code.call("noc_async_write", source + place, self.address(page, byte), size)
+                for page, byte, place, size in self.pieces(row, count):
+                    code.call("noc_async_write", source + place, self.address(page, byte), size)
         code.call("noc_async_writes_flushed")
 
 

@@ -147,7 +147,7 @@ class Node:
             return 1
         if any(user.stage and user.stage.bands for user in self.users):
             return 1
-        jumps = block.ContractOp | block.ExchangeOp
+        jumps = block.ContractOp | block.ExchangeOp | block.MaskOp
         if any(user.stage is None or isinstance(user.op, jumps) for user in self.users):
             return 1
         if not all(isinstance(self.scope.item_of(user), Stage) for user in self.users):

@@ -265,11 +265,17 @@ class Registers:
         assert isinstance(op, block.FillOp)
         return self.stage.at(op.args[0], self.point)
 
-    def load(self, op: Operation, call: str = "copy_tile", at: Point | None = None) -> SSAValue:
+    def load(
+        self,
+        op: Operation,
+        call: str = "copy_tile",
+        at: Point | None = None,
+        into: SSAValue | None = None,
+    ) -> SSAValue:
         if isinstance(op, block.SplatOp | block.FillOp):
-            return self.fill(self.word(op))
+            return self.fill(self.word(op), into)
         assert isinstance(op, cb.TileOp)
-        is_clean, slot = self.is_clean, self.slot()
+        is_clean, slot = self.is_clean and not into, into or self.slot()
         position = self.stage.position(op, {**self.point, **(at or {})})
         self.code.call(call, op.buffer.result, position, slot)
         users = self.stage.users.get(op, ())
@@ -350,7 +356,7 @@ class Registers:
                 code.call("ge_int_tile", passes, self.load(bound), passes, template=int32)
                 code.call("where_tile", passes, slot, self.load(fill), slot, template=int32)
             with code.when([limit - op.greatest.data - 1]):
-                self.fill(self.word(fill), slot)
+                self.load(fill, into=slot)
         return slot
 
     def pool(self, op: block.PoolOp) -> SSAValue:

@@ -137,7 +137,7 @@ class TileLoops:
         # A vector takes many small copies, which the writer has time for before its first store.
         is_vector = len(tiles_of(op.results[0]).dims) == 1
         early = is_vector and not node.scope.parent and node.transfer and node.transfer.is_cached
-        by_writer = (early and 1 in plan.work_grid) or plan.writer_sends(side, self.grid)
+        by_writer = (early and 1 in plan.work_grid) or plan.writer_sends(side, self.grid, node.axes)
         read.set(kernel=Role.WRITER if by_writer else Role.READER)
         read.set(index=isinstance(op, block.IndexOp), fill=op.properties.get("fill"))
         read.set(halo=node.halo.tap if node.halo else None)
@@ -171,6 +171,7 @@ class TileLoops:
             if node in own or staging[node] or read.index or read.multicast or read.count:
                 continue
             count = (tiles[node.scope] + read.tile_count) // 2 - tiles[node.scope] // 2
+            count -= count % node.width(self.plan) if node.rows else 0
             tiles[node.scope] += read.tile_count
             if buffers > 0 and 0 < count * node.tile_bytes <= l1_bytes:
                 read.set(shared=count)

@@ -13,7 +13,19 @@ from typing import Literal
 
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import block, elements, noc
-from ttc.dialects.index import Access, Div, Expr, Reader, Var, linearize, of, reads, var, variables
+from ttc.dialects.index import (
+    Access,
+    Div,
+    Expr,
+    Reader,
+    Var,
+    linearize,
+    of,
+    reads,
+    unproven,
+    var,
+    variables,
+)
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import FACE, TILE
 from ttc.runtime import layout
@@ -27,6 +39,7 @@ _FEW_ROWS = 4
 REPEATED = 128
 """The elements of a tile that are written, when the NoC copies those to the rest of it."""
 _MANY_REQUESTS = 16
+_MANY_ROWS = 4
 _USUAL_ROW = 8  # The tiles that a plan is likely to take of a long one.
 _FEW_PAGES = 3  # Waiting for more takes longer than asking DRAM for each run.
 
@@ -124,7 +137,7 @@ class Transfer:
     @property
     def is_slow(self) -> bool:
         """Whether the RISC-V core takes far longer over a tile than the NoC does."""
-        asks_often = self.mode != "rows" and self.requests >= _MANY_REQUESTS
+        asks_often = self.requests >= (_MANY_ROWS if self.mode == "rows" else _MANY_REQUESTS)
         return (self.mode == "elements" and not self.repeats) or asks_often
 
     @property
@@ -234,15 +247,20 @@ def _plan(
     if is_whole and offset == position and not variables(fixed).keys() & IN_TILE:
         ragged = [Var(dim, axes[dim][0]) for dim in dims if axes[dim][0] % axes[dim][1]]
         if kind != "update" or all(_ends_in_padding(dim, access, tensor) for dim in ragged):
-            # The lower faces of a short tile are only padding.
+            # A short tile ends in padding.
             is_short = len(dims) == 2 and rows <= FACE and not tensor.block_format
-            half = is_short * block.PAGE * size // 2
-            return replace(transfer, mode="tile", is_cached=False, run_bytes=half)
+            used = is_short * ((counts[1] - 1) * FACE + rows) * FACE * size
+            return replace(transfer, mode="tile", is_cached=False, run_bytes=used)
     if may_tilize and tensor.layout == "row_major" and len(dims) == 2 and rows > _FEW_ROWS:
         is_plain = kind == "load" or (kind == "store" and not guard)
         if is_plain and (by_rows := _in_rows(transfer, access, tensor, dims, axes, point)):
             return by_rows
-    stacked = _stacked(transfer, size) if kind == "load" and tensor.layout == "tiled" else None
+    stacked = None
+    if kind == "load" and tensor.layout == "tiled":
+        stacked = _stacked(transfer, size, guard)
+    elif kind != "load" and len(dims) == 2 and counts[2] == FACE:
+        # What is written cannot be put right afterwards.
+        stacked = _stacked(transfer, size, guard + unproven(inside), may_cut=False)
     if stacked and stacked.span[0] > _FEW_ROWS:
         return stacked
     if kind == "load" and tensor.layout == "tiled" and rows > _FEW_ROWS:
@@ -294,12 +312,19 @@ def _in_rows(
 ) -> Transfer | None:
     flat = linearize(access.index, tensor.shape)
     strides = {atom.key: factor for atom, factor in flat.terms.items() if isinstance(atom, Var)}
-    # A row is moved or filled as a whole, and only its end may be outside the tensor.
+    # What fails the guard is filled, but not for only some of the columns.
     uneven = [of(atom) for atom in flat.terms if not isinstance(atom, Var)]
-    cutting = [*uneven, *access.guard, *(part for part in access.index if part.low < 0)]
-    barred = variables(cutting).keys() | {dims[0]}
+    below = [part for part in access.index if part.low < 0 and part not in access.guard]
+    barred = variables([*uneven, *below]).keys() | {dims[0]}
+    barred |= {dims[1]} & variables(access.guard).keys()
+    pitch = strides.get(dims[0], 0) * (dims[0] not in variables(uneven))
     chain, lengths, axis, stride = [], [], dims[1], 1
-    while axis and axis not in barred and strides.get(axis) == stride:
+    while (
+        axis
+        and axis not in barred
+        and strides.get(axis) == stride
+        and (stride != pitch or not chain)
+    ):
         extent, tile_size = axes[axis]
         chain.append((axis, tiles := -(-extent // tile_size)))
         lengths.append(extent * stride)
@@ -310,14 +335,14 @@ def _in_rows(
     if not chain or axes[dims[1]][0] <= FACE or not (start * size).is_multiple_of(L1_ALIGNMENT):
         return None
     along = {AT, RUN, *(axis for axis, _ in chain)}
-    inside = tuple(c for c in transfer.inside if along.isdisjoint(variables([c])))
-    is_even = dims[0] not in variables(uneven)
+    # Rows outside the tensor may still need their fill.
+    inside = tuple(c for c in transfer.inside[: len(axes)] if along.isdisjoint(variables([c])))
     rows_left = axes[dims[0]][0] - point[dims[0]].substitute({ROW: Expr()})
     guard = tuple(_undivided(bound).substitute(point) for bound in access.guard)
     transfer = replace(transfer, guard=guard)
     rows = replace(transfer, mode="rows", is_cached=False, is_cut=False, start=start, inside=inside)
     rows = replace(rows, chain=tuple(chain), lengths=tuple(lengths), rows_left=rows_left)
-    return replace(rows, pitch=strides.get(dims[0], 0) * is_even)
+    return replace(rows, pitch=pitch)
 
 
 def _undivided(condition: Expr) -> Expr:
@@ -345,7 +370,9 @@ def _in_strips(transfer: Transfer) -> Transfer:
     return transfer
 
 
-def _stacked(transfer: Transfer, element_bytes: int) -> Transfer | None:
+def _stacked(
+    transfer: Transfer, element_bytes: int, guard: Sequence[Expr], may_cut: bool = True
+) -> Transfer | None:
     """Runs that go several at a time: some rows of a face, or two whole faces side by side."""
     rows, runs, _ = transfer.counts
 
@@ -362,7 +389,9 @@ def _stacked(transfer: Transfer, element_bytes: int) -> Transfer | None:
         if variables([gap]).keys() & rest or not gap.is_multiple_of(length):
             return None
         # Dividing keeps a condition's sign, and drops what cannot change it.
-        is_cut = bool(variables(c.substitute(row) // span[0] for c in transfer.guard).keys() & rest)
+        is_cut = bool(variables(c.substitute(row) // span[0] for c in guard).keys() & rest)
+        if is_cut and not may_cut:
+            return None
         runs_of = replace(transfer, mode="runs", is_cached=False, is_cut=is_cut)
         return replace(runs_of, span=span, run_bytes=length * element_bytes)
 

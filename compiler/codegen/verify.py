@@ -39,8 +39,7 @@ def _signals(block: Block) -> Counter[tuple[cb.BufferOp, str]]:
     totals: Counter[tuple[cb.BufferOp, str]] = Counter()
     for op in block.ops:
         if isinstance(op, scf.ForOp):
-            trips = trip_count(op)
-            totals.update({key: n * trips for key, n in _signals(op.body.block).items()})
+            totals.update({key: n * trip_count(op) for key, n in _signals(op.body.block).items()})
         elif isinstance(op, scf.IfOp):
             first, second = (_signals(r.block) if r.blocks else Counter() for r in op.regions)
             if first != second:

@@ -24,10 +24,25 @@ class Write(Move):
                 if tile.mode == "tile":
                     size = tile.run_bytes or self.tile_bytes
                     code.call("noc_async_write", address, self.address(tile.page), size)
+                elif tile.span != (1, 1):
+                    self._stacks(tile, address)
                 else:
                     self._pieces(tile, address)
         if self.transfer.mode != "elements":
             code.call("noc_async_writes_flushed")
+
+    def _stacks(self, tile: Transfer, address: Expr) -> None:
+        code, (rows, runs), size = self.code, tile.span, self.element_bytes
+        with (
+            code.loop(tile.counts[0] // rows, "stack") as stack,
+            code.loop(tile.counts[1] // runs, "run") as run,
+        ):
+            first = tile.at({ROW: stack * rows, RUN: run, AT: Expr()}, self.read)
+            with code.when(first.guard + first.inside):
+                target = self.address(first.page, first.offset * size)
+                code.call(
+                    "noc_async_write", address + first.position * size, target, tile.run_bytes
+                )
 
     def _pieces(self, tile: Transfer, address: Expr) -> None:
         code, size = self.code, self.element_bytes

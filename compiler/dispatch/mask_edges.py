@@ -1,7 +1,7 @@
 """Confines a mask to the tiles that it cuts, which for padding is only the last of a row.
 
 Expects dispatches as relax-accuracy leaves them. Leaves `block.mask` for each select of a constant
-whose condition compares the place in a tile with a number that is the same all over the tile.
+or a load, whose condition compares the place in a tile with a number that is the same all over the tile.
 It comes before planning, since a mask takes fewer DST slots and cycles than a select.
 
     %2 = block.map "ge"(%place, %bound)
@@ -16,7 +16,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler.codegen import transfers
-from ttc.compiler.dispatch.builder import Builder, dispatches, function_of
+from ttc.compiler.dispatch.builder import Builder, dispatches, function_of, is_renaming, upstream
 from ttc.dialects import block
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit
@@ -30,7 +30,10 @@ class MaskEdges:
         if not isinstance(op, block.MapOp) or op.fn.data != "select":
             return None
         condition, value, fill = op.args
-        return self._mask(condition, value, fill) if isinstance(fill.owner, block.SplatOp) else None
+        renamed = upstream([fill], lambda each: each.operands if is_renaming(each) else ())
+        is_at_hand = any(isinstance(each.owner, block.LoadOp) for each in renamed)
+        is_at_hand |= isinstance(fill.owner, block.SplatOp)
+        return self._mask(condition, value, fill) if is_at_hand else None
 
     def _mask(self, condition: SSAValue, value: SSAValue, fill: SSAValue) -> SSAValue | None:
         if function_of(condition) not in ("ge", "and"):
@@ -53,7 +56,7 @@ class MaskEdges:
             block.MaskOp,
             operands,
             tiles.dtype,
-            (*tiles.axes, *tiles_of(bound.result).axes),
+            (*tiles.axes, *tiles_of(bound.result).axes, *tiles_of(fill).axes),
             tiles.dims,
             least=places.low,
             greatest=places.high,

@@ -68,7 +68,7 @@ def _is_product(value: SSAValue) -> bool:
 
     def operands(op: Operation) -> Sequence[SSAValue]:
         if isinstance(op, block.MaskOp):
-            return [op.value]
+            return [op.value, op.fill]
         return () if isinstance(op, block.ContractOp) else op.operands
 
     ops = (each.owner for each in upstream([value], operands))

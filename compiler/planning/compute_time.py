@@ -211,6 +211,8 @@ class Calls(Threads):
         else:
             # A mask works only in the tiles that it cuts.
             self.read(source)
+            if isinstance(op, block.MaskOp) and not node.args[-1].free:
+                self.read(node.args[-1])
             is_narrow = self.stage.reorders and source.args[0].format == "uint16"
             if node.format == "uint16" and not is_narrow:
                 self.sfpu("typecast_tile", "uint16", 0)

@@ -85,14 +85,15 @@ class Plan:
         along = Side.INNER if grid == self.work_grid[::-1] else Side.OUTER
         return 1 not in self.work_grid and side is along
 
-    def writer_sends(self, side: Side | None, grid: tuple[int, int]) -> bool:
-        """Whether the writer, and not the reader, loads what is shared over that side.
+    def writer_sends(self, side: Side | None, grid: tuple[int, int], axes: Collection[str]) -> bool:
+        """Whether the writer, and not the reader, loads a value of `axes` that the side shares.
 
         Multicasts that cross need a NoC each, and data from DRAM comes down the columns on NoC 0
         and along the rows on NoC 1. The writer also takes one to all cores, unless it has a store
         to make first.
         """
-        to_all = side is not None and 1 in self.work_grid and self.trips == (1, 1)
+        is_first = self.trips == (1, 1) or all(self.counts[axis] == 1 for axis in axes)
+        to_all = side is not None and 1 in self.work_grid and is_first
         return to_all or self.along_rows(side, grid)
 
 

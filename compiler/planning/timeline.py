@@ -119,8 +119,10 @@ class Timeline:
         self.filled = plan.count(plan.outer + plan.inner) / (self.cores * math.prod(plan.trips))
         self.one_trip, self._sends = 0.0, False
         sharable = (node for node, move in work.moves.items() if work.halved and move.is_sharable)
-        sides = (plan.shared_over(node.axes, self.grid) for node in sharable)
-        self.writer_helps = not any(plan.writer_sends(side, self.grid) for side in sides)
+        self.writer_helps = not any(
+            plan.writer_sends(plan.shared_over(node.axes, self.grid), self.grid, node.axes)
+            for node in sharable
+        )
 
     def total(self, compute: float) -> tuple[float, Use]:
         first, span, tail, use = self._scope(self.work.compute.schedule.root)
@@ -207,7 +209,8 @@ class Timeline:
             tiles = node.tiles(plan) / (1 if node.scope is scope else scope.trips(plan))
             if band := node.band_read(side is not None):
                 tiles *= self.work.compute.schedule.shares(band, plan)[1]
-            noc = plan.writer_sends(side, grid) if side else move.is_early and 1 in plan.work_grid
+            noc = move.is_early and 1 in plan.work_grid
+            noc = plan.writer_sends(side, grid, node.axes) if side else noc
             found[noc, side, not side and tiles >= _LARGE_BLOCK and move].append((move, tiles))
         return sorted(
             [(noc, side, moves) for (noc, side, _), moves in found.items()], key=lambda b: not b[1]
@@ -237,6 +240,7 @@ class Timeline:
                     and move.node.scope is scope
                 ):
                     helped, slow = (slow + tiles) // 2 - slow // 2, slow + tiles
+                    helped -= helped % move.width
                     tiles -= helped
                     clocks[1] += self._request(move, helped, 1, None, use) if helped else 0
                 issue += self._request(move, tiles, noc, side, use) if tiles else 0

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from compiled.layouts import through_rows
-from compiled.support import any_plan, bf16, check, compiled, convolution, normal
+from compiled.support import any_plan, bf16, check, compiled, convolution, explained, normal
 
 MOVES = {
     "heads": ((2, 70, 6, 64), lambda x: x.transpose(0, 2, 1, 3)),
@@ -36,6 +36,34 @@ def test_moves_keep_every_bit(name, seed):
     assert "tilize" in sources(executable)
     [got] = executable.run(x.view(dtype))
     np.testing.assert_array_equal(got.view(bits), function(x))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_windows(seed):
+    """Rows that lie together are read at once, though some are outside the image."""
+    random = np.random.default_rng(seed)
+    sides, (stride, taps) = random.integers(5, 40, 2), random.integers((1, 2), (3, 5))
+    x = normal(2, *sides, 32 * (1 + seed % 3), dtype=bf16)
+
+    def pool(x):
+        steps = (1, int(stride), int(stride), 1)
+        return jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, taps, taps, 1), steps, "SAME")
+
+    with through_rows(seed), any_plan(seed):
+        check(pool, x, tolerance=0)
+
+
+@pytest.mark.parametrize("numbers", [("NCHW", "OIHW", "NCHW"), ("NHWC", "HWIO", "NHWC")])
+def test_few_channels(numbers):
+    sizes = {"N": 2, "C": 3, "I": 3, "O": 24}
+    x = normal(*(sizes.get(letter, 75) for letter in numbers[0]), dtype=bf16)
+    w = normal(*(sizes.get(letter, 5) for letter in numbers[1]), dtype=bf16)
+
+    def stem(x, w):
+        return jax.lax.conv_general_dilated(x, w, (2, 2), [(1, 3), (2, 0)], None, (1, 2), numbers)
+
+    assert "taps along each line are gathered" in explained(stem, x, w)[1]
+    check(stem, x, w, tolerance=0.01)
 
 
 def test_products_take_and_give_rows():
