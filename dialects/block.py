@@ -460,7 +460,7 @@ class FillOp(ExprOp):
 
 @irdl_op_definition
 class NeededOp(ExprOp):
-    """Its stage leaves out each step along `axis`, but the first, at which an argument is negative."""
+    """Its stage skips each step of `axis`, but the first, at which an argument is negative."""
 
     name = "block.needed"
     axis = prop_def(StringAttr)

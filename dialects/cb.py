@@ -162,7 +162,7 @@ class ReadOp(MoveOp):
     halo = opt_prop_def(StringAttr)
     """The axis of a window's taps, which runs on to cover those of the windows after it."""
     needed = opt_prop_def(AccessAttr)
-    """Of the steps along its one index, it reads the block's first and those that pass its guard."""
+    """Along its one index, it reads the block's first step and those that pass its guard."""
     count = opt_prop_def(IntAttr)
     """How many tiles are read at a time."""
     kernel = opt_prop_def(RoleAttr)

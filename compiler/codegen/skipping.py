@@ -46,7 +46,8 @@ class Band:
         for condition in sorted(self.conditions, key=str):
             value = Expr(condition.constant)
             for atom, factor in condition.terms.items():
-                assert isinstance(atom, Var) and isinstance(axis := atom.key, str)
+                assert isinstance(atom, Var)
+                axis = str(atom.key)
                 last = Expr((plan.blocks[axis] - 1) * (factor > 0))
                 value += (origins[axis] + (step if axis == self.axis else last)) * factor
             found.append(value)

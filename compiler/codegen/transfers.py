@@ -318,7 +318,8 @@ def _in_rows(
     barred = variables([*uneven, *below]).keys() | {dims[0]}
     barred |= {dims[1]} & variables(access.guard).keys()
     pitch = strides.get(dims[0], 0) * (dims[0] not in variables(uneven))
-    chain, lengths, axis, stride = [], [], dims[1], 1
+    chain: list[tuple[str, int]] = []
+    lengths, axis, stride = [], dims[1], 1
     while (
         axis
         and axis not in barred

@@ -1,8 +1,8 @@
 """Confines a mask to the tiles that it cuts, which for padding is only the last of a row.
 
 Expects dispatches as relax-accuracy leaves them. Leaves `block.mask` for each select of a constant
-or a load, whose condition compares the place in a tile with a number that is the same all over the tile.
-It comes before planning, since a mask takes fewer DST slots and cycles than a select.
+or a load, whose condition compares the place in a tile with a number that is the same all over the
+tile. It comes before planning, since a mask takes fewer DST slots and cycles than a select.
 
     %2 = block.map "ge"(%place, %bound)
     %3 = block.map "select"(%2, %x, %zero)   =>   %3 = block.mask(%x, %place, %bound, %zero)

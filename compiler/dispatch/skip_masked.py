@@ -4,8 +4,8 @@ Expects dispatches as use-matrix-unit leaves them. Leaves on such a reduction th
 tile to be `needed`, which then hold for whatever only it uses. An axis along which they vary is
 `folded`, so that each core gets long and short rows alike.
 
-Masked scores are those of minus infinity, or those of at most -1e30 if the others come straight from
-a product. Their terms in a softmax are zero, provided that the mask leaves something of every row.
+Masked scores are those of minus infinity, or those of at most -1e30 if the others come straight
+from a product. Their terms in a softmax are zero, if the mask leaves something of every row.
 
     %1 = block.mask(%s, %place, %bound, %hidden)
     %2 = block.pool "max"(%1, %ones)               =>   block.pool "max"(...) {needed = (i - k)}
@@ -158,8 +158,9 @@ class SkipMasked:
 
     def _touches(self, mask: block.MaskOp) -> Expr:
         """Not negative for the steps at which it keeps anything."""
-        assert isinstance(bound := mask.bound.owner, block.IndexOp)
-        return mask.greatest.data - transfers.of_op(bound, self.tiling).offset
+        bound = mask.bound.owner
+        assert isinstance(bound, block.IndexOp)
+        return int(mask.greatest.data) - transfers.of_op(bound, self.tiling).offset
 
     def _is_band(self, condition: Expr, op: block.Reduction) -> bool:
         is_linear = all(isinstance(atom, Var) for atom in condition.terms)

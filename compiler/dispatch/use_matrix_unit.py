@@ -2,8 +2,9 @@
 
 Expects dispatches as mask-edges leaves them. The matrix unit keeps 11 bits and treats infinity as a
 large number, so it gets only what goes from bf16 to bf16, and only beside a matrix product or in a
-softmax, a norm or a depthwise convolution. It also takes its operands from circular buffers, so they should be there anyway.
-Except at fast precision, it gets nothing whose lost bits a difference or an `exp` would magnify.
+softmax, a norm or a depthwise convolution. It also takes its operands from circular buffers, so
+they should be there anyway. Except at fast precision, it gets nothing whose lost bits a difference
+or an `exp` would magnify.
 
     %2 = block.broadcast(%gain)
     %3 = block.map "mul"(%x, %2)              =>   %3 = block.eltwise "mul"(%x, %gain)
