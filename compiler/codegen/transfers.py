@@ -331,13 +331,13 @@ def _in_rows(
         lengths.append(extent * stride)
         stride *= tiles * tile_size
         axis = next((a for a, (_, n) in axes.items() if n == 1 and strides.get(a) == stride), "")
-    start = flat.substitute(point).substitute({RUN: Expr(), AT: Expr()})
+    first: dict[Hashable, Expr] = {RUN: Expr(), AT: Expr()}
+    start = flat.substitute(point).substitute(first)
     size = elements.BYTES[tensor.dtype]
     if not chain or axes[dims[1]][0] <= FACE or not (start * size).is_multiple_of(L1_ALIGNMENT):
         return None
-    along = {AT, RUN, *(axis for axis, _ in chain)}
-    # Rows outside the tensor may still need their fill.
-    inside = tuple(c for c in transfer.inside[: len(axes)] if along.isdisjoint(variables([c])))
+    # Rows outside the tensor may still need their fill, so only the axes' own ends count.
+    inside = tuple(c.substitute(first) for c in transfer.inside[: len(axes)])
     rows_left = axes[dims[0]][0] - point[dims[0]].substitute({ROW: Expr()})
     guard = tuple(_undivided(bound).substitute(point) for bound in access.guard)
     transfer = replace(transfer, guard=guard)
