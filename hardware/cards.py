@@ -74,6 +74,9 @@ class Card:
     most_unthrottled_cores: int | None = None
     """A matmul on more can hang the card by its power draw, and so is throttled."""
 
+    has_one_nan: bool = False
+    """Whether every NaN that the SFPU's multiply and add gives is 0x7FC00000."""
+
     def __hash__(self) -> int:
         return hash(self.name)
 
@@ -135,6 +138,7 @@ _P150 = Card(
     reader_code_bytes=None,  # MAP
     floor_plan=_BLACKHOLE,
     timing=BLACKHOLE,
+    has_one_nan=True,  # fma.cpp of ttsim
 )
 _N150 = Card(
     name="n150",

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, OpResult, SSAValue
 
 from ttc.compiler.backend.cpp import print_kernel
-from ttc.compiler.backend.weights import pages_of
+from ttc.compiler.backend.weights import filled_pages, pages_of
 from ttc.compiler.codegen.verify import TooLargeError
 from ttc.compiler.frontend.entry import Imported
 from ttc.compiler.planning.placement import tensor_of
@@ -92,6 +92,7 @@ class Steps:
         self.programs = {entry.name: number for number, entry in enumerate(programs)}
         self.numbers: dict[SSAValue, int] = {}
         self.weights: list[graph.WeightOp] = []
+        self.constants: list[graph.ConstantOp] = []
 
     def _numbered(self, values: Iterable[SSAValue]) -> tuple[int, ...]:
         return tuple(self.numbers.setdefault(value, len(self.numbers)) for value in values)
@@ -115,6 +116,8 @@ class Steps:
                     steps.append(model.Host(op.key.data, inputs, outputs))
                 case graph.WeightOp():
                     self.weights.append(op)
+                case graph.ConstantOp():
+                    self.constants.append(op)
         return model.Block(arguments, tuple(steps), self._numbered(graph.yielded(block)))
 
 
@@ -132,6 +135,7 @@ def assemble(module: ModuleOp, imported: Imported, options: model.Options) -> mo
         steps.numbers[op.result]: pages_of(op, imported.weights[op.key.data])
         for op in steps.weights
     }
+    constants |= {steps.numbers[op.result]: filled_pages(op) for op in steps.constants}
     return model.Model(
         name=imported.name,
         options=options,

@@ -5,7 +5,7 @@ import numpy as np
 
 from ttc.compiler.graph.evaluate import arranged
 from ttc.compiler.planning.placement import tensor_of
-from ttc.dialects import graph
+from ttc.dialects import elements, graph
 from ttc.dialects.index import Access, of
 from ttc.runtime import blocks, layout
 from ttc.runtime.layout import Array
@@ -37,3 +37,13 @@ def pages_of(op: graph.WeightOp, data: Array) -> Pages:
     if tensor.dtype == "bf16":
         return layout.to_pages(tensor, data.astype(ml_dtypes.bfloat16, copy=False).view(np.uint16))
     return layout.to_pages(tensor, data.astype(layout.HOST_TYPES[tensor.dtype], copy=False))
+
+
+def filled_pages(op: graph.ConstantOp) -> Pages:
+    tensor = tensor_of(op.result)
+    bits = np.array(
+        elements.to_bits(op.value.data, tensor.dtype), f"u{elements.BYTES[tensor.dtype]}"
+    )
+    return layout.to_pages(
+        tensor, np.full(tensor.shape, bits.view(layout.HOST_TYPES[tensor.dtype]))
+    )

@@ -118,7 +118,7 @@ def _visit(block: Block, state: State) -> None:
         if isinstance(op, scf.IfOp) and _is_exception(op):
             _visit_exception(op.false_region.block, state)
             continue
-        needs = list(dict.fromkeys(_usual_needs(op)))
+        needs = list(dict.fromkeys(usual_needs(op)))
         for need in sorted(needs, key=lambda need: _UNITS.index(need.unit)):
             if _lasts(need, needs):
                 _satisfy(need, state, op)
@@ -136,11 +136,11 @@ def _is_exception(op: scf.IfOp) -> bool:
     return len(op.true_region.ops) == 1 and bool(op.false_region.blocks)
 
 
-def _usual_needs(op: Operation) -> Iterator[Need]:
+def usual_needs(op: Operation) -> Iterator[Need]:
     yield from _needs(op)
     if not (isinstance(op, scf.IfOp) and _is_exception(op)):
         for inner in (inner for region in op.regions for b in region.blocks for inner in b.ops):
-            yield from _usual_needs(inner)
+            yield from usual_needs(inner)
 
 
 def _visit_exception(block: Block, state: State) -> None:

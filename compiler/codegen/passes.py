@@ -11,6 +11,7 @@ from ttc.compiler.codegen.lower_scalars import LowerScalarsPass
 from ttc.compiler.codegen.split_kernels import SplitKernelsPass
 from ttc.compiler.codegen.throttle_matmuls import ThrottleMatmulsPass
 from ttc.compiler.codegen.tile_loops import TileLoopsPass
+from ttc.compiler.codegen.unroll_and_jam import UnrollAndJamPass
 from ttc.compiler.codegen.verify import VerifyPass
 
 _TO_KERNELS: tuple[type[ModulePass], ...] = (
@@ -23,6 +24,7 @@ _TO_KERNELS: tuple[type[ModulePass], ...] = (
 PASSES: tuple[type[ModulePass], ...] = (
     *_TO_KERNELS,
     AssignDstPass,
+    UnrollAndJamPass,
     InsertInitsPass,
     ThrottleMatmulsPass,
     AllocateL1Pass,

@@ -18,13 +18,14 @@ from ttc.compiler.codegen.transfers import (
     everywhere,
     somewhere,
     staging_bytes,
+    tile_position,
 )
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import cb, elements
 from ttc.dialects.calls import Arg
 from ttc.dialects.index import Expr, delinearize, linearize, unproven, var, variables
 from ttc.hardware.cards import Card
-from ttc.hardware.formats import FACE
+from ttc.hardware.formats import FACE, TILE
 from ttc.runtime import layout
 
 
@@ -100,6 +101,8 @@ class Read(Move):
                         self._bands(tile, number, address, from_staging)
                 elif tile.repeats and not self.op.index:
                     self._repeated(tile, address)
+                elif self.op.index and tile.is_copied_down:
+                    self._repeated_rows(tile, address)
                 elif tile.is_picked:
                     self._picked(tile, number, address, from_staging)
                 elif tile.mode == "elements":
@@ -155,12 +158,28 @@ class Read(Move):
         value = self.memory.get(self.memory.line(self.tensor, tile.page) + tile.offset * size, size)
         with code.loop(REPEATED // FACE, "run") as run, code.loop(FACE, "at", unroll=True) as at:
             self.memory.put(address + (run * FACE + at) * size, value, size)
-        # A load waits for the stores before it, which the NoC could otherwise overtake.
-        last = address + (REPEATED - 1) * size
-        self.memory.put(last, self.memory.get(last, size), size)
+        self._settle(address + (REPEATED - 1) * size)
         source, length = code.ask("get_noc_addr", address, hint="first"), REPEATED * size
         with code.loop(self.tile_bytes // length - 1, "copy") as copy:
             code.call("noc_async_read", source, address + (copy + 1) * length, length)
+
+    def _settle(self, last: Expr) -> None:
+        """A load waits for the stores before it, which the NoC could otherwise overtake."""
+        self.memory.put(last, self.memory.get(last, self.element_bytes), self.element_bytes)
+
+    def _repeated_rows(self, tile: Transfer, address: Expr) -> None:
+        """The first rows are written, and the NoC copies those down the tile."""
+        code, size, rows = self.code, self.element_bytes, REPEATED // TILE
+        first_rows = tile.at({ROW: var(ROW, rows)})
+        self._elements(replace(first_rows, counts=(rows, *tile.counts[1:])), address)
+        last = Expr((tile.counts[1] - 1) * FACE + tile.counts[2] - 1)
+        self._settle(address + tile_position(Expr(rows - 1), last) * size)
+        with code.loop(tile.counts[1], "run") as run, code.loop(TILE // rows - 1, "copy") as copy:
+            first, later = (
+                tile_position(row, run * FACE) * size for row in (Expr(), (copy + 1) * rows)
+            )
+            source = code.ask("get_noc_addr", address + first, hint="first")
+            code.call("noc_async_read", source, address + later, rows * FACE * size)
 
     def _picked(self, tile: Transfer, number: Expr, address: Expr, from_staging: bool) -> None:
         """All of a block's elements are in flight together, each to a slot of its own."""

@@ -150,6 +150,8 @@ class Node:
         jumps = block.ContractOp | block.ExchangeOp | block.MaskOp
         if any(user.stage is None or isinstance(user.op, jumps) for user in self.users):
             return 1
+        if any(isinstance(user.op, block.MaskOp) and self in user.args[1:] for user in self.users):
+            return 1
         if not all(isinstance(self.scope.item_of(user), Stage) for user in self.users):
             return 1
         return max(n for n in range(1, tiles // _LEAST_PIECE + 1) if tiles % n == 0)
@@ -555,3 +557,12 @@ def _fitting(stage: Stage, nodes: list[Node], slots: int) -> int:
             return count
         live[node] = sum(user.stage is stage for user in node.users)
     return len(nodes)
+
+
+def slots_for_a_tile(stage: Stage, most: int) -> int:
+    """Apart from that of a reduction's total."""
+    total = stage.reduction is not None
+    fits = (
+        n for n in range(1, most) if _fitting(stage, stage.nodes, n + total) == len(stage.nodes)
+    )
+    return next(fits, most)

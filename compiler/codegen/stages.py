@@ -350,11 +350,13 @@ class Registers:
         value, place, bound, fill = sources(op)
         assert isinstance(bound, block.FillOp)
         code, slot, limit = self.code, self.take(value), self.stage.at(bound.args[0], self.point)
+        int32 = "DataFormat::Int32"
         with code.when([op.least.data - limit], holds=False):
-            with code.when([op.greatest.data - limit]):
-                passes, int32 = self.load(place), "DataFormat::Int32"
-                code.call("ge_int_tile", passes, self.load(bound), passes, template=int32)
-                code.call("where_tile", passes, slot, self.load(fill), slot, template=int32)
+            if op.least != op.greatest:
+                with code.when([op.greatest.data - limit]):
+                    passes = self.load(place)
+                    code.call("ge_int_tile", passes, self.load(bound), passes, template=int32)
+                    code.call("where_tile", passes, slot, self.load(fill), slot, template=int32)
             with code.when([limit - op.greatest.data - 1]):
                 self.load(fill, into=slot)
         return slot

@@ -136,6 +136,7 @@ class TileLoops:
         side = op.multicast.data if isinstance(op, block.LoadOp) and op.multicast else None
         # A vector takes many small copies, which the writer has time for before its first store.
         is_vector = len(tiles_of(op.results[0]).dims) == 1
+        is_vector |= isinstance(op, block.IndexOp)
         early = is_vector and not node.scope.parent and node.transfer and node.transfer.is_cached
         by_writer = (early and 1 in plan.work_grid) or plan.writer_sends(side, self.grid, node.axes)
         read.set(kernel=Role.WRITER if by_writer else Role.READER)

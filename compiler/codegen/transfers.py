@@ -151,6 +151,11 @@ class Transfer:
         return ROW not in variables([self.page, self.offset, *self.guard])
 
     @property
+    def is_copied_down(self) -> bool:
+        """For `block.index`, whether only the first rows are written."""
+        return self.repeats_row and self.counts[0] == TILE and self.strip[0] == AT
+
+    @property
     def repeats(self) -> bool:
         """Whether it fills a whole tile with one element."""
         exprs = self.page, self.offset, *self.guard

@@ -42,9 +42,9 @@ def _signals(block: Block) -> Counter[tuple[cb.BufferOp, str]]:
             totals.update({key: n * trip_count(op) for key, n in _signals(op.body.block).items()})
         elif isinstance(op, scf.IfOp):
             first, second = (_signals(r.block) if r.blocks else Counter() for r in op.regions)
-            if first != second:
+            if any(call != "cb_wait_front" for _, call in (first - second) + (second - first)):
                 raise VerifyException("the branches of an if use circular buffers differently")
-            totals.update(first)
+            totals.update(first | second)
         elif isinstance(op, CallOp) and op.CALL.name in _SIGNALS:
             buffer, count = cb.buffer_of(as_value(op.args[0])), op.args[1]
             if op.CALL.name == "cb_wait_front" and count.terms:

@@ -12,6 +12,7 @@ from ttc.dialects.block import Tiles, TilesType, tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit
 from ttc.dialects.index import Access, Expr, of, reads, var
 from ttc.dialects.syntax import Op, Property, erase_unused
+from ttc.hardware.formats import TILE
 
 TileDims = tuple[str, ...]
 
@@ -161,6 +162,10 @@ class Builder:
         tests = []
         for expr in guard:
             in_tile, of_tile = self._indices(expr, dims, -1)
+            if isinstance(place := in_tile.owner, block.IndexOp) and not place.indices:
+                # Dividing keeps the sign, and drops the place in a tile if no tile is cut.
+                whole = self._indices(expr // TILE, dims, -1)
+                in_tile, of_tile = whole if number_of(whole[0]) == 0 else (in_tile, of_tile)
             tests.append(self.map("ge", in_tile, of_tile))
         return reduce(lambda a, b: self.map("and", a, b), tests)
 

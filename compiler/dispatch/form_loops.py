@@ -195,8 +195,8 @@ def form_dispatches(
 ) -> list[DispatchOp]:
     results = graph.yielded(function.body)
     inputs = function.body.block.args
-    in_place = isinstance(results[0].owner, graph.ScatterOp)
-    body = Block(arg_types=[value.type for value in (*inputs, *(() if in_place else results))])
+    new = (value for value in results if not isinstance(value.owner, graph.ScatterOp))
+    body = Block(arg_types=[value.type for value in (*inputs, *new)])
     formula = Formula(function, list(body.args[len(inputs) :]))
     scalar = any(units.is_scalar(op) for op in function.body.ops)
     in_dram = set(compress((*inputs, *body.args[len(inputs) :]), _in_dram(launch)))

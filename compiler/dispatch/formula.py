@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -61,7 +61,7 @@ class Formula:
         self._reductions: dict[tuple[Operation, Index], tuple[list[Index], list[str]]] = {}
         results = graph.yielded(function.body)
         if isinstance(scatter := results[0].owner, graph.ScatterOp):
-            self.stores = self._scatter(scatter)
+            self.stores = self._scatter(scatter, results[len(scatter.outputs) :], outputs)
             return
         shape = squeezed(graph.shape_of(outputs[0]))
         heavy = any(isinstance(op, graph.ReduceOp | graph.ContractOp) for op in function.body.ops)
@@ -75,14 +75,10 @@ class Formula:
         indices = []
         for result in results:
             require(squeezed(graph.shape_of(result)) == shape, "the results differ in shape")
-            parts = iter(index)
-            indices.append(tuple(Expr() if n == 1 else next(parts) for n in graph.shape_of(result)))
+            indices.append(_spread(index, graph.shape_of(result)))
         if heavy:
             self._name_reductions(zip(results, indices, strict=True))
-        self.stores = []
-        for result, at, tensor in zip(results, indices, outputs, strict=True):
-            term = self.term(result, at)
-            self.stores.append(Term("store", term.dtype, (term,), tensor=tensor, index=at))
+        self.stores = self._stores(results, indices, outputs)
 
     def _name_reductions(self, wanted: Iterable[tuple[SSAValue, Index]]) -> None:
         """Go from last to first as fuse-ops did, so that the same reductions share their axes."""
@@ -138,8 +134,14 @@ class Formula:
             )
         self.stores = [new[store] for store in self.stores]
 
-    def _scatter(self, op: graph.ScatterOp) -> list[Term]:
+    def _scatter(
+        self, op: graph.ScatterOp, results: Sequence[SSAValue], outputs: list[SSAValue]
+    ) -> list[Term]:
+        """Its program may have other `results`, with the shape of its updates."""
         point = self.axes.index(graph.shape_of(op.updates[0]))
+        indices = [_spread(point, graph.shape_of(result)) for result in results]
+        if results:
+            self._name_reductions([(op.updates[0], point), *zip(results, indices, strict=True)])
         index, guard = indexing.follow(op, point)
         self.serial = set(names(point[dim] for dim in units.ordered_dims(op)))
         values = [self.term(update, point) for update in op.updates]
@@ -151,6 +153,15 @@ class Formula:
         return [
             Term("update", value.dtype, (value,), tensor=target, index=index, guard=guard)
             for target, value in zip(op.targets, values, strict=True)
+        ] + self._stores(results, indices, outputs)
+
+    def _stores(
+        self, results: Sequence[SSAValue], indices: Sequence[Index], outputs: list[SSAValue]
+    ) -> list[Term]:
+        terms = map(self.term, results, indices)
+        return [
+            Term("store", term.dtype, (term,), tensor=tensor, index=at)
+            for term, at, tensor in zip(terms, indices, outputs, strict=True)
         ]
 
     def term(self, value: SSAValue, index: Index) -> Term:
@@ -193,6 +204,12 @@ class Formula:
                 return Term("exchange", dtype, args, index=index, op=op)
         require(isinstance(value, BlockArgument), "a program holds an op that cannot be fused")
         return Term("load", dtype, tensor=value, index=index)
+
+
+def _spread(index: Index, shape: graph.Shape) -> Index:
+    """The same index into a tensor that has other dimensions of size 1."""
+    parts = (part for part in index if part.terms)
+    return tuple(Expr() if size == 1 else next(parts) for size in shape)
 
 
 def _guarded(term: Term, guard: Index, fill: str) -> Term:

@@ -31,6 +31,7 @@ from ttc.compiler.dispatch.builder import (
 from ttc.dialects import block, elements
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit
+from ttc.hardware.cards import CARDS, Card
 
 _NAN = {"max": "0x7fc00000", "min": "0xffc00000"}
 """The SFPU orders by sign and magnitude, so only a NaN of the right sign wins."""
@@ -64,9 +65,15 @@ def _is_moderate(value: SSAValue) -> bool:
     return (sums or function_of(value) == "convert") and _is_moderate(source_of(value))
 
 
+def _is_arithmetic(value: SSAValue) -> bool:
+    """Whether any NaN in it comes from the SFPU's multiply and add."""
+    op = value.owner
+    return isinstance(op, block.MapOp) and op.fn.data in ("add", "sub", "mul")
+
+
 class GuardMath:
-    def __init__(self, dispatch: DispatchOp, fast: bool) -> None:
-        self.build, self.fast = Builder(dispatch), fast
+    def __init__(self, dispatch: DispatchOp, fast: bool, card: Card) -> None:
+        self.build, self.fast, self.card = Builder(dispatch), fast, card
         self.map = self.build.map
         self.watched = watched(dispatch)
 
@@ -106,6 +113,10 @@ class GuardMath:
         number = number_of(x)
         if number is not None and not math.isnan(number):
             return x
+        if self.card.has_one_nan and fn == "max":
+            return x if _is_arithmetic(x) else self.map("add", x, -0.0)
+        if self.card.has_one_nan:
+            return self.map("neg", self.map("sub", -0.0, x))
         return self.map("select", self.map("isnan", x), _NAN[fn], x)
 
     def _divide(self, op: block.MapOp, shows: bool) -> SSAValue | None:
@@ -208,8 +219,9 @@ class GuardMath:
 class GuardMathPass(ModulePass):
     name = "guard-math"
     precision: str = "default"
+    target: str = "p150"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for dispatch in dispatches(op, Unit.TILE):
-            guard = GuardMath(dispatch, self.precision == "fast")
+            guard = GuardMath(dispatch, self.precision == "fast", CARDS[self.target])
             guard.build.rewrite(guard.visit)

@@ -16,10 +16,11 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler.codegen import transfers
-from ttc.compiler.dispatch.builder import Builder, dispatches, function_of, is_renaming, upstream
+from ttc.compiler.dispatch.builder import Builder, dispatches, function_of, is_renaming, number_of, upstream
 from ttc.dialects import block
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit
+from ttc.dialects.index import Expr
 
 
 class MaskEdges:
@@ -43,20 +44,26 @@ class MaskEdges:
             first, second = condition.owner.operands
             inner = self._mask(first, value, fill)
             return inner and self._mask(second, inner, fill)
-        place, bound = (operand.owner for operand in condition.owner.operands)
-        if not (isinstance(place, block.IndexOp) and isinstance(bound, block.IndexOp)):
+        (place, bound), tiling = condition.owner.operands, self.build.tiling
+        if not isinstance(bound.owner, block.IndexOp):
             return None
-        if tiles_of(place.result).axes or place.indices:
+        if not transfers.of_op(bound.owner, tiling).is_uniform:
             return None
-        if not transfers.of_op(bound, self.build.tiling).is_uniform:
+        if (number := number_of(place)) is not None:
+            places = Expr(int(number))
+        elif isinstance(index := place.owner, block.IndexOp):
+            if tiles_of(place).axes or index.indices:
+                return None
+            places = transfers.of_op(index, tiling).offset
+        else:
             return None
-        tiles, operands = tiles_of(value), [value, place.result, bound.result, fill]
-        places = transfers.of_op(place, self.build.tiling).offset
+        tiles, operands = tiles_of(value), [value, place, bound, fill]
+        axes = {*tiles.axes, *tiles_of(bound).axes, *tiles_of(fill).axes}
         return self.build.add(
             block.MaskOp,
             operands,
             tiles.dtype,
-            (*tiles.axes, *tiles_of(bound.result).axes, *tiles_of(fill).axes),
+            axes,
             tiles.dims,
             least=places.low,
             greatest=places.high,

@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from ttc.compiler.dispatch import tile_dims
 from ttc.compiler.dispatch.builder import Builder, dispatches, is_renaming
 from ttc.compiler.graph.indexing import names
 from ttc.compiler.planning.placement import tensor_of
@@ -22,6 +23,8 @@ from ttc.dialects import block, elements
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit
 from ttc.dialects.index import Access, Expr, var
+
+_MANY_TILES = 4
 
 
 class MaskPadding:
@@ -36,8 +39,19 @@ class MaskPadding:
             for axis, (extent, tile_size) in self.build.tiling.items()
             if axis in op.reduced and extent % tile_size
         }
-        if padded:
-            fn = op.fn.data if isinstance(op, block.ReduceAcrossOp) else "add"
+        fn = op.fn.data if isinstance(op, block.ReduceAcrossOp) else "add"
+        steps = tile_dims.tiles(op.reduced, self.build.tiling)
+        is_alike = tile_dims.tiles(padded, self.build.tiling) == 1 and steps >= _MANY_TILES
+        if padded and is_alike and isinstance(op, block.ReduceAcrossOp):
+            # Every tile has the same padding, which stays apart until a tile is reduced within.
+            uses, total = (
+                list(op.result.uses),
+                self.build.like(op, op.operands, tiles_of(op.result).dtype),
+            )
+            masked = self._mask(total, padded, fn)
+            for use in uses:
+                use.operation.operands[use.index] = masked
+        elif padded:
             op.operands = [self._mask(operand, padded, fn) for operand in op.operands]
 
     def _mask(self, value: SSAValue, padded: dict[str, Expr], fn: str) -> SSAValue:

@@ -41,6 +41,10 @@ def _is_bf16(value: SSAValue) -> bool:
     return isinstance(value.type, TilesType) and tiles_of(value).dtype == "bf16"
 
 
+def _is_f32_load(value: SSAValue) -> bool:
+    return isinstance(value.owner, block.LoadOp) and tiles_of(value).dtype == "f32"
+
+
 class RoundBf16:
     def __init__(self, dispatch: DispatchOp, highest: bool) -> None:
         self.build, self.highest = Builder(dispatch), highest
@@ -124,9 +128,10 @@ class RoundBf16:
         computed = isinstance(op, _SUMS) or fn not in (None, "select", "convert", "bitcast")
         if value not in self.unrounded or not computed:
             return self._rounded(value)
-        # The low bits of a long sum or of a function's value are as good as random.
-        sums = any(isinstance(v.owner, _SUMS) for v in upstream([wide], lambda op: op.operands))
-        return wide if sums or fn not in _MEETS_TIES else self._rounded(value)
+        # The low bits of a long sum, an f32 tensor or a function's value are as good as random.
+        sources = upstream([wide], lambda op: op.operands)
+        is_long = any(isinstance(v.owner, _SUMS) or _is_f32_load(v) for v in sources)
+        return wide if is_long or fn not in _MEETS_TIES else self._rounded(value)
 
 
 @dataclass(frozen=True)

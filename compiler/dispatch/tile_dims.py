@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from ttc.compiler.codegen import transfers
 from ttc.compiler.codegen.transfers import Tiling, Transfer
 from ttc.compiler.dispatch.formula import Formula, Term
-from ttc.compiler.graph.indexing import names, points
+from ttc.compiler.graph.indexing import BRIEF_ELEMENTS, names, points
 from ttc.compiler.planning import cost_model
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects.block import PAGE
@@ -73,7 +73,8 @@ def choose(
     terms = formula.terms()
     tilings = [tiling for tiling in _candidates(formula, terms) if _is_possible(terms, tiling)]
     # Cores that divide another axis would each repeat a reduction.
-    parallel = set(formula.axes.outputs).intersection(*(term.axes for term in terms if term.over))
+    long = (term for term in terms if term.over and not _is_brief(term, formula))
+    parallel = set(formula.axes.outputs).intersection(*(term.axes for term in long))
     multiplies = any(term.kind == "contract" for term in terms)
     narrow = all(tensor_of(t.tensor).dtype == "bf16" for t in terms if t.tensor is not None)
     normalises = narrow and any(term.over for term in terms)
@@ -95,6 +96,11 @@ def choose(
     found = [each for each in sorted(found) if each[0] <= limit] or [(limit, 0)]
     is_brief = found[0][0] < _BRIEF_CYCLES
     return [tilings[n] for _, n in found[: 1 if multiplies or is_brief else _MOST_VARIANTS]]
+
+
+def _is_brief(term: Term, formula: Formula) -> bool:
+    size = math.prod(formula.axes.extents[axis] for axis in term.axes.union(term.over))
+    return term.kind == "reduce" and size <= BRIEF_ELEMENTS
 
 
 def joined(formula: Formula, tiling: Tiling) -> dict[str, tuple[int, int]]:

@@ -249,11 +249,31 @@ def _element(node: Node, at: Sequence[Expr], depth: int) -> Expr | None:
         return None
     if (known := _known(node, at)) is not None:
         return Expr(int(known))
+    if (size := _wrapped(node)) and (found := _element(node.args[2], at, depth)):
+        # It appears twice, so it must be short, and stay so when views are composed.
+        is_final = all(cast(Node, each.key).fn != "view" for each in index.reads([found]))
+        if is_final and index.atom_count([found]) <= _MOST_ATOMS // 2:
+            return found - found.clamp(-1, 0) * size
     found = _computed(node, at, depth - 1) if depth else None
     least, greatest = elements.limits(node.dtype)
+    if found is not None and node.fn == "view" and node.dtype == "i32":
+        return found
     if found is not None and found.is_i32 and least <= found.low and found.high <= greatest:
         return found
     return index.of(Read(node, tuple(at))) if node.dtype == "i32" else None
+
+
+def _wrapped(node: Node) -> int:
+    """The `size` of `select(i < 0, i + size, i)`, by which a negative index counts from the end."""
+    if node.dtype != "i32" or [each.fn for each in (node, *node.args[:2])] != [
+        "select",
+        "lt",
+        "add",
+    ]:
+        return 0
+    (first, zero), (second, size), last = node.args[0].args, node.args[1].args, node.args[2]
+    matches = first is second is last and zero.splat == 0 and size.splat is not None
+    return max(0, int(size.splat or 0)) if matches and last.fn != "select" else 0
 
 
 def _known(node: Node, at: Sequence[Expr]) -> Array | None:

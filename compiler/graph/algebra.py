@@ -1,9 +1,12 @@
 """One form for masks, powers, quotients and dot products. Each holds to within rounding."""
 
 import math
+from itertools import permutations
 
+import numpy as np
 from xdsl.ir import Operation, SSAValue
 
+from ttc.compiler.frontend import folding
 from ttc.compiler.graph import regroup
 from ttc.compiler.graph.builder import Builder, identity, number_of, operands_of
 from ttc.dialects import elements, graph
@@ -112,6 +115,46 @@ def _contraction(build: Builder, op: graph.ContractOp) -> SSAValue | None:
     return build.add(type(op), operands, shape_of(op.result), dtype, spec=op.spec)
 
 
+def _of_choices(build: Builder, op: graph.MapOp) -> SSAValue | None:
+    """Exact arithmetic on a choice between two numbers is a choice between two others."""
+    chosen = [arg for arg in op.args if number_of(arg) is None]
+    if len(chosen) != 1 or op.fn.data not in ("add", "sub", "mul", "neg"):
+        return None
+    test, *sides = operands_of(chosen[0], "select") or chosen
+    if not sides or any(number_of(side) is None for side in sides) or dtype_of(op.result) != "f32":
+        return None
+    results = []
+    for side in sides:
+        numbers = (np.float32(number_of(side if arg is chosen[0] else arg)) for arg in op.args)
+        with np.errstate(all="ignore"):
+            results.append(float(folding.EXACT[op.fn.data](*numbers)))
+    if not all(map(math.isfinite, results)):
+        return None
+    return build.map("select", test, *(build.constant(x, shape_of(test), "f32") for x in results))
+
+
+def _of_one_hot(build: Builder, op: graph.ReduceOp) -> SSAValue | None:
+    """A sum of a number at a label's position, and of zeros, is that number if there is one."""
+    test, *sides = operands_of(op.source, "select") or [op.source]
+    if op.fn.data != "add" or len(op.dims) != 1 or not sides or number_of(sides[1]) != 0:
+        return None
+    whole, [dim] = identity(shape_of(op.source)), op.dims
+    kept = whole.index[:dim] + whole.index[dim + 1 :]
+    for labels, positions in permutations(operands_of(test, "eq"), 2):
+        labels, access = repeated(labels)
+        is_one_hot = _index_of(positions) == whole.index[dim] and access.index == kept
+        if (
+            is_one_hot
+            and shape_of(labels) == shape_of(op.result)
+            and (number := number_of(sides[0])) is not None
+        ):
+            size, shape, dtype = whole.domain[dim].extent, shape_of(labels), dtype_of(op.result)
+            tests = (build.map(fn, labels, n, dtype="i1") for fn, n in (("ge", 0), ("lt", size)))
+            numbers = (build.constant(n, shape, dtype) for n in (number, 0))
+            return build.map("select", build.map("and", *tests), *numbers)
+    return None
+
+
 def _reduction(build: Builder, op: graph.ReduceOp) -> SSAValue | None:
     inner = op.source.owner
     if not (isinstance(inner, graph.ReduceOp) and inner.fn == op.fn and op.source.has_one_use()):
@@ -133,7 +176,7 @@ def simplified(build: Builder, op: Operation) -> SSAValue | None:
     if isinstance(op, graph.ContractOp) and 1 not in shape_of(op.lhs):
         return _contraction(build, op)
     if isinstance(op, graph.ReduceOp):
-        return _reduction(build, op)
+        return _reduction(build, op) or _of_one_hot(build, op)
     if not isinstance(op, graph.MapOp):
         return None
     fn, x = op.fn.data, op.args[0]
@@ -146,4 +189,4 @@ def simplified(build: Builder, op: Operation) -> SSAValue | None:
     # The two differ at -0 and -inf.
     if fn == "pow" and number_of(op.args[1]) == -0.5 and _is_unsigned(x, _DEPTH):
         return build.map("rsqrt", x)
-    return _quotient(build, *op.args) if fn == "div" else None
+    return _quotient(build, *op.args) if fn == "div" else _of_choices(build, op)

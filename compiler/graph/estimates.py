@@ -15,11 +15,28 @@ from ttc.dialects import elements, graph
 from ttc.dialects.block import PAGE
 from ttc.dialects.index import variables
 from ttc.hardware.cards import Card
-from ttc.hardware.formats import TILE
+from ttc.hardware.formats import FACE, TILE
 
 # A function and the copy of its operand into DST.
 _MAP_CYCLES = 2 * cost_model.VECTOR_CYCLES
 _ROW_CYCLES = 60  # A request, and its address.
+CHEAP_FUNCTIONS = {
+    "add",
+    "sub",
+    "mul",
+    "neg",
+    "abs",
+    "max",
+    "min",
+    "and",
+    "or",
+    "xor",
+    "shl",
+    "shr",
+}
+CHEAP_FUNCTIONS |= {"select", "convert", "bitcast", *elements.COMPARISONS}
+_LONGEST_PROLOGUE = 10
+_RUNS_CYCLES = 1600  # For the reader and the writer to ask for a page between them.
 # An element takes a RISC-V about half of what a tile takes the SFPU.
 _SCALAR_CYCLES = PAGE * cost_model.VECTOR_CYCLES / 2
 
@@ -59,6 +76,25 @@ def _work_cycles(op: graph.ReduceOp | graph.ContractOp, card: Card) -> float:
     return tiles * (_SCALAR_CYCLES if units.is_scalar(op) else _MAP_CYCLES)
 
 
+def is_brief(op: graph.ReduceOp | graph.ContractOp, card: Card) -> bool:
+    """Whether every core may as well repeat it, to spare a launch."""
+    is_vector = isinstance(op, graph.ReduceOp) and not units.is_scalar(op)
+    return is_vector and _work_cycles(op, card) <= launch_cycles(card)
+
+
+def _prologue_cycles(op: graph.ReduceOp | graph.ContractOp) -> float:
+    """On one core, for the maps that a reduction's program will take in."""
+    if not isinstance(op, graph.ReduceOp):
+        return 0
+    todo, cycles = [op.source], 0.0
+    for value in todo:
+        inner = value.owner
+        if isinstance(inner, graph.MapOp) and len(todo) < _LONGEST_PROLOGUE:
+            cycles += cost_model.VECTOR_CYCLES * (1 if inner.fn.data in CHEAP_FUNCTIONS else 5)
+            todo += [arg for arg in dict.fromkeys(inner.args) if arg not in todo]
+    return cycles * math.prod(tile_counts(graph.shape_of(op.source)))
+
+
 def _spread(cycles: float, parts: int, card: Card) -> float:
     return cycles / parts * -(-parts // math.prod(card.grid))
 
@@ -87,7 +123,10 @@ def _streaming_cycles(value: SSAValue, card: Card) -> float:
 
 def timer(op: graph.ReduceOp | graph.ContractOp, card: Card) -> Callable[[int], float]:
     """The time of `op` by the parts that it is divided into."""
-    alone = max(_work_cycles(op, card), sum(_streaming_cycles(v, card) for v in op.operands))
+    # With rows for half of the cores, it gains more from sharing a program with those maps.
+    is_narrow = 2 * parallel_tiles(op) < math.prod(card.grid)
+    work = _work_cycles(op, card) + _prologue_cycles(op) * is_narrow
+    alone = max(work, sum(_streaming_cycles(v, card) for v in op.operands))
     memory = sum(memory_cycles(operand, card) for operand in op.operands)
     windows = 0.0
     if isinstance(op, graph.ContractOp) and any(
@@ -106,6 +145,17 @@ def _is_window(value: SSAValue) -> bool:
     *_, rows, _ = (None, None, *view.access.data.domain)
     parts = (part for part in view.access.data.index if rows and rows.key in variables([part]))
     return any(len(variables([part])) > 1 for part in parts)
+
+
+def by_rows(op: graph.ReduceOp | graph.ContractOp, card: Card) -> float:
+    """The time of a reduction of rows if each core takes its own, in runs that fill whole pages."""
+    *rows, length = shape = graph.shape_of(op.operands[0])
+    if not isinstance(op, graph.ReduceOp) or op.dims != [len(rows)] or units.is_scalar(op):
+        return math.inf
+    each = (_work_cycles(op, card) + _prologue_cycles(op)) / math.prod(tile_counts(shape))
+    row = -(-length // PAGE) * (each + _RUNS_CYCLES) + 4 * _MAP_CYCLES
+    requests = math.prod(shape) / FACE * card.timing.dram_request / card.dram_banks
+    return _spread(row * math.prod(rows), math.prod(rows), card) + requests
 
 
 def fusion_pays(

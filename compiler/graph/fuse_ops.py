@@ -1,14 +1,15 @@
 """Decides which values reach memory, and so which ops share a program.
 
-Expects `@main` in the graph dialect. Leaves in it only launches, weights, host calls and control
-flow. Each distinct program is a function, whose arguments are its scatter's targets if it has one,
-then the tensors that it reads.
+Expects `@main` in the graph dialect. Leaves in it only launches, weights, the constants that start
+loops, host calls and control flow. Each distinct program is a function, whose arguments are its
+scatter's targets if it has one, then the tensors that it reads.
 
     %0 = graph.contract "ik,kj->ij"(%x, %w)          %1 = program.launch @dot_tanh(%x, %w)
     %1 = graph.map "tanh"(%0)                   =>   func.func @dot_tanh(%x, %w) { ... }
 
 Ops are visited from last to first. Each joins the program of its users if they all share one, and
-if computing it in their loops is cheaper than a trip through memory.
+if computing it in their loops is cheaper than a trip through memory. One that would need a launch
+of its own is computed again by each, if it is cheap.
 """
 
 import math
@@ -23,6 +24,7 @@ from xdsl.passes import ModulePass
 
 from ttc.compiler import remarks
 from ttc.compiler.graph import estimates, indexing, units
+from ttc.compiler.graph.algebra import repeated
 from ttc.compiler.graph.builder import number_of, operands_of
 from ttc.compiler.graph.indexing import FREE_OPS, HEAVY_OPS, TILE_OPS, Axes, Index
 from ttc.compiler.graph.outline import Outliner
@@ -40,6 +42,12 @@ _HEAVY_SIZE = 24
 _LOAD_SIZE = 12
 _GUARD_SIZE = 12  # A load fills where its first guard fails, and the others may each need a select.
 _LONGEST_EPILOGUE = 48
+_MOST_COPIES = 4
+_SMALL_CONSTANT = 1 << 16
+_CHEAP_DEPTH = 3
+# A gather is of few if it takes one in so many.
+_FEW_ROWS = 8
+_FEW_ELEMENTS = 256
 
 
 @dataclass(eq=False)
@@ -128,11 +136,11 @@ class Fuser:
         elif isinstance(op, FREE_OPS) or _widens(op):
             for demand in demands:
                 self._inline(op, demand)
-            if value in self.needed:
+            if value in self.needed and not (self.opt_level and _is_initial(op)):
                 self._start(op)
         elif not demands:
             self._start(op)
-        elif reason := self._join(op, demands):
+        elif (rest := self._recompute(op, demands)) and (reason := self._join(op, rest)):
             remarks.add(op, f"not fused into its users, because {reason}")
             self._start(op)
 
@@ -168,6 +176,40 @@ class Fuser:
                 return True
         return False
 
+    def _recompute(self, op: Operation, demands: list[Demand]) -> list[Demand]:
+        """Put `op` in each program that is better off computing it. Return the other demands."""
+        [value] = op.results
+        if value in self.needed or not self.opt_level or len(demands) > _MOST_COPIES:
+            return demands
+        size = math.prod(graph.shape_of(value))
+        few = [d for d in demands if isinstance(op, graph.MapOp) and _gathers_few(d.index, size)]
+        rest = [demand for demand in demands if demand not in few]
+        first = min((demand.group for demand in rest), key=lambda g: g.position, default=None)
+        own = [demand for demand in rest if demand.group is first]
+        if len(own) < len(rest) and not self._can_store(value, own):
+            if not ((len(rest) == 2 and _is_cheap(value)) or self._ends_reduction(value)):
+                return demands
+            own, rest = rest, []
+        elif not few or (own and (len(own) < len(rest) or self._objection(op, own))):
+            return demands
+        copies = few + own * (not rest)
+        if any(self._objection(op, [demand], demand in few) for demand in copies):
+            return demands
+        for demand in copies:
+            self._inline(op, demand)
+        remarks.add(op, "computed again by its users, because that is quicker than storing it")
+        return rest
+
+    def _ends_reduction(self, value: SSAValue, depth: int = 2 * _CHEAP_DEPTH) -> bool:
+        """Whether it is the total of a few partial results, or a function of just that."""
+        op = value.owner
+        if isinstance(op, graph.ReduceOp):
+            return estimates.is_brief(op, self.card) and isinstance(op.source.owner, HEAVY_OPS)
+        if not isinstance(op, graph.MapOp) or not depth:
+            return False
+        args = {arg for arg in op.args if number_of(arg) is None}
+        return len(args) == 1 and self._ends_reduction(args.pop(), depth - 1)
+
     def _join(self, op: Operation, demands: list[Demand]) -> str | None:
         """Put `op` in the first program that uses it, or say why not."""
         [value] = op.results
@@ -199,7 +241,7 @@ class Fuser:
         whole = indexing.points(group.index) == math.prod(graph.shape_of(value))
         return len(demands) == 1 and same[0] == same[1] and whole
 
-    def _objection(self, op: Operation, demands: list[Demand]) -> str | None:
+    def _objection(self, op: Operation, demands: list[Demand], few: bool = False) -> str | None:
         group = demands[0].group
         if self.opt_level == 0 and op.location != group.root.location:
             return "opt level 0 fuses nothing"
@@ -218,13 +260,15 @@ class Fuser:
             return "their tiles are already chosen"
         if isinstance(op, graph.MapOp):
             computed = sum(indexing.points(demand.index) for demand in demands)
-            if any(indexing.read_tensors(demand.index) for demand in demands):
+            if not few and any(indexing.read_tensors(demand.index) for demand in demands):
                 return "they gather from it"
             repeats = computed > 2 * math.prod(graph.shape_of(op.result))
             return "they would compute each element several times" if repeats else None
         assert isinstance(op, HEAVY_OPS)
         if len(demands) > 1 or not indexing.is_plain(demands[0].index):
             return "they read it through a reshape, a slice or several views"
+        if estimates.is_brief(op, self.card):
+            return None
         parallel = group.parallel & set(indexing.names(demands[0].index))
         if isinstance(op, graph.ContractOp):
             left, right, out = op.letters
@@ -300,7 +344,8 @@ def _with_siblings(groups: list[Group], fuser: Fuser) -> list[Group]:
     joined: list[Group] = []
     for group in groups:
         first = joined[-1] if joined else None
-        if first is None or not _are_siblings(first, group, fuser):
+        writes = first is not None and _writes_result(first, group, fuser)
+        if first is None or not (writes or _are_siblings(first, group, fuser)):
             joined.append(group)
             continue
         remarks.add(
@@ -308,10 +353,32 @@ def _with_siblings(groups: list[Group], fuser: Fuser) -> list[Group]:
         )
         members = {*first.members, *group.members}
         group.members = sorted(members, key=fuser.positions.__getitem__, reverse=True)
-        group.outputs = first.outputs + group.outputs
+        group.outputs = group.outputs + first.outputs if writes else first.outputs + group.outputs
         group.size += first.size
         joined[-1] = group
     return joined
+
+
+def _writes_result(first: Group, second: Group, fuser: Fuser) -> bool:
+    """Whether `second` only puts a result of `first` into another tensor, as a scan's trip does."""
+    op, *others = second.members
+    if not isinstance(op, graph.ScatterOp) or op.combine or len(op.outputs) > 1:
+        return False
+    if isinstance(first.root, graph.ScatterOp) or first.tile_axes or first.scalar or second.scalar:
+        return False
+    source, access = repeated(op.updates[0])
+    in_order = [part.atom for part in access.index if part.terms] == [
+        dim for dim in access.domain if dim.extent > 1
+    ]
+    alike = squeezed(graph.shape_of(source)) == squeezed(graph.shape_of(op.updates[0]))
+    if not (source in first.outputs and in_order and alike and len(others) <= 1):
+        return False
+    if not fuser.steps.isdisjoint(range(first.position, second.position)):
+        return False
+    needed = any(fuser.needed.get(value, 0) <= second.position for value in first.outputs)
+    reads_target = any(op.targets[0] in member.operands for member in first.members)
+    is_near = first.root.parent is op.parent and first.size + _LOAD_SIZE <= fuser.budget
+    return is_near and not (needed or reads_target)
 
 
 def _are_siblings(first: Group, second: Group, fuser: Fuser) -> bool:
@@ -347,6 +414,42 @@ def _keeps_tiles(op: graph.ScanOp, demands: list[Demand]) -> bool:
     whole = extents == [*graph.shape_of(op.result)[-2:]]
     alike = group.tile_axes in (frozenset(), frozenset(indexing.names(index[-2:])))
     return whole and alike and not any(isinstance(other, HEAVY_OPS) for other in group.members)
+
+
+def _gathers_few(index: Index, size: int) -> bool:
+    """Whether gathering each operand of a map takes less than computing all of it."""
+    last = [part for part in index if part.terms][-1:]
+    share = _FEW_ELEMENTS if indexing.read_tensors(last) else _FEW_ROWS
+    return bool(indexing.read_tensors(index)) and indexing.points(index) * share <= size
+
+
+def _is_cheap(value: SSAValue, depth: int = _CHEAP_DEPTH) -> bool:
+    """Whether a few simple maps make it of at most one large tensor, which is there anyway."""
+    op = value.owner
+    if not (isinstance(op, graph.MapOp) and op.fn.data in estimates.CHEAP_FUNCTIONS and depth):
+        return False
+    size = math.prod(graph.shape_of(value))
+    sources = (repeated(arg)[0] for arg in op.args)
+    large = {x for x in sources if math.prod(graph.shape_of(x)) >= size}
+    large = {x for x in large if not isinstance(x.owner, graph.ConstantOp | graph.IotaOp)}
+    return len(large) <= 1 and all(
+        not isinstance(x.owner, (graph.MapOp, *HEAVY_OPS, *TILE_OPS))
+        or len({use.operation for use in x.uses}) > 1
+        or _is_cheap(x, depth - 1)
+        for x in large
+    )
+
+
+def _is_initial(op: Operation) -> bool:
+    """Whether it is a small constant that only starts loops, and so is kept as weights are."""
+    if (
+        not isinstance(op, graph.ConstantOp)
+        or math.prod(graph.shape_of(op.result)) > _SMALL_CONSTANT
+    ):
+        return False
+    return all(
+        isinstance(use.operation, (graph.WhileOp, graph.MapOp, *FREE_OPS)) for use in op.result.uses
+    )
 
 
 def _widens(op: Operation) -> bool:

@@ -31,6 +31,8 @@ TILE_OPS = (graph.ScanOp, graph.ExchangeOp)
 """Their last two dimensions must be the tile dims of their program."""
 ONE_BLOCK = 256
 """A contraction takes an operand again for each block of the other operand's free dimensions."""
+BRIEF_ELEMENTS = 12 * TILE * TILE
+"""A reduction of no more takes one core less than a launch."""
 # An index can double with each view that it passes, and a core works it out for every element.
 _MOST_ATOMS = 64
 _MOST_VIEWS_READ_THROUGH = 4
@@ -42,6 +44,8 @@ class Axes:
     def __init__(self) -> None:
         self.extents: dict[str, int] = {}
         self.outputs: list[str] = []
+        self.largest = 0
+        """The most elements that the program goes through in one op, so far."""
 
     def index(self, shape: Sequence[int], root: SSAValue | None = None) -> Index:
         """An index over the program's results, split where the view `root` joins whole tiles."""
@@ -53,7 +57,7 @@ class Axes:
             steps = [step for step in steps if dim not in tile_dims or step % TILE == 0]
             extents = [high // low for high, low in pairwise([size, *steps, 1])]
             index.append(linearize([self._new("i", extent) for extent in extents], extents))
-        self.outputs = list(self.extents)
+        self.outputs, self.largest = list(self.extents), math.prod(shape)
         return tuple(index)
 
     def reduced(self, extent: int, taken: set[str], *, hide_outputs: bool) -> Expr:
@@ -161,6 +165,10 @@ def reduction(
     taken = set(names(index))
     if isinstance(op, graph.ReduceOp):
         kept, dims, shape = iter(index), op.dims, graph.shape_of(op.source)
+        axes.largest = max(axes.largest, math.prod(shape))
+        if math.prod(shape) <= min(BRIEF_ELEMENTS, axes.largest // 2):
+            # So small a one is of partial results. Its axes need tile sizes of their own.
+            taken.update(axes.extents)
         over = {
             d: axes.reduced(shape[d], taken, hide_outputs=True) for d in sorted(dims, reverse=True)
         }

@@ -5,19 +5,23 @@ from xdsl.passes import ModulePass
 from ttc.compiler.graph.canonicalize import CanonicalizePass
 from ttc.compiler.graph.fuse_ops import FuseOpsPass
 from ttc.compiler.graph.insert_copies import InsertCopiesPass
+from ttc.compiler.graph.narrow_integers import NarrowIntegersPass
 from ttc.compiler.graph.propagate_layouts import PropagateLayoutsPass
 from ttc.compiler.graph.prune_loops import PruneLoopsPass
 from ttc.compiler.graph.read_kernels import ReadKernelsPass
 from ttc.compiler.graph.split_reductions import SplitReductionsPass
+from ttc.compiler.graph.unroll_loops import UnrollLoopsPass
 
 PASSES: tuple[type[ModulePass], ...] = (
     ReadKernelsPass,
     PruneLoopsPass,
+    NarrowIntegersPass,
     CanonicalizePass,
     PropagateLayoutsPass,
     SplitReductionsPass,
     FuseOpsPass,
     InsertCopiesPass,
+    UnrollLoopsPass,
 )
 ABSORBED: dict[str, tuple[type[ModulePass], ...]] = {
     "defer-division": (CanonicalizePass,),

@@ -23,6 +23,7 @@ from ttc.compiler import remarks
 from ttc.compiler.graph import estimates
 from ttc.compiler.graph.algebra import repeated
 from ttc.compiler.graph.builder import Builder, access_of, blocks
+from ttc.compiler.graph.regroup import Digit, to_groups
 from ttc.dialects import elements, graph, program
 from ttc.dialects.index import Expr
 from ttc.hardware.cards import CARDS, Card
@@ -38,6 +39,7 @@ def _chunk(op: Heavy, extent: int, tile_size: int, card: Card) -> int | None:
     own, steps = estimates.parallel_tiles(op), -(-extent // tile_size)
     cycles = estimates.timer(op, card)
     whole, partial = cycles(own), 3 * estimates.memory_cycles(op.result, card)
+    whole = min(whole, estimates.by_rows(op, card))
     if whole < (least_gain := _LEAST_LAUNCHES * estimates.launch_cycles(card)):
         return None
     sources = (repeated(value)[0].owner for value in op.operands)
@@ -65,18 +67,32 @@ def _in_parts(new: Builder, value: SSAValue, dim: int, size: int, fn: str) -> SS
     return new.view(value, access, fill)
 
 
+def _joined(new: Builder, op: graph.ReduceOp) -> tuple[SSAValue, list[int]]:
+    """Its operand with the reduced dimensions outside the tiles as one, and those to reduce."""
+    shape = graph.shape_of(op.source)
+    outer = [dim for dim in op.dims if estimates.tile_sizes(shape)[dim] == 1]
+    if len(outer) < 2:
+        return op.source, op.dims
+    rest = [dim for dim in range(len(shape)) if dim not in outer]
+    groups = [tuple(Digit(d, 1, shape[d]) for d in dims) for dims in (outer, *zip(rest))]
+    over = [0, *(1 + n for n, dim in enumerate(rest) if dim in op.dims)]
+    return new.view(op.source, to_groups(tuple(groups), len(shape))), over
+
+
 def _split(new: Builder, card: Card, op: Operation) -> SSAValue | None:
     if not isinstance(op, Heavy):
         return None
-    shape, dtype = graph.shape_of(op.operands[0]), graph.dtype_of(op.result)
+    sources, dtype = list(op.operands), graph.dtype_of(op.result)
     if isinstance(op, graph.ReduceOp):
-        fn, dims = op.fn.data, [[dim] for dim in op.dims]
+        sources[0], over = _joined(new, op)
+        fn, dims = op.fn.data, [[dim] for dim in over]
     else:
         fn, dims = "add", [[side.index(c) for side in op.letters[:2]] for c in op.summed]
     if not dims:
         return None
+    shape = graph.shape_of(sources[0])
     chosen = max(dims, key=lambda places: estimates.tile_counts(shape)[places[0]])
-    pairs = list(zip(op.operands, chosen, strict=True))
+    pairs = list(zip(sources, chosen, strict=True))
     tile_size = max(estimates.tile_sizes(graph.shape_of(value))[dim] for value, dim in pairs)
     size = _chunk(op, shape[chosen[0]], tile_size, card)
     if size is None:
@@ -86,8 +102,7 @@ def _split(new: Builder, card: Card, op: Operation) -> SSAValue | None:
     parts = (graph.shape_of(operands[0])[0], *result)
     dtype = "f32" if dtype == "bf16" else dtype
     if isinstance(op, graph.ReduceOp):
-        source, over = new.convert(operands[0], dtype), [dim + 1 for dim in op.dims]
-        partial = new.reduce(fn, source, over)
+        partial = new.reduce(fn, new.convert(operands[0], dtype), [dim + 1 for dim in over])
     else:
         letter = next(c for c in string.ascii_letters if c not in op.spec.data)
         spec = "{},{}->{}".format(*(letter + side for side in op.letters))

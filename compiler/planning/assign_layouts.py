@@ -38,8 +38,10 @@ from ttc.runtime import layout
 
 _SIZES = 8
 _UNKNOWN_TRIPS = 4
+_MANY_READS = 3
 # A copy is certain to cost, and the gain is an estimate.
 _LEAST_GAIN = 1.2
+_LEAST_SHARED_GAIN = 1.6
 
 
 @dataclass(eq=False)
@@ -52,6 +54,8 @@ class Candidate:
     copy_cycles: float = 0
     shard: int = 1
     gain: float = 0
+    is_shared: bool = False
+    """Whether it is a copy that all readers of the tensor take."""
 
     def size_bytes(self, card: Card) -> int:
         return layout.l1_bytes(placement.in_l1(self.value, card, self.shard))
@@ -71,6 +75,14 @@ def _runs(op: Operation) -> int:
     if not isinstance(parent, graph.WhileOp):
         return _runs(parent)
     return _runs(parent) * (_UNKNOWN_TRIPS if parent.trips is None else parent.trips.data)
+
+
+def _beside(op: Operation, value: SSAValue) -> Operation:
+    """`op`, or the op around it, in the block that defines `value`."""
+    block = value.owner if isinstance(value.owner, Block) else value.owner.parent
+    while op.parent is not block and (parent := op.parent_op()):
+        op = parent
+    return op
 
 
 class Assignment:
@@ -133,6 +145,34 @@ class Assignment:
                     reason = "it is a result, is updated in place, or a loop or a branch takes it"
                     _remark(value, f"in DRAM, because {reason}")
 
+    def _find_shared_copies(self) -> None:
+        """One copy may serve several launches, or all trips of a loop."""
+        for value in dict.fromkeys(value for launch in self.runs for value in launch.inputs):
+            tensor, uses = placement.tensor_of(value), list(value.uses)
+            launches = sorted(
+                {
+                    op
+                    for use in uses
+                    if isinstance(op := use.operation, LaunchOp) and op in self.runs
+                },
+                key=self.lifetimes.positions.__getitem__,
+            )
+            if (
+                (launches[0], value) in self.candidates
+                or value in self.given
+                or tensor.block_format
+            ):
+                continue
+            first = _beside(launches[0], value)
+            reads = sum(self.runs[op] for op in launches) / _runs(first)
+            is_kept = all(
+                self._is_ours(u.operation, u.index) for u in uses if u.operation in launches
+            )
+            if reads >= _MANY_READS and is_kept and tensor.layout == "tiled":
+                cycles = _runs(first) * cost_model.copy_cycles(tensor, self.card)
+                life = self.lifetimes.spanning(first, _beside(launches[-1], value))
+                self._add(Candidate(value, life, launches, cycles, is_shared=True))
+
     def _find_copies(self) -> None:
         for launch, runs in self.runs.items():
             position, search = self.lifetimes.positions[launch], self.searches[launch.program_name]
@@ -163,7 +203,8 @@ class Assignment:
         candidate.shard = min(sorted(wanted), key=lambda shard: cycles(others, shard))
         gains = [cycles(rest, 0) - cycles(rest, candidate.shard) for rest in (others, {})]
         if candidate.copy_cycles:
-            candidate.gain = gains[0] - _LEAST_GAIN * candidate.copy_cycles
+            least = _LEAST_SHARED_GAIN if candidate.is_shared else _LEAST_GAIN
+            candidate.gain = gains[0] - least * candidate.copy_cycles
         else:
             # It spares DRAM traffic in any case, so it may have L1 that nothing else wants.
             candidate.gain = max(sum(gains) / 2, 1)
@@ -184,6 +225,7 @@ class Assignment:
     def choose(self) -> list[Candidate]:
         self._find_results()
         likely = dict.fromkeys(self.candidates.values(), 1)
+        self._find_shared_copies()
         self._find_copies()
         candidates = list(dict.fromkeys(self.candidates.values()))
         if not candidates:
@@ -225,14 +267,15 @@ def _remark(value: SSAValue, text: str) -> None:
 
 def _copied(candidate: Candidate, copies: Copies) -> SSAValue:
     """Put a copy between the launch and the tensor, and return the launch's side of it."""
-    [launch], value = candidate.launches, candidate.value
+    (launch, *_), value = candidate.launches, candidate.value
     if value.owner is launch:
         uses, copy = list(value.uses), copies.of(value, launch, after=True)
         for use in uses:
             use.operation.operands[use.index] = copy
         return value
-    copy = copies.of(value, launch)
-    launch.operands = [copy if operand is value else operand for operand in launch.operands]
+    copy = copies.of(value, _beside(launch, value) if candidate.is_shared else launch)
+    for each in candidate.launches:
+        each.operands = [copy if operand is value else operand for operand in each.operands]
     return copy
 
 

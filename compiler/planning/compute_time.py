@@ -6,7 +6,7 @@ from functools import cache
 from math import prod
 
 from ttc.compiler.codegen import exchanges
-from ttc.compiler.codegen.schedule import Node, Schedule, Scope, Stage
+from ttc.compiler.codegen.schedule import Node, Schedule, Scope, Stage, slots_for_a_tile
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.planning.plan import Plan
 from ttc.dialects import block
@@ -24,6 +24,10 @@ _REPLAYS = ("matmul", "transpose", "reduce")
 _ELEMENTWISE_PHASES = 3
 _REORDER_CYCLES = 200  # The init and the uninit of a tilize or an untilize.
 
+_MOST_JAMMED = 4
+MOST_JAMMED_CALLS = 60
+"""The short loops of unroll-and-jam add code for each."""
+
 Settings = dict[str, tuple[str, Hashable]]
 """For each unit, the init that it had last, and what for."""
 
@@ -39,6 +43,15 @@ def subblock(rows: int, columns: int, slots: int) -> tuple[int, int]:
 def section_tiles(width: int, dst_tiles: int) -> int:
     """How many tiles of a row the packer untilizes at once."""
     return max(tiles for tiles in range(1, dst_tiles // 2 + 1) if width % tiles == 0)
+
+
+def jam_factor(trips: int, room: int, packs: bool) -> int:
+    """How many trips of a loop go through DST together, if it has `room` for so many.
+
+    One that `packs` must push as many tiles in each.
+    """
+    most = max(1, min(room, trips, _MOST_JAMMED))
+    return max(n for n in range(1, most + 1) if trips % n == 0 or not packs)
 
 
 def product_axes(node: Node) -> tuple[str | None, str | None]:
@@ -242,12 +255,19 @@ class StageTime:
         self._known: dict[tuple[float, ...], float] = {}
         self.entry = Threads()
         """The inits before its first tile."""
+        self.inits = Threads()
+        """Those for each tile, which unroll-and-jam may share among `room` of them."""
+        multiplies = any(isinstance(other.op, block.ContractOp) for other in schedule.nodes)
+        slots = card.dst_tiles // (2 if multiplies and not self.whole else 1)
+        is_long = len(each.needs) > MOST_JAMMED_CALLS or stage.exchange
+        self.room = 1 if is_long else (slots - bool(node)) // slots_for_a_tile(stage, slots)
         for calls, rest in ((each, each), (result, self.all)) if node else ((each, each),):
             # Those of the inner loop are made once for each result.
             once = [(unit, *setting) for unit, setting in each.lasting().items()]
             inits = Threads(needs=calls.needs + once * (calls is result)).set(card, rest.lasting())
             calls.unpack, calls.math = calls.unpack + inits.unpack, calls.math + inits.math
             calls.pack += inits.pack
+            self.inits = inits if calls is each else self.inits
             calls.code_bytes += inits.code_bytes
 
     def _reduce(self, node: Node) -> None:
@@ -286,6 +306,9 @@ class StageTime:
         """Unpack, math and pack overlap, but for the first unpack and the last pack."""
         node, each, timing = self.stage.reduction, self.each, self.card.timing
         count, unpack, math, pack = plan.tiles(self.stage.axes), each.unpack, each.math, each.pack
+        loops = [n for a in self.stage.over or self.stage.axes if (n := plan.blocks[a]) > 1]
+        spared = 1 - 1 / jam_factor(loops[-1], self.room, node is None) if loops else 0
+        unpack, math = unpack - spared * self.inits.unpack, math - spared * self.inits.math
         first = min(unpack, each.unpack_cycles(FORMATS["float32"].tile_bytes, 0))
         if node is not None:
             steps, count = count // (results := node.tiles(plan)), results

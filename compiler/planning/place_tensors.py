@@ -28,6 +28,9 @@ class Lifetimes:
         self.positions = {op: position for position, op in enumerate(ops)}
         self._last = {op: self.positions[list(op.walk())[-1]] for op in ops if op.regions}
 
+    def spanning(self, first: Operation, last: Operation) -> range:
+        return range(self.positions[first], self._last.get(last, self.positions[last]) + 1)
+
     def of(self, value: SSAValue) -> range:
         """When a launch's result is needed. One that a loop reads must last to the loop's end."""
         assert isinstance(value.owner, Operation)

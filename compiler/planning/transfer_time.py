@@ -80,13 +80,17 @@ class Move:
         self.is_load = not isinstance(node.op, block.StoreOp)
         dims = len(block.tiles_of(node.op.results[0]).dims) if self.is_load else 0
         self.is_sharable = dims == 2 and tensor is not None
-        self.is_early = dims == 1 and transfer.is_cached and node.scope.parent is None
+        is_small = dims == 1 or tensor is None
+        self.is_early = is_small and transfer.is_cached and node.scope.parent is None
         """Whether the writer loads it, if it does not multicast."""
         self.code_bytes = _MOVE_BYTES + _GUARD_BYTES * bool(transfer.guard)
         self.staging = self.shard = 0
         self.link = self.own_link = self.misses = 0.0
         if tensor is None:
             self.issue = self._elements(1)
+            if transfer.is_copied_down:
+                self.issue *= REPEATED / block.PAGE
+                self.issue += 2 * block.PAGE / REPEATED * (timing.read_issue + _RUN)
             return
         self.pages, self.holders = layout.page_count(tensor), card.dram_banks
         if tensor.l1_grid:

@@ -6,14 +6,12 @@ from typing import Any
 
 from ttc.compiler.frontend import builder, mlir, values
 from ttc.compiler.frontend.builder import Node, point, read
-from ttc.compiler.frontend.dtypes import I32
 from ttc.compiler.frontend.ops.reduction import COMMUTATIVE, known_function, reduce
-from ttc.compiler.frontend.ops.scanning import scan
-from ttc.compiler.frontend.ops.sorting import sort
+from ttc.compiler.frontend.ops.scattering import evaluated, scatter_windows
 from ttc.compiler.frontend.rules import Function, Source, rule
 from ttc.compiler.frontend.values import Value, compute, nodes_of, regrouped, where
 from ttc.dialects import graph, index
-from ttc.dialects.graph import REDUCTIONS, Shape
+from ttc.dialects.graph import REDUCTIONS
 from ttc.dialects.index import Expr
 from ttc.runtime.errors import UnsupportedError
 
@@ -183,7 +181,7 @@ def _scatter(op: Source, *args: Value) -> list[Value]:
     is_aligned = not any(at[dim].terms for dim in starts)
     at = [i + starts.get(dim, 0) for dim, i in enumerate(at)]
     if fn in (*COMMUTATIVE, "second") and is_aligned and _are_many(updates[0], batch, at):
-        return [_scatter_sorted(fn, targets[0], updates[0], dims.update_window_dims, at, guard)]
+        return [scatter_windows(fn, targets[0], updates[0], dims.update_window_dims, at, guard)]
     combine = None if fn == "second" else op.elementwise()
     if combine and not any(i.terms for i in batch):
         # One window meets no element twice, so it can be combined before it is written.
@@ -219,19 +217,9 @@ def _scatter_densely(
     offered = update.view(shape, source).widened()
     nothing = Value.of(builder.identity(fn, offered.dtype.storage_type))
     for dim, start in starts.items():
-        chosen = _evaluated(start.substitute(renamed), shape)
+        chosen = evaluated(start.substitute(renamed), shape)
         offered = where(chosen.eq(values.iota(shape, len(free) + dim)), offered, nothing)
     return compute(fn, target.widened(), reduce(fn, offered, range(len(free)))).to(target.dtype)
-
-
-def _evaluated(expr: Expr, shape: Shape) -> Value:
-    """A sum of indices and of elements that are read, at each point of `shape`."""
-    total = values.full(shape, 0, I32)
-    for atom, factor in expr.terms.items():
-        if isinstance(atom, index.Read) and isinstance(atom.key, Node):
-            total += Value.of(atom.key).view(shape, atom.index) * factor
-            expr -= index.of(atom) * factor
-    return total + Value.of(builder.iota(shape, expr))
 
 
 def _are_many(update: Value, batch: Sequence[Expr], at: Sequence[Expr]) -> bool:
@@ -239,55 +227,6 @@ def _are_many(update: Value, batch: Sequence[Expr], at: Sequence[Expr]) -> bool:
     apart = graph.distinct(at)
     turns = math.prod(n for key, n in index.variables(batch).items() if key not in apart)
     return turns > 1 and update.size >= _LEAST_SORTED and update.dtype.real.bits <= 32
-
-
-def _scatter_sorted(
-    fn: str,
-    target: Value,
-    update: Value,
-    window_dims: Sequence[int],
-    at: Sequence[Expr],
-    guard: Sequence[Expr],
-) -> Value:
-    """Sort windows that meet wholly or not at all, combine those that do, and write the last.
-
-    No two writes then meet, so they can run on tiles and on all cores.
-    """
-    batch_dims = [dim for dim in range(update.rank) if dim not in window_dims]
-    counts, own = [update.shape[dim] for dim in batch_dims], point(update.shape)
-    shape = (math.prod(counts), *(update.shape[dim] for dim in window_dims))
-    row, *window = point(shape)
-
-    def moved(exprs: Sequence[Expr], number: Expr) -> list[Expr]:
-        new = zip(
-            [*batch_dims, *window_dims], index.delinearize(number, counts) + window, strict=True
-        )
-        renamed = {key: i for dim, i in new for key in index.variables([own[dim]])}
-        return [expr.substitute(renamed) for expr in exprs]
-
-    picked = [dim for dim, i in enumerate(at) if i not in [own[n] for n in window_dims]]
-    sizes, at = [target.shape[dim] for dim in picked], moved(at, row)
-    places = _evaluated(index.linearize([at[dim] for dim in picked], sizes), shape[:1])
-    for bound in moved(guard, row):
-        places = where(_evaluated(bound, shape[:1]) >= 0, places, -1)
-    places, bits = places.stored(), math.prod(sizes).bit_length() + 1
-    both = sort(places, [values.iota(shape[:1], 0), places], 0, bits=bits)
-    order, places = (x.stored() for x in both)
-    update = update.view(shape, moved(own, read(order.node, [row]).clamp(0, shape[0] - 1)))
-    following = places.view(shape[:1], [row + 1], [shape[0] - 2 - row], -1)
-    place = read(where(places.ne(following), places, -1).stored().node, [row])
-    for dim, i in zip(
-        picked, index.delinearize(place.clamp(0, math.prod(sizes) - 1), sizes), strict=False
-    ):
-        at[dim] = i
-
-    def join(i: Value, x: Value, j: Value, y: Value) -> list[Value]:
-        return [j, where(i.eq(j), compute(fn, x, y), y)]
-
-    if fn != "second":
-        totals = scan(join, [places.broadcast(shape, [0]), update.widened()], 0)[1]
-        update = compute(fn, target.view(shape, at).widened(), totals).to(target.dtype)
-    return scatter([target], [update], at, [place], unique=True)[0]
 
 
 def scatter(

@@ -26,6 +26,7 @@ Before = Callable[[Sequence[Value], Sequence[Value]], Value]
 Way = Callable[[Sequence[Value], int, int], list[Value]]
 _GROUP_SIZES = (3, 4, 5, 6, 8, 12, 16, 32)
 _MOST_LEVELS = 5
+_MOST_SOUGHT = 384  # Rather than search for more places, each record is written to its own.
 _MOST_UNROLLED_PICKS = 8
 # Cycles, fitted to predicted times on p150. The first three are for a tile of each key.
 _COMPARE_CYCLES = 1000
@@ -119,19 +120,28 @@ def _minimum(keys: Sequence[Value], dim: int) -> list[Value]:
     return [best, *(reduce("min", x, [dim], keep=True) for x in ties)]
 
 
-def _by_rank(words: Sequence[Value], keys: int, count: int) -> list[Value]:
+def _by_rank(given: Sequence[Value], keys: int, count: int) -> list[Value]:
     """A record's place is the number of those that come before it."""
-    batch, size = words[0].shape
+    batch, size = given[0].shape
     tiles = -(-size // TILE)
     row, tile, _, at = point(shape := (batch, tiles, TILE, TILE))
     at += tile * TILE
     # Each element all down a column of a tile, which is too slow to do for every pair.
-    words = [x.view(shape, [row, at], [size - 1 - at], _greatest(x)) for x in words]
-    words = [x.stored() for x in words]
+    words = [x.view(shape, [row, at], [size - 1 - at], _greatest(x)).stored() for x in given]
     row, own_tile, tile, own, other = point(pairs := (batch, tiles, tiles, TILE, TILE))
     others = [x.view(pairs, [row, tile, own, other]) for x in words[:keys]]
     owns = [x.view(pairs, [row, own_tile, other, own]) for x in words[:keys]]
     rank = reduce("add", _is_before(others, owns).to(I32), [2, 4])
+    if count > _MOST_SOUGHT:
+        row, at = point((batch, size))
+        found = read(rank.stored().node, [row, at // TILE, at % TILE])
+        target, inside = [row, found.clamp(0, count - 1)], [count - 1 - found]
+        blanks = (builder.full((batch, count), 0, x.node.dtype) for x in given)
+        pairs = zip(blanks, given, strict=True)
+        return [
+            Value(x.dtype, (*builder.scatter([blank], [x.node], target, inside, unique=True),))
+            for blank, x in pairs
+        ]
     rank = rank.broadcast(shape, (0, 1, 3)).stored()
     row, place_tile, tile, place, own = point(places := (batch, -(-count // TILE), *pairs[2:]))
     rank, *words = (x.view(places, [row, tile, place, own]) for x in (rank, *words))
@@ -185,7 +195,10 @@ def cheapest(batch: int, size: int, count: int, keys: int, words: int) -> tuple[
     if batch * (tiles * TILE) ** 2 <= MAX_ELEMENTS:
         cycles = _shared(batch * tiles, words * _SPREAD_CYCLES) + LAUNCH_CYCLES
         cycles += _shared(batch * tiles, tiles * keys * _COMPARE_CYCLES + _SPREAD_CYCLES)
-        cycles += _shared(batch * -(-count // TILE), (tiles + 1) * _COMPARE_CYCLES * keys)
+        if count > _MOST_SOUGHT:
+            cycles += words * (LAUNCH_CYCLES + _shared(batch * tiles, TILE * _GATHER_CYCLES))
+        else:
+            cycles += _shared(batch * -(-count // TILE), (tiles + 1) * _COMPARE_CYCLES * keys)
         ways.append((cycles, _by_rank))
     return min(ways, key=lambda way: way[0])
 

@@ -78,3 +78,37 @@ func.func @main(%x: tensor<2x64x32xf32>) -> tensor<64x32xf32> {
   %2 = graph.map "exp"(%1) : tensor<64x32xf32>
   func.return %2 : tensor<64x32xf32>
 }
+
+// -----
+
+// Two programs each take a difference again, and a gather computes only what it takes.
+// CHECK:      func.func @main
+// CHECK-NEXT: program.launch
+// CHECK-NEXT: program.launch
+// CHECK-NEXT: func.return
+// CHECK:      graph.map "sub"
+// CHECK:      graph.reduce "add"
+// CHECK:      graph.map "sub"
+// CHECK-NEXT: graph.map "exp"
+// CHECK-NEXT: graph.view
+func.func @main(%x: tensor<4096x512xf32>, %at: tensor<64xi32>) -> (tensor<4096xf32>, tensor<64xf32>) {
+  %one = graph.constant "1"() : tensor<4096x512xf32>
+  %0 = graph.map "sub"(%x, %one) : tensor<4096x512xf32>
+  %1 = graph.reduce "add"(%0) {over = [1]} : tensor<4096xf32>
+  %2 = graph.map "exp"(%0) : tensor<4096x512xf32>
+  %3 = graph.view(%2, %at) {access = #graph.access<(i: 64) -> (i, clamp(op1[i], 0, 511))>} : tensor<64xf32>
+  func.return %1, %3 : tensor<4096xf32>, tensor<64xf32>
+}
+
+// -----
+
+// The program that makes a row also puts it in its place.
+// CHECK:      func.func @main
+// CHECK-NEXT: program.launch {{.*}} {in_place = 1} : tensor<8x64x64xf32>, tensor<64x64xf32>, tensor<64x64xf32>
+// CHECK-NEXT: func.return
+func.func @main(%x: tensor<64x64xf32>, %all: tensor<8x64x64xf32>) -> (tensor<64x64xf32>, tensor<8x64x64xf32>) {
+  %0 = graph.map "exp"(%x) : tensor<64x64xf32>
+  %1 = graph.map "tanh"(%0) : tensor<64x64xf32>
+  %2 = graph.scatter(%all, %0) {access = #graph.access<(i: 64, j: 64) -> (3, i, j)>} : tensor<8x64x64xf32>
+  func.return %1, %2 : tensor<64x64xf32>, tensor<8x64x64xf32>
+}

@@ -1,0 +1,143 @@
+"""Scatters whose windows meet wholly or not at all.
+
+They are sorted by place and those that meet are combined. No two writes then meet, so they run on
+tiles and on all cores. A sum of bf16 is a product with a one-hot matrix instead.
+"""
+
+import math
+from collections.abc import Sequence
+
+from ttc.compiler.frontend import builder, values
+from ttc.compiler.frontend.builder import Node, point, read
+from ttc.compiler.frontend.dtypes import F32, I32
+from ttc.compiler.frontend.ops.scanning import scan
+from ttc.compiler.frontend.ops.sorting import sort
+from ttc.compiler.frontend.values import Value, compute, where
+from ttc.dialects import index
+from ttc.dialects.block import PAGE
+from ttc.dialects.graph import Shape
+from ttc.dialects.index import Expr
+from ttc.hardware.formats import TILE
+
+_MOST_PLACES = 16_384  # With more rows in a one-hot matrix, sorting is predicted to be quicker.
+_FEW_ELEMENTS = 110 * PAGE
+_ROWS_FOR_A_WINDOW = 8
+"""With no more, gathering every row of the result is quicker than writing some."""
+
+
+def evaluated(expr: Expr, shape: Shape) -> Value:
+    """A sum of indices and of elements that are read or clamped, at each point of `shape`."""
+    total = values.full(shape, 0, I32)
+    for atom, factor in expr.terms.items():
+        if isinstance(atom, index.Read) and isinstance(atom.key, Node):
+            total += Value.of(atom.key).view(shape, atom.index) * factor
+        elif isinstance(atom, index.Clamp) and index.reads([atom.value]):
+            inner = compute("max", evaluated(atom.value, shape), atom.low)
+            total += compute("min", inner, atom.high) * factor
+        else:
+            continue
+        expr -= index.of(atom) * factor
+    return total + Value.of(builder.iota(shape, expr))
+
+
+def _by_product(places: Value, update: Value, count: int) -> Value:
+    """The sum for each place, as f32."""
+    shape = (size := places.shape[0], count)
+    numbers = Value.of(builder.iota(shape[1:], point(shape[1:])[0])).to(F32).stored()
+    one_hot = places.to(F32).broadcast(shape, [0]).eq(numbers.broadcast(shape, [1]))
+    ones = where(one_hot, values.full(shape, 1, update.dtype), 0)
+    rows = update.reshape((size, update.size // size))
+    # Every fidelity keeps four bits of each operand.
+    high = Value.of((rows.node.bitcast("ui32") & 0xFFF00000).bitcast("bf16"))
+    low = where(high.eq(rows), 0, rows - high)
+    high, low = (
+        Value.of(
+            builder.contract("kv,kd->vd", ones.node, x.stored().node, (count, x.shape[1]), "f32")
+        )
+        for x in (high, low)
+    )
+    return (high + low).reshape((count, *update.shape[1:]))
+
+
+def scatter_windows(
+    fn: str,
+    target: Value,
+    update: Value,
+    window_dims: Sequence[int],
+    at: Sequence[Expr],
+    guard: Sequence[Expr],
+) -> Value:
+    batch_dims = [dim for dim in range(update.rank) if dim not in window_dims]
+    counts, own = [update.shape[dim] for dim in batch_dims], point(update.shape)
+    shape = (math.prod(counts), *(update.shape[dim] for dim in window_dims))
+    row, *window = point(shape)
+
+    def moved(exprs: Sequence[Expr], number: Expr) -> list[Expr]:
+        new = zip(
+            [*batch_dims, *window_dims], index.delinearize(number, counts) + window, strict=True
+        )
+        renamed = {key: i for dim, i in new for key in index.variables([own[dim]])}
+        return [expr.substitute(renamed) for expr in exprs]
+
+    picked = [dim for dim, i in enumerate(at) if i not in [own[n] for n in window_dims]]
+    sizes, at = [target.shape[dim] for dim in picked], moved(at, row)
+    count = math.prod(sizes)
+    places = evaluated(index.linearize([at[dim] for dim in picked], sizes), shape[:1])
+    for bound in moved(guard, row):
+        places = where(evaluated(bound, shape[:1]) >= 0, places, -1)
+    places, rows = places.stored(), update.view(shape, moved(own, row))
+    # Then the result is a function of one row for each place.
+    spans = [dim for dim in range(target.rank) if dim not in picked and target.shape[dim] > 1]
+    covers = [(at[d], target.shape[d]) for d in spans] == [
+        (i, i.high + 1) for i in window if i.terms
+    ]
+    whole = point(target.shape)
+    source = [index.linearize([whole[dim] for dim in picked], sizes)]
+    source += [whole[at.index(i)] if i.terms else i for i in window] if covers else []
+
+    is_default = builder.current().precision != "highest"
+    if (
+        covers
+        and is_default
+        and (fn, update.dtype.name) == ("add", "bfloat16")
+        and count <= _MOST_PLACES
+    ):
+        totals = _by_product(places, rows, count).view(target.shape, source)
+        return (totals if _is_zero(target) else target.widened() + totals).to(target.dtype)
+
+    both = sort(places, [values.iota(shape[:1], 0), places], 0, bits=count.bit_length() + 1)
+    order, places = (x.stored() for x in both)
+    rows = update.view(shape, moved(own, read(order.node, [row]).clamp(0, shape[0] - 1)))
+
+    def join(i: Value, x: Value, j: Value, y: Value) -> list[Value]:
+        return [j, where(i.eq(j), compute(fn, x, y), y)]
+
+    if fn != "second":
+        rows = scan(join, [places.broadcast(shape, [0]), rows.widened()], 0)[1]
+    following = places.view(shape[:1], [row + 1], [shape[0] - 2 - row], -1)
+    places = where(places.ne(following), places, -1)
+    place = read(places.stored().node, [row])
+    is_dense = target.parts[0].splat is not None or count <= _ROWS_FOR_A_WINDOW * shape[0]
+    if covers and is_dense and target.size > _FEW_ELEMENTS and rows.size >= TILE * shape[0]:
+        # A place without a window names some other row, since they would all wait for one.
+        missing = Value.of(builder.iota((count,), point((count,))[0] % shape[0] - shape[0])).node
+        numbers = [values.iota(shape[:1], 0).node]
+        [found] = builder.scatter(
+            [missing], numbers, [place.clamp(0, count - 1)], [place], unique=True
+        )
+        number = read(found, source[:1])
+        number = (number - number.clamp(-1, 0) * shape[0]).clamp(0, shape[0] - 1)
+        new = rows.stored().view(target.shape, [number, *source[1:]])
+        new = new if fn == "second" else compute(fn, target.widened(), new).to(target.dtype)
+        return where((Value.of(found) >= 0).view(target.shape, source[:1]), new, target)
+    for dim, i in zip(picked, index.delinearize(place.clamp(0, count - 1), sizes), strict=False):
+        at[dim] = i
+    if fn != "second":
+        rows = compute(fn, target.view(shape, at).widened(), rows).to(target.dtype)
+    parts = zip(target.parts, rows.parts, strict=True)
+    written = (builder.scatter([x], [new], at, [place], unique=True)[0] for x, new in parts)
+    return Value(target.dtype, tuple(written))
+
+
+def _is_zero(x: Value) -> bool:
+    return x.node.splat is not None and not x.node.splat
