@@ -145,6 +145,7 @@ def compile_model(
     weights: Weights | None = None,
     autotune: bool = False,
     explain: Callable[[str], object] | None = None,
+    stays_on_card: bool = False,
 ) -> Model:
     for name, value in asdict(options).items():
         check_option(name, value)
@@ -159,6 +160,7 @@ def compile_model(
             input_shapes=None if input_shapes is None else [tuple(s) for s in input_shapes],
             entry=entry,
             explain=explain,
+            stays_on_card=stays_on_card,
             timer=_time_alone if autotune else None,
             weights=None if weights is None else by_name(weights),
         )

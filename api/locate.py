@@ -148,10 +148,12 @@ class _Comparing(Launcher):
 def locate(model: Model, arrays: Sequence[Array]) -> list[Loss]:
     """Compiles the model again, because a `.ttc` does not keep what each program means."""
     graphs: list[tuple[Imported, Mapping[str, func.FuncOp]]] = []
+    ports = (*model.main.arguments, *model.main.results)
     again = pipeline.compile_model(
         model.source,
         model.options,
         weights=dict(bound_arrays(model).items()) or None,
+        stays_on_card=not any(model.tensors[name].narrow for name in ports),
         on_programs=lambda *seen: graphs.append(seen),
     )
     if (again.main, again.tensors) != (model.main, model.tensors):

@@ -21,6 +21,7 @@ from ttc.compiler.backend.assemble import assemble, build_programs
 from ttc.compiler.codegen import passes as codegen
 from ttc.compiler.codegen.verify import TooLargeError
 from ttc.compiler.dispatch import passes as dispatch
+from ttc.compiler.frontend import ports
 from ttc.compiler.frontend.bind import Weights, bind
 from ttc.compiler.frontend.entry import Imported, translate
 from ttc.compiler.graph import passes as graph
@@ -28,6 +29,7 @@ from ttc.compiler.graph.fuse_ops import FuseOpsPass
 from ttc.compiler.planning import autotune, placement, split_dispatch
 from ttc.compiler.planning.assign_cores import AssignCoresPass
 from ttc.compiler.planning.assign_layouts import AssignLayoutsPass
+from ttc.compiler.planning.narrow_tensors import NarrowTensorsPass
 from ttc.compiler.planning.place_tensors import PlaceTensorsPass
 from ttc.compiler.planning.set_layouts import SetLayoutsPass
 from ttc.compiler.planning.split_work import SplitWorkPass
@@ -45,6 +47,7 @@ _PLANNING = (SplitWorkPass, AssignCoresPass)
 PASSES: tuple[type[ModulePass], ...] = (
     *graph.PASSES,
     SetLayoutsPass,
+    NarrowTensorsPass,
     *dispatch.PASSES,
     AssignLayoutsPass,
     PlaceTensorsPass,
@@ -86,16 +89,19 @@ def compile_model(
     explain: Callable[[str], object] | None = None,
     timer: autotune.Timer | None = None,
     caller: Caller | None = None,
+    stays_on_card: bool = False,
     on_programs: Callable[[Imported, Mapping[str, FuncOp]], None] = lambda *_: None,
 ) -> Model:
     """With a `timer`, each program's split is the fastest of several by that timer.
 
     `on_programs` sees the module when its launches are final, and the graph ops of each function.
+    With `stays_on_card`, arguments and results are stored as their types always are.
     """
     imported = translate(
         source, precision=options.precision, input_shapes=input_shapes, entry=entry
     )
     imported, bound = bind(imported, weights)
+    ports.mark(imported, stays_on_card or caller is not None)
     if caller is not None:
         caller.mark(imported.module)
     lowering = Lowering(imported.module, options, dump_ir)

@@ -18,7 +18,7 @@ from ttc.dialects.program import RoleAttr
 from ttc.dialects.syntax import AccessAttr, EnumAttr, Op, RecordAttr, require
 from ttc.hardware.formats import FORMATS
 
-WORD_TYPES = ("uint16_t", "uint32_t")
+WORD_TYPES = ("uint8_t", "uint16_t", "uint32_t")
 
 
 @irdl_attr_definition

@@ -23,7 +23,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ttc.dialects import elements
 from ttc.dialects.index import Access, Expr, Var, of, reads, variables
-from ttc.dialects.layout import DataFormatAttr, Layout, LayoutAttr
+from ttc.dialects.layout import DataFormatAttr, Layout, LayoutAttr, NarrowAttr
 from ttc.dialects.syntax import AccessAttr, Op, PureOp, require
 from ttc.hardware.formats import TILE
 
@@ -135,6 +135,8 @@ class WeightOp(PureOp):
     key = prop_def(StringAttr)
     access = opt_prop_def(AccessAttr)
     format = opt_prop_def(DataFormatAttr)
+    narrow = opt_prop_def(NarrowAttr)
+    """Integers that hold all of its own."""
     bits = opt_prop_def(IntAttr)
     """The significant bits to which its f32 values are rounded."""
     result = result_def(TensorType)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import ClassVar
 
-from xdsl.dialects.builtin import NoneAttr, TensorType, bf16, f32
+from xdsl.dialects.builtin import ModuleOp, NoneAttr, TensorType, bf16, f32
 from xdsl.ir import Attribute, Dialect, Operation
 from xdsl.irdl import irdl_attr_definition
 
@@ -24,6 +24,7 @@ class DataFormat(StrEnum):
     BFLOAT8_B = auto()
     BFLOAT4_B = auto()
     INT32 = auto()
+    UINT8 = auto()
     UINT16 = auto()
     UINT32 = auto()
 
@@ -37,6 +38,52 @@ class DataFormatAttr(EnumAttr[DataFormat]):
     ENUM: ClassVar = DataFormat
 
 
+class Narrow(StrEnum):
+    """The integers that stand for a tensor's 32-bit ones in memory."""
+
+    NONE = auto()
+    UINT8 = auto()
+    INT8 = auto()
+    UINT16 = auto()
+    INT16 = auto()
+
+    @property
+    def values(self) -> int:
+        """How many it has."""
+        return 1 << int(self.rpartition("int")[2] if self is not Narrow.NONE else 32)
+
+    @property
+    def least(self) -> int:
+        return -self.values // 2 if self.startswith("int") else 0
+
+
+@irdl_attr_definition
+class NarrowAttr(EnumAttr[Narrow]):
+    name = "layout.narrow"
+    ENUM: ClassVar = Narrow
+
+
+@dataclass(frozen=True)
+class Ports:
+    """How narrow each argument, then each result, may be stored."""
+
+    types: tuple[Narrow, ...] = ()
+
+    def mark(self, module: ModuleOp) -> None:
+        module.attributes[PortsAttr.name] = PortsAttr(self)
+
+    @staticmethod
+    def of(module: ModuleOp) -> "Ports":
+        found = module.attributes.get(PortsAttr.name)
+        return found.data if isinstance(found, PortsAttr) else Ports()
+
+
+@irdl_attr_definition
+class PortsAttr(RecordAttr[Ports]):
+    name = "layout.ports"
+    RECORD: ClassVar = Ports
+
+
 @dataclass(frozen=True)
 class Layout:
     order: Order
@@ -45,6 +92,7 @@ class Layout:
     """The columns and rows of the cores that hold its pages, if it is not in DRAM."""
     shard: int = 1
     """How many pages in a row go to one core."""
+    narrow: Narrow = Narrow.NONE
 
 
 TILED = Layout(Order.TILED)
@@ -76,6 +124,9 @@ def _verify_type(type: Attribute) -> None:
     require(is_matrix or encoding.data.order is not Order.TILED, f"{type} has no tiles")
     is_float = type.element_type in (bf16, f32)
     require(is_float or not encoding.data.block_format, f"{type} cannot be in a block format")
+    is_narrow = encoding.data.narrow is not Narrow.NONE
+    require(not is_narrow or not is_float, f"{type} cannot be stored as integers")
+    require(not is_narrow or encoding.data.order is Order.TILED, "narrow integers are for tiles")
 
 
 def verify_tensors(module: Operation) -> None:
@@ -86,4 +137,4 @@ def verify_tensors(module: Operation) -> None:
             _verify_type(value.type)
 
 
-Layouts = Dialect("layout", [], [LayoutAttr, DataFormatAttr])
+Layouts = Dialect("layout", [], [LayoutAttr, DataFormatAttr, NarrowAttr, PortsAttr])

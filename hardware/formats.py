@@ -24,6 +24,7 @@ FORMATS = {
         Format("bfloat8_b", "Bfp8_b", 6, 1088),
         Format("bfloat4_b", "Bfp4_b", 7, 576),
         Format("int32", "Int32", 8, 4096),
+        Format("uint8", "UInt8", 30, 1024),
         Format("uint16", "UInt16", 9, 2048),
         Format("uint32", "UInt32", 24, 4096),
     )

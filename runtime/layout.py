@@ -19,6 +19,7 @@ TILE = 32
 _FACE = 16
 PAGE = TILE * TILE
 ELEMENT_BYTES = {"i1": 4, "i32": 4, "ui32": 4, "i64": 8, "ui64": 8, "bf16": 2, "f32": 4, "f64": 8}
+NARROW_BYTES = {"uint8": 1, "int8": 1, "uint16": 2, "int16": 2}
 # NumPy has no bf16, so the host holds its bits.
 HOST_TYPES = {
     "i1": "int32",
@@ -53,8 +54,12 @@ def page_count(tensor: Tensor) -> int:
     return math.prod(batch) * -(-rows // TILE) * -(-columns // TILE)
 
 
+def element_bytes(tensor: Tensor) -> int:
+    return NARROW_BYTES[tensor.narrow] if tensor.narrow else ELEMENT_BYTES[tensor.dtype]
+
+
 def page_bytes(tensor: Tensor) -> int:
-    return PAGE * ELEMENT_BYTES[tensor.dtype]
+    return PAGE * element_bytes(tensor)
 
 
 def l1_bytes(tensor: Tensor) -> int:
@@ -70,6 +75,7 @@ def size_bytes(tensor: Tensor) -> int:
 def to_pages(tensor: Tensor, array: Array) -> Pages:
     """Lay out `array`, which has the tensor's shape and host type. Padding is zero."""
     pages = page_count(tensor)
+    array = array.astype(tensor.narrow) if tensor.narrow else array
     if tensor.layout == "row_major":
         flat = np.zeros(pages * PAGE, array.dtype)
         flat[: array.size].reshape(array.shape)[...] = array
@@ -86,14 +92,15 @@ def to_pages(tensor: Tensor, array: Array) -> Pages:
 
 def from_pages(tensor: Tensor, pages: Pages) -> Array:
     """The inverse of `to_pages`."""
-    flat = pages.reshape(-1).view(HOST_TYPES[tensor.dtype])[: page_count(tensor) * PAGE]
+    stored = tensor.narrow or HOST_TYPES[tensor.dtype]
+    flat = pages.reshape(-1).view(stored)[: page_count(tensor) * PAGE]
     if tensor.layout == "row_major":
         return flat[: math.prod(tensor.shape)].reshape(tensor.shape).copy()
     rows, columns, padded_rows, padded_columns = _matrix(tensor)
     runs = _face_rows(flat).reshape(-1, padded_columns // TILE, 2, 2, _FACE)
     padded = runs.transpose(0, 2, 4, 1, 3).copy().view(flat.dtype)
     matrices = padded.reshape(-1, padded_rows, padded_columns)[:, :rows, :columns]
-    return np.ascontiguousarray(matrices).reshape(tensor.shape)
+    return np.ascontiguousarray(matrices, HOST_TYPES[tensor.dtype]).reshape(tensor.shape)
 
 
 def _matrix(tensor: Tensor) -> tuple[int, int, int, int]:

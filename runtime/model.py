@@ -27,6 +27,8 @@ class Tensor:
     """How many pages in a row go to one core."""
     l1_offset: int = 0
     """Where it starts in the part of L1 that the model's tensors share."""
+    narrow: str | None = None
+    """"uint8", "int8", "uint16" or "int16", if its integers are stored as those."""
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def compile_or_reuse(artifact: bytes, options: Options) -> Model:
     from ttc.compiler.frontend.reader import Input
 
     # JAX has just written it, so no child process need try it first.
-    model = compile_model(Input(artifact), options)
+    model = compile_model(Input(artifact), options, stays_on_card=True)
     if not model.has_host_steps and len(artifact) < _MAX_CACHED_BYTES:
         cache.put(key, archive.to_bytes(model))
     return model

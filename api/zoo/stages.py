@@ -34,7 +34,7 @@ class Stage:
         return jitted.lower(*jax.eval_shape(lambda *x: x, self.model.weights, *self.inputs))
 
     def compile(self, options: Options) -> Model:
-        return compile_model(self.lower(), options, weights=self.model.weights)
+        return compile_model(self.lower(), options, weights=self.model.weights, stays_on_card=True)
 
 
 def forward(model: models.Model, inputs: Sequence[Array]) -> Stage:

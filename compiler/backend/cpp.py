@@ -247,7 +247,7 @@ class Printer:
             case noc.CacheOp():
                 tensor = tensor_of(op.operands[0])
                 pages = layout.page_count(tensor)
-                word = f"uint{8 * elements.BYTES[tensor.dtype]}_t"
+                word = f"uint{8 * layout.element_bytes(tensor)}_t"
                 kind = f"Cache<{word}, decltype({args[0]}), {pages}, {min(pages, noc.CACHE_PAGES)}>"
                 self._line(f"{kind} {self._declare(op.results[0])}({args[0]}, {args[1]});")
             case noc.LoadOp():

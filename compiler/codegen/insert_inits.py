@@ -24,7 +24,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ttc.compiler.dispatch import sfpu
 from ttc.dialects import program
 from ttc.dialects.calls import Arg, CallOp, as_expr, as_value, call
-from ttc.dialects.cb import buffer_of
+from ttc.dialects.cb import BufferOp, buffer_of
+from ttc.hardware.formats import FORMATS
 
 _UNITS = ("srca", "srcb", "pack", "math", "sfpu")
 _REPLAYS = ("matmul", "transpose", "reduce")
@@ -53,6 +54,14 @@ def _format(unit: str, buffer: Arg) -> Need:
     return Need(unit, (op.format.data, exact), init, (buffer,))
 
 
+def _zeros(buffer: Arg) -> Iterator[Need]:
+    """A copy adds zeros from SrcB, which must be bytes just when what it copies is."""
+    op = buffer_of(as_value(as_expr(buffer)))
+    others = op.parent.ops if op.parent and op.page_bytes < FORMATS["float32"].tile_bytes else ()
+    if any(isinstance(other, BufferOp) and other.format.data == "uint8" for other in others):
+        yield _format("srcb", buffer)
+
+
 def _needs(op: Operation) -> Iterator[Need]:
     if not isinstance(op, CallOp):
         return
@@ -61,9 +70,11 @@ def _needs(op: Operation) -> Iterator[Need]:
         yield _format("pack", args[1])
     elif name in ("copy_tile", "transpose_tile"):
         yield (source := _format("srca", args[0]))
+        yield from _zeros(args[0])
         setting: Hashable = name, source.setting, template
         yield Need("math", setting, name.replace("_tile", "_init"), args[:1], template)
     elif name == "tilize_init":
+        yield from _zeros(args[0])
         yield from (_format("srca", args[0]), _format("pack", args[2]), Need("math", None, ""))
     elif name == "pack_untilize_dest_init":
         yield _format("pack", args[0])

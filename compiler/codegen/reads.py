@@ -44,7 +44,7 @@ class Read(Move):
             self.staging = memory.reserve(size * op.tile_count)
         if op.fill and op.access.data.guard:
             bits = elements.to_bits(op.fill.data, op.tiles.data.dtype)
-            self.word = bits * 0x10001 if self.element_bytes == 2 else bits
+            self.word = bits * (0xFFFFFFFF // (256**self.element_bytes - 1))
             self.fill = memory.filled(self.word) if self._lacks_tiles() else None
 
     def _lacks_tiles(self) -> bool:

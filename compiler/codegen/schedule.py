@@ -89,6 +89,8 @@ class Node:
             dtype = tensor.dtype
             if tensor.block_format:
                 return tensor.block_format
+            if tensor.narrow:
+                return f"u{tensor.narrow.removeprefix('u')}"
             if dtype == "bf16":
                 return "uint16" if tiles_of(value).dtype == "ui32" else "bfloat16"
         else:

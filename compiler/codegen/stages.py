@@ -12,7 +12,7 @@ from ttc.compiler.codegen.code import Code
 from ttc.compiler.codegen.skipping import or_first
 from ttc.compiler.codegen.transfers import somewhere
 from ttc.compiler.dispatch import sfpu
-from ttc.compiler.dispatch.builder import is_renaming
+from ttc.compiler.dispatch.builder import is_renaming, number_of
 from ttc.compiler.planning.compute_time import subblock
 from ttc.dialects import block, cb, elements, tile
 from ttc.dialects.block import tiles_of
@@ -31,6 +31,10 @@ Point = Mapping[str, Expr]
 
 def _is_alias(op: Operation) -> bool:
     return isinstance(op, block.PackOp) or is_renaming(op)
+
+
+def _drops_upper_half(op: Operation) -> bool:
+    return isinstance(op, block.MapOp) and op.fn.data == "shl" and number_of(op.args[1]) == 16
 
 
 def maker(value: SSAValue) -> Operation:
@@ -279,7 +283,7 @@ class Registers:
         position = self.stage.position(op, {**self.point, **(at or {})})
         self.code.call(call, op.buffer.result, position, slot)
         users = self.stage.users.get(op, ())
-        shifted = all(isinstance(user, block.MapOp) and user.fn.data == "shl" for user in users)
+        shifted = all(map(_drops_upper_half, users))
         if op.buffer.format.data == "uint16" and not (is_clean or shifted):
             # The unpacker writes the low half of each word, and leaves the other as it was.
             self.code.call("bitwise_and_tile", slot, 0xFFFF, template="DataFormat::UInt32")
@@ -316,7 +320,7 @@ class Registers:
         if isinstance(op, block.BroadcastOp):
             return self._broadcast(source, tiles_of(op.source).dims, tiles_of(op.result).dims)
         if isinstance(op, block.TransposeOp):
-            if isinstance(source, cb.UnpackOp):
+            if isinstance(source, cb.UnpackOp) and source.buffer.format.data != "uint8":
                 return self.load(source, "transpose_tile")
             return self._transposed(self.take(source))
         if isinstance(op, block.ScanOp):

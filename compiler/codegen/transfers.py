@@ -12,7 +12,7 @@ from itertools import permutations, product
 from typing import Literal
 
 from ttc.compiler.planning.placement import tensor_of
-from ttc.dialects import block, elements, noc
+from ttc.dialects import block, noc
 from ttc.dialects.index import (
     Access,
     Div,
@@ -246,7 +246,7 @@ def _plan(
             inside += [part] * (whole.low < 0) + [size - 1 - part] * (whole.high >= size)
     transfer = Transfer("elements", counts, position, page, offset, guard, tuple(inside))
 
-    size = elements.BYTES[tensor.dtype]
+    size = layout.element_bytes(tensor)
     fixed = [page, *(guard if kind != "load" else ())]
     is_whole = is_page if tensor.layout == "row_major" else len(dims) == 2
     if is_whole and offset == position and not variables(fixed).keys() & IN_TILE:
@@ -338,7 +338,7 @@ def _in_rows(
         axis = next((a for a, (_, n) in axes.items() if n == 1 and strides.get(a) == stride), "")
     first: dict[Hashable, Expr] = {RUN: Expr(), AT: Expr()}
     start = flat.substitute(point).substitute(first)
-    size = elements.BYTES[tensor.dtype]
+    size = layout.element_bytes(tensor)
     if not chain or axes[dims[1]][0] <= FACE or not (start * size).is_multiple_of(L1_ALIGNMENT):
         return None
     # Rows outside the tensor may still need their fill, so only the axes' own ends count.

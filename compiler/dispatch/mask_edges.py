@@ -16,7 +16,14 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler.codegen import transfers
-from ttc.compiler.dispatch.builder import Builder, dispatches, function_of, is_renaming, number_of, upstream
+from ttc.compiler.dispatch.builder import (
+    Builder,
+    dispatches,
+    function_of,
+    is_renaming,
+    number_of,
+    upstream,
+)
 from ttc.dialects import block
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit

@@ -16,6 +16,7 @@ from ttc.compiler.dispatch.stream_softmax import StreamSoftmaxPass
 from ttc.compiler.dispatch.tilize_rows import TilizeRowsPass
 from ttc.compiler.dispatch.use_matrix_unit import UseMatrixUnitPass
 from ttc.compiler.dispatch.use_packer import UsePackerPass
+from ttc.compiler.dispatch.widen_integers import WidenIntegersPass
 
 PASSES: tuple[type[ModulePass], ...] = (
     FormLoopsPass,
@@ -23,6 +24,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     MaskPaddingPass,
     RoundBf16Pass,
     KeepBitsPass,
+    WidenIntegersPass,
     RecogniseFunctionsPass,
     StreamSoftmaxPass,
     GuardMathPass,

@@ -82,17 +82,32 @@ def is_brief(op: graph.ReduceOp | graph.ContractOp, card: Card) -> bool:
     return is_vector and _work_cycles(op, card) <= launch_cycles(card)
 
 
+def _widens_weights(op: graph.ReduceOp | graph.ContractOp) -> bool:
+    """Whether it is a product that reads its larger operand once, and makes that of integers."""
+    if not isinstance(op, graph.ContractOp):
+        return False
+    todo = [max(op.operands, key=_bytes)]
+    products = math.prod((*graph.shape_of(op.result), *op.summed.values()))
+    if products > indexing.ONE_BLOCK * math.prod(graph.shape_of(todo[0])):
+        return False
+    for value in todo:
+        if isinstance(value.owner, graph.MapOp) and len(todo) < _LONGEST_PROLOGUE:
+            todo += value.owner.args
+    return any(graph.dtype_of(value) in elements.INTEGERS for value in todo)
+
+
 def _prologue_cycles(op: graph.ReduceOp | graph.ContractOp) -> float:
-    """On one core, for the maps that a reduction's program will take in."""
-    if not isinstance(op, graph.ReduceOp):
+    """On one core, for the maps that its program will take in."""
+    source = max(op.operands, key=_bytes)
+    if isinstance(op, graph.ContractOp) and not _widens_weights(op):
         return 0
-    todo, cycles = [op.source], 0.0
+    todo, cycles = [source], float(cost_model.VECTOR_CYCLES * _widens_weights(op))
     for value in todo:
         inner = value.owner
         if isinstance(inner, graph.MapOp) and len(todo) < _LONGEST_PROLOGUE:
             cycles += cost_model.VECTOR_CYCLES * (1 if inner.fn.data in CHEAP_FUNCTIONS else 5)
             todo += [arg for arg in dict.fromkeys(inner.args) if arg not in todo]
-    return cycles * math.prod(tile_counts(graph.shape_of(op.source)))
+    return cycles * math.prod(tile_counts(graph.shape_of(source)))
 
 
 def _spread(cycles: float, parts: int, card: Card) -> float:
@@ -124,10 +139,11 @@ def _streaming_cycles(value: SSAValue, card: Card) -> float:
 def timer(op: graph.ReduceOp | graph.ContractOp, card: Card) -> Callable[[int], float]:
     """The time of `op` by the parts that it is divided into."""
     # With rows for half of the cores, it gains more from sharing a program with those maps.
-    is_narrow = 2 * parallel_tiles(op) < math.prod(card.grid)
+    is_narrow = 2 * parallel_tiles(op) < math.prod(card.grid) or _widens_weights(op)
     work = _work_cycles(op, card) + _prologue_cycles(op) * is_narrow
     alone = max(work, sum(_streaming_cycles(v, card) for v in op.operands))
     memory = sum(memory_cycles(operand, card) for operand in op.operands)
+    memory /= 2 if _widens_weights(op) else 1  # They are likely to be bytes.
     windows = 0.0
     if isinstance(op, graph.ContractOp) and any(
         _is_window(value) and letters[-2] in op.summed

@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import IntAttr, ModuleOp
 from xdsl.ir import Attribute, SSAValue
 
 from ttc.dialects import graph
-from ttc.dialects.layout import DataFormat, Layout, Order
+from ttc.dialects.layout import DataFormat, Layout, Narrow, Order
 from ttc.dialects.program import Caller, KernelsOp, LaunchOp
 from ttc.hardware.cards import Card
 from ttc.runtime.layout import default_layout
@@ -19,22 +19,25 @@ L1_BYTES = "ttc.l1_tensor_bytes"
 def tensor_of(value: SSAValue) -> Tensor:
     layout, shape = graph.layout_of(value), graph.shape_of(value)
     order, block_format = str(layout.order), layout.block_format and str(layout.block_format)
-    return Tensor(graph.dtype_of(value), shape, order, block_format, layout.l1_grid, layout.shard)
+    tensor = Tensor(graph.dtype_of(value), shape, order, block_format, layout.l1_grid, layout.shard)
+    return tensor if layout.narrow is Narrow.NONE else replace(tensor, narrow=str(layout.narrow))
 
 
 def type_of(tensor: Tensor) -> Attribute:
     block_format = DataFormat(tensor.block_format) if tensor.block_format else None
-    layout = Layout(Order(tensor.layout), block_format, tensor.l1_grid, tensor.l1_shard)
+    narrow = Narrow(tensor.narrow or Narrow.NONE)
+    layout = Layout(Order(tensor.layout), block_format, tensor.l1_grid, tensor.l1_shard, narrow)
     return graph.tensor_type(tensor.shape, tensor.dtype, layout)
 
 
 def in_dram(value: SSAValue) -> Tensor:
     shape, op = graph.shape_of(value), value.owner
     block_format = str(op.format.data) if isinstance(op, graph.WeightOp) and op.format else None
-    order = default_layout(shape)
+    order, narrow = default_layout(shape), None
     if graph.has_layout(value):
         order, block_format = tensor_of(value).layout, tensor_of(value).block_format or block_format
-    return Tensor(graph.dtype_of(value), shape, order, block_format)
+        narrow = tensor_of(value).narrow
+    return Tensor(graph.dtype_of(value), shape, order, block_format, narrow=narrow)
 
 
 def in_l1(value: SSAValue, card: Card, shard: int = 1) -> Tensor:

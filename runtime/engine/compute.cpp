@@ -13,7 +13,7 @@ enum Spread { WHOLE, COLUMNS, ROWS, SCALAR };
 enum Turn { WITHIN_FACES = 1, OF_FACES = 2, BOTH };
 
 // Integers and unpacking to DST each take a routine of their own.
-u32 copy_path(Tensix::Operand operand) { return operand.to_dest ? 1 : operand.format == Format::UInt16 ? 2 : 0; }
+u32 copy_path(Tensix::Operand operand) { return operand.to_dest ? 1 : operand.format == Format::UInt16 ? 2 : operand.format == Format::UInt8 ? 3 : 0; }
 
 void turn(ShortTile& tile) {
     transpose(tile);
@@ -76,6 +76,8 @@ bool copy(Processor& p, const Import& call, const char* init, u32 how, Spread sp
     Tensix::Operand operand = u.operand(index);
     u32 address = u.input(index, p.arg(1), spread != WHOLE && !operand.to_dest, false);
     u.need_mode(init, copy_path(operand));
+    if (!operand.to_dest && (operand.format == Format::UInt8) != (u.t.src_b.format == Format::UInt8))
+        p.fault(call.name, " adds zeros from SrcB, which must be set to uint8 just when SrcA is");
     ShortTile& dst = load(u, index, slot, how == BOTH, [&] { return u.view(index, address); }, u.undefined_in(index, p.arg(1)));
     u.t.turned = (u.t.turned & ~(1u << slot)) | u32(how == WITHIN_FACES) << slot;
     if (!u.computes) return true;

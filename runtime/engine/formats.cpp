@@ -11,6 +11,7 @@ const char* name_of(Format format) {
     case Format::Bfp8: return "bfloat8_b";
     case Format::Bfp4: return "bfloat4_b";
     case Format::Int32: return "int32";
+    case Format::UInt8: return "uint8";
     case Format::UInt16: return "uint16";
     case Format::UInt32: return "uint32";
     default: return "no format";
@@ -40,6 +41,9 @@ template <bool operand> bool decode_run(const u8* __restrict from, Format format
     switch (format) {
     case Format::Bf16:
         for (size_t i = first * FACE; i < last * FACE; i++) to[i] = finish(u32(load<u16>(from, i)) << 16);
+        break;
+    case Format::UInt8:
+        for (size_t i = first * FACE; i < last * FACE; i++) to[i] = from[i];
         break;
     case Format::UInt16:
         for (size_t i = first * FACE; i < last * FACE; i++) to[i] = load<u16>(from, i);
@@ -169,6 +173,9 @@ void pack_any(const Tile& dst, const PackConfig& config, u8* __restrict to) {
     switch (config.format) {
     case Format::Bf16: return halves([](u32 bits) { return bf16_ties_away(plain(bits)) >> 16; });
     case Format::UInt16: return halves([shift = config.dst32 ? 16 : 0](u32 bits) { return bits >> shift; });
+    case Format::UInt8:
+        for (int i = 0; i < ELEMENTS; i++) to[i] = std::clamp(i32(from->bits[i]), 0, 255);
+        return;
     case Format::Bfp8:
     case Format::Bfp4: return pack_blocks(*from, config, to);
     default: std::memcpy(to, from->bits, sizeof(Tile));

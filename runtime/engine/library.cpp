@@ -113,6 +113,7 @@ double element_of(Processor& p, u32 tile, Format format, u32 index) {
     case Format::Bfp4: return block_float(load(EXPONENTS + index / 2, 1) >> 4 * (index % 2) << 4 & 255);
     case Format::Int32: return i32(load(4 * index, 4));
     case Format::UInt32: return load(4 * index, 4);
+    case Format::UInt8: return load(index, 1);
     case Format::UInt16: return load(2 * index, 2);
     default: p.fault("a TileSlice cannot show the data format ", u32(format));
     }

@@ -6,10 +6,10 @@
 namespace ttc {
 
 // DataFormat in tensix_types.h.
-enum class Format : u32 { Float32 = 0, Bf16 = 5, Bfp8 = 6, Bfp4 = 7, Int32 = 8, UInt16 = 9, UInt32 = 24, None = 255 };
+enum class Format : u32 { Float32 = 0, Bf16 = 5, Bfp8 = 6, Bfp4 = 7, Int32 = 8, UInt16 = 9, UInt32 = 24, UInt8 = 30, None = 255 };
 
 const char* name_of(Format format);
-inline bool is_integer(Format f) { return f == Format::Int32 || f == Format::UInt32 || f == Format::UInt16; }
+inline bool is_integer(Format f) { return f == Format::Int32 || f == Format::UInt32 || f == Format::UInt16 || f == Format::UInt8; }
 
 constexpr int SIDE = 32, FACE = 16, ELEMENTS = SIDE * SIDE;
 constexpr u32 SIGN = 0x80000000, INFINITE = 0x7F800000, QUIET_NAN = 0x7FC00000;
@@ -21,6 +21,7 @@ inline u32 tile_bytes(Format format) {
     switch (format) {
     case Format::Bf16:
     case Format::UInt16: return 2 * ELEMENTS;
+    case Format::UInt8: return ELEMENTS;
     case Format::Bfp8: return BLOCKS + ELEMENTS;
     case Format::Bfp4: return BLOCKS + ELEMENTS / 2;
     default: return 4 * ELEMENTS;

@@ -26,8 +26,10 @@ def validate(model: Model) -> None:
     """Raise ValueError at the first contradiction. The device checks the programs themselves."""
     for name, tensor in enumerate(model.tensors):
         tiled = tensor.layout == "tiled" and len(layout.squeezed(tensor.shape)) > 1
+        is_narrow = tensor.narrow in layout.NARROW_BYTES and tensor.dtype in ("i1", "i32", "ui32")
         _require(
             tensor.dtype in layout.ELEMENT_BYTES
+            and (tensor.narrow is None or (is_narrow and tiled))
             and len(tensor.shape) <= _MAX_RANK
             and (tiled or tensor.layout == "row_major")
             and 0 < layout.page_count(tensor) < _MAX_PAGES,

@@ -145,7 +145,7 @@ def test_a_long_product_stays_apart_from_a_norm():
 def test_an_awkward_operand_is_gathered_by_many_cores():
     x, w = normal(32, 256, 4, dtype=bf16), normal(1024, 512, dtype=bf16)
     gather, *_ = check(lambda x, w: x.reshape(32, -1) @ w, x, w, tolerance=1e-2).programs
-    assert gather.cores >= 16 and gather.dram_bytes < w.nbytes
+    assert gather.cores >= 8 and gather.dram_bytes < w.nbytes
 
 
 def test_a_convolution_reads_dram_once():

@@ -56,7 +56,7 @@ def test_a_model_with_a_host_step_is_not_saved(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"version": 3}, "version 3 is newer"), ({"chips": 2}, "one chip")]
+    ("change", "message"), [({"version": 4}, "version 4 is newer"), ({"chips": 2}, "one chip")]
 )
 def test_a_file_from_a_later_ttc_is_refused(change, message):
     with pytest.raises(ttc.UnsupportedError, match=message):

@@ -230,7 +230,7 @@ def eigh(a: Value) -> list[Value]:
 
     a, v = _sweep(step, a, size)
     w = diagonal(a).real.slice(-1, 0, size)
-    order, w = sort(w, [w], -1)
+    order, w = sort(w, [values.iota(w.shape, w.rank - 1), w], -1)
     return [_columns(v, order, size), w * scale]
 
 
@@ -250,7 +250,7 @@ def svd(a: Value, full: bool) -> list[Value]:
 
     a, v = _sweep(step, a, 4 * height**0.5)
     norms = _norm(a, ROWS).slice(COLUMNS, 0, width).reshape((*a.shape[:ROWS], width))
-    order, s = sort(norms, [norms], -1, descending=True)
+    order, s = sort(norms, [values.iota(norms.shape, norms.rank - 1), norms], -1, descending=True)
     # The columns are orthogonal, but may be zero. Their Q has no such gaps.
     r, taus = qr(_columns(a, order, height))
     u = householder_product(r, taus, height if full else width)

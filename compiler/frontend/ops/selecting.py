@@ -134,13 +134,12 @@ def _by_rank(given: Sequence[Value], keys: int, count: int) -> list[Value]:
     rank = reduce("add", _is_before(others, owns).to(I32), [2, 4])
     if count > _MOST_SOUGHT:
         row, at = point((batch, size))
-        found = read(rank.stored().node, [row, at // TILE, at % TILE])
-        target, inside = [row, found.clamp(0, count - 1)], [count - 1 - found]
+        place = read(rank.stored().node, [row, at // TILE, at % TILE])
+        target, inside = [row, place.clamp(0, count - 1)], [count - 1 - place]
         blanks = (builder.full((batch, count), 0, x.node.dtype) for x in given)
-        pairs = zip(blanks, given, strict=True)
         return [
             Value(x.dtype, (*builder.scatter([blank], [x.node], target, inside, unique=True),))
-            for blank, x in pairs
+            for blank, x in zip(blanks, given, strict=True)
         ]
     rank = rank.broadcast(shape, (0, 1, 3)).stored()
     row, place_tile, tile, place, own = point(places := (batch, -(-count // TILE), *pairs[2:]))
