@@ -185,6 +185,8 @@ CODE_BYTES = {
     "div_int32_trunc_tile": (1116, 1108),
     "div_int32_trunc_tile_init": (28, 28),
     "div_unary_tile": (124, 120),
+    "dropout_kernel_init": (64, 48),
+    "dropout_tile": (148, 144),
     "elu_tile": (316, 312),
     "elu_tile_init": (20, 20),
     "enable_fp32_dest_acc": (220, 124),

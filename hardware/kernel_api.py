@@ -348,6 +348,7 @@ _WITHOUT_OPS = (
     _sfpu("sfpu_binary_bcast", "sfpu_normalize_bcast_scalar", "ddd"),
     _sfpu("sfpu_binary_bcast", "sfpu_normalize_bcast_col", "ddd", **_COLUMN_INIT),
     _sfpu("sfpu_binary_bcast", "sfpu_residual_normalize_bcast_col", "dddd", **_COLUMN_INIT),
+    _unary("dropout", "dropout_tile", "dii", init="dropout_kernel_init", init_signature="i"),
 )  # fmt: skip
 
 CALLS: dict[str, Call] = {call.name: call for calls in _TABLE for call in calls}

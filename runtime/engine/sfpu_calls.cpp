@@ -38,6 +38,7 @@ const Routines routines{
     // The scalars of the init before it.
     {"sfpu_constants", ROUTINE {
          for (int i = 0; i < 2; i++) p.core->tensix.sfpu.constants[i] = p.arg(i);
+         p.core->tensix.sfpu.seeded = false;
          return true;
      }},
 };

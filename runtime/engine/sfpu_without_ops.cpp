@@ -76,8 +76,14 @@ double hurwitz_zeta(double power, double x) {
     return sum + std::pow(x, -power) * (x / (power - 1) + 0.5 + power / (12 * x));
 }
 
-// The reflection of arguments below 0.5 is finished by lgamma_adjusted_tile.
-float reflected_lgamma(float x) { return std::lgamma(x < 0.5f ? 1 - x : x); }
+// Four terms of Stirling's series, which the chip mends only near 0.5, 1 and 2. The caller gives the
+// logarithm, and lgamma_adjusted_tile finishes the reflection of arguments below 0.5.
+float stirling(float x, float log) {
+    double z = x < 0.5f ? 1 - x : x, w = 1 / (z * z);
+    if (z < 0.51) return std::lgamma(0.5);
+    if (std::fabs(z - 1) <= 0.25 || std::fabs(z - 2) <= 0.25) return std::lgamma(z);
+    return (z - 0.5) * log - z + std::log(2 * M_PI) / 2 + (1 / 12.0 - w * (1 / 360.0 - w * (1 / 1260.0 - w / 1680))) / z;
+}
 
 // The chip subtracts a multiple of y, found by a reciprocal, and so loses the bits of a large quotient.
 float modulo(float x, float y, bool floors) {
@@ -168,6 +174,25 @@ Problem sum_vectors_across(Call call) {
     return nullptr;
 }
 
+// Each lane has a shift register, as in the ISA's documentation. ttsim's way of seeding them is followed.
+u32 next_random(u32 bits) { return bits >> 1 | u32(!__builtin_parity(bits & 0x80200003)) << 31; }
+
+Problem dropout(Call call) {
+    constexpr int LANES = SIDE, VECTOR = VECTOR_ROWS * FACE;
+    SfpuState& state = *call.state;
+    if (!std::exchange(state.seeded, true))
+        for (u32 step = 1, bits = state.constants[0]; step <= 3 * LANES; step++)
+            if (bits = next_random(bits); step > LANES && step % 2 == 0) state.random[(3 * LANES - step) / 2] = bits;
+    ShortTile& tile = *call.slots[0];
+    for (int first = 0; first < ELEMENTS; first += VECTOR)
+        for (int odd : {0, 1})
+            for (int lane = 0; lane < LANES; lane++) {
+                u32 &bits = tile.bits[first + 2 * lane + odd], drawn = std::exchange(state.random[lane], next_random(state.random[lane]));
+                bits = i32(call.scalar - (drawn & ~SIGN)) >= 0 ? 0 : output(times(input(bits), input(call.more[0])));
+            }
+    return narrow(call, tile, true);
+}
+
 Problem rotate_pairs(Call call) {
     u32* bits = call.slots[0]->bits;
     for (int i = 0; i < ELEMENTS; i += 2) bits[i + 1] = std::exchange(bits[i], bits[i + 1] ^ SIGN);
@@ -250,7 +275,7 @@ const Functions WITHOUT_OPS{
     {"i1_tile", CURVE(1, within(std::fabs(x) < 88, bessel(1, x)))},
     {"digamma_tile", CURVE(1, x >= 0.01f ? digamma(x) : garbage())},
     {"polygamma_tile", CURVE(1, within(x >= 0.5f, t * hurwitz_zeta(s + 1, x)))},
-    {"lgamma_stirling_float_tile", CURVE(2, reflected_lgamma(x))},
+    {"lgamma_stirling_float_tile", CURVE(2, stirling(x, y))},
     {"lgamma_adjusted_tile", PLAIN(3, std::isinf(z) && !is_narrow(call) ? INFINITY : z < 0.5f ? 1.1447298858f - y - x : x)},
     {"log_with_base_tile", PLAIN(1, std::log(double(x)) * s)},
     {"xlogy_binary_tile", CURVE(2, x * std::log(y))},
@@ -297,6 +322,7 @@ const Functions WITHOUT_OPS{
          return mask(call, 0, format == Format::Int32);
      }},
     {"mask_posinf_tile", FUNCTION { return mask(call, INFINITE, false); }},
+    {"dropout_tile", dropout},
     {"cumsum_tile", cumulative_sum},
     {"alt_complex_rotate90_tile", rotate_pairs},
     {"sfpu_add_top_row", add_top_rows},

@@ -125,7 +125,8 @@ struct NanWatch;
 // What an init or a call leaves in the SFPU's registers for later calls.
 struct SfpuState {
     u32 constants[2] = {};
-    u32 sums[SIDE] = {};
+    u32 sums[SIDE] = {}, random[SIDE] = {};
+    bool seeded = false;
 };
 struct SfpuCall {
     u32 option(int index) const { return options >> 8 * index & 255; }

@@ -30,6 +30,8 @@ _REPLACED_DEFINES = re.compile(
     r"PCIE_NOC_[XY]|TENSIX_FIRMWARE|LOCAL_MEM_EN|DISPATCH_MESSAGE_ADDR|NAMESPACE|FULL_KERNEL_NAME|"
     r"DISABLE_SFPLOADMACRO|PROFILE_\w+|WATCHER_\w+|DEBUG_PRINT_ENABLED"
 )
+# The vendor builds with strict C++, which lacks these macros, and its kernels use the names.
+_STRICT = "".join(f"#undef M_{name}\n" for name in ("E", "LN2", "PI", "SQRT2"))
 
 
 def find_ttnn(capture: Capture, given: Path | None) -> Path:
@@ -75,7 +77,8 @@ def unit(capture: Capture, kernel: Kernel, root: Path) -> toolchain.Unit:
     compute = _config(kernel) if kernel.role == "compute" else None
     macros = descriptors.macros(card, tiles, compute, kernel.approximate, defines)
     folders = [root / path for path in kernel.include_dirs if not path.startswith(_REPLACED_DIRS)]
-    text = kernel.text + (f'\n#include "{root / kernel.source}"' if kernel.source else "")
+    included = f'\n{_STRICT}#include "{root / kernel.source}"' if kernel.source else ""
+    text = kernel.text + included
     name = "generated.h" if kernel.source else ""
     return toolchain.unit(card, kernel.role, text, macros, name, tuple(folders), hosted=True)
 

@@ -205,7 +205,7 @@ def test_a_fault_names_its_line(folder):
 def test_a_format_that_is_not_modelled(folder):
     for each in folder.capture["kernels"]:
         each["formats"][0] = 1
-    with pytest.raises(ttc.DeviceFaultError, match=r"compute with .* 0 \(of data format 1\)"):
+    with pytest.raises(ttc.DeviceFaultError, match=r"0 \(of data format 1\), whose format"):
         ttc.replay(folder.save())
 
 

@@ -3,7 +3,6 @@
 #include_next "api/compute/quantization.h"
 
 #ifdef TTC_HOSTED
-// The simulator has no 8-bit integers.
 namespace ckernel {
 TTC_NOT_MODELLED(quant_int8_tile)
 TTC_NOT_MODELLED(quant_int8_tile_init)
