@@ -460,15 +460,19 @@ class FillOp(ExprOp):
 
 @irdl_op_definition
 class NeededOp(ExprOp):
-    """Its stage skips each step of `axis`, but the first, at which an argument is negative."""
+    """Its stage skips each step of `axis`, but the first, at which an argument is negative.
+
+    In a loop it has no axis, and all the stages of a trip are skipped.
+    """
 
     name = "block.needed"
-    axis = prop_def(StringAttr)
+    axis = opt_prop_def(StringAttr)
 
     def verify_(self) -> None:
         stage = self.parent_op()
-        is_axis = isinstance(stage, StageOp) and self.axis.data in stage.sizes
-        require(is_axis and not self.results, "it is about an axis of its stage")
+        axes = [*stage.sizes] if isinstance(stage, StageOp) else [None]
+        axis = self.axis.data if self.axis else None
+        require(axis in axes and not self.results, "it is about an axis of its stage, or a trip")
 
 
 @irdl_op_definition

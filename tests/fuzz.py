@@ -20,7 +20,7 @@ from itertools import islice
 import jax
 import numpy as np
 from compiled.layouts import any_layout
-from compiled.support import any_plan
+from compiled.support import any_blocks, any_plan
 from frontend import oracle
 from frontend.reference import is_float, xla
 from random_edges import generate
@@ -69,7 +69,8 @@ def run(text, arrays, seed, level, **options):
     """The results, and whether a NaN was said to be lost."""
     if level == "graph":
         return oracle.run(text, *arrays, precision=options["precision"]), False
-    plans, layouts = (any_plan(seed), any_layout(seed)) if int(level) == 1 else [nullcontext()] * 2
+    planner = (any_plan, any_blocks)[seed % 2]
+    plans, layouts = (planner(seed), any_layout(seed)) if int(level) == 1 else [nullcontext()] * 2
     with plans, layouts, warnings.catch_warnings(record=True, action="always") as caught:
         outputs = ttc.compile(text, opt_level=int(level), **options).run(*arrays)
     return outputs, any("a NaN was lost" in str(warning.message) for warning in caught)

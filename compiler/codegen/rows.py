@@ -67,20 +67,22 @@ class Rows(Move):
             steps = (code.let(step, "step") for step in delinearize(number, [*outer.values()]))
             yield dict(zip(outer, steps, strict=True)) | inner, number
 
+    def guard_at(self, point: dict[str, Expr]) -> tuple[Expr, ...]:
+        """For a row to have any element. The others are read with those, and then filled."""
+        spans = {axis: var(axis, self.sizes[axis]) for axis in self.along}
+        return tuple(somewhere(self.tile_at(point | spans).guard, self.along))
+
     def stretches(self, point: dict[str, Expr]) -> Iterator[tuple[Transfer, Expr, Expr]]:
         """Each row, or all at once if they are neighbours: its number and its elements."""
         code, last = self.code, self.along[-1]
-        # What fails the guard is read with its neighbours, and then filled.
-        spans = {axis: var(axis, self.sizes[axis]) for axis in self.along}
-        guard = somewhere(self.tile_at(point | spans).guard, self.along)
-        tile = replace(self.tile_at(point), guard=tuple(guard))
+        tile = replace(self.tile_at(point), guard=() if self.is_dense else self.guard_at(point))
         inner = self.length // self.sizes[last]
         count = self.transfer.lengths[len(self.along) - 1] - self.origins[last] * inner
         count = code.let(count.clamp(0, self.length), "elements")
         rows = tile.rows_left.clamp(0, tile.counts[0])
         with code.when([count - 1, *(c for c in tile.inside if ROW not in variables([c]))]):
             if self.is_dense:
-                first = replace(tile, guard=tuple(somewhere(guard, [ROW]))).at({ROW: Expr()})
+                first = tile.at({ROW: Expr()})
                 with code.when([rows - 1]):
                     yield first, Expr(), code.let((rows - 1) * self.length + count, "elements")
                 return
@@ -130,25 +132,35 @@ class ReadRows(Rows):
     def request(self, from_staging: bool = False) -> None:
         code, row_bytes = self.code, self.length * self.element_bytes
         with self.group() as (point, number):
-            for row, index, count in self.stretches(point):
-                at, total = (number * TILE + index), row_bytes * (TILE if self.is_dense else 1)
-                target = self.place[0] + at * row_bytes
+            # A mask relies on the fill past the end of an axis too.
+            wanted = somewhere(self.guard_at(point), [ROW])
+            with code.when(wanted, holds=False):
                 if not from_staging:
-                    with code.when(row.guard, holds=False):
-                        self._fill(target, total)
-                with code.when(row.guard):
-                    if self.staging is not None:
-                        # It lands at the first place in its slot that is in line with its source.
-                        slot = at * (row_bytes + STAGING_SLOT)
-                        staged = (row.start * self.element_bytes - slot) % STAGING_SLOT
-                        staged += self.staging + slot
-                        if from_staging:
-                            source = code.ask("get_noc_addr", staged, hint="staged")
-                            code.call("noc_async_read", source, target, total)
-                            continue
-                        target = staged
-                    for page, byte, place, size in self.pieces(row, count):
-                        code.call("noc_async_read", self.address(page, byte), target + place, size)
+                    self._fill(self.place[0] + number * TILE * row_bytes, TILE * row_bytes)
+            with code.when(wanted):
+                for row, index, count in self.stretches(point):
+                    self._stretch(row, number * TILE + index, count, from_staging)
+
+    def _stretch(self, row: Transfer, number: Expr, count: Expr, from_staging: bool) -> None:
+        code, row_bytes = self.code, self.length * self.element_bytes
+        target = self.place[0] + number * row_bytes
+        with code.when(row.guard, holds=False):
+            if not from_staging:
+                self._fill(target, row_bytes)
+        with code.when(row.guard):
+            if self.staging is not None:
+                # It lands at the first place in its slot that is in line with its source.
+                slot = number * (row_bytes + STAGING_SLOT)
+                staged = (
+                    self.staging + slot + (row.start * self.element_bytes - slot) % STAGING_SLOT
+                )
+                if from_staging:
+                    source = code.ask("get_noc_addr", staged, hint="staged")
+                    code.call("noc_async_read", source, target, count * self.element_bytes)
+                    return
+                target = staged
+            for page, byte, place, size in self.pieces(row, count):
+                code.call("noc_async_read", self.address(page, byte), target + place, size)
 
     def _fill(self, address: Expr, size: int) -> None:
         if self.fill is not None:

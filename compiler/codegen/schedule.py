@@ -15,7 +15,7 @@ from typing import Literal
 from xdsl.ir import Operation, SSAValue
 
 from ttc.compiler.codegen import transfers
-from ttc.compiler.codegen.skipping import Band
+from ttc.compiler.codegen.skipping import Band, Shares
 from ttc.compiler.codegen.transfers import Transfer
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.dispatch.builder import is_renaming
@@ -147,7 +147,7 @@ class Node:
             return 1
         if op.multicast or op.fill or self.halo or self.prefetched_in or tiles < 2 * _LEAST_PIECE:
             return 1
-        if any(user.stage and user.stage.bands for user in self.users):
+        if self.scope.band or any(user.stage and user.stage.bands for user in self.users):
             return 1
         jumps = block.ContractOp | block.ExchangeOp | block.MaskOp
         if any(user.stage is None or isinstance(user.op, jumps) for user in self.users):
@@ -240,6 +240,20 @@ class Scope:
             if isinstance(item, Scope):
                 yield from item.walk()
 
+    @cached_property
+    def band(self) -> Band | None:
+        """A trip whose block lies outside it would leave each total in DST as it is."""
+        stages = [item for item in self.items if isinstance(item, Stage)]
+        totals = [stage.reduction for stage in stages if stage.reduction]
+        if self.role != "reduced" or self.stores or len(stages) < len(self.items):
+            return None
+        if any(node.is_carried and not isinstance(node.op, block.DstReduction) for node in totals):
+            return None
+        ops = [op for node in totals if isinstance(op := node.op, block.Reduction)]
+        ops = [op for op in ops if not isinstance(op, block.MergeOp | block.CarryOp)]
+        band = Band.around([Band.of(op) for op in ops if set(self.axes) & set(op.reduced)])
+        return band if band and self.axes == (band.axis,) else None
+
     def trips(self, plan: Plan) -> int:
         if self.role in ("outer", "inner"):
             return plan.trips[self.role == "inner"]
@@ -285,7 +299,7 @@ class Schedule:
     def __init__(self, dispatch: DispatchOp, plan: Plan, dst_tiles: int) -> None:
         self.tiling = dispatch.tiling
         self.folded = {name for name, axis in dispatch.axes.items() if axis.folded}
-        self._shares: dict[Hashable, tuple[float, float]] = {}
+        self._shares: dict[Hashable, Shares] = {}
         outer, inner, self._several = loops_of(plan)
         self.root = scope = Scope(None, "root")
         if outer:
@@ -319,7 +333,7 @@ class Schedule:
         self.in_rows = [node for node in self.nodes if node.rows]
         self.buffers = sum(node.buffered for node in self.nodes)
 
-    def shares(self, band: Band, plan: Plan) -> tuple[float, float]:
+    def shares(self, band: Band, plan: Plan) -> Shares:
         if (key := (band, plan.key)) not in self._shares:
             self._shares[key] = band.shares(plan, band.across in self.folded)
         return self._shares[key]

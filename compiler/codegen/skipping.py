@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import Operation
@@ -10,6 +11,15 @@ from xdsl.ir import Operation
 from ttc.compiler.planning.plan import Plan
 from ttc.dialects import block
 from ttc.dialects.index import Expr, Var, variables
+
+
+class Shares(NamedTuple):
+    read: float
+    """Of an average core's tiles. The others are of the busiest core's."""
+    computed: float
+    passing: float
+    """Without the first step of each block."""
+    blocks: float
 
 
 @dataclass(frozen=True)
@@ -53,8 +63,7 @@ class Band:
             found.append(value)
         return found
 
-    def shares(self, plan: Plan, is_folded: bool) -> tuple[float, float]:
-        """Of their tiles, those that the busiest core needs, and that an average one does."""
+    def shares(self, plan: Plan, is_folded: bool) -> Shares:
         across, size = self.across, plan.blocks[self.axis]
         steps = np.arange(plan.counts[self.axis] * size)
         blocks = np.arange(plan.counts[across] if across else 1)[:, None]
@@ -64,17 +73,21 @@ class Band:
             slope, rows = factors.get(across, 0), plan.blocks[across] if across else 1
             edge = slope * (blocks * rows + (rows - 1) * (slope > 0)) + condition.constant
             passes &= edge + factors[self.axis] * steps >= 0
-        shares = (passes | (steps % size == 0)).mean(1)
-        for side, parts, trips in zip(
+        trips = passes.reshape(len(blocks), -1, size).any(2)
+        shares = np.stack(
+            [(passes | (steps % size == 0)).mean(1), passes.mean(1), trips.mean(1)], 1
+        )
+        busiest = mean = shares.mean(0)
+        for side, parts, each in zip(
             (plan.outer, plan.inner), plan.work_grid, plan.trips, strict=True
         ):
             if across in side:
                 inner = math.prod(plan.counts[axis] for axis in side[side.index(across) + 1 :])
-                taken = np.arange(parts * trips).reshape(parts, trips) // inner % len(shares)
+                taken = np.arange(parts * each).reshape(parts, each) // inner % len(shares)
                 if is_folded:
                     taken = np.where(taken % 2, len(shares) - 1 - taken // 2, taken // 2)
-                return float(shares[taken].mean(1).max()), float(shares.mean())
-        return float(shares.mean()), float(shares.mean())
+                busiest = shares[taken].mean(1).max(0)
+        return Shares(float(mean[0]), *map(float, busiest))
 
 
 def or_first(conditions: Collection[Expr], step: Expr) -> list[Expr]:

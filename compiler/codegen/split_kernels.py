@@ -63,6 +63,14 @@ class Kernel:
             self.copy_indices(loop.body.block)
             self.deal(loop.body.block, trip)
 
+    def needed(self, body: Block) -> list[Expr]:
+        """The conditions for this trip to have any work."""
+        tests = [op.clone(self.values) for op in _among(body.ops, block.NeededOp)]
+        conditions = [condition for test in tests for condition in test.args]
+        for test in tests:
+            test.drop_all_references()
+        return conditions
+
     def deal(self, body: Block, trip: Expr) -> None:
         raise NotImplementedError
 
@@ -209,7 +217,10 @@ class Dataflow(Kernel):
     def _request(
         self, read: cb.ReadOp, address: Expr, first: Expr | None = None, count: int | None = None
     ) -> None:
-        self.code.add(copy := read.clone(self.values))
+        assert read.parent is not None
+        is_own = read.multicast is None and read.prefetch is None
+        with self.code.when(self.needed(read.parent) if is_own else ()):
+            self.code.add(copy := read.clone(self.values))
         copy.args = [*copy.args, address, *([first] if first else [])]
         copy.kernel = copy.multicast = copy.prefetch = copy.shared = None
         copy.set(count=count)
@@ -261,8 +272,19 @@ class Compute(Kernel):
             self.code.call(call, buffer.result, self.tiles[buffer])
 
     def deal(self, body: Block, trip: Expr) -> None:
+        reads, needed = _among(body.ops, cb.ReadOp), self.needed(body)
+        if not needed:
+            self._items(body, reads)
+            return
+        # The blocks come whether or not they are needed.
+        self._signal("cb_wait_front", (read.buffer for read in reads))
+        with self.code.when(needed):
+            self._items(body, [])
+        self._signal("cb_pop_front", (read.buffer for read in reads))
+
+    def _items(self, body: Block, reads: Sequence[cb.ReadOp]) -> None:
         items = [op for op in body.ops if isinstance(op, block.StageOp | scf.ForOp)]
-        reads, carried = _among(body.ops, cb.ReadOp), self._resumed(body, True)
+        carried = self._resumed(body, True)
         in_pieces = {read.buffer for read in reads if read.count and read.prefetch is None}
         made = {read.buffer for read in reads}
         users: dict[cb.BufferOp, list[Operation]] = {}

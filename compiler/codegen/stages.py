@@ -86,7 +86,7 @@ class Stage:
             point = {axis: trip * strides.get(axis, 1) for axis, trip in trips.items()}
             conditions = []
             for op in self.op.body.ops:
-                if isinstance(op, block.NeededOp) and (axis := op.axis.data) in sizes:
+                if isinstance(op, block.NeededOp) and op.axis and (axis := op.axis.data) in sizes:
                     span = {axis: point[axis] + var(axis, strides.get(axis, 1))}
                     some = somewhere([self.at(arg, span) for arg in op.args], [axis])
                     conditions += or_first(some, trips[axis])

@@ -24,6 +24,7 @@ from ttc.compiler.codegen.code import Code
 from ttc.compiler.codegen.loops import Loops, name_tensors, replace_dispatch
 from ttc.compiler.codegen.memory import FILL_BYTES
 from ttc.compiler.codegen.schedule import Node, Schedule, Scope, Stage
+from ttc.compiler.codegen.transfers import somewhere
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.dispatch.builder import dispatches, is_renaming
 from ttc.compiler.planning import cost_model
@@ -88,6 +89,9 @@ class TileLoops:
     def _scope(self, scope: Scope) -> None:
         for node in scope.loads:
             self._read(node)
+        if band := scope.band:
+            steps = band.at(self.loops.origins, var("step", self.plan.blocks[band.axis]), self.plan)
+            self.code.add(block.NeededOp.make(somewhere(steps, ["step"])))
         for item in scope.items:
             if isinstance(item, Stage):
                 self._stage(item)

@@ -22,6 +22,7 @@ from ttc.dialects import cb, program
 from ttc.dialects.calls import CallOp, as_value
 from ttc.dialects.index import Expr
 from ttc.hardware.cards import CARDS, Card
+from ttc.hardware.code_sizes import CODE_BYTES
 
 _SIGNALS = ("cb_reserve_back", "cb_push_back", "cb_wait_front", "cb_pop_front")
 # What the vendor's compiler adds to our figures for the calls: start-up code, loops and addresses.
@@ -42,8 +43,12 @@ def _signals(block: Block) -> Counter[tuple[cb.BufferOp, str]]:
             totals.update({key: n * trip_count(op) for key, n in _signals(op.body.block).items()})
         elif isinstance(op, scf.IfOp):
             first, second = (_signals(r.block) if r.blocks else Counter() for r in op.regions)
-            if any(call != "cb_wait_front" for _, call in (first - second) + (second - first)):
-                raise VerifyException("the branches of an if use circular buffers differently")
+            # What a branch both fills and empties, the other need not touch.
+            for buffer, call in (first - second) + (second - first):
+                made, taken = first[buffer, "cb_push_back"], first[buffer, "cb_pop_front"]
+                is_own = made == taken > 0 and not second[buffer, call]
+                if call != "cb_wait_front" and not is_own:
+                    raise VerifyException("the branches of an if use circular buffers differently")
             totals.update(first | second)
         elif isinstance(op, CallOp) and op.CALL.name in _SIGNALS:
             buffer, count = cb.buffer_of(as_value(op.args[0])), op.args[1]
@@ -86,18 +91,26 @@ def _verify_dst(definition: program.KernelsOp, card: Card) -> None:
                 raise VerifyException(f"{op.CALL.name} uses slot {last} of DST, which has {slots}")
 
 
-def _op_bytes(op: Operation) -> int:
-    inner = sum(_op_bytes(each) for region in op.regions for b in region.blocks for each in b.ops)
+def _op_bytes(op: Operation, seen: set[tuple[str, str]]) -> int:
+    """A call's later uses share the functions that its first one brings."""
+    if isinstance(op, CallOp):
+        is_first = (key := (op.CALL.name, op.template_text)) not in seen
+        seen.add(key)
+        return op.CALL.code_bytes if is_first else CODE_BYTES.get(op.CALL.name, (0, 0))[1]
+    inner = sum(
+        _op_bytes(each, seen) for region in op.regions for b in region.blocks for each in b.ops
+    )
     if isinstance(op, scf.ForOp) and program.UNROLL in op.attributes:
         # Its copies share their arithmetic.
         each = (o.CALL.code_bytes if isinstance(o, CallOp) else _WORD_BYTES for o in op.walk())
         inner += sum(each) * (trip_count(op) - 1)
-    return inner + (op.CALL.code_bytes if isinstance(op, CallOp) else _OP_BYTES)
+    return inner + _OP_BYTES
 
 
 def code_bytes(definition: program.KernelsOp) -> int:
     """What the vendor's compiler would make of the kernels, at most."""
-    return _op_bytes(definition) + _KERNEL_BYTES * (len(definition.kernels) + 2)
+    ops = sum(_op_bytes(op, set()) for op in definition.body.ops)
+    return ops + _KERNEL_BYTES * (len(definition.kernels) + 2)
 
 
 def _verify_size(definition: program.KernelsOp, card: Card, l1_bytes: int) -> None:

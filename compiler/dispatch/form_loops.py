@@ -221,7 +221,9 @@ def _form(
     tiling, terms = tile_dims.joined(formula, tiling), formula.terms()
     # A reduction is hoisted out of the loops that come after all of its own axes.
     reductions = Counter(axis for term in terms if term.over for axis in term.axes)
-    outputs = sorted(formula.axes.outputs, key=lambda axis: -reductions[axis])
+    # Work may vary along the axes of a mask, so each core should go through several of their steps.
+    masked = {axis for term in terms if term.kind == "holds" and reductions for axis in term.axes}
+    outputs = sorted(formula.axes.outputs, key=lambda axis: (-reductions[axis], axis in masked))
     for axis in dict.fromkeys([*outputs, *tiling]):
         kind = IteratorType.PARALLEL if axis in outputs else IteratorType.REDUCTION
         kind = IteratorType.SERIAL if axis in formula.serial else kind

@@ -138,6 +138,11 @@ def use(node: Node) -> SSAValue:
         *_, row, column = point(node.shape)
         inside = [column - row - band[0], row - column + band[1]]
         return use(view(full((), 1, "i1"), node.shape, (), inside, full((), 0, "i1")))
+    if node.dtype == "i32" and node.data.ndim == 1 and len(node.data) > 2:
+        # And positions that were counted by Python.
+        first, step = int(node.data[0]), int(node.data[1]) - int(node.data[0])
+        if step and (np.diff(node.data.astype(np.int64)) == step).all():
+            return use(iota(node.shape, point(node.shape)[0] * step + first))
     if node.data.ndim:
         return _weight(node, node.data)
     value = _literal(node.data, node.dtype)

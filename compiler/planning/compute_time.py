@@ -296,11 +296,25 @@ class StageTime:
 
     def cycles(self, plan: Plan) -> float:
         throttle = throttle_level(self.card, prod(plan.grid(self.card.grid)))
-        shares = {band.axis: self.schedule.shares(band, plan)[0] for band in self.stage.bands}
+        shares, trips = self._shares(plan)
         key = (throttle, *[plan.blocks[axis] for axis in self.stage.axes], *shares.values())
         if key not in self._known:
             self._known[key] = self._cycles(plan, matmul_phase(self.card.timing, throttle), shares)
-        return self._known[key]
+        return self._known[key] * trips
+
+    def _shares(self, plan: Plan) -> tuple[dict[str, float], float]:
+        """Of the steps along each axis that it takes when it runs, and of its trips."""
+        scope, bands = self.stage.scope, self.stage.bands
+        if scope.role == "reduced" and (bands or scope.band):
+            # A multicast makes each core wait for whichever has work.
+            grid = plan.grid(self.card.grid)
+            if any(plan.shared_over(node.axes, grid) for node in scope.loads):
+                return {}, 1
+        found = {band.axis: self.schedule.shares(band, plan) for band in bands}
+        if scope.band is None:
+            return {axis: each.computed for axis, each in found.items()}, 1
+        trips = self.schedule.shares(scope.band, plan).blocks or 1
+        return {axis: min(1, each.passing / trips) for axis, each in found.items()}, trips
 
     def _cycles(self, plan: Plan, phase: float, shares: Mapping[str, float]) -> float:
         """Unpack, math and pack overlap, but for the first unpack and the last pack."""

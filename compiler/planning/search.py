@@ -28,7 +28,7 @@ _FAR_BEHIND = 1.2
 _SHORTLIST = 6
 _MARGIN = 1.0
 """A plan is not costed if its compute alone takes this many times the best so far."""
-_CODE_SHARE = 0.93  # The size of the code is an estimate.
+_CODE_SHARE = 1.15  # The estimate of the code counts each use of a call as its first.
 _SPLIT_SHARE = 0.5
 """About what is added by splitting a dispatch that has too much code or too many buffers."""
 

@@ -207,8 +207,10 @@ class Timeline:
             node = move.node
             side = plan.shared_over(node.axes, grid) if move.is_sharable else None
             tiles = node.tiles(plan) / (1 if node.scope is scope else scope.trips(plan))
-            if band := node.band_read(side is not None):
-                tiles *= self.work.compute.schedule.shares(band, plan)[1]
+            if node.scope.band and not side:
+                tiles *= self.work.compute.schedule.shares(node.scope.band, plan).blocks
+            elif band := node.band_read(side is not None):
+                tiles *= self.work.compute.schedule.shares(band, plan).read
             noc = move.is_early and 1 in plan.work_grid
             noc = plan.writer_sends(side, grid, node.axes) if side else noc
             found[noc, side, not side and tiles >= _LARGE_BLOCK and move].append((move, tiles))

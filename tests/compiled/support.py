@@ -45,6 +45,29 @@ def any_plan(seed):
         yield
 
 
+def any_blocks(seed):
+    """Like `any_plan`, but among all plans, and not only those that the search meets."""
+    ranked, chooser = search.Search.ranked, random.Random(seed)
+
+    def size(space, axis, count):
+        if axis in space.sizes and (axis in space.reduced or axis in space.dispatch.whole_axes):
+            return chooser.choice(space.sizes[axis])
+        return chooser.choice([count, chooser.randint(1, count), chooser.randint(1, min(count, 3))])
+
+    def at_random(self, shards, l1_bytes):
+        space = chooser.choice(self.spaces)
+        for _ in range(20 * (space.dispatch.unit.data == "tile")):
+            blocks = {axis: size(space, axis, n) for axis, n in space.tile_counts.items()}
+            boundary, outer, inner = chooser.choice(list(space._divisions()))
+            division = boundary, chooser.choice([outer, min(outer, 3)]), inner
+            option = space.option(space._plan(blocks, division), division, shards, l1_bytes)
+            if option.score.is_sound:
+                return [option]
+        return ranked(self, shards, l1_bytes)
+
+    return mock.patch.object(search.Search, "ranked", at_random)
+
+
 def online_softmax():
     """Take the online variant wherever there is one, though the other may be faster."""
     ranked = search.Search.ranked

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from compiled.support import any_plan, bf16, check, explained, normal, online_softmax
+from compiled.support import any_blocks, any_plan, bf16, check, explained, normal, online_softmax
 
 MASKS = {
     "causal": (lambda i, j: j <= i, -np.inf, True),
@@ -44,5 +44,5 @@ def test_triangular_products(seed):
     def both(a, b):
         return jnp.tril(a * 2) @ b, jnp.triu(a, 40).sum(0)
 
-    with any_plan(seed):
+    with any_blocks(seed):
         check(both, normal(200, 170), normal(170, 70), tolerance=0.005)

@@ -5,7 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from compiled.layouts import through_rows
-from compiled.support import any_plan, bf16, check, compiled, convolution, explained, normal
+from compiled.support import (
+    any_blocks,
+    bf16,
+    check,
+    compiled,
+    convolution,
+    explained,
+    normal,
+)
 
 MOVES = {
     "heads": ((2, 70, 6, 64), lambda x: x.transpose(0, 2, 1, 3)),
@@ -31,7 +39,7 @@ def test_moves_keep_every_bit(name, seed):
     shape, function = MOVES[name]
     dtype, bits = [(bf16, np.uint16), (np.float32, np.uint32)][(seed + len(name)) % 2]
     x = np.random.default_rng(seed).integers(np.iinfo(bits).max, size=shape, dtype=bits)
-    with through_rows(seed), any_plan(seed):
+    with through_rows(seed), any_blocks(seed):
         executable = compiled(function, x.view(dtype), opt_level=1 + seed)
     assert "tilize" in sources(executable)
     [got] = executable.run(x.view(dtype))
@@ -49,7 +57,7 @@ def test_windows(seed):
         steps = (1, int(stride), int(stride), 1)
         return jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, taps, taps, 1), steps, "SAME")
 
-    with through_rows(seed), any_plan(seed):
+    with through_rows(seed), any_blocks(seed):
         check(pool, x, tolerance=0)
 
 
@@ -64,6 +72,17 @@ def test_few_channels(numbers):
 
     assert "taps along each line are gathered" in explained(stem, x, w)[1]
     check(stem, x, w, tolerance=0.01)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_blocks_that_run_past_the_end(seed):
+    """They are filled where they are summed, and are not stored."""
+
+    def function(x, w):
+        return jnp.einsum("bkd,bke->ebd", x, w)
+
+    with through_rows(seed), any_blocks(seed):
+        check(function, normal(3, 245, 64), normal(3, 245, 96), tolerance=0.003)
 
 
 def test_products_take_and_give_rows():
