@@ -187,6 +187,7 @@ PYBIND11_MODULE(_engine, module) {
     module.attr("DRAM_COLUMN") = DRAM_COLUMN;
     module.attr("APPROXIMATE") = APPROXIMATE;
     module.attr("PRECISE_INPUT") = PRECISE_INPUT;
+    module.attr("WORMHOLE") = WORMHOLE;
     module.attr("NARROW") = NARROW;
     module.attr("FACES") = FACES;
     module.def("routine_names", Routines::names);

@@ -90,15 +90,17 @@ float modulo(float x, float y, bool floors) {
     if (y == 0) return NAN;
     float rest = std::fmod(x, y);
     if (floors && rest != 0 && (rest < 0) != (y < 0)) rest += y;
-    return within(std::fabs(x / y) < 0x1p16f && std::fabs(y) < 0x1p126f, rest);
+    return within(std::fabs(x / y) < 0x1p14f && std::fabs(y) < 0x1p126f, rest);
 }
 
+// Wormhole loads integers as a sign and a magnitude, which cannot be -2^31.
+bool divides(Call call, u32 x, u32 y) { return y && !(call.options & WORMHOLE && (x == SIGN || y == SIGN)); }
 i64 floor_divide(i64 a, i64 b) { return a / b - (a % b != 0 && (a < 0) != (b < 0)); }
 
 u32 next_after(u32 from, u32 to, u32 unit) {
     float a = as_float(from), b = as_float(to);
     if (a != a || b != b) return QUIET_NAN;
-    if (a == b) return to;
+    if (a == b) return std::isinf(a) ? POISON : to;
     return a == 0 ? (to & SIGN) | unit : (a < b) == (a > 0) ? from + unit : from - unit;
 }
 
@@ -153,7 +155,8 @@ Problem add_top_rows(Call call) {
         call.slots[2]->undefined.rows[row] = a.undefined.rows[row] | b.undefined.rows[row];
         for (int column = 0; column < SIDE; column++) {
             u32 x = a.at(row, column), y = b.at(row, column);
-            call.slots[2]->at(row, column) = integer ? x + y : output(input(x) + input(y));
+            bool misread = call.options & WORMHOLE && (x | y | (x + y)) & SIGN;
+            call.slots[2]->at(row, column) = integer ? (misread ? POISON : x + y) : output(input(x) + input(y));
         }
     }
     return nullptr;
@@ -249,7 +252,7 @@ const Functions WITHOUT_OPS{
 
     {"leaky_relu_tile", PLAIN(1, x < 0 ? x * s : x)},
     {"prelu_tile", PLAIN(1, x < 0 ? x * s : x)},
-    {"hardsigmoid_tile", PLAIN(1, x != x ? 1 : clamp(x / 6 + 0.5f, 0, 1))},
+    {"hardsigmoid_tile", PLAIN(1, x != x && !(call.options & WORMHOLE) ? 1 : clamp(x / 6 + 0.5f, 0, 1))},
     {"hardmish_tile", PLAIN(1, x * clamp(x / 2 + 1, 0, 1))},
     {"hardshrink_tile", PLAIN(1, std::fabs(x) <= s ? 0 : x)},
     {"softshrink_tile", PLAIN(1, std::fabs(x) <= s ? 0 : x - std::copysign(s, x))},
@@ -300,8 +303,8 @@ const Functions WITHOUT_OPS{
     {"fmod_binary_tile", CURVE(2, modulo(x, y, false))},
     {"remainder_binary_tile", CURVE(2, modulo(x, y, true))},
     {"remainder_tile_uint32", WORDS(1, s ? x % s : POISON)},
-    {"remainder_int32_tile", WORDS(2, y ? i32(x) - floor_divide(i32(x), i32(y)) * i32(y) : POISON)},
-    {"div_int32_floor_tile", WORDS(2, y ? floor_divide(i32(x), i32(y)) : POISON)},
+    {"remainder_int32_tile", WORDS(2, divides(call, x, y) ? i32(x) - floor_divide(i32(x), i32(y)) * i32(y) : POISON)},
+    {"div_int32_floor_tile", WORDS(2, divides(call, x, y) ? floor_divide(i32(x), i32(y)) : POISON)},
     {"div_int32_tile", WORDS(2, output(float(i32(x)) / float(i32(y))))},
     {"gcd_tile", WORDS(2, x == SIGN || y == SIGN ? POISON : std::gcd(i32(x), i32(y)))},
     {"lcm_tile", WORDS(2, x + 32767 > 65534 || y + 32767 > 65534 ? POISON : std::lcm(i32(x), i32(y)))},

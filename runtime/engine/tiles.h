@@ -120,7 +120,7 @@ void multiply(const Tile& narrow, const Tile& wide, const FpuConfig& config, Til
 void add(const Tile& a, const Tile& b, bool subtract, const FpuConfig& config, Tile& dst);
 
 // The template arguments of an SFPU call are bytes of one word, with flags above them.
-constexpr u32 APPROXIMATE = 1 << 24, PRECISE_INPUT = 1 << 25, NARROW = 1 << 26, FACES = 1 << 27;
+constexpr u32 APPROXIMATE = 1 << 24, PRECISE_INPUT = 1 << 25, NARROW = 1 << 26, FACES = 1 << 27, WORMHOLE = 1 << 29;
 struct NanWatch;
 // What an init or a call leaves in the SFPU's registers for later calls.
 struct SfpuState {

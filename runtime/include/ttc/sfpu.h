@@ -10,6 +10,12 @@ enum class RoundingMode : uint8_t { None, Trunc, Floor };
 
 namespace ttc {
 
+#ifdef ARCH_BLACKHOLE
+constexpr bool is_wormhole = false;
+#else
+constexpr bool is_wormhole = true;
+#endif
+
 // Each of these says how the next call differs.
 void sfpu_from_pack() TTC_NATIVE(sfpu_from_pack);
 void sfpu_on_face(uint32_t face, uint32_t steps) TTC_NATIVE(sfpu_on_face);
@@ -18,10 +24,7 @@ void sfpu_constants(uint32_t first, uint32_t second = 0) TTC_NATIVE(sfpu_constan
 
 // Wormhole has no instruction that estimates a reciprocal. Its coarse form is the first option, and saves no time.
 TTC_INLINE constexpr uint32_t recip_options(ReciprocalApproxMode mode, uint32_t approximate) {
-#ifndef ARCH_BLACKHOLE
-    approximate = 1;
-#endif
-    return approximate * (mode == ReciprocalApproxMode::Default ? APPROX : mode == ReciprocalApproxMode::Approximate);
+    return (is_wormhole ? 1 : approximate) * (mode == ReciprocalApproxMode::Default ? APPROX : mode == ReciprocalApproxMode::Approximate);
 }
 
 // A face takes 8 steps, so 32 from the first face cover the tile.
