@@ -86,6 +86,8 @@ class Experiments:
         if self.replays and group.caller:
             self.replays.prepare(rows, group.caller)
         rows = [row for row in rows if digest(row)[0] % 2 == held_out]
+        for row in rows if self.replays else ():
+            self.replays.check(row)
         return [row for row in rows if group.stand_in or self.is_replayed(row)]
 
     def is_replayed(self, row):

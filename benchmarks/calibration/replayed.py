@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import re
+import sys
 import tempfile
 from collections import defaultdict
 from dataclasses import replace
@@ -12,6 +13,7 @@ from unittest import mock
 
 from calibration.bench import HOST_NS, card_of, digest
 from ttc.hardware.cards import CARDS
+from ttc.runtime.errors import Error
 from ttc.runtime.replay import capture, capturing, programs, tensors
 from ttc.runtime.simulator import Simulator
 
@@ -82,16 +84,20 @@ class Replays:
                 if key in wanted and (len(launches) == 1 or caller in _PREPARING):
                     self.launches[key] = _Launch(found, launches[-1], card)
 
-    def is_alike(self, row):
-        """Whether today's program has as many cores as the measured one."""
-        launch = self.launches[key_of(row)]
-        return row["cores"] in ("", str(len(launch.found.programs[launch.launch.program].cores)))
+    def check(self, row):
+        """Drop a row whose kernels do not run, and say why."""
+        launch = self.launches.get(key_of(row))
+        try:
+            launch and launch.run(launch.card.timing)
+        except Error as error:
+            del self.launches[key_of(row)]
+            print(f"row {key_of(row)} does not replay: {error}", file=sys.stderr)
 
     def predict(self, row, timings):
         """The predicted and the measured time of a row that is in `launches`."""
-        report = self.launches[key_of(row)].run(timings[row["arch"]])
-        on_host = {"host_median": report.device_ns + HOST_NS, "host_mean_of_100": report.device_ns}
-        return on_host.get(row["timed_by"], report.kernel_ns), float(row["time_ns"])
+        kernel_ns, device_ns = self.launches[key_of(row)].run(timings[row["arch"]])
+        on_host = {"host_median": device_ns + HOST_NS, "host_mean_of_100": device_ns}
+        return on_host.get(row["timed_by"], kernel_ns), float(row["time_ns"])
 
 
 def _spread_over(found, card):
@@ -116,6 +122,7 @@ def _simulator(card):
 class _Launch:
     def __init__(self, found, launch, card):
         self.found, self.launch, self.card = found, launch, card
+        self.run = functools.cache(self._times)
 
     @functools.cached_property
     def program(self):
@@ -124,7 +131,11 @@ class _Launch:
         built = programs.build(found, root, programs.kernels_of(found, launch))
         return programs.make(found, launch, built)
 
-    def run(self, timing):
+    def _times(self, timing):
+        report = self.report(timing)
+        return report.kernel_ns, report.device_ns
+
+    def report(self, timing):
         with _as_only_card(self.card):
             simulator = _simulator(replace(self.card, timing=timing))
             used = [self.found.tensors[use.tensor] for use in self.launch.tensors]
