@@ -73,6 +73,11 @@ class Timing:
     pack_bytes: float = 90  # FITTED
     pack_overhead: float = 8  # ESTIMATE
     pack_accumulate: float = 1.5  # ESTIMATE: how much longer it takes to add to what L1 holds
+    # FITTED, on Blackhole, which alone has measurements. Rows move slower than tiles do, and the
+    # packer is given a new address for each row of a block.
+    tilize_bytes: float = 33
+    untilize_bytes: float = 32
+    untilize_row: float = 11.5
     dst_clear: float = 16  # ESTIMATE
     setting_cycles_per_instruction: float = 1.5  # ESTIMATE: for inits and reconfigs
 

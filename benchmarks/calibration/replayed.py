@@ -11,6 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
+
 from calibration.bench import HOST_NS, card_of, digest
 from ttc.hardware.cards import CARDS
 from ttc.runtime.errors import Error
@@ -25,13 +27,14 @@ _PREPARING = ("norm", "windows")
 
 
 def is_replayable(row):
-    """TT-NN no longer has the op Binary. A row gives no operand's shards but by its result's."""
-    if "op" in row:
-        guessed = (
-            "SHARDED" in row["in_memory"].partition("|")[0] and "ShardSpec" not in row["config"]
-        )
-        return row["op"] != "Binary" and not guessed
-    return int(row["m"]) * int(row["k"]) * int(row["n"]) <= _MOST_PRODUCTS
+    if "op" not in row:
+        return int(row["m"]) * int(row["k"]) * int(row["n"]) <= _MOST_PRODUCTS
+    # One profile gives padded shapes for logical ones.
+    if row["op"] == "Permute":
+        return sorted(row["in_shapes"].split("x")) == sorted(row["out_shape"].split("x"))
+    # A row gives the shards of its result alone, and TT-NN no longer has the op Binary.
+    is_sharded = "SHARDED" in row["in_memory"].partition("|")[0]
+    return row["op"] != "Binary" and ("ShardSpec" in row["config"] or not is_sharded)
 
 
 def chip_of(row):
@@ -75,14 +78,14 @@ class Replays:
                     command = [str(SCRIPT), file.name, caller]
                     capturing.record(self.pythons[card.arch], command, path, False, card.name)
                 found = capture.load(path)
-            card = card_of(name, grid)
-            found = _spread_over(found, card)
-            made = defaultdict(list)
+            made, latest = defaultdict(list), {}
             for launch in found.launches:
-                made[launch.place.partition(":")[0]].append(launch)
+                latest |= {use.tensor: use.before for use in launch.tensors if use.before}
+                names = {use.tensor: latest.get(use.tensor) for use in launch.tensors}
+                made[launch.place.partition(":")[0]].append((launch, names))
             for key, launches in made.items():
                 if key in wanted and (len(launches) == 1 or caller in _PREPARING):
-                    self.launches[key] = _Launch(found, launches[-1], card)
+                    self.launches[key] = _Launch(path, found, *launches[-1], card_of(name, grid))
 
     def check(self, row):
         """Drop a row whose kernels do not run, and say why."""
@@ -100,18 +103,16 @@ class Replays:
         return on_host.get(row["timed_by"], kernel_ns), float(row["time_ns"])
 
 
-def _spread_over(found, card):
-    """A tensor takes more of each bank on a card that has fewer."""
-    banks = CARDS[found.target].dram_banks
-
-    def grown(tensor):
-        if tensor.memory != "dram" or banks == card.dram_banks:
-            return tensor
-        stride = tensor.spec.page_bytes + -tensor.spec.page_bytes % card.dram_alignment
-        pages = -(-tensor.bank_bytes // stride * banks // card.dram_banks)
-        return replace(tensor, bank_bytes=pages * stride)
-
-    return replace(found, target=card.name, tensors=tuple(map(grown, found.tensors)))
+def _spread(tensor, data, card, banks, room):
+    """A tensor in DRAM, of `banks` banks, on a card with fewer. It grows within `room` bytes."""
+    stride = tensor.spec.page_bytes + -tensor.spec.page_bytes % card.dram_alignment
+    depth = -(-tensor.bank_bytes // stride * banks // card.dram_banks)
+    size = min(depth * stride, room)
+    if data:
+        pages = np.frombuffer(data, np.uint8).reshape(banks, -1, stride).swapaxes(0, 1)
+        pages = np.resize(pages, (depth, card.dram_banks, stride)).swapaxes(0, 1)
+        data = pages.reshape(card.dram_banks, -1)[:, :size].tobytes()
+    return replace(tensor, bank_bytes=size, spec=None), data
 
 
 @functools.lru_cache(maxsize=1)
@@ -120,13 +121,15 @@ def _simulator(card):
 
 
 class _Launch:
-    def __init__(self, found, launch, card):
-        self.found, self.launch, self.card = found, launch, card
+    def __init__(self, folder, found, launch, names, card):
+        """`names` has the name of each tensor's bytes, if they were captured."""
+        self.folder, self.found, self.launch = folder, found, launch
+        self.names, self.card = names, card
         self.run = functools.cache(self._times)
 
     @functools.cached_property
     def program(self):
-        found, launch = self.found, self.launch
+        found, launch = replace(self.found, target=self.card.name), self.launch
         root = programs.find_ttnn(found, None)
         built = programs.build(found, root, programs.kernels_of(found, launch))
         return programs.make(found, launch, built)
@@ -135,9 +138,29 @@ class _Launch:
         report = self.report(timing)
         return report.kernel_ns, report.device_ns
 
+    @functools.cached_property
+    def contents(self):
+        """Each tensor, with its bytes if they are indices or tables, which steer the kernels."""
+        found, contents, banks = self.found, {}, CARDS[self.found.target].dram_banks
+        used = {found.tensors[number]: name for number, name in self.names.items()}
+        starts = [tensor.address for tensor in used if tensor.memory == "dram"]
+        for tensor, name in used.items():
+            size = tensor.bank_bytes * (banks if tensor.memory == "dram" else len(found.l1_banks))
+            steers = name and (not tensor.spec or "int" in tensor.spec.dtype)
+            held = tensor, steers and capture.read(self.folder, name, size)
+            if tensor.memory == "dram" and banks != self.card.dram_banks:
+                end = min((start for start in starts if start > tensor.address), default=2**32)
+                held = _spread(*held, self.card, banks, end - tensor.address)
+            contents[held[0]] = held[1]
+        return contents
+
     def report(self, timing):
+        contents = self.contents
         with _as_only_card(self.card):
             simulator = _simulator(replace(self.card, timing=timing))
-            used = [self.found.tensors[use.tensor] for use in self.launch.tensors]
-            buffers = tensors.Memory(self.found, simulator).hold(used)
+            memory = tensors.Memory(replace(self.found, target=self.card.name), simulator)
+            buffers = memory.hold(list(contents))
+            for tensor, data in contents.items():
+                if data:
+                    memory.write(tensor, data)
             return simulator.launch(self.program, buffers, timing_only=True)

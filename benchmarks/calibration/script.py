@@ -4,7 +4,6 @@ The tensors hold no data. A row's launches are those whose place is the row's ke
 """
 
 import json
-import math
 import re
 import sys
 from functools import partial
@@ -15,7 +14,6 @@ import ttnn
 device = ttnn.open_device(device_id=0, l1_small_size=32768 * (sys.argv[2] == "windows"))
 DTYPES = {"bf16": "bfloat16", "bfp8_b": "bfloat8_b", "bfp4_b": "bfloat4_b", "f32": "float32"}
 BINARY = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide"}
-gaps = []
 
 
 def dtype_of(name):
@@ -56,12 +54,7 @@ def memory_of(name, config=""):
 
 def tensor(shape, dtype, layout="TILE", memory=ttnn.DRAM_MEMORY_CONFIG):
     kinds = dtype_of(dtype), getattr(ttnn, f"{layout}_LAYOUT")
-    made = ttnn.allocate_tensor_on_device(ttnn.Shape(shape), *kinds, device, memory)
-    # Room for it to grow into, when it is replayed on a card with fewer banks.
-    rows = math.prod(made.padded_shape) // 1024 // 4 + 16
-    gap = ttnn.Shape([rows, 1024]), ttnn.uint32, ttnn.ROW_MAJOR_LAYOUT
-    gaps.append(ttnn.allocate_tensor_on_device(*gap, device, ttnn.DRAM_MEMORY_CONFIG))
-    return made
+    return ttnn.allocate_tensor_on_device(ttnn.Shape(shape), *kinds, device, memory)
 
 
 def operands(row):
@@ -206,8 +199,6 @@ def model_matmul(row):
     common |= {"memory_config": result, "dtype": dtype_of(row["out_dtype"])}
     if "program_config" in config:
         common["program_config"] = matmul_program(config)
-    elif "RELU" in config:
-        common["activation"] = "relu"
     return (
         partial(ttnn.linear, a, b, bias=bias[0], **common)
         if bias
@@ -221,9 +212,8 @@ def layout(row):
     if op == "Untilize":
         return partial(ttnn.untilize, x, **result)
     if op == "UntilizeWithUnpadding":
-        return partial(
-            ttnn.untilize_with_unpadding, x, listed("output_tensor_end", config), **result
-        )
+        last = [0, 0, 0, *listed("output_tensor_end", config)][-4:]
+        return partial(ttnn.untilize_with_unpadding, x, last, **result)
     result["dtype"] = dtype_of(row["out_dtype"])
     if op == "Tilize":
         return partial(ttnn.tilize, x, **result)
@@ -269,8 +259,8 @@ def windows(row):
     common = {"batch_size": batch, "kernel_size": listed("window_hw", config)}
     common |= {"stride": listed("stride_hw", config), "dilation": listed("dilation_hw", config)}
     common["padding"] = numbers(r"padding=\(\((\d+); (\d+)\); \((\d+); (\d+)", config)
-    result = {"output_layout": getattr(ttnn, f"{row['out_layout']}_LAYOUT")}
-    common["dtype"] = dtype_of(row["out_dtype"])
+    result = {"output_layout": getattr(ttnn, row["out_layout"].partition("|")[0] + "_LAYOUT")}
+    common["dtype"] = dtype_of(row["out_dtype"].partition("|")[0])
     if row["op"] == "Pool2D":
         x = tensor(
             [1, 1, rows, channels], dtypes[0], "ROW_MAJOR", sharded(memory, cores, shard, order)
@@ -347,5 +337,4 @@ for key, row in json.loads(Path(sys.argv[1]).read_text()).items():
     except (RuntimeError, TypeError) as error:
         reason = " ".join(str(error).partition("backtrace:")[0].split())
         print(f"TT-NN refuses row {key}: {reason[:400]}", file=sys.stderr)
-    gaps.clear()
 ttnn.close_device(device)

@@ -119,7 +119,10 @@ struct Rows {
 bool tilize(Processor& p, const Import& call) {
     Unit u(p, call);
     u.need_mode("tilize_init");
-    for (u32 i = 0; i < p.arg(3); i++) load(u, p.arg(0), i, false, Rows(u, p.arg(0), p.arg(1), p.arg(2) + i, false));
+    for (u32 i = 0; i < p.arg(3); i++) {
+        u.gather_rows(p.arg(0));
+        load(u, p.arg(0), i, false, Rows(u, p.arg(0), p.arg(1), p.arg(2) + i, false));
+    }
     return true;
 }
 

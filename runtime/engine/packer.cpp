@@ -45,9 +45,9 @@ u32 reserved(Unit& u, CircularBuffer& buffer, u32 tile, u64 offset, u32 size) {
     return address;
 }
 
-void spend(Unit& u, u32 bytes) {
+void spend(Unit& u, Time cycles) {
     u.t.packing = true;
-    Time cycles = bytes / u.timing.pack_bytes * (u.t.accumulate ? u.timing.pack_accumulate : 1);
+    cycles *= u.t.accumulate ? u.timing.pack_accumulate : 1;
     u.work(PACK, cycles + u.timing.pack_overhead, u.handed_over());
 }
 
@@ -93,7 +93,7 @@ bool pack_tiles(Processor& p, const Import& call, u32 count) {
     if (u.t.untilizes) p.hazard("pack_tile would write rows: pack_untilize_uninit is missing");
     u32 first = p.arg(3) ? p.arg(2) : std::exchange(buffer.packed, buffer.packed + count);
     for (u32 i = 0; i < count; i++) write_tile(u, buffer, p.arg(0) + i, first + i);
-    return spend(u, count * u.size_of(p.arg(1))), true;
+    return spend(u, count * u.size_of(p.arg(1)) / u.timing.pack_bytes), true;
 }
 
 // The arguments are the buffer, the first slot, the number of slots, the tiles in a whole row, the first
@@ -129,7 +129,7 @@ bool pack_rows(Processor& p, const Import& call) {
         convert(u, dst, dst.undefined, format, u.scratch);
         each_run([](u8* l1, u8* held, u32 bytes) { std::memcpy(l1, held, bytes); });
     }
-    return spend(u, p.arg(2) * shape.rows() * piece), true;
+    return spend(u, shape.rows() * (u.timing.untilize_row + p.arg(2) * piece / u.timing.untilize_bytes)), true;
 }
 
 const Routines routines{

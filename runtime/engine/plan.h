@@ -17,7 +17,8 @@ namespace ttc {
     X(unpack_overhead) X(pack_bytes) X(pack_overhead) X(pack_accumulate) X(matmul_phase)           \
     X(elementwise_phase) X(math_overhead) X(transpose_dest) X(dst_clear) X(read_blocking)          \
     X(write_blocking) X(unpack_joint_bytes) X(mispredict) X(fetch_byte) X(coalesces_stores)        \
-    X(reader_cache_bytes) X(math_cache_bytes) X(cache_bytes) X(read_repeat)
+    X(reader_cache_bytes) X(math_cache_bytes) X(cache_bytes) X(read_repeat) X(tilize_bytes)       \
+    X(untilize_bytes) X(untilize_row)
 
 struct Timing {
 #define X(name) double name;

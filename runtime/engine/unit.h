@@ -236,6 +236,9 @@ struct Unit {
         return start;
     }
 
+    // What the unpacker takes longer for a tile that lies in rows.
+    void gather_rows(u32 index) { work(UNPACK, size_of(index) * std::max(0.0, 1 / timing.tilize_bytes - 1 / timing.unpack_bytes)); }
+
     // Operands pass through double-buffered registers, so unpacking leads the math by two tiles at most.
     void unpack_and_compute(u32 bytes_a, u32 bytes_b, Time math, u32 steps = 1) {
         Time unpack = std::max(std::max(bytes_a, bytes_b) / timing.unpack_bytes, (bytes_a + bytes_b) / timing.unpack_joint_bytes);
