@@ -25,6 +25,8 @@ from calibration.replayed import Replays, key_of
 from ttc.hardware.timing import BLACKHOLE, WORMHOLE
 
 TIMINGS = {"wormhole": WORMHOLE, "blackhole": BLACKHOLE}
+_TYPICAL_ERROR = 0.1
+_STIFFNESS = 0.1
 
 
 def _known_matmul(row):
@@ -101,27 +103,41 @@ class Experiments:
         return np.array(list(map(predict, rows))).reshape(-1, 2).T
 
 
-def fit(experiments, arch, names, groups):
-    """Coordinate descent, with shrinking steps, on the mean size of the errors' logarithms."""
-    rows = {group: experiments.rows(group, arch, held_out=False) for group in groups}
+def fit(experiments, start, arch, names, rows):
+    """Least squares of the errors' logarithms. Each group of `rows` counts alike.
 
-    def loss(timing):
-        pairs = (experiments.predictions(group, rows[group], {arch: timing}) for group in groups)
-        return sum(np.minimum(abs(np.log(ours / theirs)), 0.7).mean() for ours, theirs in pairs)
+    A row that is far off, as those of a rewritten kernel are, counts for little. A constant that
+    the rows say little about stays near where it started.
+    """
 
-    best, least = TIMINGS[arch], loss(TIMINGS[arch])
-    for step in (1.3, 1.08):
-        for name in names:
-            for factor in (step, 1 / step):
-                start = best
-                while True:
-                    trial = replace(best, **{name: float(f"{getattr(best, name) * factor:.3g}")})
-                    if (value := loss(trial)) > least - 1e-4:
-                        break
-                    best, least = trial, value
-                if best is not start:
-                    break
-        print(f"{least:.4f}", *(f"{name}={getattr(best, name):g}," for name in names), flush=True)
+    def timing_at(logs):
+        pairs = zip(names, np.exp(logs), strict=True)
+        return replace(start, **{name: getattr(start, name) * factor for name, factor in pairs})
+
+    def errors_at(logs):
+        pairs = [experiments.predictions(g, rows[g], {arch: timing_at(logs)}) for g in rows]
+        return np.concatenate([np.log(ours / theirs) for ours, theirs in pairs])
+
+    shares = np.concatenate([np.full(len(each), 1 / len(each)) for each in rows.values()])
+
+    def loss(errors, logs):
+        return shares @ np.log1p((errors / _TYPICAL_ERROR) ** 2) + _STIFFNESS * logs @ logs
+
+    logs, axes = np.zeros(len(names)), np.eye(len(names))
+    errors = errors_at(logs)
+    for step in (0.2, -0.15, 0.1):
+        slopes = np.column_stack([(errors_at(logs + step * axis) - errors) / step for axis in axes])
+        move = np.zeros(len(names))
+        for _ in range(20):
+            weighted = slopes.T * shares / (_TYPICAL_ERROR**2 + (errors + slopes @ move) ** 2)
+            curvature = weighted @ slopes + _STIFFNESS * axes
+            move = np.linalg.solve(curvature, -weighted @ errors - _STIFFNESS * logs)
+        for trial in (logs + move, logs + move / 2, logs + move / 4):
+            if loss(found := errors_at(trial), trial) < loss(errors, logs):
+                logs, errors = trial, found
+                break
+        values = (f"{name}={getattr(timing_at(logs), name):.3g}" for name in names)
+        print(f"{loss(errors, logs):.3f}", *values, flush=True)
 
 
 def plot(results, path):
@@ -186,7 +202,9 @@ def main():
         args.data, args.captures and Replays(args.captures, dict(args.python))
     )
     if args.fit:
-        fit(experiments, args.fit[0], args.fit[1].split(","), groups)
+        arch, names = args.fit
+        rows = {group: found for group in groups if (found := experiments.rows(group, arch, False))}
+        fit(experiments, TIMINGS[arch], arch, names.split(","), rows)
         return
     results = report(experiments, groups, not args.fitted, args.worst)
     if args.plot:

@@ -71,7 +71,7 @@ COSTED_AS = {
     "unpack_tilizeA_B_block": "copy_tile",
     "reduce_block_max_row": "reduce_tile",
     "reduce_tile_math": "reduce_tile",
-    "pack_init": "pack_reconfig_data_format",
+    "pack_init": "pack_relu_config",
     "pack_block": "pack_tile",
     "pack_untilize_dest": "pack_tile",
     **{

@@ -32,6 +32,8 @@ class Timing:
     write_issue: float = 15.5  # FITTED
     buffer_call: float = 7  # FITTED: a circular buffer, semaphore, barrier or DST call
     tile_call: float = 8  # FITTED: handing a tile operation to its unit
+    # FITTED: how much of a compute kernel's own code each thread runs. The rest is another's.
+    thread_share: float = 0.5
 
     # The NoCs.
     link_bytes: float = 62.5  # MEASURED

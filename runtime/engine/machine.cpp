@@ -6,9 +6,6 @@
 
 namespace ttc {
 
-// Most of a compute kernel's instructions set up a call, which only that call's thread would do.
-constexpr double THREAD_SHARE = 0.5;
-
 static std::unordered_map<std::string, Routine>& registry() {
     static std::unordered_map<std::string, Routine> routines;
     return routines;
@@ -41,7 +38,7 @@ Site Processor::site(std::string message, u32 at) const {
 Time Processor::time() const {
     if (role != COMPUTE) return core->clocks[role].now + cycles - charged;
     Time earliest = INFINITY;
-    for (auto& issuer : core->tensix.issuers) earliest = std::min(earliest, issuer.now + (cycles - issuer.instructions) * THREAD_SHARE);
+    for (auto& issuer : core->tensix.issuers) earliest = std::min(earliest, issuer.now + (cycles - issuer.instructions) * machine->chip.timing.thread_share);
     return earliest;
 }
 
@@ -66,7 +63,7 @@ void charge(Processor& p, const Import& call) {
 Clock& issued(Processor& p, Thread thread) {
     Tensix::Issuer& issuer = p.core->tensix.issuers[thread - UNPACK];
     Clock& unit = p.core->clocks[thread];
-    issuer.now += (p.cycles - issuer.instructions) * THREAD_SHARE;
+    issuer.now += (p.cycles - issuer.instructions) * p.machine->chip.timing.thread_share;
     issuer.instructions = p.cycles;
     if (issuer.now > unit.now) unit.work(issuer.now - unit.now);
     return unit;
@@ -209,7 +206,7 @@ void Machine::prepare(const Plan& plan, const std::vector<u32>* common_args) {
             p.args = i < kernel.args.size() ? &kernel.args[i] : &none;
             p.common_args = common_args && p.role != COMPUTE ? common_args : &kernel.common_args;
             start(p);
-            p.cycles = (chip.timing.kernel_start + jitter()) / (p.role == COMPUTE ? THREAD_SHARE : 1);
+            p.cycles = (chip.timing.kernel_start + jitter()) / (p.role == COMPUTE ? chip.timing.thread_share : 1);
             schedule(p.time(), Event::RUN, &p);
         }
 }
