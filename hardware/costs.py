@@ -101,7 +101,9 @@ def issue_cycles(card: Card, name: str) -> float:
         whole = timing.read_issue if "read" in name else timing.write_issue
         part = next((part for end, part in _ISSUE_SHARES.items() if name.endswith(end)), 1)
         return whole * part
-    return timing.tile_call if name in CALLS and name not in INSTRUCTIONS else 0
+    if name not in INSTRUCTIONS:
+        return timing.tile_call * (name in CALLS)
+    return INSTRUCTIONS[name][0] * timing.setting_issue * (CALLS[name].init is None)
 
 
 def fetched_bytes(name: str) -> int:

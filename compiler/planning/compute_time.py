@@ -13,7 +13,7 @@ from ttc.dialects import block
 from ttc.dialects.block import tiles_of
 from ttc.hardware.cards import Card
 from ttc.hardware.costs import matmul_phase, throttle_level, unit_cost
-from ttc.hardware.formats import FORMATS
+from ttc.hardware.formats import FORMATS, TILE
 from ttc.hardware.kernel_api import CALLS
 
 # Of code, fitted to the verifier's count.
@@ -185,6 +185,16 @@ class Calls(Threads):
             self.math += unit_cost(self.card, call).cycles / (2 * op.keys.data)
             self.code_bytes += CALLS[call].code_bytes
 
+    def _reorder(self, node: Node, op: block.ReorderOp) -> None:
+        """A tile that lies in rows takes longer than a whole one."""
+        timing, source = self.timing, node.args[0]
+        if isinstance(op, block.TilizeOp):
+            self.read(source, "tilize_init")
+            self.unpack += source.tile_bytes * (1 / timing.tilize_bytes - 1 / timing.unpack_bytes)
+        else:
+            self.read(source)
+            self.pack += node.tile_bytes * (1 / timing.untilize_bytes - 1 / timing.pack_bytes)
+
     def compute(self, node: Node, is_page: bool) -> None:
         op, source = node.op, node.args[0]
         if isinstance(op, block.MapOp):
@@ -208,7 +218,7 @@ class Calls(Threads):
         elif isinstance(op, block.ExchangeOp):
             self._exchange(source, op)
         elif isinstance(op, block.ReorderOp):
-            self.read(source, "tilize_init" if isinstance(op, block.TilizeOp) else "copy_init")
+            self._reorder(node, op)
         elif isinstance(op, block.TransposeOp) and source not in self.uses:
             self.read(source, "transpose_init")
         elif isinstance(op, block.TransposeOp):
@@ -331,6 +341,8 @@ class StageTime:
                 down, across = (plan.blocks[axis] if axis else 1 for axis in self.axes)
                 rows, columns = subblock(down, across, self.card.dst_tiles // 2)
                 lhs, rhs = (arg.tile_bytes for arg in node.args)
+                passes = -(-min(rows, columns) // timing.held_tiles)
+                lhs, rhs = (lhs, rhs * passes) if columns >= rows else (lhs * passes, rhs)
                 unpack = each.unpack_cycles(lhs * rows, rhs * columns)
                 math = rows * columns * self.phases * phase + timing.math_overhead
                 count, pack = count // (rows * columns), pack * rows * columns
@@ -343,6 +355,9 @@ class StageTime:
         kept = prod(share for axis, share in shares.items() if axis not in self.stage.over)
         if self.stage.reorders:
             start += _REORDER_CYCLES
+        for untilized in (n for n in self.stage.nodes if isinstance(n.op, block.UntilizeOp)):
+            sections = count / section_tiles(untilized.width(plan), self.card.dst_tiles)
+            start += sections * TILE * timing.untilize_row
         return (
             max(start, self.entry.pack)
             + max(0, count * kept - 1) * tile

@@ -171,8 +171,8 @@ bool multiply_block(Unit& u, u32 columns, u32 rows, u32 stride) {
         u.input(right, p.arg(3) + columns - 1, false, true);
         u.input(left, p.arg(2) + (rows - 1) * stride, true, true);
     }
-    // Two tiles of the block's shorter side stay in the registers while the longer side streams by.
-    u32 products = rows * columns, passes = (std::min(rows, columns) + 1) / 2;
+    // Tiles of the block's shorter side stay in the registers while the longer side streams by.
+    u32 products = rows * columns, passes = std::ceil(std::min(rows, columns) / u.timing.held_tiles);
     u32 right_tiles = columns >= rows ? columns * passes : columns, left_tiles = columns >= rows ? rows : rows * passes;
     u.unpack_and_compute(right_tiles * u.size_of(right), left_tiles * u.size_of(left), products * phases * p.kernel->image->matmul_phase, products);
     u.core.counters[FLOPS] += 2.0 * products * SIDE * ELEMENTS;

@@ -49,7 +49,7 @@ bool init_sfpu(Processor& p, const Import& call) {
     Unit u(p, call);
     Tensix::SfpuScope scope = std::exchange(u.t.next_sfpu, {});
     u.t.sfpu_inits[scope.from_pack] = {&call, p.arg(0)};
-    u.work(issue(p, call, scope), call.cycles[0]);
+    u.set_up(issue(p, call, scope));
     u.core.counters[ESTIMATED_CYCLES] += call.estimated[0] ? call.cycles[0] : 0;
     return true;
 }

@@ -204,10 +204,12 @@ struct Unit {
         return reconfigured();
     }
 
-    // A thread lets its unit drain before it changes the settings.
+    // A thread lets its unit drain before it changes the settings, and has no time for anything else.
+    void set_up(Thread thread) { t.issuers[thread - UNPACK].now = work(thread, call.cycles[0]) + call.cycles[0]; }
+
     bool reconfigured() {
         for (Thread thread : {UNPACK, MATH, PACK})
-            if (call.threads >> (thread - UNPACK) & 1) work(thread, call.cycles[0]);
+            if (call.threads >> (thread - UNPACK) & 1) set_up(thread);
         core.counters[ESTIMATED_CYCLES] += call.estimated[0] ? call.cycles[0] : 0;
         return true;
     }
