@@ -23,7 +23,7 @@ from ttc.hardware import costs
 from ttc.hardware.cards import CARDS
 from ttc.runtime.measurements import CAUSES, PROCESSORS
 from ttc.runtime.program import ComputeConfig
-from ttc.runtime.simulator import device_for
+from ttc.runtime.simulator import Simulator, device_for
 
 ROOT = Path(__file__).parents[2]
 SILICON = ROOT.parent / "shared" / "data" / "silicon"
@@ -99,6 +99,44 @@ def test_a_stagger_delays_the_odd_rows_of_wormhole(kind, delays):
     even, odd = products(macros).cycles.sum(axis=2).max(axis=1)
     assert odd - even == pytest.approx(delays * 12000, rel=0.02)
     assert products(macros, P150).kernel_cycles < 12000
+
+
+def retimed(body, card=P150, role="reader", **constants):
+    """How many cycles less a kernel takes once these constants are changed."""
+    source = {role: DATAFLOW * (role == "reader") + body}
+    built = program([cb(0, "bfloat16", 8), cb(1, "bfloat16", 8)], card=card, **source)
+    changed = replace(card, timing=replace(card.timing, **constants))
+    runs = (Simulator(c).launch(built, [], [0], timing_only=True) for c in (card, changed))
+    return np.subtract(*(run.kernel_cycles for run in runs))
+
+
+def test_only_an_irregular_branch_is_mispredicted():
+    body = """uint32_t bits = get_common_arg_val<uint32_t>(0) + {};
+    for (int i = 0; i < 1000; i++, bits = bits << 1 | bits >> 31)
+        if (bits & 1) noc_async_read_barrier();"""
+    assert retimed(body.format("0xFFFFFFFF"), mispredict=0) < 10 * P150.timing.mispredict
+    assert retimed(body.format("0x33333333"), mispredict=0) >= 500 * P150.timing.mispredict
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "stalls"), [("p150", 1, 0), ("p150", 4, 1), ("n150", 1, 1)]
+)
+def test_blackhole_alone_joins_neighbouring_stores(name, step, stalls):
+    body = f'_Pragma("unroll 16") for (int i = 0; i < 1024; i++) word(l1)[{step} * i] = 0;'
+    assert retimed(body, CARDS[name], l1_store=1) / 4096 == pytest.approx(stalls, abs=0.1)
+
+
+@pytest.mark.parametrize(("calls", "misses"), [(4, False), (40, True)])
+def test_a_long_loop_misses_the_instruction_cache(calls, misses):
+    start = "compute_kernel_hw_startup(0, 1);"
+    body = f"{start} for (volatile int i = 0; i < 100; i++) {{ {'copy_init(0);' * calls} }}"
+    assert (retimed(body, role="compute", cache_bytes=2**20, math_cache_bytes=2**20) > 0) == misses
+
+
+def test_small_reads_of_one_core_are_paced():
+    body = """for (int i = 0; i < 200; i++) noc_async_read(get_noc_addr(l1 + 64), l1, 64);
+    noc_async_read_barrier();"""
+    assert retimed(body, read_repeat=P150.timing.read_repeat + 10) == pytest.approx(-1990, abs=10)
 
 
 def test_the_timeline_adds_up_to_the_totals():
