@@ -125,6 +125,11 @@ def unit_cost(card: Card, name: str, dst32: bool = True, approximate: bool = Fal
     return Cost(count * _SFPU_CYCLES_PER_INSTRUCTION, True)
 
 
+def init_cycles(card: Card, name: str) -> float:
+    """What the compiler expects an init or a reconfig to add. About half of its issue is hidden."""
+    return unit_cost(card, name).cycles + issue_cycles(card, name) / 2
+
+
 def throttle_level(card: Card, cores: int) -> int:
     """The MM_THROTTLE of a generated matmul: the mildest, wherever the vendor would allow one."""
     return int(cores > (card.most_unthrottled_cores or cores))

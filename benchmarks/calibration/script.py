@@ -265,7 +265,10 @@ def windows(row):
         x = tensor(
             [1, 1, rows, channels], dtypes[0], "ROW_MAJOR", sharded(memory, cores, shard, order)
         )
-        pool = ttnn.max_pool2d if "MAX_POOL2D" in config else ttnn.avg_pool2d
+        pool = partial(ttnn.max_pool2d, return_indices="return_indices_: true" in config)
+        if "MAX_POOL2D" not in config:
+            pool = ttnn.avg_pool2d
+            del common["dilation"]
         sizes = {"input_h": height, "input_w": width, "channels": channels}
         return partial(pool, x, deallocate_input=True, **sizes, **common, **result)
     channels, [outputs] = (

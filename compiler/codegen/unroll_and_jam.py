@@ -30,7 +30,7 @@ from ttc.dialects.calls import CallOp, ExprOp
 from ttc.dialects.index import Expr
 from ttc.dialects.syntax import erase_unused
 from ttc.hardware.cards import CARDS, Card
-from ttc.hardware.costs import unit_cost
+from ttc.hardware.costs import init_cycles
 from ttc.hardware.formats import FORMATS
 
 _SECTION = ("tile_regs_acquire", "tile_regs_commit", "tile_regs_wait", "tile_regs_release")
@@ -87,7 +87,7 @@ class TileLoop:
         self.init_cycles, state = 0.0, set[Need]()
         for lap, need in ((lap, need) for lap in (0, 1) for each in needs for need in each):
             if need not in state and need.init and need.unit != "pack":
-                self.init_cycles += lap * unit_cost(card, need.init).cycles
+                self.init_cycles += lap * init_cycles(card, need.init)
             state = {other for other in state if not _clash(other, need)} | {need}
 
     def _grouped(self) -> list[list[Operation]]:

@@ -12,7 +12,7 @@ from ttc.compiler.planning.plan import Plan
 from ttc.dialects import block
 from ttc.dialects.block import tiles_of
 from ttc.hardware.cards import Card
-from ttc.hardware.costs import matmul_phase, throttle_level, unit_cost
+from ttc.hardware.costs import init_cycles, matmul_phase, throttle_level, unit_cost
 from ttc.hardware.formats import FORMATS, TILE
 from ttc.hardware.kernel_api import CALLS
 
@@ -79,7 +79,7 @@ class Threads:
         for unit, init, what in self.needs:
             if settings.get(unit) == (init, what):
                 continue
-            cycles, threads = unit_cost(card, init).cycles, CALLS[init].threads
+            cycles, threads = init_cycles(card, init), CALLS[init].threads
             inits.unpack += cycles * ("unpack" in threads)
             inits.math += cycles * ("math" in threads)
             inits.pack += cycles * ("pack" in threads)
