@@ -38,7 +38,10 @@ def gathered(build: Builder, op: Operation) -> SSAValue | None:
     is_separate = sum(len(part.terms) for part in access.index) == len(variables(access.index))
     if not is_separate or not {*access.guard} <= {*within(access.index, shape)}:
         return None
-    if shape[lines[-1]] < TILE:
+    batch = [dim for dim in plain if dim not in summed]
+    # A banded kernel takes interleaved channels as they are, and a batch for its tiles' rows.
+    suits_bands = access.index[-1].atom in channels and math.prod(d.extent for d in batch) >= FACE
+    if shape[lines[-1]] < TILE or suits_bands:
         return None
 
     index, spans = list(access.index), []
@@ -47,7 +50,7 @@ def gathered(build: Builder, op: Operation) -> SSAValue | None:
         index[n] = of(spans[-1])
     padded = Var(place.key, place.extent + -place.extent % TILE)
     index[last] = index[last].substitute({place.key: of(padded)})
-    batch, inner = [dim for dim in plain if dim not in summed], [*channels, tap]
+    inner = [*channels, tap]
     taken = Access((*batch, *spans, *inner, padded), tuple(index), within(index, shape))
     fill, starts = view.fill.data if view.fill else "0", [access.index[n] for n in lines]
     rows = build.copy(build.view(view.source, taken, fill), row_major=True)
