@@ -10,6 +10,7 @@ from ttc.dialects.syntax import require
 CACHE_PAGES = 7
 """A prime, so that a walk with a regular stride uses every line."""
 STAGING_BYTES = 1024
+SHORT_LINE = 128
 
 
 @irdl_attr_definition
@@ -54,10 +55,13 @@ class InterleavedOp(ExprOp):
 class CacheOp(ExprOp):
     """`noc.cache(tensor, address)` keeps some of a tensor's pages in L1, from that address.
 
-    It takes `STAGING_BYTES`, then `CACHE_PAGES` pages or as many as the tensor has.
+    It takes `STAGING_BYTES`, then `CACHE_PAGES` pages or as many as the tensor has. With
+    `short_lines`, it is only for `noc.load`, and fetches `SHORT_LINE` elements at a time. That
+    serves indices, of which each core reads a few and all cores the same page.
     """
 
     name = "noc.cache"
+    short_lines = opt_prop_def(UnitAttr)
 
     def verify_(self) -> None:
         _verify(self, TensorType, 2, 1)

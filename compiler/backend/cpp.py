@@ -1,5 +1,6 @@
 """Prints a kernel as Metalium C++."""
 
+import math
 import re
 from collections.abc import Hashable, Sequence
 from functools import cache
@@ -12,7 +13,7 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from ttc.compiler.backend import expressions
 from ttc.compiler.backend.expressions import TYPES
 from ttc.compiler.planning.placement import tensor_of
-from ttc.dialects import cb, elements, noc, program
+from ttc.dialects import block, cb, elements, noc, program
 from ttc.dialects.calls import CallOp, ExprOp, as_value
 from ttc.dialects.index import Expr, Var, of
 from ttc.dialects.syntax import require
@@ -24,6 +25,7 @@ from ttc.runtime import layout, limits
 
 _INDENT = "    "
 _GRID = "l1_grid"
+_SHORTEST_LINE = 16
 _TRIGONOMETRIC = ("sin", "cos", "tan")
 _USES = {"__errno": SETS_ERRNO.split()}
 """The calls that need a helper, where they are not of the helper itself."""
@@ -248,7 +250,11 @@ class Printer:
                 tensor = tensor_of(op.operands[0])
                 pages = layout.page_count(tensor)
                 word = f"uint{8 * layout.element_bytes(tensor)}_t"
-                kind = f"Cache<{word}, decltype({args[0]}), {pages}, {min(pages, noc.CACHE_PAGES)}>"
+                span = noc.SHORT_LINE if op.short_lines else block.PAGE
+                lines = min(pages * block.PAGE // span, noc.CACHE_PAGES)
+                if tensor.layout == "row_major" and (size := math.prod(tensor.shape)) <= span:
+                    span, lines = max(1 << (size - 1).bit_length(), _SHORTEST_LINE), 1
+                kind = f"Cache<{word}, decltype({args[0]}), {pages}, {lines}, {span}>"
                 self._line(f"{kind} {self._declare(op.results[0])}({args[0]}, {args[1]});")
             case noc.LoadOp():
                 text, dtype = f"{args[0]}.load({args[1]}, {args[2]})", _dtype(op.results[0])

@@ -124,10 +124,11 @@ template <uint32_t kPageBytes, uint32_t kShard, uint32_t kColumns, uint32_t kRow
     }
 };
 
-// Single elements of a tensor. Loads go through a few pages kept in L1. Adjacent stores leave as one
-// write, from a place in L1 that is in line with their target modulo 16, as the NoC demands.
-template <typename T, typename Pages, uint32_t kPages, uint32_t kLines> struct Cache {
-    static constexpr uint32_t kStagingBytes = 1024, kPageBytes = 1024 * sizeof(T);
+// Single elements of a tensor. Loads go through a few lines of kSpan elements, kept in L1. Adjacent
+// stores leave as one write, from a place in L1 that is in line with their target modulo 16, as the
+// NoC demands.
+template <typename T, typename Pages, uint32_t kPages, uint32_t kLines, uint32_t kSpan> struct Cache {
+    static constexpr uint32_t kStagingBytes = 1024, kLineBytes = kSpan * sizeof(T), kParts = 1024 / kSpan;
     const Pages& pages;
     const uint32_t l1;
     uint32_t tags[kLines];
@@ -136,23 +137,30 @@ template <typename T, typename Pages, uint32_t kPages, uint32_t kLines> struct C
     Cache(const Pages& pages, uint32_t l1) : pages(pages), l1(l1) {
         for (uint32_t line = 0; line < kLines; ++line) tags[line] = ~0u;
     }
-    uint32_t line_of(uint32_t page) const { return l1 + kStagingBytes + page % kLines * kPageBytes; }
-    uint32_t line(uint32_t page) {
-        if (tags[page % kLines] != page) fetch(page);
-        return line_of(page);
+    static uint32_t tag_of(uint32_t page, uint32_t element) {
+        return kParts == 1 ? page : page * kParts + element / kSpan;
     }
-    T load(uint32_t page, uint32_t element) { return reinterpret_cast<volatile T*>(line(page))[element]; }
-    __attribute__((noinline)) void fetch(uint32_t page) {
-        if (page >= kPages) return;
+    uint32_t line_of(uint32_t tag) const { return l1 + kStagingBytes + tag % kLines * kLineBytes; }
+    volatile T& at(uint32_t line, uint32_t element) {
+        return reinterpret_cast<volatile T*>(line)[kParts == 1 ? element : element % kSpan];
+    }
+    uint32_t line(uint32_t page, uint32_t element = 0) {
+        const uint32_t tag = tag_of(page, element);
+        if (tags[tag % kLines] != tag) fetch(tag);
+        return line_of(tag);
+    }
+    T load(uint32_t page, uint32_t element) { return at(line(page, element), element); }
+    __attribute__((noinline)) void fetch(uint32_t tag) {
+        if (tag >= kPages * kParts) return;
         if (dirty) flush();
-        if (tags[page % kLines] != ~0u) noc_async_read_barrier();  // The old page may be being copied.
-        noc_async_read(pages.get_noc_addr(page, 0), line_of(page), kPageBytes);
+        if (tags[tag % kLines] != ~0u) noc_async_read_barrier();  // The old line may be being copied.
+        noc_async_read(pages.get_noc_addr(tag / kParts, tag % kParts * kLineBytes), line_of(tag), kLineBytes);
         noc_async_read_barrier();
-        tags[page % kLines] = page;
+        tags[tag % kLines] = tag;
     }
     void store(uint32_t page, uint32_t element, T value) {
-        const uint32_t byte = element * sizeof(T);
-        if (tags[page % kLines] == page) reinterpret_cast<volatile T*>(line_of(page))[element] = value;
+        const uint32_t byte = element * sizeof(T), tag = tag_of(page, element);
+        if (tags[tag % kLines] == tag) at(line_of(tag), element) = value;
         if (page != run_page || byte != run_byte + run_end - run_start || run_end == kStagingBytes) {
             send(page, byte);
         }

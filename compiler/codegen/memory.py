@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 
-from xdsl.dialects.builtin import i32
+from xdsl.dialects.builtin import UnitAttr, i32
 from xdsl.ir import Attribute, SSAValue
 
 from ttc.compiler.codegen import transfers
@@ -52,12 +52,18 @@ class Memory:
             first = next(op for op in kernel.parent.ops if isinstance(op, program.KernelOp))
             kernel.parent.insert_op_before(self.buffer, first)
 
-    def open(self, tensors: Iterable[SSAValue]) -> None:
-        for tensor in dict.fromkeys(tensor for tensor in tensors if tensor not in self.caches):
-            address = self.reserve(cost_model.cache_bytes(tensor_of(tensor)))
-            args: list[calls.Arg] = [tensor, address]
-            hint = f"{tensor.name_hint}_cache"
-            self.caches[tensor] = self.code.pure(noc.CacheOp, args, noc.CacheType(), hint)
+    def open(self, tensors: Iterable[SSAValue], short_lines: bool = False) -> None:
+        """A cache has short lines if all who open it ask for them."""
+        for tensor in tensors:
+            if is_new := tensor not in self.caches:
+                address = self.reserve(cost_model.cache_bytes(tensor_of(tensor)))
+                args: list[calls.Arg] = [tensor, address]
+                hint = f"{tensor.name_hint}_cache"
+                self.caches[tensor] = self.code.pure(noc.CacheOp, args, noc.CacheType(), hint)
+            cache = self.caches[tensor].owner
+            assert isinstance(cache, noc.CacheOp)
+            is_short = short_lines and (is_new or cache.short_lines is not None)
+            cache.short_lines = UnitAttr() if is_short else None
 
     def load(self, tensor: SSAValue, page: Expr, offset: Expr, type: Attribute) -> SSAValue:
         op = noc.LoadOp.make([self.caches[tensor], page, offset], [type])

@@ -182,22 +182,24 @@ class Read(Move):
             code.call("noc_async_read", source, address + later, rows * FACE * size)
 
     def _picked(self, tile: Transfer, number: Expr, address: Expr, from_staging: bool) -> None:
-        """All of a block's elements are in flight together, each to a slot of its own."""
-        code, size = self.code, self.element_bytes
+        """All of a block's elements are in flight together, each to a slot of its own.
+
+        Until an element arrives, its place in the tile holds where in the slot it lands.
+        """
+        code, size, memory = self.code, self.element_bytes, self.memory
         assert self.staging is not None
-        with (
-            self.in_tile(tile, IN_TILE) as (element, steps),
-            code.when(element.guard + element.inside),
-            code.when(self._page_bounds(element)),
-        ):
-            byte, slot = element.offset * size, linearize(steps, tile.counts)
-            staged = self.staging + (number * tile.requests + slot) * STAGING_SLOT
-            staged += byte % STAGING_SLOT
+        with self.in_tile(tile, IN_TILE) as (element, steps):
+            slot = number * tile.requests + linearize(steps, tile.counts)
+            slot, place = self.staging + slot * STAGING_SLOT, address + element.position * size
             if from_staging:
-                value = self.memory.get(staged, size)
-                self.memory.put(address + element.position * size, value, size)
-            else:
-                code.call("noc_async_read", self.address(element.page, byte), staged, size)
+                landed = var(memory.get(place, size)) // size % (STAGING_SLOT // size) * size
+                memory.put(place, memory.get(slot + landed, size), size)
+                return
+            with code.when(element.guard + element.inside), code.when(self._page_bounds(element)):
+                byte = code.let(element.offset * size, "byte")
+                memory.put(place, byte % STAGING_SLOT, size)
+                source = self.address(element.page, byte)
+                code.call("noc_async_read", source, slot + byte % STAGING_SLOT, size)
 
     def _runs(self, tile: Transfer, number: Expr, address: Expr, from_staging: bool) -> None:
         with (

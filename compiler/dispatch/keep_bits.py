@@ -56,6 +56,13 @@ def _is_data(value: SSAValue) -> bool:
     return isinstance(value.owner, block.LoadOp) or function_of(value) == "bitcast"
 
 
+def _mask_of(value: SSAValue) -> float | None:
+    """That of `x & mask`, if it leaves only bits that lie under the exponent."""
+    op = value.owner
+    mask = number_of(op.args[1]) if isinstance(op, block.MapOp) and op.fn.data == "and" else None
+    return mask if mask is not None and 0 <= mask < 1 << 23 else None
+
+
 class KeepBits:
     def __init__(self, dispatch: DispatchOp, highest: bool) -> None:
         self.dispatch, self.highest = dispatch, highest
@@ -144,6 +151,9 @@ class KeepBits:
         if tiles.dtype not in elements.FLOATS and (filled := self._filled(op.source, tiles.dims)):
             return filled
         word = build.bitcast(op.source, "ui32")
+        if (mask := _mask_of(op.source)) is not None:
+            spread = self._spread(word, tiles.dims, is_masked=False)
+            return build.bitcast(build.map("and", spread, mask), tiles.dtype)
         if tiles.dtype == "i1" or op.result in self.small:
             return build.bitcast(self._spread(word, tiles.dims), tiles.dtype)
         low = self._spread(build.map("and", word, _HALF), tiles.dims)

@@ -154,7 +154,7 @@ class Move:
             return 1, REPEATED * timing.l1_store + block.PAGE // REPEATED * call
         if transfer.is_picked:
             requests = transfer.requests * guarded.runs
-            return requests, requests * ((call + address) / 2 + _RUN + self._step(AT))
+            return requests, requests * ((call + address) / 2 + _RUN + self._step(AT) / 2)
         if transfer.mode == "elements":
             requests = samples.requests(transfer, self.pages, self.is_load) * guarded.runs
             if self.is_load:

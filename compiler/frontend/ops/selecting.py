@@ -32,7 +32,7 @@ _MOST_UNROLLED_PICKS = 8
 _COMPARE_CYCLES = 1000
 _MINIMUM_CYCLES = 800
 _SPREAD_CYCLES = 2500
-_GATHER_CYCLES = 150  # For an element.
+_GATHER_CYCLES = 110  # For an element.
 
 
 class Encoding(Protocol):
@@ -141,7 +141,8 @@ def _by_rank(given: Sequence[Value], keys: int, count: int) -> list[Value]:
             Value(x.dtype, (*builder.scatter([blank], [x.node], target, inside, unique=True),))
             for blank, x in zip(blanks, given, strict=True)
         ]
-    rank = rank.broadcast(shape, (0, 1, 3)).stored()
+    # Few bits are the quicker to repeat.
+    rank = (rank & (1 << size.bit_length()) - 1).broadcast(shape, (0, 1, 3)).stored()
     row, place_tile, tile, place, own = point(places := (batch, -(-count // TILE), *pairs[2:]))
     rank, *words = (x.view(places, [row, tile, place, own]) for x in (rank, *words))
     found = rank.eq(Value.of(builder.iota(places, place_tile * TILE + place)))
