@@ -187,18 +187,28 @@ def scatter_case(name, method, dtype):
 @pytest.mark.parametrize("name", SCATTERS)
 def test_scatters_with_duplicates_run_on_tiles(name, method):
     fn, arrays = scatter_case(name, method, np.int8)
-    [op] = ops(fn, *arrays, kind=graph.ScatterOp)
-    assert not units.is_scalar(op)
+    assert {units.is_scalar(op) for op in ops(fn, *arrays, kind=graph.ScatterOp)} == {False}
     assert_same_bits(oracle.run, fn, *arrays)
 
 
 @pytest.mark.parametrize(
     ("name", "method", "dtype"),
-    [("rows", "add", np.float32), ("columns", "set", jnp.bfloat16), ("pairs", "max", np.int32)],
+    [
+        ("rows", "add", np.float32),
+        ("rows", "add", jnp.bfloat16),
+        ("columns", "set", jnp.bfloat16),
+        ("pairs", "max", np.int32),
+    ],
 )
 def test_scatters_on_the_card(run, name, method, dtype):
     fn, arrays = scatter_case(name, method, dtype)
     assert_same_bits(run, fn, *arrays)
+
+
+def test_a_sum_by_a_one_hot_product_keeps_infinity_to_its_own_row(run):
+    fn, (x, y, at) = scatter_case("rows", "add", jnp.bfloat16)
+    y[at == 4], y[np.flatnonzero(at == 13)[0]], y[0] = np.inf, -np.inf, np.nan
+    assert_same_bits(run, fn, x, y, at)
 
 
 def test_a_scatter_keeps_nan_to_its_own_row(run):

@@ -49,14 +49,19 @@ def _by_product(places: Value, update: Value, count: int) -> Value:
     rows = update.reshape((size, update.size // size))
     # Every fidelity keeps four bits of each operand.
     high = Value.of((rows.node.bitcast("ui32") & 0xFFF00000).bitcast("bf16"))
-    low = where(high.eq(rows), 0, rows - high)
+    # Infinity times a zero would spoil every row. Halves leave room for a finite stand-in, which
+    # overflows when its sum is doubled. NaN has one of each sign.
+    huge = values.full(rows.shape, 1.875 * 2.0**127, rows.dtype)
+    is_finite = compute("abs", rows) < math.inf
+    low = where(is_finite, (rows - high) * 0.5, where(rows > 0, 0, -huge))
+    high = where(is_finite, high * 0.5, where(rows < 0, 0, huge))
     high, low = (
         Value.of(
             builder.contract("kv,kd->vd", ones.node, x.stored().node, (count, x.shape[1]), "f32")
         )
         for x in (high, low)
     )
-    return (high + low).reshape((count, *update.shape[1:]))
+    return (high * 2 + low * 2).reshape((count, *update.shape[1:]))
 
 
 def scatter_windows(
