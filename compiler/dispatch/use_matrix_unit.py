@@ -215,13 +215,15 @@ class UseMatrixUnit:
         alike = all(isinstance(other, block.MATRIX_OPS) for other in others)
         if not (self.fast or alike or op.result in self.short):
             return None
-        operands = [reduction.source, self._ones(tiles_of(reduction.source).dims)]
+        # The maximum of a row is cut to the format of the ones.
+        dtype = "bf16" if op.result in self.short else "f32"
+        operands = [reduction.source, self._ones(tiles_of(reduction.source).dims, dtype)]
         return self.build.add(
             block.PoolOp, operands, "f32", tiles.axes, tiles.dims, **reduction.properties
         )
 
-    def _ones(self, dims: tuple[str, ...]) -> SSAValue:
-        return self.build.add(block.PackOp, [self.build.splat(1, "f32", dims)], "bf16", (), dims)
+    def _ones(self, dims: tuple[str, ...], dtype: str = "bf16") -> SSAValue:
+        return self.build.add(block.PackOp, [self.build.splat(1, "f32", dims)], dtype, (), dims)
 
 
 def _is_harmless(op: Operation, accuracy: AccuracyAnalysis) -> bool:

@@ -347,6 +347,9 @@ bool reduce(Processor& p, const Import& call, u32 pool, u32 dimension, u32 count
         if (!i) u.fpu_operand(p.arg(1), p.arg(3), !swapped, reduction_mask(u, pool, !swapped), scaler);
         if (u.computes && pool == MAX) exclude_absent(data, p.buffer(p.arg(0)).shape);
         reduce_into(u, p.arg(4), pool, dimension, data, scaler, special);
+        // A maximum is turned in SrcB, which has the scaler's format.
+        if (u.computes && pool == MAX && turns && u.format_of(p.arg(1)) == Format::Bf16)
+            for (int row = 0; row < SIDE; row++) u.short_slot(p.arg(4)).at(row, 0) &= 0xFFFF0000;
         u.unpack_and_compute(u.size_of(p.arg(0)), i ? 0 : u.size_of(p.arg(1)), reduction_cycles(u, pool, turns && i + 1 == count));
     }
     return true;

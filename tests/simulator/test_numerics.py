@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from vendor.handwritten import compute, normal, section
+from vendor.handwritten import compute, normal, section, tiles
 
 import ttc.nn as ttnn
 from ttc.nn import _formats as formats
@@ -177,6 +177,16 @@ def test_reduce(device, pool, reduce, way, axis):
     )
     result = run(device, body, [x, np.ones_like(x)], "bfloat16", "float32", 1)
     np.testing.assert_allclose(result, wanted, rtol=5e-3)
+
+
+@pytest.mark.parametrize(("scaler", "bits"), [("bfloat16", 8), ("float32", 11)])
+def test_a_rows_maximum_has_the_bits_of_its_scaler(device, scaler, bits):
+    x, kind = np.full((32, 32), 2 - 2**-20, np.float32), "<PoolType::MAX, ReduceDim::REDUCE_ROW>"
+    body = f"compute_kernel_hw_startup(0, 1, 16);\nreduce_init{kind}(0, 1, 16);"
+    body += section(f"reduce_tile{kind}(0, 1, 0, 0, 0);")
+    inputs = [("float32", tiles(x, "float32")), (scaler, tiles(np.ones_like(x), scaler))]
+    result = compute(ttnn, device, body, inputs, "float32", 1).view(np.float32)
+    assert result.flat[0] == 2 - 2.0 ** (1 - bits)
 
 
 @pytest.mark.parametrize(("name", "bits"), [("bfloat8_b", 7), ("bfloat4_b", 3)])
