@@ -297,7 +297,10 @@ class Reduction(PureOp):
     per_block = opt_prop_def(UnitAttr)
     """It covers only the current block of those axes, and so has a new value for each."""
     needed = opt_prop_def(AccessAttr)
-    """The steps, counted in tiles, at which its guard fails would change nothing."""
+    """The steps, counted in tiles, at which its guard fails would change nothing.
+
+    Its reads name the arguments of the dispatch.
+    """
     accuracy = opt_prop_def(AccuracyAttr)
     result = result_def(TilesType)
 

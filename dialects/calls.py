@@ -27,6 +27,7 @@ from ttc.dialects.syntax import (
     BaseOp,
     Property,
     attributes,
+    parse_expr,
     parse_exprs,
     parse_operand,
     require,
@@ -47,7 +48,7 @@ class ReadsOrActs(MemoryEffect):
 class ExprOp(BaseOp):
     """In `args`, the key of each variable is one of the op's operands.
 
-    `%x` is never negative. `%x[]` may be.
+    `%x` is never negative. `%x[]` may be, and so may `%t[%i]`, an element of a tensor.
     """
 
     values = var_operand_def()
@@ -121,10 +122,10 @@ class ExprOp(BaseOp):
     def parse(cls, parser: Parser) -> Self:
         def parse_name() -> Expr:
             value = parse_operand(parser)
-            if not parser.parse_optional_punctuation("["):
-                return var(value)
-            parser.parse_punctuation("]")
-            return signed(value)
+            index = parser.parse_optional_comma_separated_list(
+                parser.Delimiter.SQUARE, lambda: parse_expr(parser, parse_name)
+            )
+            return var(value) if index is None else of(Read(value, tuple(index)))
 
         template = ""
         if parser.parse_optional_punctuation("<"):

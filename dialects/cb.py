@@ -248,6 +248,18 @@ class StoreOp(ExprOp):
 
 
 @irdl_op_definition
+class ValueOp(ExprOp):
+    """`cb.value(buffer, word)` gives compute's threads one word of the tile at the front."""
+
+    name = "cb.value"
+
+    def verify_(self) -> None:
+        first = as_value(self.args[0]) if len(self.args) == 2 else None
+        require(first and isinstance(first.owner, BufferOp), "it takes a buffer and a position")
+        require(self.result_types == (i32,), "it gives one i32")
+
+
+@irdl_op_definition
 class LoadOp(ExprOp):
     """`cb.load<"uint16_t">(address)` reads one element of L1."""
 
@@ -260,4 +272,4 @@ class LoadOp(ExprOp):
 
 def dialect() -> Dialect:
     ops: list[type[Operation]] = [BufferOp, ReadOp, WriteOp, UnpackOp, PackOp, LoadOp, StoreOp]
-    return Dialect("cb", [*ops, *op_classes("cb")], [BufferType, ShapeAttr, MulticastAttr])
+    return Dialect("cb", [*ops, ValueOp, *op_classes("cb")], [BufferType, ShapeAttr, MulticastAttr])

@@ -211,8 +211,12 @@ class EdgeGenerator(Generator):
         softmax = self.choose(*SOFTMAXES)
         first = self.choose(0, 3, -2 if softmax is of_empty_rows else 40)
         mask = jnp.arange(rows)[:, None] + first >= jnp.arange(keys)
+        lengths = self.data((heads, 1, 1)).astype("int32") * self.choose(1, 20) + self.choose(0, 50)
         s = self.choose(
-            s, jnp.where(mask, s, -jnp.inf), s + jnp.where(mask, 0, -jnp.inf).astype(s.dtype)
+            s,
+            jnp.where(mask, s, -jnp.inf),
+            s + jnp.where(mask, 0, -jnp.inf).astype(s.dtype),
+            jnp.where(jnp.arange(keys) >= lengths, -1e30, s) if softmax is jax.nn.softmax else s,
         )
         p = softmax(s.reshape(self.choose(s.shape, (-1, keys)))).reshape(s.shape)
         y = jnp.matmul(

@@ -239,6 +239,8 @@ class Printer:
                 self.names[op.results[0]] = f"{pages}.get_noc_addr({args[2]}, {args[3]})"
             case cb.LoadOp():
                 self._define(op.results[0], f"*reinterpret_cast<volatile {template}*>({args[0]})")
+            case cb.ValueOp():
+                self._define(op.results[0], f"read_tile_value({args[0]}, 0, {args[1]})")
             case cb.StoreOp():
                 self._line(f"*reinterpret_cast<volatile {template}*>({args[0]}) = {args[1]};")
             case _:

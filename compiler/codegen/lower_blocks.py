@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
+from ttc.compiler.codegen import lengths
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.codegen.memory import Memory
 from ttc.compiler.codegen.reads import Read
@@ -87,3 +88,4 @@ class LowerBlocksPass(ModulePass):
             for role, kernel in definition.kernels.items():
                 lower = _lower_compute if role == "compute" else _lower_dataflow
                 lower(kernel, CARDS[self.target])
+            lengths.lower(definition)

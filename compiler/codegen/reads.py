@@ -4,9 +4,11 @@ from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
+from xdsl.ir import BlockArgument
+
 from ttc.compiler.codegen.dataflow import Move
 from ttc.compiler.codegen.memory import FILL_BYTES, Memory
-from ttc.compiler.codegen.skipping import or_first
+from ttc.compiler.codegen.skipping import or_first, with_tensors
 from ttc.compiler.codegen.transfers import (
     AT,
     IN_TILE,
@@ -75,7 +77,9 @@ class Read(Move):
             if needed := self.op.needed:
                 steps: dict[Hashable, Expr] = {a: self.origins[a] + point[a] for a in point}
                 [axis] = variables(needed.data.index)
-                conditions = [each.substitute(steps) for each in needed.data.guard]
+                assert isinstance(self.tensor, BlockArgument)
+                tensors = self.tensor.block.args
+                conditions = [with_tensors(c.substitute(steps), tensors) for c in needed.data.guard]
                 stack.enter_context(code.when(or_first(conditions, point[str(axis)])))
             yield self.tile_at(point), number, base + number * self.tile_bytes
 

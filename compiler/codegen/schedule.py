@@ -331,7 +331,9 @@ class Schedule:
         )
         """Whether a product is computed in more than one loop."""
         self.in_rows = [node for node in self.nodes if node.rows]
-        self.buffers = sum(node.buffered for node in self.nodes)
+        self.lengths = {tensor for node in self.nodes if node.free for tensor in node.op.operands}
+        """The vectors of which the reader and the writer may each keep a copy."""
+        self.buffers = sum(node.buffered for node in self.nodes) + 2 * len(self.lengths)
 
     def shares(self, band: Band, plan: Plan) -> Shares:
         if (key := (band, plan.key)) not in self._shares:
@@ -390,8 +392,7 @@ class Schedule:
         self.nodes.append(node)
         if not isinstance(op, block.ReorderOp | block.ExchangeOp):
             node.band = Band.around([_band_for(node, user) for user in node.users])
-        uniform = isinstance(op, block.IndexOp) and node.transfer and node.transfer.is_uniform
-        if isinstance(op, block.SplatOp) or uniform:
+        if isinstance(op, block.SplatOp) or transfers.is_uniform(op, self.tiling):
             node.free = True
             return
         if isinstance(op, block.LoadOp | block.IndexOp):
@@ -479,7 +480,7 @@ def _band_for(node: Node, user: Node) -> Band | None:
         while scope is not node.scope and scope.parent:
             scope, moves = (
                 scope.parent,
-                moves or not {band.across, band.axis}.isdisjoint(scope.axes),
+                moves or not band.axes.isdisjoint(scope.axes),
             )
         if band.axis in node.axes and not moves:
             return band

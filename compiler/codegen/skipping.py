@@ -1,16 +1,19 @@
 """The steps of a reduced axis that a mask leaves, for the block at hand of one other axis."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
+from ttc.compiler.graph.indexing import names
 from ttc.compiler.planning.plan import Plan
 from ttc.dialects import block
-from ttc.dialects.index import Expr, Var, variables
+from ttc.dialects.index import Expr, Var, of, reads, variables
+
+_USUAL_LENGTH = 0.75
 
 
 class Shares(NamedTuple):
@@ -28,7 +31,7 @@ class Band:
 
     axis: str
     conditions: frozenset[Expr]
-    """Linear in the steps, and none is negative for a step that is needed."""
+    """None is negative for a step that is needed. They are linear in the steps, but for lengths."""
 
     @staticmethod
     def of(op: Operation) -> "Band | None":
@@ -48,15 +51,29 @@ class Band:
 
     @property
     def across(self) -> str | None:
-        return next((str(key) for key in variables(self.conditions) if key != self.axis), None)
+        return min(linear_axes(self.conditions) - {self.axis}, default=None)
+
+    @property
+    def axes(self) -> set[str]:
+        return set(names(self.conditions))
+
+    def _known(self, plan: Plan) -> list[Expr]:
+        """Those whose lengths are the same all over a block."""
+        return [
+            condition
+            for condition in sorted(self.conditions, key=str)
+            if all(plan.blocks[axis] == 1 for axis in names(map(of, reads([condition]))))
+        ]
 
     def at(self, origins: Mapping[str, Expr], step: Expr, plan: Plan) -> list[Expr]:
         """The conditions for that step of a block, which hold if they do in any of its rows."""
         found = []
-        for condition in sorted(self.conditions, key=str):
+        for condition in self._known(plan):
             value = Expr(condition.constant)
             for atom, factor in condition.terms.items():
-                assert isinstance(atom, Var)
+                if not isinstance(atom, Var):
+                    value += of(atom).substitute(dict[Hashable, Expr](origins.items())) * factor
+                    continue
                 axis = str(atom.key)
                 last = Expr((plan.blocks[axis] - 1) * (factor > 0))
                 value += (origins[axis] + (step if axis == self.axis else last)) * factor
@@ -68,10 +85,10 @@ class Band:
         steps = np.arange(plan.counts[self.axis] * size)
         blocks = np.arange(plan.counts[across] if across else 1)[:, None]
         passes = np.ones((len(blocks), len(steps)), bool)
-        for condition in self.conditions:
+        for condition in self._known(plan):
             factors = {a.key: f for a, f in condition.terms.items() if isinstance(a, Var)}
             slope, rows = factors.get(across, 0), plan.blocks[across] if across else 1
-            edge = slope * (blocks * rows + (rows - 1) * (slope > 0)) + condition.constant
+            edge = slope * (blocks * rows + (rows - 1) * (slope > 0)) + _usual(condition)
             passes &= edge + factors[self.axis] * steps >= 0
         trips = passes.reshape(len(blocks), -1, size).any(2)
         shares = np.stack(
@@ -88,6 +105,22 @@ class Band:
                     taken = np.where(taken % 2, len(shares) - 1 - taken // 2, taken // 2)
                 busiest = shares[taken].mean(1).max(0)
         return Shares(float(mean[0]), *map(float, busiest))
+
+
+def linear_axes(conditions: Iterable[Expr]) -> set[str]:
+    return {str(atom.key) for each in conditions for atom in each.terms if isinstance(atom, Var)}
+
+
+def _usual(condition: Expr) -> int:
+    """At step 0, with a guess for each length."""
+    lengths = ((of(a), f) for a, f in condition.terms.items() if not isinstance(a, Var))
+    guesses = (round(n.low + (n.high - n.low) * _USUAL_LENGTH) * factor for n, factor in lengths)
+    return condition.constant + sum(guesses)
+
+
+def with_tensors(expr: Expr, tensors: Sequence[SSAValue]) -> Expr:
+    """An expression whose reads name `tensors`, where they gave their numbers."""
+    return expr.rekeyed(lambda key: tensors[key] if isinstance(key, int) else key)
 
 
 def or_first(conditions: Collection[Expr], step: Expr) -> list[Expr]:

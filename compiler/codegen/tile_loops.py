@@ -24,6 +24,7 @@ from ttc.compiler.codegen.code import Code
 from ttc.compiler.codegen.loops import Loops, name_tensors, replace_dispatch
 from ttc.compiler.codegen.memory import FILL_BYTES
 from ttc.compiler.codegen.schedule import Node, Schedule, Scope, Stage
+from ttc.compiler.codegen.skipping import Band, with_tensors
 from ttc.compiler.codegen.transfers import somewhere
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.dispatch.builder import dispatches, is_renaming
@@ -53,6 +54,7 @@ def _identity(op: block.DstReduction) -> int:
 class TileLoops:
     def __init__(self, dispatch: DispatchOp, card: Card) -> None:
         self.card, self.grid, self.tiling = card, dispatch.grid_size, dispatch.tiling
+        self.tensors = dispatch.body.block.args
         self.code = Code(Block(arg_types=[i32, i32]))
         x, y = self.code.top.args
         x.name_hint, y.name_hint = "xy"
@@ -90,7 +92,7 @@ class TileLoops:
         for node in scope.loads:
             self._read(node)
         if band := scope.band:
-            steps = band.at(self.loops.origins, var("step", self.plan.blocks[band.axis]), self.plan)
+            steps = self.needed(band, var("step", self.plan.blocks[band.axis]))
             self.code.add(block.NeededOp.make(somewhere(steps, ["step"])))
         for item in scope.items:
             if isinstance(item, Stage):
@@ -105,6 +107,10 @@ class TileLoops:
                 self._scope(item)
         for node in scope.stores:
             self._write(node)
+
+    def needed(self, band: Band, step: Expr) -> list[Expr]:
+        conditions = band.at(self.loops.origins, step, self.plan)
+        return [with_tensors(condition, self.tensors) for condition in conditions]
 
     def _move(
         self,
@@ -131,7 +137,7 @@ class TileLoops:
         op, plan, tiles = node.op, self.plan, node.tiles(self.plan)
         sizes = dict(zip(node.axes, node.sizes(plan), strict=True))
         if band := node.band_read("multicast" in op.properties):
-            sizes = ({band.across: 1} if band.across and band.across not in sizes else {}) | sizes
+            sizes = dict.fromkeys(sorted(band.axes.difference(sizes)), 1) | sizes
         read = self._move(cb.ReadOp, node, [*op.operands, self.buffers[node].result], sizes, {})
         self.reads[node] = read
         if band and sizes.get(band.across or "", 1) == 1:
@@ -170,7 +176,8 @@ class TileLoops:
             staging[node] * op.tile_count + 2 * FILL_BYTES for node, op in reads.items()
         )
         l1_bytes -= 2 * sum(cost_model.cache_bytes(tensor_of(t)) for t in cached) + _SCRATCH_BYTES
-        buffers, tiles = card.circular_buffers - len(self.buffers) - 2, Counter[Scope]()
+        l1_bytes -= _SCRATCH_BYTES * len(self.schedule.lengths)
+        buffers, tiles = card.circular_buffers - self.schedule.buffers - 2, Counter[Scope]()
         for node in slow:
             read = reads[node]
             if node in own or staging[node] or read.index or read.multicast or read.count:
@@ -198,7 +205,7 @@ class TileLoops:
             resumes = [Expr(1) if is_started else self.loops.trip.clamp(0, 1)]
         body = Body(self, last.axes + stage.over if last else stage.axes, *resumes)
         for band in stage.bands:
-            conditions = band.at(self.loops.origins, body.point[band.axis], self.plan)
+            conditions = self.needed(band, body.point[band.axis])
             body.block.add_op(block.NeededOp.make(conditions, axis=band.axis))
         for node in stage.nodes:
             body.compute(node)
@@ -253,7 +260,7 @@ class Body:
             word = node.transfer.offset.substitute(
                 {a: n + self.point.get(a, 0) for a, n in origins}
             )
-            found = self.add(block.FillOp, [word], node)
+            found = self.add(block.FillOp, [with_tensors(word, node.op.operands)], node)
         self.values[node] = found
         return found
 

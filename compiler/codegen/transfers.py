@@ -11,7 +11,9 @@ from functools import lru_cache
 from itertools import permutations, product
 from typing import Literal
 
-from ttc.compiler.planning.placement import tensor_of
+from xdsl.ir import Operation
+
+from ttc.compiler.planning.placement import is_short, tensor_of
 from ttc.dialects import block, noc
 from ttc.dialects.index import (
     Access,
@@ -139,11 +141,6 @@ class Transfer:
         """Whether the RISC-V core takes far longer over a tile than the NoC does."""
         asks_often = self.requests >= (_MANY_ROWS if self.mode == "rows" else _MANY_REQUESTS)
         return (self.mode == "elements" and not self.repeats) or asks_often
-
-    @property
-    def is_uniform(self) -> bool:
-        """For `block.index`, whether it is one number all over a tile."""
-        return not reads([self.offset]) and not variables([self.offset]).keys() & IN_TILE
 
     @property
     def repeats_row(self) -> bool:
@@ -430,6 +427,13 @@ def of_op(
         return plan(op.access.data, tensor_of(op.tensor), dims, tiling, kind, may_tilize)
     tensor = tensor_of(op.tensor) if isinstance(op, block.LoadOp) else None
     return plan(op.access.data, tensor, block.tiles_of(op.result).dims, tiling, "load", may_tilize)
+
+
+def is_uniform(op: Operation, tiling: Tiling) -> bool:
+    """Whether it is an index with one number all over a tile, which compute can work out."""
+    if not isinstance(op, block.IndexOp) or not all(map(is_short, op.indices)):
+        return False
+    return not variables([of_op(op, tiling).offset]).keys() & IN_TILE
 
 
 @dataclass(frozen=True)

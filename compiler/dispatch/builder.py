@@ -6,7 +6,8 @@ from functools import reduce
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from ttc.compiler.graph.indexing import names
+from ttc.compiler.graph.indexing import names, read_tensors
+from ttc.compiler.planning.placement import is_short
 from ttc.dialects import block, elements
 from ttc.dialects.block import Tiles, TilesType, tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit
@@ -189,7 +190,8 @@ class Builder:
         keys = {str((axis, "lane")) for axis in dims}
         for atom, factor in parts.terms.items():
             used = set(names([of(atom)]))
-            if reads([of(atom)]) or (used & keys and used - keys):
+            is_read = not all(map(is_short, read_tensors([of(atom)])))
+            if is_read or (used & keys and (used - keys or reads([of(atom)]))):
                 return self._index(expr, names([expr]), dims), self.splat(0, "i32", dims)
             in_tile += of(atom) * (factor if used & keys else 0)
         of_tile = ((parts - in_tile) * sign).substitute(back)

@@ -52,9 +52,7 @@ class MaskEdges:
             inner = self._mask(first, value, fill)
             return inner and self._mask(second, inner, fill)
         (place, bound), tiling = condition.owner.operands, self.build.tiling
-        if not isinstance(bound.owner, block.IndexOp):
-            return None
-        if not transfers.of_op(bound.owner, tiling).is_uniform:
+        if not (isinstance(bound.owner, Operation) and transfers.is_uniform(bound.owner, tiling)):
             return None
         if (number := number_of(place)) is not None:
             places = Expr(int(number))

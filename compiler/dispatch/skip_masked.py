@@ -6,27 +6,30 @@ tile to be `needed`, which then hold for whatever only it uses. An axis along wh
 
 Masked scores are those of minus infinity, or those of at most -1e30 if the others come straight
 from a product. Their terms in a softmax are zero, if the mask leaves something of every row.
+Where that depends on a length, the conditions all hold for a length that leaves nothing.
 
     %1 = block.mask(%s, %place, %bound, %hidden)
     %2 = block.pool "max"(%1, %ones)               =>   block.pool "max"(...) {needed = (i - k)}
 """
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler import remarks
 from ttc.compiler.codegen import transfers
+from ttc.compiler.codegen.skipping import linear_axes
 from ttc.compiler.dispatch.builder import dispatches, number_of, upstream
+from ttc.compiler.graph.indexing import names
 from ttc.dialects import block, elements
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, IteratorType, Unit
-from ttc.dialects.index import Access, Expr, Var, of, unproven, var, variables
+from ttc.dialects.index import Access, Atom, Expr, Read, Var, of, reads, unproven, var, variables
 
 _HIDDEN = -1e30
 Masks = tuple[block.MaskOp, ...]
@@ -75,15 +78,37 @@ def _is_product(value: SSAValue) -> bool:
     return not any(isinstance(op, block.LoadOp) or _function(op) == "select" for op in ops)
 
 
+def _of_arguments(index: Expr, op: block.IndexOp) -> Expr:
+    """`op`'s index, with its reads numbered as the dispatch's arguments."""
+    numbers = [tensor.index for tensor in op.indices if isinstance(tensor, BlockArgument)]
+    return index.rekeyed(lambda key: numbers[key] if isinstance(key, int) else key)
+
+
 def _passes(mask: block.MaskOp) -> Expr:
     """Not negative for the elements that it keeps."""
     place, bound = mask.place.owner, mask.bound.owner
-    assert isinstance(place, block.IndexOp) and isinstance(bound, block.IndexOp)
-    return (place.access.data.index[0] - bound.access.data.index[0]).recombined()
+    assert isinstance(bound, block.IndexOp)
+    first = place.access.data.index[0] if isinstance(place, block.IndexOp) else mask.least.data
+    return (first - _of_arguments(bound.access.data.index[0], bound)).recombined()
 
 
-def _leaves_something(masks: Masks, axis: str, tiling: transfers.Tiling) -> bool:
-    """Whether one element along `axis` passes them all, wherever the other axes are."""
+def _empties(conditions: Iterable[Expr]) -> Expr:
+    """Positive if one may be negative somewhere, given the lengths."""
+    total = Expr()
+    for condition in unproven(conditions):
+        lengths = Expr(0, {a: n for a, n in condition.terms.items() if _is_length(a)})
+        total -= (lengths + (condition - lengths).low).clamp(-1, 0)
+    return total
+
+
+def _is_length(atom: Atom) -> bool:
+    """Whether it depends on the axes only through what it reads."""
+    unread = of(atom).substitute({}, lambda key, _: of(Read(key, ())))
+    return bool(reads([unread])) and not variables([unread])
+
+
+def _leaves_nothing(masks: Masks, axis: str, tiling: transfers.Tiling) -> Expr:
+    """Zero if one element along `axis` passes them all, wherever the other axes are."""
     inside: dict[Hashable, Expr] = {name: var(name, n) for name, (n, _) in tiling.items()}
     conditions, extent = [_passes(mask).substitute(inside) for mask in masks], tiling[axis][0]
     step = Var(axis, extent)
@@ -95,15 +120,17 @@ def _leaves_something(masks: Masks, axis: str, tiling: transfers.Tiling) -> bool
     points: list[dict[Hashable, Expr]] = [
         {axis: at.clamp(0, extent - 1)} for at in (Expr(), Expr(extent - 1), *edges)
     ]
-    return any(not unproven(c.substitute(point) for c in conditions) for point in points)
+    found = [_empties(c.substitute(point) for c in conditions) for point in points]
+    return min(found, key=lambda empty: (empty.high > 0, empty.low > 0, len(empty.terms)))
 
 
 class SkipMasked:
     def __init__(self, dispatch: DispatchOp) -> None:
         self.dispatch, self.tiling = dispatch, dispatch.tiling
         self.hidden: dict[SSAValue, Masks] = {}
-        self.zero: dict[SSAValue, Masks] = {}
         """For each value, the masks outside any of which it is so."""
+        self.zero: dict[SSAValue, tuple[Expr, ...]] = {}
+        """For each value, conditions on the steps. It is so wherever one is negative."""
         self.weighted: set[SSAValue] = set()
         """Those that are zero only if another factor is finite."""
 
@@ -117,10 +144,10 @@ class SkipMasked:
             if fill == -math.inf or (fill <= _HIDDEN and _is_product(first)):
                 self.hidden[result] = (*self.hidden.get(first, ()), op)
             elif fill == 0:
-                self.zero[result] = (*self.zero.get(first, ()), op)
+                self.zero[result] = (*self.zero.get(first, ()), self._touches(op))
         elif _is_conversion(op) or isinstance(op, block.TransposeOp):
-            for known in (self.hidden, self.zero):
-                known[result] = known.get(first, ())
+            self.hidden[result] = self.hidden.get(first, ())
+            self.zero[result] = self.zero.get(first, ())
         elif _function(op) == "mul":
             self.zero[result] = sum((self.zero.get(each, ()) for each in op.operands), ())
             if not any(math.isfinite(number_of(each) or math.inf) for each in op.operands):
@@ -128,43 +155,50 @@ class SkipMasked:
         elif _function(op) == "exp" and _function(shifted := first.owner) == "sub":
             assert isinstance(shifted, Operation)
             scores, shift = shifted.operands[:2]
-            masks = self.hidden.get(scores, ())
             axes = (axis for each in _maxima(shift, scores) for axis in each.reduced)
-            if masks and any(_leaves_something(masks, a, self.tiling) for a in axes):
-                self.zero[result] = masks
+            self.zero[result] = self._shown(scores, axes)
         if not isinstance(op, block.Reduction) and self.weighted.intersection(op.operands):
             self.weighted.add(result)
+
+    def _shown(self, scores: SSAValue, axes: Iterable[str]) -> tuple[Expr, ...]:
+        """Conditions on the steps. Where one is negative, the scores are below their maximum."""
+        masks = self.hidden.get(scores, ())
+        for axis in axes if masks else ():
+            if (empty := _leaves_nothing(masks, axis, self.tiling)).low == 0:
+                return tuple(c + empty * -c.low for c in unproven(map(self._touches, masks)))
+        return ()
 
     def _reduction(self, op: block.Reduction) -> None:
         first = op.operands[0]
         if isinstance(op, block.ContractOp | block.AccumulateOp):
             # The matrix unit has no NaN.
-            masks = self.zero.get(first, ()) + self.zero.get(op.rhs, ())
+            found = self.zero.get(first, ()) + self.zero.get(op.rhs, ())
         elif isinstance(op, block.PoolOp | block.ReduceAcrossOp) and op.fn.data == "max":
-            masks = self.hidden.get(first, ())
-            has_rows = any(_leaves_something(masks, a, self.tiling) for a in op.reduced)
-            masks = masks if masks and has_rows else ()
+            found = self._shown(first, op.reduced)
         elif isinstance(op, block.ReduceAcrossOp) and op.fn.data == "add":
-            masks = () if first in self.weighted else self.zero.get(first, ())
+            found = () if first in self.weighted else self.zero.get(first, ())
         else:
             return
-        conditions = [c for c in unproven(map(self._touches, masks)) if self._is_band(c, op)]
-        axes = set(variables(conditions)).difference(op.reduced)
-        if conditions and len(axes) <= 1 and len(variables(conditions)) == len(axes) + 1:
+        conditions = [c for c in unproven(found) if self._is_band(c, op)]
+        axes = linear_axes(conditions).difference(op.reduced)
+        if conditions and len(axes) <= 1 and len(linear_axes(conditions)) == len(axes) + 1:
             op.set(needed=Access.over((), conditions))
             remarks.add(self.dispatch.sym_name.data, "tiles that are all masked are skipped")
             for axis in axes.intersection(self.dispatch.axes_of(IteratorType.PARALLEL)):
-                self.dispatch.axes[str(axis)].set(folded=True)
+                self.dispatch.axes[axis].set(folded=True)
 
     def _touches(self, mask: block.MaskOp) -> Expr:
         """Not negative for the steps at which it keeps anything."""
         bound = mask.bound.owner
         assert isinstance(bound, block.IndexOp)
-        return int(mask.greatest.data) - transfers.of_op(bound, self.tiling).offset
+        return int(mask.greatest.data) - _of_arguments(
+            transfers.of_op(bound, self.tiling).offset, bound
+        )
 
     def _is_band(self, condition: Expr, op: block.Reduction) -> bool:
-        is_linear = all(isinstance(atom, Var) for atom in condition.terms)
-        return is_linear and len(variables([condition]).keys() & set(op.reduced)) == 1
+        rest = [atom for atom in condition.terms if not isinstance(atom, Var)]
+        is_linear = all(map(_is_length, rest)) and set(op.reduced).isdisjoint(names(map(of, rest)))
+        return is_linear and len(linear_axes([condition]).intersection(op.reduced)) == 1
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from ttc.dialects import elements, graph
 from ttc.dialects.graph import dtype_of, shape_of
 from ttc.dialects.index import Access, Expr, unproven
 
-_BOUNDS = {"ge": (1, 0), "gt": (1, 1), "le": (-1, 0), "lt": (-1, 1)}
+BOUNDS = {"ge": (1, 0), "gt": (1, 1), "le": (-1, 0), "lt": (-1, 1)}
 """A comparison holds where `(a - b) * sign - gap` is not negative."""
 _KEEPS_SIGN = ("add", "mul", "div", "convert")
 _DEPTH = 8
@@ -46,8 +46,8 @@ def _of_indices(build: Builder, op: graph.MapOp) -> SSAValue | None:
     if a is None or b is None:
         guards = list(map(guard_of, op.args))
         return _mask(build, op.result, *sum(guards, ())) if fn == "and" and all(guards) else None
-    if fn in _BOUNDS:
-        sign, gap = _BOUNDS[fn]
+    if fn in BOUNDS:
+        sign, gap = BOUNDS[fn]
         bound = (a - b) * sign - gap
         return _mask(build, op.result, bound) if bound.is_i32 else None
     product = None if a.terms and b.terms else a * b.constant if a.terms else b * a.constant

@@ -4,7 +4,7 @@ Expects `@main` in the graph dialect. Leaves each map, reduction and contraction
 of size 1, none that it only repeats along, and the others split wherever a reshape splits them.
 Views are composed, and those that only reorder or repeat come after the op. A contraction of which
 only slices are read computes just those. The other rewrites are in `algebra.py`, `bands.py`,
-`im2col.py`, `softmax.py` and `attention.py`.
+`im2col.py`, `softmax.py`, `attention.py` and `lengths.py`.
 
     %0 = graph.view(%x : 4x8x64) : 32x64            %1 = graph.map "exp"(%x) : 4x8x64
     %1 = graph.map "exp"(%0)                   =>   %2 = graph.view(%1) : 64x32
@@ -21,7 +21,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ttc.compiler.graph import algebra, bands, im2col, indexing, regroup, softmax
+from ttc.compiler.graph import algebra, bands, im2col, indexing, lengths, regroup, softmax
 from ttc.compiler.graph.attention import Attention
 from ttc.compiler.graph.builder import Builder, access_of, blocks, composed, identity
 from ttc.compiler.graph.regroup import Compute, Digit, Group, Groups, space_of
@@ -179,6 +179,7 @@ def _canonicalize(block: Block, fast: bool, lossy: bool) -> None:
     build.rewrite(sink)
     build.rewrite(lambda op: simplify(op) or softmax.as_quotient(build, op))
     build.rewrite(Attention(build, fast, lossy).visit)
+    build.rewrite(partial(lengths.masked, build))
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,7 @@ def follow(
 
     def read(key: Hashable, at: Index) -> Expr:
         assert isinstance(key, int)
-        return _read(op.operands[key], at)
+        return element(op.operands[key], at)
 
     return op.access.data.at(index, read)
 
@@ -142,14 +142,14 @@ def _ends_chain(op: object, length: int) -> bool:
     return not length or any(_ends_chain(value.owner, length - 1) for value in op.operands)
 
 
-def _read(tensor: SSAValue, index: Index) -> Expr:
+def element(tensor: SSAValue, index: Index) -> Expr:
     match op := tensor.owner:
         case graph.ConstantOp():
             return Expr(int(op.value.data))
         case graph.IotaOp():
             return follow(op, index)[0][0]
         case graph.ViewOp() if is_read_through(op):
-            return _read(op.source, follow(op, index)[0])
+            return element(op.source, follow(op, index)[0])
     return of(Read(tensor, index))
 
 

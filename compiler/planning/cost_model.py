@@ -132,6 +132,7 @@ class Costs:
 
         cached = {tensor for node in moved for tensor in node.cached_tensors}
         self._scratch = _SCRATCH_BYTES + 2 * sum(cache_bytes(tensor_of(t)) for t in cached)
+        self._scratch += 2 * sum(layout.page_bytes(tensor_of(t)) for t in schedule.lengths)
         self._plain: dict[tuple[str, ...], int] = defaultdict(int)
         """By their axes, the bytes for each tile of the buffers that hold whole blocks."""
         self._other: list[tuple[Node, int]] = []

@@ -6,6 +6,7 @@ from xdsl.dialects.builtin import IntAttr, ModuleOp
 from xdsl.ir import Attribute, SSAValue
 
 from ttc.dialects import graph
+from ttc.dialects.block import PAGE
 from ttc.dialects.layout import DataFormat, Layout, Narrow, Order
 from ttc.dialects.program import Caller, KernelsOp, LaunchOp
 from ttc.hardware.cards import Card
@@ -61,3 +62,9 @@ def l1_for_buffers(module: ModuleOp, card: Card) -> int:
 def tensors_of(launch: LaunchOp) -> list[SSAValue]:
     """In the order of its dispatch's arguments."""
     return [*launch.inputs, *launch.outputs[launch.overwritten :]]
+
+
+def is_short(tensor: SSAValue) -> bool:
+    """Whether it is a vector of at most one page, which every kernel can keep."""
+    sizes = [size for size in graph.shape_of(tensor) if size > 1]
+    return len(sizes) <= 1 and sum(sizes) <= PAGE

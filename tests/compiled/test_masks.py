@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from compiled.support import any_blocks, any_plan, bf16, check, explained, normal, online_softmax
 
+import ttc
+
 MASKS = {
     "causal": (lambda i, j: j <= i, -np.inf, True),
     "after_a_prefix": (lambda i, j: j <= i + 70, -1e30, True),
@@ -46,3 +48,39 @@ def test_triangular_products(seed):
 
     with any_blocks(seed):
         check(both, normal(200, 170), normal(170, 70), tolerance=0.005)
+
+
+LENGTHS = {
+    "padded": (lambda i, j, n: j < n, -1e30),
+    "padded_on_the_left": (lambda i, j, n: j >= n - 3, -np.inf),
+    "causal_and_padded": (lambda i, j, n: (j <= i) & (n + 1 > j), -3e38),
+    "window": (lambda i, j, n: (j <= n) & (j > n - 70), -1e30),
+}
+
+
+@pytest.mark.parametrize("name", LENGTHS)
+def test_lengths_that_are_data(name):
+    mask, fill = LENGTHS[name]
+
+    def function(q, k, v, n):
+        return attention(lambda i, j: mask(i, j, n[:, None, None]), fill)(q, k, v)
+
+    # Some hide every score, and some make the sums wrap.
+    lengths = np.array([-(2**31), -5, 0, 1, 64, 100, 230, 400, 2**31 - 1], np.int32)
+    lengths = lengths[1:-2] if fill == -np.inf else lengths
+    arrays = [normal(len(lengths), n, 32, dtype=bf16, seed=s) for s, n in enumerate((70, 230, 230))]
+    assert "masked are skipped" in explained(function, *arrays, lengths)[1]
+    for seed, plans in enumerate((contextlib.nullcontext(), online_softmax())):
+        with any_plan(seed), plans:
+            check(function, *arrays, lengths, tolerance=0.02)
+
+
+def test_a_short_length_reads_less_of_a_cache():
+    def function(q, k, v, n):
+        return attention(lambda i, j: j <= n, -1e30)(q, k, v)
+
+    arrays = [normal(8, n, 64, dtype=bf16, seed=s) for s, n in enumerate((4, 2048, 2048))]
+    executable = ttc.compile(jax.jit(function).lower(*arrays, np.int32(0)))
+    short, long = (executable.profile(*arrays, np.int32(n)) for n in (100, 2047))
+    assert short.dram_bytes < long.dram_bytes / 2
+    check(function, *arrays, np.int32(100), tolerance=0.02)

@@ -48,3 +48,25 @@ program.kernels @f() {semaphores = 0} do {
 // CHECK:      noc.noc_async_write(
 // CHECK:      noc.noc_async_writes_flushed()
 // CHECK-NEXT: noc.noc_async_write_barrier()
+
+// The reader fetches a length for compute, which reads it outside the loop.
+program.kernels @length() {semaphores = 0} do {
+^bb0(%n: tensor<4xi32, #layout.tensor<order = row_major>>):
+  %b = cb.buffer "b"() {format = int32, pages = 2} : !cb.buffer
+  program.kernel reader() do {
+    noc.noc_async_read_barrier()
+  }
+  program.kernel compute() do {
+    block.stage() {axes = ["j"], tiles = [2]} do {
+    ^bb0(%j: i32):
+      %word = block.fill(%n[3] + %j) : !block.tiles<i32 [j] (i, j)>
+      cb.pack(%b, %j, %word)
+    }
+  }
+}
+// CHECK:      noc.noc_async_read(%{{.*}}, %n_l1, 64)
+// CHECK:      cb.cb_push_back(%reader_n, 1)
+// CHECK:      cb.cb_wait_front(%reader_n, 1)
+// CHECK:      %length = cb.value(%reader_n, 3)
+// CHECK-NEXT: scf.for
+// CHECK:      cb.cb_pop_front(%reader_n, 1)

@@ -25,3 +25,17 @@ dispatch.func @triangles() {unit = tile} do {
 // CHECK-NEXT: "max"(%hidden) {needed =
 // CHECK-NEXT: "max"(%zeroed) {over
 // CHECK-NEXT: "add"(%hidden) {over
+
+// A length of 0 hides every score, and then all tiles are needed.
+dispatch.func @length() {unit = tile} do {
+^bb0(%x: tensor<96x96xf32, #tiled>, %n: tensor<i32, #layout.tensor<order = row_major>>):
+  dispatch.axis "i"() {extent = 96, iterator_type = parallel, tile_size = 32}
+  dispatch.axis "k"() {extent = 96, iterator_type = reduction, tile_size = 32}
+  %a = block.load(%x) {access = #all} : !f
+  %place = block.index() {access = #graph.access<(k: 96) -> (0 - k mod 32)>} : !block.tiles<i32 [] (i, k)>
+  %bound = block.index(%n) {access = #graph.access<(k: 96) -> (k floordiv 32 * 32 + 1 - clamp(op0[], 0, 96))>} : !block.tiles<i32 [k] (i, k)>
+  %least = block.splat "-inf"() : !block.tiles<f32 [] (i, k)>
+  %hidden = block.mask(%a, %place, %bound, %least) {least = -31, greatest = 0} : !f
+  %0 = block.reduce_across "max"(%hidden) {over = ["k"]} : !sum
+}
+// CHECK: "max"(%hidden) {needed = {{.*}} if (clamp(op1[], 0, 96) - k * 32 - clamp(clamp(op1[], 0, 96) - 1, -1, 0) * 65 - 1)

@@ -98,3 +98,29 @@ func.func @main(%x: tensor<32x256xf32>, %w: tensor<3x64xf32>) -> tensor<32x256x6
 }
 // CHECK: graph.view(%x) {{.*}} * 16{{.*}} - 16)
 // CHECK: graph.contract {{.*}} : tensor<32x16x16x64xf32>
+
+// -----
+
+// Three channels would fill little of a tile, so the taps along each line are gathered first.
+func.func @main(%x: tensor<3x66x66xbf16>, %w: tensor<3x3x3x64xbf16>) -> tensor<64x64x64xbf16> {
+  %v = graph.view(%x) {access = #graph.access<(p: 64, q: 64, c: 3, s: 3, t: 3) -> (c, p + s, q + t)>} : tensor<64x64x3x3x3xbf16>
+  %y = graph.contract "pqcst,cstf->pqf"(%v, %w) : tensor<64x64x64xbf16>
+  func.return %y : tensor<64x64x64xbf16>
+}
+// CHECK: graph.copy({{.*}}) {row_major} : tensor<66x3x3x64xbf16>
+
+// -----
+
+// A length becomes a part of the mask's index expression.
+!scores = tensor<4x64x96xf32>
+func.func @main(%q: tensor<4x64x32xbf16>, %k: tensor<4x96x32xbf16>, %n: tensor<4xi32>) -> !scores {
+  %s = graph.contract "bic,bjc->bij"(%q, %k) : !scores
+  %j = graph.iota() {access = #graph.access<(b: 4, i: 64, j: 96) -> (j)>} : tensor<4x64x96xi32>
+  %each = graph.view(%n) {access = #graph.access<(b: 4, i: 64, j: 96) -> (b)>} : tensor<4x64x96xi32>
+  %kept = graph.map "lt"(%j, %each) : tensor<4x64x96xi1>
+  %low = graph.constant "-inf"() : !scores
+  %y = graph.map "select"(%kept, %s, %low) : !scores
+  func.return %y : !scores
+}
+// CHECK: %[[KEPT:.*]] = graph.view({{.*}}, %n) {{.*}} if (clamp(op1[d0], -1, 96) - d2 - 1)
+// CHECK: graph.map "select"(%[[KEPT]], %s,
