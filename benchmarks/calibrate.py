@@ -143,10 +143,10 @@ def fit(experiments, start, arch, names, rows):
 def plot(results, path):
     from matplotlib.figure import Figure
 
-    groups = list(dict.fromkeys(group for group, _ in results if group != "possible"))
-    figure = Figure(figsize=(11, 7.2), layout="constrained")
+    groups = list(dict.fromkeys(group for group, _ in results))
+    figure = Figure(figsize=(13, 9.6), layout="constrained")
     figure.suptitle("Predicted against measured, on the rows not used for fitting (band: 30%)")
-    for axes, group in zip(figure.subplots(2, 3).flat, groups, strict=False):
+    for axes, group in zip(figure.subplots(3, 4).flat, groups, strict=False):
         for arch, marker in zip(TIMINGS, "ox", strict=True):
             ours, theirs = results[group, arch]
             axes.loglog(theirs, ours, marker, markersize=4, fillstyle="none", label=arch.title())

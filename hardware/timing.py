@@ -48,7 +48,8 @@ class Timing:
     # FITTED: what a blocked packet costs the links behind it, in its own lengths. The data of a
     # read can pass on a second virtual channel, and a write cannot.
     read_blocking: float = 1.2
-    write_blocking: float = 2.2
+    write_blocking: float = 1.1
+    dram_write_blocking: float = 2.2
     multicast_hop: float = 16  # FITTED: reserving the tree, for each hop of its depth
     multicast_backoff: float = 0.8  # FITTED: the first pause after a failed reservation, in those
     multicast_slowdown: float = 1.1  # FITTED: a multicast packet's length over a unicast one's
@@ -118,7 +119,8 @@ WORMHOLE = replace(
     read_queue=16,
     router_buffer=20.8,
     read_blocking=0.8,
-    write_blocking=3.6,
+    write_blocking=1.6,
+    dram_write_blocking=3.2,
     multicast_backoff=0.3,
     dram_bytes=22.3,
     dram_request=6.8,

@@ -4,7 +4,6 @@ import math
 import re
 
 from calibration.bench import HOST_NS, buffer, device_of, kernel, rectangle, tile_bytes
-from ttc.hardware.cards import CARDS
 from ttc.hardware.kernel_api import CALLS
 from ttc.runtime.program import ComputeConfig, Program
 
@@ -49,21 +48,6 @@ _HEADERS = sorted({c.header[12:-2] for c in CALLS.values() if c.dialect == "tile
 
 NAMES = """Unary Binary BinaryNg Typecast identity abs neg relu exp log sqrt rsqrt reciprocal
 sigmoid silu tanh gelu erf sin cos add subtract multiply divide maximum pow where"""
-
-
-def beats_dram(row):
-    """Whether the row claims to move its tensors faster than the DRAM of any such card can."""
-    tiles = (
-        math.prod(map(int, (row["in_padded"] or row["in_shapes"]).split("|")[0].split("x"))) / 1024
-    )
-    operands = zip(row["in_dtypes"].split("|"), row["in_memory"].split("|"), strict=True)
-    shapes = row["in_shapes"].split("|")
-    whole = [each for each, shape in zip(operands, shapes, strict=True) if shape == shapes[0]]
-    tensors = [*whole[: 1 if row["op"] == "Unary" else 2], (row["out_dtype"], row["out_memory"])]
-    size = sum(tiles * tile_bytes(dtype) for dtype, memory in tensors if "DRAM" in memory)
-    card = CARDS["n150" if row["arch"] == "wormhole" else "p150"]
-    peak = card.dram_banks * card.dram_bank_bytes_per_cycle * card.clock_ghz
-    return size / float(row["time_ns"]) > peak
 
 
 def _sfpu(name, args="0"):

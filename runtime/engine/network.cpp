@@ -98,7 +98,9 @@ std::pair<Time, Time> Network::unicast(Packet& packet, int from, int to) {
     }
     // The routers on the way take up some of the wait. For the rest the packet blocks its source,
     // and holds up a share of the traffic on the links behind it.
-    double blocking = packet.kind == Packet::READ ? timing_.read_blocking : timing_.write_blocking;
+    double blocking = packet.kind == Packet::READ ? timing_.read_blocking
+                      : packet.remote.buffer      ? timing_.dram_write_blocking
+                                                  : timing_.write_blocking;
     Time blocked = std::max(0.0, start - now - busiest * timing_.router_buffer);
     Time held = std::min(blocked, length) * blocking, at_an_end = std::max(length, timing_.packet_least);
     auto pass = [&](int i, Time own, Time wait) { occupy(route[i], std::max(now, links[route[i]].free_at) + own + wait, bytes); };

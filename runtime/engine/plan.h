@@ -18,7 +18,7 @@ namespace ttc {
     X(elementwise_phase) X(math_overhead) X(transpose_dest) X(dst_clear) X(read_blocking)          \
     X(write_blocking) X(unpack_joint_bytes) X(mispredict) X(fetch_byte) X(coalesces_stores)        \
     X(reader_cache_bytes) X(math_cache_bytes) X(cache_bytes) X(read_repeat) X(tilize_bytes)       \
-    X(untilize_bytes) X(untilize_row) X(thread_share) X(held_tiles)
+    X(untilize_bytes) X(untilize_row) X(thread_share) X(held_tiles) X(dram_write_blocking)
 
 struct Timing {
 #define X(name) double name;
