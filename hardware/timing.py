@@ -65,6 +65,7 @@ class Timing:
     # The compute threads.
     unpack_bytes: float = 115  # FITTED: one unpacker
     unpack_joint_bytes: float = 107  # FITTED: both together
+    unpack_paired_bytes: float = 72  # FITTED: both face by face, for elementwise arithmetic
     unpack_overhead: float = 4  # ESTIMATE
     # The tiles of a block's shorter side that stay in the registers, by llk_unpack_AB_matmul.h.
     held_tiles: int = 1
@@ -130,6 +131,7 @@ WORMHOLE = replace(
     dram_queue=154,
     unpack_bytes=42,
     unpack_joint_bytes=62,
+    unpack_paired_bytes=62,
     held_tiles=2,
     matmul_phase=18.5,
     pack_bytes=48,

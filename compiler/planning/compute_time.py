@@ -22,6 +22,7 @@ _STAGE_BYTES = 1750
 _CALL_SHARE = 0.42
 _REPLAYS = ("matmul", "transpose", "reduce")
 _ELEMENTWISE_PHASES = 3
+_PAIRED = ("add_init", "sub_init", "mul_init")
 _REORDER_CYCLES = 200  # The init and the uninit of a tilize or an untilize.
 
 _MOST_JAMMED = 4
@@ -119,14 +120,14 @@ class Calls(Threads):
         self.needs.append((unit, f"reconfig_data_format_{unit}", (node.format, exact)))
         return node.format, exact
 
-    def unpack_cycles(self, a: float, b: float) -> float:
+    def unpack_cycles(self, a: float, b: float, paired: bool = False) -> float:
         timing = self.timing
-        alone, joint = max(a, b) / timing.unpack_bytes, (a + b) / timing.unpack_joint_bytes
-        return max(alone, joint) + timing.unpack_overhead
+        joint = timing.unpack_paired_bytes if paired else timing.unpack_joint_bytes
+        return max(max(a, b) / timing.unpack_bytes, (a + b) / joint) + timing.unpack_overhead
 
     def fpu(self, init: str, a: Node, b: Node, cycles: float) -> None:
         self.needs.append(("math", init, (self._format("srca", a), self._format("srcb", b))))
-        self.unpack += self.unpack_cycles(a.tile_bytes, b.tile_bytes)
+        self.unpack += self.unpack_cycles(a.tile_bytes, b.tile_bytes, init in _PAIRED)
         self.math += cycles + self.timing.math_overhead
 
     def read(self, node: Node, init: str = "copy_init") -> None:

@@ -220,7 +220,7 @@ bool binary(Processor& p, const Import& call, Arithmetic op, Spread spread) {
     u.slot(p.arg(4));
     u32 from_row = spread == ROWS ? p.arg(5) : 0;
     if (from_row >= SIDE) p.fault(call.name, " is given row ", from_row, " of a tile");
-    u.unpack_and_compute(u.size_of(p.arg(0)), u.size_of(p.arg(1)), arithmetic_cycles(u, op, p.arg(0)));
+    u.unpack_and_compute(u.size_of(p.arg(0)), u.size_of(p.arg(1)), arithmetic_cycles(u, op, p.arg(0)), 1, spread == WHOLE);
     if (!u.computes) return true;
     broadcast(b, spread, from_row);
     return combine(u, op, a, b, special, op == MUL || u.t.mode.flag, p.arg(4)), true;

@@ -18,7 +18,8 @@ namespace ttc {
     X(elementwise_phase) X(math_overhead) X(transpose_dest) X(dst_clear) X(read_blocking)          \
     X(write_blocking) X(unpack_joint_bytes) X(mispredict) X(fetch_byte) X(coalesces_stores)        \
     X(reader_cache_bytes) X(math_cache_bytes) X(cache_bytes) X(read_repeat) X(tilize_bytes)       \
-    X(untilize_bytes) X(untilize_row) X(thread_share) X(held_tiles) X(dram_write_blocking)
+    X(untilize_bytes) X(untilize_row) X(thread_share) X(held_tiles) X(dram_write_blocking)     \
+    X(unpack_paired_bytes)
 
 struct Timing {
 #define X(name) double name;

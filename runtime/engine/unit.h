@@ -242,8 +242,9 @@ struct Unit {
     void gather_rows(u32 index) { work(UNPACK, size_of(index) * std::max(0.0, 1 / timing.tilize_bytes - 1 / timing.unpack_bytes)); }
 
     // Operands pass through double-buffered registers, so unpacking leads the math by two tiles at most.
-    void unpack_and_compute(u32 bytes_a, u32 bytes_b, Time math, u32 steps = 1) {
-        Time unpack = std::max(std::max(bytes_a, bytes_b) / timing.unpack_bytes, (bytes_a + bytes_b) / timing.unpack_joint_bytes);
+    void unpack_and_compute(u32 bytes_a, u32 bytes_b, Time math, u32 steps = 1, bool paired = false) {
+        double joint = paired ? timing.unpack_paired_bytes : timing.unpack_joint_bytes;
+        Time unpack = std::max(std::max(bytes_a, bytes_b) / timing.unpack_bytes, (bytes_a + bytes_b) / joint);
         unpack += timing.unpack_overhead;
         Time start = work(UNPACK, unpack, t.sources_free_at[0]);
         Time ready = std::max(start + unpack / steps, start + unpack - math + math / steps);
