@@ -24,3 +24,22 @@ func.func private @wide(%x: tensor<8xf64, #layout.tensor<order = row_major>>) ->
   func.return %y : tensor<8xf64, #layout.tensor<order = row_major>>
 }
 // CHECK: dispatch.func @wide() {unit = scalar}
+
+!square = tensor<64x32xf32, #tiled>
+func.func private @running(%x: !square) -> !square {
+  %y = graph.scan(%x) {dim = 1} : !square
+  func.return %y : !square
+}
+// The vector unit sums down columns.
+// CHECK:      block.transpose
+// CHECK-NEXT: block.scan{{.*}} : !block.tiles<f32 [i0] (i1, i0)>
+// CHECK-NEXT: block.transpose
+
+!records = tensor<1x2x32x32xi32, #tiled>
+func.func private @step(%x: !records) -> !records {
+  %y = graph.exchange(%x) {access = #graph.access<(w: 1, n: 2, i: 32, j: 32) -> (0)>, distance = 1, keys = 1} : !records
+  func.return %y : !records
+}
+// Partners lie in different tiles.
+// CHECK: dispatch.axis "i0"() {extent = 2, iterator_type = parallel, tile_size = 1}
+// CHECK: block.exchange({{.*}}) {along = "i0", distance = 1, keys = 1}

@@ -124,3 +124,21 @@ func.func @main(%q: tensor<4x64x32xbf16>, %k: tensor<4x96x32xbf16>, %n: tensor<4
 }
 // CHECK: %[[KEPT:.*]] = graph.view({{.*}}, %n) {{.*}} if (clamp(op1[d0], -1, 96) - d2 - 1)
 // CHECK: graph.map "select"(%[[KEPT]], %s,
+
+// -----
+
+// A row of a one-hot matrix sums to 1 if its label is in range.
+!hot = tensor<64x100xf32>
+func.func @main(%labels: tensor<64xi32>) -> tensor<64xf32> {
+  %l = graph.view(%labels) {access = #graph.access<(i: 64, j: 100) -> (i)>} : tensor<64x100xi32>
+  %j = graph.iota() {access = #graph.access<(i: 64, j: 100) -> (j)>} : tensor<64x100xi32>
+  %is = graph.map "eq"(%l, %j) : tensor<64x100xi1>
+  %one = graph.constant "1"() : !hot
+  %zero = graph.constant "0"() : !hot
+  %hot = graph.map "select"(%is, %one, %zero) : !hot
+  %sum = graph.reduce "add"(%hot) {over = [1]} : tensor<64xf32>
+  func.return %sum : tensor<64xf32>
+}
+// CHECK:     graph.map "ge"(%labels
+// CHECK:     graph.map "lt"(%labels
+// CHECK-NOT: graph.reduce
