@@ -19,6 +19,8 @@ from ttc.hardware.formats import FACE, TILE
 
 # A function and the copy of its operand into DST.
 _MAP_CYCLES = 2 * cost_model.VECTOR_CYCLES
+_FINISH_CYCLES = 4 * _MAP_CYCLES  # To reduce within a tile.
+_PICK_CYCLES = 140  # To gather one element.
 _ROW_CYCLES = 60  # A request, and its address.
 CHEAP_FUNCTIONS = {
     "add",
@@ -169,7 +171,7 @@ def by_rows(op: graph.ReduceOp | graph.ContractOp, card: Card) -> float:
     if not isinstance(op, graph.ReduceOp) or op.dims != [len(rows)] or units.is_scalar(op):
         return math.inf
     each = (_work_cycles(op, card) + _prologue_cycles(op)) / math.prod(tile_counts(shape))
-    row = -(-length // PAGE) * (each + _RUNS_CYCLES) + 4 * _MAP_CYCLES
+    row = -(-length // PAGE) * (each + _RUNS_CYCLES) + _FINISH_CYCLES
     requests = math.prod(shape) / FACE * card.timing.dram_request / card.dram_banks
     return _spread(row * math.prod(rows), math.prod(rows), card) + requests
 
@@ -190,6 +192,9 @@ def fusion_pays(
     shape = list(variables(index).values())
     all_parts = math.prod(shape if units.is_scalar(op) else tile_counts([2, *shape])[1:])
     own, other = _work_cycles(op, card), math.prod(tile_counts(shape)) * _MAP_CYCLES
+    if isinstance(op, graph.ReduceOp) and set(indexing.names(at)) - set(indexing.names(index)):
+        # Its results are reduced in turn, so the maps before it lose their cores too.
+        own += _prologue_cycles(op) + parallel_tiles(op) * _FINISH_CYCLES
     alone, saved = _spread(own, parallel_tiles(op), card), 2 * memory_cycles(op.result, card)
     if isinstance(op, graph.ReduceOp):
         # Its operand, and the work that makes it, is usually shared with the program.
@@ -199,6 +204,13 @@ def fusion_pays(
         own += parts * _streaming_cycles(op.rhs, card)
     apart = alone + _spread(other, all_parts, card) + launch_cycles(card)
     return _spread(own + other, parts, card) <= apart + saved
+
+
+def picking_pays(count: int, results: int, card: Card) -> bool:
+    """Whether a program that divides only its `results` over cores should gather so many."""
+    cores = math.prod(card.grid)
+    own, apart = (count / min(cores, -(-n // TILE)) for n in (results, count))
+    return (own - apart) * _PICK_CYCLES <= 2 * launch_cycles(card)
 
 
 def launch_cycles(card: Card) -> float:

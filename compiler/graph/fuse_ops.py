@@ -29,7 +29,7 @@ from ttc.compiler.graph.builder import number_of, operands_of
 from ttc.compiler.graph.indexing import FREE_OPS, HEAVY_OPS, TILE_OPS, Axes, Index
 from ttc.compiler.graph.outline import Outliner
 from ttc.dialects import elements, graph, program
-from ttc.dialects.index import atom_count, variables
+from ttc.dialects.index import atom_count, reads, variables
 from ttc.dialects.syntax import erase_unused
 from ttc.hardware.cards import CARDS, Card
 from ttc.runtime.layout import default_layout, squeezed
@@ -133,6 +133,9 @@ class Fuser:
         elif isinstance(op, graph.ViewOp | graph.IotaOp) and self._outgrows(op, demands):
             remarks.add(op, "stored, because reading through it would take too long an index")
             self._start(op)
+        elif isinstance(op, graph.ViewOp) and any(self._picks_alone(op, d) for d in demands):
+            remarks.add(op, "stored, because its users have too few cores to gather it")
+            self._start(op)
         elif isinstance(op, FREE_OPS) or _widens(op):
             for demand in demands:
                 self._inline(op, demand)
@@ -175,6 +178,18 @@ class Fuser:
             if not (harmless or indexing.is_manageable(index + guard, demand.guard_atoms)):
                 return True
         return False
+
+    def _picks_alone(self, op: graph.ViewOp, demand: Demand) -> bool:
+        """Whether it gathers single elements for a program that would leave that to few cores."""
+        group = demand.group
+        if group.scalar or not op.indices or not indexing.is_plain(demand.index):
+            return False
+        index, _ = indexing.follow(op, demand.index)
+        inner, last = ([part for part in at if part.terms][-1:] for at in (demand.index, index))
+        if not any(variables(inner).keys() & variables(read.index) for read in reads(last)):
+            return False
+        results = math.prod(group.axes.extents[key] for key in group.parallel)
+        return not estimates.picking_pays(indexing.points(demand.index), results, self.card)
 
     def _recompute(self, op: Operation, demands: list[Demand]) -> list[Demand]:
         """Put `op` in each program that is better off computing it. Return the other demands."""

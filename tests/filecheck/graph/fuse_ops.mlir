@@ -112,3 +112,14 @@ func.func @main(%x: tensor<64x64xf32>, %all: tensor<8x64x64xf32>) -> (tensor<64x
   %2 = graph.scatter(%all, %0) {access = #graph.access<(i: 64, j: 64) -> (3, i, j)>} : tensor<8x64x64xf32>
   func.return %1, %2 : tensor<64x64xf32>, tensor<8x64x64xf32>
 }
+
+// -----
+
+// One core would gather all the elements of a sum, so they are gathered apart.
+func.func @main(%x: tensor<384x1000xf32>, %at: tensor<384xi32>) -> tensor<f32> {
+  %v = graph.view(%x, %at) {access = #graph.access<(i: 384) -> (i, clamp(op1[i], 0, 999))>} : tensor<384xf32>
+  %sum = graph.reduce "add"(%v) {over = [0]} : tensor<f32>
+  func.return %sum : tensor<f32>
+}
+// CHECK:      %[[PICKED:.*]] = program.launch {{.*}} : tensor<384xf32>
+// CHECK-NEXT: program.launch {{.*}}(%[[PICKED]])
