@@ -35,6 +35,7 @@ from ttc.hardware.cards import CARDS, Card
 
 _NAN = {"max": "0x7fc00000", "min": "0xffc00000"}
 """The SFPU orders by sign and magnitude, so only a NaN of the right sign wins."""
+_STEPS = ("floor", "ceil", "trunc", "rint")
 _SIGN = 0x80000000
 _LARGE = 2.0**100
 _LARGE_ANGLE = 2.0**13
@@ -76,6 +77,9 @@ class GuardMath:
         self.build, self.fast, self.card = Builder(dispatch), fast, card
         self.map = self.build.map
         self.watched = watched(dispatch)
+        steps = (r for op in dispatch.body.ops for r in op.results if function_of(r) in _STEPS)
+        self.stepped = upstream(steps, lambda op: op.operands)
+        """The values whose last bit can decide a whole number."""
 
     def visit(self, op: Operation) -> SSAValue | None:
         if not isinstance(op, block.MapOp | block.DstReduction):
@@ -128,9 +132,7 @@ class GuardMath:
             return times(a, 1 / number) if exact or not shows else None
         if shows or not isinstance(b.owner, block.BroadcastOp):
             return None
-        # Only the quotients of a reduction are worth a difference in the last bit.
-        sources = upstream([b], lambda op: op.operands)
-        if not any(isinstance(value.owner, block.ReduceAcrossOp) for value in sources):
+        if op.result in self.stepped:
             return None
         b = source_of(b)
         if self.fast or _is_moderate(b):
