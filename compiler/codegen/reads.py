@@ -18,6 +18,7 @@ from ttc.compiler.codegen.transfers import (
     STAGING_SLOT,
     Transfer,
     everywhere,
+    joined_gap,
     somewhere,
     staging_bytes,
     tile_position,
@@ -40,10 +41,12 @@ class Read(Move):
             inside = (c for c in self.transfer.inside if variables([c]).keys() != {op.halo.data})
             self.transfer = replace(self.transfer, inside=tuple(inside))
         self.staging = self.word = self.fill = None
+        self.gap = 0
         if op.index:
             return
         if size := staging_bytes(self.transfer, tensor_of(self.tensor), self.tile_bytes, card):
             self.staging = memory.reserve(size * op.tile_count)
+            self.gap = joined_gap(self.transfer, self.element_bytes, card)
         if op.fill and op.access.data.guard:
             bits = elements.to_bits(op.fill.data, op.tiles.data.dtype)
             self.word = bits * (0xFFFFFFFF // (256**self.element_bytes - 1))
@@ -206,13 +209,20 @@ class Read(Move):
                 code.call("noc_async_read", source, slot + byte % STAGING_SLOT, size)
 
     def _runs(self, tile: Transfer, number: Expr, address: Expr, from_staging: bool) -> None:
+        size, rows, runs = tile.run_bytes, *tile.counts[:2]
+        if self.gap and not from_staging:
+            size, tile = size + self.gap, replace(tile, counts=(rows, 1, tile.counts[2]))
         with (
-            self.in_tile(tile, (ROW, RUN)) as (run, steps),
+            self.in_tile(tile, (ROW, RUN)) as (run, (row, step)),
             self.code.when(somewhere(run.guard + run.inside, [AT])),
         ):
             run = run.at({AT: Expr()})
-            slot = (number * tile.requests + linearize(steps, tile.counts[:2])) * STAGING_SLOT
-            self._read(run, Expr(run.run_bytes), address, slot, from_staging)
+            row += number * rows
+            if self.gap:
+                slot = row * (self.gap + STAGING_SLOT) + step * self.gap
+            else:
+                slot = (row * runs + step) * STAGING_SLOT
+            self._read(run, Expr(size), address, slot, from_staging)
 
     def _bands(self, tile: Transfer, number: Expr, address: Expr, from_staging: bool) -> None:
         """The rows of each face come from the end of one face and the start of the next."""

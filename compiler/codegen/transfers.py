@@ -175,7 +175,20 @@ def staging_bytes(transfer: Transfer, tensor: Tensor, tile_bytes: int, card: Car
         return tile_bytes + TILE * STAGING_SLOT
     if transfer.mode == "bands":
         return tile_bytes + 2 * STAGING_SLOT
+    if gap := joined_gap(transfer, tile_bytes // block.PAGE, card):
+        return transfer.counts[0] * (gap + STAGING_SLOT)
     return transfer.requests * STAGING_SLOT
+
+
+def joined_gap(transfer: Transfer, element_bytes: int, card: Card) -> int:
+    """The bytes from a row's first staged run to its second, if one request for both is quicker."""
+    fixed = variables([transfer.page, *transfer.guard])
+    if transfer.mode != "runs" or transfer.counts[1] != 2 or RUN in fixed:
+        return 0
+    first, second = (transfer.offset.substitute({RUN: Expr(run)}) for run in (0, 1))
+    gap, timing = (second - first) * element_bytes, card.timing
+    fits = 0 < gap.constant < 2 * timing.dram_request * timing.dram_bytes - transfer.run_bytes
+    return gap.constant if fits and not gap.terms and gap.is_multiple_of(STAGING_SLOT) else 0
 
 
 def tile_position(row: Expr, column: Expr) -> Expr:

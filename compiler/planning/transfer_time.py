@@ -12,6 +12,7 @@ from ttc.compiler.codegen.transfers import (
     RUN,
     Transfer,
     everywhere,
+    joined_gap,
     staging_bytes,
 )
 from ttc.compiler.planning import banks, samples
@@ -107,10 +108,13 @@ class Move:
         )
         requests, issue = self._requests(address)
         # Each staged piece is asked for twice: from DRAM, and from where it landed.
-        issue *= 2 if self.staging else 1
+        gap = joined_gap(transfer, node.element_bytes, card) if self.staging else 0
+        issue *= 1.5 if gap else 2 if self.staging else 1
         self.issue = issue + _TILE + (self._patch() if self.is_load else _STORE)
         size: float = transfer.run_bytes or node.element_bytes * transfer.is_picked
         size = size or node.tile_bytes * samples.guarded(transfer).tiles / (requests or 1)
+        if gap:
+            requests, size = requests / 2, size + gap
         if transfer.mode == "rows":
             size *= transfer.counts[0] / TILE
         if transfer.is_cached and self.is_load:

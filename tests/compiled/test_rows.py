@@ -93,3 +93,9 @@ def test_products_take_and_give_rows():
     with through_rows(0):
         assert "pack_untilize_dest" in sources(compiled(two_layers, x, w))
         check(two_layers, x, w, tolerance=0.02)
+
+
+@pytest.mark.parametrize("width", [32, 50, 70])
+def test_a_table_in_dram_gives_both_runs_of_a_row_at_once(width):
+    ids = np.random.default_rng(0).integers(-700, 700, 75).astype(np.int32)
+    check(lambda t, i: t[i], normal(600, width, dtype=bf16), ids, tolerance=0, opt_level=0)
