@@ -76,6 +76,8 @@ class Card:
 
     has_one_nan: bool = False
     """Whether every NaN that the SFPU's multiply and add gives is 0x7FC00000."""
+    divides_least_integer: bool = False
+    """Whether the SFPU's integer division is right where an operand is -2^31."""
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -139,6 +141,7 @@ _P150 = Card(
     floor_plan=_BLACKHOLE,
     timing=BLACKHOLE,
     has_one_nan=True,  # fma.cpp of ttsim
+    divides_least_integer=True,  # observed on ttsim
 )
 _N150 = Card(
     name="n150",

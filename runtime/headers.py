@@ -54,8 +54,7 @@ def _declaration(call: Call) -> str:
         options.append(f"ttc::recip_options(any_mode, {_engine.APPROXIMATE})")
     elif call.init and "approximate" not in call.template:
         options.append(f"APPROX * {_engine.APPROXIMATE}")
-    if not call.has_op:
-        options.append(f"ttc::is_wormhole * {_engine.WORMHOLE}")
+    options.append(f"ttc::is_wormhole * {_engine.WORMHOLE}")
     names = [f"a{position}" for position in range(len(call.params))]
     params = [f"uint32_t {name}" for name in names] + [call.trailing] * bool(call.trailing)
     if call.name == "fill_tile":

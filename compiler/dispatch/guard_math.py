@@ -37,6 +37,7 @@ _NAN = {"max": "0x7fc00000", "min": "0xffc00000"}
 """The SFPU orders by sign and magnitude, so only a NaN of the right sign wins."""
 _STEPS = ("floor", "ceil", "trunc", "rint")
 _SIGN = 0x80000000
+_LEAST = -(2**31)
 _LARGE = 2.0**100
 _LARGE_ANGLE = 2.0**13
 _TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410
@@ -88,6 +89,8 @@ class GuardMath:
         x, shows = args[0], op.result in self.watched
         if fn == "convert" and dtype == "i1":
             return self.map("ne", x, 0)
+        if fn in ("div", "rem") and dtype == "i32" and not self.card.divides_least_integer:
+            return self._divide_integers(fn, *args)
         if dtype not in elements.FLOATS:
             return None
         if fn == "div" and isinstance(op, block.MapOp):
@@ -142,6 +145,20 @@ class GuardMath:
         scale = self.map("select", large, 2.0**-32, self.build.splat(1, "f32", tiles_of(b).dims))
         inverse = self.build.fit(self.map("recip", self.map("mul", b, scale)), dims)
         return times(self.map("mul", a, inverse), self.build.fit(scale, dims))
+
+    def _divide_integers(self, fn: str, a: SSAValue, b: SSAValue) -> SSAValue:
+        """Neither operand may be -2^31. Such a dividend is moved toward zero by one divisor."""
+        m, number = self.map, number_of(b)
+        is_least, is_usual = m("eq", a, _LEAST), number not in (None, _LEAST)
+        divisor = b if is_usual else m("select", by_least := m("eq", b, _LEAST), 1, b)
+        step = m("select", is_least, m("or", m("shr", divisor, 31), 1), 0)
+        result = m(fn, m("add", a, m("mul", step, divisor)), divisor)
+        if fn == "div":
+            result = m("sub", result, step)
+        if is_usual:
+            return result
+        own = self.build.convert(is_least, "i32") if fn == "div" else m("select", is_least, 0, a)
+        return m("select", by_least, own, result)
 
     def _angle(self, y: SSAValue, x: SSAValue) -> SSAValue:
         """The SFPU's is wrong for the largest operands, and does not see the sign of a zero `y`."""

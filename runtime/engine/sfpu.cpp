@@ -52,6 +52,13 @@ template <class F> Problem unary(Call call, F f) {
     return narrow(call, *call.slots[0]);
 }
 
+// Wormhole's arithmetic keeps the sign of a NaN, which then steers the routines for bf16.
+template <class F> Problem by_sign_of_nan(Call call, F f, float positive, float negative) {
+    if (!(call.options & WORMHOLE) || !is_narrow(call)) return unary(call, f);
+    auto steered = [=](float x) { return x == x ? f(x) : std::signbit(x) ? negative : positive; };
+    return lossy<1>(call, [&] { return unary(call, steered); });
+}
+
 template <class F> Problem binary(Call call, F f, bool truncate = false) {
     raw<2>(call, [f](u32 a, u32 b) { return output(f(input(a), input(b))); });
     return narrow(call, *call.slots[2], truncate);
@@ -244,6 +251,7 @@ Problem typecast(Call call) {
 #define SUM(expression) FUNCTION { return binary(call, [](float a, float b) { return expression; }, !call.option(0)); }
 #define BITS(expression) FUNCTION { return raw<1>(call, [s = call.scalar](u32 a) { (void)s; return u32(expression); }); }
 #define BITS2(expression) FUNCTION { return raw<2>(call, [](u32 a, u32 b) { return u32(expression); }); }
+#define DIVISION(op) FUNCTION { return raw<2>(call, [&call](u32 a, u32 b) { return divides(call, a, b) ? u32(i64(i32(a)) op i32(b)) : POISON; }); }
 #define LOSSY(arity, ...) FUNCTION { return lossy<arity>(call, [&] { return (__VA_ARGS__)(call); }); }
 #define ROUND(name) {#name "_tile", FUNCTION { return rounding(call, [](float x) { return std::name(x); }); }}
 #define PERIODIC(name) {#name "_tile", FUNCTION { return periodic(call, [](float x) { return std::name(x); }); }}
@@ -265,7 +273,9 @@ const Functions FUNCTIONS{
     {"abs_tile", BITS(is_nan(a) ? a : flushed(a & ~SIGN))},
     {"negative_tile", BITS(flushed(a ^ SIGN))},
     {"sign_tile", LOSSY(1, BITS(a << 1 ? (a & SIGN) | as_bits(1.0f) : 0))},
-    {"relu_tile", LOSSY(1, BITS(a & SIGN ? 0 : a))},
+    {"relu_tile", LOSSY(1, FUNCTION {
+         return raw<1>(call, [flushes = call.options & WORMHOLE](u32 a) { return a & SIGN ? 0 : flushes ? flushed(a) : a; });
+     })},
     {"square_tile", UNARY(x * x)},
     {"exp_tile", FUNCTION {
          if (call.options & APPROXIMATE) {
@@ -275,7 +285,8 @@ const Functions FUNCTIONS{
          float scale = call.option(0) ? as_float(call.scalar << 16) : 1;
          // Attention's own routines, which set the third option, have the intercept in full.
          float intercept = call.option(2) ? 1.0017248f : 1.001953125f;
-         if (is_narrow(call)) return unary(call, [=](float x) { return short_exp(x * scale, intercept); });
+         auto shorter = [=](float x) { return short_exp(x * scale, intercept); };
+         if (is_narrow(call)) return by_sign_of_nan(call, shorter, INFINITY, 0);
          return unary(call, [scale](float x) { return float(exponential(x * scale)); });
      }},
     {"exp2_tile", UNARY(std::exp2(x))},
@@ -287,8 +298,11 @@ const Functions FUNCTIONS{
          if (is_narrow(call)) lossy<1>(call, [&] { return raw<1>(call, [](u32 a) { return plain(a); }); });
          return unary(call, [](float x) { return hyperbolic_tangent(x); });
      }},
-    {"sigmoid_tile", OR_COARSE(coarse_sigmoid, LOSSY(1, UNARY(logistic(x))))},
-    {"silu_tile", UNARY(times(x, logistic(x)))},
+    {"sigmoid_tile", OR_COARSE(coarse_sigmoid, LOSSY(1, FUNCTION { return by_sign_of_nan(call, [](float x) { return logistic(x); }, 1, 0); }))},
+    {"silu_tile", FUNCTION {
+         auto silu = [signs = call.options & WORMHOLE && is_narrow(call)](float x) { return signs && x == -INFINITY ? x : times(x, logistic(x)); };
+         return by_sign_of_nan(call, silu, INFINITY, -INFINITY);
+     }},
     {"sqrt_tile", FUNCTION {
          if (call.options & APPROXIMATE) return root(call, 0, [](float x) { return coarse_root(x, false); });
          return root(call, 0, [](float x) { return std::sqrt(x); });
@@ -305,7 +319,8 @@ const Functions FUNCTIONS{
      }},
     {"cbrt_tile", UNARY(std::cbrt(x))},
     {"erf_tile", FUNCTION {
-         lossy<1>(call, [&] { return approximable(call, 5, [](float x) { return x != x ? 1 : std::erf(x) + 0.0f; }); });
+         auto erf = [signs = call.options & WORMHOLE](float x) { return x == x ? std::erf(x) + 0.0f : signs ? std::copysign(1.0f, x) : 1; };
+         lossy<1>(call, [&] { return approximable(call, 5, erf); });
          return coarsen(call, !(call.options & PRECISE_INPUT), 8);
      }},
     {"gelu_tile", OR_COARSE(coarse_gelu, UNARY(times(0.5f * x, 1 + std::erf(x * 0.70710678f))))},
@@ -345,8 +360,13 @@ const Functions FUNCTIONS{
     {"rsub_binary_tile", SUM(b - a)},
     {"mul_binary_tile", BINARY(times(a, b))},
     {"div_binary_tile", FUNCTION {
-         auto by_reciprocal = [](u32 a, u32 b) {
+         auto by_reciprocal = [signs = call.options & WORMHOLE](u32 a, u32 b) {
              u32 quotient = bf16_ties_even(output(times(input(a), reciprocal(input(b)))));
+             if (signs && is_nan(quotient) && (a | b) << 1) {
+                 // Wormhole multiplies a NaN as a number just out of range, and keeps the product's mantissa.
+                 float product = is_nan(a) ? std::fabs(as_float(a & ~(1u << 30)) * reciprocal(input(b))) : 0;
+                 return ((a ^ b) & SIGN) | INFINITE | (product < 1 ? bf16_ties_even(as_bits(product)) & 0x7FFFFF : 0);
+             }
              return is_nan(a) && !(b << 1) ? (a & SIGN) | INFINITE : quotient;
          };
          if (is_narrow(call)) return lossy<2>(call, [&] { return raw<2>(call, by_reciprocal); });
@@ -363,8 +383,8 @@ const Functions FUNCTIONS{
     {"add_int_tile", BITS2(a + b)},
     {"sub_int_tile", BITS2(a - b)},
     {"mul_int_tile", BITS2(a * b)},
-    {"div_int32_trunc_tile", BITS2(b ? i64(i32(a)) / i32(b) : POISON)},
-    {"fmod_int32_tile", BITS2(b ? i64(i32(a)) % i32(b) : POISON)},
+    {"div_int32_trunc_tile", DIVISION(/)},
+    {"fmod_int32_tile", DIVISION(%)},
     {"remainder_uint32_tile", BITS2(b ? a % b : POISON)},
     BROADCAST(add, a + b), BROADCAST(sub, a - b), BROADCAST(mul, times(a, b)),
     {"sfpu_reduce", reduce},

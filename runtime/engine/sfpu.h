@@ -31,6 +31,9 @@ INLINE u32 first_of_row(const Tile& tile, int row) {
 
 inline bool is_narrow(Call call) { return !call.dst32 || call.options & NARROW; }
 
+// Wormhole loads integers as a sign and a magnitude, which cannot be -2^31.
+inline bool divides(Call call, u32 x, u32 y) { return y && !(call.options & WORMHOLE && (x == SIGN || y == SIGN)); }
+
 Problem narrow(Call call, ShortTile& tile, bool truncate = false);
 float power(float base, float exponent);
 

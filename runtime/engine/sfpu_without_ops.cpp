@@ -93,8 +93,6 @@ float modulo(float x, float y, bool floors) {
     return within(std::fabs(x / y) < 0x1p14f && std::fabs(y) < 0x1p126f, rest);
 }
 
-// Wormhole loads integers as a sign and a magnitude, which cannot be -2^31.
-bool divides(Call call, u32 x, u32 y) { return y && !(call.options & WORMHOLE && (x == SIGN || y == SIGN)); }
 i64 floor_divide(i64 a, i64 b) { return a / b - (a % b != 0 && (a < 0) != (b < 0)); }
 
 u32 next_after(u32 from, u32 to, u32 unit) {

@@ -29,6 +29,12 @@ def test_a_large_kernel_is_made_to_fit(name):
     assert not any(limits.excess(N150, kernel) for kernel in kernels)
 
 
+def test_the_least_integer_is_divided():
+    function, *arrays = CASES["division_limits"]
+    results = compiled(function, *arrays, target="n150").run(*arrays)
+    np.testing.assert_array_equal(results, jax.tree.leaves(function(*arrays)))
+
+
 def test_f64_angles_of_any_size():
     x = np.random.default_rng(0).uniform(-1, 1, 300) * np.logspace(-10, 308, 300)
     x = np.concatenate([x, np.arange(1, 20) * np.pi / 2, [0, np.inf, np.nan]])
