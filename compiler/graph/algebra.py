@@ -7,8 +7,8 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from ttc.compiler.frontend import folding
-from ttc.compiler.graph import regroup
-from ttc.compiler.graph.builder import Builder, identity, number_of, operands_of
+from ttc.compiler.graph import indexing, regroup
+from ttc.compiler.graph.builder import Builder, access_of, identity, number_of, operands_of
 from ttc.dialects import elements, graph
 from ttc.dialects.graph import dtype_of, shape_of
 from ttc.dialects.index import Access, Expr, unproven
@@ -100,14 +100,22 @@ def _is_unsigned(value: SSAValue, depth: int) -> bool:
     return op.fn.data in _KEEPS_SIGN and all(_is_unsigned(x, depth - 1) for x in op.operands)
 
 
+def _has_windows(value: SSAValue) -> bool:
+    parts = view.access.data.index if isinstance(view := value.owner, graph.ViewOp) else ()
+    return any(indexing.overlaps(part) for part in parts)
+
+
 def _contraction(build: Builder, op: graph.ContractOp) -> SSAValue | None:
     space, dtype = regroup.space_of(op), dtype_of(op.result)
-    if len(space.operands[0]) == len(space.operands[1]) == len(space.shape):
-        # With no rows or columns of its own, it is no work for the matrix unit.
-        left = tuple((regroup.Digit(dim, 1, space.shape[dim]),) for dim in space.operands[0])
-        sides = op.lhs, regroup.regrouped(build, op.rhs, left, space.operands[1])
+    own, other = space.operands
+    is_depthwise = _has_windows(op.lhs) and not set(other).isdisjoint(space.result)
+    if len(own) == len(space.shape) and (len(other) == len(own) or is_depthwise):
+        # With no columns of its own, and no rows but taps, it is no work for the matrix unit.
+        left = tuple((regroup.Digit(dim, 1, space.shape[dim]),) for dim in own)
+        spread = access_of(shape_of(op.lhs), lambda at: [at[own.index(dim)] for dim in other])
+        sides = op.lhs, build.view(op.rhs, spread)
         terms = build.map("mul", *(build.convert(side, "f32") for side in sides))
-        summed = [n for n, dim in enumerate(space.operands[0]) if dim not in space.result]
+        summed = [n for n, dim in enumerate(own) if dim not in space.result]
         total = build.convert(build.reduce("add", terms, summed), dtype)
         kept = regroup.projected(left, space.result)
         return build.view(total, regroup.from_groups(kept, shape_of(op.result)))

@@ -162,7 +162,7 @@ def _is_window(value: SSAValue) -> bool:
         return False
     *_, rows, _ = (None, None, *view.access.data.domain)
     parts = (part for part in view.access.data.index if rows and rows.key in variables([part]))
-    return any(indexing.points((part,)) > part.high + 1 - part.low for part in parts)
+    return any(map(indexing.overlaps, parts))
 
 
 def by_rows(op: graph.ReduceOp | graph.ContractOp, card: Card) -> float:

@@ -99,6 +99,11 @@ def points(index: Index) -> int:
     return math.prod(variables(index).values())
 
 
+def overlaps(part: Expr) -> bool:
+    """Whether it takes some value at several points, as that of sliding windows does."""
+    return points((part,)) > part.high + 1 - part.low and len(part.terms) > 1
+
+
 def is_plain(index: Index) -> bool:
     """Whether every part of `index` is a constant or a variable of its own."""
     atoms = [part.atom for part in index if part.terms]

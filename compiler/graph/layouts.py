@@ -87,6 +87,25 @@ def pushed(access: Access, tiles: Groups) -> Groups:
     )
 
 
+def across_windows(access: Access) -> list[Groups]:
+    """If windows slide along the source's columns, tile dims whose columns they leave alone."""
+    steps = _steps(access, range(len(access.domain)))
+    still: list[Digit] = []
+    sliding: list[Digit] = []
+    for part, step in zip(access.index, steps, strict=True):
+        digits = sliding if len(variables([part])) > 1 else still
+        digits += [Digit(access.domain.index(step), 1, step.extent)] if step else []
+    if not still or not sliding or len(variables(access.index[-1:])) < 2:
+        return []
+    *batch, channels = sorted(dict.fromkeys(still), key=lambda digit: digit.extent)
+    rows = (sliding[-1:], sliding, [*batch, *sliding], batch[-1:])
+    return [(_trimmed(each), (channels,)) for each in rows if each and _apart(*each, channels)]
+
+
+def _apart(*digits: Digit) -> bool:
+    return len(set(digits)) == len(digits)
+
+
 @lru_cache(maxsize=8192)
 def pulled(access: Access, shape: Shape, tiles: Groups, phased: bool = False) -> Groups:
     """The reverse. If `phased`, a strided dimension leaves its phases out of the tiles."""

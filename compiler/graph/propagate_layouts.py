@@ -98,6 +98,7 @@ def _offers(
         for tiles in map(layouts.tile_dims, given)
         if len(tiles) > 1 or not repeats
     ]
+    offers += layouts.across_windows(read.access) if forward else []
 
     def renumbered(group: Group) -> Group:
         return tuple(digit._replace(dim=dims[digit.dim]) for digit in group)
