@@ -102,7 +102,9 @@ def _prologue_cycles(op: graph.ReduceOp | graph.ContractOp) -> float:
     """On one core, for the maps that its program will take in."""
     source = max(op.operands, key=_bytes)
     if isinstance(op, graph.ContractOp) and not _widens_weights(op):
-        return 0
+        source = min(op.operands, key=_bytes)
+        if not _is_batched(op) or not isinstance(source.owner, graph.MapOp):
+            return 0
     todo, cycles = [source], float(cost_model.VECTOR_CYCLES * _widens_weights(op))
     for value in todo:
         inner = value.owner
