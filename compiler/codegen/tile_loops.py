@@ -180,14 +180,18 @@ class TileLoops:
         buffers, tiles = card.circular_buffers - self.schedule.buffers - 2, Counter[Scope]()
         for node in slow:
             read = reads[node]
-            if node in own or staging[node] or read.index or read.multicast or read.count:
+            if node in own or read.index or read.multicast or read.count:
+                continue
+            if staging[node] and not (node.transfer and node.transfer.is_picked):
                 continue
             count = (tiles[node.scope] + read.tile_count) // 2 - tiles[node.scope] // 2
             count -= count % node.width(self.plan) if node.rows else 0
             tiles[node.scope] += read.tile_count
-            if buffers > 0 and 0 < count * node.tile_bytes <= l1_bytes:
+            # The writer reads in two places, each with staging of its own.
+            size = count * node.tile_bytes + 2 * staging[node] * read.tile_count
+            if buffers > 0 and count > 0 and size <= l1_bytes:
                 read.set(shared=count)
-                buffers, l1_bytes = buffers - 1, l1_bytes - count * node.tile_bytes
+                buffers, l1_bytes = buffers - 1, l1_bytes - size
 
     def _write(self, node: Node) -> None:
         op, sizes = node.op, {axis: self.plan.blocks[axis] for axis in node.axes}

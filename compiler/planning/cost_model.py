@@ -118,7 +118,8 @@ class Costs:
             if users := [node.scope.item_of(user) for user in node.users if user.stage]:
                 needs[min(users, key=node.scope.items.index)].append(moves[node])
         stores_are_slow = any(m.transfer.is_slow and not m.is_load for m in moves.values())
-        halved = (m for n, m in moves.items() if m.transfer.is_slow and n in own and not m.staging)
+        slow = (move for node, move in moves.items() if move.transfer.is_slow and node in own)
+        halved = (move for move in slow if move.transfer.is_picked or not move.staging)
         self.work = Work(compute, moves, loads, needs, set() if stores_are_slow else set(halved))
         self.code_bytes = compute.code_bytes + sum(move.code_bytes for move in moves.values())
 
