@@ -32,6 +32,21 @@ Heavy = graph.ReduceOp | graph.ContractOp
 _MASK_COST = 1.1
 # The ops around a reduction can no longer share its program, so the gain must pay for theirs too.
 _LEAST_LAUNCHES = 3
+# A norm that is split reads its rows again in each launch, and leaves the matrix unit idle.
+_SPLIT_NORM_COST = 3
+_FEW_ROW_TILES = 4  # Their parts are so short that only the launches count.
+_LONGEST_EPILOGUE = 12
+
+
+def _normalises(op: Heavy) -> bool:
+    """Whether it reduces rows, and maps take its result back to each element of them."""
+    shape, todo = graph.shape_of(op.operands[0]), [op.result]
+    if not isinstance(op, graph.ReduceOp) or op.dims != [len(shape) - 1]:
+        return False
+    for value in todo:
+        users = (use.operation for use in value.uses if len(todo) < _LONGEST_EPILOGUE)
+        todo += [user.result for user in users if isinstance(user, graph.MapOp | graph.ViewOp)]
+    return any(graph.shape_of(value) == shape for value in todo)
 
 
 def _chunk(op: Heavy, extent: int, tile_size: int, card: Card) -> int | None:
@@ -40,7 +55,8 @@ def _chunk(op: Heavy, extent: int, tile_size: int, card: Card) -> int | None:
     cycles = estimates.timer(op, card)
     whole, partial = cycles(own), 3 * estimates.memory_cycles(op.result, card)
     whole = min(whole, estimates.by_rows(op, card))
-    if whole < (least_gain := _LEAST_LAUNCHES * estimates.launch_cycles(card)):
+    cost, launches = (_SPLIT_NORM_COST, 2) if own > _FEW_ROW_TILES and _normalises(op) else (1, 1)
+    if whole < (least_gain := launches * _LEAST_LAUNCHES * estimates.launch_cycles(card)):
         return None
     sources = (repeated(value)[0].owner for value in op.operands)
     compressed = any(isinstance(source, graph.WeightOp) and source.format for source in sources)
@@ -49,7 +65,7 @@ def _chunk(op: Heavy, extent: int, tile_size: int, card: Card) -> int | None:
         parts = -(-extent // size)
         waste = 1 if parts * size == extent else _MASK_COST * parts * size / extent
         if waste == 1 or not compressed:
-            times[size] = cycles(own * parts) * waste + parts * partial
+            times[size] = cycles(own * parts) * waste * cost + parts * partial
     best = min(times, key=times.__getitem__, default=None)
     return best if best and times[best] < min(whole - least_gain, 0.8 * whole) else None
 

@@ -25,3 +25,16 @@ func.func @main(%x: tensor<3520x512xf32>) -> tensor<3520xf32> {
 // CHECK:      func.func
 // CHECK-NEXT: graph.reduce "max"(%x)
 // CHECK-NEXT: func.return
+
+// -----
+
+// A softmax of many rows is quicker in one program, though most cores then have none.
+!rows = tensor<1024x768xf32>
+func.func @main(%x: !rows) -> !rows {
+  %e = graph.map "exp"(%x) : !rows
+  %sum = graph.reduce "add"(%e) {over = [1]} : tensor<1024xf32>
+  %each = graph.view(%sum) {access = #graph.access<(i: 1024, j: 768) -> (i)>} : !rows
+  %y = graph.map "div"(%e, %each) : !rows
+  func.return %y : !rows
+}
+// CHECK: graph.reduce "add"(%e) {over = [1]} : tensor<1024xf32>
