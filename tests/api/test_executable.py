@@ -56,7 +56,7 @@ def test_the_public_interface_is_what_the_manual_says():
 
     assert public(ttc) == (
         "DeviceFaultError Error Executable InternalError InvalidInputError Report "
-        "UnsupportedError compile load profile"
+        "UnsupportedError compile load profile replay"
     )
     assert all(getattr(ttc, name) for name in ttc.__all__)
     assert public(ttc.Executable) == "arguments export profile results run save"
