@@ -69,7 +69,7 @@ def test_the_public_interface_is_what_the_manual_says():
     )
     assert parameters(ttc.Executable.profile) == "self arrays timing_only"
     assert " ".join(sorted(cli.main.commands)) == (
-        "compile devices export inspect opt profile run zoo"
+        "capture compile devices export inspect opt profile replay run zoo"
     )
 
 
