@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
 from ttc.compiler.codegen.code import Code
-from ttc.compiler.codegen.schedule import Scope
+from ttc.compiler.codegen.nodes import Scope
 from ttc.compiler.codegen.skipping import folded
 from ttc.compiler.planning.plan import Plan
 from ttc.dialects import block, program

@@ -23,7 +23,8 @@ from xdsl.passes import ModulePass
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.codegen.loops import Loops, name_tensors, replace_dispatch
 from ttc.compiler.codegen.memory import FILL_BYTES
-from ttc.compiler.codegen.schedule import Node, Schedule, Scope, Stage
+from ttc.compiler.codegen.nodes import Node, Scope, Stage
+from ttc.compiler.codegen.schedule import Schedule
 from ttc.compiler.codegen.skipping import Band, with_tensors
 from ttc.compiler.codegen.transfers import somewhere
 from ttc.compiler.dispatch import sfpu

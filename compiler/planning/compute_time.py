@@ -6,7 +6,9 @@ from functools import cache
 from math import prod
 
 from ttc.compiler.codegen import exchanges
-from ttc.compiler.codegen.schedule import Node, Schedule, Scope, Stage, slots_for_a_tile
+from ttc.compiler.codegen.nodes import Node, Scope, Stage
+from ttc.compiler.codegen.schedule import Schedule
+from ttc.compiler.codegen.slots import slots_for_a_tile
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.planning.plan import Plan
 from ttc.dialects import block

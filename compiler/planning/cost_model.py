@@ -11,7 +11,7 @@ from typing import NamedTuple
 from xdsl.ir import BlockArgument, SSAValue
 
 from ttc.compiler.codegen import transfers
-from ttc.compiler.codegen.schedule import Node, Scope, Stage
+from ttc.compiler.codegen.nodes import Node, Scope, Stage
 from ttc.compiler.codegen.transfers import Transfer
 from ttc.compiler.planning.compute_time import ComputeTime
 from ttc.compiler.planning.placement import tensor_of

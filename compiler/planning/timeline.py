@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ttc.compiler.codegen.schedule import Node, Scope, Stage
+from ttc.compiler.codegen.nodes import Node, Scope, Stage
 from ttc.compiler.planning import banks, links
 from ttc.compiler.planning.compute_time import ComputeTime
 from ttc.compiler.planning.plan import Plan

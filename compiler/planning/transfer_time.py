@@ -3,7 +3,7 @@
 import math
 from functools import lru_cache
 
-from ttc.compiler.codegen.schedule import Node
+from ttc.compiler.codegen.nodes import Node
 from ttc.compiler.codegen.transfers import (
     AT,
     IN_TILE,
