@@ -99,3 +99,21 @@ def test_products_take_and_give_rows():
 def test_a_table_in_dram_gives_both_runs_of_a_row_at_once(width):
     ids = np.random.default_rng(0).integers(-700, 700, 75).astype(np.int32)
     check(lambda t, i: t[i], normal(600, width, dtype=bf16), ids, tolerance=0, opt_level=0)
+
+
+def test_the_gradients_of_a_depthwise_convolution_with_channels_first():
+    def gradients(x, w, y):
+        def convolve(x, w):
+            return jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", feature_group_count=40)
+
+        return jax.vjp(convolve, x, w)[1](y)
+
+    x, w = normal(2, 40, 9, 9, dtype=bf16), normal(40, 1, 3, 3, dtype=bf16)
+    check(gradients, x, w, x[::-1], tolerance=0.01)
+
+
+def test_a_whole_quotient_stays_whole():
+    divisors = np.arange(1, 65, dtype=np.float32)[:, None]
+    x = divisors * np.arange(1, 65, dtype=np.float32)
+    [y] = compiled(lambda x, d: jnp.floor(x / d).astype(bf16), x, divisors).run(x, divisors)
+    np.testing.assert_array_equal(y, x / divisors)

@@ -59,3 +59,13 @@ func.func @main(%x: tensor<4096x1024xf32>) -> tensor<4096x1000xf32> {
 }
 // CHECK:      %[[TURNED:.*]] = graph.copy({{.*}}) : tensor<1024x4096xf32>
 // CHECK-NEXT: graph.view(%[[TURNED]]) {{.*}} -> (d1 + 3, d0)
+
+// -----
+
+// Windows that slide along the columns get the channels as their columns instead.
+func.func @main(%x: tensor<8x64x57x57xbf16>) -> tensor<8x64x28x28xbf16> {
+  %v = graph.view(%x) {access = #graph.access<(n: 8, c: 64, p: 28, s: 3, q: 28, t: 3) -> (n, c, p * 2 + s, q * 2 + t)>} : tensor<8x64x28x3x28x3xbf16>
+  %y = graph.reduce "max"(%v) {over = [3, 5]} : tensor<8x64x28x28xbf16>
+  func.return %y : tensor<8x64x28x28xbf16>
+}
+// CHECK: graph.reduce "max"({{.*}} : tensor<{{.*}}x64xbf16>
