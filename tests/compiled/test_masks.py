@@ -79,8 +79,8 @@ def test_a_short_length_reads_less_of_a_cache():
     def function(q, k, v, n):
         return attention(lambda i, j: j <= n, -1e30)(q, k, v)
 
-    arrays = [normal(8, n, 64, dtype=bf16, seed=s) for s, n in enumerate((4, 2048, 2048))]
+    arrays = [normal(64, n, 32, dtype=bf16, seed=s) for s, n in enumerate((4, 512, 512))]
     executable = ttc.compile(jax.jit(function).lower(*arrays, np.int32(0)))
-    short, long = (executable.profile(*arrays, np.int32(n)) for n in (100, 2047))
+    short, long = (executable.profile(*arrays, np.int32(n)) for n in (100, 511))
     assert short.dram_bytes < long.dram_bytes / 2
     check(function, *arrays, np.int32(100), tolerance=0.02)
