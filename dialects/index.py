@@ -83,7 +83,7 @@ class Expr:
         self.terms: dict[Atom, int] = {}
         low = high = constant
         for atom, factor in (terms or {}).items():
-            least, most = _bounds(atom)
+            least, most = (0, atom.extent - 1) if type(atom) is Var else _bounds(atom)
             if least == most:
                 constant += factor * least
             elif factor:
@@ -241,11 +241,14 @@ class Expr:
 
     def substitute(self, values: Mapping[Hashable, "Expr"], read: Reader | None = None) -> "Expr":
         """Replace the variables whose keys are in `values`, and each `Read` by `read`."""
-        result = Expr(self.constant)
+        constant, terms = self.constant, dict[Atom, int]()
         for atom, factor in self.terms.items():
             match atom:
+                case Var() if atom.key not in values:
+                    terms[atom] = terms.get(atom, 0) + factor
+                    continue
                 case Var():
-                    new = values[atom.key] if atom.key in values else of(atom)
+                    new = values[atom.key]
                 case Div():
                     new = atom.value.substitute(values, read) // atom.by
                 case Mod():
@@ -255,8 +258,10 @@ class Expr:
                 case Read():
                     index = tuple(part.substitute(values, read) for part in atom.index)
                     new = read(atom.key, index) if read else of(Read(atom.key, index))
-            result += new * factor
-        return result.recombined()
+            constant += new.constant * factor
+            for part, weight in new.terms.items():
+                terms[part] = terms.get(part, 0) + weight * factor
+        return Expr(constant, terms).recombined()
 
     def rekeyed(self, key: Callable[[Hashable], Hashable]) -> "Expr":
         """The same expression over other names, without simplifying it again."""
