@@ -279,6 +279,10 @@ class Expr:
 
         return Expr(self.constant, {rekey(atom): f for atom, f in self.terms.items()})
 
+    def reading(self, tensors: Sequence[Hashable]) -> "Expr":
+        """The same expression, with `tensors[n]` as the key of each read of operand `n`."""
+        return self.rekeyed(lambda key: tensors[key] if isinstance(key, int) else key)
+
     def format_terms(self, format_atom: Callable[[Atom], str]) -> str:
         """Join the terms in infix form. `format_atom` must bind as tightly as a product."""
         terms = [

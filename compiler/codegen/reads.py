@@ -8,7 +8,7 @@ from xdsl.ir import BlockArgument
 
 from ttc.compiler.codegen.dataflow import Move
 from ttc.compiler.codegen.memory import FILL_BYTES, Memory
-from ttc.compiler.codegen.skipping import or_first, with_tensors
+from ttc.compiler.codegen.skipping import or_first
 from ttc.compiler.codegen.transfers import (
     AT,
     IN_TILE,
@@ -82,7 +82,7 @@ class Read(Move):
                 [axis] = variables(needed.data.index)
                 assert isinstance(self.tensor, BlockArgument)
                 tensors = self.tensor.block.args
-                conditions = [with_tensors(c.substitute(steps), tensors) for c in needed.data.guard]
+                conditions = [c.substitute(steps).reading(tensors) for c in needed.data.guard]
                 stack.enter_context(code.when(or_first(conditions, point[str(axis)])))
             yield self.tile_at(point), number, base + number * self.tile_bytes
 

@@ -1,12 +1,12 @@
 """The steps of a reduced axis that a mask leaves, for the block at hand of one other axis."""
 
 import math
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 
 from ttc.compiler.graph.indexing import names
 from ttc.compiler.planning.plan import Plan
@@ -116,11 +116,6 @@ def _usual(condition: Expr) -> int:
     lengths = ((of(a), f) for a, f in condition.terms.items() if not isinstance(a, Var))
     guesses = (round(n.low + (n.high - n.low) * _USUAL_LENGTH) * factor for n, factor in lengths)
     return condition.constant + sum(guesses)
-
-
-def with_tensors(expr: Expr, tensors: Sequence[SSAValue]) -> Expr:
-    """An expression whose reads name `tensors`, where they gave their numbers."""
-    return expr.rekeyed(lambda key: tensors[key] if isinstance(key, int) else key)
 
 
 def or_first(conditions: Collection[Expr], step: Expr) -> list[Expr]:

@@ -25,7 +25,7 @@ from ttc.compiler.codegen.loops import Loops, name_tensors, replace_dispatch
 from ttc.compiler.codegen.memory import FILL_BYTES
 from ttc.compiler.codegen.nodes import Node, Scope, Stage
 from ttc.compiler.codegen.schedule import Schedule
-from ttc.compiler.codegen.skipping import Band, with_tensors
+from ttc.compiler.codegen.skipping import Band
 from ttc.compiler.codegen.transfers import somewhere
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.dispatch.builder import dispatches, is_renaming
@@ -111,7 +111,7 @@ class TileLoops:
 
     def needed(self, band: Band, step: Expr) -> list[Expr]:
         conditions = band.at(self.loops.origins, step, self.plan)
-        return [with_tensors(condition, self.tensors) for condition in conditions]
+        return [condition.reading(self.tensors) for condition in conditions]
 
     def _move(
         self,
@@ -265,7 +265,7 @@ class Body:
             word = node.transfer.offset.substitute(
                 {a: n + self.point.get(a, 0) for a, n in origins}
             )
-            found = self.add(block.FillOp, [with_tensors(word, node.op.operands)], node)
+            found = self.add(block.FillOp, [word.reading(node.op.operands)], node)
         self.values[node] = found
         return found
 

@@ -35,7 +35,7 @@ from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit
 
 # Under this exponent, any 23 bits are a normal f32 that adding zero leaves alone.
-_EXPONENT = 0x4B000000
+EXPONENT = 0x4B000000  # Of 2^23, to which the low bits add whole numbers.
 _HALF = 0xFFFF
 _MOST_MAPS = 5
 
@@ -176,7 +176,7 @@ class KeepBits:
 
     def _spread(self, half: SSAValue, dims: TileDims, is_masked: bool = True) -> SSAValue:
         build = self.build
-        number = build.bitcast(build.map("or", half, _EXPONENT), "f32")
+        number = build.bitcast(build.map("or", half, EXPONENT), "f32")
         word = build.bitcast(build.fit(number, dims), "ui32")
         return build.map("and", word, _HALF) if is_masked else word
 

@@ -81,7 +81,7 @@ def _is_product(value: SSAValue) -> bool:
 def _of_arguments(index: Expr, op: block.IndexOp) -> Expr:
     """`op`'s index, with its reads numbered as the dispatch's arguments."""
     numbers = [tensor.index for tensor in op.indices if isinstance(tensor, BlockArgument)]
-    return index.rekeyed(lambda key: numbers[key] if isinstance(key, int) else key)
+    return index.reading(numbers)
 
 
 def _passes(mask: block.MaskOp) -> Expr:

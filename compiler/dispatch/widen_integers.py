@@ -9,7 +9,6 @@ unless the store only passes a load on. No load's fill is then outside its tenso
                                %2 = block.map "sub"(%1, 128)
 """
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -18,12 +17,11 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler.dispatch.builder import Builder, dispatches
+from ttc.compiler.dispatch.keep_bits import EXPONENT
 from ttc.dialects import block, graph
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit
 from ttc.dialects.layout import Narrow
-
-_EXPONENT = 0x4B000000  # Of 2^23, to which the low bits add whole numbers.
 
 
 class WidenIntegers:
@@ -51,7 +49,7 @@ class WidenIntegers:
         """The sign's bit is flipped and the exponent set at once, which spares the typecast."""
         for (value, narrow), bits in self.loaded.items():
             if value is op.args[0]:
-                word = self.build.map("xor", bits, _EXPONENT - narrow.least)
+                word = self.build.map("xor", bits, EXPONENT - narrow.least)
                 return self.build.map("sub", self.build.bitcast(word, "f32"), 2**23 - narrow.least)
         return None
 
@@ -67,11 +65,7 @@ class WidenIntegers:
         if fits:
             self.loaded[value, narrow] = bits
             return value
-
-        def tensor(key: Hashable) -> Hashable:
-            return op.operands[key] if isinstance(key, int) else key
-
-        guard = [bound.rekeyed(tensor) for bound in op.access.data.guard]
+        guard = [bound.reading(op.operands) for bound in op.access.data.guard]
         return build.map("select", build.holds(guard, tiles.dims), value, fill)
 
 
