@@ -11,6 +11,7 @@ from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
+    opt_operand_def,
     opt_prop_def,
     prop_def,
     region_def,
@@ -146,13 +147,15 @@ class LoadOp(PureOp):
 class StoreOp(Op):
     """Writes `value` where the guard holds. With `in_place`, all other elements must be kept.
 
-    With `relu`, negative values are written as zero.
+    With `relu`, negative values are written as zero, and those over a `ceiling` as that.
     """
 
     name = "block.store"
     access = prop_def(AccessAttr)
     in_place = opt_prop_def(UnitAttr)
     relu = opt_prop_def(UnitAttr)
+    ceiling = opt_prop_def(IntAttr)
+    """The bits of a bf16."""
     ends_in_bf16 = opt_prop_def(UnitAttr)
     """Later programs take its f32 elements to the results only through bf16."""
     rows = opt_prop_def(UnitAttr)
@@ -168,6 +171,7 @@ class StoreOp(Op):
 
     def verify_(self) -> None:
         graph.verify_access(self.access.data, len(graph.shape_of(self.tensor)), self.operands)
+        require(self.relu or self.ceiling is None, "only a relu has a ceiling")
         require(isinstance(self.value.owner, UntilizeOp) == bool(self.rows), "rows are untilized")
 
 
@@ -204,6 +208,8 @@ class MapOp(PureOp):
     """It is a select that keeps every element that has a meaning."""
     only_selects = opt_prop_def(UnitAttr)
     """It is a condition that only selects take, here or in other stages."""
+    from_pack = opt_prop_def(UnitAttr)
+    """In a stage, the pack thread issues it, while the matrix unit fills the other half of DST."""
     args = var_operand_def(TilesType)
     result = result_def(TilesType)
 
@@ -387,6 +393,8 @@ class ContractOp(Reduction):
     name = "block.contract"
     lhs = operand_def(TilesType)
     rhs = operand_def(TilesType)
+    initial = opt_operand_def(TilesType)
+    """In a stage, what the sum starts from."""
 
     @property
     def transposed(self) -> bool:
@@ -400,15 +408,20 @@ class ContractOp(Reduction):
 
 @irdl_op_definition
 class AccumulateOp(Reduction):
-    """Sums products over the steps of the axes `over`, element by element, on the matrix unit."""
+    """Sums products over the steps of the axes `over`, element by element, on the matrix unit.
+
+    `rhs` may be a row to repeat.
+    """
 
     name = "block.accumulate"
     lhs = operand_def(TilesType)
     rhs = operand_def(TilesType)
+    initial = opt_operand_def(TilesType)
+    """In a stage, what the sum starts from."""
 
     def verify_(self) -> None:
-        dims = {tiles_of(value).dims for value in (self.lhs, self.rhs, self.result)}
-        require(len(dims) == 1, "the tile dims differ")
+        lhs, rhs, result = (tiles_of(value).dims for value in (self.lhs, self.rhs, self.result))
+        require(lhs == result and rhs in (lhs, lhs[1:]), "the tile dims differ")
 
 
 @irdl_op_definition
@@ -530,7 +543,8 @@ class StageOp(ExprOp):
         require(len(self.args) <= reductions, "only a reduction resumes")
 
 
-MATRIX_OPS = (ContractOp, AccumulateOp, PoolOp, EltwiseOp)
+PRODUCTS = (ContractOp, AccumulateOp)
+MATRIX_OPS = (*PRODUCTS, PoolOp, EltwiseOp)
 """These take their operands from circular buffers, and not from DST."""
 
 

@@ -7,7 +7,7 @@ tile.add_int_tile<"DataFormat::Int32">(0, 1, 0)
 from collections.abc import Hashable, Sequence
 from typing import ClassVar, Self, cast
 
-from xdsl.dialects.builtin import StringAttr, i32, i64
+from xdsl.dialects.builtin import StringAttr, UnitAttr, i32, i64
 from xdsl.ir import Attribute, Operation, Region, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -32,7 +32,7 @@ from ttc.dialects.syntax import (
     parse_operand,
     require,
 )
-from ttc.hardware.kernel_api import CALLS, Call
+from ttc.hardware.kernel_api import CALLS, FROM_PACK, Call
 
 Arg = Expr | SSAValue | int
 
@@ -154,6 +154,8 @@ def as_value(arg: Expr) -> SSAValue | None:
 
 class CallOp(ExprOp):
     CALL: ClassVar[Call]
+    from_pack = opt_prop_def(UnitAttr)
+    """The pack thread issues this SFPU call. On `tile_regs_wait`, such calls follow."""
 
     def verify_(self) -> None:
         call, args = self.CALL, self.args
@@ -164,6 +166,8 @@ class CallOp(ExprOp):
             is_buffer = value is not None and value.type.name == "cb.buffer"
             wanted = "a circular buffer" if kind == "cb" else "a number"
             require(is_buffer == (kind == "cb"), f"argument {position} must be {wanted}")
+        may_be_late = call.name in FROM_PACK or call.name == "tile_regs_wait"
+        require(may_be_late or not self.from_pack, f"the pack thread cannot issue {call.name}")
         require(list(self.result_types) == _result_types(call), f"{call.name} has another result")
 
 
@@ -190,5 +194,5 @@ def op_classes(dialect: str) -> list[type[CallOp]]:
     return [op_class(c.name) for c in CALLS.values() if c.dialect == dialect and c.has_op]
 
 
-def call(name: str, *args: Arg, template: str = "") -> CallOp:
-    return op_class(name).make(args, _result_types(CALLS[name]), template)
+def call(name: str, *args: Arg, template: str = "", from_pack: bool = False) -> CallOp:
+    return op_class(name).make(args, _result_types(CALLS[name]), template, from_pack=from_pack)

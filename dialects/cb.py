@@ -169,6 +169,8 @@ class ReadOp(MoveOp):
     shared = opt_prop_def(IntAttr)
     """How many of the last tiles the writer reads, and hands over in a buffer of its own."""
     multicast = opt_prop_def(MulticastAttr)
+    senders = opt_prop_def(IntAttr)
+    """So many of those cores take turns to send. They read their blocks at the same time."""
     prefetch = opt_prop_def(IntAttr)
     """Which of the loops that follow, counting from 0, reads `count` of its tiles in each trip."""
 
@@ -180,6 +182,7 @@ class ReadOp(MoveOp):
         if self.shared is not None:
             require(0 < self.shared.data <= self.tile_count, "the writer reads some of the block")
             require(not (self.count or self.multicast), "a shared read is whole, and for one core")
+        require(self.multicast or self.senders is None, "only a multicast has senders")
         require(self.count or self.prefetch is None, "a prefetch needs a count")
 
 
@@ -229,8 +232,10 @@ class PackOp(TileOp):
 
     name = "cb.pack"
     relu = opt_prop_def(UnitAttr)
+    ceiling = opt_prop_def(IntAttr)
+    """These two are as in `block.store`."""
     pushes = opt_prop_def(UnitAttr)
-    """It reserves and pushes each tile by itself."""
+    """It reserves and pushes its tiles as it makes them."""
 
     def verify_(self) -> None:
         self.verify_tile(3, as_value(self.args[-1]) if self.args else None)

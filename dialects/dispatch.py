@@ -14,7 +14,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import SymbolTable
 
-from ttc.dialects.block import PAGE, CarryOp, ExchangeOp, tiles_of
+from ttc.dialects.block import PAGE, CarryOp, ExchangeOp, Side, tiles_of
 from ttc.dialects.program import Definition
 from ttc.dialects.syntax import EnumAttr, Op, RecordAttr, require
 from ttc.hardware.formats import TILE
@@ -65,6 +65,8 @@ class Blocking:
     inner: tuple[str, ...] = ()
     """The other parallel axes are the outer ones."""
     dst: Dst = Dst.HALF
+    rotating: tuple[Side, ...] = ()
+    """Along these sides, cores take turns to send the blocks of a loop that they all need."""
 
 
 @irdl_attr_definition

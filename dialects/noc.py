@@ -119,6 +119,8 @@ class ChannelOp(ExprOp):
     number = prop_def(IntAttr)
     size = prop_def(ArrayAttr[IntAttr])
     includes_self = opt_prop_def(UnitAttr)
+    loopback = opt_prop_def(UnitAttr)
+    """This core receives its own blocks too. Each has a target address after its size."""
     addressed = opt_prop_def(UnitAttr)
     """The receivers say where they want a block. Otherwise it lands where the sender has it."""
 
@@ -134,7 +136,9 @@ class SendOp(ExprOp):
     name = "noc.send"
 
     def verify_(self) -> None:
-        _verify(self, ChannelType, max(3, len(self.args) | 1), 0)
+        channel = self.operands[0].owner if self.operands else None
+        each = 3 if isinstance(channel, ChannelOp) and channel.loopback else 2
+        _verify(self, ChannelType, 1 + each * max(1, len(self.args) // each), 0)
 
 
 @irdl_op_definition

@@ -75,7 +75,7 @@ def _declaration(call: Call) -> str:
     native = ", ".join(["uint32_t"] * (1 + len(names)))
     text = f"void native_{call.name}({native}) TTC_NATIVE({call.name});\n{wrapper(call.name)}"
     if call.name in FROM_PACK:
-        text += _hosted(wrapper(FROM_PACK[call.name], "ttc::sfpu_from_pack(); "))
+        text += wrapper(FROM_PACK[call.name], "ttc::sfpu_from_pack(); ")
     return text if call.has_op else _hosted(text)
 
 

@@ -19,7 +19,7 @@ from ttc.dialects.index import Expr, Var, of
 from ttc.dialects.syntax import require
 from ttc.hardware.formats import FORMATS
 from ttc.hardware.instruction_counts import INSTRUCTIONS
-from ttc.hardware.kernel_api import CALLS
+from ttc.hardware.kernel_api import CALLS, FROM_PACK
 from ttc.hardware.library_sizes import SETS_ERRNO
 from ttc.runtime import layout, limits
 
@@ -27,6 +27,7 @@ _INDENT = "    "
 _GRID = "l1_grid"
 _SHORTEST_LINE = 16
 _TRIGONOMETRIC = ("sin", "cos", "tan")
+_RELU_MODES = ("none", "zero", "min_threshold", "max_threshold")
 _USES = {"__errno": SETS_ERRNO.split()}
 """The calls that need a helper, where they are not of the helper itself."""
 _LOADING_INITS = {
@@ -207,24 +208,32 @@ class Printer:
             fn, source = "convert", "f64"
         self._define(op.result, expressions.function(fn, args, source, result))
 
+    def _api_call(self, op: CallOp, args: list[str]) -> None:
+        name = op.CALL.name
+        template = "uint32_t" if name.endswith("arg_val") else op.template_text
+        if name.removesuffix("_min") in ("noc_semaphore_wait", "noc_semaphore_set"):
+            args[0] = f"reinterpret_cast<volatile tt_l1_ptr uint32_t*>({args[0]})"
+        if name == "pack_relu_config":
+            ceiling, mode = divmod(op.args[0].constant, 1 << 16)
+            args = [f"ReluConfig::{_RELU_MODES[mode]}({hex(ceiling) if ceiling else ''})"]
+        if name in _LOADING_INITS:
+            if self.has_loaded_sfpu:
+                self._line("end_basic_block();")
+            self.has_loaded_sfpu = True
+        name = FROM_PACK.get(name, "tile_regs_wait_for_sfpu") if op.from_pack else name
+        text = f"{name}{f'<{template}>' if template else ''}({', '.join(args)})"
+        if op.results:
+            self._define(op.results[0], text)
+            return
+        self._line(f"{text};")
+        if op.from_pack and "dst" in op.CALL.params:
+            self._line("PACK(TTI_STALLWAIT(p_stall::STALL_PACK, p_stall::WAIT_SFPU));")
+
     def _call(self, op: ExprOp, args: list[str]) -> None:
         template = op.template_text
         match op:
             case CallOp():
-                template = "uint32_t" if op.CALL.name.endswith("arg_val") else template
-                if op.CALL.name.removesuffix("_min") in ("noc_semaphore_wait", "noc_semaphore_set"):
-                    args[0] = f"reinterpret_cast<volatile tt_l1_ptr uint32_t*>({args[0]})"
-                if op.CALL.name == "pack_relu_config":
-                    args = [f"ReluConfig::{'none' if args == ['0'] else 'zero'}()"]
-                if op.CALL.name in _LOADING_INITS:
-                    if self.has_loaded_sfpu:
-                        self._line("end_basic_block();")
-                    self.has_loaded_sfpu = True
-                text = f"{op.CALL.name}{f'<{template}>' if template else ''}({', '.join(args)})"
-                if op.results:
-                    self._define(op.results[0], text)
-                else:
-                    self._line(f"{text};")
+                self._api_call(op, args)
             case program.LookupOp():
                 self._line(f"static constexpr uint8_t kTable[] = {{{template}}};")
                 self._define(op.results[0], f"kTable[{args[0]}]")

@@ -194,3 +194,10 @@ template <typename T, typename Pages, uint32_t kPages, uint32_t kLines, uint32_t
 next:;
 #endif
 }
+
+// As tile_regs_wait, for a pack thread that issues SFPU calls. It must hold its settings back too,
+// and then point the SFPU at the half of DST that it will pack.
+[[gnu::always_inline]] inline void tile_regs_wait_for_sfpu() {
+    PACK(TTI_SEMWAIT(p_stall::STALL_TDMA | p_stall::STALL_CFG, semaphore::t6_sem(semaphore::MATH_PACK), p_stall::STALL_ON_ZERO));
+    PACK(TT_SETC16(DEST_TARGET_REG_CFG_MATH_Offset_ADDR32, ckernel::packer::get_packer_dest_offset()));
+}

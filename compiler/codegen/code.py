@@ -52,8 +52,8 @@ class Code:
                 else:
                     yield op
 
-    def call(self, name: str, *args: Arg, template: str = "") -> None:
-        self.add(calls.call(name, *args, template=template))
+    def call(self, name: str, *args: Arg, template: str = "", from_pack: bool = False) -> None:
+        self.add(calls.call(name, *args, template=template, from_pack=from_pack))
 
     def ask(self, name: str, *args: Arg, hint: str, extent: int = INT_MAX) -> Expr:
         """The result of a call, which is below `extent`."""

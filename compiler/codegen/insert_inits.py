@@ -40,10 +40,11 @@ class Need:
     init: str = field(compare=False)
     args: tuple[Arg, ...] = field(compare=False, default=())
     template: str = field(compare=False, default="")
+    from_pack: bool = False
 
     def undoes(self, other: "Need") -> bool:
-        """Some settings keep instructions in the replay buffer, which the SFPU uses too."""
-        pair = {self.unit: self, other.unit: other}
+        """Some settings keep instructions in their thread's replay buffer, as the SFPU's do."""
+        pair = {need.unit: need for need in (self, other) if not need.from_pack}
         return pair.keys() == {"math", "sfpu"} and pair["math"].init.startswith(_REPLAYS)
 
 
@@ -102,7 +103,7 @@ def _needs(op: Operation) -> Iterator[Need]:
         yield Need("math", None, "")
     elif init := op.CALL.init:
         template = sfpu.init_template(op.CALL, template)
-        yield Need("sfpu", (init, template), init, (), template)
+        yield Need("sfpu", (init, template), init, (), template, op.from_pack is not None)
 
 
 State = dict[str, Need]
@@ -112,7 +113,7 @@ def _satisfy(need: Need, state: State, before: Operation) -> None:
     if state.get(need.unit) == need:
         return
     if need.init:
-        init = call(need.init, *need.args, template=need.template)
+        init = call(need.init, *need.args, template=need.template, from_pack=need.from_pack)
         Rewriter.insert_op(init, InsertPoint.before(before))
     for other in list(state.values()):
         if need.undoes(other):

@@ -18,6 +18,7 @@ from xdsl.rewriter import Rewriter
 from ttc.compiler.codegen import lengths
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.codegen.memory import Memory
+from ttc.compiler.codegen.products import Product
 from ttc.compiler.codegen.reads import Read
 from ttc.compiler.codegen.rows import ReadRows, Reorder, WriteRows
 from ttc.compiler.codegen.stages import Stage
@@ -32,7 +33,8 @@ def _lower_compute(kernel: program.KernelOp, card: Card) -> None:
     for op in code.visit(code.top):
         if isinstance(op, block.StageOp):
             reorders = any(isinstance(inner, block.ReorderOp) for inner in op.body.ops)
-            (Reorder if reorders else Stage)(code, op).write(card.dst_tiles)
+            kind = Product if isinstance(op.reduction, block.PRODUCTS) else Stage
+            (Reorder if reorders else kind)(code, op).write(card.dst_tiles)
             Rewriter.erase_op(op)
     erase_unused(code.top)
 

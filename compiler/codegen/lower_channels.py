@@ -37,6 +37,7 @@ class End:
         assert isinstance(definition, program.KernelsOp)
         (x, y), (columns, rows) = op.args, (side.data for side in op.size)
         self.code, self.addressed = code, op.addressed is not None
+        self.suffix = "_loopback_src" * (op.loopback is not None)
         self.cores, self.others = columns * rows, columns * rows - (op.includes_self is not None)
         # After the tensors' addresses, the arguments are each column's NoC x, then each row's y.
         x += len(definition.body.block.args)
@@ -59,8 +60,10 @@ class End:
         sender = code.ask("get_noc_addr", *self.near, self.ready, hint="sender")
         code.call("noc_semaphore_inc", sender, count)
 
-    def send(self, sources: Sequence[Expr], sizes: Sequence[Expr]) -> None:
-        code, others, targets = self.code, self.others, sources
+    def send(self, args: Sequence[Expr]) -> None:
+        code, others, each = self.code, self.others, 3 if self.suffix else 2
+        sources, sizes = args[::each], args[1::each]
+        targets = args[2::each] if self.suffix else sources
         if self.addressed:
             code.call("noc_semaphore_wait_min", self.ready, others * _COUNT)
             code.add(total := cb.LoadOp.make([self.ready], [i32], "uint32_t"))
@@ -74,7 +77,7 @@ class End:
             else:
                 # The last argument links the packets, so that they and the flag reserve one path.
                 there = self._there(target, "others")
-                code.call("noc_async_write_multicast", source, there, size, others, 1)
+                code.call(f"noc_async_write_multicast{self.suffix}", source, there, size, others, 1)
         if self.cores == 1:
             code.call("noc_async_write_barrier")
             code.call("noc_semaphore_inc", self._there(self.valid, "flag"), 1)
@@ -82,7 +85,7 @@ class End:
             code.call("noc_async_writes_flushed")
             code.call("noc_semaphore_set", self.one, 1)
             flags = self._there(self.valid, "flags")
-            code.call("noc_semaphore_set_multicast", self.one, flags, others)
+            code.call(f"noc_semaphore_set_multicast{self.suffix}", self.one, flags, others)
 
     def _there(self, address: Expr, hint: str) -> Expr:
         if self.cores == 1:
@@ -102,7 +105,7 @@ def _lower(kernel: program.KernelOp, numbers: Sequence[int]) -> None:
             case noc.WaitOp():
                 code.call("noc_semaphore_wait", ends[op.operands[0]].valid, 1)
             case noc.SendOp():
-                ends[op.operands[0]].send(op.args[1::2], op.args[2::2])
+                ends[op.operands[0]].send(op.args[1:])
             case _:
                 continue
         Rewriter.erase_op(op)

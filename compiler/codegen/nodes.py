@@ -99,6 +99,10 @@ class Node:
         return self.tile_bytes // block.PAGE
 
     @property
+    def is_row(self) -> bool:
+        return len(tiles_of(self.op.results[0]).dims) == 1
+
+    @property
     def feeds_matrix_unit(self) -> bool:
         return any(isinstance(user.op, block.MATRIX_OPS) for user in self.users)
 
@@ -141,8 +145,10 @@ class Node:
             return 1
         if self.scope.band or any(user.stage and user.stage.bands for user in self.users):
             return 1
-        jumps = block.ContractOp | block.ExchangeOp | block.MaskOp
+        jumps = block.ExchangeOp | block.MaskOp
         if any(user.stage is None or isinstance(user.op, jumps) for user in self.users):
+            return 1
+        if any(user.stage and user.stage.multiplies for user in self.users):
             return 1
         if any(isinstance(user.op, block.MaskOp) and self in user.args[1:] for user in self.users):
             return 1
@@ -158,7 +164,7 @@ class Node:
         tiles, row = self.tiles(plan), plan.tiles(self.axes[-1:])
         alone = self.is_streamed and len(self.scope.stores) == 1
         sums = any(isinstance(item, Scope) for item in self.scope.items)
-        sums &= not (self.stage and self.stage.reorders)
+        sums &= not (self.stage and (self.stage.reorders or self.stage.epilogue))
         return row if alone and sums and tiles > _LARGE_STORE and row >= _LONG_ROW else tiles
 
     def pages(self, plan: Plan) -> int:
@@ -194,6 +200,20 @@ class Stage:
     """The last node, if it reduces over the tiles of the others."""
     reorders: bool = False
     """Whether it is for a tilize or an untilize alone, or for one and its store."""
+    epilogue: list[Node] = field(default_factory=list)
+    """What follows a product in DST. Only the last is packed."""
+    addends: list[Node] = field(default_factory=list)
+    """The other operands of the additions among those. A row comes last."""
+
+    @property
+    def needs_zeros(self) -> bool:
+        """Whether its one addend is a row, which the matrix unit repeats only in an addition."""
+        return [node.is_row for node in self.addends] == [True]
+
+    @property
+    def multiplies(self) -> bool:
+        """Whether it goes through its tiles in subblocks."""
+        return self.reduction is not None and isinstance(self.reduction.op, block.PRODUCTS)
 
     @property
     def exchange(self) -> block.ExchangeOp | None:
@@ -204,7 +224,7 @@ class Stage:
     @cached_property
     def bands(self) -> list[Band]:
         """It computes only the tiles that lie in all of these."""
-        made = Band.around([node.band for node in self.nodes if node.buffered])
+        made = Band.around([node.band for node in self.nodes + self.epilogue if node.buffered])
         own = Band.of(self.reduction.op) if self.reduction else None
         return [band for band in (made, own) if band and band.axis in self.axes]
 

@@ -263,9 +263,7 @@ class Reorder(Stage):
         shape, narrows = f"{tiles}, {self.width}", self.pack.buffer.format.data == "uint16"
         options = ", false, 32, false, true, false" * self.is_narrow
         call("pack_untilize_dest_init", target, template=shape + options)
-        if self.pack.relu:
-            call("pack_relu_config", 1)
-        with self._groups() as first:
+        with self.clamped(self.pack), self._groups() as first:
             with code.loop(self.width // tiles, "section") as section:
                 call("tile_regs_acquire")
                 with code.loop(tiles, "slot") as slot:
@@ -279,6 +277,4 @@ class Reorder(Stage):
                 call("pack_untilize_dest", target, 1, section, template=shape)
                 call("tile_regs_release", template=wide)
             self._signal("cb_push_back")
-        if self.pack.relu:
-            call("pack_relu_config", 0)
         call("pack_untilize_uninit", target, template=wide)

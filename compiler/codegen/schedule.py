@@ -10,7 +10,7 @@ from collections.abc import Collection, Hashable
 
 from xdsl.ir import Operation
 
-from ttc.compiler.codegen import transfers
+from ttc.compiler.codegen import epilogues, transfers
 from ttc.compiler.codegen.nodes import Node, Scope, Stage, underlying
 from ttc.compiler.codegen.skipping import Band, Shares
 from ttc.compiler.codegen.slots import fitted, fitting
@@ -65,8 +65,9 @@ class Schedule:
         for scope in self.root.walk():
             scope.loads.reverse()
             scope.stores.reverse()
-            items = sorted(scope.items, key=lambda item: item.level)[::-1]
-            scope.items = [piece for item in items for piece in fitted(item, slots)]
+            scope.items = sorted(scope.items, key=lambda item: item.level)[::-1]
+            epilogues.fuse(scope)
+            scope.items = [piece for item in scope.items for piece in fitted(item, slots)]
         self.nodes.reverse()
         stages = {node.stage for node in self.nodes if node.stage}
         self.needs_whole_dst = any(
@@ -79,7 +80,10 @@ class Schedule:
         self.in_rows = [node for node in self.nodes if node.rows]
         self.lengths = {tensor for node in self.nodes if node.free for tensor in node.op.operands}
         """The vectors of which the reader and the writer may each keep a copy."""
+        self.needs_zeros = any(stage.needs_zeros for stage in stages)
         self.buffers = sum(node.buffered for node in self.nodes) + 2 * len(self.lengths)
+        self.buffers += self.needs_zeros
+        self.from_pack = epilogues.issued_from_pack(stages)
 
     def shares(self, band: Band, plan: Plan) -> Shares:
         if (key := (band, plan.key)) not in self._shares:

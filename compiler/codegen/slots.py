@@ -9,7 +9,7 @@ from ttc.dialects import block
 
 def fitted(item: Stage | Scope, slots: int) -> Iterator[Stage | Scope]:
     """Order a stage's nodes, and cut it wherever DST would overflow."""
-    if isinstance(item, Scope):
+    if isinstance(item, Scope) or item.epilogue:
         yield item
         return
     nodes = _ordered(item)

@@ -3,6 +3,7 @@
 Expects a `program.schedule`. Leaves a kernel for each role that has work, each in its own copy of
 the loops. A block is reserved and pushed where it is made, waited for before its first use and
 popped after its last. One that several cores need is read by one, and sent through a channel.
+Where senders take turns, all of them read ahead at once, each the block of its own turn.
 
     cb.read(%x, %a, 0)                reader:  cb_reserve_back(%a), cb.read, cb_push_back(%a)
     block.stage() do { ... }     =>   compute: cb_wait_front(%a), block.stage, cb_pop_front(%a)
@@ -10,7 +11,8 @@ popped after its last. One that several cores need is read by one, and sent thro
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeVar
@@ -23,9 +25,12 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ttc.compiler.codegen.code import Code, trip_count
+from ttc.compiler.codegen.multicasts import Multicast
 from ttc.dialects import block, cb, noc, program
+from ttc.dialects.calls import Arg
 from ttc.dialects.index import Expr
 from ttc.dialects.program import Role
+from ttc.dialects.syntax import require
 
 T = TypeVar("T")
 _LARGE_BLOCK = 16
@@ -41,6 +46,10 @@ def _role(op: Operation) -> Role | None:
     if isinstance(op, block.StageOp):
         return Role.COMPUTE
     return Role.WRITER if isinstance(op, cb.WriteOp) else None
+
+
+def _channel(read: cb.ReadOp) -> Hashable:
+    return read.multicast, read.senders
 
 
 class Kernel:
@@ -81,46 +90,34 @@ class Dataflow(Kernel):
         role: Role,
         schedule: program.ScheduleOp,
         grid: tuple[int, int],
-        shares: Mapping[cb.ReadOp, cb.BufferOp],
+        extras: Mapping[cb.ReadOp, cb.BufferOp],
     ) -> None:
-        """`shares` are for the tiles that the writer reads: only one kernel fills a buffer."""
+        """`extras` hold the writer's share of a block, or the block that a sender has read ahead."""
         super().__init__(role, schedule, grid)
-        self.shares = shares
-        self.channels: dict[cb.Multicast, tuple[list[Expr], SSAValue, SSAValue]] = {}
-        """The test for being the sender, the end that sends and the end that receives."""
+        self.extras = extras
+        self.shares = {read: buffer for read, buffer in extras.items() if read.shared}
+        self.channels: dict[Hashable, Multicast] = {}
         self.ahead: dict[Block, dict[cb.ReadOp, Expr]] = {}
         """The reads that go on during each loop, with their addresses."""
         for read in _among(schedule.walk(), cb.ReadOp):
-            if read.multicast and _role(read) is role and read.multicast.data not in self.channels:
-                self._open(read.multicast.data)
-
-    def _open(self, cores: cb.Multicast) -> None:
-        along = (cores is not cb.Multicast.COLUMN, cores is not cb.Multicast.ROW)
-        size = [n if spans else 1 for n, spans in zip(self.grid, along, strict=True)]
-        first = [Expr() if spans else at for at, spans in zip((self.x, self.y), along, strict=True)]
-        # The sender is the corner at which its NoC enters the rectangle: NoC 1 runs backwards.
-        last = [at + n - 1 for at, n in zip(first, size, strict=True)]
-        x, y = first if self.role is Role.READER else last
-        number = 2 * list(cb.Multicast).index(cores) + (self.role is Role.WRITER)
-        types = [noc.ChannelType()]
-        sending = noc.ChannelOp.make(first, types, number=number, size=size, includes_self=True)
-        receiving = noc.ChannelOp.make([x, y], types, number=number, size=[1, 1])
-        self.code.add(sending)
-        self.code.add(receiving)
-        is_sender = [self.x - x, x - self.x, self.y - y, y - self.y]
-        self.channels[cores] = is_sender, sending.results[0], receiving.results[0]
+            if read.multicast and _role(read) is role and _channel(read) not in self.channels:
+                place = self.x, self.y
+                self.channels[_channel(read)] = Multicast(self.code, read, role, place, grid)
 
     def deal(self, body: Block, trip: Expr) -> None:
         code, loops = self.code, _among(body.ops, scf.ForOp)
         addresses: dict[cb.ReadOp, Expr] = {}
-        for read in (op for op in _among(body.ops, cb.ReadOp) if _role(op) is self.role):
-            code.call("cb_reserve_back", buffer := read.buffer.result, read.tile_count)
-            address = code.ask("get_write_ptr", buffer, hint=f"{buffer.name_hint}_l1")
+        reads = [op for op in _among(body.ops, cb.ReadOp) if _role(op) is self.role]
+        for key in dict.fromkeys(_channel(read) for read in reads if read.senders):
+            self._read_ahead(body, trip, [read for read in reads if _channel(read) == key])
+        for read in reads:
+            code.call("cb_reserve_back", read.buffer.result, read.tile_count)
+            address = self._pointer(read.buffer)
             if read.prefetch is None:
                 addresses[read] = address
             else:
                 self.ahead.setdefault(loops[read.prefetch.data].body.block, {})[read] = address
-        self._fill(addresses)
+        self._fill(addresses, trip)
         for read, address in self.ahead.get(body, {}).items():
             assert read.count is not None
             self._request(read, address, trip * read.count.data, read.count.data)
@@ -146,6 +143,21 @@ class Dataflow(Kernel):
                 copy.set(waits=True)
                 code.call("cb_pop_front", op.buffer.result, op.tile_count)
 
+    def _pointer(self, buffer: cb.BufferOp) -> Expr:
+        return self.code.ask("get_write_ptr", buffer.result, hint=f"{buffer.label.data}_l1")
+
+    @contextmanager
+    def _in_trip(self, body: Block, trip: Expr | None) -> Iterator[None]:
+        """Reads of `body` are meanwhile those of that trip, and go to their extra buffers."""
+        outside = self.values
+        reads = (op for op in _among(body.ops, cb.ReadOp) if op in self.extras)
+        self.values = outside | {op.buffer.result: self.extras[op].result for op in reads}
+        if trip is not None:
+            self.values[body.args[0]] = self.code.named(trip, "trip")
+            self.copy_indices(body)
+        yield
+        self.values = outside
+
     def _overtaken(self, body: Block) -> Operation | None:
         """The write in a loop before which the writer reads its share of the next trip.
 
@@ -158,45 +170,61 @@ class Dataflow(Kernel):
 
     def _read_share(self, body: Block, trip: Expr | None = None) -> None:
         """The writer's tiles of the blocks of `body`, in this trip or in `trip`."""
-        code, outside, loop = self.code, self.values, body.parent_op()
+        code, loop = self.code, body.parent_op()
         reads = [op for op in _among(body.ops, cb.ReadOp) if op in self.shares]
         if self.role is not Role.WRITER or not reads:
             return
         self._signal("cb_reserve_back", reads)
         left = [trip_count(loop) - 1 - trip] if trip and isinstance(loop, scf.ForOp) else []
-        with code.when(left):
-            self.values = outside | {op.buffer.result: self.shares[op].result for op in reads}
-            if trip is not None:
-                self.values[body.args[0]] = code.named(trip, "trip")
-                self.copy_indices(body)
+        with code.when(left), self._in_trip(body, trip):
             for read in reads:
                 share = self.shares[read]
                 first, count = read.tile_count - share.pages.data, share.pages.data
-                address = code.ask("get_write_ptr", share.result, hint=f"{share.label.data}_l1")
-                self._request(read, address - first * share.page_bytes, Expr(first), count)
+                address = self._pointer(share) - first * share.page_bytes
+                self._request(read, address, Expr(first), count)
             code.call("noc_async_read_barrier")
-        self.values = outside
         self._signal("cb_push_back", reads)
 
     def _signal(self, call: str, reads: Iterable[Operation]) -> None:
         for share in (self.shares[op] for op in _among(reads, cb.ReadOp) if op in self.shares):
             self.code.call(call, share.result, share.pages.data)
 
-    def _fill(self, addresses: Mapping[cb.ReadOp, Expr]) -> None:
+    def _read_ahead(self, body: Block, trip: Expr, reads: Sequence[cb.ReadOp]) -> None:
+        """In the first trip of a round, each sender reads the blocks of its turn."""
+        code, channel, loop = self.code, self.channels[_channel(reads[0])], body.parent_op()
+        require(isinstance(loop, scf.ForOp), "senders take turns only in a loop")
+        assert isinstance(loop, scf.ForOp)
+        own, last = trip + channel.position, channel.senders - 1
+        starts = [-(trip % channel.senders), last - channel.position, trip_count(loop) - 1 - own]
+        with code.when(starts), self._in_trip(body, own):
+            for read in reads:
+                self._request(read, self._pointer(self.extras[read]))
+            code.call("noc_async_read_barrier")
+
+    def _send(self, sent: Mapping[cb.ReadOp, Expr], trip: Expr) -> SSAValue:
+        """Return the end at which the blocks will arrive."""
+        code, channel = self.code, self.channels[_channel(next(iter(sent)))]
+        receiving, rotates = channel.receiving(trip), channel.senders > 1
+        with code.when([Expr(-1)] if rotates else channel.is_sender(trip), holds=False):
+            code.add(noc.ReceiveOp.make([receiving, next(iter(sent.values()))]))
+        with code.when(channel.is_sender(trip)):
+            if not rotates:
+                self._fetch(sent, sent)
+            args: list[Arg] = [channel.sending]
+            for read, address in sent.items():
+                size = read.tile_count * read.buffer.page_bytes
+                args += [self._pointer(self.extras[read]), size, address] if rotates else [address, size]
+            code.add(noc.SendOp.make(args))
+        return receiving
+
+    def _fill(self, addresses: Mapping[cb.ReadOp, Expr], trip: Expr) -> None:
         """What this core reads for itself is on its way while it waits for a sender."""
-        code, groups = self.code, dict[cb.Multicast, dict[cb.ReadOp, Expr]]()
+        code, groups = self.code, dict[Hashable, dict[cb.ReadOp, Expr]]()
         for read, address in addresses.items():
             if read.multicast:
-                groups.setdefault(read.multicast.data, {})[read] = address
+                groups.setdefault(_channel(read), {})[read] = address
         own = (read for read in addresses if not read.multicast)
-        for cores, sent in groups.items():
-            is_sender, sending, receiving = self.channels[cores]
-            blocks = [(at, r.tile_count * r.buffer.page_bytes) for r, at in sent.items()]
-            with code.when(is_sender, holds=False):
-                code.add(noc.ReceiveOp.make([receiving, blocks[0][0]]))
-            with code.when(is_sender):
-                self._fetch(sent, addresses)
-                code.add(noc.SendOp.make([sending, *(part for pair in blocks for part in pair)]))
+        ends = {key: self._send(sent, trip) for key, sent in groups.items()}
         # Compute can start on a large block while the next is on its way.
         for _, reads in groupby(own, lambda r: (r.count or r.tile_count >= _LARGE_BLOCK) and r):
             first, *_ = batch = list(reads)
@@ -208,10 +236,11 @@ class Dataflow(Kernel):
                 self._request(first, addresses[first], piece * first.count.data, first.count.data)
                 code.call("noc_async_read_barrier")
                 code.call("cb_push_back", first.buffer.result, first.count.data)
-        for cores, sent in groups.items():
-            is_sender, _, receiving = self.channels[cores]
-            with code.when(is_sender, holds=False):
-                code.add(noc.WaitOp.make([receiving]))
+        for key, sent in groups.items():
+            channel = self.channels[key]
+            has_them = channel.is_sender(trip) if channel.senders == 1 else [Expr(-1)]
+            with code.when(has_them, holds=False):
+                code.add(noc.WaitOp.make([ends[key]]))
             self._push(sent)
 
     def _request(
@@ -222,7 +251,7 @@ class Dataflow(Kernel):
         with self.code.when(self.needed(read.parent) if is_own else ()):
             self.code.add(copy := read.clone(self.values))
         copy.args = [*copy.args, address, *([first] if first else [])]
-        copy.kernel = copy.multicast = copy.prefetch = copy.shared = None
+        copy.kernel = copy.multicast = copy.senders = copy.prefetch = copy.shared = None
         copy.set(count=count)
 
     def _fetch(self, reads: Collection[cb.ReadOp], addresses: Mapping[cb.ReadOp, Expr]) -> None:
@@ -328,15 +357,19 @@ class Compute(Kernel):
 
 
 def _split(schedule: program.ScheduleOp, grid: tuple[int, int]) -> list[Operation]:
-    shares = {}
+    roles, extras = set(map(_role, schedule.walk())), {}
     for read in _among(schedule.walk(), cb.ReadOp):
+        label, format = read.buffer.label.data, read.buffer.format.data
         if read.shared is not None:
-            label, format = f"{read.buffer.label.data}_share", read.buffer.format.data
-            shares[read] = cb.BufferOp.named(label, format, read.shared.data)
-    roles, ops = set(map(_role, schedule.walk())), list[Operation](shares.values())
-    for role in (role for role in Role if role in roles or (role is Role.WRITER and shares)):
+            # Only one kernel may fill a buffer.
+            extras[read] = cb.BufferOp.named(f"{label}_share", format, read.shared.data)
+            roles.add(Role.WRITER)
+        elif read.senders is not None:
+            extras[read] = cb.BufferOp.named(f"{label}_ahead", format, read.tile_count)
+    ops = list[Operation](extras.values())
+    for role in (role for role in Role if role in roles):
         is_compute = role is Role.COMPUTE
-        kernel = Compute(schedule, grid) if is_compute else Dataflow(role, schedule, grid, shares)
+        kernel = Compute(schedule, grid) if is_compute else Dataflow(role, schedule, grid, extras)
         kernel.deal(schedule.body.block, Expr())
         ops.append(kernel.code.finish(role))
     return ops

@@ -1,7 +1,7 @@
 """Lowers `block.stage`."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from xdsl.dialects.builtin import i32
@@ -13,7 +13,6 @@ from ttc.compiler.codegen.skipping import or_first
 from ttc.compiler.codegen.transfers import somewhere
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.dispatch.builder import is_renaming, number_of
-from ttc.compiler.planning.compute_time import subblock
 from ttc.dialects import block, cb, elements, tile
 from ttc.dialects.block import tiles_of
 from ttc.dialects.calls import Arg, as_expr
@@ -65,9 +64,6 @@ class Stage:
         self.over = {axis: size for axis, size in op.sizes.items() if axis not in self.kept}
 
     def write(self, dst_tiles: int) -> None:
-        if isinstance(self.reduction, block.ContractOp | block.AccumulateOp):
-            self._contract(self.reduction, dst_tiles)
-            return
         if isinstance(self.ops[0], block.ExchangeOp):
             self._exchange(self.ops[0])
             return
@@ -97,13 +93,29 @@ class Stage:
         values: dict[Hashable, Expr] = {s: point.get(a, Expr()) for a, s in self.steps.items()}
         return expr.substitute(values)
 
-    def tiles_of(self, op: Operation, point: Point) -> list[Arg]:
-        """The buffers of the operands of `op`, and then their tiles' positions."""
-        unpacks = sources(op)
-        return [
-            *(each.operands[0] for each in unpacks),
-            *(self.position(u, point) for u in unpacks),
-        ]
+    def tiles_of(self, unpacks: Sequence[Operation], point: Point) -> list[Arg]:
+        """Their buffers, and then their tiles' positions."""
+        positions = [self.position(each, point) for each in unpacks]
+        return [*(each.operands[0] for each in unpacks), *positions]
+
+    def into(self, slot: Arg, op: Operation, point: Point) -> None:
+        """Fill `slot` by the matrix unit, with a tile of a buffer or with a `block.eltwise`."""
+        if not isinstance(op, block.EltwiseOp):
+            self.code.call("copy_tile", *self.tiles_of([op], point), slot)
+            return
+        call, unpacks = f"{op.fn.data}_tiles{'_bcast_rows' * op.repeats_row}", sources(op)
+        pairs = [self.tiles_of(unpacks[n : n + 2], point) for n in range(0, len(unpacks), 2)]
+        for operands in pairs:
+            self.code.call(call, *operands, slot)
+
+    @contextmanager
+    def clamped(self, op: cb.PackOp) -> Iterator[None]:
+        """The packer applies the relu of `op` meanwhile."""
+        if op.relu:
+            self.code.call("pack_relu_config", op.ceiling.data << 16 | 3 if op.ceiling else 1)
+        yield
+        if op.relu:
+            self.code.call("pack_relu_config", 0)
 
     def position(self, op: Operation, point: Point) -> Expr:
         require(isinstance(op, cb.TileOp), "the matrix unit takes its operands from buffers")
@@ -124,14 +136,11 @@ class Stage:
             buffer = op.buffer.result
             if op.pushes:
                 call("cb_reserve_back", buffer, 1)
-            if op.relu:
-                call("pack_relu_config", 1)
-            if op.pushes:
-                call("pack_tile", slot, buffer)
-            else:
-                call("pack_tile", slot, buffer, self.position(op, place), template="true")
-            if op.relu:
-                call("pack_relu_config", 0)
+            with self.clamped(op):
+                if op.pushes:
+                    call("pack_tile", slot, buffer)
+                else:
+                    call("pack_tile", slot, buffer, self.position(op, place), template="true")
             if op.pushes:
                 call("cb_push_back", buffer, 1)
         call("tile_regs_release")
@@ -188,40 +197,6 @@ class Stage:
                         for slot, place in zip(pairs[word], places, strict=True):
                             at = point | {along: place, words: Expr(word)}
                             registers.packs.append((slot, pack, at))
-
-    def _stride(self, op: Operation, axis: str) -> int:
-        assert isinstance(op, cb.TileOp)
-        return (self.at(op.args[1], {axis: Expr(1)}) - self.at(op.args[1], {})).constant
-
-    def _contract(self, op: block.ContractOp | block.AccumulateOp, dst_tiles: int) -> None:
-        """Partial sums add up in L1, in f32, when the summed axes take more than one block."""
-        code, (lhs, rhs), pack = self.code, sources(op), self._pack_of(op)
-        down = across = ""
-        if isinstance(op, block.ContractOp):
-            down, across = ("", *tiles_of(op.result).dims)[-2:]
-            # One call takes adjacent tiles of the right operand for adjacent columns.
-            across = across if self._stride(rhs, across) == 1 else ""
-        sizes = (self.kept.get(axis, 1) for axis in (down, across))
-        rows, columns = subblock(*sizes, dst_tiles // 2)
-        strides = dict.fromkeys(self.kept, 1) | {down: rows, across: columns}
-        for resumes in self.op.args:
-            code.call("pack_reconfig_l1_acc", resumes)
-        with self.tiles(self.kept, strides) as point, self._registers(point) as registers:
-            with self.tiles(self.over) as within:
-                operands = self.tiles_of(op, {**point, **within})
-                if isinstance(op, block.ContractOp):
-                    stride = self._stride(lhs, down) if rows > 1 else 1
-                    code.call(
-                        "matmul_block", *operands, 0, int(op.transposed), columns, rows, stride
-                    )
-                else:
-                    code.call("mul_tiles", *operands, 0)
-            for slot in range(rows * columns):
-                moves = {down: slot // columns, across: slot % columns}
-                place = {axis: step + moves.get(axis, 0) for axis, step in point.items()}
-                registers.packs.append((slot, pack, place))
-        if self.op.args:
-            code.call("pack_reconfig_l1_acc", 0)
 
 
 class Registers:
@@ -310,11 +285,7 @@ class Registers:
         if isinstance(op, block.MaskOp):
             return self._mask(op)
         if isinstance(op, block.EltwiseOp):
-            slot, call = self.slot(), f"{op.fn.data}_tiles{'_bcast_rows' * op.repeats_row}"
-            operands, count = self.stage.tiles_of(op, self.point), len(op.operands)
-            for pair in range(0, count, 2):
-                buffers, tiles = operands[pair : pair + 2], operands[count + pair :][:2]
-                self.code.call(call, *buffers, *tiles, slot)
+            self.stage.into(slot := self.slot(), op, self.point)
             return slot
         source = maker(op.operands[0])
         if isinstance(op, block.BroadcastOp):
@@ -370,7 +341,7 @@ class Registers:
         slot, along_rows = self.slot(), tiles_of(op.source).dims[1:] != tiles_of(op.result).dims
         template = f"PoolType::MAX, ReduceDim::REDUCE_{'ROW' if along_rows else 'COL'}"
         with self.stage.tiles(self.stage.over) as within:
-            operands = self.stage.tiles_of(op, {**self.point, **within})
+            operands = self.stage.tiles_of(sources(op), {**self.point, **within})
             self.code.call("reduce_tile", *operands, slot, template=template)
         self.code.call("reduce_uninit")
         return self._transposed(slot) if along_rows else slot

@@ -41,7 +41,6 @@ from ttc.dialects.syntax import erase_unused
 from ttc.hardware.cards import CARDS, Card
 
 M = TypeVar("M", bound=cb.MoveOp)
-_SCRATCH_BYTES = 2 * 4096  # Each kernel's is rounded up to a tile.
 _LEAST_FINITE = 0xFF7FFFFF
 
 
@@ -65,12 +64,18 @@ class TileLoops:
         self.reads: dict[Node, cb.ReadOp] = {}
         self.labels: Counter[str] = Counter()
         self.buffers = {node: self._buffer(node) for node in self.schedule.nodes if node.buffered}
+        self.zeros = [cb.BufferOp.named("cb_zeros", "bfloat16", 1)] if self.schedule.needs_zeros else []
 
     def write(self, l1_bytes: int) -> list[Operation]:
+        for buffer in self.zeros:
+            body, type = Body(self, ()), block.TilesType(block.Tiles("f32", (), ()))
+            body.block.add_op(zero := block.FillOp.make([0], [type]))
+            body.block.add_op(cb.PackOp.make([buffer.result, 0, *zero.results]))
         self._scope(self.schedule.root)
-        self._share(l1_bytes)
+        self._share(l1_bytes - sum(buffer.size_bytes for buffer in self.zeros))
         erase_unused(self.code.top)
-        return [*self.buffers.values(), program.ScheduleOp.make(regions=[Region(self.code.top)])]
+        buffers = [*self.buffers.values(), *self.zeros]
+        return [*buffers, program.ScheduleOp.make(regions=[Region(self.code.top)])]
 
     def _label(self, stem: str) -> str:
         self.labels[stem] += 1
@@ -146,8 +151,7 @@ class TileLoops:
             read.set(needed=Access.over([steps[band.axis]], band.at(steps, Expr(), plan)))
         side = op.multicast.data if isinstance(op, block.LoadOp) and op.multicast else None
         # A vector takes many small copies, which the writer has time for before its first store.
-        is_vector = len(tiles_of(op.results[0]).dims) == 1
-        is_vector |= isinstance(op, block.IndexOp)
+        is_vector = node.is_row or isinstance(op, block.IndexOp)
         early = is_vector and not node.scope.parent and node.transfer and node.transfer.is_cached
         by_writer = (early and 1 in plan.work_grid) or plan.writer_sends(side, self.grid, node.axes)
         read.set(kernel=Role.WRITER if by_writer else Role.READER)
@@ -156,6 +160,8 @@ class TileLoops:
         if side:
             line = cb.Multicast.ROW if by_writer else cb.Multicast.COLUMN
             read.set(multicast=cb.Multicast.ALL if 1 in plan.work_grid else line)
+            if (senders := plan.senders(side, node.scope.trips(plan))) > 1:
+                read.set(senders=senders)
         elif (loop := node.prefetched_in) and cost_model.is_direct(node, self.card):
             loops = [item for item in node.scope.items if isinstance(item, Scope)]
             read.set(prefetch=loops.index(loop), count=-(-tiles // loop.trips(plan)))
@@ -176,9 +182,12 @@ class TileLoops:
         l1_bytes -= sum(
             staging[node] * op.tile_count + 2 * FILL_BYTES for node, op in reads.items()
         )
-        l1_bytes -= 2 * sum(cost_model.cache_bytes(tensor_of(t)) for t in cached) + _SCRATCH_BYTES
-        l1_bytes -= _SCRATCH_BYTES * len(self.schedule.lengths)
-        buffers, tiles = card.circular_buffers - self.schedule.buffers - 2, Counter[Scope]()
+        l1_bytes -= 2 * sum(cost_model.cache_bytes(tensor_of(t)) for t in cached)
+        l1_bytes -= cost_model.SCRATCH_BYTES * (1 + len(self.schedule.lengths))
+        sent = [op.tile_count * op.buffer.page_bytes for op in reads.values() if op.senders]
+        l1_bytes -= sum(sent)
+        buffers = card.circular_buffers - self.schedule.buffers - len(sent) - 2
+        tiles = Counter[Scope]()
         for node in slow:
             read = reads[node]
             if node in own or read.index or read.multicast or read.count:
@@ -208,10 +217,14 @@ class TileLoops:
         if last and last.is_carried:
             is_started = isinstance(last.op, block.DstReduction)
             resumes = [Expr(1) if is_started else self.loops.trip.clamp(0, 1)]
-        body = Body(self, last.axes + stage.over if last else stage.axes, *resumes)
+        packed = stage.epilogue[-1] if stage.epilogue else last
+        body = Body(self, packed.axes + stage.over if packed else stage.axes, *resumes)
         for band in stage.bands:
             conditions = self.needed(band, body.point[band.axis])
             body.block.add_op(block.NeededOp.make(conditions, axis=band.axis))
+        if stage.epilogue:
+            body.multiply(stage)
+            return
         for node in stage.nodes:
             body.compute(node)
 
@@ -269,19 +282,45 @@ class Body:
         self.values[node] = found
         return found
 
-    def compute(self, node: Node) -> None:
+    def multiply(self, stage: Stage) -> None:
+        """The product starts from what its epilogue adds."""
+        [before] = stage.nodes
+        types = before.op.result_types
+        initial = [self.add(cb.UnpackOp, self._place(node), node) for node in stage.addends]
+        if stage.needs_zeros:
+            self.block.add_op(zeros := cb.UnpackOp.make([self.outer.zeros[0].result, 0], types))
+            initial.insert(0, zeros.results[0])
+        if len(initial) == 2:
+            self.block.add_op(total := block.EltwiseOp.make(initial, types, fn="add"))
+            initial = [total.result]
+        self.compute(before, *initial)
+        for node in stage.epilogue:
+            if isinstance(node.op, block.EltwiseOp):
+                self.values[node] = self.values[before]
+                if node.buffered:
+                    self.pack(node, self.values[node])
+            else:
+                self.compute(node)
+            before = node
+
+    def compute(self, node: Node, *more: SSAValue) -> None:
         op = node.op
         if isinstance(op, block.StoreOp):
-            self.pack(node, self._operand(op.value, node.args[0]), op.relu is not None)
+            pack = self.pack(node, self._operand(op.value, node.args[0]))
+            pack.set(relu=op.relu, ceiling=op.ceiling)
             return
-        self.values[node] = value = self._copy(op, list(map(self._operand, op.operands, node.args)))
+        operands = [*map(self._operand, op.operands, node.args), *more]
+        self.values[node] = value = self._copy(op, operands)
+        if isinstance(value.owner, block.MapOp):
+            value.owner.set(from_pack=node is self.outer.schedule.from_pack)
         if isinstance(value.owner, block.ReorderOp):
             value.owner.set(width=node.width(self.plan))
         if node.buffered:
             self.pack(node, self.values[node])
 
-    def pack(self, node: Node, value: SSAValue, relu: bool = False) -> None:
-        self.block.add_op(cb.PackOp.make([*self._place(node), value], relu=relu))
+    def pack(self, node: Node, value: SSAValue) -> cb.PackOp:
+        self.block.add_op(op := cb.PackOp.make([*self._place(node), value]))
+        return op
 
 
 @dataclass(frozen=True)

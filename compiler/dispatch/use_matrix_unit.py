@@ -51,6 +51,7 @@ class UseMatrixUnit:
         self.build, self.left = Builder(dispatch), _MOST_OPS
         ops = list(dispatch.body.ops)
         self.multiplies = any(isinstance(op, block.ContractOp) for op in ops)
+        self.multiplies_windows = False
         self.phases = phases if self.multiplies else max(FIDELITIES.values())
         repeated = [op.source for op in ops if isinstance(op, block.BroadcastOp)]
         sources = upstream(repeated, lambda op: op.operands)
@@ -107,14 +108,12 @@ class UseMatrixUnit:
         is_window = any(_is_window(factor.owner, op.reduced) for factor in factors)
         if not (is_window and self.short.issuperset(factors) and all(map(_is_buffered, factors))):
             return None
-        operands = [self._packed(each) if _repeats_row(each) else each for each in factors]
+        lhs, rhs = sorted(factors, key=_repeats_row)
+        operands = [lhs, source_of(rhs) if _repeats_row(rhs) else rhs]
+        self.multiplies_windows = True
         return self.build.add(
             block.AccumulateOp, operands, "f32", tiles.axes, tiles.dims, over=op.over
         )
-
-    def _packed(self, value: SSAValue) -> SSAValue:
-        tiles = tiles_of(value)
-        return self.build.add(block.PackOp, [value], "bf16", tiles.axes, tiles.dims)
 
     def visit(self, op: Operation) -> SSAValue | None:
         if op not in self.movable:
@@ -147,8 +146,9 @@ class UseMatrixUnit:
         lhs, rhs = op.args if fn == "sub" else sorted(op.args, key=_repeats_row)
         repeats = isinstance(rhs.owner, block.BroadcastOp) and not self.multiplies
         # A second stage on the matrix unit costs less than one that changes units for each tile.
-        chained = self.multiplies and isinstance(lhs.owner, block.EltwiseOp)
-        if fn != "sub" and self.multiplies and isinstance(rhs.owner, block.EltwiseOp):
+        chains = self.multiplies or self.multiplies_windows
+        chained = chains and isinstance(lhs.owner, block.EltwiseOp)
+        if fn != "sub" and chains and isinstance(rhs.owner, block.EltwiseOp):
             lhs, rhs, chained = rhs, lhs, True
         if not (_is_buffered(rhs) and (_is_buffered(lhs) or repeats or chained)):
             return None
@@ -272,9 +272,8 @@ class UseMatrixUnitPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for dispatch in dispatches(op, Unit.TILE) if self.precision != "highest" else ():
             rewrite = UseMatrixUnit(dispatch, FIDELITIES[self.fidelity], self.precision == "fast")
-            if rewrite.phases >= EXACT_PHASES:
-                rewrite.build.rewrite(rewrite.visit_convolution)
-            if rewrite.multiplies or rewrite.normalises:
+            rewrite.build.rewrite(rewrite.visit_convolution)
+            if rewrite.multiplies or rewrite.multiplies_windows or rewrite.normalises:
                 rewrite.build.rewrite(rewrite.visit)
                 rewrite.build.rewrite(rewrite.visit_maxima)
                 rewrite.build.rewrite(rewrite.visit_scales)

@@ -36,11 +36,15 @@ Settings = dict[str, tuple[str, Hashable]]
 
 
 @cache
-def subblock(rows: int, columns: int, slots: int) -> tuple[int, int]:
-    """The tiles of a product that DST holds at once, chosen to unpack the fewest operands."""
+def subblock(downs: tuple[int, ...], columns: int, slots: int) -> tuple[int, int, int]:
+    """The tiles of a product that DST holds at once, chosen to unpack the fewest operands.
+
+    Its rows go along one of `downs`: it gives the number of that, then its rows and columns.
+    """
     sizes = [(r, c) for r in range(1, slots + 1) for c in range(1, slots // r + 1)]
-    even = [(r, c) for r, c in sizes if rows % r == 0 and columns % c == 0]
-    return min(even, key=lambda size: (1 / size[0] + 1 / size[1], size[0]))
+    lengths = reversed([*enumerate(downs or (1,))])
+    even = [(n, r, c) for n, rows in lengths for r, c in sizes if rows % r == 0 == columns % c]
+    return min(even, key=lambda size: (1 / size[1] + 1 / size[2], size[1]))
 
 
 def section_tiles(width: int, dst_tiles: int) -> int:
@@ -57,13 +61,15 @@ def jam_factor(trips: int, room: int, packs: bool) -> int:
     return max(n for n in range(1, most + 1) if trips % n == 0 or not packs)
 
 
-def product_axes(node: Node) -> tuple[str | None, str | None]:
-    """The axes along which one call of the matrix unit can cover several tiles of the result."""
-    if not isinstance(node.op, block.ContractOp):
-        return None, None
-    *rows, columns = tiles_of(node.op.result).dims
-    adjacent = node.args[1].axes[-1:] == (columns,)
-    return rows[0] if rows else None, columns if adjacent else None
+def _subblock_of(node: Node, plan: Plan, slots: int) -> tuple[int, int]:
+    """As `codegen/products.py` will find it from the places of the operands' tiles."""
+    downs, columns = node.axes, 1
+    if isinstance(node.op, block.ContractOp):
+        lhs, rhs = node.args
+        downs = tuple(axis for axis in node.axes if axis not in rhs.axes)
+        last = [axis for axis in rhs.axes if plan.blocks[axis] > 1][-1:]
+        columns = plan.tiles([axis for axis in last if axis not in lhs.axes])
+    return subblock(tuple(plan.blocks[axis] for axis in downs), columns, slots)[1:]
 
 
 @dataclass
@@ -166,11 +172,13 @@ class Calls(Threads):
         self.pack += node.tile_bytes / self.timing.pack_bytes * slowdown + self.timing.pack_overhead
 
     def _map(self, node: Node, op: block.MapOp) -> None:
-        steps = sfpu.instructions(op)
-        operands = [node.args[op.args.index(value)] for value in steps[0].operands]
+        operands = [node.args[op.args.index(v)] for v in sfpu.instructions(op)[0].operands]
         for operand in dict.fromkeys(operands):
             self._take(operand) if len(operands) == 1 else self.read(operand)
-        for step in steps:
+        self.functions(op)
+
+    def functions(self, op: block.MapOp) -> None:
+        for step in sfpu.instructions(op):
             form = 1
             if step.call == "typecast_tile":
                 floats = [tiles_of(v).dtype in ("f32", "bf16") for v in (op.args[0], op.result)]
@@ -259,11 +267,13 @@ class StageTime:
         is_page = any(size == block.PAGE for _, size in schedule.tiling.values())
         for inner in stage.nodes[: -1 if node else None]:
             each.compute(inner, is_page)
+        self.finish = Calls(card, phases, stage)
+        """For each tile of a product's epilogue, whose inits a subblock shares."""
         if node is not None:
             in_l1 = node.is_carried and not isinstance(node.op, block.DstReduction)
-            result.packed(node, timing.pack_accumulate if in_l1 else 1)
+            result.packed([node, *stage.epilogue][-1], timing.pack_accumulate if in_l1 else 1)
             self._reduce(node)
-        self.axes = product_axes(node) if node else (None, None)
+            self._finish()
         self.all = Threads(needs=result.needs[1:] + each.needs + result.needs[:1])
         self._known: dict[tuple[float, ...], float] = {}
         self.entry = Threads()
@@ -283,12 +293,30 @@ class StageTime:
             self.inits = inits if calls is each else self.inits
             calls.code_bytes += inits.code_bytes
 
+    def _finish(self) -> None:
+        finish, stage = self.finish, self.stage
+        if len(stage.addends) == 1 and not stage.needs_zeros:
+            finish.read(stage.addends[0])
+        elif stage.addends:
+            first, last = stage.addends[0], stage.addends[-1]
+            init = "add_bcast_rows_init" if last.is_row else "add_init"
+            finish.fpu(init, first, last, self.card.timing.elementwise_phase)
+        for node in stage.epilogue:
+            if isinstance(node.op, block.MapOp):
+                is_late = node is self.schedule.from_pack
+                calls = Calls(self.card, self.phases, stage) if is_late else finish
+                calls.functions(node.op)
+                self.result.pack += calls.math * is_late
+        self.result.needs += finish.needs
+        self.result.code_bytes += finish.code_bytes
+
     def _reduce(self, node: Node) -> None:
         op, each, result, timing = node.op, self.each, self.result, self.card.timing
         if isinstance(op, block.ContractOp):
             each.fpu("matmul_block_init", node.args[1], node.args[0], 0)
         elif not isinstance(op, block.DstReduction):
-            each.fpu("mul_init", node.args[0], node.args[1], timing.elementwise_phase * self.phases)
+            init = "mul_bcast_rows_init" if node.args[1].is_row else "mul_init"
+            each.fpu(init, node.args[0], node.args[1], timing.elementwise_phase * self.phases)
         elif isinstance(op, block.PoolOp):
             turns = tiles_of(op.source).dims[1:] != tiles_of(op.result).dims
             cycles = (timing.matmul_phase + turns * timing.transpose_dest) / 2
@@ -339,18 +367,22 @@ class StageTime:
         first = min(unpack, each.unpack_cycles(FORMATS["float32"].tile_bytes, 0))
         if node is not None:
             steps, count = count // (results := node.tiles(plan)), results
-            pack += self.result.pack
+            slots = self.card.dst_tiles // 2
+            rows, columns = _subblock_of(node, plan, slots) if self.stage.multiplies else (1, 1)
+            tiles = rows * columns
+            count, pack = count // tiles, (pack + self.result.pack) * tiles
+            unpack, math = unpack * tiles, math * tiles
             if isinstance(node.op, block.ContractOp):
-                down, across = (plan.blocks[axis] if axis else 1 for axis in self.axes)
-                rows, columns = subblock(down, across, self.card.dst_tiles // 2)
                 lhs, rhs = (arg.tile_bytes for arg in node.args)
                 passes = -(-min(rows, columns) // timing.held_tiles)
                 lhs, rhs = (lhs, rhs * passes) if columns >= rows else (lhs * passes, rhs)
                 unpack = each.unpack_cycles(lhs * rows, rhs * columns)
-                math = rows * columns * self.phases * phase + timing.math_overhead
-                count, pack = count // (rows * columns), pack * rows * columns
+                math = tiles * self.phases * phase + timing.math_overhead
             needed = steps * prod(shares.get(axis, 1) for axis in self.stage.over)
             unpack, math = needed * unpack + self.result.unpack, needed * math + self.result.math
+            # The unpacker cannot run ahead of the SFPU, nor the matrix unit of the unpacker.
+            finishing = max(self.finish.unpack, self.finish.math) * tiles
+            unpack, math = unpack + finishing, math + finishing
         # Acquiring and committing DST, and clearing it.
         busy, pack = max(unpack, math + timing.buffer_call), pack + timing.dst_clear
         tile = busy + pack if self.whole else max(busy, pack)

@@ -19,11 +19,12 @@ from ttc.compiler.planning.plan import Plan
 from ttc.compiler.planning.timeline import Timeline, Work
 from ttc.compiler.planning.transfer_time import Move, page_bytes, round_trip
 from ttc.dialects import block, elements, noc
-from ttc.dialects.block import tiles_of
+from ttc.dialects.block import Side, tiles_of
 from ttc.dialects.dispatch import DispatchOp, IteratorType
 from ttc.dialects.index import atom_count, reads
 from ttc.hardware.cards import Card
 from ttc.hardware.costs import LIBRARY_CYCLES, dispatch_ns
+from ttc.hardware.formats import FORMATS
 from ttc.runtime import layout
 from ttc.runtime.model import Tensor
 
@@ -32,7 +33,7 @@ VECTOR_CYCLES = 200
 _REQUEST_CYCLES = 50
 _ELEMENT_CYCLES = 25
 _MISS_CYCLES = 500
-_SCRATCH_BYTES = 2 * 4096  # Each kernel's is rounded up to a tile.
+SCRATCH_BYTES = 2 * 4096  # Each kernel's is rounded up to a tile.
 _COORDINATE_CYCLES = 12
 _SCALAR_ACCESS_CYCLES = 15
 _SCALAR_OP_CYCLES = 2
@@ -88,6 +89,8 @@ class Estimate(NamedTuple):
     """With the launch."""
     penalty: float = 0
     """What counts against the plan, but is no part of its time."""
+    slow_senders: tuple[Side, ...] = ()
+    """The sides on which senders might do better to take turns."""
 
 
 class Costs:
@@ -132,8 +135,9 @@ class Costs:
         self._in_dram = sum(not t.l1_grid for t in own.values()) * card.timing.dram_read_latency
 
         cached = {tensor for node in moved for tensor in node.cached_tensors}
-        self._scratch = _SCRATCH_BYTES + 2 * sum(cache_bytes(tensor_of(t)) for t in cached)
+        self._scratch = SCRATCH_BYTES + 2 * sum(cache_bytes(tensor_of(t)) for t in cached)
         self._scratch += 2 * sum(layout.page_bytes(tensor_of(t)) for t in schedule.lengths)
+        self._scratch += schedule.needs_zeros * FORMATS["bfloat16"].tile_bytes
         self._plain: dict[tuple[str, ...], int] = defaultdict(int)
         """By their axes, the bytes for each tile of the buffers that hold whole blocks."""
         self._other: list[tuple[Node, int]] = []
@@ -148,18 +152,27 @@ class Costs:
         total = self._scratch + sum([plan.tiles(axes) * size for axes, size in self._plain.items()])
         for node, staging in self._other:
             total += node.pages(plan) * node.tile_bytes + staging * node.tiles(plan)
-        return total
+        return total + sum(node.tiles(plan) * node.tile_bytes for node in self.read_ahead(plan))
+
+    def read_ahead(self, plan: Plan) -> list[Node]:
+        """The loads whose senders take turns, and so have a buffer for their own block."""
+        if not plan.rotating:
+            return []
+        grid, nodes = plan.grid(self.card.grid), [n for n, m in self.work.moves.items() if m.is_sharable]
+        return [n for n in nodes if plan.senders(plan.shared_over(n.axes, grid), n.scope.trips(plan)) > 1]
 
     def estimate(self, plan: Plan) -> Estimate:
         compute, ghz = self.compute.total(plan), self.card.clock_ghz
-        cycles, use = Timeline(self.work, plan, self.card).total(compute)
+        timeline = Timeline(self.work, plan, self.card)
+        cycles, use = timeline.total(compute)
         cycles += self.start
         # The verifier's count of the code is a bound, and about twice what is sent.
         cycles += dispatch_ns(self.card.timing, cycles / ghz, self.code_bytes // 2, 0, 0) * ghz
         # Of two plans with the same bottleneck, the one that loads the rest less is held up less.
         cycles += _SLACK * (compute + use.reader + use.writer + use.shared + use.banks)
         penalty = self._in_dram + _DRAM_PENALTY * use.banks
-        return Estimate(cycles + math.prod(plan.work_grid) / 2, penalty)
+        slow = tuple(sorted(timeline.slow_senders))
+        return Estimate(cycles + math.prod(plan.work_grid) / 2, penalty, slow)
 
 
 def _tensor(value: SSAValue, tensors: Sequence[Tensor]) -> Tensor:

@@ -23,11 +23,13 @@ class Plan:
     """These two hold only axes of more than one block."""
     work_grid: tuple[int, int]
     dst: Dst = Dst.HALF
+    rotating: tuple[Side, ...] = ()
 
     def __post_init__(self) -> None:
         outer, inner = self.work_grid
         self.trips = -(-self.count(self.outer) // outer), -(-self.count(self.inner) // inner)
-        self.key: Hashable = (*self.blocks.values(), self.outer, self.work_grid, self.dst)
+        choices = self.outer, self.work_grid, self.dst, self.rotating
+        self.key: Hashable = (*self.blocks.values(), *choices)
 
     @staticmethod
     def of(dispatch: DispatchOp) -> "Plan":
@@ -39,11 +41,12 @@ class Plan:
         divided = [name for name in dispatch.axes_of(IteratorType.PARALLEL) if counts[name] > 1]
         outer = tuple(name for name in divided if name not in written.inner)
         inner = tuple(name for name in divided if name in written.inner)
-        return Plan(blocks, counts, outer, inner, written.work_grid, written.dst)
+        return Plan(blocks, counts, outer, inner, written.work_grid, written.dst, written.rotating)
 
     def write(self, dispatch: DispatchOp) -> None:
         blocks = tuple(self.blocks[name] for name in dispatch.axes)
-        dispatch.plan = PlanAttr(Blocking(blocks, self.work_grid, self.inner, self.dst))
+        blocking = Blocking(blocks, self.work_grid, self.inner, self.dst, self.rotating)
+        dispatch.plan = PlanAttr(blocking)
 
     def count(self, axes: Collection[str]) -> int:
         return math.prod([self.counts[axis] for axis in axes])
@@ -79,6 +82,10 @@ class Plan:
         if self.work_grid[0] > 1 and not any(axis in axes for axis in self.outer):
             return Side.OUTER
         return None
+
+    def senders(self, side: Side | None, trips: int) -> int:
+        """How many cores take turns to multicast along that side, in a loop of so many trips."""
+        return min(trips, self.work_grid[side is Side.INNER]) if side in self.rotating else 1
 
     def along_rows(self, side: Side | None, grid: tuple[int, int]) -> bool:
         """Whether the parts of that side lie along each row of cores."""

@@ -220,6 +220,16 @@ class Space:
         return Plan(blocks, counts, outer, inner, (first, second), Dst.WHOLE)
 
     def option(self, plan: Plan, division: Division, shards: Shards, l1_bytes: int) -> Option:
+        """With single senders, or with any that are slow taking turns."""
+        plan = replace(plan, rotating=()) if plan.rotating else plan
+        best = self._option(plan, division, shards, l1_bytes)
+        slow = best.estimate.slow_senders if best.score.is_sound else ()
+        for sides in dict.fromkeys([*zip(slow), slow]) if slow else ():
+            rotated = self._option(replace(plan, rotating=sides), division, shards, l1_bytes)
+            best = min(best, rotated, key=_score)
+        return best
+
+    def _option(self, plan: Plan, division: Division, shards: Shards, l1_bytes: int) -> Option:
         if (key := (plan.key, shards)) not in self._estimates:
             self._estimates[key] = self._estimate(plan, shards)
         estimate, needed, recomputes = self._estimates[key]
@@ -254,12 +264,13 @@ class Space:
         if self.dispatch.unit.data is Unit.SCALAR:
             return scalar_estimate(self.dispatch, plan, self.card, self._tensors(shards)), 0, False
         costs = self._costs_of(plan, shards)
-        cycles, penalty = costs.estimate(plan)
+        cycles, penalty, slow = costs.estimate(plan)
+        buffers = costs.schedule.buffers + len(costs.read_ahead(plan))
         too_long = costs.code_bytes > _CODE_SHARE * self.card.code_bytes
-        if too_long or costs.schedule.buffers + 2 > self.card.circular_buffers:
+        if too_long or buffers + 2 > self.card.circular_buffers:
             penalty += _SPLIT_SHARE * cycles
         recomputes = self._repeats(plan) or costs.schedule.recomputes
-        return Estimate(cycles, penalty), costs.l1_bytes(plan), recomputes
+        return Estimate(cycles, penalty, slow), costs.l1_bytes(plan), recomputes
 
 
 class Search:
@@ -356,4 +367,5 @@ class Search:
         sizes = " x ".join(str(plan.blocks[axis]) for axis in option.space.sizes) or "1"
         online = " with an online softmax" if option.dispatch.is_online else ""
         whole = " in the whole of DST" if plan.dst is Dst.WHOLE else ""
-        return f"blocks of {sizes} tiles{online}{whole} {where}"
+        turns = " with rotating senders" if plan.rotating else ""
+        return f"blocks of {sizes} tiles{online}{whole}{turns} {where}"

@@ -45,6 +45,8 @@ _SENDER_LATENCY = 0.49
 _WRITE_LATENCY = 1.7
 _MISS = 0.3
 _HANDSHAKE_CYCLES = 208
+_RING_HOPS = 4
+_SLOW_SENDER = 0.9
 # The shares of other work that are not hidden.
 _IN_STEP = 0.56
 _TAIL = 1.29
@@ -118,6 +120,11 @@ class Timeline:
         self.grid, self.cores = plan.grid(card.grid), math.prod(plan.work_grid)
         self.filled = plan.count(plan.outer + plan.inner) / (self.cores * math.prod(plan.trips))
         self.one_trip, self._sends = 0.0, False
+        self._rounds: dict[Scope, tuple[int, float]] = {}
+        """How many senders take turns in a loop, and how much longer a round's first trip is."""
+        self._sending: dict[Scope, dict[Side, float]] = defaultdict(dict)
+        self.slow_senders: set[Side] = set()
+        """The sides whose multicasts hold a loop up."""
         sharable = (node for node, move in work.moves.items() if work.halved and move.is_sharable)
         self.writer_helps = not any(
             plan.writer_sends(plan.shared_over(node.axes, self.grid), self.grid, node.axes)
@@ -133,11 +140,11 @@ class Timeline:
         crowded = shared + _LAST_TRIP * min(self.one_trip, shared) + starved
         return _norm(_BUFFERED, first + span + tail, crowded, max(use.reader, use.writer)), use
 
-    def _movers(self, noc: int, side: Side | None) -> tuple[int, links.Cores]:
+    def _movers(self, noc: int, side: Side | None, rotates: bool) -> tuple[int, links.Cores]:
         """A multicast's sender is at the corner where its NoC enters the rectangle."""
         (columns, rows), parts = self.grid, self.plan.work_grid
-        if side is None:
-            return self.cores, (0, columns, 0, rows)
+        if side is None or rotates:
+            return parts[side is Side.OUTER] if side else self.cores, (0, columns, 0, rows)
         last = columns - 1, columns, (rows - 1) * (1 in parts), rows
         return parts[side is Side.OUTER], last if noc else (0, 1 if 1 in parts else columns, 0, 1)
 
@@ -164,10 +171,9 @@ class Timeline:
         plan, card, reads, number = self.plan, self.card, move.is_load, move.holders
         if not side and self._is_at_home(move):
             return
-        (count, cores), at_once = (
-            self._movers(noc, side),
-            min(number, max(1, tiles) * move.pages_in_tile[0]),
-        )
+        rotates = plan.senders(side, move.node.scope.trips(plan)) > 1
+        count, cores = self._movers(noc, side, rotates)
+        at_once = min(number, max(1, tiles) * move.pages_in_tile[0])
         tiles *= count * self.filled
         for axis, tile_count in move.tile_counts:
             # Blocks past the end of an axis are not moved.
@@ -185,7 +191,7 @@ class Timeline:
             share *= (busiest[soon] / share) ** _L1_IN_STEP * (
                 busiest[now] / busiest[soon]
             ) ** _L1_AT_ONCE
-            share *= _SENDER_READ if side else _L1_READ if reads else _L1_WRITE
+            share *= _SENDER_READ if side and not rotates else _L1_READ if reads else _L1_WRITE
         else:
             share *= (busiest[soon] / share) ** _DRAM_IN_STEP * (
                 _DRAM_READ if reads else _DRAM_WRITE
@@ -253,16 +259,24 @@ class Timeline:
                     )
             pieces = 1 if side else moves[0][0].node.pieces(plan)
             latency *= _SENDER_LATENCY if side else _READ_LATENCY * pieces
-            clocks[noc] += _norm(_APART, issue, link)
-            waits[noc] += latency
+            senders, fetch = plan.senders(side, scope.trips(plan)), _norm(_APART, issue, link)
+            clocks[noc] += fetch / senders
+            waits[noc] += latency / senders
+            if senders > 1:
+                longer = (_norm(_QUEUED, fetch, use.shared * senders) + latency) * (1 - 1 / senders)
+                self._rounds[scope] = senders, max(longer, self._rounds.get(scope, (0, 0))[1])
             if side:
                 self._sends = True
                 # The receivers report that they are ready, and the path to them all is reserved.
                 hops = sum(self.grid) - 2 if 1 in plan.work_grid else self.grid[not noc] - 1
+                # From inside the rectangle, that path goes all round the torus.
+                hops += _RING_HOPS * (senders > 1)
                 waits[noc] += _HANDSHAKE_CYCLES + hops * timing.multicast_hop
                 waits[noc] += sent / timing.link_bytes * timing.multicast_slowdown
             start, ends[noc] = ends[noc], _norm(_QUEUED, clocks[noc], use.shared) + waits[noc]
             end = max(ends[noc], clocks[1] if slow else 0)
+            if side:
+                self._sending[scope][side] = end
             for move, _ in moves:
                 arrivals[move] = end, (end - start) * (1 - 1 / pieces)
         use.reader, use.writer = clocks[0] + waits[0], clocks[1] + waits[1]
@@ -314,6 +328,11 @@ class Timeline:
             span += (trips - 1) * _norm(
                 _BUFFERED, body + stall, moving, loading * (1 if self._sends else _IN_STEP)
             )
+            if scope in self._rounds:
+                senders, longer = self._rounds[scope]
+                first, span = first + longer, span + (trips - 1) // senders * max(0, longer - body) / 2
+            sending = self._sending[scope].items()
+            self.slow_senders.update(side for side, end in sending if end > _SLOW_SENDER * body)
             # The first trip only reads and the last only writes, so neither fills the banks.
             self.one_trip += _RAMP * use.shared * bool(scope.stores and not self._sends)
             use.add(use, trips - 1)

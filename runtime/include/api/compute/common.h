@@ -30,6 +30,7 @@
 #endif
 #include "internal/compute/dst.h"
 #include "internal/compute/formats.h"
+#include "internal/compute/instructions.h"
 #include "internal/compute/packer.h"
 
 using namespace ckernel;
