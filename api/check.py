@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ttc.options import values
 from ttc.runtime import specs
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.layout import Array
@@ -16,7 +17,7 @@ from ttc.weights import with_weights
 _BY_TYPE = {r"f[468]E\w+": 0.25, "bf16": 3e-2, "f16": 1e-2, "f32": 1e-4}
 _F64 = 1e-9
 _BY_FIDELITY = {"lofi": 1e-1, "hifi2": 3e-2, "hifi3": 1e-2, "hifi4": 1e-2, None: 1e-2}
-_BY_WEIGHTS = {"bfp8_b": 3e-2, "bfp4_b": 0.3, None: 0.0}
+_BY_FORMAT = {"bfp8_b": 3e-2, "bfp4_b": 0.3}
 _FAST_FUNCTIONS = 5e-2
 
 
@@ -50,9 +51,10 @@ def _default_rtol(model: Model, text: str) -> float:
     options = model.options
     products = re.findall(r"stablehlo\.(?:dot|convolution).*", text)
     if options.precision != "highest" and any("HIGHEST" not in op for op in products):
-        allowed.append(_BY_FIDELITY[options.fidelity])
+        allowed += map(_BY_FIDELITY.__getitem__, values(options, "fidelity"))
     if products:
-        allowed.append(_BY_WEIGHTS[options.weight_dtype])
+        allowed += (_BY_FORMAT.get(format, 0) for format in values(options, "weight_dtype"))
+    allowed.append(_BY_FORMAT.get(options.activation_dtype or "", 0))
     if options.precision == "fast":
         allowed.append(_FAST_FUNCTIONS)
     return max(allowed)

@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import ttc
-from ttc.commands import PATH, choice, say, together
+from ttc.commands import PATH, by_name, choice, say, together
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
-from ttc.options import CHOICES
+from ttc.options import CHOICES, applied
 from ttc.zoo.commands import zoo
 
 if TYPE_CHECKING:
@@ -90,11 +90,12 @@ _compile_options = together(
         help="0 runs op by op, 1 fuses, 2 also keeps tensors in L1.  [default: 2]",
     ),
     click.option("--precision", type=choice("precision"), help="Accuracy against speed."),
-    click.option("--fidelity", type=choice("fidelity"), help="Phases of the matrix unit."),
+    by_name("fidelity", "Phases of the matrix unit."),
+    by_name("weight_dtype", "Store the constants of matrix products in block float."),
     click.option(
-        "--weight-dtype",
-        type=choice("weight_dtype"),
-        help="Store the constants of matrix products in block float.",
+        "--activation-dtype",
+        type=choice("activation_dtype"),
+        help="Store the bf16 tensors between programs in block float.",
     ),
     click.option(
         "--autotune",
@@ -165,15 +166,16 @@ def _model(source: Path, **settings: Any) -> Model:
     from ttc.terminal import showing_progress
 
     given = {name: value for name, value in settings.items() if value is not None}
+    chosen = {name: given.pop(name) for name in CHOICES if name in given}
     if not _is_compiled(source):
-        options = Options(**{name: given.pop(name) for name in CHOICES if name in given})
+        options = applied(Options(), chosen, effects.flag)
         with showing_progress():
             model = executable.compile_model(source, options, **given)
         effects.warn(model, effects.flag)
         return model
     model = executable.load_model(source)
-    for name, value in given.items():
-        if getattr(model.options, name, None) != value:
+    for name, value in (chosen | given).items():
+        if name in given or applied(model.options, {name: value}, effects.flag) != model.options:
             flag = effects.flag(name).replace("shapes", "shape")
             raise ttc.InvalidInputError(f"{source}: already compiled, so {flag} cannot change it")
     return model

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ttc.options import CHOICES
+from ttc.options import BY_NAME, CHOICES
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -22,6 +22,17 @@ def say(text: str, *, err: bool = False, nl: bool = True) -> None:
 
 def choice(option: str) -> click.Choice[Any]:
     return click.Choice([value for value in CHOICES[option] if value is not None])
+
+
+def by_name(option: str, text: str) -> Decorator:
+    """An option that may be given again for the weights that a pattern matches."""
+    return click.option(
+        "--" + option.replace("_", "-"),
+        metavar=f"[PATTERN=][{'|'.join(BY_NAME[option])}]",
+        multiple=True,
+        callback=lambda _, __, given: given or None,
+        help=text,
+    )
 
 
 def together(*options: Decorator) -> Decorator:

@@ -28,10 +28,12 @@ def _overview(model: Model) -> Iterator[str]:
     options = model.options
     fidelity = f", fidelity {options.fidelity}" if options.fidelity else ""
     weights = f", weights in {options.weight_dtype}" if options.weight_dtype else ""
+    activations = f", activations in {options.activation_dtype}" * bool(options.activation_dtype)
     yield (
         f"{model.name}: {options.target}, -O{options.opt_level}, "
-        f"precision {options.precision}{fidelity}{weights}"
+        f"precision {options.precision}{fidelity}{weights}{activations}"
     )
+    yield from (f"  {option} of {pattern}: {value}" for option, pattern, value in options.patterns)
     for kind, specs in (("argument", model.arguments), ("result", model.results)):
         for position, spec in enumerate(specs):
             yield f"  {kind} {position}: {spec.type} {spec.name}"

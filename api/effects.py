@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 
+from ttc.options import values
 from ttc.runtime.model import Model, Options
 
 _RELAXED = re.compile(
@@ -16,7 +17,7 @@ _PRODUCT = r"(?m)^.*(?:stablehlo\.(?:dot|convolution|dynamic_conv|\w*einsum)|chl
 
 def chosen(options: Options) -> list[str]:
     """Those that are not at their default. Every model is shaped by its card and opt level."""
-    return [name for name in _CAUSES if getattr(options, name) != getattr(Options, name)]
+    return [name for name in _CAUSES if values(options, name) - {getattr(Options, name), "none"}]
 
 
 def cause(model: Model, name: str) -> str | None:
@@ -44,11 +45,13 @@ def _calls(model: Model) -> Iterator[str]:
     for program in model.programs:
         for kernel in (placed.kernel for placed in program.kernels):
             if kernel.role == "compute":
-                yield from re.findall(r"(?m)^\s*(\w+)[<(]", kernel.source)
+                yield from re.findall(
+                    r"(?m)^\s*(\w+?)(?:_pack)?[<(]", kernel.source.replace("_packthread", "")
+                )
 
 
 def _of_weight_dtype(model: Model) -> str | None:
-    if any(tensor.block_format for tensor in model.tensors):
+    if any(model.tensors[name].block_format for name in model.constants):
         return None
     if not multiplies(model):
         return _of_fidelity(model)
@@ -56,6 +59,13 @@ def _of_weight_dtype(model: Model) -> str | None:
         "no matrix product has a constant operand of at least 32 x 32; "
         "weights that are passed as arguments are not constants"
     )
+
+
+def _of_activation_dtype(model: Model) -> str | None:
+    made = (name for step in model.main.walk() for name in step.outputs)
+    if any(model.tensors[name].block_format for name in made):
+        return None
+    return "no bf16 matrix passes from one program to another in whole tiles"
 
 
 def _of_fidelity(model: Model) -> str | None:
@@ -80,4 +90,9 @@ def _of_precision(model: Model) -> str | None:
     return "the model has that accuracy anyway"
 
 
-_CAUSES = {"precision": _of_precision, "fidelity": _of_fidelity, "weight_dtype": _of_weight_dtype}
+_CAUSES = {
+    "precision": _of_precision,
+    "fidelity": _of_fidelity,
+    "weight_dtype": _of_weight_dtype,
+    "activation_dtype": _of_activation_dtype,
+}

@@ -2,14 +2,13 @@
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ttc import effects, profiling
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
-from ttc.options import check_option
+from ttc.options import applied, check
 from ttc.runtime import estimate, specs
 from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.format import archive
@@ -101,14 +100,15 @@ def compile(
     target: str = "p150",
     opt_level: int = 2,
     precision: str = "default",
-    fidelity: str | None = None,
+    fidelity: str | Mapping[str, str] | None = None,
     *,
     input_shapes: Sequence[Sequence[int]] | None = None,
     entry: str | None = None,
     dump_ir: PathLike | None = None,
     weights: Weights | None = None,
-    weight_dtype: str | None = None,
+    weight_dtype: str | Mapping[str, str | None] | None = None,
     autotune: bool = False,
+    activation_dtype: str | None = None,
 ) -> Executable:
     """Compile a path, MLIR text or bytecode, or JAX's `Lowered` or `Exported`.
 
@@ -116,9 +116,12 @@ def compile(
     `entry` names the function to compile. `dump_ir` is a folder for the IR after each pass.
     `weights` binds arguments as constants, by name: a mapping, or a `.safetensors` or `.npz` file.
     `weight_dtype`, "bfp8_b" or "bfp4_b", stores the constants of matrix products in block float.
+    It and `fidelity` may also map glob patterns on the weights' names to values. The last one wins.
+    `activation_dtype`, "bfp8_b", lets the bf16 tensors between programs be stored in block float.
     `autotune` times the best few plans of each program in the simulator, and keeps the fastest.
     """
-    options = Options(target, opt_level, precision, fidelity, weight_dtype)
+    options = Options(target, opt_level, precision, activation_dtype=activation_dtype)
+    options = applied(options, {"fidelity": fidelity, "weight_dtype": weight_dtype})
     model = compile_model(source, options, input_shapes, entry, dump_ir, weights, autotune)
     effects.warn(model)
     return Executable(model)
@@ -147,8 +150,7 @@ def compile_model(
     explain: Callable[[str], object] | None = None,
     stays_on_card: bool = False,
 ) -> Model:
-    for name, value in asdict(options).items():
-        check_option(name, value)
+    check(options)
     with as_errors(), _compiling:
         from ttc.compiler import pipeline
         from ttc.compiler.frontend import reader
@@ -176,6 +178,5 @@ def load_model(path: Path) -> Model:
         model = archive.load(path)
     if (target := model.options.target) not in CARDS:
         raise UnsupportedError(f"{path}: compiled for {target!r}, a card that this ttc lacks")
-    for name, value in asdict(model.options).items():
-        check_option(name, value, f"{path}: {name}")
+    check(model.options, f"{path}: ")
     return model

@@ -12,6 +12,7 @@ import numpy as np
 from xdsl.dialects import func
 
 from ttc.compiler import pipeline
+from ttc.compiler.backend.weights import WeightData
 from ttc.compiler.frontend.dtypes import NUMPY
 from ttc.compiler.frontend.entry import Imported
 from ttc.compiler.graph import evaluate
@@ -19,7 +20,7 @@ from ttc.compiler.graph.insert_copies import is_copy
 from ttc.compiler.planning.set_layouts import function_name
 from ttc.dialects import graph, program
 from ttc.hardware.cards import CARDS
-from ttc.runtime import layout
+from ttc.runtime import blocks, layout
 from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.launcher import L1Part, Launcher, LaunchFunction
 from ttc.runtime.layout import Array
@@ -82,12 +83,13 @@ class _Comparing(Launcher):
     ) -> None:
         super().__init__(model, device_for(CARDS[model.options.target]))
         self.losses: list[Loss] = []
-        self._functions, module, weights = functions, imported.module, imported.weights
+        self._functions, module = functions, imported.module
+        weights = WeightData(module, imported.weights)
         steps = (step for step in model.main.walk() if isinstance(step, Launch))
         ops = (op for op in program.main_block(module).walk() if isinstance(op, program.LaunchOp))
         # The loss to a block format counts against the program that reads the weight.
         exact = {
-            name: evaluate.arranged(value.owner, weights[value.owner.key.data]).astype(
+            name: evaluate.arranged(value.owner, weights.of(value.owner)).astype(
                 NUMPY[graph.dtype_of(value)], copy=False
             )
             for step, op in zip(steps, ops, strict=True)
@@ -101,13 +103,11 @@ class _Comparing(Launcher):
     def _read(self, name: int, buffer: Buffer) -> Array:
         tensor = self.model.tensors[name]
         if isinstance(buffer, L1Part):
-            words = slice(buffer.offset // 4, (buffer.offset + layout.l1_bytes(tensor)) // 4)
-            cores = self.device.download(buffer.whole)[:, words]
-            shard = tensor.l1_shard * layout.page_bytes(tensor) // 4
-            pages = cores.reshape(len(cores), -1, shard).swapaxes(0, 1)
+            cores = self.device.download(buffer.whole)[:, buffer.offset // 4 :]
+            pages = layout.from_cores(tensor, cores)
         else:
             pages = self.device.download(buffer)
-        return _typed(tensor, layout.from_pages(tensor, pages))
+        return _typed(tensor, blocks.from_pages(tensor, pages))
 
     def _upload(self, name: int, array: Array) -> Buffer:
         typed = _typed(self.model.tensors[name], array)

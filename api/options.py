@@ -1,10 +1,15 @@
 """The values that each compile option may take."""
 
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from ttc.hardware.cards import CARDS
 from ttc.hardware.formats import FIDELITIES
 from ttc.runtime.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from ttc.runtime.model import Options
 
 CHOICES: dict[str, tuple[Any, ...]] = {
     "target": tuple(CARDS),
@@ -12,10 +17,69 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "precision": ("fast", "default", "highest"),
     "fidelity": (*FIDELITIES, None),
     "weight_dtype": ("bfp8_b", "bfp4_b", None),
+    "activation_dtype": ("bfp8_b", None),
 }
+BY_NAME: dict[str, tuple[Any, ...]] = {
+    "fidelity": tuple(FIDELITIES),
+    "weight_dtype": ("bfp8_b", "bfp4_b", "none"),
+}
+"""The options that glob patterns can set for single weights, and the values that they may give."""
 
 
-def check_option(name: str, value: object, place: str | None = None) -> None:
-    if not any(value == choice and type(value) is type(choice) for choice in CHOICES[name]):
-        listed = ", ".join(str(choice) for choice in CHOICES[name] if choice is not None)
-        raise InvalidInputError(f"{place or name} must be one of {listed}, not {value!r}")
+def _check(choices: tuple[Any, ...], value: object, place: str) -> None:
+    if not any(value == choice and type(value) is type(choice) for choice in choices):
+        listed = ", ".join(str(choice) for choice in choices if choice is not None)
+        raise InvalidInputError(f"{place} must be one of {listed}, not {value!r}")
+
+
+def check(options: "Options", prefix: str = "") -> None:
+    for name, choices in CHOICES.items():
+        _check(choices, getattr(options, name), prefix + name)
+    for name, pattern, value in options.patterns:
+        _check(BY_NAME.get(name, ()), value, f"{prefix}{name} of {pattern!r}")
+
+
+def _pairs(given: object, place: str) -> Iterator[tuple[str, object]]:
+    """From a mapping, from `PATTERN=VALUE` and bare values between commas, or from several such."""
+    if isinstance(given, Mapping):
+        for pattern, value in given.items():
+            if not isinstance(pattern, str):
+                raise InvalidInputError(f"{place}: the pattern {pattern!r} is not a string")
+            yield pattern, "none" if value is None else value
+    elif isinstance(given, list | tuple):
+        yield from (pair for each in given for pair in _pairs(each, place))
+    elif isinstance(given, str):
+        for part in given.split(","):
+            pattern, found, value = part.rpartition("=")
+            yield pattern.strip() if found else "*", value.strip()
+    else:
+        yield "*", given
+
+
+def values(options: "Options", name: str) -> set[Any]:
+    """Those that an option has, for the whole model or for some of its weights."""
+    return {getattr(options, name), *(v for option, _, v in options.patterns if option == name)}
+
+
+def applied(
+    options: "Options", given: Mapping[str, Any], spelled: Callable[[str], str] = str
+) -> "Options":
+    """`options` with those that a user has `given`, and whose names they wrote as `spelled`."""
+    if unknown := given.keys() - CHOICES.keys():
+        raise InvalidInputError(f"ttc has no option {min(unknown)!r}; it has: {', '.join(CHOICES)}")
+    for name, value in given.items():
+        patterns = [each for each in options.patterns if each[0] != name]
+        if name in BY_NAME and value is not None:
+            pairs, value = list(_pairs(value, spelled(name))), None
+            for pattern, own in pairs:
+                if pattern == "*":
+                    value, patterns = own, [each for each in patterns if each[0] != name]
+                    value = None if own == "none" and own in BY_NAME[name] else value
+                    _check(CHOICES[name], value, spelled(name))
+                else:
+                    _check(BY_NAME[name], own, f"{spelled(name)} of {pattern!r}")
+                    patterns.append((name, pattern, str(own)))
+        _check(CHOICES[name], value, spelled(name))
+        patterns.sort(key=lambda each: each[0])
+        options = replace(options, patterns=tuple(patterns), **{name: value})
+    return options

@@ -29,6 +29,7 @@ from ttc.compiler.graph.fuse_ops import FuseOpsPass
 from ttc.compiler.planning import autotune, placement, split_dispatch
 from ttc.compiler.planning.assign_cores import AssignCoresPass
 from ttc.compiler.planning.assign_layouts import AssignLayoutsPass
+from ttc.compiler.planning.compress_activations import CompressActivationsPass
 from ttc.compiler.planning.narrow_tensors import NarrowTensorsPass
 from ttc.compiler.planning.place_tensors import PlaceTensorsPass
 from ttc.compiler.planning.set_layouts import SetLayoutsPass
@@ -49,6 +50,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     SetLayoutsPass,
     NarrowTensorsPass,
     *dispatch.PASSES,
+    CompressActivationsPass,
     AssignLayoutsPass,
     PlaceTensorsPass,
     *_PLANNING,
@@ -100,7 +102,7 @@ def compile_model(
     imported = translate(
         source, precision=options.precision, input_shapes=input_shapes, entry=entry
     )
-    imported, bound = bind(imported, weights)
+    imported, bound = bind(imported, weights, options)
     ports.mark(imported, stays_on_card or caller is not None)
     if caller is not None:
         caller.mark(imported.module)

@@ -97,6 +97,13 @@ class SideAttr(EnumAttr[Side]):
     ENUM: ClassVar = Side
 
 
+class ValueOp(PureOp):
+    """Makes its tiles in DST."""
+
+    in_bf16 = opt_prop_def(UnitAttr)
+    """If they pass through a circular buffer, that is of bf16."""
+
+
 @irdl_op_definition
 class SplatOp(PureOp):
     name = "block.splat"
@@ -199,7 +206,7 @@ class UntilizeOp(ReorderOp):
 
 
 @irdl_op_definition
-class MapOp(PureOp):
+class MapOp(ValueOp):
     name = "block.map"
     HEAD: ClassVar = "fn"
     fn = prop_def(StringAttr)
@@ -220,7 +227,7 @@ class MapOp(PureOp):
 
 
 @irdl_op_definition
-class MaskOp(PureOp):
+class MaskOp(ValueOp):
     """`value` where `place >= bound`, else `fill`. It costs nothing in a tile that all passes."""
 
     name = "block.mask"
@@ -238,7 +245,7 @@ class MaskOp(PureOp):
 
 
 @irdl_op_definition
-class EltwiseOp(PureOp):
+class EltwiseOp(ValueOp):
     """An add, sub or mul on the matrix unit, which keeps 11 bits. `rhs` may be a row to repeat.
 
     With a second pair of operands, their result is added to the first pair's, in f32.
@@ -265,7 +272,7 @@ class EltwiseOp(PureOp):
 
 
 @irdl_op_definition
-class BroadcastOp(PureOp):
+class BroadcastOp(ValueOp):
     """Repeats a row or an element along new tile dims. It is arithmetic: denormals become zero."""
 
     name = "block.broadcast"
@@ -278,7 +285,7 @@ class BroadcastOp(PureOp):
 
 
 @irdl_op_definition
-class TransposeOp(PureOp):
+class TransposeOp(ValueOp):
     name = "block.transpose"
     source = operand_def(TilesType)
     result = result_def(TilesType)
@@ -290,7 +297,7 @@ class TransposeOp(PureOp):
 
 
 @irdl_op_definition
-class PackOp(PureOp):
+class PackOp(ValueOp):
     """Hands a value to the matrix unit, in the format of the result's type."""
 
     name = "block.pack"
@@ -298,7 +305,7 @@ class PackOp(PureOp):
     result = result_def(TilesType)
 
 
-class Reduction(PureOp):
+class Reduction(ValueOp):
     over = prop_def(ArrayAttr[StringAttr])
     per_block = opt_prop_def(UnitAttr)
     """It covers only the current block of those axes, and so has a new value for each."""
@@ -357,7 +364,7 @@ class CarryOp(DstReduction):
 
 
 @irdl_op_definition
-class ReduceWithinOp(PureOp):
+class ReduceWithinOp(ValueOp):
     """Combines the elements along the first tile dim of each tile."""
 
     name = "block.reduce_within"

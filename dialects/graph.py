@@ -1,12 +1,14 @@
 """The `graph` dialect: the few primitives that all of StableHLO decomposes into."""
 
 from collections.abc import Hashable, Sequence
+from enum import StrEnum, auto
 from functools import cache
 from typing import ClassVar
 
 from xdsl.dialects.builtin import ArrayAttr, IntAttr, NoneAttr, StringAttr, TensorType, UnitAttr
 from xdsl.ir import Attribute, Block, Dialect, Operation, Region, SSAValue
 from xdsl.irdl import (
+    irdl_attr_definition,
     irdl_op_definition,
     operand_def,
     opt_prop_def,
@@ -18,13 +20,13 @@ from xdsl.irdl import (
     var_region_def,
     var_result_def,
 )
-from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
+from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from ttc.dialects import elements
 from ttc.dialects.index import Access, Expr, Var, of, reads, variables
 from ttc.dialects.layout import DataFormatAttr, Layout, LayoutAttr, NarrowAttr
-from ttc.dialects.syntax import AccessAttr, Op, PureOp, require
+from ttc.dialects.syntax import AccessAttr, EnumAttr, Op, PureOp, require
 from ttc.hardware.formats import TILE
 
 Shape = tuple[int, ...]
@@ -122,6 +124,35 @@ class ConstantOp(PureOp):
         elements.verify_literal(self.value.data, dtype_of(self.result))
 
 
+class Fidelity(StrEnum):
+    """Those of `hardware.formats`, from the lowest."""
+
+    LOFI = auto()
+    HIFI2 = auto()
+    HIFI3 = auto()
+    HIFI4 = auto()
+
+
+@irdl_attr_definition
+class FidelityAttr(EnumAttr[Fidelity]):
+    name = "graph.fidelity"
+    ENUM: ClassVar = Fidelity
+
+
+@irdl_op_definition
+class InitializerOp(Op):
+    """Yields the data of the weight `key`, from other weights. It runs when the model is built."""
+
+    name = "graph.initializer"
+    HEAD: ClassVar = "key"
+    key = prop_def(StringAttr)
+    body = region_def("single_block")
+    traits = traits_def(IsolatedFromAbove())
+
+    def verify_(self) -> None:
+        require(not self.body.block.args and len(yielded(self.body)) == 1, "it yields one tensor")
+
+
 @irdl_op_definition
 class WeightOp(PureOp):
     """A constant whose data is kept beside the IR, under `key`.
@@ -135,6 +166,9 @@ class WeightOp(PureOp):
     key = prop_def(StringAttr)
     access = opt_prop_def(AccessAttr)
     format = opt_prop_def(DataFormatAttr)
+    wanted = opt_prop_def(DataFormatAttr)
+    fidelity = opt_prop_def(FidelityAttr)
+    """These two are for the products that take it, in place of the model's options."""
     narrow = opt_prop_def(NarrowAttr)
     """Integers that hold all of its own."""
     bits = opt_prop_def(IntAttr)
@@ -407,6 +441,7 @@ Graph = Dialect(
     "graph",
     [
         ConstantOp,
+        InitializerOp,
         WeightOp,
         IotaOp,
         MapOp,
@@ -422,5 +457,5 @@ Graph = Dialect(
         HostOp,
         YieldOp,
     ],
-    [AccessAttr],
+    [AccessAttr, FidelityAttr],
 )

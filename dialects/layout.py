@@ -28,6 +28,11 @@ class DataFormat(StrEnum):
     UINT16 = auto()
     UINT32 = auto()
 
+    @staticmethod
+    def of_option(value: str) -> "DataFormat":
+        """Of `bfp8_b` or `bfp4_b`. Any other format stands for `none`."""
+        return DataFormat("bfloat16" if value == "none" else value.replace("bfp", "bfloat"))
+
 
 BLOCK_FORMATS = (DataFormat.BFLOAT8_B, DataFormat.BFLOAT4_B)
 

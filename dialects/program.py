@@ -35,6 +35,7 @@ from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure, SymbolOpInterface
 
 from ttc.dialects import elements
 from ttc.dialects.calls import ExprOp
+from ttc.dialects.graph import FidelityAttr
 from ttc.dialects.syntax import EnumAttr, Op, PureOp, RecordAttr, require
 from ttc.hardware.cards import Card
 
@@ -163,8 +164,13 @@ class Definition(Op):
     """The columns and rows of cores that it runs on."""
     sources = opt_prop_def(ArrayAttr[StringAttr])
     """The source ops that were fused into it."""
+    fidelity = opt_prop_def(FidelityAttr)
+    """That of its products, if it is not the model's."""
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove(), NoTerminator(), SymbolOpInterface())
+
+    def fidelity_or(self, default: str) -> str:
+        return str(self.fidelity.data) if self.fidelity else default
 
     @property
     def grid_size(self) -> tuple[int, int]:

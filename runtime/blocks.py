@@ -3,7 +3,10 @@
 import numpy as np
 
 from ttc.hardware.formats import FACE, TILE
+from ttc.runtime import layout
 from ttc.runtime.layout import Array
+from ttc.runtime.model import Tensor
+from ttc.runtime.program import Pages
 
 MAGNITUDE_BITS = {"bfloat8_b": 7, "bfloat4_b": 3}
 _EXPONENTS = TILE * TILE // FACE
@@ -34,3 +37,12 @@ def decode(tiles: Array, format: str) -> Array:
     with np.errstate(over="ignore"):
         values = np.ldexp((codes & 2**bits - 1).astype(np.float32), shared - 126 - bits)
     return np.asarray(np.where(codes >> bits, -values, values))
+
+
+def from_pages(tensor: Tensor, pages: Pages) -> Array:
+    """As `layout.from_pages`, for a tensor in any format."""
+    if tensor.block_format:
+        tiles = np.ascontiguousarray(pages).view(np.uint8).reshape(-1, layout.page_bytes(tensor))
+        pages = decode(tiles, tensor.block_format).view(np.uint32)
+        pages = (pages >> 16).astype(np.uint16).view(np.uint32) if tensor.dtype == "bf16" else pages
+    return layout.from_pages(tensor, pages)

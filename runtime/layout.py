@@ -20,6 +20,7 @@ _FACE = 16
 PAGE = TILE * TILE
 ELEMENT_BYTES = {"i1": 4, "i32": 4, "ui32": 4, "i64": 8, "ui64": 8, "bf16": 2, "f32": 4, "f64": 8}
 NARROW_BYTES = {"uint8": 1, "int8": 1, "uint16": 2, "int16": 2}
+BLOCK_BYTES = {"bfloat8_b": 1088, "bfloat4_b": 576}
 # NumPy has no bf16, so the host holds its bits.
 HOST_TYPES = {
     "i1": "int32",
@@ -59,7 +60,7 @@ def element_bytes(tensor: Tensor) -> int:
 
 
 def page_bytes(tensor: Tensor) -> int:
-    return PAGE * element_bytes(tensor)
+    return BLOCK_BYTES.get(tensor.block_format or "") or PAGE * element_bytes(tensor)
 
 
 def l1_bytes(tensor: Tensor) -> int:
@@ -101,6 +102,14 @@ def from_pages(tensor: Tensor, pages: Pages) -> Array:
     padded = runs.transpose(0, 2, 4, 1, 3).copy().view(flat.dtype)
     matrices = padded.reshape(-1, padded_rows, padded_columns)[:, :rows, :columns]
     return np.ascontiguousarray(matrices, HOST_TYPES[tensor.dtype]).reshape(tensor.shape)
+
+
+def from_cores(tensor: Tensor, cores: Pages) -> Pages:
+    """The pages of a tensor in L1, from a row of words for each core."""
+    shards = cores[:, : l1_bytes(tensor) // 4].reshape(
+        len(cores), -1, tensor.l1_shard * page_bytes(tensor) // 4
+    )
+    return shards.swapaxes(0, 1).reshape(-1, page_bytes(tensor) // 4)[: page_count(tensor)]
 
 
 def _matrix(tensor: Tensor) -> tuple[int, int, int, int]:

@@ -15,7 +15,7 @@ from types import FrameType
 
 import numpy as np
 
-from ttc.runtime import _engine, layout
+from ttc.runtime import _engine, blocks, layout
 from ttc.runtime.errors import DeviceFaultError
 from ttc.runtime.launcher import HostFunction, L1Part, Launcher, LaunchFunction
 from ttc.runtime.layout import Array
@@ -67,11 +67,9 @@ def _storage(tensor: Tensor, buffer: Buffer) -> Buffer:
 
 def _elements(tensor: Tensor, pages: Pages) -> Array:
     """The bits of the real elements, with all NaNs alike."""
-    if tensor.l1_grid:
-        shard = tensor.l1_shard * layout.page_bytes(tensor) // 4
-        cores = pages[:, : layout.l1_bytes(tensor) // 4]
-        pages = cores.reshape(len(cores), -1, shard).swapaxes(0, 1)
-    values = layout.from_pages(tensor, pages)
+    values = blocks.from_pages(
+        tensor, layout.from_cores(tensor, pages) if tensor.l1_grid else pages
+    )
     bits = values.view(f"u{values.itemsize}")
     is_nan = bits & 0x7FFF > 0x7F80 if tensor.dtype == "bf16" else values != values
     return np.where(is_nan, np.iinfo(bits.dtype).max, bits)

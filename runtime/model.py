@@ -20,7 +20,7 @@ class Tensor:
     layout: str
     """"tiled" or "row_major"."""
     block_format: str | None = None
-    """"bfloat8_b" or "bfloat4_b", for a constant whose tiles are stored so."""
+    """"bfloat8_b" or "bfloat4_b", if its tiles are stored so."""
     l1_grid: tuple[int, int] | None = None
     """The cores whose L1 holds its pages, dealt out in reading order, if it is not in DRAM."""
     l1_shard: int = 1
@@ -139,6 +139,9 @@ class Options:
     precision: str = "default"
     fidelity: str | None = None
     weight_dtype: str | None = None
+    activation_dtype: str | None = None
+    patterns: tuple[tuple[str, str, str], ...] = ()
+    """An option, a glob on weights' names, and the value that the option has for those."""
 
 
 @dataclass(frozen=True)

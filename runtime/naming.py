@@ -21,7 +21,7 @@ class Finder:
     def __init__(self, names: Sequence[str]) -> None:
         self._whole: dict[tuple[str, ...], list[int]] = defaultdict(list)
         self._endings: dict[tuple[str, ...], list[int]] = defaultdict(list)
-        for position, path in enumerate(map(self._path, names)):
+        for position, path in enumerate(map(_path, names)):
             self._whole[path].append(position)
             endings = {path[start:] for start in range(1, len(path))}
             for ending in endings | {(f"arg{position}",), (f"arr_{position}",)}:
@@ -29,12 +29,16 @@ class Finder:
 
     def positions(self, key: str) -> list[int]:
         """Of the arguments whose path is `key`, or else of those whose path ends with it."""
-        return self._whole.get(self._path(key)) or self._endings.get(self._path(key), [])
+        return self._whole.get(_path(key)) or self._endings.get(_path(key), [])
 
-    @staticmethod
-    def _path(name: str) -> tuple[str, ...]:
-        """`params['dense'][0].w`, `params.dense.0.w` and `params/dense/0/w` are the same."""
-        return tuple(re.findall(r"[\w-]+", name))
+
+def _path(name: str) -> tuple[str, ...]:
+    """`params['dense'][0].w`, `params.dense.0.w` and `params/dense/0/w` are the same."""
+    return tuple(re.findall(r"[\w-]+", name))
+
+
+def dotted(name: str) -> str:
+    return ".".join(_path(name))
 
 
 def listed(names: Sequence[object]) -> str:

@@ -4,11 +4,10 @@ import atexit
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from ttc import effects
-from ttc.options import CHOICES, check_option
+from ttc.options import CHOICES, applied
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.model import Model, Options
 
@@ -67,6 +66,5 @@ def _warn_of_idle_variables() -> None:
 def _apply(options: Options, given: Mapping[str, tuple[str, Any]]) -> Options:
     for name, (place, text) in given.items():
         value = next((choice for choice in CHOICES[name] if str(choice) == str(text)), text)
-        check_option(name, value, place)
-        options = replace(options, **{name: value})
+        options = applied(options, {name: value}, {name: place}.__getitem__)
     return options

@@ -1,7 +1,7 @@
 """Compiles a graph that Dynamo captured, once for each set of shapes and parameters."""
 
 import warnings
-import zlib
+from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -16,10 +16,11 @@ import ttc
 from ttc import effects
 from ttc.executable import compile_model
 from ttc.failures import as_errors
-from ttc.options import CHOICES
+from ttc.options import applied
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Options
 from ttc.torch._aten import Interpreter, dtype_name
+from ttc.torch._state import State
 
 _MAX_KEPT = 8
 _WIDE = (torch.float64, torch.complex128)
@@ -104,39 +105,45 @@ class _Compiled:
         self,
         module: Any,
         args: Sequence[Any],
-        constant: Sequence[bool],
+        names: Sequence[str | None],
         options: Options,
         wide: bool,
     ) -> None:
+        """The tensors that have `names` are constants, unless the graph writes to them."""
         exported = _export(module, args)
         signature, graph = exported.graph_signature, exported.graph_module.graph
         state = {**exported.state_dict, **exported.constants}
         given = enumerate(arg for arg in args if torch.is_tensor(arg))
         arrays, weights, self._positions = [], dict[int, Array](), dict[str, int]()
+        written = {s.target for s in signature.output_specs if s.kind != OutputKind.USER_OUTPUT}
+        self._passed, keys = [], []
         for spec in signature.input_specs:
             if spec.kind == InputKind.USER_INPUT:
                 position, tensor = next(given)
                 self._positions[spec.arg.name] = position
+                name = None if spec.arg.name in written else names[position]
+                self._passed.append(name is None)
             else:
-                position, tensor = None, state[spec.target]
+                name, tensor = spec.target, state[spec.target]
             arrays.append(_to_numpy(tensor))
-            if position is None or constant[position]:
+            keys.append(name if name and name not in keys else f"input{len(keys)}")
+            if name is not None:
                 weights[len(arrays) - 1] = arrays[-1]
-        self._passed = [not each for each in constant]
         self._specs = signature.output_specs
         self._results = [getattr(x, "meta", {"val": x})["val"] for x in graph.output_node().args[0]]
         values = torch.utils._pytree.tree_leaves([node.meta.get("val") for node in graph.nodes])
         wide = wide or any(getattr(value, "dtype", None) in _WIDE for value in values)
 
-        def forward(*inputs: Any) -> Any:
-            results = zip(
-                Interpreter(exported.graph_module).run(*inputs), self._results, strict=True
-            )
+        def forward(model: Any) -> Any:
+            outputs = Interpreter(exported.graph_module).run(*model.values())
+            results = zip(outputs, self._results, strict=True)
             return [result for result, like in results if torch.is_tensor(like)]
 
         with jax.enable_x64(wide), jax.default_device(jax.devices("cpu")[0]):
             types = jax.eval_shape(lambda *x: x, *arrays)
-            lowered = jax.jit(forward, keep_unused=True).lower(*types)
+            lowered = jax.jit(forward, keep_unused=True).lower(
+                OrderedDict(zip(keys, types, strict=True))
+            )
         bound = {n: array.astype(types[n].dtype, copy=False) for n, array in weights.items()}
         self.model = compile_model(lowered, options, weights=bound or None)
         self._executable = ttc.Executable(self.model)
@@ -162,6 +169,7 @@ class Graph:
         self._module, self._options = module, dict(options)
         self._compiled: dict[Hashable, _Compiled] = {}
         self._break = _graph_break(module)
+        self._state = State(module)
 
     def __call__(self, *args: Any) -> list[Any]:
         with as_errors():
@@ -174,24 +182,18 @@ class Graph:
         return [_NoGradient.apply(x, *tracked) if torch.is_tensor(x) else x for x in results]
 
     def _find(self, args: Sequence[Any], tensors: list[Any], arrays: list[Array]) -> _Compiled:
-        constant = [isinstance(tensor, torch.nn.Parameter) for tensor in tensors]
+        names, sums = self._state.weights(args, arrays)
         wide = any(map(_is_wide, arrays))
         key = (
             wide,
             *((x.shape, x.stride(), x.dtype) if torch.is_tensor(x) else x for x in args),
-            # A write through `.data` leaves no other trace.
-            *(
-                c and zlib.crc32(x.reshape(-1).view(np.uint8).data)
-                for x, c in zip(arrays, constant, strict=True)
-            ),
+            *sums,
         )
         compiled = self._compiled.pop(key, None)
         if compiled is None:
             self._report_break()
-            if unknown := self._options.keys() - CHOICES.keys():
-                listed = ", ".join(CHOICES)
-                raise ttc.InvalidInputError(f"ttc has no option {min(unknown)!r}; it has: {listed}")
-            compiled = _Compiled(self._module, args, constant, Options(**self._options), wide)
+            options = applied(Options(), self._options)
+            compiled = _Compiled(self._module, args, names, options, wide)
             # The pieces of a broken graph share their options, which need not suit each piece.
             if self._break is None:
                 effects.warn(compiled.model)

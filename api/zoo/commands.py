@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import ttc
-from ttc.commands import PATH, say, together
+from ttc.commands import PATH, by_name, say, together
 from ttc.failures import as_errors
-from ttc.options import CHOICES
+from ttc.options import BY_NAME, CHOICES, applied
 
 if TYPE_CHECKING:
     from ttc.zoo.trial import Request
@@ -47,7 +47,9 @@ _INPUTS = (
     click.option("--context", type=_COUNT, help="The tokens that the cache or a sequence holds."),
 )
 _COMPILER = tuple(
-    click.option(
+    by_name(name, "As for `ttc compile`.")
+    if name in BY_NAME
+    else click.option(
         *["-O"] * (name == "opt_level"),
         "--" + name.replace("_", "-"),
         type=click.Choice([choice for choice in choices if choice is not None]),
@@ -68,11 +70,12 @@ def _model_errors() -> Iterator[None]:
 
 
 def _request(name: str, **settings: Any) -> Request:
+    from ttc.effects import flag
     from ttc.runtime.model import Options
     from ttc.zoo.trial import Request
 
     chosen = {key: value for key in CHOICES if (value := settings.pop(key, None)) is not None}
-    return Request(name, Options(**chosen), **settings)
+    return Request(name, applied(Options(), chosen, flag), **settings)
 
 
 @click.group()

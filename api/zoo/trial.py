@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from ttc import effects, models
+from ttc.options import values
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Options
@@ -93,7 +94,7 @@ class Outcome:
 
 def least_correlation(options: Options) -> float:
     """What `--check` asks for."""
-    if options.weight_dtype == "bfp4_b" or options.fidelity == "lofi":
+    if "bfp4_b" in values(options, "weight_dtype") or "lofi" in values(options, "fidelity"):
         return 0.9
     return 0.99
 

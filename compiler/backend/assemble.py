@@ -7,11 +7,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, OpResult, SSAValue
 
 from ttc.compiler.backend.cpp import print_kernel
-from ttc.compiler.backend.weights import filled_pages, pages_of
+from ttc.compiler.backend.weights import WeightData, filled_pages, pages_of
 from ttc.compiler.codegen.verify import TooLargeError
 from ttc.compiler.frontend.entry import Imported
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import cb, elements, graph, program
+from ttc.dialects.layout import BLOCK_FORMATS
 from ttc.hardware.cards import CARDS, Card
 from ttc.runtime import limits, model, toolchain
 from ttc.runtime.errors import UnsupportedError
@@ -23,7 +24,14 @@ _HELPERS_CONSTANT_BYTES = 64
 
 def _fidelity(definition: program.KernelsOp, options: model.Options) -> str:
     """The option is for matrix products. Others end in bf16, where a fourth phase cannot show."""
-    return (options.fidelity or "hifi4") if definition.multiplies else "hifi3"
+    return definition.fidelity_or(options.fidelity or "hifi4") if definition.multiplies else "hifi3"
+
+
+def _packs_blocks(definition: program.KernelsOp) -> bool:
+    """Then the packer should round each value once, from all the bits that DST has."""
+    packs = (op for op in definition.walk() if op.name == "tile.pack_tile")
+    buffers = (value.owner for op in packs for value in op.operands)
+    return any(isinstance(op, cb.BufferOp) and op.format.data in BLOCK_FORMATS for op in buffers)
 
 
 def _constant_bytes(kernel: program.KernelOp) -> int:
@@ -74,7 +82,9 @@ def build_programs(module: ModuleOp, options: model.Options) -> Iterator[Program
             built,
             buffers,
             semaphores=op.semaphores.data,
-            config=ComputeConfig(_fidelity(op, options), True, full_sync, unpack_to_dest=exact),
+            config=ComputeConfig(
+                _fidelity(op, options), True, full_sync, _packs_blocks(op), unpack_to_dest=exact
+            ),
             l1_grid=next(filter(None, grids), None),
             scalar=op.scalar is not None,
             sources=tuple(source.data for source in op.sources or ()),
@@ -131,10 +141,8 @@ def assemble(module: ModuleOp, imported: Imported, options: model.Options) -> mo
     programs = tuple(build_programs(module, options))
     steps = Steps(programs)
     main = steps.block(program.main_block(module))
-    constants = {
-        steps.numbers[op.result]: pages_of(op, imported.weights[op.key.data])
-        for op in steps.weights
-    }
+    data = WeightData(module, imported.weights)
+    constants = {steps.numbers[op.result]: pages_of(op, data.of(op)) for op in steps.weights}
     constants |= {steps.numbers[op.result]: filled_pages(op) for op in steps.constants}
     return model.Model(
         name=imported.name,

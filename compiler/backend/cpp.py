@@ -17,7 +17,6 @@ from ttc.dialects import block, cb, elements, noc, program
 from ttc.dialects.calls import CallOp, ExprOp, as_value
 from ttc.dialects.index import Expr, Var, of
 from ttc.dialects.syntax import require
-from ttc.hardware.formats import FORMATS
 from ttc.hardware.instruction_counts import INSTRUCTIONS
 from ttc.hardware.kernel_api import CALLS, FROM_PACK
 from ttc.hardware.library_sizes import SETS_ERRNO
@@ -85,11 +84,7 @@ class Printer:
     def _pages(self, value: BlockArgument) -> str:
         tensor, name = tensor_of(value), self._declare(value)
         base = f"get_common_arg_val<uint32_t>({value.index})"
-        size = (
-            FORMATS[tensor.block_format].tile_bytes
-            if tensor.block_format
-            else layout.page_bytes(tensor)
-        )
+        size = layout.page_bytes(tensor)
         if tensor.l1_grid is None:
             return f"const InterleavedAddrGen<true> {name}{{{base}, {size}}};"
         grid = "{}, {}".format(*tensor.l1_grid)

@@ -1,10 +1,17 @@
-"""Lays a weight's data out as its op says."""
+"""Makes a weight's data, and lays it out as its op says."""
+
+import warnings
+from collections.abc import Mapping, Sequence
 
 import ml_dtypes
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
 
-from ttc.compiler.graph.evaluate import arranged
+from ttc.compiler.frontend.dtypes import NUMPY
+from ttc.compiler.graph.evaluate import arranged, execute
 from ttc.compiler.planning.placement import tensor_of
+from ttc.compiler.remarks import describe
 from ttc.dialects import elements, graph
 from ttc.dialects.index import Access, of
 from ttc.runtime import blocks, layout
@@ -12,6 +19,36 @@ from ttc.runtime.layout import Array
 from ttc.runtime.program import Pages
 
 _TILES_AT_ONCE = 256
+
+
+class WeightData:
+    """That of each weight: as it was given, or as its initializer makes it."""
+
+    def __init__(self, module: ModuleOp, given: Mapping[str, Array]) -> None:
+        made = (op for op in module.ops if isinstance(op, graph.InitializerOp))
+        self.given, self.initializers = given, {op.key.data: op for op in made}
+
+    def of(self, op: graph.WeightOp) -> Array:
+        if (initializer := self.initializers.get(op.key.data)) is None:
+            return self.given[op.key.data]
+        known: dict[SSAValue, Array] = {}
+        for inner in list(initializer.body.ops)[:-1]:
+            if isinstance(inner, graph.WeightOp):
+                data = arranged(inner, self.of(inner))
+                results = [data.astype(NUMPY[graph.dtype_of(inner.result)], copy=False)]
+            else:
+                args = [known[operand] for operand in inner.operands]
+                _check_range(inner, args, results := execute(inner, args))
+            known.update(zip(inner.results, results, strict=True))
+        return known[graph.yielded(initializer.body)[0]]
+
+
+def _check_range(op: Operation, args: Sequence[Array], results: Sequence[Array]) -> None:
+    """Factors that were moved together may overflow, where the source's order would not have."""
+    multiplies = isinstance(op, graph.MapOp) and op.fn.data == "mul"
+    if multiplies and not np.isfinite(results[0]).all() and all(np.isfinite(x).all() for x in args):
+        advice = 'precision="highest" keeps the order of the factors'
+        warnings.warn(f"{describe(op)}: a product of constants overflows; {advice}", stacklevel=2)
 
 
 def _is_identity(access: Access, shape: tuple[int, ...]) -> bool:

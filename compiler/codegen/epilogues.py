@@ -81,7 +81,9 @@ def issued_from_pack(stages: Iterable[Stage]) -> Node | None:
         return None
     assert node.stage is not None
     calls = [step.call for step in sfpu.instructions(op)]
-    return node if node in node.stage.epilogue and len(calls) == 1 and calls[0] in FROM_PACK else None
+    return (
+        node if node in node.stage.epilogue and len(calls) == 1 and calls[0] in FROM_PACK else None
+    )
 
 
 def _uses_sfpu(node: Node) -> bool:

@@ -30,7 +30,9 @@ def replace_dispatch(dispatch: DispatchOp, ops: Sequence[Operation]) -> program.
     for op in reversed(body.ops):
         body.block.erase_op(op)
     body.block.add_ops(ops)
-    kept = {key: dispatch.properties.get(key) for key in ("sym_name", "grid", "sources")}
+    kept = {
+        key: dispatch.properties.get(key) for key in ("sym_name", "grid", "sources", "fidelity")
+    }
     definition = program.KernelsOp.make((), (), [body], semaphores=0, **kept)
     Rewriter.replace_op(dispatch, definition)
     return definition

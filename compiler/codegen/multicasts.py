@@ -29,7 +29,9 @@ class Multicast:
         # A single sender is the corner at which its NoC enters the rectangle: NoC 1 runs backwards.
         self.corner = Expr((self.size[0] * self.size[1] - 1) * (role is Role.WRITER))
         loopback = self.senders > 1
-        self.sending = self._open(self.first, self.size, loopback=loopback, includes_self=not loopback)
+        self.sending = self._open(
+            self.first, self.size, loopback=loopback, includes_self=not loopback
+        )
         self._fixed = None if loopback else self._from(self.corner)
 
     def _open(self, first: Sequence[Expr], size: Sequence[int], **flags: bool) -> SSAValue:

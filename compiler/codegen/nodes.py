@@ -88,6 +88,7 @@ class Node:
         else:
             dtype = tiles_of(op.results[0]).dtype
         packed = isinstance(op, block.PackOp) and dtype == "bf16"
+        packed |= isinstance(op, block.ValueOp) and op.in_bf16 is not None
         return "bfloat16" if packed else sfpu.format_of(dtype)
 
     @cached_property

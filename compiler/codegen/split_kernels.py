@@ -213,7 +213,11 @@ class Dataflow(Kernel):
             args: list[Arg] = [channel.sending]
             for read, address in sent.items():
                 size = read.tile_count * read.buffer.page_bytes
-                args += [self._pointer(self.extras[read]), size, address] if rotates else [address, size]
+                args += (
+                    [self._pointer(self.extras[read]), size, address]
+                    if rotates
+                    else [address, size]
+                )
             code.add(noc.SendOp.make(args))
         return receiving
 

@@ -64,7 +64,9 @@ class TileLoops:
         self.reads: dict[Node, cb.ReadOp] = {}
         self.labels: Counter[str] = Counter()
         self.buffers = {node: self._buffer(node) for node in self.schedule.nodes if node.buffered}
-        self.zeros = [cb.BufferOp.named("cb_zeros", "bfloat16", 1)] if self.schedule.needs_zeros else []
+        self.zeros = (
+            [cb.BufferOp.named("cb_zeros", "bfloat16", 1)] if self.schedule.needs_zeros else []
+        )
 
     def write(self, l1_bytes: int) -> list[Operation]:
         for buffer in self.zeros:

@@ -234,6 +234,7 @@ def _form(
         sym_name=function.sym_name,
         unit=Unit.SCALAR if scalar else Unit.TILE,
         sources=function.attributes.get("sources"),
+        fidelity=function.attributes.get("fidelity"),
     )
     rewrite = FormDispatch(dispatch, terms)
     for term in sorted(terms, key=lambda term: term.kind in ("store", "update")):

@@ -56,6 +56,12 @@ def _is_data(value: SSAValue) -> bool:
     return isinstance(value.owner, block.LoadOp) or function_of(value) == "bitcast"
 
 
+def _has_bits(op: object) -> bool:
+    """Whether it loads bf16 that is stored as such."""
+    is_bf16 = isinstance(op, block.LoadOp) and tiles_of(op.result).dtype == "bf16"
+    return is_bf16 and isinstance(op, block.LoadOp) and not tensor_of(op.tensor).block_format
+
+
 def _mask_of(value: SSAValue) -> float | None:
     """That of `x & mask`, if it leaves only bits that lie under the exponent."""
     op = value.owner
@@ -86,6 +92,8 @@ class KeepBits:
     def _store_bits(self, op: Operation) -> None:
         if not (isinstance(op, block.StoreOp) and op.packs_bf16):
             return
+        if tensor_of(op.tensor).block_format:
+            return
         if any(map(_is_data, upstream([op.value], _moved_operands))):
             op.operands[1] = self._half(op.value)
         elif self.highest:
@@ -98,14 +106,18 @@ class KeepBits:
         if value in self.halves:
             return self.halves[value]
         op, fn, build = value.owner, function_of(value), self.build
-        if isinstance(op, block.LoadOp) and tiles_of(value).dtype == "bf16":
+        if _has_bits(op):
+            assert isinstance(op, block.LoadOp)
             half = self._load(op)
         elif isinstance(op, block.SplatOp):
             word = elements.to_bits(op.value.data, "f32")
             half = build.splat(word >> 16, "ui32", tiles_of(value).dims)
         elif fn == "convert" and isinstance(source_of(value).owner, block.LoadOp):
-            is_bf16 = tiles_of(source_of(value)).dtype == "bf16"
-            half = self._half(source_of(value)) if is_bf16 else self._shifted(value)
+            half = (
+                self._half(source_of(value))
+                if _has_bits(source_of(value).owner)
+                else self._shifted(value)
+            )
         elif isinstance(op, block.BroadcastOp | block.TransposeOp):
             half = build.like(op, [self._half(op.source)], "ui32")
             self.small.add(half)
@@ -136,9 +148,7 @@ class KeepBits:
         if not (is_renaming(op) and op.results[0] in self.watched):
             return None
         load = op.operands[0].owner
-        if not isinstance(load, block.LoadOp) or tiles_of(load.result).dtype != "bf16":
-            return None
-        if tensor_of(load.tensor).block_format:
+        if not (isinstance(load, block.LoadOp) and _has_bits(load)):
             return None
         return self.build.bitcast(self.build.map("shl", self._load(load), 16), "f32")
 

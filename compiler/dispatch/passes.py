@@ -7,6 +7,7 @@ from ttc.compiler.dispatch.guard_math import GuardMathPass
 from ttc.compiler.dispatch.keep_bits import KeepBitsPass
 from ttc.compiler.dispatch.mask_edges import MaskEdgesPass
 from ttc.compiler.dispatch.mask_padding import MaskPaddingPass
+from ttc.compiler.dispatch.narrow_buffers import NarrowBuffersPass
 from ttc.compiler.dispatch.propagate_accuracy import PropagateAccuracyPass
 from ttc.compiler.dispatch.recognise_functions import RecogniseFunctionsPass
 from ttc.compiler.dispatch.relax_accuracy import RelaxAccuracyPass
@@ -33,6 +34,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     UseMatrixUnitPass,
     SkipMaskedPass,
     UsePackerPass,
+    NarrowBuffersPass,
     TilizeRowsPass,
 )
 ABSORBED: dict[str, tuple[type[ModulePass], ...]] = {}

@@ -3,6 +3,7 @@
 Expects dispatches with bf16 arithmetic. Leaves all arithmetic in f32, which is what the registers
 hold, and a conversion to bf16 only where the extra bits could show: before a comparison, a change
 of type, a rounding function, and a store that may meet a tie, since the packer rounds ties away.
+At fast precision a store never rounds first.
 What was bf16 and reaches the results only as bf16 keeps that as its `accuracy`, except at highest
 precision: the shorter routines that it allows can lose a NaN.
 
@@ -46,8 +47,12 @@ def _is_f32_load(value: SSAValue) -> bool:
 
 
 class RoundBf16:
-    def __init__(self, dispatch: DispatchOp, highest: bool) -> None:
-        self.build, self.highest = Builder(dispatch), highest
+    def __init__(self, dispatch: DispatchOp, precision: str) -> None:
+        self.build, self.highest, self.fast = (
+            Builder(dispatch),
+            precision == "highest",
+            precision == "fast",
+        )
         self.wide: dict[SSAValue, SSAValue] = {}
         """The f32 value that stands for each bf16 one."""
         self.precise = precise(dispatch)
@@ -126,6 +131,8 @@ class RoundBf16:
         wide = self._widened(value)
         op, fn = wide.owner, function_of(wide)
         computed = isinstance(op, _SUMS) or fn not in (None, "select", "convert", "bitcast")
+        if self.fast and value in self.unrounded:
+            return wide
         if value not in self.unrounded or not computed:
             return self._rounded(value)
         # The low bits of a long sum, an f32 tensor or a function's value are as good as random.
@@ -141,5 +148,5 @@ class RoundBf16Pass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for dispatch in dispatches(op, Unit.TILE):
-            rewrite = RoundBf16(dispatch, self.precision == "highest")
+            rewrite = RoundBf16(dispatch, self.precision)
             rewrite.build.rewrite(rewrite.visit)

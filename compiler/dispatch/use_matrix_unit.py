@@ -64,7 +64,7 @@ class UseMatrixUnit:
                 wide.add(op.result)
             elif not isinstance(op, block.ContractOp) and wide.intersection(op.operands):
                 wide.update(op.results)
-        self.barred |= wide
+        self.barred |= set() if fast else wide
         accuracy = AccuracyAnalysis(dispatch, phases < EXACT_PHASES)
         self.short, self.tolerant, self.fast = accuracy.short, accuracy.tolerant, fast
         self.movable = {op for op in ops if op.results and (fast or _is_harmless(op, accuracy))}
@@ -271,7 +271,8 @@ class UseMatrixUnitPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for dispatch in dispatches(op, Unit.TILE) if self.precision != "highest" else ():
-            rewrite = UseMatrixUnit(dispatch, FIDELITIES[self.fidelity], self.precision == "fast")
+            phases = FIDELITIES[dispatch.fidelity_or(self.fidelity)]
+            rewrite = UseMatrixUnit(dispatch, phases, self.precision == "fast")
             rewrite.build.rewrite(rewrite.visit_convolution)
             if rewrite.multiplies or rewrite.multiplies_windows or rewrite.normalises:
                 rewrite.build.rewrite(rewrite.visit)

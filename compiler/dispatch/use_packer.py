@@ -25,7 +25,10 @@ def _capped(value: SSAValue) -> tuple[SSAValue, int | None]:
     """The `x` of `min(x, c)`, and the bits of `c`, if that is a positive bf16."""
     if function_of(value) == "min" and isinstance(op := value.owner, block.MapOp):
         for x, constant in permutations(op.args):
-            if isinstance(splat := constant.owner, block.SplatOp) and (number_of(constant) or 0) > 0:
+            if (
+                isinstance(splat := constant.owner, block.SplatOp)
+                and (number_of(constant) or 0) > 0
+            ):
                 bits, rest = divmod(elements.to_word(splat.value.data, "f32"), 1 << 16)
                 return (value, None) if rest else (x, bits)
     return value, None

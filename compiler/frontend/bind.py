@@ -11,6 +11,7 @@ import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import FunctionType
 
+from ttc.compiler.frontend import patterns
 from ttc.compiler.frontend.dtypes import NUMPY
 from ttc.compiler.frontend.entry import Imported
 from ttc.dialects import graph
@@ -18,16 +19,20 @@ from ttc.dialects.syntax import attribute
 from ttc.runtime import specs
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import Array
-from ttc.runtime.model import TensorSpec, Weight
-from ttc.runtime.naming import Finder, listed
+from ttc.runtime.model import Options, TensorSpec, Weight
+from ttc.runtime.naming import Finder, dotted, listed
 
 Weights = Mapping[str | int, object]
 """Arrays by the name or the position of their argument."""
 
 
-def bind(imported: Imported, weights: Weights | None) -> tuple[Imported, tuple[Weight, ...]]:
+def bind(
+    imported: Imported, weights: Weights | None, options: Options
+) -> tuple[Imported, tuple[Weight, ...]]:
     """Changes `imported.module` in place. Also returns what was bound, for `--check`."""
+    names = {op: "" for op in imported.module.walk() if isinstance(op, graph.WeightOp)}
     if weights is None:
+        patterns.mark(names, options)
         return imported, ()
     arrays = _match(imported.arguments, weights)
     main = imported.module.body.block.first_op
@@ -48,10 +53,12 @@ def bind(imported: Imported, weights: Weights | None) -> tuple[Imported, tuple[W
             )
             if value.first_use is not None:
                 op = graph.WeightOp.make((), [value.type], key=key)
+                names[op] = dotted(spec.name)
                 assert block.first_op is not None
                 block.insert_op_before(op, block.first_op)
                 value.replace_all_uses_with(op.result)
             block.erase_arg(value)
+    patterns.mark(names, options)
     main.function_type = FunctionType.from_lists(block.arg_types, main.function_type.outputs.data)
     if donated:
         main.attributes["donated"] = attribute([value.index for value in donated])

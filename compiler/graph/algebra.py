@@ -164,13 +164,24 @@ def _of_one_hot(build: Builder, op: graph.ReduceOp) -> SSAValue | None:
 
 
 def _reduction(build: Builder, op: graph.ReduceOp) -> SSAValue | None:
-    inner = op.source.owner
+    inner, narrow = op.source.owner, unwidened(op.source)
+    if op.fn.data != "add" and narrow is not op.source and _has_windows(narrow):
+        return build.convert(build.reduce(op.fn.data, narrow, op.dims), "f32")
     if not (isinstance(inner, graph.ReduceOp) and inner.fn == op.fn and op.source.has_one_use()):
         return None
     kept = regroup.space_of(inner).result
     return build.reduce(
         op.fn.data, inner.source, sorted([*inner.dims, *(kept[d] for d in op.dims)])
     )
+
+
+def _padded(build: Builder, op: graph.ViewOp) -> SSAValue | None:
+    """bf16 is padded before it is widened, so that a load can write the fill."""
+    narrow = unwidened(op.source)
+    if narrow is op.source or op.fill is None or elements.to_bits(op.fill.data, "f32") & 0xFFFF:
+        return None
+    fill = elements.from_bits(elements.to_bits(op.fill.data, "f32") >> 16, "bf16")
+    return build.convert(build.view(narrow, op.access.data, fill, op.indices), "f32")
 
 
 def unwidened(value: SSAValue) -> SSAValue:
@@ -186,8 +197,10 @@ def simplified(build: Builder, op: Operation) -> SSAValue | None:
     if isinstance(op, graph.ReduceOp):
         return _reduction(build, op) or _of_one_hot(build, op)
     if not isinstance(op, graph.MapOp):
-        return None
+        return _padded(build, op) if isinstance(op, graph.ViewOp) else None
     fn, x = op.fn.data, op.args[0]
+    if fn == "convert" and dtype_of(op.result) == "bf16" and unwidened(x) is not x:
+        return unwidened(x)
     if fn == "select":
         return _select(build, *op.args)
     if dtype_of(x) not in elements.FLOATS:

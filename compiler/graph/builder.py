@@ -86,8 +86,16 @@ class Builder:
         self._old: Operation
         self._made: dict[Hashable, SSAValue] = {}
 
-    def rewrite(self, change: Callable[[Operation], SSAValue | None], back: bool = False) -> None:
-        """Replace each op for which `change` returns a value. Twins and unused ops go too."""
+    def rewrite(
+        self,
+        change: Callable[[Operation], SSAValue | None],
+        back: bool = False,
+        erases: bool = False,
+    ) -> None:
+        """Replace each op for which `change` returns a value. Twins and unused ops go too.
+
+        With `erases`, what only a replaced op used goes at once, so that uses can be counted.
+        """
         self._made.clear()
         for op in list(reversed(self.block.ops) if back else self.block.ops):
             self._old = op
@@ -99,8 +107,17 @@ class Builder:
                 new = change(op) or self._made.setdefault(_key(op), old)
                 if new is not old:
                     old.replace_all_uses_with(new)
-                    self.block.erase_op(op)
+                    self._erase(op, erases)
         erase_unused(self.block)
+
+    def _erase(self, op: Operation, with_operands: bool) -> None:
+        owners = dict.fromkeys(value.owner for value in op.operands if with_operands)
+        self.block.erase_op(op)
+        for owner in owners:
+            is_own = isinstance(owner, _SHARED) and owner.parent is self.block
+            if is_own and isinstance(owner, _SHARED) and not owner.results[0].first_use:
+                self._made.pop(_key(owner), None)
+                self._erase(owner, True)
 
     def add(
         self,

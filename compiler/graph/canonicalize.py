@@ -3,8 +3,8 @@
 Expects `@main` in the graph dialect. Leaves each map, reduction and contraction with no dimension
 of size 1, none that it only repeats along, and the others split wherever a reshape splits them.
 Views are composed, and those that only reorder or repeat come after the op. A contraction of which
-only slices are read computes just those. The other rewrites are in `algebra.py`, `bands.py`,
-`im2col.py`, `softmax.py`, `attention.py` and `lengths.py`.
+only slices are read computes just those. The other rewrites are in `algebra.py`, `affine.py`,
+`bands.py`, `im2col.py`, `softmax.py`, `attention.py` and `lengths.py`.
 
     %0 = graph.view(%x : 4x8x64) : 32x64            %1 = graph.map "exp"(%x) : 4x8x64
     %1 = graph.map "exp"(%0)                   =>   %2 = graph.view(%1) : 64x32
@@ -22,6 +22,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler.graph import algebra, bands, im2col, indexing, lengths, regroup, softmax
+from ttc.compiler.graph.affine import Affine
 from ttc.compiler.graph.attention import Attention
 from ttc.compiler.graph.builder import Builder, access_of, blocks, composed, identity
 from ttc.compiler.graph.regroup import Compute, Digit, Group, Groups, space_of
@@ -169,16 +170,24 @@ def _costly(block: Block) -> set[Operation]:
     return found
 
 
-def _canonicalize(block: Block, fast: bool, lossy: bool) -> None:
+def _canonicalize(block: Block, precision: str, lossy: bool) -> None:
     build = Builder(block)
     sink, simplify = partial(_sink_views, build, None), partial(algebra.simplified, build)
+    folds = precision != "highest" and any(isinstance(op, graph.ContractOp) for op in block.ops)
+
+    def fold() -> None:
+        if folds and Affine(build).fold():
+            build.rewrite(sink)
+
     build.rewrite(sink)
+    fold()
     build.rewrite(lambda op: im2col.gathered(build, op) or bands.banded(build, op) or simplify(op))
     build.rewrite(partial(_sink_views, build, Splits(block)))
     build.rewrite(partial(_hoist_slices, build, _costly(block)), back=True)
     build.rewrite(sink)
     build.rewrite(lambda op: simplify(op) or softmax.as_quotient(build, op))
-    build.rewrite(Attention(build, fast, lossy).visit)
+    build.rewrite(Attention(build, precision == "fast", lossy).visit)
+    fold()
     build.rewrite(partial(lengths.masked, build))
 
 
@@ -190,6 +199,6 @@ class CanonicalizePass(ModulePass):
     fidelity: str = "hifi4"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        fast = self.precision == "fast"
+        lossy = self.precision == "fast" or FIDELITIES[self.fidelity] < EXACT_PHASES
         for block in blocks(program.main_block(op)) if self.opt_level else ():
-            _canonicalize(block, fast, fast or FIDELITIES[self.fidelity] < EXACT_PHASES)
+            _canonicalize(block, self.precision, lossy)

@@ -1,6 +1,6 @@
 """Evaluates the graph dialect with NumPy, to find where the card's results depart from it.
 
-No result ever comes from here, though weights are arranged by it. Each op is computed in f32 or
+No result ever comes from here, though weights are prepared by it. Each op is computed in f32 or
 better, and rounded to its type. What the dialect leaves open takes the value `unspecified`.
 """
 

@@ -12,7 +12,8 @@ from ttc.compiler.graph import indexing
 from ttc.compiler.graph.indexing import FREE_OPS, HEAVY_OPS
 from ttc.compiler.remarks import describe
 from ttc.dialects import graph, program
-from ttc.dialects.syntax import attribute
+from ttc.dialects.syntax import attribute, attributes
+from ttc.hardware.formats import FIDELITIES
 
 
 class Outliner:
@@ -32,9 +33,14 @@ class Outliner:
         signature: list[Hashable] = [value.type for value in (*targets, *inputs)]
         for op in ops:
             signature.append(_signature(op, numbers))
-        key = (*signature, *(numbers[value] for value in outputs))
+        weights = (op for value in inputs if isinstance(op := value.owner, graph.WeightOp))
+        asked = (op.fidelity.data for op in weights if op.fidelity)
+        fidelity = max(asked, key=FIDELITIES.__getitem__, default=None)
+        key = (*signature, *(numbers[value] for value in outputs), fidelity)
         if key not in self.functions:
-            self.functions[key] = self._define(outputs, ops, targets, inputs)
+            function = self._define(outputs, ops, targets, inputs)
+            function.attributes.update(attributes({"fidelity": fidelity}))
+            self.functions[key] = function.sym_name.data
         types = [value.type for value in outputs]
         callee, in_place = SymbolRefAttr(self.functions[key]), len(targets) or None
         launch = program.LaunchOp.make([*targets, *inputs], types, callee=callee, in_place=in_place)
@@ -65,7 +71,7 @@ class Outliner:
         ops: list[Operation],
         targets: list[SSAValue],
         inputs: list[SSAValue],
-    ) -> str:
+    ) -> func.FuncOp:
         body = Block(arg_types=[value.type for value in (*targets, *inputs)])
         values: dict[SSAValue, SSAValue] = dict(zip(inputs, body.args[len(targets) :], strict=True))
         for op in ops:
@@ -81,7 +87,7 @@ class Outliner:
         function = func.FuncOp(name, types, Region(body), visibility="private")
         function.attributes["sources"] = attribute(sources)
         self.module.body.block.add_op(function)
-        return name
+        return function
 
     def _name(self, ops: Sequence[Operation]) -> str:
         """The heavy ops, then the last op."""

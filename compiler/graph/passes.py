@@ -4,6 +4,7 @@ from xdsl.passes import ModulePass
 
 from ttc.compiler.graph.canonicalize import CanonicalizePass
 from ttc.compiler.graph.fuse_ops import FuseOpsPass
+from ttc.compiler.graph.hoist_constants import HoistConstantsPass
 from ttc.compiler.graph.insert_copies import InsertCopiesPass
 from ttc.compiler.graph.narrow_integers import NarrowIntegersPass
 from ttc.compiler.graph.propagate_layouts import PropagateLayoutsPass
@@ -17,6 +18,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     PruneLoopsPass,
     NarrowIntegersPass,
     CanonicalizePass,
+    HoistConstantsPass,
     PropagateLayoutsPass,
     SplitReductionsPass,
     FuseOpsPass,

@@ -286,7 +286,8 @@ class PropagateLayoutsPass(ModulePass):
     weight_dtype: str = ""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        main, compresses = program.main_block(op), bool(self.weight_dtype)
+        main = program.main_block(op)
+        compresses = weights.are_compressed(main, self.weight_dtype)
         if self.opt_level:
             weights.fold(main, compresses)
             for block in blocks(main):

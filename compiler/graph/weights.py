@@ -68,7 +68,7 @@ def _composes(weight: graph.WeightOp, op: Operation) -> bool:
 
 def _folded(weight: graph.WeightOp, op: Operation) -> graph.WeightOp:
     folded = graph.WeightOp.make((), op.result_types, key=weight.key, access=_composed(weight, op))
-    folded.set(narrow=weight.narrow)
+    folded.set(narrow=weight.narrow, wanted=weight.wanted, fidelity=weight.fidelity)
     Rewriter.insert_op(folded, InsertPoint.after(weight))
     Rewriter.replace_op(op, [], [folded.result])
     return folded
@@ -133,6 +133,10 @@ def fold(main: Block, compresses: bool) -> None:
             Rewriter.erase_op(weight)
 
 
+def are_compressed(main: Block, weight_dtype: str) -> bool:
+    return bool(weight_dtype) or any(op.wanted for op in _weights(main))
+
+
 def choose_formats(module: ModuleOp, weight_dtype: str) -> None:
     main = program.main_block(module)
     # An argument that is stored in a block format stays so if only products read it.
@@ -141,13 +145,18 @@ def choose_formats(module: ModuleOp, weight_dtype: str) -> None:
             tensor = replace(placement.in_dram(value), block_format=place)
             Rewriter.replace_value_with_new_type(value, placement.type_of(tensor))
     for weight in _weights(main):
-        if weight_dtype and any(map(_is_matrix, weight.result.uses)):
+        format = (
+            weight.wanted.data if weight.wanted else DataFormat.of_option(weight_dtype or "none")
+        )
+        if format in BLOCK_FORMATS and any(map(_is_matrix, weight.result.uses)):
             block = weight.clone()
-            block.set(format=DataFormat(weight_dtype.replace("bfp", "bfloat")))
+            block.set(format=format)
             Rewriter.insert_op(block, InsertPoint.after(weight))
             weight.result.replace_uses_with_if(block.result, _is_matrix)
             for use in block.result.uses:
-                remarks.add(use.operation, f"its weight is stored as {weight_dtype}")
+                remarks.add(
+                    use.operation, f"its weight is stored as {format.replace('bfloat', 'bfp')}"
+                )
         if not weight.result.uses:
             Rewriter.erase_op(weight)
         elif graph.dtype_of(weight.result) == "f32" and _only_multiplied(weight.result):

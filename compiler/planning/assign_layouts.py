@@ -33,7 +33,6 @@ from ttc.dialects import graph, program
 from ttc.dialects.dispatch import variants
 from ttc.dialects.program import Caller, LaunchOp
 from ttc.hardware.cards import CARDS, Card
-from ttc.hardware.formats import FIDELITIES
 from ttc.runtime import layout
 
 _SIZES = 8
@@ -86,11 +85,11 @@ def _beside(op: Operation, value: SSAValue) -> Operation:
 
 
 class Assignment:
-    def __init__(self, module: ModuleOp, card: Card, phases: int) -> None:
+    def __init__(self, module: ModuleOp, card: Card, fidelity: str) -> None:
         self.main, caller = program.main_block(module), Caller.of(module)
         self.card, self.l1_bytes = card, placement.l1_for_buffers(module, card)
         self.searches = {
-            name: Search(dispatches, caller.cores(card), phases)
+            name: Search(dispatches, caller.cores(card), fidelity)
             for name, dispatches in variants(module).items()
         }
         self.lifetimes = Lifetimes(self.main)
@@ -290,7 +289,7 @@ class AssignLayoutsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         card = CARDS[self.target]
-        assignment = Assignment(op, card, FIDELITIES[self.fidelity])
+        assignment = Assignment(op, card, self.fidelity)
         tensors = {value: placement.in_l1(value, card) for value in assignment.given}
         chosen = assignment.choose() if self.opt_level >= 2 and placement.may_use_l1(op) else []
         copies = Copies(op)

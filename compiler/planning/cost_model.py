@@ -17,7 +17,7 @@ from ttc.compiler.planning.compute_time import ComputeTime
 from ttc.compiler.planning.placement import tensor_of
 from ttc.compiler.planning.plan import Plan
 from ttc.compiler.planning.timeline import Timeline, Work
-from ttc.compiler.planning.transfer_time import Move, page_bytes, round_trip
+from ttc.compiler.planning.transfer_time import Move, round_trip
 from ttc.dialects import block, elements, noc
 from ttc.dialects.block import Side, tiles_of
 from ttc.dialects.dispatch import DispatchOp, IteratorType
@@ -158,8 +158,15 @@ class Costs:
         """The loads whose senders take turns, and so have a buffer for their own block."""
         if not plan.rotating:
             return []
-        grid, nodes = plan.grid(self.card.grid), [n for n, m in self.work.moves.items() if m.is_sharable]
-        return [n for n in nodes if plan.senders(plan.shared_over(n.axes, grid), n.scope.trips(plan)) > 1]
+        grid, nodes = (
+            plan.grid(self.card.grid),
+            [n for n, m in self.work.moves.items() if m.is_sharable],
+        )
+        return [
+            n
+            for n in nodes
+            if plan.senders(plan.shared_over(n.axes, grid), n.scope.trips(plan)) > 1
+        ]
 
     def estimate(self, plan: Plan) -> Estimate:
         compute, ghz = self.compute.total(plan), self.card.clock_ghz
@@ -206,7 +213,7 @@ def scalar_estimate(
                 pages = min(runs, -(-layout.page_count(tensor) // plan.work_grid[0]))
                 miss = (
                     round_trip(card, bool(tensor.l1_grid))
-                    + page_bytes(tensor) / card.timing.link_bytes
+                    + layout.page_bytes(tensor) / card.timing.link_bytes
                 )
                 cycles += runs * _SCALAR_ACCESS_CYCLES + pages * miss
     return Estimate(cycles)

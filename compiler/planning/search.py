@@ -17,6 +17,7 @@ from ttc.dialects import block
 from ttc.dialects.dispatch import AxisOp, DispatchOp, Dst, IteratorType, Unit
 from ttc.dialects.index import variables
 from ttc.hardware.cards import CARDS, Card
+from ttc.hardware.formats import FIDELITIES
 from ttc.runtime import layout
 from ttc.runtime.model import Tensor
 
@@ -276,8 +277,9 @@ class Space:
 class Search:
     """Over all variants of a dispatch. It remembers what it has costed."""
 
-    def __init__(self, dispatches: Sequence[DispatchOp], card: Card, phases: int) -> None:
+    def __init__(self, dispatches: Sequence[DispatchOp], card: Card, fidelity: str) -> None:
         self.dispatches, self.card = dispatches, card
+        phases = FIDELITIES[dispatches[0].fidelity_or(fidelity)]
         self.spaces = [Space(dispatch, card, phases) for dispatch in dispatches]
         self.tensors = [tensor_of(value) for value in dispatches[0].body.block.args]
         self._shortlist: list[Option] = []

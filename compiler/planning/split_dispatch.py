@@ -15,6 +15,7 @@ from ttc.compiler.planning.set_layouts import function_name, lay_out
 from ttc.dialects import graph, program
 from ttc.dialects.dispatch import DispatchOp
 from ttc.dialects.program import LaunchOp
+from ttc.dialects.syntax import attributes
 from ttc.hardware.cards import Card
 from ttc.runtime import layout
 
@@ -82,6 +83,7 @@ def split(
         assert isinstance(piece, func.FuncOp)
         new = names[piece.sym_name.data] = f"{name}_part{number}"
         piece.sym_name = StringAttr(new)
+        piece.attributes.update(attributes({"fidelity": dispatch.fidelity}))
         functions[new] = piece.clone()
     for op in _launches(pieces):
         op.callee = SymbolRefAttr(names[op.program_name])

@@ -21,7 +21,6 @@ from ttc.compiler.planning.search import Option, Search
 from ttc.dialects.dispatch import DispatchOp, variants
 from ttc.dialects.program import Caller
 from ttc.hardware.cards import CARDS
-from ttc.hardware.formats import FIDELITIES
 
 
 def rankings(
@@ -31,7 +30,7 @@ def rankings(
     card = Caller.of(module).cores(CARDS[target])
     for name, dispatches in variants(module).items():
         if dispatches[0].plan is None:
-            search = known.get(name) or Search(dispatches, card, FIDELITIES[fidelity])
+            search = known.get(name) or Search(dispatches, card, fidelity)
             tensors = map(tensor_of, dispatches[0].body.block.args)
             shards = tuple(tensor.l1_shard if tensor.l1_grid else 0 for tensor in tensors)
             yield dispatches, search, search.ranked(shards, l1_bytes)

@@ -330,7 +330,10 @@ class Timeline:
             )
             if scope in self._rounds:
                 senders, longer = self._rounds[scope]
-                first, span = first + longer, span + (trips - 1) // senders * max(0, longer - body) / 2
+                first, span = (
+                    first + longer,
+                    span + (trips - 1) // senders * max(0, longer - body) / 2,
+                )
             sending = self._sending[scope].items()
             self.slow_senders.update(side for side, end in sending if end > _SLOW_SENDER * body)
             # The first trip only reads and the last only writes, so neither fills the banks.

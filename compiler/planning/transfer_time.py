@@ -19,7 +19,7 @@ from ttc.compiler.planning import banks, samples
 from ttc.dialects import block, noc
 from ttc.dialects.index import Clamp, Div, Expr, Mod, Read, of, variables
 from ttc.hardware.cards import Card
-from ttc.hardware.formats import FORMATS, TILE
+from ttc.hardware.formats import TILE
 from ttc.runtime import layout
 from ttc.runtime.model import Tensor
 
@@ -50,12 +50,6 @@ def round_trip(card: Card, in_l1: bool = False) -> float:
     timing = card.timing
     hops = sum(card.floor_plan.size) * timing.hop
     return timing.read_latency + hops + (0 if in_l1 else timing.dram_read_latency)
-
-
-def page_bytes(tensor: Tensor) -> int:
-    if tensor.block_format:
-        return FORMATS[tensor.block_format].tile_bytes
-    return layout.page_bytes(tensor)
 
 
 @lru_cache(maxsize=4096)
@@ -121,7 +115,7 @@ class Move:
             by_element = transfer.mode == "elements"
             self.misses = requests if by_element else math.prod(transfer.counts) / block.PAGE
             # From here on, the figures are for each page that the cache fetches.
-            requests, size = 1, page_bytes(tensor)
+            requests, size = 1, layout.page_bytes(tensor)
         self.link = requests * (packet := size / timing.link_bytes + 1)
         self.own_link = requests * max(packet, timing.packet_least)
         self.bank = requests * max(size / timing.dram_bytes, timing.dram_request)

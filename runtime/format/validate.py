@@ -30,6 +30,9 @@ def validate(model: Model) -> None:
         _require(
             tensor.dtype in layout.ELEMENT_BYTES
             and (tensor.narrow is None or (is_narrow and tiled))
+            and (
+                tensor.block_format is None or (tensor.block_format in layout.BLOCK_BYTES and tiled)
+            )
             and len(tensor.shape) <= _MAX_RANK
             and (tiled or tensor.layout == "row_major")
             and 0 < layout.page_count(tensor) < _MAX_PAGES,

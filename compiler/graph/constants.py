@@ -1,0 +1,46 @@
+"""Which values of the graph depend on no argument."""
+
+from xdsl.ir import Operation, SSAValue
+
+from ttc.compiler.graph.indexing import FREE_OPS, HEAVY_OPS
+from ttc.dialects import graph
+
+_EVALUATED = (*FREE_OPS, *HEAVY_OPS, graph.MapOp, graph.CopyOp)
+
+
+class Constants:
+    """`value in Constants()`. Ops may be added meanwhile, but none may get other operands."""
+
+    def __init__(self) -> None:
+        self._known: dict[SSAValue, bool] = {}
+
+    def __contains__(self, value: SSAValue) -> bool:
+        known, todo = self._known, [value]
+        while todo:
+            top, op = todo[-1], todo[-1].owner
+            if top in known:
+                todo.pop()
+            elif not isinstance(op, _EVALUATED):
+                known[top] = isinstance(op, graph.WeightOp)
+            elif any(known.get(operand) is False for operand in op.operands):
+                known[top] = False
+            elif unknown := [operand for operand in op.operands if operand not in known]:
+                todo.append(unknown[0])
+            else:
+                known[top] = True
+        return known[value]
+
+
+def sources(value: SSAValue) -> list[Operation]:
+    """The ops that make a constant, each after its operands."""
+    done: dict[Operation, None] = {}
+    todo = [value.owner]
+    while todo:
+        op = todo[-1]
+        assert isinstance(op, Operation)
+        if waiting := [each.owner for each in op.operands if each.owner not in done]:
+            todo += waiting
+        else:
+            done[op] = None
+            todo.pop()
+    return list(done)

@@ -1,0 +1,80 @@
+"""Stores in block float the bf16 tensors that pass between launches, if the user allows that.
+
+Expects launches of dispatches whose values are final. Leaves a `block_format` in the layout of each
+such tensor that only moves in whole tiles, and only for arithmetic. Its rows must end where a block
+does, since padding would share an exponent with real elements. Vectors and f32 keep their width.
+
+    tensor<64x64xbf16, #layout.tensor<order = tiled>>
+      =>   tensor<64x64xbf16, #layout.tensor<order = tiled, block_format = bfloat8_b>>
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ttc.compiler import remarks
+from ttc.compiler.codegen import transfers
+from ttc.compiler.planning import placement
+from ttc.compiler.planning.set_layouts import lay_out
+from ttc.dialects import block, program
+from ttc.dialects.dispatch import DispatchOp, Unit, variants
+from ttc.dialects.layout import DataFormat
+from ttc.dialects.program import LaunchOp
+from ttc.hardware.formats import FACE
+from ttc.runtime.layout import squeezed
+
+Variants = Mapping[str, Sequence[DispatchOp]]
+
+
+def _moves_whole_tiles(op: Operation, dispatch: DispatchOp) -> bool:
+    if not isinstance(op, block.LoadOp | block.StoreOp) or op.access.data.guard:
+        return False
+    value = op.result if isinstance(op, block.LoadOp) else op.value
+    is_number = block.tiles_of(value).dtype != "ui32" and dispatch.unit.data is Unit.TILE
+    return is_number and transfers.of_op(op, dispatch.tiling).mode == "tile"
+
+
+def _suits(op: object, position: int, dispatches: Variants) -> bool:
+    """Whether the tensor at that position among those of the launch `op` may be in blocks."""
+    if not isinstance(op, LaunchOp) or op.program_name not in dispatches:
+        return False
+    return position >= op.overwritten and all(
+        _moves_whole_tiles(use.operation, dispatch)
+        for dispatch in dispatches[op.program_name]
+        for use in dispatch.body.block.args[position].uses
+    )
+
+
+def _may_be_compressed(value: SSAValue, launch: LaunchOp, dispatches: Variants) -> bool:
+    tensor = placement.tensor_of(value)
+    if (tensor.dtype, tensor.layout) != ("bf16", "tiled") or squeezed(tensor.shape)[-1] % FACE:
+        return False
+    is_made_so = _suits(launch, placement.tensors_of(launch).index(value), dispatches)
+    return is_made_so and all(_suits(use.operation, use.index, dispatches) for use in value.uses)
+
+
+@dataclass(frozen=True)
+class CompressActivationsPass(ModulePass):
+    name = "compress-activations"
+    activation_dtype: str = ""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not self.activation_dtype:
+            return
+        format, dispatches = str(DataFormat.of_option(self.activation_dtype)), variants(op)
+        tensors = {}
+        for launch in (
+            each for each in program.main_block(op).walk() if isinstance(each, LaunchOp)
+        ):
+            for value in launch.outputs[launch.overwritten :]:
+                if _may_be_compressed(value, launch, dispatches):
+                    tensors[value] = replace(placement.tensor_of(value), block_format=format)
+                    remarks.add(
+                        launch.program_name, f"a result is stored as {self.activation_dtype}"
+                    )
+        if tensors:
+            lay_out(op, tensors)
