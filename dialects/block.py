@@ -164,7 +164,7 @@ class StoreOp(Op):
     ceiling = opt_prop_def(IntAttr)
     """The bits of a bf16."""
     ends_in_bf16 = opt_prop_def(UnitAttr)
-    """Later programs take its f32 elements to the results only through bf16."""
+    """Later programs take its elements to the results only through arithmetic in bf16."""
     rows = opt_prop_def(UnitAttr)
     """It takes rows of elements, from a `block.untilize`."""
     tensor = operand_def(TensorType)

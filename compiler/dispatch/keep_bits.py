@@ -92,7 +92,7 @@ class KeepBits:
     def _store_bits(self, op: Operation) -> None:
         if not (isinstance(op, block.StoreOp) and op.packs_bf16):
             return
-        if tensor_of(op.tensor).block_format:
+        if op.ends_in_bf16 or tensor_of(op.tensor).block_format:
             return
         if any(map(_is_data, upstream([op.value], _moved_operands))):
             op.operands[1] = self._half(op.value)

@@ -1,19 +1,21 @@
 """Finds the f32 tensors that reach the results only through bf16, however many launches later.
 
 Expects dispatches as form-loops leaves them. Leaves `ends_in_bf16` on their stores, so that a value
-gets the same routines and guards whether or not it was fused with its users.
+gets the same routines and guards whether or not it was fused with its users. A bf16 tensor gets it
+if it only goes into arithmetic that ends in bf16: a copy of it then need not keep every bit.
 
     block.store(%sum, %0)   =>   block.store(%sum, %0) {ends_in_bf16}
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ttc.compiler.dispatch.builder import dispatches, precise
+from ttc.compiler.dispatch.builder import dispatches, precise, upstream, watched
 from ttc.dialects import block, graph
 from ttc.dialects.dispatch import DispatchOp, Unit, variants
 from ttc.dialects.program import LaunchOp
@@ -21,12 +23,20 @@ from ttc.dialects.program import LaunchOp
 
 def _stores(dispatch: DispatchOp) -> list[block.StoreOp]:
     stores = (op for op in dispatch.body.ops if isinstance(op, block.StoreOp))
-    return [op for op in stores if graph.dtype_of(op.tensor) == "f32" and not op.in_place]
+    return [op for op in stores if graph.dtype_of(op.tensor) in ("bf16", "f32") and not op.in_place]
 
 
 def _precise_tensors(dispatch: DispatchOp) -> set[SSAValue]:
-    loads = (value.owner for value in precise(dispatch))
-    return {op.tensor for op in loads if isinstance(op, block.LoadOp)}
+    stores = (op for op in dispatch.body.ops if isinstance(op, block.StoreOp))
+    moved = upstream((op.value for op in stores if not op.ends_in_bf16), _moved)
+    exact = {"f32": precise(dispatch), "bf16": watched(dispatch) | moved}
+    loads = (op for op in dispatch.body.ops if isinstance(op, block.LoadOp))
+    return {op.tensor for op in loads if op.result in exact.get(graph.dtype_of(op.tensor), ())}
+
+
+def _moved(op: Operation) -> Sequence[SSAValue]:
+    moves = isinstance(op, block.MapOp) and op.fn.data in ("select", "convert", "bitcast")
+    return op.operands if moves or isinstance(op, block.BroadcastOp | block.TransposeOp) else ()
 
 
 @dataclass(frozen=True)

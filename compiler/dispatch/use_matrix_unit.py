@@ -150,7 +150,8 @@ class UseMatrixUnit:
         chained = chains and isinstance(lhs.owner, block.EltwiseOp)
         if fn != "sub" and chains and isinstance(rhs.owner, block.EltwiseOp):
             lhs, rhs, chained = rhs, lhs, True
-        if not (_is_buffered(rhs) and (_is_buffered(lhs) or repeats or chained)):
+        is_ready = _is_buffered(rhs) or (chained and isinstance(rhs.owner, block.EltwiseOp))
+        if not (is_ready and (_is_buffered(lhs) or repeats or chained)):
             return None
         rhs = source_of(rhs) if _repeats_row(rhs) else rhs
         return self.build.add(block.EltwiseOp, [lhs, rhs], "f32", tiles.axes, tiles.dims, fn=fn)

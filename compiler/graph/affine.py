@@ -13,7 +13,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ttc.compiler import remarks
 from ttc.compiler.graph import regroup
-from ttc.compiler.graph.algebra import repeated
+from ttc.compiler.graph.algebra import has_windows, repeated, unwidened
 from ttc.compiler.graph.builder import Builder, access_of, function_of, number_of, operands_of
 from ttc.compiler.graph.constants import Constants, sources
 from ttc.compiler.graph.indexing import is_plain
@@ -98,6 +98,15 @@ class Affine:
                     return side
         return None
 
+    def _taps(self, op: graph.ReduceOp) -> tuple[SSAValue, SSAValue] | None:
+        """The windows and the kernel of a depthwise convolution of bf16."""
+        found = self._beside_constant(op.source) if op.source.has_one_use() else None
+        if op.fn.data != "add" or not found or found[0] != "mul":
+            return None
+        windows, kernel = (unwidened(x) for x in (found[1], repeated(found[2])[0]))
+        is_bf16 = dtype_of(windows) == dtype_of(kernel) == "bf16"
+        return found[1:] if is_bf16 and has_windows(windows) else None
+
     def _shifted(self, x: SSAValue, shift: SSAValue, depth: int) -> SSAValue | None:
         """`x + shift`, if `x` is a product that has a bias already."""
         if not (x.has_one_use() and depth):
@@ -107,7 +116,10 @@ class Affine:
             return inner and self.build.convert(inner, dtype_of(x))
         match self._beside_constant(x):
             case ("add" | "sub" as fn, product, bias):
-                if isinstance(unconverted(product).owner, graph.ContractOp):
+                op = unconverted(product).owner
+                if isinstance(op, graph.ContractOp) or (
+                    isinstance(op, graph.ReduceOp) and self._taps(op)
+                ):
                     total = self.build.map("add", self._signed(fn, bias), shift)
                     return self._added(product, total)
         return None
@@ -121,6 +133,9 @@ class Affine:
             space, rounds = regroup.space_of(op), dtype_of(x) == "bf16"
             own = {space.result[dim] for dim in dims} <= set(space.operands[side])
             return own and (rounds or dtype_of(op.operands[side]) == "f32")
+        if isinstance(op, graph.ReduceOp) and (taps := self._taps(op)):
+            kept = regroup.space_of(op).result
+            return {kept[dim] for dim in dims} <= _varying(taps[1])
         if isinstance(op, graph.ViewOp):
             return not dims and repeated(x)[0] is not x and self._takes(op.source, dims, depth - 1)
         found = self._beside_constant(x)
@@ -137,6 +152,12 @@ class Affine:
             return self._product(
                 op, side, op.operands[1 - side], self._times(op, side, factor, result)
             )
+        if isinstance(op, graph.ReduceOp) and (taps := self._taps(op)):
+            kept = regroup.space_of(op).result
+            spread = access_of(shape_of(op.source), lambda at: [at[dim] for dim in kept])
+            kernel = build.map("mul", self._wide(taps[1]), self._viewed(factor, spread))
+            kernel = build.convert(build.convert(kernel, "bf16"), dtype_of(x))
+            return build.reduce("add", build.map("mul", taps[0], kernel), op.dims)
         if isinstance(op, graph.ViewOp):
             spread = access_of(shape_of(op.source), lambda _: [Expr()] * len(shape_of(x)))
             return build.view_like(op, self._scaled(op.source, build.view(factor, spread)))

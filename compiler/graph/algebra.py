@@ -100,7 +100,7 @@ def _is_unsigned(value: SSAValue, depth: int) -> bool:
     return op.fn.data in _KEEPS_SIGN and all(_is_unsigned(x, depth - 1) for x in op.operands)
 
 
-def _has_windows(value: SSAValue) -> bool:
+def has_windows(value: SSAValue) -> bool:
     parts = view.access.data.index if isinstance(view := value.owner, graph.ViewOp) else ()
     return any(indexing.overlaps(part) for part in parts)
 
@@ -108,7 +108,7 @@ def _has_windows(value: SSAValue) -> bool:
 def _contraction(build: Builder, op: graph.ContractOp) -> SSAValue | None:
     space, dtype = regroup.space_of(op), dtype_of(op.result)
     own, other = space.operands
-    is_depthwise = _has_windows(op.lhs) and not set(other).isdisjoint(space.result)
+    is_depthwise = has_windows(op.lhs) and not set(other).isdisjoint(space.result)
     if len(own) == len(space.shape) and (len(other) == len(own) or is_depthwise):
         # With no columns of its own, and no rows but taps, it is no work for the matrix unit.
         left = tuple((regroup.Digit(dim, 1, space.shape[dim]),) for dim in own)
@@ -165,7 +165,7 @@ def _of_one_hot(build: Builder, op: graph.ReduceOp) -> SSAValue | None:
 
 def _reduction(build: Builder, op: graph.ReduceOp) -> SSAValue | None:
     inner, narrow = op.source.owner, unwidened(op.source)
-    if op.fn.data != "add" and narrow is not op.source and _has_windows(narrow):
+    if op.fn.data != "add" and narrow is not op.source and has_windows(narrow):
         return build.convert(build.reduce(op.fn.data, narrow, op.dims), "f32")
     if not (isinstance(inner, graph.ReduceOp) and inner.fn == op.fn and op.source.has_one_use()):
         return None

@@ -23,6 +23,7 @@ from ttc.runtime.model import Tensor
 
 # The matrix unit transposes its right operand for nothing, and hides much of the left one's time.
 _LEFT_SHARE = 0.5
+_SMALL_WEIGHT = 1 << 20  # In bytes. It may grow to this, as padding.
 _ROWS = regroup.to_groups(tuple(regroup.plain((TILE,) * 3)[dim] for dim in (1, 0, 2)), 3)
 """A view whose tiles take each row from another tile."""
 
@@ -42,6 +43,8 @@ class Read:
     """How often a contraction reads it."""
     summed: frozenset[int] = frozenset()
     is_row_major: bool = False
+    is_weight: bool = False
+    """Whether a copy of it is made ahead of time."""
 
     def source(self, stored: Groups) -> "Copy":
         return Copy(stored, self.shape[-1] if self.is_row_major else 0)
@@ -142,9 +145,13 @@ def direct(read: Read, stored: Copy, wanted: Groups) -> float:
     return cycles * max(1 / min(readers, cores), read.repeats / cores)
 
 
+def _pulled(read: Read, wanted: Groups) -> Groups:
+    return layouts.pulled(read.access, read.shape, layouts.tile_dims(wanted))
+
+
 def _fits(read: Read, stored: Groups, wanted: Groups) -> bool:
     """Whether the operand's tile dims are the source's."""
-    tiles = tuple(filter(None, layouts.pulled(read.access, read.shape, layouts.tile_dims(wanted))))
+    tiles = tuple(filter(None, _pulled(read, wanted)))
     return set(tiles) <= set(layouts.tile_dims(stored) if len(tiles) > 1 else stored)
 
 
@@ -205,6 +212,12 @@ def cheapest(read: Read, stored: Groups, wanted: Groups) -> Path:
     parts = read.is_computed and is_plain(read.access.index) and not load.is_plain
     best = Path(direct(read, source, wanted) + trip * (stores or parts), stores)
     storing, operand = trip * read.is_fusable, tuple(dim.extent for dim in read.access.domain)
+    if read.is_weight and (tiles := tuple(filter(None, _pulled(read, wanted)))):
+        suiting = Copy(layouts.completed(read.shape, tiles))
+        if layout.size_bytes(suiting.tensor(read.dtype)) <= max(
+            _SMALL_WEIGHT, layout.size_bytes(source.tensor(read.dtype))
+        ):
+            best = min(best, Path(direct(read, suiting, wanted) + 1, copies=(suiting,)))
     if load.is_whole or best.cycles < trip + storing:
         return best
     is_broadcast = len(variables(read.access.exprs)) < len(layout.squeezed(operand))
@@ -231,9 +244,9 @@ def cheapest(read: Read, stored: Groups, wanted: Groups) -> Path:
 
 def guess(read: Read, stored: Groups, wanted: Groups) -> float:
     """Most pairs of layouts do not fit. A copy for each tile dim that differs stands for those."""
-    if read.is_row_major or _fits(read, stored, wanted):
+    if read.is_row_major or read.is_weight or _fits(read, stored, wanted):
         return cheapest(read, stored, wanted).cycles
-    tiles = layouts.pulled(read.access, read.shape, layouts.tile_dims(wanted))
+    tiles = _pulled(read, wanted)
     if len(tiles) < 2 or not all(tiles) or not layouts.tile_dims(stored):
         return cheapest(read, stored, wanted).cycles
     fitting = layouts.completed(read.shape, tiles)

@@ -12,11 +12,15 @@ import math
 from xdsl.ir import Operation, SSAValue
 
 from ttc.compiler import remarks
-from ttc.compiler.graph.builder import Builder
+from ttc.compiler.graph.algebra import has_windows
+from ttc.compiler.graph.builder import Builder, access_of
 from ttc.dialects import graph
 from ttc.dialects.graph import dtype_of, shape_of
-from ttc.dialects.index import Access, Expr, Var, of, variables, within
+from ttc.dialects.index import Access, Expr, Var, delinearize, linearize, of, variables, within
 from ttc.hardware.formats import FACE, TILE
+
+_ALIGNED_BATCH = 8  # A tap then moves by whole bands of a face.
+_LONGEST_EPILOGUE = 16
 
 
 def gathered(build: Builder, op: Operation) -> SSAValue | None:
@@ -48,18 +52,36 @@ def gathered(build: Builder, op: Operation) -> SSAValue | None:
     for n in lines:
         spans.append(Var(f"line{n}", shape[n]))
         index[n] = of(spans[-1])
-    padded = Var(place.key, place.extent + -place.extent % TILE)
-    index[last] = index[last].substitute({place.key: of(padded)})
     inner = [*channels, tap]
-    taken = Access((*batch, *spans, *inner, padded), tuple(index), within(index, shape))
+    # The windows that follow will want the batch innermost, which is cheapest while it is small.
+    is_inner = math.prod(dim.extent for dim in batch) % _ALIGNED_BATCH == 0 and _slides(op.result)
+    outer, innermost = ([], batch) if is_inner else (batch, [])
+    padded = place if is_inner else Var(place.key, place.extent + -place.extent % TILE)
+    index[last] = index[last].substitute({place.key: of(padded)})
+    taken = Access((*outer, *spans, *inner, padded, *innermost), tuple(index), within(index, shape))
     fill, starts = view.fill.data if view.fill else "0", [access.index[n] for n in lines]
-    rows = build.copy(build.view(view.source, taken, fill), row_major=True)
-    at = (*map(of, batch), *starts, *map(of, inner), of(place))
+    line = [dim.extent for dim in (padded, *innermost)]
+    joined = access_of(
+        (*(dim.extent for dim in (*outer, *spans, *inner)), math.prod(line)),
+        lambda at: [*at[:-1], *delinearize(at[-1], line)],
+    )
+    rows = build.copy(build.view(build.view(view.source, taken, fill), joined), row_major=True)
+    in_line = linearize([of(dim) for dim in (place, *innermost)], line)
+    at = (*map(of, outer), *starts, *map(of, inner), in_line)
     guard = within(starts, [shape[n] for n in lines])
     operand = build.view(rows, Access(access.domain, at, guard), fill)
     remarks.add(op, "the taps along each line are gathered first, because it has few channels")
     result = shape_of(op.result), dtype_of(op.result)
     return build.add(graph.ContractOp, [operand, op.rhs], *result, spec=op.spec)
+
+
+def _slides(value: SSAValue) -> bool:
+    """Whether windows go over it, or over maps of it."""
+    todo = [value]
+    for each in todo:
+        users = (use.operation for use in each.uses if len(todo) < _LONGEST_EPILOGUE)
+        todo += [op.result for op in users if isinstance(op, graph.MapOp | graph.ViewOp)]
+    return any(map(has_windows, todo))
 
 
 def _dims(part: Expr) -> list[Var]:

@@ -26,7 +26,7 @@ from xdsl.passes import ModulePass
 
 from ttc.compiler import remarks
 from ttc.compiler.graph import copies, elimination, layouts, regroup, units, weights
-from ttc.compiler.graph.algebra import repeated
+from ttc.compiler.graph.algebra import repeated, unwidened
 from ttc.compiler.graph.builder import Builder, access_of, blocks, identity
 from ttc.compiler.graph.copies import Copy, Path, Read
 from ttc.compiler.graph.indexing import ONE_BLOCK
@@ -81,6 +81,13 @@ def _given(value: SSAValue, layout: Callable[[Shape], Groups]) -> Node:
     return Node(Space(shape_of(value), (dims,), dims), layout=layout(shape_of(value)))
 
 
+def _is_own_weight(value: SSAValue) -> bool:
+    """Whether it is a weight, perhaps widened, that may be stored as its one user wants."""
+    weight = unwidened(value)
+    is_alone = value.has_one_use() and weight.has_one_use()
+    return is_alone and isinstance(weight.owner, graph.WeightOp) and len(shape_of(value)) > 1
+
+
 def _is_row_major(op: object) -> bool:
     return isinstance(op, graph.CopyOp) and op.row_major is not None
 
@@ -124,7 +131,8 @@ class Layouts:
         self.nodes: dict[Operation | Block, Node] = {}
         for op in block.ops:
             if isinstance(op, Compute) and not units.is_scalar(op) and 0 not in space_of(op).shape:
-                self._add(op)
+                if not _is_own_weight(op.result):
+                    self._add(op)
         uses = ((op, position) for op in block.walk() for position in range(len(op.operands)))
         self.edges = {use: edge for use in uses if (edge := self._edge(*use))}
         self.paths: dict[tuple[Operation, int], Path] = {}
@@ -168,6 +176,9 @@ class Layouts:
         is_fusable = is_computed and isinstance(source.owner, graph.MapOp)
         read = Read(access, shape_of(source), dtype_of(source), self.card, is_computed, is_fusable)
         read = replace(read, is_row_major=_is_row_major(source.owner))
+        read = (
+            replace(read, is_weight=not view.indices and _is_own_weight(source)) if view else read
+        )
         dims = space.operands[position if consumer.ops and isinstance(op, graph.ContractOp) else 0]
         if consumer.ops and isinstance(op, graph.ContractOp):
             others = math.prod(space.shape[dim] for dim in space.result if dim not in dims)
@@ -255,7 +266,9 @@ class Layouts:
     def _copied(self, value: SSAValue, layout: Copy) -> SSAValue:
         build, shape, groups = self.build, shape_of(value), tuple(filter(None, layout.groups))
         access = access_of(layout.shape, lambda at: regroup.index_at(groups, at, len(shape)))
-        copy = build.copy(build.view(value, access), row_major=layout.pitch > 0)
+        source = unwidened(value) if _is_own_weight(value) else value
+        copy = build.copy(build.view(source, access), row_major=layout.pitch > 0)
+        copy = build.convert(copy, dtype_of(value))
         return build.view(copy, regroup.from_groups(groups, shape))
 
 
