@@ -244,7 +244,7 @@ class EdgeGenerator(Generator):
                 x, w, strides, padding, None, None, (order, "HWIO", order)
             )
 
-        return self.product(a, shape, math.prod(shape[:-1]), convolve)
+        return self.product(a, shape, math.prod(shape[:-1]), convolve, is_padded=True)
 
     def op_edge(self, a):
         if self.depth or self.edges:

@@ -69,6 +69,8 @@ def rounded(x, bound, error, roundings=1):
 class Generator:
     """Traces one program. A first run invents the inputs, and a second takes them as arguments."""
 
+    has_nan = False
+
     def __init__(self, seed, precision, arguments=None):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.precision, self.arguments = precision, arguments
@@ -280,12 +282,13 @@ class Generator:
             return Item(jnp.argsort(a.x, dim).astype("int32"))
         return Item(self.choose(lax.argmax, lax.argmin)(a.x, dim, np.int32))
 
-    def product(self, a, shape, count, fn):
+    def product(self, a, shape, count, fn, is_padded=False):
         if a.x.dtype == bool or (
             a.x.size * math.prod(shape) > 2e5 * count and a.x.dtype.itemsize == 8
         ):
             return None
-        a, b = self.tame(a), self.tame(self.like(shape, a.x.dtype))
+        # A NaN weight over the padding is a listed difference from XLA. Whole numbers have none.
+        a, b = self.tame(a), self.tame(self.like(shape, a.x.dtype, is_padded and self.has_nan))
         bound, error = count * a.bound * b.bound, count * (a.error * b.bound + b.error * a.bound)
         if self.precision == "default" and a.x.dtype.itemsize < 8 and (error or bound > 1024):
             error += bound * MATRIX_UNIT_ERROR / math.sqrt(count)
@@ -325,7 +328,7 @@ class Generator:
         def convolve(x, w, dtype):
             return lax.conv_general_dilated(x, w, preferred_element_type=dtype, **options)
 
-        return self.product(a, shape, math.prod(shape[:-1]), convolve)
+        return self.product(a, shape, math.prod(shape[:-1]), convolve, is_padded=True)
 
     def nested(self, x):
         """A tame and exact function of `x`, which may read the items around it."""
