@@ -33,6 +33,7 @@ _GROUPS: list[tuple[str, int, Sequence[str]]] = [
     ("exp expm1 log log1p sqrt rsqrt cbrt tanh logistic erf erfc sin cos tan", 1, FLOATS),
     ("neg abs floor ceil trunc rint isnan", 1, FLOATS),
     ("relu silu gelu gelu_tanh recip", 1, ("f32",)),  # Only passes make these.
+    ("round_f16 to_f16", 1, ("f32",)),  # round-f16 spells them out.
     ("pow atan2", 2, FLOATS),
     ("add sub mul", 2, FLOATS + INTEGERS),
     ("div rem", 2, (*FLOATS, "i32", "i64", "ui64")),  # The frontend spells them out for ui32.

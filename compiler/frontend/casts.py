@@ -10,7 +10,7 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
-from ttc.compiler.frontend.builder import Node, apply, select
+from ttc.compiler.frontend.builder import Node, apply, current, select
 from ttc.compiler.frontend.dtypes import BY_STORAGE_TYPE, DType
 
 _SIGN = 1 << 31
@@ -58,12 +58,18 @@ def ordered(x: Node) -> Node:
     return word ^ ((word >> bits - 1) & (1 << bits - 1) - 1)
 
 
+def _is_deferred(x: Node, dtype: DType) -> bool:
+    """Whether round-f16 decides how `x` becomes a `dtype`. Constants fold at once."""
+    is_computed = x.dtype == "f32" and x.data is None
+    return dtype.name == "float16" and is_computed and current().precision != "highest"
+
+
 def fit(x: Node, dtype: DType) -> Node:
     """Wrap or round the result of an operation on storage types to `dtype`."""
     if not dtype.narrow:
         return x
     if dtype.kind == "float":
-        return _round(x, dtype)
+        return apply("round_f16", x) if _is_deferred(x, dtype) else _round(x, dtype)
     if dtype.kind == "uint":
         return x & (1 << dtype.bits) - 1
     return (x << 32 - dtype.bits) >> 32 - dtype.bits
@@ -100,7 +106,8 @@ def convert(x: Node, source: DType, target: DType) -> Node:
         return x.ne(0)
     if target.kind == "float":
         exact = "f64" if x.dtype == "f64" and target.narrow else target.storage_type
-        return fit(x.to(exact), target)
+        x = x.to(exact)
+        return apply("to_f16", x) if _is_deferred(x, target) else fit(x, target)
     least, greatest = target.limits
     if source.kind == "float":
         x = x if x.dtype == "f64" else x.to("f32")

@@ -27,6 +27,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "div": np.divide,
     "rem": np.fmod,
     "select": np.where,
+    **dict.fromkeys(("round_f16", "to_f16"), lambda x: x.astype(np.float16)),
 }
 """The others have NumPy's names. SciPy loads a module when it is first used."""
 

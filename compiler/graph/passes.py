@@ -10,6 +10,7 @@ from ttc.compiler.graph.narrow_integers import NarrowIntegersPass
 from ttc.compiler.graph.propagate_layouts import PropagateLayoutsPass
 from ttc.compiler.graph.prune_loops import PruneLoopsPass
 from ttc.compiler.graph.read_kernels import ReadKernelsPass
+from ttc.compiler.graph.round_f16 import RoundF16Pass
 from ttc.compiler.graph.split_reductions import SplitReductionsPass
 from ttc.compiler.graph.unroll_loops import UnrollLoopsPass
 
@@ -17,6 +18,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     ReadKernelsPass,
     PruneLoopsPass,
     NarrowIntegersPass,
+    RoundF16Pass,
     CanonicalizePass,
     HoistConstantsPass,
     PropagateLayoutsPass,

@@ -27,6 +27,28 @@ def test_erfc_holds_far_into_its_tail():
     assert got[x == 0].tolist() == [1]
 
 
+def test_f16_rounds_at_every_size():
+    halves = np.arange(2**16, dtype=np.uint16)[::7].view(np.float16).astype(np.float32)
+    with np.errstate(all="ignore"):
+        x = np.concatenate([SPECIAL, [65519, 65520], halves, halves * (1 + 2**-11), halves / 2])
+        x = x.astype(np.float32)
+        want = x.astype(np.float16).astype(np.float32)
+    [got] = compiled(lambda x: x.astype(np.float16).astype(np.float32), x).run(x)
+    np.testing.assert_array_equal(got, want)
+    assert (np.signbit(got) == np.signbit(want))[want == 0].all()
+
+
+def test_an_f16_product_is_an_f16():
+    a, b = (normal(64, 32, seed=n) * np.logspace(-4, 2.5, 64)[:, None] for n in (0, 1))
+    a, b = a.astype(np.float16), b.T.astype(np.float16)
+    [got] = compiled(lambda a, b: (a @ b).astype(np.float32), a, b).run(a, b)
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    finite, want = np.isfinite(got), a @ b
+    assert (got == got.astype(np.float16)).all() and (got == 0).any() and not finite.all()
+    assert (abs(got - want) <= abs(a) @ abs(b) * 2**-9 + 2**-24)[finite].all()
+    assert (abs(want[~finite]) > 65000).all()
+
+
 def test_large_angles():
     x = normal(2000) * np.logspace(0, 37, 2000, dtype=np.float32)
     sine, cosine = compiled(lambda x: (jnp.sin(x), jnp.cos(x)), x).run(x)
