@@ -98,6 +98,8 @@ class Layout:
     shard: int = 1
     """How many pages in a row go to one core."""
     narrow: Narrow = Narrow.NONE
+    shard_width: int = 0
+    """If a shard is a block of tiles instead, its columns."""
 
 
 TILED = Layout(Order.TILED)
@@ -115,6 +117,12 @@ class LayoutAttr(RecordAttr[Layout]):
         require(min(layout.l1_grid or (1,)) > 0, "a grid needs a core")
         require(layout.shard > 0, "a shard needs a page")
         require(layout.l1_grid or layout.shard == 1, "only a tensor in L1 has shards")
+        if layout.shard_width:
+            is_block = layout.l1_grid and layout.order is Order.TILED and layout.shard_width > 0
+            require(
+                is_block and not layout.shard % layout.shard_width,
+                "a block has whole rows of tiles",
+            )
         if layout.block_format:
             require(layout.block_format in BLOCK_FORMATS, f"{layout.block_format} has no blocks")
             require(layout.order is Order.TILED, "a block format is for tiles")

@@ -69,6 +69,30 @@ def l1_bytes(tensor: Tensor) -> int:
     return rounds * tensor.l1_shard * page_bytes(tensor)
 
 
+def tile_columns(tensor: Tensor) -> int:
+    return -(-squeezed(tensor.shape)[-1] // TILE)
+
+
+def places(tensor: Tensor, pages: Array) -> tuple[Array, Array]:
+    """The core that holds each page of a tensor in L1, in reading order, and its place there."""
+    (columns, rows), size, width = tensor.l1_grid or (1, 1), tensor.l1_shard, tensor.l1_shard_width
+    if not width:
+        rounds, cores = np.divmod(pages // size, columns * rows)
+        return cores, rounds * size + pages % size
+    row, column = np.divmod(pages, tile_columns(tensor))
+    (y, down), (x, across) = np.divmod(row, size // width), np.divmod(column, width)
+    return y * columns + x, down * width + across
+
+
+def shards_fit(tensor: Tensor) -> bool:
+    """Whether its blocks of tiles, if it has such, are rectangles that the grid has cores for."""
+    (columns, rows), size, width = tensor.l1_grid or (0, 0), tensor.l1_shard, tensor.l1_shard_width
+    if not width or tensor.layout != "tiled" or size % width:
+        return not width
+    across = tile_columns(tensor)
+    return across <= columns * width and page_count(tensor) // across <= rows * (size // width)
+
+
 def size_bytes(tensor: Tensor) -> int:
     return page_count(tensor) * page_bytes(tensor)
 
@@ -106,10 +130,8 @@ def from_pages(tensor: Tensor, pages: Pages) -> Array:
 
 def from_cores(tensor: Tensor, cores: Pages) -> Pages:
     """The pages of a tensor in L1, from a row of words for each core."""
-    shards = cores[:, : l1_bytes(tensor) // 4].reshape(
-        len(cores), -1, tensor.l1_shard * page_bytes(tensor) // 4
-    )
-    return shards.swapaxes(0, 1).reshape(-1, page_bytes(tensor) // 4)[: page_count(tensor)]
+    held = cores[:, : l1_bytes(tensor) // 4].reshape(len(cores), -1, page_bytes(tensor) // 4)
+    return held[places(tensor, np.arange(page_count(tensor)))]
 
 
 def _matrix(tensor: Tensor) -> tuple[int, int, int, int]:

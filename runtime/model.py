@@ -29,6 +29,8 @@ class Tensor:
     """Where it starts in the part of L1 that the model's tensors share."""
     narrow: str | None = None
     """"uint8", "int8", "uint16" or "int16", if its integers are stored as those."""
+    l1_shard_width: int = 0
+    """If a shard is a block of tiles, its columns. Blocks lie on the grid as in the tensor."""
 
 
 @dataclass(frozen=True)

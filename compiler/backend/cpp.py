@@ -92,6 +92,9 @@ class Printer:
             self.taken.append(_GRID)
             first = len(value.block.args) + sum(self.definition.grid_size)
             self._line(f"const Grid<{grid}> {_GRID}({first});")
+        if width := tensor.l1_shard_width:
+            shape = f"{layout.tile_columns(tensor)}, {tensor.l1_shard // width}, {width}"
+            return f"const L1Blocks<{size}, {shape}, {grid}> {name}{{{_GRID}, {base}}};"
         return f"const L1Pages<{size}, {tensor.l1_shard}, {grid}> {name}{{{_GRID}, {base}}};"
 
     def _heading(self, ops: Sequence[Operation], settings: str) -> str:

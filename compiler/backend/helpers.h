@@ -124,6 +124,17 @@ template <uint32_t kPageBytes, uint32_t kShard, uint32_t kColumns, uint32_t kRow
     }
 };
 
+// Rows of kAcross tiles, of which each core of a grid holds a block of kHeight x kWidth.
+template <uint32_t kPageBytes, uint32_t kAcross, uint32_t kHeight, uint32_t kWidth, uint32_t kColumns, uint32_t kRows> struct L1Blocks {
+    const Grid<kColumns, kRows>& grid;
+    uint32_t base;
+    uint64_t get_noc_addr(uint32_t page, uint32_t byte) const {
+        const uint32_t row = page / kAcross, column = page - row * kAcross, y = row / kHeight, x = column / kWidth;
+        const uint32_t slot = (row - y * kHeight) * kWidth + column - x * kWidth;
+        return ::get_noc_addr(grid.x[x], grid.y[y], base + slot * kPageBytes + byte);
+    }
+};
+
 // Single elements of a tensor. Loads go through a few lines of kSpan elements, kept in L1. Adjacent
 // stores leave as one write, from a place in L1 that is in line with their target modulo 16, as the
 // NoC demands.

@@ -25,9 +25,10 @@ from ttc.compiler import remarks
 from ttc.compiler.dispatch.form_loops import FormLoopsPass
 from ttc.compiler.graph.insert_copies import Copies
 from ttc.compiler.planning import cost_model, placement, split_work
+from ttc.compiler.planning.locality import IN_DRAM, INTERLEAVED, Shard
 from ttc.compiler.planning.place_tensors import Lifetimes, addresses, offsets_in
 from ttc.compiler.planning.placement import tensors_of
-from ttc.compiler.planning.search import Search
+from ttc.compiler.planning.search import Search, Shards
 from ttc.compiler.planning.set_layouts import lay_out
 from ttc.dialects import graph, program
 from ttc.dialects.dispatch import variants
@@ -51,13 +52,13 @@ class Candidate:
     life: range
     launches: list[LaunchOp]
     copy_cycles: float = 0
-    shard: int = 1
+    shard: Shard = INTERLEAVED
     gain: float = 0
     is_shared: bool = False
     """Whether it is a copy that all readers of the tensor take."""
 
     def size_bytes(self, card: Card) -> int:
-        return layout.l1_bytes(placement.in_l1(self.value, card, self.shard))
+        return layout.l1_bytes(self.shard.on(placement.in_dram(self.value), card.grid))
 
 
 @dataclass(order=True)
@@ -111,12 +112,15 @@ class Assignment:
             if place is program.Place.L1 and made and used:
                 yield value
 
-    def _shards(self, launch: LaunchOp, chosen: Mapping[Candidate, int]) -> tuple[int, ...]:
+    def _shards(self, launch: LaunchOp, chosen: Mapping[Candidate, Shard]) -> Shards:
         found = ((value, self.candidates.get((launch, value))) for value in tensors_of(launch))
-        return tuple(chosen.get(c, 0) if c else int(value in self.given) for value, c in found)
+        return tuple(
+            INTERLEAVED if v in self.given else chosen.get(c, IN_DRAM) if c else IN_DRAM
+            for v, c in found
+        )
 
     def _time(
-        self, launches: Iterable[LaunchOp], chosen: Mapping[Candidate, int], taken: int = 0
+        self, launches: Iterable[LaunchOp], chosen: Mapping[Candidate, Shard], taken: int = 0
     ) -> tuple[float, float]:
         """The overflow and the cycles, if `chosen` have those shards and take that much of L1."""
         excess = cycles = 0.0
@@ -182,7 +186,7 @@ class Assignment:
                     cycles = runs * cost_model.copy_cycles(placement.tensor_of(value), self.card)
                     self._add(Candidate(value, range(position, position + 1), [launch], cycles))
 
-    def _weigh(self, candidate: Candidate, likely: dict[Candidate, int]) -> None:
+    def _weigh(self, candidate: Candidate, likely: dict[Candidate, Shard]) -> None:
         """A launch waits for its slowest tensor, so the gain is taken as the first and the last."""
         launches = candidate.launches
         others = {
@@ -192,15 +196,15 @@ class Assignment:
             if (c := self.candidates.get((op, value))) in likely and c and c is not candidate
         }
 
-        def cycles(rest: dict[Candidate, int], shard: int) -> float:
+        def cycles(rest: dict[Candidate, Shard], shard: Shard) -> float:
             return self._time(launches, rest | {candidate: shard})[1]
 
-        wanted = {1}
+        wanted = {INTERLEAVED}
         for op in launches:
             search, number = self.searches[op.program_name], tensors_of(op).index(candidate.value)
             wanted |= search.wanted_shards(number, self._shards(op, likely), self.l1_bytes)
         candidate.shard = min(sorted(wanted), key=lambda shard: cycles(others, shard))
-        gains = [cycles(rest, 0) - cycles(rest, candidate.shard) for rest in (others, {})]
+        gains = [cycles(rest, IN_DRAM) - cycles(rest, candidate.shard) for rest in (others, {})]
         if candidate.copy_cycles:
             least = _LEAST_SHARED_GAIN if candidate.is_shared else _LEAST_GAIN
             candidate.gain = gains[0] - least * candidate.copy_cycles
@@ -223,7 +227,7 @@ class Assignment:
 
     def choose(self) -> list[Candidate]:
         self._find_results()
-        likely = dict.fromkeys(self.candidates.values(), 1)
+        likely = dict.fromkeys(self.candidates.values(), INTERLEAVED)
         self._find_shared_copies()
         self._find_copies()
         candidates = list(dict.fromkeys(self.candidates.values()))
@@ -296,7 +300,7 @@ class AssignLayoutsPass(ModulePass):
         # From last to first, so that a later copy into L1 reads what an earlier one sent to DRAM.
         for candidate in sorted(chosen, key=lambda c: -c.life.start):
             value = _copied(candidate, copies) if candidate.copy_cycles else candidate.value
-            tensors[value] = placement.in_l1(value, card, candidate.shard)
+            tensors[value] = candidate.shard.on(placement.in_dram(value), card.grid)
         if any(candidate.copy_cycles for candidate in chosen):
             FormLoopsPass(self.target).apply(ctx, op)
         searches = {launch: assignment.searches[launch.program_name] for launch in assignment.runs}

@@ -73,22 +73,3 @@ def of_part(strides: Strides, plan: Plan, banks: int, part: int) -> list[int]:
     start = sum(firsts.get(axis, 0) * stride for axis, stride in strides)
     used = _of_first_part(strides, plan, banks)
     return [(start + bank) % banks for bank in range(banks) if used >> bank & 1]
-
-
-def own_pages(strides: Strides, plan: Plan) -> int:
-    """How many pages each part touches, if the parts take runs of that many in turn. Else 0."""
-    if plan.work_grid[1] > 1 or plan.work_grid[0] == 1:
-        return 0
-    pages, divided = 1, list(plan.outer)
-    run = 0
-    for axis, stride in sorted(strides, key=lambda pair: pair[1]):
-        if stride != pages:
-            return 0
-        if axis in plan.outer:
-            if divided.pop() != axis or (run and plan.blocks[axis] > 1):
-                return 0
-            run = run or pages * plan.blocks[axis]
-        elif run:
-            return 0
-        pages *= plan.blocks[axis] * plan.counts[axis]
-    return 0 if divided else run * plan.trips[0]

@@ -21,13 +21,17 @@ def tensor_of(value: SSAValue) -> Tensor:
     layout, shape = graph.layout_of(value), graph.shape_of(value)
     order, block_format = str(layout.order), layout.block_format and str(layout.block_format)
     tensor = Tensor(graph.dtype_of(value), shape, order, block_format, layout.l1_grid, layout.shard)
-    return tensor if layout.narrow is Narrow.NONE else replace(tensor, narrow=str(layout.narrow))
+    if layout.narrow is Narrow.NONE and not layout.shard_width:
+        return tensor
+    narrow = None if layout.narrow is Narrow.NONE else str(layout.narrow)
+    return replace(tensor, narrow=narrow, l1_shard_width=layout.shard_width)
 
 
 def type_of(tensor: Tensor) -> Attribute:
     block_format = DataFormat(tensor.block_format) if tensor.block_format else None
     narrow = Narrow(tensor.narrow or Narrow.NONE)
-    layout = Layout(Order(tensor.layout), block_format, tensor.l1_grid, tensor.l1_shard, narrow)
+    grid, shard, width = tensor.l1_grid, tensor.l1_shard, tensor.l1_shard_width
+    layout = Layout(Order(tensor.layout), block_format, grid, shard, narrow, width)
     return graph.tensor_type(tensor.shape, tensor.dtype, layout)
 
 
@@ -41,8 +45,8 @@ def in_dram(value: SSAValue) -> Tensor:
     return Tensor(graph.dtype_of(value), shape, order, block_format, narrow=narrow)
 
 
-def in_l1(value: SSAValue, card: Card, shard: int = 1) -> Tensor:
-    return replace(in_dram(value), l1_grid=card.grid, l1_shard=shard)
+def in_l1(value: SSAValue, card: Card) -> Tensor:
+    return replace(in_dram(value), l1_grid=card.grid)
 
 
 def l1_tensor_bytes(module: ModuleOp) -> int:

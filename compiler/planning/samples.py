@@ -16,20 +16,20 @@ _TILES = 64
 _FEW_TILES = 4
 
 
-def _values(expr: Expr, point: Mapping[Hashable, Numbers]) -> Numbers:
+def values(expr: Expr, point: Mapping[Hashable, Numbers]) -> Numbers:
     """An index that depends on data is taken to be scattered."""
     total = np.array(expr.constant)
     for atom, factor in expr.terms.items():
         if isinstance(atom, Var):
             value = point[atom.key]
         elif isinstance(atom, Read):
-            value = sum((_values(part, point) for part in atom.index), np.array(1)) * 40503 % 65521
+            value = sum((values(part, point) for part in atom.index), np.array(1)) * 40503 % 65521
         elif isinstance(atom, Clamp) and reads([atom.value]):
-            value = atom.low + _values(atom.value, point) % (atom.high - atom.low + 1)
+            value = atom.low + values(atom.value, point) % (atom.high - atom.low + 1)
         elif isinstance(atom, Clamp):
-            value = _values(atom.value, point).clip(atom.low, atom.high)
+            value = values(atom.value, point).clip(atom.low, atom.high)
         else:
-            value = np.divmod(_values(atom.value, point), atom.by)[isinstance(atom, Mod)]
+            value = np.divmod(values(atom.value, point), atom.by)[isinstance(atom, Mod)]
         total = total + value * factor
     return total
 
@@ -43,7 +43,7 @@ def _at(exprs: Sequence[Expr], tiles: int, in_tile: Sequence[range]) -> list[Num
     }
     point |= dict(zip(IN_TILE, within, strict=True))
     shape = (tiles, *map(len, in_tile))
-    return [np.broadcast_to(_values(expr, point), shape) for expr in exprs]
+    return [np.broadcast_to(values(expr, point), shape) for expr in exprs]
 
 
 class Guarded(NamedTuple):

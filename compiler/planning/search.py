@@ -8,9 +8,9 @@ from typing import NamedTuple
 from ttc.compiler.codegen import transfers
 from ttc.compiler.codegen.schedule import Schedule, loops_of
 from ttc.compiler.dispatch.builder import upstream
-from ttc.compiler.planning import banks
 from ttc.compiler.planning.compute_time import ComputeTime
 from ttc.compiler.planning.cost_model import Costs, Estimate, scalar_estimate
+from ttc.compiler.planning.locality import Shard, suiting
 from ttc.compiler.planning.placement import tensor_of
 from ttc.compiler.planning.plan import Plan
 from ttc.dialects import block
@@ -27,14 +27,15 @@ _SHORT_BLOCK = 8
 _NEARBY = 3
 _FAR_BEHIND = 1.2
 _SHORTLIST = 6
+_SUITED_PLANS = 3
 _MARGIN = 1.0
 """A plan is not costed if its compute alone takes this many times the best so far."""
 _CODE_SHARE = 1.15  # The estimate of the code counts each use of a call as its first.
 _SPLIT_SHARE = 0.5
 """About what is added by splitting a dispatch that has too much code or too many buffers."""
 
-Shards = tuple[int, ...]
-"""For each tensor of a dispatch, the pages of its shards in L1, or 0 if it is in DRAM."""
+Shards = tuple[Shard, ...]
+"""For each tensor of a dispatch."""
 Division = tuple[int, int, int | None]
 """How many parallel axes are outer ones, and the most outer and inner parts.
 
@@ -257,7 +258,7 @@ class Space:
     def _tensors(self, shards: Shards) -> list[Tensor]:
         grid = CARDS[self.card.name].grid
         return [
-            replace(tensor_of(value), l1_grid=grid if shard else None, l1_shard=shard or 1)
+            shard.on(tensor_of(value), grid)
             for value, shard in zip(self.dispatch.body.block.args, shards, strict=True)
         ]
 
@@ -351,14 +352,24 @@ class Search:
             for transfer in self._transfers(dispatch, number)
         )
 
-    def wanted_shards(self, number: int, shards: Shards, l1_bytes: int) -> set[int]:
+    def wanted_shards(self, number: int, shards: Shards, l1_bytes: int) -> set[Shard]:
         """Those of that tensor that would put on each core the pages that its part touches."""
+        found, grid = set[Shard](), CARDS[self.card.name].grid
         best = self.best(shards, l1_bytes)
-        found = (t for t in self._transfers(best.dispatch, number) if t.mode == "tile")
-        sizes = (
-            banks.own_pages(banks.strides_of(t, list(best.plan.blocks)), best.plan) for t in found
-        )
-        return {size for size in sizes if size}
+        for option in (best, *self._from_shortlist(shards, l1_bytes)[:_SUITED_PLANS]):
+            if option.dispatch.unit.data is Unit.TILE:
+                schedule = option.space.compute_time(option.plan).schedule
+                tensor, plan = option.dispatch.body.block.args[number], option.plan
+                for node in schedule.nodes:
+                    if (
+                        node.transfer
+                        and not node.transfer.is_cached
+                        and node.op.operands[0] is tensor
+                    ):
+                        found.update(
+                            suiting(node, self.tensors[number], plan, schedule.tiling, grid)
+                        )
+        return found
 
     def describe(self, option: Option) -> str:
         plan, us = option.plan, option.estimate.cycles / self.card.clock_ghz / 1e3

@@ -22,6 +22,8 @@ from xdsl.rewriter import Rewriter
 from ttc.compiler.planning import placement
 from ttc.dialects import graph, program
 from ttc.dialects.dispatch import DispatchOp, variants
+from ttc.dialects.index import Var, reads
+from ttc.hardware.formats import TILE
 from ttc.runtime.model import Tensor
 
 
@@ -96,6 +98,28 @@ def _is_asked_in_rows(value: SSAValue, functions: Mapping[str, func.FuncOp]) -> 
     return asked and all(is_ours(use.operation, use.index) for use in value.uses)
 
 
+def _is_table(value: SSAValue, functions: Mapping[str, func.FuncOp]) -> bool:
+    """Whether it is a weight of which programs only gather rows, each then in one request."""
+    if not isinstance(op := value.owner, graph.WeightOp) or op.format or op.narrow:
+        return False
+    for use in value.uses:
+        launch = use.operation
+        if not (isinstance(launch, program.LaunchOp) and launch.program_name in functions):
+            return False
+        argument = functions[launch.program_name].body.block.args[use.index]
+        if not all(_gathers_rows(inner.operation, argument) for inner in argument.uses):
+            return False
+    return True
+
+
+def _gathers_rows(op: Operation, table: SSAValue) -> bool:
+    if not isinstance(op, graph.ViewOp) or op.source is not table or not op.access.data.index:
+        return False
+    *rows, columns = op.access.data.index
+    is_aligned = graph.shape_of(table)[-1] % TILE == 0 and isinstance(columns.atom, Var)
+    return is_aligned and bool(reads(rows[-1:]))
+
+
 @dataclass(frozen=True)
 class SetLayoutsPass(ModulePass):
     name = "set-layouts"
@@ -107,6 +131,7 @@ class SetLayoutsPass(ModulePass):
             values += [*inner.results, *(arg for r in inner.regions for arg in r.block.args)]
         tensors = {value: placement.in_dram(value) for value in values}
         functions = {f.sym_name.data: f for f in op.ops if isinstance(f, func.FuncOp)}
-        for value in (value for value in values if _is_asked_in_rows(value, functions)):
-            tensors[value] = replace(tensors[value], layout="row_major")
+        for value in values:
+            if _is_asked_in_rows(value, functions) or _is_table(value, functions):
+                tensors[value] = replace(tensors[value], layout="row_major")
         lay_out(op, tensors)

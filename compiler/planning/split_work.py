@@ -16,6 +16,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ttc.compiler import remarks
+from ttc.compiler.planning.locality import Shard
 from ttc.compiler.planning.placement import l1_for_buffers, tensor_of
 from ttc.compiler.planning.search import Option, Search
 from ttc.dialects.dispatch import DispatchOp, variants
@@ -32,7 +33,7 @@ def rankings(
         if dispatches[0].plan is None:
             search = known.get(name) or Search(dispatches, card, fidelity)
             tensors = map(tensor_of, dispatches[0].body.block.args)
-            shards = tuple(tensor.l1_shard if tensor.l1_grid else 0 for tensor in tensors)
+            shards = tuple(map(Shard.of, tensors))
             yield dispatches, search, search.ranked(shards, l1_bytes)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ttc.compiler.codegen.nodes import Node, Scope, Stage
-from ttc.compiler.planning import banks, links
+from ttc.compiler.planning import banks, links, locality
 from ttc.compiler.planning.compute_time import ComputeTime
 from ttc.compiler.planning.plan import Plan
 from ttc.compiler.planning.transfer_time import Move
@@ -122,6 +122,7 @@ class Timeline:
         self.one_trip, self._sends = 0.0, False
         self._rounds: dict[Scope, tuple[int, float]] = {}
         """How many senders take turns in a loop, and how much longer a round's first trip is."""
+        self._homes: dict[Move, float] = {}
         self._sending: dict[Scope, dict[Side, float]] = defaultdict(dict)
         self.slow_senders: set[Side] = set()
         """The sides whose multicasts hold a loop up."""
@@ -148,12 +149,16 @@ class Timeline:
         last = columns - 1, columns, (rows - 1) * (1 in parts), rows
         return parts[side is Side.OUTER], last if noc else (0, 1 if 1 in parts else columns, 0, 1)
 
-    def _is_at_home(self, move: Move) -> bool:
-        """Whether each core holds the shard that its part touches."""
-        aligned = (
-            move.shard and not move.node.rows and self.grid[0] == min(self.cores, self.card.grid[0])
-        )
-        return bool(aligned) and move.shard == banks.own_pages(move.strides, self.plan)
+    def _at_home(self, move: Move) -> float:
+        """The share of its tiles that are in the L1 of the core that moves them."""
+        if not (move.shard and move.tensor):
+            return 0
+        if move not in self._homes:
+            plan, tiling = self.plan, self.work.compute.schedule.tiling
+            side = plan.shared_over(move.node.axes, self.grid) if move.is_sharable else None
+            share = locality.home_share(move.node, move.tensor, plan, tiling, self.grid, side)
+            self._homes[move] = share
+        return self._homes[move]
 
     def _latency(self, move: Move) -> float:
         """A round trip goes once round each ring of the torus on which its two ends differ."""
@@ -161,7 +166,7 @@ class Timeline:
         if not move.shard:
             bank = timing.dram_read_latency if move.is_load else timing.dram_write_latency
             return timing.read_latency + (width + height) * timing.hop + bank
-        reach = 1 if self._is_at_home(move) else max(move.holders, self.cores)
+        reach = 1 if self._at_home(move) == 1 else max(move.holders, self.cores)
         return (
             timing.read_latency
             + (width * (reach > 1) + height * (reach > self.card.grid[0])) * timing.hop
@@ -169,7 +174,7 @@ class Timeline:
 
     def _traffic(self, move: Move, tiles: float, noc: int, side: Side | None, use: Use) -> None:
         plan, card, reads, number = self.plan, self.card, move.is_load, move.holders
-        if not side and self._is_at_home(move):
+        if not (away := 1 - self._at_home(move)):
             return
         rotates = plan.senders(side, move.node.scope.trips(plan)) > 1
         count, cores = self._movers(noc, side, rotates)
@@ -201,7 +206,7 @@ class Timeline:
             load = _BANK_LOAD + _CAMPING * max(0, 1 - own.bit_count() / at_once)
             use.banks += tiles * move.bank * load * (used / now.bit_count()) ** _BANKS_IN_STEP
             use.dram_tiles += tiles
-        link = tiles * move.link * share
+        link = tiles * move.link * share * away
         use.noc0, use.noc1 = use.noc0 + link * (1 - noc), use.noc1 + link * noc
         use.unshared += link * (reads and not side) * (1 if move.shard else _DRAM_STARVES)
 

@@ -69,7 +69,7 @@ class Move:
 
     def __init__(self, node: Node, tensor: Tensor | None, card: Card, width: int = 1) -> None:
         assert node.transfer is not None
-        self.width = width
+        self.width, self.tensor = width, tensor
         self.node, self.transfer, self.timing = node, node.transfer, card.timing
         transfer, timing = self.transfer, self.timing
         self.is_load = not isinstance(node.op, block.StoreOp)
@@ -96,7 +96,9 @@ class Move:
         self.strides, steps = banks.strides_of(transfer, node.axes), variables(transfer.inside)
         self.tile_counts = [(axis, steps[axis]) for axis in node.axes if axis in steps]
         self.pages_in_tile = samples.pages_in_tile(transfer)
-        divisors = (self.shard, *card.grid) if self.shard else (card.dram_banks,)
+        divisors: tuple[int, ...] = (self.shard, *card.grid) if self.shard else (card.dram_banks,)
+        if across := tensor.l1_shard_width:
+            divisors = layout.tile_columns(tensor), self.shard // across, across
         address = _L1_ADDRESS * bool(self.shard) + _DIVISION * sum(
             n.bit_count() > 1 for n in divisors
         )

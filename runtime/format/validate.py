@@ -39,6 +39,7 @@ def validate(model: Model) -> None:
             f"tensor {name} has an impossible type",
         )
         _require(tensor.l1_shard > 0, f"tensor {name} has empty shards")
+        _require(layout.shards_fit(tensor), f"tensor {name} has impossible shards")
         _require(_is_grid(tensor.l1_grid or (1, 1)), f"tensor {name} lies on no such grid")
     grids = {tensor.l1_grid for tensor in model.tensors} - {None}
     _require(len(grids) <= 1, "the tensors in L1 lie on different grids")
