@@ -1,5 +1,6 @@
 """The `block` dialect: the values of a dispatch, which have a tile for each step of their axes."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -228,7 +229,10 @@ class MapOp(ValueOp):
 
 @irdl_op_definition
 class MaskOp(ValueOp):
-    """`value` where `place >= bound`, else `fill`. It costs nothing in a tile that all passes."""
+    """`value` where `place >= bound`, else `fill`. It costs nothing in a tile that all passes.
+
+    If that cuts every tile alike, `place` may be the comparison's result in such a tile.
+    """
 
     name = "block.mask"
     least = prop_def(IntAttr)
@@ -254,6 +258,8 @@ class EltwiseOp(ValueOp):
     name = "block.eltwise"
     HEAD: ClassVar = "fn"
     fn = prop_def(StringAttr)
+    column = opt_prop_def(UnitAttr)
+    """The first column of `rhs` stands for all of them."""
     lhs = operand_def(TilesType)
     rhs = operand_def(TilesType)
     second = var_operand_def(TilesType)
@@ -263,12 +269,18 @@ class EltwiseOp(ValueOp):
     def repeats_row(self) -> bool:
         return len(tiles_of(self.rhs).dims) == 1
 
+    @property
+    def suffix(self) -> str:
+        """Of its call and its init."""
+        return "_bcast_cols" if self.column else "_bcast_rows" * self.repeats_row
+
     def verify_(self) -> None:
         require(self.fn.data in ("add", "sub", "mul"), "the matrix unit has add, sub and mul")
         lhs, rhs, result = (tiles_of(value).dims for value in (self.lhs, self.rhs, self.result))
         require(len(lhs) == 2 and lhs == result and rhs in (lhs, lhs[1:]), "the tile dims differ")
         second = [tiles_of(value).dims for value in self.second]
         require(not second or second == [lhs, rhs] == [lhs, lhs], "a second pair is whole tiles")
+        require(not self.column or (rhs == lhs and not second), "a column is of one whole tile")
 
 
 @irdl_op_definition
@@ -282,6 +294,21 @@ class BroadcastOp(ValueOp):
     def verify_(self) -> None:
         adds = set(tiles_of(self.source).dims) < set(tiles_of(self.result).dims)
         require(adds, "a broadcast adds tile dims")
+
+
+@irdl_op_definition
+class RenameOp(PureOp):
+    """Gives another name to a tile dim along which all the elements are equal."""
+
+    name = "block.rename"
+    source = operand_def(TilesType)
+    result = result_def(TilesType)
+
+    def verify_(self) -> None:
+        source, result = tiles_of(self.source), tiles_of(self.result)
+        alike = (source.dtype, source.axes) == (result.dtype, result.axes)
+        kept = len(source.dims) == 2 and sum(map(operator.eq, source.dims, result.dims)) == 1
+        require(alike and kept, "only one of two tile dims changes")
 
 
 @irdl_op_definition
@@ -433,16 +460,30 @@ class AccumulateOp(Reduction):
 
 @irdl_op_definition
 class PoolOp(DstReduction):
-    """The maximum over the axes `over`, one of which is a tile dim, on the matrix unit."""
+    """The maximum over the axes `over`, one of which is a tile dim, on the matrix unit.
+
+    With the tile dims of `source`, it has the maximum of each row in the first column.
+    """
 
     name = "block.pool"
     source = operand_def(TilesType)
     ones = operand_def(TilesType)
 
+    @property
+    def along_rows(self) -> bool:
+        return tiles_of(self.source).dims[-1] in self.reduced
+
+    @property
+    def turns(self) -> bool:
+        """Whether the matrix unit's column of maxima must become a row."""
+        return self.along_rows and len(tiles_of(self.result).dims) == 1
+
     def verify_(self) -> None:
         kept = tuple(dim for dim in tiles_of(self.source).dims if dim not in self.reduced)
         require(self.fn.data == "max", "the matrix unit pools only by maximum")
-        require(len(kept) == 1 and kept == tiles_of(self.result).dims, "a pool keeps one tile dim")
+        source, result = tiles_of(self.source).dims, tiles_of(self.result).dims
+        is_kept = result == kept or (result == source and kept == source[:1])
+        require(len(kept) == 1 and is_kept, "a pool keeps one tile dim")
 
 
 @irdl_op_definition
@@ -567,6 +608,7 @@ Blocks = Dialect(
         MapOp,
         MaskOp,
         BroadcastOp,
+        RenameOp,
         TransposeOp,
         PackOp,
         ReduceAcrossOp,

@@ -53,7 +53,7 @@ def _chain(product: Node) -> Iterator[Node]:
             return
         if isinstance(op, block.EltwiseOp):
             addends.append(_other(node, before))
-            is_sum = op.fn.data == "add" and not op.second and not before.is_row
+            is_sum = op.fn.data == "add" and not (op.second or op.column) and not before.is_row
             if not is_sum or functions or isinstance(before.op, block.PackOp):
                 return
             if len(addends) > 2 or sum(each.is_row for each in addends) > 1:

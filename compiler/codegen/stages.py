@@ -103,7 +103,7 @@ class Stage:
         if not isinstance(op, block.EltwiseOp):
             self.code.call("copy_tile", *self.tiles_of([op], point), slot)
             return
-        call, unpacks = f"{op.fn.data}_tiles{'_bcast_rows' * op.repeats_row}", sources(op)
+        call, unpacks = f"{op.fn.data}_tiles{op.suffix}", sources(op)
         pairs = [self.tiles_of(unpacks[n : n + 2], point) for n in range(0, len(unpacks), 2)]
         for operands in pairs:
             self.code.call(call, *operands, slot)
@@ -330,21 +330,22 @@ class Registers:
             if op.least != op.greatest:
                 with code.when([op.greatest.data - limit]):
                     passes = self.load(place)
-                    code.call("ge_int_tile", passes, self.load(bound), passes, template=int32)
+                    if tiles_of(op.place).dtype != "i1":
+                        code.call("ge_int_tile", passes, self.load(bound), passes, template=int32)
                     code.call("where_tile", passes, slot, self.load(fill), slot, template=int32)
             with code.when([limit - op.greatest.data - 1]):
                 self.load(fill, into=slot)
         return slot
 
     def pool(self, op: block.PoolOp) -> SSAValue:
-        """The maximum of one block, in the first row."""
-        slot, along_rows = self.slot(), tiles_of(op.source).dims[1:] != tiles_of(op.result).dims
-        template = f"PoolType::MAX, ReduceDim::REDUCE_{'ROW' if along_rows else 'COL'}"
+        """The maximum of one block, in the first row or column."""
+        slot = self.slot()
+        template = f"PoolType::MAX, ReduceDim::REDUCE_{'ROW' if op.along_rows else 'COL'}"
         with self.stage.tiles(self.stage.over) as within:
             operands = self.stage.tiles_of(sources(op), {**self.point, **within})
             self.code.call("reduce_tile", *operands, slot, template=template)
         self.code.call("reduce_uninit")
-        return self._transposed(slot) if along_rows else slot
+        return self._transposed(slot) if op.turns else slot
 
     def _transposed(self, slot: SSAValue) -> SSAValue:
         self.code.call("transpose_dest", slot, template="true")

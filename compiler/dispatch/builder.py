@@ -42,7 +42,7 @@ def number_of(value: SSAValue) -> float | None:
 def is_renaming(op: Operation) -> bool:
     """Whether `op` changes a value's type and none of the bits in its register."""
     if not isinstance(op, block.MapOp) or op.fn.data not in ("convert", "bitcast"):
-        return False
+        return isinstance(op, block.RenameOp)
     source, result = tiles_of(op.args[0]).dtype, tiles_of(op.result).dtype
     if op.fn.data == "bitcast" or (source, result) == ("bf16", "f32"):
         return True

@@ -2,12 +2,14 @@
 
 Expects dispatches as relax-accuracy leaves them. Leaves `block.mask` for each select of a constant
 or a load, whose condition compares the place in a tile with a number that is the same all over the
-tile. It comes before planning, since a mask takes fewer DST slots and cycles than a select.
+tile. Where it cuts every tile alike, the comparison is made once. It comes before planning, since a
+mask takes fewer DST slots and cycles than a select.
 
     %2 = block.map "ge"(%place, %bound)
     %3 = block.map "select"(%2, %x, %zero)   =>   %3 = block.mask(%x, %place, %bound, %zero)
 """
 
+import math
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -28,6 +30,13 @@ from ttc.dialects import block
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit
 from ttc.dialects.index import Expr
+
+
+def _cuts(places: Expr, bounds: Expr) -> range:
+    """The bounds that may part the places of a tile."""
+    step = math.gcd(*bounds.terms.values()) or 1
+    first, last = max(places.low + 1, bounds.low), min(places.high, bounds.high)
+    return range(first + (bounds.constant - first) % step, last + 1, step)
 
 
 class MaskEdges:
@@ -62,7 +71,11 @@ class MaskEdges:
             places = transfers.of_op(index, tiling).offset
         else:
             return None
-        tiles, operands = tiles_of(value), [value, place, bound, fill]
+        assert isinstance(bound.owner, block.IndexOp)
+        tiles, bounds = tiles_of(value), transfers.of_op(bound.owner, tiling).offset
+        if tiles.axes and len(cuts := _cuts(places, bounds)) == 1:
+            place = self.build.map("ge", place, cuts[0])
+        operands = [value, place, bound, fill]
         axes = {*tiles.axes, *tiles_of(bound).axes, *tiles_of(fill).axes}
         return self.build.add(
             block.MaskOp,

@@ -15,8 +15,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ttc.compiler.dispatch import tile_dims
-from ttc.compiler.dispatch.builder import Builder, dispatches, is_renaming
+from ttc.compiler.dispatch import softmax, tile_dims
+from ttc.compiler.dispatch.builder import Builder, dispatches, is_renaming, number_of, source_of
 from ttc.compiler.graph.indexing import names
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import block, elements
@@ -27,9 +27,17 @@ from ttc.dialects.index import Access, Expr, var
 _MANY_TILES = 4
 
 
+def _keeps_zero(op: object) -> bool:
+    if isinstance(op, block.MapOp) and op.fn.data == "mul":
+        return 0 < (number_of(op.args[1]) or 0) <= 1
+    is_converted = isinstance(op, block.MapOp) and op.fn.data == "convert"
+    return is_converted or isinstance(op, block.PackOp | block.TransposeOp)
+
+
 class MaskPadding:
     def __init__(self, dispatch: DispatchOp) -> None:
         self.build = Builder(dispatch)
+        self.masked: dict[tuple[SSAValue, str, frozenset[str]], SSAValue] = {}
 
     def visit(self, op: Operation) -> None:
         if not isinstance(op, block.Reduction):
@@ -55,7 +63,7 @@ class MaskPadding:
             op.operands = [self._mask(operand, padded, fn) for operand in op.operands]
 
     def _mask(self, value: SSAValue, padded: dict[str, Expr], fn: str) -> SSAValue:
-        if self._fill(value, padded, fn):
+        if self._fill(value, padded, fn) or (fn == "add" and self._hide(value, padded)):
             return value
         tiles = tiles_of(value)
         if isinstance(value.owner, block.PackOp):
@@ -64,10 +72,33 @@ class MaskPadding:
             valid = self.build.holds(self._guard(padded), tiles.dims)
             fill = elements.identity(fn, tiles.dtype)
             source = self.build.map("select", valid, value, fill, masks_padding=True)
+            self.masked[value, fn, frozenset(padded)] = source
         if not any(isinstance(use.operation, block.ContractOp) for use in value.uses):
             return source
         axes = tiles_of(source).axes
         return self.build.add(block.PackOp, [source], tiles.dtype, axes, tiles.dims)
+
+    def _hide(self, value: SSAValue, padded: dict[str, Expr]) -> bool:
+        """Take the terms of a softmax from the masked scores that their maximum has.
+
+        Only a product's will do: the matrix unit cannot tell the least f32 from minus infinity.
+        """
+        if _keeps_zero(value.owner):
+            return self._hide(source_of(value), padded)
+        if not softmax.is_term(value):
+            return False
+        shift = source_of(value).owner
+        assert isinstance(shift, block.MapOp)
+        product = scores = softmax.unpadded(shift.args[0])
+        while _keeps_zero(product.owner):
+            product = source_of(product)
+        hidden = self.masked.get((scores, "max", frozenset(padded)))
+        if hidden is None or not isinstance(product.owner, block.ContractOp):
+            return False
+        if not softmax.is_at_least(shift.args[1], hidden):
+            return False
+        shift.operands[0] = hidden
+        return True
 
     def _guard(self, padded: dict[str, Expr]) -> list[Expr]:
         return [self.build.tiling[axis][0] - 1 - index for axis, index in padded.items()]

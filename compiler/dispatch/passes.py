@@ -11,6 +11,7 @@ from ttc.compiler.dispatch.narrow_buffers import NarrowBuffersPass
 from ttc.compiler.dispatch.propagate_accuracy import PropagateAccuracyPass
 from ttc.compiler.dispatch.recognise_functions import RecogniseFunctionsPass
 from ttc.compiler.dispatch.relax_accuracy import RelaxAccuracyPass
+from ttc.compiler.dispatch.repeat_vectors import RepeatVectorsPass
 from ttc.compiler.dispatch.round_bf16 import RoundBf16Pass
 from ttc.compiler.dispatch.skip_masked import SkipMaskedPass
 from ttc.compiler.dispatch.stream_softmax import StreamSoftmaxPass
@@ -35,6 +36,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     SkipMaskedPass,
     UsePackerPass,
     NarrowBuffersPass,
+    RepeatVectorsPass,
     TilizeRowsPass,
 )
 ABSORBED: dict[str, tuple[type[ModulePass], ...]] = {}

@@ -88,6 +88,7 @@ def _passes(mask: block.MaskOp) -> Expr:
     """Not negative for the elements that it keeps."""
     place, bound = mask.place.owner, mask.bound.owner
     assert isinstance(bound, block.IndexOp)
+    place = place.args[0].owner if isinstance(place, block.MapOp) else place
     first = place.access.data.index[0] if isinstance(place, block.IndexOp) else mask.least.data
     return (first - _of_arguments(bound.access.data.index[0], bound)).recombined()
 

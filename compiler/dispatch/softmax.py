@@ -12,14 +12,14 @@ def unpadded(value: SSAValue) -> SSAValue:
     return op.args[1] if isinstance(op, block.MapOp) and op.masks_padding else value
 
 
-def _is_at_least(bound: SSAValue, scores: SSAValue) -> bool:
+def is_at_least(bound: SSAValue, scores: SSAValue) -> bool:
     match op := bound.owner:
         case block.BroadcastOp() | block.TransposeOp():
-            return _is_at_least(op.source, scores)
+            return is_at_least(op.source, scores)
         case block.ReduceAcrossOp() if op.fn.data == "max":
-            return unpadded(op.source) is scores
+            return scores in (op.source, unpadded(op.source))
         case block.MapOp() | block.ReduceWithinOp() | block.MergeOp() if op.fn.data == "max":
-            return any(_is_at_least(operand, scores) for operand in op.operands)
+            return any(is_at_least(operand, scores) for operand in op.operands)
     return False
 
 
@@ -27,4 +27,4 @@ def is_term(value: SSAValue) -> bool:
     """Whether `value` is `exp(s - m)`, where `m` is a maximum that `s` took part in."""
     if function_of(value) != "exp" or not isinstance(op := source_of(value).owner, block.MapOp):
         return False
-    return op.fn.data == "sub" and _is_at_least(op.args[1], op.args[0])
+    return op.fn.data == "sub" and is_at_least(op.args[1], op.args[0])

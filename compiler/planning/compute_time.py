@@ -212,7 +212,7 @@ class Calls(Threads):
             self._map(node, op)
         elif isinstance(op, block.EltwiseOp):
             cycles = self.timing.elementwise_phase * (self.phases if op.fn.data == "mul" else 1)
-            init = f"{op.fn.data}{'_bcast_rows' * op.repeats_row}_init"
+            init = f"{op.fn.data}{op.suffix}_init"
             for lhs, rhs in zip(node.args[::2], node.args[1::2], strict=True):
                 self.fpu(init, lhs, rhs, cycles)
         elif isinstance(op, block.BroadcastOp):
@@ -318,11 +318,10 @@ class StageTime:
             init = "mul_bcast_rows_init" if node.args[1].is_row else "mul_init"
             each.fpu(init, node.args[0], node.args[1], timing.elementwise_phase * self.phases)
         elif isinstance(op, block.PoolOp):
-            turns = tiles_of(op.source).dims[1:] != tiles_of(op.result).dims
-            cycles = (timing.matmul_phase + turns * timing.transpose_dest) / 2
+            cycles = (timing.matmul_phase + op.along_rows * timing.transpose_dest) / 2
             each.fpu("reduce_init", node.args[0], node.args[1], cycles)
             result.needs.append(("math", "reduce_uninit", ""))
-            if turns:
+            if op.turns:
                 result.transpose()
             if node.is_carried:
                 result.read(node)

@@ -38,7 +38,18 @@ def test_masked_attention(name):
     assert ("masked are skipped" in explained(attention(mask, fill), *arrays)[1]) == skips
     for seed, plans in enumerate((contextlib.nullcontext(), online_softmax())):
         with any_plan(seed), plans:
-            check(attention(mask, fill), *arrays, tolerance=0.02)
+            fidelity = ("hifi2", "hifi4")[(seed + len(name)) % 2]
+            check(attention(mask, fill), *arrays, tolerance=0.02, fidelity=fidelity)
+
+
+@pytest.mark.parametrize("precision", ["default", "fast"])
+def test_padding_adds_nothing_to_a_softmax(precision):
+    """Every score is far below the zeros that pad the keys, and every value is 1."""
+    q, k = (np.abs(normal(2, n, 32, dtype=bf16)) * sign for n, sign in ((40, 2), (70, -2)))
+    function, options = attention(lambda i, j: True, 0), {"precision": precision}
+    for plans in (contextlib.nullcontext(), online_softmax()):
+        with plans:
+            check(function, q, k, np.ones_like(k), tolerance=0.004, fidelity="hifi2", **options)
 
 
 @pytest.mark.parametrize("seed", range(3))

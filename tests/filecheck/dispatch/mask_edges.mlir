@@ -18,5 +18,7 @@ dispatch.func @masks() {unit = tile} do {
   %c = block.map "select"(%some, %b, %zero) : !f
   block.store(%y, %c) {access = #all}
 }
-// CHECK: %b = block.mask(%a, %place, %bound, %zero) {greatest = 0, least = -31}
+// CHECK: %[[CUT:.*]] = block.splat "-5"
+// CHECK: %[[PASSES:.*]] = block.map "ge"(%place, %[[CUT]])
+// CHECK: %b = block.mask(%a, %[[PASSES]], %bound, %zero) {greatest = 0, least = -31}
 // CHECK: block.map "select"(%some, %b, %zero)
