@@ -15,6 +15,8 @@ from xdsl.irdl import (
 from xdsl.traits import SymbolTable
 
 from ttc.dialects.block import PAGE, CarryOp, ExchangeOp, Side, tiles_of
+from ttc.dialects.graph import AccessAttr
+from ttc.dialects.index import Expr
 from ttc.dialects.program import Definition
 from ttc.dialects.syntax import EnumAttr, Op, RecordAttr, require
 from ttc.hardware.formats import TILE
@@ -108,6 +110,13 @@ class DispatchOp(Definition):
     """The dispatch in whose place it may run. Planning keeps one of the two."""
     cores = opt_prop_def(ArrayAttr[IntAttr])
     """The part that each core of the grid takes, in reading order, if it is not its own number."""
+    needed = opt_prop_def(AccessAttr)
+    """It may end at once if this guard fails, as is likely. It reads its tensors by number."""
+
+    @property
+    def conditions(self) -> list[Expr]:
+        guard = self.needed.data.guard if self.needed else ()
+        return [condition.reading(self.body.block.args) for condition in guard]
 
     @property
     def axes(self) -> dict[str, AxisOp]:

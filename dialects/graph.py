@@ -361,6 +361,8 @@ class ScatterOp(PureOp):
     access = prop_def(AccessAttr)
     unique = opt_prop_def(UnitAttr)
     """No two updates meet, though that depends on the index tensors. Their maker ensures it."""
+    unlikely = opt_prop_def(UnitAttr)
+    """Its guard usually fails as a whole, so the time of its updates is of no account."""
     args = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
     combine = var_region_def("single_block")

@@ -4,8 +4,9 @@ A dataflow kernel fetches each such vector once. Compute takes the copy of one o
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import partial
+from itertools import takewhile
 
 from xdsl.dialects.builtin import TensorType, i32, i64
 from xdsl.ir import Block, Operation, SSAValue
@@ -26,11 +27,23 @@ def _tensors(op: Operation) -> list[SSAValue]:
     return [tensor for tensor in tensors if tensor in keys]
 
 
-def _start(kernel: program.KernelOp) -> Code:
-    """Once the core knows that it has work."""
+def _leaves(kernel: program.KernelOp) -> list[program.LeaveOp]:
+    return [op for op in kernel.body.block.ops if isinstance(op, program.LeaveOp)]
+
+
+def _start(kernel: program.KernelOp, tensor: SSAValue) -> Code:
+    """Once the core knows that it has work, unless `tensor` is to tell it that."""
     code = Code(kernel.body.block)
-    leaves = [op for op in code.top.ops if isinstance(op, program.LeaveOp)]
+    leaves = [*takewhile(lambda op: tensor not in _tensors(op), _leaves(kernel))]
     code.before = leaves[-1].next_op if leaves else code.top.first_op
+    return code
+
+
+def _end(kernel: program.KernelOp, users: Sequence[Operation]) -> Code:
+    """After the last of the `users` of a tensor, and if it can be, before the kernel leaves."""
+    code = Code(kernel.body.block)
+    if all(isinstance(op, program.LeaveOp) for op in users):
+        code.before = users[-1]
     return code
 
 
@@ -41,7 +54,7 @@ def _fetch(kernel: program.KernelOp, tensor: SSAValue, pushes: bool) -> tuple[SS
     assert kernel.parent is not None
     first = next(op for op in kernel.parent.ops if isinstance(op, program.KernelOp))
     kernel.parent.insert_op_before(buffer, first)
-    code, size = _start(kernel), 4 * math.prod(shape_of(tensor))
+    code, size = _start(kernel, tensor), 4 * math.prod(shape_of(tensor))
     if pushes:
         code.call("cb_reserve_back", buffer.result, 1)
     address = code.ask("get_write_ptr", buffer.result, hint=f"{tensor.name_hint}_l1")
@@ -92,10 +105,13 @@ def lower(definition: program.KernelsOp) -> None:
             buffer, copies[role][tensor] = _fetch(kernels[role], tensor, tensor in wanted)
             if tensor in wanted:
                 copies["compute"][tensor] = buffer
-                _start(kernels["compute"]).call("cb_wait_front", buffer, 1)
-                Code(kernels["compute"].body.block).call("cb_pop_front", buffer, 1)
+                _start(kernels["compute"], tensor).call("cb_wait_front", buffer, 1)
+    shared = copies.get("compute", {})
+    readers = {t: [op for op in users["compute"] if t in _tensors(op)] for t in shared}
     for name, kernel in kernels.items():
         elements = Elements(kernel.body.block, copies[name])
         for op in users[name]:
             assert isinstance(op, ExprOp)
             op.args = [arg.substitute({}, partial(elements.read, op)) for arg in op.args]
+    for tensor, copy in shared.items():
+        _end(kernels["compute"], readers[tensor]).call("cb_pop_front", copy, 1)

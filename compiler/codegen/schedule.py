@@ -14,6 +14,7 @@ from ttc.compiler.codegen import epilogues, transfers
 from ttc.compiler.codegen.nodes import Node, Scope, Stage, underlying
 from ttc.compiler.codegen.skipping import Band, Shares
 from ttc.compiler.codegen.slots import fitted, fitting
+from ttc.compiler.graph.indexing import read_tensors
 from ttc.compiler.planning.plan import Plan
 from ttc.dialects import block
 from ttc.dialects.block import tiles_of
@@ -80,6 +81,7 @@ class Schedule:
         self.in_rows = [node for node in self.nodes if node.rows]
         self.lengths = {tensor for node in self.nodes if node.free for tensor in node.op.operands}
         """The vectors of which the reader and the writer may each keep a copy."""
+        self.lengths.update(read_tensors(dispatch.conditions))
         self.needs_zeros = any(stage.needs_zeros for stage in stages)
         self.buffers = sum(node.buffered for node in self.nodes) + 2 * len(self.lengths)
         self.buffers += self.needs_zeros

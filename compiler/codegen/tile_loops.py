@@ -59,6 +59,8 @@ class TileLoops:
         x, y = self.code.top.args
         x.name_hint, y.name_hint = "xy"
         self.loops = Loops(self.code, dispatch, [var(x, self.grid[0]), var(y, self.grid[1])])
+        for condition in dispatch.conditions:
+            self.code.add(program.LeaveOp.make([-condition.clamp(-1, 0), 1]))
         self.plan = self.loops.plan
         self.schedule = Schedule(dispatch, self.plan, card.dst_tiles)
         self.reads: dict[Node, cb.ReadOp] = {}

@@ -235,6 +235,7 @@ def _form(
         unit=Unit.SCALAR if scalar else Unit.TILE,
         sources=function.attributes.get("sources"),
         fidelity=function.attributes.get("fidelity"),
+        needed=function.attributes.get("needed"),
     )
     rewrite = FormDispatch(dispatch, terms)
     for term in sorted(terms, key=lambda term: term.kind in ("store", "update")):

@@ -379,6 +379,8 @@ def _writes_result(first: Group, second: Group, fuser: Fuser) -> bool:
     op, *others = second.members
     if not isinstance(op, graph.ScatterOp) or op.combine or len(op.outputs) > 1:
         return False
+    if op.unlikely is not None:
+        return False
     if isinstance(first.root, graph.ScatterOp) or first.tile_axes or first.scalar or second.scalar:
         return False
     source, access = repeated(op.updates[0])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import pairwise
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ttc.dialects import graph
 from ttc.dialects.index import (
@@ -131,6 +131,19 @@ def index_tensors(op: Operation) -> Sequence[SSAValue]:
     if isinstance(op, graph.ScatterOp):
         return op.args[2 * len(op.outputs) :]
     return op.indices if isinstance(op, graph.ViewOp) else ()
+
+
+def unlikely_ops(block: Block) -> set[Operation]:
+    """The `unlikely` scatters, and the ops that only their updates need."""
+    found = {op for op in block.ops if isinstance(op, graph.ScatterOp) and op.unlikely is not None}
+    ops = set[Operation](found)
+    for op in reversed(block.ops) if found else ():
+        uses = [use for value in op.results for use in value.uses]
+        if uses and all(
+            use.operation in ops and (use.operation not in found or use.index == 1) for use in uses
+        ):
+            ops.add(op)
+    return ops
 
 
 def is_read_through(op: Operation) -> bool:

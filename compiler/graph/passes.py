@@ -4,6 +4,7 @@ from xdsl.passes import ModulePass
 
 from ttc.compiler.graph.canonicalize import CanonicalizePass
 from ttc.compiler.graph.fuse_ops import FuseOpsPass
+from ttc.compiler.graph.group_rows import GroupRowsPass
 from ttc.compiler.graph.hoist_constants import HoistConstantsPass
 from ttc.compiler.graph.insert_copies import InsertCopiesPass
 from ttc.compiler.graph.narrow_integers import NarrowIntegersPass
@@ -11,6 +12,7 @@ from ttc.compiler.graph.propagate_layouts import PropagateLayoutsPass
 from ttc.compiler.graph.prune_loops import PruneLoopsPass
 from ttc.compiler.graph.read_kernels import ReadKernelsPass
 from ttc.compiler.graph.round_f16 import RoundF16Pass
+from ttc.compiler.graph.skip_launches import SkipLaunchesPass
 from ttc.compiler.graph.split_reductions import SplitReductionsPass
 from ttc.compiler.graph.unroll_loops import UnrollLoopsPass
 
@@ -19,6 +21,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     PruneLoopsPass,
     NarrowIntegersPass,
     RoundF16Pass,
+    GroupRowsPass,
     CanonicalizePass,
     HoistConstantsPass,
     PropagateLayoutsPass,
@@ -26,6 +29,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     FuseOpsPass,
     InsertCopiesPass,
     UnrollLoopsPass,
+    SkipLaunchesPass,
 )
 ABSORBED: dict[str, tuple[type[ModulePass], ...]] = {
     "defer-division": (CanonicalizePass,),

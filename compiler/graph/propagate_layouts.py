@@ -29,7 +29,7 @@ from ttc.compiler.graph import copies, elimination, layouts, regroup, units, wei
 from ttc.compiler.graph.algebra import repeated, unwidened
 from ttc.compiler.graph.builder import Builder, access_of, blocks, identity
 from ttc.compiler.graph.copies import Copy, Path, Read
-from ttc.compiler.graph.indexing import ONE_BLOCK
+from ttc.compiler.graph.indexing import ONE_BLOCK, unlikely_ops
 from ttc.compiler.graph.regroup import Compute, Group, Groups, Space, projected, size, space_of
 from ttc.compiler.planning import cost_model
 from ttc.dialects import graph, program
@@ -88,6 +88,10 @@ def _is_own_weight(value: SSAValue) -> bool:
     return is_alone and isinstance(weight.owner, graph.WeightOp) and len(shape_of(value)) > 1
 
 
+def _is_unlikely(op: Operation, position: int, unlikely: set[Operation]) -> bool:
+    return op in unlikely and (not isinstance(op, graph.ScatterOp) or position > 0)
+
+
 def _is_row_major(op: object) -> bool:
     return isinstance(op, graph.CopyOp) and op.row_major is not None
 
@@ -129,11 +133,14 @@ class Layouts:
         self.build, self.card = Builder(block), card
         self.phases, self.compresses = phases, compresses
         self.nodes: dict[Operation | Block, Node] = {}
-        for op in block.ops:
-            if isinstance(op, Compute) and not units.is_scalar(op) and 0 not in space_of(op).shape:
-                if not _is_own_weight(op.result):
-                    self._add(op)
+        # Only the number of their launches counts, so they keep their layouts and get no copies.
+        unlikely = unlikely_ops(block)
+        for op in (op for op in block.ops if op not in unlikely and isinstance(op, Compute)):
+            is_empty = 0 in space_of(op).shape
+            if not (units.is_scalar(op) or is_empty or _is_own_weight(op.result)):
+                self._add(op)
         uses = ((op, position) for op in block.walk() for position in range(len(op.operands)))
+        uses = ((op, n) for op, n in uses if not _is_unlikely(op, n, unlikely))
         self.edges = {use: edge for use in uses if (edge := self._edge(*use))}
         self.paths: dict[tuple[Operation, int], Path] = {}
         self.stored: set[Operation | Block] = set()

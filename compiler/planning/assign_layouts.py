@@ -94,7 +94,12 @@ class Assignment:
             for name, dispatches in variants(module).items()
         }
         self.lifetimes = Lifetimes(self.main)
-        self.runs = {op: _runs(op) for op in self.lifetimes.launches if self._is_ours(op)}
+        unlikely = {name for name, [first, *_] in variants(module).items() if first.needed}
+        self.runs = {
+            op: 0 if op.program_name in unlikely else _runs(op)
+            for op in self.lifetimes.launches
+            if self._is_ours(op)
+        }
         self.given = set(self._given(self.main, caller))
         self.candidates: dict[tuple[LaunchOp, SSAValue], Candidate] = {}
 

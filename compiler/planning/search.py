@@ -27,6 +27,7 @@ _SHORT_BLOCK = 8
 _NEARBY = 3
 _FAR_BEHIND = 1.2
 _SHORTLIST = 6
+_REREADS = 1.5  # With fewer reads of each tile, a copy spares DRAM too little.
 _SUITED_PLANS = 3
 _MARGIN = 1.0
 """A plan is not costed if its compute alone takes this many times the best so far."""
@@ -348,7 +349,7 @@ class Search:
         return any(
             transfer.mode != "tile"
             or math.prod(counts.get(str(axis), 1) for axis in variables([transfer.page]))
-            > layout.page_count(tensor)
+            >= _REREADS * layout.page_count(tensor)
             for transfer in self._transfers(dispatch, number)
         )
 

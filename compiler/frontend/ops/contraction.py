@@ -13,6 +13,7 @@ from ttc.compiler.frontend import builder, dtypes, mlir, values
 from ttc.compiler.frontend.builder import Node, point
 from ttc.compiler.frontend.dtypes import I32, DType
 from ttc.compiler.frontend.ops.reduction import WindowDims, reduce
+from ttc.compiler.frontend.ops.scanning import running_sum
 from ttc.compiler.frontend.rules import Source, rule
 from ttc.compiler.frontend.values import Value
 from ttc.dialects.graph import Shape
@@ -150,6 +151,9 @@ def _ragged_dot(op: Source, x: Value, y: Value, sizes: Value) -> Value:
     # `sizes` is one list, or one for each index of the dimensions before the ragged one.
     before = (batch + alike[: alike.index(ragged)])[: sizes.rank - 1]
 
+    if sizes.rank == 1 and sizes.size and not exact and op.dtype.kind == "float":
+        return _by_masks(op, x, y, sizes, (left, right, out), ragged)
+
     def inside(shape: Shape, letters: str, start: Value, end: Value) -> Value:
         position = values.iota(shape, letters.index(ragged))
         low, high = (b.broadcast(shape, [letters.index(c) for c in before]) for b in (start, end))
@@ -173,6 +177,29 @@ def _ragged_dot(op: Source, x: Value, y: Value, sizes: Value) -> Value:
         chosen = inside(op.shape, out.replace(right[dim], ""), start, end)
         result = values.where(chosen, product, result)
     return values.stack(products, 0) if products else result
+
+
+def _by_masks(
+    op: Source, x: Value, y: Value, sizes: Value, letters: Sequence[str], ragged: str
+) -> Value:
+    """One product of rows that are masked for each group: JAX's form, which group-rows knows."""
+    (left, right, out), [count] = letters, sizes.shape
+    dims: Any = mlir.chlo.RaggedDotDimensionNumbers(op["ragged_dot_dimension_numbers"])
+    ends, [group] = running_sum(Value.of(sizes.as_index()), 0), point([count])
+    starts = ends.view([count], [group - 1], [group - 1])
+
+    def masked(side: Value, own: str) -> Value:
+        shape = (count, *side.shape)
+        position = values.iota(shape, 1 + own.index(ragged))
+        low, high = (bound.broadcast(shape, [0]) for bound in (starts, ends))
+        return values.where((position >= low) & (position < high), side.broadcast(shape), 0)
+
+    if ragged in right:
+        g = next(c for c in ascii_letters if c not in left + right)
+        spec = f"{g}{left},{g}{right}->{g}{out}"
+        return einsum(spec, masked(x, left), masked(y, right), op.dtype, False)
+    [g] = (right[dim] for dim in dims.rhs_group_dimensions)
+    return einsum(f"{g}{left},{right}->{out.replace(g, '')}", masked(x, left), y, op.dtype, False)
 
 
 @rule("dot")

@@ -81,6 +81,12 @@ def running_sum(x: Value, dim: int) -> Value:
     others = [d for d in values.without(range(x.rank), dim) if shape[d] > 1]
     if size <= 1 or not x.size:
         return x
+    if x.dtype is not F32 and x.size * size <= _FEW_ELEMENTS:
+        # One launch adds up each element's own terms, where halves of words would take several.
+        term, *at = point(pairs := (size, *shape))
+        terms = x.view(pairs, [*at[:dim], term, *at[dim + 1 :]])
+        terms = where(holds(pairs, [at[dim] - term]), terms, 0)
+        return Value.of(builder.reduce("add", terms.node, [0]))
     if size <= TILE and not others:
         # A tile needs a second dimension.
         return running_sum(x.reshape((size,)).broadcast((2, size)), 1).slice(0, 0, 1).reshape(shape)
