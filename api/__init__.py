@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ttc.profiling import profile
     from ttc.replaying import replay
     from ttc.runtime.reports import Report
+    from ttc.tuning import Tuning, tune
 
 __all__ = [
     "DeviceFaultError",
@@ -29,21 +30,25 @@ __all__ = [
     "InternalError",
     "InvalidInputError",
     "Report",
+    "Tuning",
     "UnsupportedError",
     "compile",
     "load",
     "profile",
     "replay",
+    "tune",
 ]
 
 # JAX imports this package in every process, to find the plugin, so the rest loads on first use.
 _HOMES = {
     "Executable": "ttc.executable",
     "Report": "ttc.runtime.reports",
+    "Tuning": "ttc.tuning",
     "compile": "ttc.executable",
     "load": "ttc.executable",
     "profile": "ttc.profiling",
     "replay": "ttc.replaying",
+    "tune": "ttc.tuning",
 }
 
 if not TYPE_CHECKING:

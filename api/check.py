@@ -1,7 +1,8 @@
 """Compares a model's results with those of XLA on the CPU. No result ever comes from here."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +37,8 @@ def check(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> list[Comparison]:
-    text, expected = _run_on_xla(model, with_weights(model, arrays))
+    reference = Reference(model)
+    text, expected = reference.text, reference.run(with_weights(model, arrays))
     has_sums = bool(
         re.search(r"stablehlo\.(dot|conv\w+ion|reduce|fft|while|scatter|tri|cho)", text)
     )
@@ -87,22 +89,36 @@ def _compare(got: Array, want: Array, rtol: float, atol: float | None, sums: boo
     return Comparison(wrong, text)
 
 
-def _run_on_xla(model: Model, arrays: Sequence[Array]) -> tuple[str, list[Array]]:
-    import jax
+class Reference:
+    """A model's source, compiled by XLA for the CPU. It takes the weights as arguments."""
 
-    from ttc.compiler import jax_internals
-    from ttc.compiler.frontend import reader
+    def __init__(self, model: Model) -> None:
+        import jax
 
-    if any(spec.dtype == "token" for spec in model.arguments + model.results):
-        raise UnsupportedError(f"--check cannot run {model.name}: it takes or gives a token")
-    if "cpu" not in (jax.config.values["jax_platforms"] or "cpu"):
-        jax.config.update("jax_platforms", "cpu")
-    try:
-        source = reader.fetch(model.source).data
-        with jax.enable_x64(True):
-            text, outputs = jax_internals.run_module(source, arrays, jax.devices("cpu")[0])
-    except jax.errors.JaxRuntimeError as error:
-        raise UnsupportedError(f"--check: XLA cannot run {model.name}: {error}") from None
-    except (ValueError, InvalidInputError) as error:
-        raise InvalidInputError(f"--check: {model.name} has a damaged module: {error}") from None
-    return text, outputs
+        from ttc.compiler import jax_internals
+        from ttc.compiler.frontend import reader
+
+        self._name = model.name
+        if any(spec.dtype == "token" for spec in model.arguments + model.results):
+            raise UnsupportedError(f"--check cannot run {model.name}: it takes or gives a token")
+        if "cpu" not in (jax.config.values["jax_platforms"] or "cpu"):
+            jax.config.update("jax_platforms", "cpu")
+        with self._in_xla():
+            source = reader.fetch(model.source).data
+            self.text, self._run = jax_internals.load_module(source, jax.devices("cpu")[0])
+
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        with self._in_xla():
+            return self._run(arrays)
+
+    @contextmanager
+    def _in_xla(self) -> Iterator[None]:
+        import jax
+
+        try:
+            with jax.enable_x64(True):
+                yield
+        except jax.errors.JaxRuntimeError as error:
+            raise UnsupportedError(f"--check: XLA cannot run {self._name}: {error}") from None
+        except (ValueError, InvalidInputError) as error:
+            raise InvalidInputError(f"--check: {self._name} has a damaged module: {error}") from None

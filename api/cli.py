@@ -20,7 +20,7 @@ import ttc
 from ttc.commands import PATH, by_name, choice, say, together
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
-from ttc.options import CHOICES, applied
+from ttc.options import CHOICES, applied, read
 from ttc.zoo.commands import zoo
 
 if TYPE_CHECKING:
@@ -98,6 +98,13 @@ _compile_options = together(
         help="Store the bf16 tensors between programs in block float.",
     ),
     click.option(
+        "--options",
+        "options_file",
+        metavar="FILE",
+        type=PATH,
+        help="JSON, as `ttc tune` writes it. Flags override it.",
+    ),
+    click.option(
         "--autotune",
         is_flag=True,
         default=None,
@@ -159,6 +166,16 @@ def _is_compiled(source: Path) -> bool:
         return file.read(4) == b"PK\x03\x04"
 
 
+def _chosen(given: dict[str, Any]) -> dict[str, Any]:
+    """Take the compile options out of `given`, over those of its file."""
+    from ttc.runtime.model import Options
+
+    path = given.pop("options_file", None)
+    saved = read(path) if path else {}
+    applied(Options(), saved, lambda name: f"{path}: {name}")
+    return saved | {name: given.pop(name) for name in CHOICES if name in given}
+
+
 def _model(source: Path, **settings: Any) -> Model:
     """Load a `.ttc`, or compile anything else. "-" is standard input."""
     from ttc import effects, executable
@@ -166,7 +183,7 @@ def _model(source: Path, **settings: Any) -> Model:
     from ttc.terminal import showing_progress
 
     given = {name: value for name, value in settings.items() if value is not None}
-    chosen = {name: given.pop(name) for name in CHOICES if name in given}
+    chosen = _chosen(given)
     if not _is_compiled(source):
         options = applied(Options(), chosen, effects.flag)
         with showing_progress():
@@ -325,6 +342,47 @@ def profile(
     with showing_progress():
         report = ttc.Executable(model).profile(*arrays, timing_only=timing_only)
     _show(report, as_json, trace, html)
+
+
+@main.command()
+@click.option(
+    "--correlation",
+    type=click.FloatRange(0, 1, min_open=True),
+    default=0.99,
+    show_default=True,
+    help="The least that each result must keep with XLA's on the CPU.",
+)
+@click.option("-o", "--output", metavar="FILE", type=PATH, help="Write the options as JSON.")
+@_data_options
+@_compile_options
+def tune(
+    source: Path,
+    correlation: float,
+    output: Path | None,
+    inputs: Sequence[Path],
+    seed: int,
+    **settings: Any,
+) -> None:
+    """Find the fastest format and fidelity of each weight that keeps the results accurate."""
+    from ttc import effects, executable, tuning
+    from ttc.compiler.frontend import reader
+    from ttc.runtime.model import Options
+    from ttc.terminal import showing_progress
+
+    if _is_compiled(source):
+        raise ttc.InvalidInputError(f"{source}: already compiled; give the StableHLO module")
+    _check_outputs([output], [source, *inputs, settings["weights"]])
+    given = {name: value for name, value in settings.items() if value is not None}
+    options, module = applied(Options(), _chosen(given), effects.flag), reader.fetch(source)
+
+    def build(chosen: Options) -> Model:
+        return executable.compile_model(module, chosen, **given)
+
+    with showing_progress():
+        found = tuning.search(build, options, lambda model: _arrays(model, inputs, seed), correlation)
+    say(str(found) + ("" if inputs else f"\n(random inputs, seed {seed})"))
+    if output is not None:
+        found.save(output)
 
 
 def _show(report: ttc.Report, as_json: bool, trace: Path | None, html: Path | None) -> None:

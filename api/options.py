@@ -1,7 +1,9 @@
 """The values that each compile option may take."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ttc.hardware.cards import CARDS
@@ -83,3 +85,18 @@ def applied(
         patterns.sort(key=lambda each: each[0])
         options = replace(options, patterns=tuple(patterns), **{name: value})
     return options
+
+
+def read(path: Path) -> dict[str, Any]:
+    """The options in a JSON file, as `ttc tune` writes it."""
+    try:
+        given = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InvalidInputError(f"{path}: cannot read: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidInputError(f"{path}: not JSON: {error}") from None
+    if not isinstance(given, dict):
+        raise InvalidInputError(f"{path}: it must hold one object, of options by name")
+    if unknown := given.keys() - CHOICES.keys():
+        raise InvalidInputError(f"{path}: there is no option {min(unknown)!r}")
+    return given

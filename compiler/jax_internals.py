@@ -121,6 +121,14 @@ def run_module(
     source: str | bytes, arrays: Sequence[Array], device: Any, **xla_flags: object
 ) -> tuple[str, list[Array]]:
     """The text of a module, and its results on one of JAX's devices."""
+    text, run = load_module(source, device, **xla_flags)
+    return text, run(arrays)
+
+
+def load_module(
+    source: str | bytes, device: Any, **xla_flags: object
+) -> tuple[str, Callable[[Sequence[Array]], list[Array]]]:
+    """The text of a module, and a function that runs it on one of JAX's devices."""
     with mlir.make_ir_context(), ir.Location.unknown():
         try:
             if isinstance(source, bytes) and b"StableHLO_v" in source[:32]:
@@ -142,5 +150,9 @@ def run_module(
             xla_flags["xla_cpu_experimental_ynn_fusion_type"] = ""
         options.env_option_overrides = list(xla_flags.items())
         loaded = device.client.compile_and_load(module, xla_client.DeviceList((device,)), options)
-    results = loaded.execute_sharded([jax.device_put(array, device) for array in arrays])
-    return text, [np.asarray(part) for (part,) in results.disassemble_into_single_device_arrays()]
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        results = loaded.execute_sharded([jax.device_put(array, device) for array in arrays])
+        return [np.asarray(part) for (part,) in results.disassemble_into_single_device_arrays()]
+
+    return text, run

@@ -166,6 +166,8 @@ class WeightOp(PureOp):
     key = prop_def(StringAttr)
     access = opt_prop_def(AccessAttr)
     format = opt_prop_def(DataFormatAttr)
+    label = opt_prop_def(StringAttr)
+    """The name of the bound matrix that it comes from."""
     wanted = opt_prop_def(DataFormatAttr)
     fidelity = opt_prop_def(FidelityAttr)
     """These two are for the products that take it, in place of the model's options."""
@@ -174,6 +176,10 @@ class WeightOp(PureOp):
     bits = opt_prop_def(IntAttr)
     """The significant bits to which its f32 values are rounded."""
     result = result_def(TensorType)
+
+    def inherit(self, source: "WeightOp") -> None:
+        """Take what the user has asked for the weight that it is made from."""
+        self.set(label=source.label, wanted=source.wanted, fidelity=source.fidelity)
 
 
 @irdl_op_definition

@@ -31,6 +31,8 @@ class Tensor:
     """"uint8", "int8", "uint16" or "int16", if its integers are stored as those."""
     l1_shard_width: int = 0
     """If a shard is a block of tiles, its columns. Blocks lie on the grid as in the tensor."""
+    name: str = ""
+    """For a constant, that of the bound matrix which it was made from."""
 
 
 @dataclass(frozen=True)

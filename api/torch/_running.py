@@ -3,6 +3,7 @@
 import warnings
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,8 +18,9 @@ from ttc import effects
 from ttc.executable import compile_model
 from ttc.failures import as_errors
 from ttc.options import applied
+from ttc.runtime import specs
 from ttc.runtime.layout import Array
-from ttc.runtime.model import Options
+from ttc.runtime.model import Model, Options
 from ttc.torch._aten import Interpreter, dtype_name
 from ttc.torch._state import State
 
@@ -100,13 +102,12 @@ def _export(module: Any, args: Sequence[Any]) -> Any:
         raise ttc.UnsupportedError(f"torch.export cannot trace the graph: {first}") from error
 
 
-class _Compiled:
+class _Lowered:
     def __init__(
         self,
         module: Any,
         args: Sequence[Any],
         names: Sequence[str | None],
-        options: Options,
         wide: bool,
     ) -> None:
         """The tensors that have `names` are constants, unless the graph writes to them."""
@@ -145,13 +146,18 @@ class _Compiled:
                 OrderedDict(zip(keys, types, strict=True))
             )
         bound = {n: array.astype(types[n].dtype, copy=False) for n, array in weights.items()}
-        self.model = compile_model(lowered, options, weights=bound or None)
-        self._executable = ttc.Executable(self.model)
+        self._source, self._weights = lowered, bound or None
 
-    def run(self, tensors: Sequence[Any], arrays: Sequence[Array]) -> list[Any]:
+    def compile(self, options: Options) -> Model:
+        return compile_model(self._source, options, weights=self._weights)
+
+    def inputs(self, model: Model, arrays: Sequence[Array]) -> list[Array]:
         passed = (array for array, needed in zip(arrays, self._passed, strict=True) if needed)
-        pairs = zip(passed, self._executable.arguments, strict=True)
-        outputs = iter(self._executable.run(*(x.astype(p.dtype, copy=False) for x, p in pairs)))
+        pairs = zip(passed, specs.passed(model.arguments), strict=True)
+        return [array.astype(spec.dtype, copy=False) for array, spec in pairs]
+
+    def results(self, tensors: Sequence[Any], arrays: Sequence[Array]) -> list[Any]:
+        outputs = iter(arrays)
         results = []
         for spec, like in zip(self._specs, self._results, strict=True):
             value = _to_torch(next(outputs), like) if torch.is_tensor(like) else like
@@ -161,6 +167,16 @@ class _Compiled:
             with torch.no_grad():
                 tensors[self._positions[spec.target]].copy_(value)
         return results
+
+
+class _Compiled:
+    def __init__(self, lowered: _Lowered, options: Options) -> None:
+        self._lowered, self.model = lowered, lowered.compile(options)
+        self._executable = ttc.Executable(self.model)
+
+    def run(self, tensors: Sequence[Any], arrays: Sequence[Array]) -> list[Any]:
+        outputs = self._executable.run(*self._lowered.inputs(self.model, arrays))
+        return self._lowered.results(tensors, outputs)
 
 
 class Graph:
@@ -181,6 +197,16 @@ class Graph:
             return results
         return [_NoGradient.apply(x, *tracked) if torch.is_tensor(x) else x for x in results]
 
+    def tune(self, args: Sequence[Any], correlation: float) -> "ttc.Tuning":
+        from ttc.tuning import search
+
+        with as_errors():
+            arrays = [_to_numpy(arg) for arg in args if torch.is_tensor(arg)]
+            names, _ = self._state.weights(args, arrays)
+            lowered = _Lowered(self._module, args, names, any(map(_is_wide, arrays)))
+            options = applied(Options(), self._options)
+            return search(lowered.compile, options, partial(lowered.inputs, arrays=arrays), correlation)
+
     def _find(self, args: Sequence[Any], tensors: list[Any], arrays: list[Array]) -> _Compiled:
         names, sums = self._state.weights(args, arrays)
         wide = any(map(_is_wide, arrays))
@@ -193,7 +219,7 @@ class Graph:
         if compiled is None:
             self._report_break()
             options = applied(Options(), self._options)
-            compiled = _Compiled(self._module, args, names, options, wide)
+            compiled = _Compiled(_Lowered(self._module, args, names, wide), options)
             # The pieces of a broken graph share their options, which need not suit each piece.
             if self._break is None:
                 effects.warn(compiled.model)

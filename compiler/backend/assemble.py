@@ -134,7 +134,8 @@ class Steps:
 def _tensor(value: SSAValue) -> model.Tensor:
     if isinstance(value, OpResult) and isinstance(op := value.op, program.LaunchOp) and op.offsets:
         return replace(tensor_of(value), l1_offset=op.offsets.data[value.index].data)
-    return tensor_of(value)
+    label = value.owner.label if isinstance(value.owner, graph.WeightOp) else None
+    return replace(tensor_of(value), name=label.data) if label else tensor_of(value)
 
 
 def assemble(module: ModuleOp, imported: Imported, options: model.Options) -> model.Model:

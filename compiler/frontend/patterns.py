@@ -21,6 +21,8 @@ def matches(pattern: str, name: str) -> bool:
 def mark(names: Mapping[graph.WeightOp, str], options: Options) -> None:
     """A weight that has no name, as a constant of the module has not, matches nothing."""
     matrices = {op: name for op, name in names.items() if len(graph.shape_of(op.result)) > 1}
+    for op, name in matrices.items():
+        op.set(label=name or None)
     if any(option == "fidelity" for option, _, _ in options.patterns):
         for op in matrices:
             op.set(fidelity=graph.Fidelity(options.fidelity or "hifi4"))

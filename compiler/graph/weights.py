@@ -68,7 +68,8 @@ def _composes(weight: graph.WeightOp, op: Operation) -> bool:
 
 def _folded(weight: graph.WeightOp, op: Operation) -> graph.WeightOp:
     folded = graph.WeightOp.make((), op.result_types, key=weight.key, access=_composed(weight, op))
-    folded.set(narrow=weight.narrow, wanted=weight.wanted, fidelity=weight.fidelity)
+    folded.set(narrow=weight.narrow)
+    folded.inherit(weight)
     Rewriter.insert_op(folded, InsertPoint.after(weight))
     Rewriter.replace_op(op, [], [folded.result])
     return folded
