@@ -168,6 +168,8 @@ class StoreOp(Op):
     """Later programs take its elements to the results only through arithmetic in bf16."""
     rows = opt_prop_def(UnitAttr)
     """It takes rows of elements, from a `block.untilize`."""
+    needed = opt_prop_def(AccessAttr)
+    """As a reduction's, but its index is the axis to skip along. The other tiles are all zeros."""
     tensor = operand_def(TensorType)
     value = operand_def(TilesType)
     indices = var_operand_def(TensorType)
@@ -526,7 +528,8 @@ class FillOp(ExprOp):
 class NeededOp(ExprOp):
     """Its stage skips each step of `axis`, but the first, at which an argument is negative.
 
-    In a loop it has no axis, and all the stages of a trip are skipped.
+    In a loop it has no axis, and all the stages of a trip are skipped. A buffer that takes a push
+    for each tile gets zeros for those.
     """
 
     name = "block.needed"

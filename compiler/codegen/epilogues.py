@@ -51,6 +51,8 @@ def _chain(product: Node) -> Iterator[Node]:
         alike = node.scope is product.scope and set(node.axes) == set(product.axes)
         if not (alike and stage and not stage.reorders and not stage.reduction) or stage.exchange:
             return
+        if isinstance(op, block.StoreOp) and node.band:
+            return
         if isinstance(op, block.EltwiseOp):
             addends.append(_other(node, before))
             is_sum = op.fn.data == "add" and not (op.second or op.column) and not before.is_row

@@ -206,6 +206,9 @@ class Stage:
     addends: list[Node] = field(default_factory=list)
     """The other operands of the additions among those. A row comes last."""
 
+    zeros_outside: Band | None = None
+    """That of its stores, which must be the stage's own: their operands have no other tiles."""
+
     @property
     def needs_zeros(self) -> bool:
         """Whether its one addend is a row, which the matrix unit repeats only in an addition."""

@@ -142,7 +142,9 @@ class Schedule:
         """Give `node` its stage. Those of its users are known."""
         op = node.op
         self.nodes.append(node)
-        if not isinstance(op, block.ReorderOp | block.ExchangeOp):
+        if isinstance(op, block.StoreOp):
+            node.band = Band.stored(op)
+        elif not isinstance(op, block.ReorderOp | block.ExchangeOp):
             node.band = Band.around([_band_for(node, user) for user in node.users])
         if isinstance(op, block.SplatOp) or transfers.is_uniform(op, self.tiling):
             node.free = True
@@ -166,6 +168,7 @@ class Schedule:
         # A product is added to its slot, and only one that has just been acquired is zero.
         own_buffer |= isinstance(op, block.EltwiseOp) and bool(stage and stage.reduction)
         own_buffer |= any(isinstance(each.op, block.ExchangeOp) for each in (node, *node.users))
+        own_buffer |= isinstance(op, block.PackOp) and node.format == "bfloat16"
         own_buffer |= isinstance(op, block.ReorderOp) or bool(stage and stage.reorders)
         if isinstance(op, block.ReorderOp) and stage and _is_for_store(stage):
             node.axes = stage.axes
@@ -197,12 +200,13 @@ class Schedule:
             stage = Stage(scope, axes, level)
         elif not isinstance(node.op, block.Reduction):
             maps = (item for item in scope.items if isinstance(item, Stage) and not item.reduction)
+            band = node.band if isinstance(node.op, block.StoreOp) else None
             for item in maps:
-                if (item.axes, item.level) == (axes, level) and not (
+                if (item.axes, item.level, item.zeros_outside) == (axes, level, band) and not (
                     item.exchange or item.reorders
                 ):
                     return item
-            stage = Stage(scope, axes, level)
+            stage = Stage(scope, axes, level, zeros_outside=band)
         elif isinstance(node.op, block.CarryOp):
             # Its users must have the old value before it is brought up to date.
             stage = Stage(scope, axes, -1, reduction=node)

@@ -41,6 +41,14 @@ class Band:
         return Band(str(axis), frozenset(conditions))
 
     @staticmethod
+    def stored(op: block.StoreOp) -> "Band | None":
+        """A store of rows takes whole blocks."""
+        if op.needed is None or isinstance(op.value.owner, block.ReorderOp):
+            return None
+        [axis] = names(op.needed.data.index)
+        return Band(axis, frozenset(op.needed.data.guard))
+
+    @staticmethod
     def around(bands: Collection["Band | None"]) -> "Band | None":
         """One that holds them all."""
         known = [band for band in bands if band]

@@ -60,7 +60,7 @@ class Stage:
         for user in self.ops:
             for source in sources(user):
                 self.users.setdefault(source, []).append(user)
-        self.kept = op.kept
+        self.kept, self.reserved = op.kept, set[cb.PackOp]()
         self.over = {axis: size for axis, size in op.sizes.items() if axis not in self.kept}
 
     def write(self, dst_tiles: int) -> None:
@@ -86,8 +86,24 @@ class Stage:
                     span = {axis: point[axis] + var(axis, strides.get(axis, 1))}
                     some = somewhere([self.at(arg, span) for arg in op.args], [axis])
                     conditions += or_first(some, trips[axis])
-            with self.code.when(conditions):
+            with self._or_zeros(conditions, point), self.code.when(conditions):
                 yield point
+
+    @contextmanager
+    def _or_zeros(self, conditions: Sequence[Expr], point: Point) -> Iterator[None]:
+        """A store takes a tile whether or not the conditions hold."""
+        packs = (op for op in self.ops if isinstance(op, cb.PackOp) and op.pushes)
+        stores = list(packs) if conditions and not self.reduction else []
+        for op in stores:
+            self.code.call("cb_reserve_back", op.buffer.result, 1)
+        self.reserved.update(stores)
+        yield
+        if stores:
+            with self.code.when(conditions, holds=False), self._registers(point) as registers:
+                zeros = registers.fill(0)
+                registers.packs += [(zeros, op, point) for op in stores]
+        for op in stores:
+            self.code.call("cb_push_back", op.buffer.result, 1)
 
     def at(self, expr: Expr, point: Point) -> Expr:
         values: dict[Hashable, Expr] = {s: point.get(a, Expr()) for a, s in self.steps.items()}
@@ -133,15 +149,15 @@ class Stage:
         call("tile_regs_commit")
         call("tile_regs_wait")
         for slot, op, place in registers.packs:
-            buffer = op.buffer.result
-            if op.pushes:
+            buffer, signals = op.buffer.result, op.pushes and op not in self.reserved
+            if signals:
                 call("cb_reserve_back", buffer, 1)
             with self.clamped(op):
                 if op.pushes:
                     call("pack_tile", slot, buffer)
                 else:
                     call("pack_tile", slot, buffer, self.position(op, place), template="true")
-            if op.pushes:
+            if signals:
                 call("cb_push_back", buffer, 1)
         call("tile_regs_release")
 

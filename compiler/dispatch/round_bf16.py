@@ -56,11 +56,12 @@ class RoundBf16:
         self.wide: dict[SSAValue, SSAValue] = {}
         """The f32 value that stands for each bf16 one."""
         self.precise = precise(dispatch)
+        self.packed: dict[SSAValue, SSAValue] = {}
         self.unrounded: set[SSAValue] = set()
 
     def visit(self, op: Operation) -> SSAValue | None:
         if isinstance(op, block.StoreOp) and _is_bf16(op.value):
-            op.operands[1] = self._stored(op.value)
+            op.operands[1] = self.packed.get(op.value) or self._stored(op.value)
         elif isinstance(op, block.PackOp):
             op.operands = [self._widened(op.source)]
         elif isinstance(op, block.LoadOp | block.ContractOp) or not op.results:
@@ -71,6 +72,11 @@ class RoundBf16:
             dtype = tiles_of(op.result).dtype
             if dtype == "f32" and self._may_keep_bits(op):
                 return self._widened(op.args[0])
+            if dtype == "f32" and self._may_pack(op):
+                wide, tiles = self._widened(op.args[0]), tiles_of(op.result)
+                packed = self.build.add(block.PackOp, [wide], "bf16", tiles.axes, tiles.dims)
+                self.packed[op.args[0]] = self.build.convert(packed, "f32")
+                return self.packed[op.args[0]]
             args = [self._rounded(arg) for arg in op.args]
             return self.build.map(op.fn.data, *args, dtype=dtype)
         return None
@@ -82,6 +88,12 @@ class RoundBf16:
         if function_of(value) == "convert" and source_of(value).has_one_use():
             computed = isinstance(source_of(value).owner, block.ContractOp)
         return computed and op.fn.data == "convert" and op.result not in self.precise
+
+    def _may_pack(self, op: block.MapOp) -> bool:
+        """The packer rounds for a tenth of the SFPU's time, and a quotient seldom meets a tie."""
+        is_quotient = function_of(self._widened(op.args[0])) == "div"
+        is_loose = op.result not in self.precise and not self.highest
+        return op.fn.data == "convert" and op.args[0] in self.unrounded and is_quotient and is_loose
 
     def _compute(self, op: Operation) -> SSAValue:
         [result] = op.results

@@ -4,7 +4,7 @@ Expects `@main` in the graph dialect. Leaves each map, reduction and contraction
 of size 1, none that it only repeats along, and the others split wherever a reshape splits them.
 Views are composed, and those that only reorder or repeat come after the op. A contraction of which
 only slices are read computes just those. The other rewrites are in `algebra.py`, `affine.py`,
-`bands.py`, `im2col.py`, `softmax.py`, `attention.py` and `lengths.py`.
+`bands.py`, `im2col.py`, `softmax.py`, `gradients.py`, `attention.py` and `lengths.py`.
 
     %0 = graph.view(%x : 4x8x64) : 32x64            %1 = graph.map "exp"(%x) : 4x8x64
     %1 = graph.map "exp"(%0)                   =>   %2 = graph.view(%1) : 64x32
@@ -25,6 +25,7 @@ from ttc.compiler.graph import algebra, bands, im2col, indexing, lengths, regrou
 from ttc.compiler.graph.affine import Affine
 from ttc.compiler.graph.attention import Attention
 from ttc.compiler.graph.builder import Builder, access_of, blocks, composed, identity
+from ttc.compiler.graph.gradients import Gradients
 from ttc.compiler.graph.regroup import Compute, Digit, Group, Groups, space_of
 from ttc.compiler.graph.split_dims import Splits
 from ttc.dialects import graph, program
@@ -186,6 +187,7 @@ def _canonicalize(block: Block, precision: str, lossy: bool) -> None:
     build.rewrite(partial(_hoist_slices, build, _costly(block)), back=True)
     build.rewrite(sink)
     build.rewrite(lambda op: simplify(op) or softmax.as_quotient(build, op))
+    build.rewrite(Gradients(build, precision == "highest", lossy).visit)
     build.rewrite(Attention(build, precision == "fast", lossy).visit)
     fold()
     build.rewrite(partial(lengths.masked, build))

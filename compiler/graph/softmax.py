@@ -14,7 +14,8 @@ from xdsl.ir import Operation, SSAValue
 from ttc.compiler.graph.algebra import repeated, unwidened
 from ttc.compiler.graph.builder import Builder, identity, number_of, operands_of
 from ttc.dialects import elements, graph
-from ttc.dialects.graph import dtype_of, shape_of
+from ttc.dialects.graph import Shape, dtype_of, shape_of
+from ttc.dialects.index import Access
 
 _LEAST_FINITE = elements.from_bits(0xFF7FFFFF, "f32")
 
@@ -32,25 +33,31 @@ def unconverted(value: SSAValue) -> SSAValue:
     return value
 
 
+def along(shape: Shape, dims: list[int]) -> Access:
+    """Repeats a reduction over `dims` of that shape."""
+    whole = identity(shape)
+    return replace(whole, index=tuple(at for dim, at in enumerate(whole.index) if dim not in dims))
+
+
 def _beside(value: SSAValue, fn: str, number: float) -> SSAValue | None:
     """The `x` of `fn(x, number)`."""
     args = operands_of(value, fn)
     return args[0] if args and number_of(args[1]) == number else None
 
 
-def _reduced_dims(fn: str, whole: SSAValue, along: SSAValue, terms: SSAValue) -> list[int]:
-    """Where `whole` is the reduction `fn` of `terms`, and `along` repeats its like along them."""
+def _reduced_dims(fn: str, whole: SSAValue, spread: SSAValue, terms: SSAValue) -> list[int]:
+    """Where `whole` is the reduction `fn` of `terms`, and `spread` repeats its like along them."""
     op, shape = unconverted(whole).owner, shape_of(terms)
     if not isinstance(op, graph.ReduceOp) or op.fn.data != fn:
         return []
     # A rounded sum is near enough, but a maximum that is rounded down is no bound.
     exact = fn == "add" or unwidened(whole) is op.result or dtype_of(op.source) == "bf16"
-    kept = tuple(part for dim, part in enumerate(identity(shape).index) if dim not in op.dims)
+    kept = along(shape, op.dims).index
     same = unwidened(op.source) is unwidened(terms)
-    return op.dims if exact and same and repeated(along)[1].index == kept else []
+    return op.dims if exact and same and repeated(spread)[1].index == kept else []
 
 
-def _of_terms(terms: SSAValue, total: SSAValue, along: SSAValue) -> Softmax | None:
+def of_terms(terms: SSAValue, total: SSAValue, spread: SSAValue) -> Softmax | None:
     match [x for power in operands_of(terms, "exp") for x in operands_of(power, "sub")]:
         case [scores, bound]:
             top = repeated(bound)[0]
@@ -58,25 +65,24 @@ def _of_terms(terms: SSAValue, total: SSAValue, along: SSAValue) -> Softmax | No
             has_floors = None not in floored
             top, total = (floored[0] or top, floored[1] or total) if has_floors else (top, total)
             dims = _reduced_dims("max", top, bound, scores)
-            if dims and dims == _reduced_dims("add", total, along, terms):
+            if dims and dims == _reduced_dims("add", total, spread, terms):
                 return Softmax(scores, terms, dims, has_floors)
     return None
 
 
 def softmax_of(value: SSAValue) -> Softmax | None:
     quotient = operands_of(value, "div")
-    return _of_terms(quotient[0], repeated(quotient[1])[0], quotient[1]) if quotient else None
+    return of_terms(quotient[0], repeated(quotient[1])[0], quotient[1]) if quotient else None
 
 
 def _built(build: Builder, scores: SSAValue, dims: list[int], has_floors: bool = False) -> SSAValue:
-    whole = identity(shape_of(scores))
-    along = replace(whole, index=tuple(at for dim, at in enumerate(whole.index) if dim not in dims))
+    spread = along(shape_of(scores), dims)
     top = build.reduce("max", scores, dims)
     top = build.map("max", top, float(_LEAST_FINITE)) if has_floors else top
-    terms = build.map("exp", build.map("sub", scores, build.view(top, along)))
+    terms = build.map("exp", build.map("sub", scores, build.view(top, spread)))
     total = build.convert(build.reduce("add", build.convert(terms, "f32"), dims), dtype_of(terms))
     return build.map(
-        "div", terms, build.view(build.map("max", total, 1) if has_floors else total, along)
+        "div", terms, build.view(build.map("max", total, 1) if has_floors else total, spread)
     )
 
 
@@ -84,7 +90,7 @@ def _of_reciprocal(build: Builder, op: graph.MapOp) -> SSAValue | None:
     for terms, factor in (op.args, op.args[::-1]):
         inverse, access = repeated(factor)
         match operands_of(inverse, "div"):
-            case [one, total] if number_of(one) == 1 and _of_terms(terms, total, factor):
+            case [one, total] if number_of(one) == 1 and of_terms(terms, total, factor):
                 return build.map("div", terms, build.view(total, access))
     return None
 
@@ -93,7 +99,7 @@ def _of_logarithm(build: Builder, op: graph.MapOp) -> SSAValue | None:
     """Of `(s - m) - log(sum(exp(s - m)))`, or of `s - (log(sum(exp(s - m))) + m)`."""
     if not (difference := operands_of(op.args[0], "sub")):
         return None
-    (first, along), shift = difference, repeated(difference[1])[0]
+    (first, spread), shift = difference, repeated(difference[1])[0]
     logarithm, *added = sorted(
         operands_of(shift, "add") or [shift], key=lambda x: not operands_of(x, "log")
     )
@@ -108,7 +114,7 @@ def _of_logarithm(build: Builder, op: graph.MapOp) -> SSAValue | None:
                 dims = _reduced_dims("max", _unguarded(top), bound, scores)
                 if (
                     dims
-                    and dims == _reduced_dims("add", total, along, terms)
+                    and dims == _reduced_dims("add", total, spread, terms)
                     and added in ([], [top])
                 ):
                     return _built(build, scores, dims)

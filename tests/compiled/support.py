@@ -23,10 +23,11 @@ def compiled(function, *arrays, **options):
     return ttc.compile(jax.jit(function, keep_unused=True).lower(*arrays), **options)
 
 
-def explained(function, *arrays):
+def explained(function, *arrays, **options):
     """The model, and the reasons that `--explain` gives for it."""
     reasons = []
-    model = compile_model(jax.jit(function).lower(*arrays), Options(), explain=reasons.append)
+    lowered = jax.jit(function).lower(*arrays)
+    model = compile_model(lowered, Options(**options), explain=reasons.append)
     return model, "".join(reasons)
 
 

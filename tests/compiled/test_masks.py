@@ -6,7 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from compiled.support import any_blocks, any_plan, bf16, check, explained, normal, online_softmax
+from compiled.support import (
+    any_blocks,
+    any_plan,
+    bf16,
+    check,
+    compiled,
+    explained,
+    normal,
+    online_softmax,
+)
 
 import ttc
 
@@ -95,3 +104,31 @@ def test_a_short_length_reads_less_of_a_cache():
     short, long = (executable.profile(*arrays, np.int32(n)) for n in (100, 511))
     assert short.dram_bytes < long.dram_bytes / 2
     check(function, *arrays, np.int32(100), tolerance=0.02)
+
+
+@pytest.mark.parametrize(("name", "seed"), [("causal", 0), ("window", 1), ("empty_row", 2)])
+def test_gradients(name, seed):
+    mask, fill, skips = MASKS[name]
+
+    def gradients(q, k, v, given):
+        with jax.softmax_custom_jvp(seed == 1):
+            return jax.vjp(attention(mask, fill), q, k, v)[1](given)
+
+    sizes = (100, 130, 130, 100)
+    arrays = [normal(2, n, 32, dtype=bf16, seed=s) for s, n in enumerate(sizes)]
+    model, reasons = explained(gradients, *arrays, fidelity="hifi2")
+    assert "the gradient of a softmax reads only its result" in reasons
+    assert all(t.dtype == "bf16" for t in model.tensors if {100, 130} <= {*t.shape})
+    assert not skips or reasons.count("masked are skipped") >= 3
+    with any_blocks(seed):
+        check(gradients, *arrays, tolerance=0.02, fidelity=("hifi2", "hifi4")[seed % 2])
+
+
+def test_what_all_values_share_adds_nothing_to_the_gradient_of_the_queries():
+    def gradient(q, k, v, given):
+        return jax.vjp(lambda q: attention(lambda i, j: j <= i, -np.inf)(q, k, v), q)[1](given)
+
+    q, k, given = (normal(1, 64, 32, dtype=bf16, seed=seed) for seed in range(3))
+    arrays = q * 8, k, np.full_like(k, 100), given
+    [result] = compiled(gradient, *arrays, fidelity="hifi2").run(*arrays)
+    assert np.abs(result.astype(np.float32)).max() < 1e-3
