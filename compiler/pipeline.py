@@ -39,6 +39,7 @@ from ttc.dialects.dispatch import DispatchOp
 from ttc.dialects.layout import verify_tensors
 from ttc.dialects.program import Caller, definitions
 from ttc.hardware.cards import CARDS
+from ttc.hardware.formats import FIDELITIES
 from ttc.runtime.errors import InternalError, InvalidInputError, OutOfMemoryError
 from ttc.runtime.model import Launch, Model, Options
 
@@ -99,8 +100,10 @@ def compile_model(
     `on_programs` sees the module when its launches are final, and the graph ops of each function.
     With `stays_on_card`, arguments and results are stored as their types always are.
     """
+    asked = [value for option, _, value in options.patterns if option == "fidelity"]
+    least = min([options.fidelity or "hifi4", *asked], key=FIDELITIES.__getitem__)
     imported = translate(
-        source, precision=options.precision, input_shapes=input_shapes, entry=entry
+        source, precision=options.precision, fidelity=least, input_shapes=input_shapes, entry=entry
     )
     imported, bound = bind(imported, weights, options)
     ports.mark(imported, stays_on_card or caller is not None)

@@ -15,10 +15,9 @@ from xdsl.irdl import (
 from xdsl.traits import SymbolTable
 
 from ttc.dialects.block import PAGE, CarryOp, ExchangeOp, Side, tiles_of
-from ttc.dialects.graph import AccessAttr
 from ttc.dialects.index import Expr
 from ttc.dialects.program import Definition
-from ttc.dialects.syntax import EnumAttr, Op, RecordAttr, require
+from ttc.dialects.syntax import AccessAttr, EnumAttr, Op, RecordAttr, require
 from ttc.hardware.formats import TILE
 
 

@@ -28,13 +28,14 @@ from ttc.compiler.dispatch.builder import (
     source_of,
     upstream,
 )
-from ttc.dialects import block, elements
+from ttc.dialects import block, elements, graph
 from ttc.dialects.block import TilesType, tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit
 
 _SEES_ROUNDING = (*elements.COMPARISONS, "floor", "ceil", "trunc", "rint", "sin", "cos", "tan")
 _KEEPS_ROUNDING = ("select", "neg", "abs", "max", "min", "floor", "ceil", "trunc", "rint")
 _MEETS_TIES = ("add", "sub", "mul", *_KEEPS_ROUNDING)
+_BYTE = 256
 _SUMS = (block.ContractOp, block.ReduceWithinOp)
 
 
@@ -44,6 +45,30 @@ def _is_bf16(value: SSAValue) -> bool:
 
 def _is_f32_load(value: SSAValue) -> bool:
     return isinstance(value.owner, block.LoadOp) and tiles_of(value).dtype == "f32"
+
+
+def exponent_of(value: SSAValue) -> int | None:
+    """That of a constant f32 which is a power of two."""
+    if not isinstance(op := value.owner, block.SplatOp) or tiles_of(value).dtype != "f32":
+        return None
+    exponent, fraction = divmod(elements.to_bits(op.value.data, "f32"), 1 << 23)
+    return exponent - 127 if 0 < exponent < 255 and not fraction else None
+
+
+def _is_byte(value: SSAValue) -> bool:
+    """Whether it is a whole number of 8 bits, perhaps times a power of two. bf16 holds those."""
+    op, fn = value.owner, function_of(value)
+    if isinstance(op, block.LoadOp):
+        narrow = graph.layout_of(op.tensor).narrow
+        return narrow.values <= _BYTE and (op.fill is None or abs(int(op.fill.data)) <= _BYTE)
+    if not isinstance(op, block.MapOp):
+        return False
+    number = number_of(op.args[-1])
+    if fn == "and" and number is not None:
+        return 0 <= number < _BYTE or (-_BYTE <= number < 0 and _is_byte(op.args[0]))
+    if fn == "mul" and tiles_of(value).dtype == "f32":
+        return exponent_of(op.args[1]) is not None and _is_byte(op.args[0])
+    return fn == "convert" and tiles_of(value).dtype in elements.FLOATS and _is_byte(op.args[0])
 
 
 class RoundBf16:
@@ -108,7 +133,7 @@ class RoundBf16:
         if fn == "bitcast":
             return self.build.bitcast(op.operands[0], "f32")
         if fn == "convert":
-            self.unrounded.add(result)
+            self.unrounded.update([] if _is_byte(op.operands[0]) else [result])
             if op.operands[0].has_one_use() and result not in self.precise:
                 self._declare(op.operands[0])
             return self.build.convert(op.operands[0], "f32")

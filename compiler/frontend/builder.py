@@ -83,6 +83,8 @@ class Builder:
     precision: str
     top: Block
     block: Block
+    fidelity: str = "hifi4"
+    """The least that a product may run at."""
     location: LocationAttr = field(default_factory=UnknownLoc)
     weights: dict[str, Array] = field(default_factory=dict)
     emitted: dict[Hashable, Node] = field(default_factory=dict)
@@ -100,8 +102,8 @@ current = _BUILDER.get
 
 
 @contextmanager
-def building(block: Block, precision: str) -> Iterator[Builder]:
-    token = _BUILDER.set(Builder(precision, block, block))
+def building(block: Block, precision: str, fidelity: str = "hifi4") -> Iterator[Builder]:
+    token = _BUILDER.set(Builder(precision, block, block, fidelity))
     try:
         yield current()
     finally:

@@ -34,6 +34,7 @@ def translate(
     source: object,
     *,
     precision: str = "default",
+    fidelity: str = "hifi4",
     input_shapes: signature.InputShapes | None = None,
     entry: str | None = None,
 ) -> Imported:
@@ -44,7 +45,7 @@ def translate(
         # Writing it takes several copies of the constants, so it comes before they are read.
         stored = mlir.portable(module)
         block = Block()
-        with builder.building(block, precision) as emitter:
+        with builder.building(block, precision, fidelity) as emitter:
             inputs = [_argument(spec) for spec in arguments]
             outputs = nodes_of(Interpreter(module, given.origin).translate("main", inputs))
             returned = [builder.use(node) for node in outputs]

@@ -4,7 +4,8 @@ Expects `@main` in the graph dialect. Leaves each map, reduction and contraction
 of size 1, none that it only repeats along, and the others split wherever a reshape splits them.
 Views are composed, and those that only reorder or repeat come after the op. A contraction of which
 only slices are read computes just those. The other rewrites are in `algebra.py`, `affine.py`,
-`bands.py`, `im2col.py`, `softmax.py`, `gradients.py`, `attention.py` and `lengths.py`.
+`bands.py`, `im2col.py`, `quantized.py`, `softmax.py`, `gradients.py`, `attention.py` and
+`lengths.py`.
 
     %0 = graph.view(%x : 4x8x64) : 32x64            %1 = graph.map "exp"(%x) : 4x8x64
     %1 = graph.map "exp"(%0)                   =>   %2 = graph.view(%1) : 64x32
@@ -21,7 +22,16 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ttc.compiler.graph import algebra, bands, im2col, indexing, lengths, regroup, softmax
+from ttc.compiler.graph import (
+    algebra,
+    bands,
+    im2col,
+    indexing,
+    lengths,
+    quantized,
+    regroup,
+    softmax,
+)
 from ttc.compiler.graph.affine import Affine
 from ttc.compiler.graph.attention import Attention
 from ttc.compiler.graph.builder import Builder, access_of, blocks, composed, identity
@@ -182,6 +192,8 @@ def _canonicalize(block: Block, precision: str, lossy: bool) -> None:
 
     build.rewrite(sink)
     fold()
+    if folds:
+        build.rewrite(partial(quantized.scaled_after, build))
     build.rewrite(lambda op: im2col.gathered(build, op) or bands.banded(build, op) or simplify(op))
     build.rewrite(partial(_sink_views, build, Splits(block)))
     build.rewrite(partial(_hoist_slices, build, _costly(block)), back=True)

@@ -50,6 +50,9 @@ def _pays(value: SSAValue, ops: list[Operation]) -> bool:
     is_costly, room = any(map(_is_costly, ops)), max(_SMALL_BYTES, sum(map(_bytes, weights)))
     if dtype_of(value) not in ("bf16", "f32") or not (weights or is_costly):
         return False
+    # A float weight may be compressed, and the digits of an integer product must stay exact.
+    if not is_costly and all(dtype_of(weight) in elements.INTEGERS for weight in weights):
+        return False
     # Programs read bf16 and integers faster than f32.
     widens = dtype_of(value) == "f32" and all(dtype_of(weight) != "f32" for weight in weights)
     largest = max(_bytes(op.results[0]) for op in ops)

@@ -1,5 +1,6 @@
 """Matrix products and convolutions."""
 
+import functools
 import itertools
 import math
 import re
@@ -14,15 +15,18 @@ from ttc.compiler.frontend.builder import Node, point
 from ttc.compiler.frontend.dtypes import I32, DType
 from ttc.compiler.frontend.ops.reduction import WindowDims, reduce
 from ttc.compiler.frontend.ops.scanning import running_sum
-from ttc.compiler.frontend.rules import Source, rule
+from ttc.compiler.frontend.rules import Source, read_types, rule
 from ttc.compiler.frontend.values import Value
 from ttc.dialects.graph import Shape
 from ttc.runtime.errors import UnsupportedError
 
-# At its lowest fidelity the matrix unit keeps 5 bits of an operand, and adds products 10 bits below
-# the largest one's exponent. Products of such digits lose nothing, nor do their sums below 2^24.
+# At its lowest fidelity the matrix unit keeps 5 bits of an operand, and at the next 7. It adds
+# products 10 bits below the largest one's exponent. Products of such digits lose nothing, nor do
+# those of a digit and a signed byte at that next fidelity, nor their sums up to 2^24.
 _DIGIT_BITS = 4
-_LONGEST_DIGIT_SUM = 2 ** (24 - 2 * _DIGIT_BITS)
+_EXACT_SUMS = 2**24
+_LONGEST_DIGIT_SUM = _EXACT_SUMS >> 2 * _DIGIT_BITS
+_LONGEST_BYTE_SUM = _EXACT_SUMS >> _DIGIT_BITS + 7
 _LEAST_DIGIT_PRODUCTS = 2**20
 _LEAST_DIGIT_USES = 8
 
@@ -46,11 +50,8 @@ def einsum(spec: str, x: Value, y: Value, dtype: DType, exact: bool = True) -> V
         shape = tuple(sizes[letter] for letter in out)
         return Value.of(builder.contract(spec, lhs, rhs, shape, dtype.storage_type)).to(dtype)
     if _suits_digits(x, y, dtype, (left, right, out), sizes):
-        total = values.full(tuple(sizes[letter] for letter in out), 0, dtypes.widened(dtype))
-        for (low, a), (high, b) in itertools.product(_digits(x), _digits(y)):
-            part = Value.of(builder.contract(spec, a, b, total.shape, "f32").to("i32"))
-            total += Value.of(part.to(total.dtype).node << low + high)
-        return total.to(dtype)
+        shape, length = tuple(sizes[c] for c in out), math.prod(sizes[c] for c in summed)
+        return _by_digits(spec, x, y, shape, length, dtypes.widened(dtype)).to(dtype)
     # The last dimension is the one that tiles are read along, so it stays last in an operand.
     inner = [c for c in summed if c in left[-1:] + right[-1:] and sizes[c] > 1]
     order = [*(letter for letter in summed if letter not in inner), *out, *inner]
@@ -74,11 +75,24 @@ def _suits_digits(
     return is_exact and length > 1 and math.prod(sizes.values()) >= least
 
 
-def _digits(x: Value) -> list[tuple[int, Node]]:
-    """Each digit as a bf16, after its shift. The highest has the sign."""
-    word, shifts = x.node.to("i32"), range(0, x.dtype.bits, _DIGIT_BITS)
-    digits = [word >> n if n == shifts[-1] else word >> n & 2**_DIGIT_BITS - 1 for n in shifts]
-    return [(n, digit.to("f32").to("bf16")) for n, digit in zip(shifts, digits, strict=True)]
+def _digits(x: Value, is_whole: bool) -> list[Node]:
+    """Numbers that add up to `x`, as bf16. The highest digit has the sign, and keeps its place."""
+    word, low = x.node.to("i32"), 2**_DIGIT_BITS - 1
+    digits = [word] if is_whole or x.dtype.bits <= _DIGIT_BITS else [word & low, word & ~low]
+    return [digit.to("f32").to("bf16") for digit in digits]
+
+
+def _by_digits(spec: str, x: Value, y: Value, shape: Shape, length: int, dtype: DType) -> Value:
+    takes_bytes = length <= _LONGEST_BYTE_SUM and builder.current().fidelity != "lofi"
+    bytes_ = [n for n, side in enumerate((x, y)) if side.dtype.name == "int8" and takes_bytes]
+    whole = max(bytes_, key=lambda n: (x, y)[n].size, default=None)
+    pairs = itertools.product(_digits(x, whole == 0), _digits(y, whole == 1))
+    parts = [builder.contract(spec, a, b, shape, "f32") for a, b in pairs]
+    largest = length * math.prod(max(map(abs, side.dtype.limits)) for side in (x, y))
+    if len(parts) == 2 and largest <= _EXACT_SUMS:
+        parts = [parts[0] + parts[1]]
+    word = "i32" if "int" in (x.dtype.kind, y.dtype.kind) else "ui32"
+    return functools.reduce(Value.__add__, (Value.of(part.to(word)).to(dtype) for part in parts))
 
 
 def _is_plain(left: str, right: str, out: str) -> bool:
@@ -129,11 +143,22 @@ def _spec(dims: Any, x: Value, y: Value) -> str:
     return f"{''.join(left)},{''.join(right)}->{''.join(out)}"
 
 
+def _unwidened(op: Source, position: int, x: Value) -> Value:
+    """That operand in its old type, if it is a small integer that was widened to 32 bits."""
+    owner = op.mlir.operands[position].owner
+    if getattr(owner, "name", "") != "stablehlo.convert" or x.dtype is not I32:
+        return x
+    [(_, dtype)] = read_types(owner.operands[0].type)
+    is_small = dtype.is_integer and dtype.bits <= 2 * _DIGIT_BITS and op.dtype is I32
+    return Value(dtype, (x.node.bitcast(dtype.storage_type),)) if is_small else x
+
+
 @rule("dot_general")
 def _dot_general(op: Source, x: Value, y: Value) -> Value:
     spec = _spec(mlir.stablehlo.DotDimensionNumbers(op["dot_dimension_numbers"]), x, y)
     if "algorithm" in op:
         return _by_algorithm(op, spec, x, y)
+    x, y = _unwidened(op, 0, x), _unwidened(op, 1, y)
     return einsum(spec, x, y, op.dtype, _is_exact(op))
 
 
