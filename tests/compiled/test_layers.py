@@ -16,6 +16,9 @@ from compiled.support import (
     online_softmax,
 )
 
+from ttc.compiler.frontend.entry import translate
+from ttc.dialects import graph
+
 LAYERS = {
     "mlp": (mlp, lambda a, b, c, d: [(a, b), (b, c), (c,), (c, d)]),
     "softmax": (jax.nn.softmax, lambda a, b, c, d: [(d % 4 + 1, a, b)]),
@@ -104,3 +107,24 @@ def test_precisions(precision):
     tolerance = {"fast": 5e-2, "default": 5e-3, "highest": 1e-5}[precision]
     arrays = [normal(2, 40, 24, seed=seed) for seed in range(3)]
     check(attention, *arrays, tolerance=tolerance, precision=precision)
+
+
+@pytest.mark.parametrize(
+    ("spec", "left", "right"),
+    [
+        ("bik,bkj->bij", (1030, 3, 3), (1030, 3, 3)),
+        ("abki,abjk->abij", (32, 33, 4, 2), (32, 33, 8, 4)),
+        ("bik,bk->bi", (1025, 4, 4), (1025, 4)),
+    ],
+)
+def test_small_matrices_share_tiles(spec, left, right):
+    a, b = normal(*left, dtype=bf16), normal(*right, dtype=bf16, seed=1)
+    a[5] = 3e38  # Its neighbours must not notice.
+    b[5] = 0
+
+    def product(a, b):
+        return jax.numpy.einsum(spec, a, b)
+
+    check(product, a, b, tolerance=1e-2)
+    module = translate(jax.jit(product).lower(a, b)).module
+    assert sum(isinstance(op, graph.ContractOp) for op in module.walk()) == 2

@@ -13,6 +13,7 @@ import numpy as np
 from ttc.compiler.frontend import builder, dtypes, mlir, values
 from ttc.compiler.frontend.builder import Node, point
 from ttc.compiler.frontend.dtypes import I32, DType
+from ttc.compiler.frontend.ops import small_matrices
 from ttc.compiler.frontend.ops.reduction import WindowDims, reduce
 from ttc.compiler.frontend.ops.scanning import running_sum
 from ttc.compiler.frontend.rules import Source, read_types, rule
@@ -48,6 +49,9 @@ def einsum(spec: str, x: Value, y: Value, dtype: DType, exact: bool = True) -> V
         operand = x.dtype.storage_type if x.dtype.storage_type == y.dtype.storage_type else "f32"
         lhs, rhs = (side.parts[0].to(operand) for side in (x, y))
         shape = tuple(sizes[letter] for letter in out)
+        is_plain = _is_plain(left, right, out) and 0 not in sizes.values()
+        if is_plain and (small := small_matrices.product((left, right, out), sizes, lhs, rhs)):
+            return Value.of(small).to(dtype)
         return Value.of(builder.contract(spec, lhs, rhs, shape, dtype.storage_type)).to(dtype)
     if _suits_digits(x, y, dtype, (left, right, out), sizes):
         shape, length = tuple(sizes[c] for c in out), math.prod(sizes[c] for c in summed)
