@@ -121,4 +121,6 @@ class Reference:
         except jax.errors.JaxRuntimeError as error:
             raise UnsupportedError(f"--check: XLA cannot run {self._name}: {error}") from None
         except (ValueError, InvalidInputError) as error:
-            raise InvalidInputError(f"--check: {self._name} has a damaged module: {error}") from None
+            raise InvalidInputError(
+                f"--check: {self._name} has a damaged module: {error}"
+            ) from None

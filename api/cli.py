@@ -379,7 +379,9 @@ def tune(
         return executable.compile_model(module, chosen, **given)
 
     with showing_progress():
-        found = tuning.search(build, options, lambda model: _arrays(model, inputs, seed), correlation)
+        found = tuning.search(
+            build, options, lambda model: _arrays(model, inputs, seed), correlation
+        )
     say(str(found) + ("" if inputs else f"\n(random inputs, seed {seed})"))
     if output is not None:
         found.save(output)

@@ -205,7 +205,9 @@ class Graph:
             names, _ = self._state.weights(args, arrays)
             lowered = _Lowered(self._module, args, names, any(map(_is_wide, arrays)))
             options = applied(Options(), self._options)
-            return search(lowered.compile, options, partial(lowered.inputs, arrays=arrays), correlation)
+            return search(
+                lowered.compile, options, partial(lowered.inputs, arrays=arrays), correlation
+            )
 
     def _find(self, args: Sequence[Any], tensors: list[Any], arrays: list[Array]) -> _Compiled:
         names, sums = self._state.weights(args, arrays)

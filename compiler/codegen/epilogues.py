@@ -21,10 +21,13 @@ def fuse(scope: Scope) -> None:
         if not (product and isinstance(product.op, block.PRODUCTS)) or product.is_carried:
             continue
         chain = list(_chain(product))
-        while chain and not chain[-1].buffered:
+        # The product's buffer may as well hold what follows an addition, unless that widens it.
+        adds = bool(chain) and isinstance(chain[0].op, block.EltwiseOp)
+        while chain and not (chain[-1].buffered or (adds and chain[-1].format == product.format)):
             chain.pop()
         if not chain:
             continue
+        chain[-1].buffered = True
         # What it adds is ready only where the last of these was.
         last = chain[-1].stage
         assert last is not None

@@ -25,6 +25,7 @@ _MOST_VARIANTS = 3
 _NEAR = 2.5
 _BRIEF_CYCLES = 1500  # Too small a part of a launch to be worth planning twice.
 _CYCLES_PER_CORE = 30
+_LINK_CYCLES = 5  # What a tile takes of the busiest link, when all cores read.
 _WHOLE_TILE_SHARE = 0.15
 
 
@@ -78,6 +79,8 @@ def choose(
     multiplies = any(term.kind == "contract" for term in terms)
     narrow = all(tensor_of(t.tensor).dtype == "bf16" for t in terms if t.tensor is not None)
     normalises = narrow and any(term.over for term in terms)
+    # A core with one result of a product uses each tile that it reads only once.
+    is_small = any(tiles(parallel, tiling) <= math.prod(card.grid) for tiling in tilings[:1])
     # The widest come first, and seldom lose, so the rest are soon given up.
     found, limit = list[tuple[float, int]](), math.inf
     for number, tiling in enumerate(tilings):
@@ -86,6 +89,8 @@ def choose(
         for term in terms:
             share = 1 / cores if multiplies else _share(term, tiling, parallel, cores, normalises)
             cycles += _cycles(term, tiling) * share
+            if term.kind == "contract" and is_small:
+                cycles += tiles(term.axes.union(term.over), tiling) * _LINK_CYCLES
             if term.tensor is not None and term.tensor in in_dram:
                 cycles += _dram_cycles(term, term.tensor, tiling, card)
             if cycles >= limit:

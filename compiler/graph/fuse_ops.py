@@ -38,7 +38,8 @@ _FUSABLE = (*FREE_OPS, *HEAVY_OPS, graph.MapOp, graph.CopyOp, graph.ScatterOp, *
 # The share of a program's code and circular buffers that an op takes, in 256ths.
 _SIZES = {"sin": 64, "cos": 64, "tan": 64, "pow": 40, "erfc": 32, "div": 6, "rem": 6, "atan2": 6}
 _SIZES |= dict.fromkeys(("tanh", "erf", "logistic", "log", "log1p", "expm1", "cbrt"), 2)
-_HEAVY_SIZE = 24
+_REDUCTION_SIZE = 24
+_PRODUCT_SIZE = 16
 _LOAD_SIZE = 12
 _GUARD_SIZE = 12  # A load fills where its first guard fails, and the others may each need a select.
 _LONGEST_EPILOGUE = 48
@@ -394,7 +395,7 @@ def _writes_result(first: Group, second: Group, fuser: Fuser) -> bool:
         return False
     needed = any(fuser.needed.get(value, 0) <= second.position for value in first.outputs)
     reads_target = any(op.targets[0] in member.operands for member in first.members)
-    is_near = first.root.parent is op.parent and first.size + _LOAD_SIZE <= fuser.budget
+    is_near = first.root.parent is op.parent and first.size <= fuser.budget
     return is_near and not (needed or reads_target)
 
 
@@ -504,7 +505,9 @@ def _size(op: Operation) -> int:
         return _SIZES.get(op.fn.data, 1)
     if isinstance(op, graph.ExchangeOp):
         return _LOAD_SIZE
-    return _HEAVY_SIZE if isinstance(op, HEAVY_OPS) else 0
+    if isinstance(op, graph.ContractOp):
+        return _PRODUCT_SIZE
+    return _REDUCTION_SIZE if isinstance(op, graph.ReduceOp) else 0
 
 
 def _load_size(value: SSAValue) -> int:

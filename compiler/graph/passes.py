@@ -6,6 +6,7 @@ from ttc.compiler.graph.canonicalize import CanonicalizePass
 from ttc.compiler.graph.fuse_ops import FuseOpsPass
 from ttc.compiler.graph.group_rows import GroupRowsPass
 from ttc.compiler.graph.hoist_constants import HoistConstantsPass
+from ttc.compiler.graph.hoist_products import HoistProductsPass
 from ttc.compiler.graph.insert_copies import InsertCopiesPass
 from ttc.compiler.graph.narrow_integers import NarrowIntegersPass
 from ttc.compiler.graph.propagate_layouts import PropagateLayoutsPass
@@ -23,6 +24,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     RoundF16Pass,
     GroupRowsPass,
     CanonicalizePass,
+    HoistProductsPass,
     HoistConstantsPass,
     PropagateLayoutsPass,
     SplitReductionsPass,

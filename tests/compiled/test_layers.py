@@ -1,6 +1,7 @@
 """Common layers at ragged sizes match XLA on every card, also when the timing is shuffled."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from compiled.support import (
@@ -128,3 +129,17 @@ def test_small_matrices_share_tiles(spec, left, right):
     check(product, a, b, tolerance=1e-2)
     module = translate(jax.jit(product).lower(a, b)).module
     assert sum(isinstance(op, graph.ContractOp) for op in module.walk()) == 2
+
+
+@pytest.mark.parametrize(("width", "reverse"), [(32, False), (20, True)])
+def test_a_recurrence_multiplies_its_inputs_ahead(width, reverse):
+    def recurrence(xs, w):
+        def step(state, x):
+            state = jnp.tanh(w @ jnp.concatenate([x * 0.25, state, x], -1).T * 0.1).T
+            return state, state
+
+        return jax.lax.scan(step, jnp.zeros((3, 32), xs.dtype), xs, reverse=reverse)[1]
+
+    arrays = normal(5, 3, width), normal(32, 32 + 2 * width)
+    assert "for all trips at once" in explained(recurrence, *arrays)[1]
+    check(recurrence, *arrays, tolerance=0.01)

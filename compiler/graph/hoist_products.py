@@ -1,0 +1,222 @@
+"""Takes out of a loop the products of what it scans, and makes one product for all its trips.
+
+Expects `@main` as canonicalize leaves it. Leaves no product, in a loop of a known count, of a few
+rows that depend only on the counter with a matrix that never changes. A product of a concatenation
+is first made a sum of products, if one of those can then leave.
+
+    graph.while(%zero, %h) {                          %all = graph.contract(%xs, %w[:n])
+      %0 = graph.contract([%xs[%i], %h], %w)     =>   graph.while(%zero, %h) {
+                                                        %0 = %all[%i] + graph.contract(%h, %w[n:])
+"""
+
+import math
+import string
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cache, partial
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ttc.compiler import remarks
+from ttc.compiler.graph import accuracy
+from ttc.compiler.graph.algebra import guard_of
+from ttc.compiler.graph.builder import Builder, access_of, blocks, identity, number_of, operands_of
+from ttc.compiler.graph.indexing import ONE_BLOCK, Index
+from ttc.dialects import graph, program
+from ttc.dialects.graph import dtype_of, shape_of
+from ttc.dialects.index import Access, Expr, Read, of, unproven
+from ttc.hardware.formats import EXACT_PHASES, FIDELITIES, TILE
+
+_MOST_ELEMENTS = 1 << 26  # Of a product for all trips, which stays in memory throughout the loop.
+_LEAST_TRIPS = 4
+_DEPTH = 8
+
+
+def _counters(loop: graph.WhileOp) -> dict[SSAValue, int]:
+    """The values that go up by one in each trip, and where they start."""
+    found: dict[SSAValue, int] = {}
+    for arg, first, last in zip(
+        loop.body.args, loop.initial, graph.yielded(loop.body), strict=True
+    ):
+        steps = [number_of(each) for each in operands_of(last, "add") if each is not arg]
+        start = number_of(first) if (shape_of(arg), dtype_of(arg)) == ((), "i32") else None
+        if steps == [1] and start is not None and abs(start) < _MOST_ELEMENTS:
+            found[arg] = int(start)
+    return found
+
+
+def _part(build: Builder, value: SSAValue, dim: int, span: range) -> SSAValue:
+    shape = tuple(len(span) if d == dim else size for d, size in enumerate(shape_of(value)))
+    access = access_of(shape, lambda at: [i + span.start * (d == dim) for d, i in enumerate(at)])
+    if isinstance(op := value.owner, graph.MapOp) and op.parent is build.block:
+        args = [_part(build, arg, dim, span) for arg in op.args]
+        if op.fn.data == "select" and (known := number_of(args[0])) is not None:
+            return args[1 if known else 2]
+        return build.map(op.fn.data, *args, dtype=dtype_of(value))
+    return build.view(value, access)
+
+
+def _cut(value: SSAValue, dim: int) -> int | None:
+    """Where along that dimension it is a concatenation."""
+    args, at = operands_of(value, "select"), identity(shape_of(value)).index[dim]
+    match guard_of(args[0]) if args else ():
+        case [bound] if not (bound + at).terms:
+            return bound.constant + 1
+        case [bound] if not (bound - at).terms:
+            return -bound.constant
+    return None
+
+
+class Loop:
+    def __init__(self, outer: Builder, loop: graph.WhileOp, trips: int, lossy: bool) -> None:
+        self.outer, self.inner, self.body = outer, Builder(loop.body), loop.body
+        self.trips, self.lossy, self.counters = trips, lossy, _counters(loop)
+        self.precise = accuracy.precise(loop.body)
+        self.is_fixed, self.is_scanned = cache(self._is_fixed), cache(self._is_scanned)
+
+    def _is_inside(self, value: SSAValue) -> bool:
+        owner = value.owner
+        return owner is self.body or (isinstance(owner, Operation) and owner.parent is self.body)
+
+    def _is_fixed(self, value: SSAValue, depth: int = _DEPTH) -> bool:
+        op = value.owner
+        if not self._is_inside(value):
+            return True
+        is_plain = isinstance(op, graph.ConstantOp | graph.IotaOp | graph.ViewOp | graph.MapOp)
+        assert isinstance(op, Operation) or not is_plain
+        operands = op.operands if isinstance(op, Operation) else ()
+        return is_plain and depth > 0 and all(self.is_fixed(x, depth - 1) for x in operands)
+
+    def _number(self, value: SSAValue, trip: Expr, depth: int = _DEPTH) -> Expr | None:
+        if isinstance(value, BlockArgument):
+            return trip + self.counters[value] if value in self.counters else None
+        if (number := number_of(value)) is not None:
+            return Expr(int(number))
+        op = value.owner
+        if shape_of(value) or dtype_of(value) != "i32" or not isinstance(op, graph.MapOp):
+            return None
+        if op.fn.data not in ("add", "sub") or not depth:
+            return None
+        a, b = (self._number(arg, trip, depth - 1) for arg in op.args)
+        found = None if a is None or b is None else a + b if op.fn.data == "add" else a - b
+        return found if found is not None and found.is_i32 else None
+
+    def _is_scanned(self, value: SSAValue, depth: int = _DEPTH) -> bool:
+        """Whether it changes from trip to trip, but only with a counter."""
+        op = value.owner
+        if not (isinstance(op, graph.ViewOp | graph.MapOp) and depth) or self.is_fixed(value):
+            return False
+        if isinstance(op, graph.MapOp):
+            return all(self.is_fixed(x) or self.is_scanned(x, depth - 1) for x in op.args)
+        trip = identity((self.trips,)).index[0]
+        counted = all(self._number(each, trip) is not None for each in op.indices)
+        return counted and self.is_fixed(op.source)
+
+    def _outside(self, value: SSAValue) -> SSAValue:
+        if not self._is_inside(value):
+            return value
+        op = value.owner
+        assert isinstance(op, graph.ConstantOp | graph.IotaOp | graph.ViewOp | graph.MapOp)
+        operands = [self._outside(each) for each in op.operands]
+        if isinstance(op, graph.ViewOp):
+            fill = op.fill.data if op.fill else None
+            return self.outer.view(operands[0], op.access.data, fill, operands[1:])
+        return self.outer.add(type(op), operands, shape_of(value), dtype_of(value), **op.properties)
+
+    def _stacked(self, value: SSAValue) -> SSAValue:
+        """Its values in all trips."""
+        op, whole = value.owner, identity((self.trips, *shape_of(value)))
+        if self.is_fixed(value):
+            return self.outer.view(self._outside(value), Access(whole.domain, whole.index[1:]))
+        if isinstance(op, graph.MapOp):
+            return self.outer.map(op.fn.data, *map(self._stacked, op.args), dtype=dtype_of(value))
+        assert isinstance(op, graph.ViewOp)
+
+        def read(key: Hashable, _: Index) -> Expr:
+            assert isinstance(key, int)
+            found = self._number(op.operands[key], whole.index[0])
+            assert found is not None
+            return found
+
+        index, guard = op.access.data.at(whole.index[1:], read)
+        access, fill = Access(whole.domain, index, unproven(guard)), op.fill and op.fill.data
+        return self.outer.view(self._outside(op.source), access, fill or None)
+
+    def _parts(self, value: SSAValue, dim: int, first: int = 0) -> list[tuple[SSAValue, range]]:
+        length, cut = shape_of(value)[dim], _cut(value, dim)
+        if cut is None or not 1 < cut < length - 1 or self.is_scanned(value):
+            return [(value, range(first, first + length))]
+        spans = range(cut), range(cut, length)
+        pieces = ((_part(self.inner, value, dim, span), span.start) for span in spans)
+        return [part for piece, start in pieces for part in self._parts(piece, dim, first + start)]
+
+    def visit(self, op: Operation) -> SSAValue | None:
+        if not isinstance(op, graph.ContractOp) or dtype_of(op.result) not in ("bf16", "f32"):
+            return None
+        side, shape = int(self.is_fixed(op.lhs)), shape_of(op.result)
+        varying, matrix = op.operands[side], op.operands[1 - side]
+        own, other = op.letters[side], op.letters[1 - side]
+        rows = math.prod(n for c, n in zip(op.letters[2], shape, strict=True) if c not in other)
+        if rows > ONE_BLOCK or self.trips * math.prod(shape) > _MOST_ELEMENTS:
+            return None
+        if not (self.counters and op.summed and self.is_fixed(matrix)):
+            return None
+        letter = next((c for c in op.summed if _cut(varying, own.index(c))), next(iter(op.summed)))
+        parts = self._parts(varying, own.index(letter))
+        if not any(self.is_scanned(part) for part, _ in parts):
+            return None
+        # A lossy product has no more bits than a bf16.
+        narrow = self.lossy and op.result not in self.precise
+        dtype = "bf16" if narrow else dtype_of(op.result) if len(parts) == 1 else "f32"
+        total, build = None, self.inner
+        for part, span in parts:
+            factor = matrix if len(parts) == 1 else _part(build, matrix, other.index(letter), span)
+            if self.is_scanned(part):
+                term = build.convert(self._hoisted(op, side, part, factor, dtype), "f32")
+            else:
+                # Else each trip would move its rows.
+                factor = self.outer.copy(self._outside(factor)) if span.start % TILE else factor
+                operands = [factor, part] if side else [part, factor]
+                term = build.add(graph.ContractOp, operands, shape, "f32", spec=op.spec)
+            total = term if total is None else build.map("add", total, term)
+        assert total is not None
+        remarks.add(op, "its product of what the loop scans is made for all trips at once")
+        return build.convert(total, dtype_of(op.result))
+
+    def _hoisted(
+        self, op: graph.ContractOp, side: int, part: SSAValue, factor: SSAValue, dtype: str
+    ) -> SSAValue:
+        shape, trip = (
+            shape_of(op.result),
+            next(c for c in string.ascii_letters if c not in op.spec.data),
+        )
+        spec = f"{trip}{op.letters[side]},{op.letters[1 - side]}->{trip}{op.letters[2]}"
+        operands = [self._stacked(part), self._outside(factor)]
+        every = self.outer.add(graph.ContractOp, operands, (self.trips, *shape), dtype, spec=spec)
+        counter, start = next(iter(self.counters.items()))
+        step = (of(Read(1, ())) - start).clamp(0, self.trips - 1)
+        return self.inner.view(every, access_of(shape, lambda at: [step, *at]), None, [counter])
+
+
+def _hoist(build: Builder, lossy: bool, op: Operation) -> None:
+    if isinstance(op, graph.WhileOp) and op.trips is not None and op.trips.data >= _LEAST_TRIPS:
+        loop = Loop(build, op, op.trips.data, lossy)
+        loop.inner.rewrite(loop.visit)
+
+
+@dataclass(frozen=True)
+class HoistProductsPass(ModulePass):
+    name = "hoist-products"
+    opt_level: int = 2
+    precision: str = "default"
+    fidelity: str = "hifi4"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        lossy = self.precision == "fast" or FIDELITIES[self.fidelity] < EXACT_PHASES
+        for block in blocks(program.main_block(op)) if self.opt_level else ():
+            if any(isinstance(each, graph.WhileOp) for each in block.ops):
+                build = Builder(block)
+                build.rewrite(partial(_hoist, build, lossy))
