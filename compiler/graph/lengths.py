@@ -1,13 +1,15 @@
 """Makes an index expression of a mask on scores that compares the place with a length.
 
 Each kernel then reads the length as a number, so the mask costs nothing in the tiles that it leaves
-whole, and those that it hides can be skipped. The length must be the same all over each matrix.
+whole, and those that it hides can be skipped. The length must be the same all over each matrix,
+though a place may be added to it, as a query's is to the position of the first.
 
     %1 = graph.map "lt"(%iota, %n)       =>   %1 = graph.view(%true, %n) if (op1[b] - k - 1)
     %2 = graph.map "select"(%1, %s, %c)       %2 = graph.map "select"(%1, %s, %c)
 """
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
@@ -18,7 +20,7 @@ from ttc.compiler.graph.indexing import Index
 from ttc.compiler.planning.placement import is_short
 from ttc.dialects import graph
 from ttc.dialects.graph import dtype_of, shape_of
-from ttc.dialects.index import Access, Expr, Read, reads, unproven, variables
+from ttc.dialects.index import INT_MAX, Access, Expr, Read, reads, unproven, variables
 
 _DEPTH = 8
 
@@ -34,27 +36,61 @@ def _number(value: SSAValue, at: Index, depth: int) -> Expr:
     return indexing.element(value, at)
 
 
-def _comparison(op: graph.MapOp, at: Index) -> Expr | None:
+class Bound(NamedTuple):
+    """`condition` is that on `length + offset`, unless that sum wraps."""
+
+    condition: Expr
+    length: Expr = Expr()
+    offset: Expr = Expr()
+    """Its least is 0."""
+    is_upper: bool = True
+    """Whether it holds for the places below that sum, and so for none if it wraps."""
+
+    def excludes_wrapping(self, other: "Bound") -> bool:
+        """Whether it fails wherever the sum of `other` wraps, as a window's end does."""
+        ahead = self.length - other.length
+        is_past = not ahead.terms and other.offset.high <= ahead.constant < INT_MAX // 4
+        return self.is_upper and is_past
+
+
+def _comparison(op: graph.MapOp, at: Index, is_negated: bool) -> Bound | None:
     (sign, gap), (a, b) = BOUNDS[op.fn.data], (_number(arg, at, _DEPTH) for arg in op.args)
-    place, length, sign = (b, a, -sign) if reads([a]) else (a, b, sign)
-    if reads([place]) or not all(isinstance(atom, Read) for atom in length.terms):
+    place, limit, sign = (b, a, -sign) if reads([a]) else (a, b, sign)
+    sign, gap = (-sign, 1 - gap) if is_negated else (sign, gap)
+    offset = Expr(0, {atom: n for atom, n in limit.terms.items() if not isinstance(atom, Read)})
+    if reads([place, offset]) or not all((each * 8).is_i32 for each in (place, offset)):
         return None
-    bound = (place - length.clamp(place.low - 1, place.high + 1)) * sign - gap
-    return bound if (place * 4).is_i32 else None
+    offset -= offset.low
+    length, place = limit - offset, place - offset
+    condition = (place - length.clamp(place.low - 1, place.high + 1)) * sign - gap
+    return Bound(condition, length, offset, sign < 0)
 
 
-def _guard(value: SSAValue, at: Index, depth: int) -> list[Expr] | None:
+def _conditions(bounds: list[Bound]) -> list[Expr]:
+    found = [bound.condition for bound in bounds]
+    for bound in (each for each in bounds if each.offset.terms):
+        if bound.is_upper:
+            safe = INT_MAX - bound.offset.high
+            found.append(
+                bound.offset.high - bound.offset - (bound.length.clamp(safe, INT_MAX) - safe)
+            )
+        elif not any(other.excludes_wrapping(bound) for other in bounds):
+            return []
+    return found
+
+
+def _guard(value: SSAValue, at: Index, depth: int, is_negated: bool = False) -> list[Bound] | None:
     op = value.owner
     if isinstance(op, graph.ViewOp) and not op.indices:
         index, guard = indexing.follow(op, at)
         if guard_of(value):
-            return [*guard]
-        return None if op.access.data.guard else _guard(op.source, index, depth)
+            return None if is_negated else list(map(Bound, guard))
+        return None if op.access.data.guard else _guard(op.source, index, depth, is_negated)
     if not isinstance(op, graph.MapOp) or not depth:
         return None
     if op.fn.data in BOUNDS and dtype_of(op.args[0]) == "i32":
-        return None if (bound := _comparison(op, at)) is None else [bound]
-    if op.fn.data != "and":
+        return None if (bound := _comparison(op, at, is_negated)) is None else [bound]
+    if op.fn.data != "and" or is_negated:
         return None
     first, second = (_guard(arg, at, depth - 1) for arg in op.args)
     return None if first is None or second is None else first + second
@@ -74,15 +110,15 @@ def masked(build: Builder, op: Operation) -> SSAValue | None:
     kept, fill = (fill, kept) if is_negated else (kept, fill)
     if number_of(fill) is None or not _are_scores(kept, _DEPTH):
         return None
-    guard = _guard(test, whole.index, _DEPTH) or []
+    guard = _conditions(_guard(test, whole.index, _DEPTH, is_negated) or [])
     tensors, found = indexing.read_tensors(guard), reads(guard)
-    if not tensors or not all(map(is_short, tensors)) or (is_negated and len(guard) > 1):
+    if not tensors or not all(map(is_short, tensors)):
         return None
     places = [part for read in found for part in read.index]
     if reads(places) or variables(places).keys() & variables(whole.index[-2:]).keys():
         return None
     numbers: dict[Hashable, Hashable] = {tensor: n for n, tensor in enumerate(tensors, 1)}
-    guard = [(-1 - c if is_negated else c).rekeyed(lambda k: numbers.get(k, k)) for c in guard]
+    guard = [c.rekeyed(lambda k: numbers.get(k, k)) for c in guard]
     access = Access(whole.domain, (), unproven(guard))
     return build.map(
         "select", build.view(build.constant(1, (), "i1"), access, "0", tensors), kept, fill

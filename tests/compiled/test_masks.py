@@ -74,6 +74,8 @@ LENGTHS = {
     "padded": (lambda i, j, n: j < n, -1e30),
     "padded_on_the_left": (lambda i, j, n: j >= n - 3, -np.inf),
     "causal_and_padded": (lambda i, j, n: (j <= i) & (n + 1 > j), -3e38),
+    "after_a_position": (lambda i, j, n: j <= n + i, -1e30),
+    "window_after_a_position": (lambda i, j, n: (j <= n + i) & (j > n + i - 80), -1e30),
     "window": (lambda i, j, n: (j <= n) & (j > n - 70), -1e30),
 }
 
@@ -86,7 +88,7 @@ def test_lengths_that_are_data(name):
         return attention(lambda i, j: mask(i, j, n[:, None, None]), fill)(q, k, v)
 
     # Some hide every score, and some make the sums wrap.
-    lengths = np.array([-(2**31), -5, 0, 1, 64, 100, 230, 400, 2**31 - 1], np.int32)
+    lengths = np.array([-(2**31), -5, 0, 1, 64, 100, 230, 2**31 - 40, 2**31 - 1], np.int32)
     lengths = lengths[1:-2] if fill == -np.inf else lengths
     arrays = [normal(len(lengths), n, 32, dtype=bf16, seed=s) for s, n in enumerate((70, 230, 230))]
     assert "masked are skipped" in explained(function, *arrays, lengths)[1]
