@@ -145,6 +145,23 @@ def test_argmax_of_long_rows(run, dtype):
     assert_same_bits(run, lambda x: (x.argmax(1), x.T.argmin(0)), x)
 
 
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16, np.int16, np.uint8])
+def test_argmax_by_one_word(run, dtype):
+    x = hard((40, 70), dtype)
+    x[1:20] = np.where(x != x, 1, x)[1:20]
+    x[1], x[2, ::2], x[2, 1::2] = x[3].min(), -0.0, 0
+    assert_same_bits(run, lambda x: (x.argmax(1), x.argmin(1), x.argmax(0)), x)
+    long = np.tile(x[1:4], 6000)
+    long[:, :70_000] = x[5, 5]
+    assert_same_bits(oracle.run, lambda x: (x.argmax(1), x.argmin(1)), long)
+
+
+def test_a_few_of_the_largest_are_picked_in_turn(run):
+    x = hard((64, 1000), jnp.bfloat16)
+    assert len(ops(lambda x: lax.top_k(x, 3), x, kind=graph.ReduceOp)) == 3
+    assert_same_bits(run, lambda x: lax.top_k(x, 3), x)
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(
     ("shape", "dim"),

@@ -22,6 +22,8 @@ COMMUTATIVE = ("add", "mul", "max", "min", "and", "or", "xor")
 _ON_BOOLEANS = {"add": "max", "or": "max", "mul": "min", "and": "min"}
 _LONGEST_PATTERN = 12
 _LONG_ROW = 4096
+_MOST_KEYS = 1 << 20  # Making more takes longer than the launches of a search by runs.
+_INFINITY = 0x7F800000
 _MOST_RUNS = 110  # One for each core. One core searches their extremes.
 _PLAIN_ORDERS = {"int": "SIGNED", "uint": "UNSIGNED", "bool": "UNSIGNED"}
 
@@ -111,16 +113,45 @@ def _never_wins(fn: str, initial: Sequence[Value], labels: Value, dims: Sequence
 
 def arg_extreme(fn: str, x: Value, labels: Value, dims: Sequence[int]) -> list[Value]:
     """The max or min, and the least label among the elements that equal it. NaN wins."""
-    small, is_long = _narrowed(labels), len(dims) == 1 and x.shape[dims[0]] >= _LONG_ROW
-    if is_long and small.node is values.iota(x.shape, dims[0]).node:
+    small, size = _narrowed(labels), x.shape[dims[0]] if dims else 0
+    is_position = len(dims) == 1 and small.node is values.iota(x.shape, dims[0]).node
+    shares_word = is_position and 1 < size <= 1 << _spare_bits(x)
+    if is_position and size >= _LONG_ROW and not (shares_word and x.size <= _MOST_KEYS):
         best, label = _arg_extreme_by_runs(fn, x, dims[0] % x.rank)
-        return [best, label.to(labels.dtype)]
-    best = reduce(fn, x, dims, keep=True)
-    found = x.eq(best)
+    elif shares_word:
+        best, label = reduce(fn, x, dims), _least_position(_keys(fn, x, dims[0]), x, dims[0])
+    else:
+        best, found = reduce(fn, x, dims), values.full((), small.dtype.limits[1], small.dtype)
+        if x.dtype.kind == "float":
+            found = where(compute("isnan", x), small, found)
+        label = reduce("min", where(x.eq(reduce(fn, x, dims, keep=True)), small, found), dims)
+    return [best, label.to(labels.dtype)]
+
+
+def _spare_bits(x: Value) -> int:
+    """Those of a word that its elements leave free. No narrow float has more bits than f16."""
+    if x.dtype.kind == "float" and x.dtype.narrow:
+        return 13
+    return max(0, min(30, 32 - x.dtype.bits))
+
+
+def _least_position(keys: Value, x: Value, dim: int) -> Value:
+    return reduce("min", keys, [dim]) & (1 << _spare_bits(x)) - 1
+
+
+def _keys(fn: str, x: Value, dim: int) -> Value:
+    """Words that put the best element first, with its position in their low bits."""
+    room = 1 << _spare_bits(x)
     if x.dtype.kind == "float":
-        found |= compute("isnan", x)
-    label = reduce("min", where(found, small, small.dtype.limits[1]), dims)
-    return [reduce(fn, x, dims), label.to(labels.dtype)]
+        # All NaNs get the least key, and both zeros the same.
+        word = x.node.bitcast("i32")
+        size = (word & index.INT_MAX).min(_INFINITY + room)
+        rises = ((word if fn == "max" else ~word) & (size - (_INFINITY + 1))) >> 31
+        key = rises - (size ^ rises)
+    else:
+        word = x.node.to("i32") - (x.dtype.limits[0] + (1 << x.dtype.bits - 1))
+        key = (~word if fn == "max" else word) << _spare_bits(x)
+    return Value.of(key) | values.iota(x.shape, dim)
 
 
 def _arg_extreme_by_runs(fn: str, x: Value, dim: int) -> list[Value]:
@@ -128,9 +159,11 @@ def _arg_extreme_by_runs(fn: str, x: Value, dim: int) -> list[Value]:
     size, kept = x.shape[dim], values.without(x.shape, dim)
     length = -(-max(math.isqrt(size), size // _MOST_RUNS) // TILE) * TILE
     runs, worst = -(-size // length), Value(x.dtype, (builder.identity(fn, x.node.dtype),))
+    if x.dtype.is_integer:
+        worst = values.full((), x.dtype.limits[fn == "min"], x.dtype)
 
     def search(x: Value, dim: int) -> list[Value]:
-        return [y.stored() for y in arg_extreme(fn, x.stored(), values.iota(x.shape, dim), [dim])]
+        return arg_extreme(fn, x, values.iota(x.shape, dim), [dim])
 
     def elements(shape: Sequence[int], at: list[Expr], run: Expr) -> Value:
         at[dim] += run * length
@@ -138,7 +171,13 @@ def _arg_extreme_by_runs(fn: str, x: Value, dim: int) -> list[Value]:
 
     shape = [*kept[:dim], length, *kept[dim:]]
     run, *at = point([runs, *shape])
-    best, chosen = search(reduce(fn, elements([runs, *shape], at, run), [dim + 1]), 0)
+    extremes = reduce(fn, elements([runs, *shape], at, run), [dim + 1])
+    if _spare_bits(x) and math.prod(kept) <= TILE:
+        # Each core that finds extremes has one tile of them, of which it soon makes keys.
+        chosen = _least_position(_keys(fn, extremes, 0).stored(), x, 0).stored()
+        best = reduce(fn, extremes, [0])
+    else:
+        best, chosen = (y.stored() for y in search(extremes.stored(), 0))
     at = point(shape)
     run = builder.read(chosen.node, at[:dim] + at[dim + 1 :]).clamp(0, runs - 1)
     return [best, chosen * length + search(elements(shape, at, run), dim)[1]]

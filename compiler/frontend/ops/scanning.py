@@ -11,8 +11,9 @@ from ttc.dialects.index import Expr
 from ttc.hardware.formats import FACE, TILE
 
 Guard = Callable[[Sequence[Expr], Expr], list[Expr]]
-_FEW_ELEMENTS = 64 * TILE * TILE
-"""No more than a tile for each core, so that only the number of launches counts."""
+_FEW_ELEMENTS = 440 * TILE * TILE
+"""No more than a few tiles for each core, so that the number of launches counts most."""
+_FEW_TERMS = 64 * TILE * TILE
 _SHORT_VECTOR = 256
 """Shifting so many one at a time takes about as long as a launch."""
 
@@ -81,7 +82,7 @@ def running_sum(x: Value, dim: int) -> Value:
     others = [d for d in values.without(range(x.rank), dim) if shape[d] > 1]
     if size <= 1 or not x.size:
         return x
-    if x.dtype is not F32 and x.size * size <= _FEW_ELEMENTS:
+    if x.dtype is not F32 and x.size * size <= _FEW_TERMS:
         # One launch adds up each element's own terms, where halves of words would take several.
         term, *at = point(pairs := (size, *shape))
         terms = x.view(pairs, [*at[:dim], term, *at[dim + 1 :]])

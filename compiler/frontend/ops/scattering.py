@@ -7,9 +7,11 @@ tiles and on all cores. A sum of bf16 is a product with a one-hot matrix instead
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from ttc.compiler.frontend import builder, values
 from ttc.compiler.frontend.builder import Node, point, read
-from ttc.compiler.frontend.dtypes import F32, I32
+from ttc.compiler.frontend.dtypes import I32
 from ttc.compiler.frontend.ops.scanning import scan
 from ttc.compiler.frontend.ops.sorting import sort
 from ttc.compiler.frontend.values import Value, compute, where
@@ -20,6 +22,7 @@ from ttc.dialects.index import Expr
 from ttc.hardware.formats import TILE
 
 _MOST_PLACES = 16_384  # With more rows in a one-hot matrix, sorting is predicted to be quicker.
+_HALF_WORD = 0xFFFF
 _FEW_ELEMENTS = 110 * PAGE
 _ROWS_FOR_A_WINDOW = 8
 """With no more, gathering every row of the result is quicker than writing some."""
@@ -40,12 +43,27 @@ def evaluated(expr: Expr, shape: Shape) -> Value:
     return total + Value.of(builder.iota(shape, expr))
 
 
+def _one_hot(places: Value, count: int) -> Value:
+    """The matrix unit counts the bits in which two places differ, and takes that from 1.
+
+    Each bit has a column, and so has its negation. The last two columns add up to that 1.
+    """
+    columns, (row, column) = np.arange(TILE)[:, None], point(shape := (places.size, TILE))
+    # Reading a whole tile is quicker than making one of indices.
+    shifts, flips = (
+        builder.view(builder.constant(np.tile(x.T, (TILE, 1)), "i32"), shape, [row % TILE, column])
+        for x in np.divmod(columns, 2)
+    )
+    bits = (((places & _HALF_WORD).broadcast(shape, [0]).node >> shifts) ^ flips) & 1
+    weights = ((np.arange(count) >> columns // 2) ^ columns) % 2 - 1
+    weights[-2:] = 1
+    sides = builder.copy(bits.to("f32").to("bf16")), builder.constant(weights, "bf16")
+    return Value.of(builder.contract("kb,bv->kv", *sides, (places.size, count), "bf16").max(0))
+
+
 def _by_product(places: Value, update: Value, count: int) -> Value:
     """The sum for each place, as f32."""
-    shape = (size := places.shape[0], count)
-    numbers = Value.of(builder.iota(shape[1:], point(shape[1:])[0])).to(F32).stored()
-    one_hot = places.to(F32).broadcast(shape, [0]).eq(numbers.broadcast(shape, [1]))
-    ones = where(one_hot, values.full(shape, 1, update.dtype), 0)
+    size, ones = places.size, _one_hot(places, count)
     rows = update.reshape((size, update.size // size))
     # Every fidelity keeps four bits of each operand.
     high = Value.of((rows.node.bitcast("ui32") & 0xFFF00000).bitcast("bf16"))

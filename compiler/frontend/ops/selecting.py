@@ -12,7 +12,7 @@ from typing import Protocol
 
 from ttc.compiler.frontend import builder, values
 from ttc.compiler.frontend.builder import point, read
-from ttc.compiler.frontend.dtypes import I32
+from ttc.compiler.frontend.dtypes import I32, U32
 from ttc.compiler.frontend.ops import bitonic
 from ttc.compiler.frontend.ops.bitonic import CORES, LAUNCH_CYCLES
 from ttc.compiler.frontend.ops.control import repeat
@@ -168,6 +168,15 @@ def _by_picking(words: Sequence[Value], keys: int, count: int) -> list[Value]:
     return state[keys:]
 
 
+def _by_successors(words: Sequence[Value], keys: int, count: int) -> list[Value]:
+    """Of distinct words. Less the last pick and one, all picks wrap round to the greatest."""
+    x, picks = words[0].stored(), [reduce("min", words[0].stored(), [1], keep=True)]
+    while len(picks) < count:
+        start = picks[-1] + 1
+        picks.append(start + reduce("min", (x - start).to(U32), [1], keep=True).to(I32))
+    return [values.concatenate(picks, 1)]
+
+
 def by_network(words: Sequence[Value], keys: int, count: int) -> list[Value]:
     """The only way that lets records be equal."""
     if all(x.dtype is I32 for x in words):
@@ -187,11 +196,12 @@ def _shared(tiles: int, cycles: float) -> float:
 def cheapest(batch: int, size: int, count: int, keys: int, words: int) -> tuple[float, Way]:
     """The cycles of the quickest way, and that way."""
     tiles = -(-size // TILE)
-    picking = _shared(-(-batch // TILE), (tiles + 2) * words * _MINIMUM_CYCLES * 2)
-    ways: list[tuple[float, Way]] = [
-        (bitonic.plan(batch, size, words)[0], by_network),
-        (count * (picking + LAUNCH_CYCLES * (1 + 3 * (count > _MOST_UNROLLED_PICKS))), _by_picking),
-    ]
+    is_short, held = count <= _MOST_UNROLLED_PICKS, -(-batch // TILE) * tiles
+    ways: list[tuple[float, Way]] = [(bitonic.plan(batch, size, words)[0], by_network)]
+    if words == 1 and is_short:
+        ways.append((count * (LAUNCH_CYCLES + _shared(held, _MINIMUM_CYCLES)), _by_successors))
+    picking = _shared(held, 2 * words**2 * _MINIMUM_CYCLES) + (3 * words - 1) * LAUNCH_CYCLES
+    ways.append((count * (picking + 3 * LAUNCH_CYCLES * (not is_short)), _by_picking))
     if batch * (tiles * TILE) ** 2 <= MAX_ELEMENTS:
         cycles = _shared(batch * tiles, words * _SPREAD_CYCLES) + LAUNCH_CYCLES
         cycles += _shared(batch * tiles, tiles * keys * _COMPARE_CYCLES + _SPREAD_CYCLES)
