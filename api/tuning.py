@@ -79,18 +79,16 @@ class Tuning:
             chosen = trial[1:] == (self.device_ns, self.correlation)
             speed = f"{self.trials[0].device_ns / trial.device_ns:.2f}x"
             time = time_text(trial.device_ns)
-            rows.append(
-                ("chosen" * chosen, str(trial.steps), time, speed, f"{trial.correlation:.5f}")
-            )
+            mark = "chosen" if chosen else ""
+            rows.append((mark, str(trial.steps), time, speed, f"{trial.correlation:.5f}"))
         formats, fidelities = self.options["weight_dtype"], self.options["fidelity"]
         counts = Counter((formats[name], fidelities[name]) for name in formats if name != _REST)
         kinds = (
-            f"{count_text(n, 'weight')} {'as given' if format == 'none' else f'in {format}'}, at {fidelity}"
+            f"{count_text(n, 'weight')}: {'as given' if format == 'none' else format}, {fidelity}"
             for (format, fidelity), n in counts.most_common()
         )
-        return "\n".join(
-            [*table(rows, left=1), "", *kinds, f"other products at {fidelities[_REST]}"]
-        )
+        rest = f"other products: {fidelities[_REST]}"
+        return "\n".join([*table(rows, left=1), "", *kinds, rest])
 
 
 def _correlation(got: Sequence[Array], want: Sequence[Array]) -> float:
@@ -101,9 +99,8 @@ def _correlation(got: Sequence[Array], want: Sequence[Array]) -> float:
             a, b = (x.astype(np.float64).ravel() for x in (ours, theirs))
             a, b = a[np.isfinite(b)], b[np.isfinite(b)]
             if b.size > 1 and np.ptp(b) > 0:
-                found.append(
-                    np.corrcoef(a, b)[0, 1] if np.isfinite(a).all() and np.ptp(a) > 0 else 0
-                )
+                varies = np.isfinite(a).all() and np.ptp(a) > 0
+                found.append(np.corrcoef(a, b)[0, 1] if varies else 0)
     return float(min(found))
 
 
@@ -127,11 +124,9 @@ class Search:
     def settings(self, rungs: Mapping[str, int]) -> dict[str, Any]:
         """A name may end with another, so the shorter ones come first."""
         given = {name: getattr(self.options, name) for name in CHOICES if name not in BY_NAME}
-        chosen = {
-            name: _LADDER[rungs[name]] for name in sorted(rungs, key=lambda n: (n != _REST, len(n)))
-        }
+        names = sorted(rungs, key=lambda name: (name != _REST, len(name)))
         return {name: value for name, value in given.items() if value is not None} | {
-            option: {name: getattr(rung, option) for name, rung in chosen.items()}
+            option: {name: getattr(_LADDER[rungs[name]], option) for name in names}
             for option in BY_NAME
         }
 
@@ -148,9 +143,8 @@ class Search:
             steps[model.programs[step.program].name].append(names or [_REST])
         for launch in (launch for launch in report.programs if launch.flops):
             for names in (alike := steps[launch.name]):
-                times.update(
-                    dict.fromkeys(names, round(launch.device_ns / len(names) / len(alike)))
-                )
+                share = round(launch.device_ns / len(names) / len(alike))
+                times.update(dict.fromkeys(names, share))
         return times
 
     def _sensitivity(self, name: str) -> float:
@@ -180,10 +174,8 @@ class Search:
 
 def _moves(times: Sequence[float], effect: float, has_format: bool) -> Iterator[tuple[float, int]]:
     """The time that each saves for its error, which falls from one to the next, and its rung."""
-    at, rungs = (
-        0,
-        [n for n, rung in enumerate(_LADDER) if has_format or rung.weight_dtype != "bfp4_b"],
-    )
+    rungs = [n for n, rung in enumerate(_LADDER) if has_format or rung.weight_dtype != "bfp4_b"]
+    at = 0
     while later := [n for n in rungs if n > at and times[n] < times[at]]:
         errors = {n: effect * (_LADDER[n].noise - _LADDER[at].noise) for n in later}
         worth, at = max(((times[at] - times[n]) / errors[n], n) for n in later)

@@ -15,6 +15,7 @@ from ttc.models.tasks import Encoder
 
 _WORDS = "embeddings.word_embeddings.weight"
 _POSITIONS = "embeddings.position_embeddings.weight"
+_TYPES = "embeddings.token_type_embeddings.weight"
 _HEAD = "cls.predictions"
 
 
@@ -43,15 +44,13 @@ class _Bert(Encoder):
         config = self.config
         width, inner = config["hidden_size"], config["intermediate_size"]
         weights.copy(_WORDS, config["vocab_size"], width)
-        # All tokens are of the first type.
-        kinds = "embeddings.token_type_embeddings.weight", config["type_vocab_size"], width
-        positions = weights.read(_POSITIONS, self.max_tokens, width)
-        weights.put(_POSITIONS, positions + weights.read(*kinds)[0])
+        weights.copy(_POSITIONS, self.max_tokens, width)
+        weights.copy(_TYPES, config["type_vocab_size"], width)
         weights.layer_norm("embeddings.LayerNorm", width)
         for layer in range(config["num_hidden_layers"]):
             at = f"encoder.layer.{layer}"
-            parts = tuple(f"{at}.attention.self.{name}" for name in ("query", "key", "value"))
-            weights.linear(f"{at}.attention.self.qkv", width, width, parts)
+            for part in layers.PROJECTIONS:
+                weights.linear(f"{at}.attention.self.{part}", width, width)
             weights.linear(f"{at}.attention.output.dense", width, width)
             weights.layer_norm(f"{at}.attention.output.LayerNorm", width)
             weights.linear(f"{at}.intermediate.dense", width, inner)
@@ -62,13 +61,13 @@ class _Bert(Encoder):
         return layers.layer_norm(w, f"{name}.LayerNorm", x, self.config["layer_norm_eps"])
 
     def _hidden(self, w: Params, tokens: jax.Array, mask: jax.Array) -> jax.Array:
-        x = layers.lookup(w[_WORDS], tokens) + w[_POSITIONS][: tokens.shape[1]]
+        # All tokens are of the first type.
+        x = layers.lookup(w[_WORDS], tokens) + w[_TYPES][0] + w[_POSITIONS][: tokens.shape[1]]
         x = self._norm(w, "embeddings", x)
-        visible = mask[:, None, None] != 0
+        visible, heads = mask[:, None, None] != 0, self.config["num_attention_heads"]
         for layer in range(self.config["num_hidden_layers"]):
             at = f"encoder.layer.{layer}"
-            y = layers.linear(w, f"{at}.attention.self.qkv", x)
-            y = layers.self_attention(y, self.config["num_attention_heads"], visible)
+            y = layers.self_attention(w, f"{at}.attention.self", x, heads, visible)
             y = layers.linear(w, f"{at}.attention.output.dense", y)
             x = self._norm(w, f"{at}.attention.output", x + y)
             y = layers.gelu(layers.linear(w, f"{at}.intermediate.dense", x))

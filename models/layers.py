@@ -9,6 +9,7 @@ import jax.numpy as jnp
 Params = Mapping[str, Any]
 KeysAndValues = tuple[jax.Array, jax.Array]
 """Each [batch, heads, tokens, width]."""
+PROJECTIONS = "query", "key", "value"
 
 # Finite, so that a row with nothing to attend to gives no NaN.
 _MASKED = -1e30
@@ -17,6 +18,13 @@ _MASKED = -1e30
 def linear(w: Params, name: str, x: jax.Array) -> jax.Array:
     y: jax.Array = jnp.matmul(x, w[f"{name}.weight"], preferred_element_type=jnp.float32)
     return (y + w[f"{name}.bias"] if f"{name}.bias" in w else y).astype(x.dtype)
+
+
+def convolution(w: Params, name: str, x: jax.Array, stride: int, padding: int) -> jax.Array:
+    """Of [batch, height, width, channels], with a kernel in PyTorch's order."""
+    form = "NHWC", "OIHW", "NHWC"
+    kernel, pads = w[f"{name}.weight"], [(padding, padding)] * 2
+    return jax.lax.conv_general_dilated(x, kernel, (stride, stride), pads, dimension_numbers=form)
 
 
 def layer_norm(w: Params, name: str, x: jax.Array, epsilon: float) -> jax.Array:
@@ -51,9 +59,8 @@ def attention(q: jax.Array, k: jax.Array, v: jax.Array, visible: jax.Array | Non
     `visible` broadcasts to [batch, heads, queries, keys].
     """
     batch, heads, tokens, width = q.shape
-    # One token of each head in a group makes the rows of a matrix, so the keys are read once.
-    rows = q.reshape(batch, k.shape[1], *((1, -1) if tokens == 1 else (-1, tokens)), width)
-    scores = jnp.einsum("bhgqd,bhkd->bhgqk", rows, k, preferred_element_type=jnp.float32)
+    groups = q.reshape(batch, k.shape[1], -1, tokens, width)
+    scores = jnp.einsum("bhgqd,bhkd->bhgqk", groups, k, preferred_element_type=jnp.float32)
     scores = scores * width**-0.5
     if visible is not None:
         scores += jnp.where(visible[:, :, None], 0, _MASKED).astype(q.dtype)
@@ -62,8 +69,10 @@ def attention(q: jax.Array, k: jax.Array, v: jax.Array, visible: jax.Array | Non
     return mixed.reshape(q.shape).transpose(0, 2, 1, 3).reshape(batch, tokens, heads * width)
 
 
-def self_attention(qkv: jax.Array, heads: int, visible: jax.Array | None) -> jax.Array:
-    q, k, v = (split_heads(part, heads) for part in jnp.split(qkv, 3, -1))
+def self_attention(
+    w: Params, name: str, x: jax.Array, heads: int, visible: jax.Array | None = None
+) -> jax.Array:
+    q, k, v = (split_heads(linear(w, f"{name}.{part}", x), heads) for part in PROJECTIONS)
     return attention(q, k, v, visible)
 
 

@@ -39,9 +39,8 @@ def _frequencies(config: Config, width: int) -> Array:
 
 
 def _rotate(x: jax.Array, cos: jax.Array, sin: jax.Array) -> jax.Array:
-    """`sin` is negated in its first half, so the halves of `x` need only change places."""
-    swapped = jnp.flip(x.reshape(*x.shape[:-1], 2, -1), -2).reshape(x.shape)
-    return (x * cos + swapped * sin).astype(x.dtype)
+    first, second = jnp.split(x, 2, -1)
+    return (x * cos + jnp.concatenate([-second, first], -1) * sin).astype(x.dtype)
 
 
 class Llama(Decoder):
@@ -89,13 +88,12 @@ class Llama(Decoder):
         weights.copy("embed_tokens.weight", *table)
         self._head = weights.head("lm_head.weight", "embed_tokens.weight", is_tied, *table)
         self._frequencies = np.tile(_frequencies(config, head), 2).astype(np.float32)
-        self._frequencies[: head // 2] *= -1
         for layer in range(depth):
             at = f"layers.{layer}"
-            sizes = {"q": queries, "k": shared * head, "v": shared * head}
-            parts = [weights.matrix(f"{at}.self_attn.{n}_proj", width, sizes[n]) for n in sizes]
-            self._put(weights, f"{at}.self_attn.qkv_proj", np.hstack(parts))
             for name, inputs, outputs in (
+                ("self_attn.q_proj", width, queries),
+                ("self_attn.k_proj", width, shared * head),
+                ("self_attn.v_proj", width, shared * head),
                 ("self_attn.o_proj", queries, width),
                 ("mlp.gate_proj", width, inner),
                 ("mlp.up_proj", width, inner),
@@ -120,15 +118,14 @@ class Llama(Decoder):
         cache: Sequence[KeysAndValues | None],
     ) -> tuple[jax.Array, list[KeysAndValues]]:
         epsilon, updated = self.config["rms_norm_eps"], []
-        heads, (_, shared, head) = self.config["num_attention_heads"], self._cache_sizes
+        heads, shared = self.config["num_attention_heads"], self.config["num_key_value_heads"]
         angles = (start + jnp.arange(tokens.shape[1]))[:, None] * self._frequencies
         cos, sin = jnp.cos(angles), jnp.sin(angles)
         x = layers.lookup(w["embed_tokens.weight"], tokens)
         for layer, old in enumerate(cache):
             at = f"layers.{layer}"
             y = layers.rms_norm(w, f"{at}.input_layernorm", x, epsilon)
-            y = self._linear(w, f"{at}.self_attn.qkv_proj", y)
-            q, k, v = jnp.split(y, [heads * head, (heads + shared) * head], -1)
+            q, k, v = (self._linear(w, f"{at}.self_attn.{part}_proj", y) for part in "qkv")
             q = _rotate(layers.split_heads(q, heads), cos, sin)
             k = _rotate(layers.split_heads(k, shared), cos, sin)
             y, new = layers.causal_attention(q, k, layers.split_heads(v, shared), start, old)

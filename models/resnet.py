@@ -1,4 +1,4 @@
-"""ResNet with bottleneck blocks (v1.5), in NHWC, with batch norms folded into the kernels."""
+"""ResNet with bottleneck blocks (v1.5)."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -15,33 +15,25 @@ from ttc.models.tasks import Classifier
 _STEM = "embedder.embedder"
 _EPSILON = 1e-5
 _NARROWING = 4
+_STATISTICS = {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}
+"""With the typical value of each."""
 
 
-def _fold(weights: Weights, name: str, side: int, inputs: int, outputs: int) -> None:
+def _read(weights: Weights, name: str, side: int, inputs: int, outputs: int) -> None:
     deviation = (inputs * side * side) ** -0.5
-    kernel = weights.read(
-        f"{name}.convolution.weight", outputs, inputs, side, side, deviation=deviation
-    )
-    gain, bias, mean, variance = (
-        weights.read(f"{name}.normalization.{part}", outputs, mean=typical)
-        for part, typical in (("weight", 1), ("bias", 0), ("running_mean", 0), ("running_var", 1))
-    )
-    gain = gain / np.sqrt(variance + _EPSILON)
-    weights.put(f"{name}.weight", kernel.transpose(2, 3, 1, 0) * gain)
-    weights.put(f"{name}.bias", bias - mean * gain)
+    weights.copy(f"{name}.convolution.weight", outputs, inputs, side, side, deviation=deviation)
+    for part, typical in _STATISTICS.items():
+        weights.copy(f"{name}.normalization.{part}", outputs, mean=typical)
 
 
 def _convolve(w: Params, name: str, x: jax.Array, stride: int = 1) -> jax.Array:
-    kernel = w[f"{name}.weight"]
-    y = jax.lax.conv_general_dilated(
-        x,
-        kernel,
-        (stride, stride),
-        [(len(kernel) // 2,) * 2] * 2,
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        preferred_element_type=jnp.float32,
+    """With its batch norm."""
+    side = w[f"{name}.convolution.weight"].shape[-1]
+    y = layers.convolution(w, f"{name}.convolution", x, stride, side // 2)
+    gain, bias, mean, variance = (
+        w[f"{name}.normalization.{part}"].astype(jnp.float32) for part in _STATISTICS
     )
-    return jnp.asarray(y + w[f"{name}.bias"], x.dtype)
+    return jnp.asarray((y - mean) * jax.lax.rsqrt(variance + _EPSILON) * gain + bias, x.dtype)
 
 
 class ResNet(Classifier):
@@ -72,14 +64,14 @@ class ResNet(Classifier):
                 inputs = outputs
 
     def _gather(self, weights: Weights) -> None:
-        _fold(weights, _STEM, 7, 3, self.config["embedding_size"])
+        _read(weights, _STEM, 7, 3, self.config["embedding_size"])
         for at, inputs, outputs, stride in self._blocks():
             narrow = outputs // _NARROWING
             if (inputs, stride) != (outputs, 1):
-                _fold(weights, f"{at}.shortcut", 1, inputs, outputs)
-            _fold(weights, f"{at}.layer.0", 1, inputs, narrow)
-            _fold(weights, f"{at}.layer.1", 3, narrow, narrow)
-            _fold(weights, f"{at}.layer.2", 1, narrow, outputs)
+                _read(weights, f"{at}.shortcut", 1, inputs, outputs)
+            _read(weights, f"{at}.layer.0", 1, inputs, narrow)
+            _read(weights, f"{at}.layer.1", 3, narrow, narrow)
+            _read(weights, f"{at}.layer.2", 1, narrow, outputs)
         weights.linear("classifier.1", self.config["hidden_sizes"][-1], len(self.labels))
 
     def apply(self, weights: Params, *inputs: Any) -> jax.Array:
@@ -90,7 +82,7 @@ class ResNet(Classifier):
         for at, _, _, stride in self._blocks():
             y = jax.nn.relu(_convolve(w, f"{at}.layer.0", x))
             y = jax.nn.relu(_convolve(w, f"{at}.layer.1", y, stride))
-            if f"{at}.shortcut.weight" in w:
+            if f"{at}.shortcut.convolution.weight" in w:
                 x = _convolve(w, f"{at}.shortcut", x, stride)
             x = jax.nn.relu(x + _convolve(w, f"{at}.layer.2", y))
         return layers.linear(w, "classifier.1", x.mean((1, 2)))

@@ -163,11 +163,9 @@ class Weights:
         del self.arrays[name]
         return embedding
 
-    def linear(self, name: str, inputs: int, outputs: int, parts: tuple[str, ...] = ()) -> None:
-        """With `parts`, those layers side by side, each of which has `outputs`."""
-        parts = parts or (name,)
-        self.put(f"{name}.weight", np.hstack([self.matrix(p, inputs, outputs) for p in parts]))
-        self.put(f"{name}.bias", np.hstack([self.read(f"{p}.bias", outputs) for p in parts]))
+    def linear(self, name: str, inputs: int, outputs: int) -> None:
+        self.put(f"{name}.weight", self.matrix(name, inputs, outputs))
+        self.copy(f"{name}.bias", outputs)
 
     def layer_norm(self, name: str, width: int) -> None:
         self.copy(f"{name}.weight", width, mean=1)

@@ -4,19 +4,16 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from ttc.models import layers
 from ttc.models.layers import Params
 from ttc.models.sources import Config, Weights
-from ttc.models.tasks import Classifier, whole_blocks
+from ttc.models.tasks import Classifier
 
 _PATCHES = "embeddings.patch_embeddings.projection"
 
 
 class Vit(Classifier):
-    """The class token follows the patches, and masked tokens follow it up to a whole tile."""
-
     TYPE = "vit"
     MULTIPLES: ClassVar[Config] = {"hidden_size": "num_attention_heads"}
     PROCESSOR = "ViT"
@@ -41,19 +38,15 @@ class Vit(Classifier):
         config = self.config
         width, inner, side = (config[f"{n}_size"] for n in ("hidden", "intermediate", "patch"))
         patches = (config["image_size"] // side) ** 2
-        kernel = weights.read(f"{_PATCHES}.weight", width, 3, side, side, deviation=0.6 / side)
-        weights.put(f"{_PATCHES}.weight", kernel.transpose(2, 3, 1, 0).reshape(-1, width))
-        # All that is added to each token's projection, which for the class token is zero.
-        positions = weights.read("embeddings.position_embeddings", 1, patches + 1, width)[0]
-        offsets = np.zeros((whole_blocks(patches + 1), width), np.float32)
-        offsets[:patches] = positions[1:] + weights.read(f"{_PATCHES}.bias", width)
-        offsets[patches] = positions[0] + weights.read("embeddings.cls_token", 1, 1, width)[0, 0]
-        weights.put(f"{_PATCHES}.bias", offsets)
+        weights.copy(f"{_PATCHES}.weight", width, 3, side, side, deviation=0.6 / side)
+        weights.copy(f"{_PATCHES}.bias", width)
+        weights.copy("embeddings.position_embeddings", 1, patches + 1, width)
+        weights.copy("embeddings.cls_token", 1, 1, width)
         for layer in range(config["num_hidden_layers"]):
             at = f"encoder.layer.{layer}"
-            parts = tuple(f"{at}.attention.attention.{name}" for name in ("query", "key", "value"))
             weights.layer_norm(f"{at}.layernorm_before", width)
-            weights.linear(f"{at}.attention.attention.qkv", width, width, parts)
+            for part in layers.PROJECTIONS:
+                weights.linear(f"{at}.attention.attention.{part}", width, width)
             weights.linear(f"{at}.attention.output.dense", width, width)
             weights.layer_norm(f"{at}.layernorm_after", width)
             weights.linear(f"{at}.intermediate.dense", width, inner)
@@ -63,21 +56,18 @@ class Vit(Classifier):
 
     def apply(self, weights: Params, *inputs: Any) -> jax.Array:
         w, (pixels,), config = weights, inputs, self.config
-        batch, side, epsilon = len(pixels), config["patch_size"], config["layer_norm_eps"]
-        count = pixels.shape[1] // side
-        x = pixels.reshape(batch, count, side, count, side * 3).transpose(0, 1, 3, 2, 4)
-        x, tokens = x.reshape(batch, count * count, -1), count * count + 1
-        x = jnp.pad(x, ((0, 0), (0, whole_blocks(tokens) - count * count), (0, 0)))
-        x = layers.linear(w, _PATCHES, x)
-        visible = (jnp.arange(x.shape[1]) < tokens)[None, None, None]
+        epsilon, heads = config["layer_norm_eps"], config["num_attention_heads"]
+        x = layers.convolution(w, _PATCHES, pixels, config["patch_size"], 0) + w[f"{_PATCHES}.bias"]
+        first = jnp.tile(w["embeddings.cls_token"], (len(x), 1, 1))
+        x = jnp.concatenate([first, x.reshape(len(x), -1, x.shape[-1])], 1)
+        x += w["embeddings.position_embeddings"]
         for layer in range(config["num_hidden_layers"]):
             at = f"encoder.layer.{layer}"
             y = layers.layer_norm(w, f"{at}.layernorm_before", x, epsilon)
-            y = layers.linear(w, f"{at}.attention.attention.qkv", y)
-            y = layers.self_attention(y, config["num_attention_heads"], visible)
+            y = layers.self_attention(w, f"{at}.attention.attention", y, heads)
             x += layers.linear(w, f"{at}.attention.output.dense", y)
             y = layers.layer_norm(w, f"{at}.layernorm_after", x, epsilon)
             y = layers.gelu(layers.linear(w, f"{at}.intermediate.dense", y))
             x += layers.linear(w, f"{at}.output.dense", y)
-        x = layers.layer_norm(w, "layernorm", x[:, tokens - 1], epsilon)
+        x = layers.layer_norm(w, "layernorm", x[:, 0], epsilon)
         return layers.linear(w, "classifier", x)

@@ -117,7 +117,7 @@ class _Lowered:
         given = enumerate(arg for arg in args if torch.is_tensor(arg))
         arrays, weights, self._positions = [], dict[int, Array](), dict[str, int]()
         written = {s.target for s in signature.output_specs if s.kind != OutputKind.USER_OUTPUT}
-        self._passed, keys = [], []
+        self._passed, keys = [], list[str]()
         for spec in signature.input_specs:
             if spec.kind == InputKind.USER_INPUT:
                 position, tensor = next(given)

@@ -1,4 +1,4 @@
-"""Decides which tensors of a graph are constants: a module's parameters, and most of its buffers."""
+"""Decides which tensors of a graph are constants: a module's parameters, and most buffers."""
 
 import re
 import zlib

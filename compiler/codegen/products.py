@@ -24,7 +24,7 @@ class Product(Stage):
         assert isinstance(self.reduction, block.PRODUCTS)
         self.product = self.reduction
         self.lhs, self.rhs, *self.initial = sources(self.product)
-        *after, pack = self.ops[self.ops.index(self.product) + 1 :] or [None]
+        *after, pack = self.ops[self.ops.index(self.product) + 1 :] or [self.product]
         self.maps = [each for each in after if isinstance(each, block.MapOp)]
         chained = all(len(self.users.get(each, ())) == 1 for each in (self.product, *after))
         is_plain = chained and self.maps == after and isinstance(pack, cb.PackOp)
@@ -96,13 +96,13 @@ class Product(Stage):
         code.call("tile_regs_wait", from_pack=bool(late))
         self._apply(late)
         with self.clamped(pack):
-            for slot in range(self.rows * self.columns):
-                place = self._at(point, *divmod(slot, self.columns))
+            for number in range(self.rows * self.columns):
+                place = self._at(point, *divmod(number, self.columns))
                 position = self.position(pack, place)
                 if pack.pushes:
                     steps = [place[axis] - first.get(axis, 0) for axis in strip]
                     position = linearize(steps, [*strip.values()])
-                code.call("pack_tile", slot, pack.buffer.result, position, template="true")
+                code.call("pack_tile", number, pack.buffer.result, position, template="true")
         code.call("tile_regs_release")
 
     def _multiply(self, point: Point) -> None:
@@ -117,7 +117,8 @@ class Product(Stage):
             code.call(call, *self.tiles_of(operands, place), slot)
 
     def _apply(self, maps: list[block.MapOp]) -> None:
-        for op, step in ((op, step) for op in maps for step in sfpu.instructions(op)):
+        steps = [(each, step) for each in maps for step in sfpu.instructions(each)]
+        for op, step in steps:
             require(len(step.operands) < 2, f"{op.fn.data} cannot follow a product in DST")
             constant, late = () if step.constant is None else (step.constant,), bool(op.from_pack)
             with self.code.loop(self.rows * self.columns, "slot") as slot:

@@ -92,7 +92,7 @@ class Dataflow(Kernel):
         grid: tuple[int, int],
         extras: Mapping[cb.ReadOp, cb.BufferOp],
     ) -> None:
-        """`extras` hold the writer's share of a block, or the block that a sender has read ahead."""
+        """`extras` hold the writer's share of a block, or the block that a sender reads ahead."""
         super().__init__(role, schedule, grid)
         self.extras = extras
         self.shares = {read: buffer for read, buffer in extras.items() if read.shared}

@@ -3,7 +3,7 @@
 Expects dispatches with bf16 arithmetic. Leaves all arithmetic in f32, which is what the registers
 hold, and a conversion to bf16 only where the extra bits could show: before a comparison, a change
 of type, a rounding function, and a store that may meet a tie, since the packer rounds ties away.
-At fast precision a store never rounds first.
+At fast precision a store never rounds first, nor does a narrowing on the way to more bf16.
 What was bf16 and reaches the results only as bf16 keeps that as its `accuracy`, except at highest
 precision: the shorter routines that it allows can lose a NaN.
 
@@ -111,7 +111,7 @@ class RoundBf16:
         value = op.args[0]
         computed = function_of(value) in ("add", "sub", "mul", "div", "exp")
         if function_of(value) == "convert" and source_of(value).has_one_use():
-            computed = isinstance(source_of(value).owner, block.ContractOp)
+            computed = self.fast or isinstance(source_of(value).owner, block.ContractOp)
         return computed and op.fn.data == "convert" and op.result not in self.precise
 
     def _may_pack(self, op: block.MapOp) -> bool:

@@ -165,7 +165,8 @@ class Affine:
             fn, product, bias = found
             shift = build.map("mul", self._signed(fn, bias), factor)
             return self._added(self._scaled(product, factor), shift)
-        return build.convert(self._scaled(*operands_of(x, "convert"), factor), dtype_of(x))
+        (source,) = operands_of(x, "convert")
+        return build.convert(self._scaled(source, factor), dtype_of(x))
 
     def _times(
         self, op: graph.ContractOp, side: int, factor: SSAValue, dims: tuple[int, ...]

@@ -66,9 +66,8 @@ def _hoist(module: ModuleOp, value: SSAValue, ops: list[Operation], key: str) ->
     module.body.block.add_op(graph.InitializerOp.make((), (), [Region(body)], key=key))
     weight = graph.WeightOp.make((), [value.type], key=key)
     given = (op for op in ops if isinstance(op, graph.WeightOp))
-    if len(shape_of(value)) > 1 and (
-        largest := max(given, key=lambda op: _bytes(op.result), default=None)
-    ):
+    largest = max(given, key=lambda op: _bytes(op.result), default=None)
+    if largest and len(shape_of(value)) > 1:
         weight.inherit(largest)
     remarks.add(ops[-1], "computed ahead of time, because it depends on no argument")
     Rewriter.insert_op(weight, InsertPoint.at_start(program.main_block(module)))

@@ -33,8 +33,8 @@ class Outliner:
         signature: list[Hashable] = [value.type for value in (*targets, *inputs)]
         for op in ops:
             signature.append(_signature(op, numbers))
-        weights = (op for value in inputs if isinstance(op := value.owner, graph.WeightOp))
-        asked = (op.fidelity.data for op in weights if op.fidelity)
+        weights = (value.owner for value in inputs if isinstance(value.owner, graph.WeightOp))
+        asked = (weight.fidelity.data for weight in weights if weight.fidelity)
         fidelity = max(asked, key=FIDELITIES.__getitem__, default=None)
         key = (*signature, *(numbers[value] for value in outputs), fidelity)
         if key not in self.functions:

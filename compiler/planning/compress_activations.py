@@ -20,6 +20,7 @@ from ttc.compiler import remarks
 from ttc.compiler.codegen import transfers
 from ttc.compiler.planning import placement
 from ttc.compiler.planning.set_layouts import lay_out
+from ttc.runtime.model import Tensor
 from ttc.dialects import block, program
 from ttc.dialects.dispatch import DispatchOp, Unit, variants
 from ttc.dialects.layout import DataFormat
@@ -66,10 +67,9 @@ class CompressActivationsPass(ModulePass):
         if not self.activation_dtype:
             return
         format, dispatches = str(DataFormat.of_option(self.activation_dtype)), variants(op)
-        tensors = {}
-        for launch in (
-            each for each in program.main_block(op).walk() if isinstance(each, LaunchOp)
-        ):
+        tensors: dict[SSAValue, Tensor] = {}
+        launches = [each for each in program.main_block(op).walk() if isinstance(each, LaunchOp)]
+        for launch in launches:
             for value in launch.outputs[launch.overwritten :]:
                 if _may_be_compressed(value, launch, dispatches):
                     tensors[value] = replace(placement.tensor_of(value), block_format=format)

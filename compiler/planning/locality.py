@@ -52,7 +52,7 @@ def home_share(
         return 0
 
     def below(count: int) -> Numbers:
-        return (next(draws) * count).astype(np.int64)
+        return np.array(next(draws) * count, np.int64)
 
     parts, trips = [below(n) for n in plan.work_grid], [below(n) for n in plan.trips]
     blocks = {axis: below(count) for axis, count in plan.counts.items()}
