@@ -8,6 +8,7 @@ from ttc.compiler.graph.group_rows import GroupRowsPass
 from ttc.compiler.graph.hoist_constants import HoistConstantsPass
 from ttc.compiler.graph.hoist_products import HoistProductsPass
 from ttc.compiler.graph.insert_copies import InsertCopiesPass
+from ttc.compiler.graph.join_projections import JoinProjectionsPass
 from ttc.compiler.graph.narrow_integers import NarrowIntegersPass
 from ttc.compiler.graph.propagate_layouts import PropagateLayoutsPass
 from ttc.compiler.graph.prune_loops import PruneLoopsPass
@@ -23,6 +24,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     NarrowIntegersPass,
     RoundF16Pass,
     GroupRowsPass,
+    JoinProjectionsPass,
     CanonicalizePass,
     HoistProductsPass,
     HoistConstantsPass,
