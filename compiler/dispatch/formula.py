@@ -65,6 +65,8 @@ class Formula:
             return
         shape = squeezed(graph.shape_of(outputs[0]))
         heavy = any(isinstance(op, graph.ReduceOp | graph.ContractOp) for op in function.body.ops)
+        whole_results = [x for x in results if squeezed(graph.shape_of(x)) == shape]
+        heavy |= len(whole_results) < len(results)
         by_tiles = heavy or any(isinstance(op, indexing.TILE_OPS) for op in self._ops)
         by_tiles |= isinstance(copy := results[0].owner, graph.CopyOp) and bool(copy.row_major)
         if default_layout(shape) == "row_major" and shape and not by_tiles:
@@ -72,16 +74,21 @@ class Formula:
         else:
             whole = self.axes.index(graph.shape_of(results[0]), results[0])
             index = tuple(part for part in whole if part.terms)
-        indices = []
-        for result in results:
-            require(squeezed(graph.shape_of(result)) == shape, "the results differ in shape")
-            indices.append(_spread(index, graph.shape_of(result)))
-        if heavy:
-            self._name_reductions(zip(results, indices, strict=True))
-        self.stores = self._stores(results, indices, outputs)
+        indices = {result: _spread(index, graph.shape_of(result)) for result in whole_results}
+        demands = self._name_reductions(indices.items()) if heavy else {}
+        for result in (result for result in results if result not in indices):
+            own = [at for at in demands[result] if set(names(at)) <= set(self.axes.outputs)]
+            require(bool(own), "a smaller result must be on the way to the first")
+            indices[result] = own[0]
+        self.stores = self._stores(results, [indices[result] for result in results], outputs)
 
-    def _name_reductions(self, wanted: Iterable[tuple[SSAValue, Index]]) -> None:
-        """Go from last to first as fuse-ops did, so that the same reductions share their axes."""
+    def _name_reductions(
+        self, wanted: Iterable[tuple[SSAValue, Index]]
+    ) -> dict[SSAValue, dict[Index, None]]:
+        """Go from last to first as fuse-ops did, so that the same reductions share their axes.
+
+        Return the places at which each value is needed.
+        """
         demands: dict[SSAValue, dict[Index, None]] = defaultdict(dict)
         for value, index in wanted:
             demands[value][index] = None
@@ -94,6 +101,7 @@ class Formula:
                     indices = [indexing.follow(op, index)[0]]
                 for operand, at in zip(op.operands, indices, strict=False):
                     demands[operand][at] = None
+        return demands
 
     def _reduction(
         self, op: graph.ReduceOp | graph.ContractOp, index: Index

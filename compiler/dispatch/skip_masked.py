@@ -30,14 +30,14 @@ from ttc.compiler.codegen import transfers
 from ttc.compiler.codegen.skipping import linear_axes
 from ttc.compiler.dispatch.builder import number_of, upstream
 from ttc.compiler.graph.indexing import names
+from ttc.compiler.graph.masks import HIDDEN, is_length, leaves_nothing
 from ttc.dialects import block, elements, graph
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, IteratorType, Unit, variants
-from ttc.dialects.index import Access, Atom, Expr, Read, Var, of, reads, unproven, var, variables
+from ttc.dialects.index import Access, Expr, Var, of, reads, unproven, var, variables
 from ttc.dialects.program import LaunchOp
 from ttc.hardware.formats import TILE
 
-_HIDDEN = -1e30
 Masks = tuple[block.MaskOp, ...]
 
 
@@ -80,6 +80,27 @@ def _maxima(value: SSAValue, scores: SSAValue) -> Iterator[block.Reduction]:
                 yield from _maxima(operand, scores)
 
 
+def _has_floor(value: SSAValue) -> bool:
+    op = _unconverted(value).owner
+    if isinstance(op, block.BroadcastOp | block.TransposeOp):
+        return _has_floor(op.source)
+    if not (isinstance(op, block.MapOp) and op.fn.data == "max"):
+        return False
+    numbers = (number_of(arg) for arg in op.args)
+    is_carried = any(isinstance(arg.owner, block.CarryOp) for arg in op.args)
+    return is_carried or any(n is not None and math.isfinite(n) for n in numbers)
+
+
+def _gets_floor(value: SSAValue) -> bool:
+    users = (use.operation for use in value.uses)
+    return any(
+        _gets_floor(op.result)
+        if isinstance(op, block.TransposeOp | block.ReduceWithinOp)
+        else isinstance(op, block.MapOp) and _has_floor(op.result)
+        for op in users
+    )
+
+
 def _is_product(value: SSAValue) -> bool:
     """Whether no tensor or select can have hidden any of it."""
 
@@ -107,36 +128,11 @@ def _passes(mask: block.MaskOp) -> Expr:
     return (first - _of_arguments(bound.access.data.index[0], bound)).recombined()
 
 
-def _empties(conditions: Iterable[Expr]) -> Expr:
-    """Positive if one may be negative somewhere, given the lengths."""
-    total = Expr()
-    for condition in unproven(conditions):
-        lengths = Expr(0, {a: n for a, n in condition.terms.items() if _is_length(a)})
-        total -= (lengths + (condition - lengths).low).clamp(-1, 0)
-    return total
-
-
-def _is_length(atom: Atom) -> bool:
-    """Whether it depends on the axes only through what it reads."""
-    unread = of(atom).substitute({}, lambda key, _: of(Read(key, ())))
-    return bool(reads([unread])) and not variables([unread])
-
-
 def _leaves_nothing(masks: Masks, axis: str, tiling: transfers.Tiling) -> Expr:
     """Zero if one element along `axis` passes them all, wherever the other axes are."""
     inside: dict[Hashable, Expr] = {name: var(name, n) for name, (n, _) in tiling.items()}
-    conditions, extent = [_passes(mask).substitute(inside) for mask in masks], tiling[axis][0]
-    step = Var(axis, extent)
-    edges = [
-        (of(step) * c.terms[step] - c) * c.terms[step]
-        for c in conditions
-        if abs(c.terms.get(step, 0)) == 1
-    ]
-    points: list[dict[Hashable, Expr]] = [
-        {axis: at.clamp(0, extent - 1)} for at in (Expr(), Expr(extent - 1), *edges)
-    ]
-    found = [_empties(c.substitute(point) for c in conditions) for point in points]
-    return min(found, key=lambda empty: (empty.high > 0, empty.low > 0, len(empty.terms)))
+    conditions = [_passes(mask).substitute(inside) for mask in masks]
+    return leaves_nothing(conditions, Var(axis, tiling[axis][0]))
 
 
 class SkipMasked:
@@ -172,7 +168,7 @@ class SkipMasked:
         elif isinstance(op, block.Reduction):
             self._reduction(op)
         elif isinstance(op, block.MaskOp) and (fill := number_of(op.fill)) is not None:
-            if fill == -math.inf or (fill <= _HIDDEN and _is_product(first)):
+            if fill == -math.inf or (fill <= HIDDEN and _is_product(first)):
                 self.hidden[result] = (*self.hidden.get(first, ()), op)
             elif fill == 0:
                 earlier = () if first in self.weighted else self.zero.get(first, ())
@@ -190,7 +186,7 @@ class SkipMasked:
             assert isinstance(shifted, Operation)
             scores, shift = shifted.operands[:2]
             axes = (axis for each in _maxima(shift, scores) for axis in each.reduced)
-            self.zero[result] = self._shown(scores, axes)
+            self.zero[result] = self._shown(scores, axes, _has_floor(shift))
             self.sums.update([result] * (bool(self.zero[result]) and _is_product(scores)))
         varying = [each for each in op.operands if number_of(_unconverted(each)) is None]
         keeps = _passes_on(op) or _function(op) in ("mul", "recip")
@@ -265,9 +261,14 @@ class SkipMasked:
         for axis in axes.intersection(self.dispatch.axes_of(IteratorType.PARALLEL)):
             self.dispatch.axes[axis].set(folded=True)
 
-    def _shown(self, scores: SSAValue, axes: Iterable[str]) -> tuple[Expr, ...]:
-        """Conditions on the steps. Where one is negative, the scores are below their maximum."""
+    def _shown(self, scores: SSAValue, axes: Iterable[str], floored: bool) -> tuple[Expr, ...]:
+        """Conditions on the steps. Where one is negative, the scores are below their maximum.
+
+        Minus infinity is below one that is `floored`, even if nothing else is left.
+        """
         masks = self.hidden.get(scores, ())
+        if floored and (lowest := [mask for mask in masks if number_of(mask.fill) == -math.inf]):
+            return unproven(map(self._touches, lowest))
         for axis in axes if masks else ():
             if (empty := _leaves_nothing(masks, axis, self.tiling)).low == 0:
                 return tuple(c + empty * -c.low for c in unproven(map(self._touches, masks)))
@@ -279,7 +280,7 @@ class SkipMasked:
             # The matrix unit has no NaN.
             found = self.zero.get(first, ()) + self.zero.get(op.rhs, ())
         elif isinstance(op, block.PoolOp | block.ReduceAcrossOp) and op.fn.data == "max":
-            found = self._shown(first, op.reduced)
+            found = self._shown(first, op.reduced, _gets_floor(op.result))
         elif isinstance(op, block.ReduceAcrossOp) and op.fn.data == "add":
             found = () if first in self.weighted else self.zero.get(first, ())
         else:
@@ -301,7 +302,7 @@ class SkipMasked:
 
     def _is_band(self, condition: Expr, along: Sequence[str]) -> bool:
         rest = [atom for atom in condition.terms if not isinstance(atom, Var)]
-        is_linear = all(map(_is_length, rest)) and set(along).isdisjoint(names(map(of, rest)))
+        is_linear = all(map(is_length, rest)) and set(along).isdisjoint(names(map(of, rest)))
         return is_linear and len(linear_axes([condition]).intersection(along)) == 1
 
 

@@ -92,12 +92,16 @@ class Fuser:
         """The positions of the steps that are not fused."""
         self.after_products: set[object] = set()
         """The contractions, and the maps that only other maps part from one."""
+        self.after_reductions: set[object] = set()
 
     def visit(self, block: Block) -> None:
         for op in block.ops:
-            follows = any(value.owner in self.after_products for value in op.operands)
-            if isinstance(op, graph.ContractOp) or (follows and isinstance(op, graph.MapOp)):
-                self.after_products.add(op)
+            for kind, found in zip(
+                HEAVY_OPS, (self.after_reductions, self.after_products), strict=True
+            ):
+                follows = any(value.owner in found for value in op.operands)
+                if isinstance(op, kind) or (follows and isinstance(op, graph.MapOp)):
+                    found.add(op)
         for op in reversed(block.ops):
             self.position -= 1
             self.positions[op] = self.position
@@ -255,7 +259,18 @@ class Fuser:
             return False
         same = [[p for p in index if p.terms] for index in (demands[0].index, group.index)]
         whole = indexing.points(group.index) == math.prod(graph.shape_of(value))
-        return len(demands) == 1 and same[0] == same[1] and whole
+        is_stored_whole = same[0] == same[1] and whole
+        return len(demands) == 1 and (is_stored_whole or self._is_statistic(value, demands[0]))
+
+    def _is_statistic(self, value: SSAValue, demand: Demand) -> bool:
+        """Whether it comes of a reduction, and has an element for each row of its program."""
+        group, axes = demand.group, set(indexing.names(demand.index))
+        if group.scalar or group.tile_axes or value.owner not in self.after_reductions:
+            return False
+        is_plain = indexing.is_plain(demand.index) and indexing.is_plain(group.index)
+        is_whole = indexing.points(demand.index) == math.prod(graph.shape_of(value))
+        is_smaller = bool(axes) and axes <= group.parallel and axes < set(group.axes.outputs)
+        return self.opt_level > 0 and is_plain and is_whole and is_smaller
 
     def _objection(self, op: Operation, demands: list[Demand], few: bool = False) -> str | None:
         group = demands[0].group
@@ -383,6 +398,8 @@ def _writes_result(first: Group, second: Group, fuser: Fuser) -> bool:
     if op.unlikely is not None:
         return False
     if isinstance(first.root, graph.ScatterOp) or first.tile_axes or first.scalar or second.scalar:
+        return False
+    if len({squeezed(graph.shape_of(value)) for value in first.outputs}) > 1:
         return False
     source, access = repeated(op.updates[0])
     in_order = [part.atom for part in access.index if part.terms] == [

@@ -15,6 +15,7 @@ from ttc.compiler.graph.prune_loops import PruneLoopsPass
 from ttc.compiler.graph.read_kernels import ReadKernelsPass
 from ttc.compiler.graph.round_f16 import RoundF16Pass
 from ttc.compiler.graph.skip_launches import SkipLaunchesPass
+from ttc.compiler.graph.split_attention import SplitAttentionPass
 from ttc.compiler.graph.split_reductions import SplitReductionsPass
 from ttc.compiler.graph.unroll_loops import UnrollLoopsPass
 
@@ -27,6 +28,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     JoinProjectionsPass,
     CanonicalizePass,
     HoistProductsPass,
+    SplitAttentionPass,
     HoistConstantsPass,
     PropagateLayoutsPass,
     SplitReductionsPass,

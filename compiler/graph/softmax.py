@@ -17,7 +17,7 @@ from ttc.dialects import elements, graph
 from ttc.dialects.graph import Shape, dtype_of, shape_of
 from ttc.dialects.index import Access
 
-_LEAST_FINITE = elements.from_bits(0xFF7FFFFF, "f32")
+LEAST_FINITE = float(elements.from_bits(0xFF7FFFFF, "f32"))
 
 
 class Softmax(NamedTuple):
@@ -61,7 +61,7 @@ def of_terms(terms: SSAValue, total: SSAValue, spread: SSAValue) -> Softmax | No
     match [x for power in operands_of(terms, "exp") for x in operands_of(power, "sub")]:
         case [scores, bound]:
             top = repeated(bound)[0]
-            floored = _beside(top, "max", float(_LEAST_FINITE)), _beside(total, "max", 1)
+            floored = _beside(top, "max", LEAST_FINITE), _beside(total, "max", 1)
             has_floors = None not in floored
             top, total = (floored[0] or top, floored[1] or total) if has_floors else (top, total)
             dims = _reduced_dims("max", top, bound, scores)
@@ -78,7 +78,7 @@ def softmax_of(value: SSAValue) -> Softmax | None:
 def _built(build: Builder, scores: SSAValue, dims: list[int], has_floors: bool = False) -> SSAValue:
     spread = along(shape_of(scores), dims)
     top = build.reduce("max", scores, dims)
-    top = build.map("max", top, float(_LEAST_FINITE)) if has_floors else top
+    top = build.map("max", top, LEAST_FINITE) if has_floors else top
     terms = build.map("exp", build.map("sub", scores, build.view(top, spread)))
     total = build.convert(build.reduce("add", build.convert(terms, "f32"), dims), dtype_of(terms))
     return build.map(

@@ -36,6 +36,7 @@ _LEAST_LAUNCHES = 3
 _SPLIT_NORM_COST = 3
 _FEW_ROW_TILES = 4  # Their parts are so short that only the launches count.
 _LONGEST_EPILOGUE = 12
+_FEW_SCORES = 4  # With rows for one core in so many, scores are better off out of memory.
 
 
 def _normalises(op: Heavy) -> bool:
@@ -49,9 +50,26 @@ def _normalises(op: Heavy) -> bool:
     return any(graph.shape_of(value) == shape for value in todo)
 
 
+def _is_of_scores(op: Heavy) -> bool:
+    """Whether it reduces what maps take from one product to another, in the program of both."""
+    before, after = [op.operands[0]], [op.operands[0]]
+    for value in before:
+        if isinstance(value.owner, graph.MapOp) and len(before) < _LONGEST_EPILOGUE:
+            before += value.owner.args
+    for value in after:
+        users = (use.operation for use in value.uses if len(after) < _LONGEST_EPILOGUE)
+        after += [user.result for user in users if isinstance(user, graph.MapOp)]
+    ends = [use.operation for value in after + before[1:2] for use in value.uses]
+    sides = [value.owner for value in before], ends
+    is_between = all(any(isinstance(each, graph.ContractOp) for each in side) for side in sides)
+    return isinstance(op, graph.ReduceOp) and is_between
+
+
 def _chunk(op: Heavy, extent: int, tile_size: int, card: Card) -> int | None:
     """The length of a part, if parts are worth it."""
     own, steps = estimates.parallel_tiles(op), -(-extent // tile_size)
+    if _FEW_SCORES * own >= math.prod(card.grid) and _is_of_scores(op):
+        return None
     cycles = estimates.timer(op, card)
     whole, partial = cycles(own), 3 * estimates.memory_cycles(op.result, card)
     whole = min(whole, estimates.by_rows(op, card))

@@ -134,3 +134,22 @@ def test_what_all_values_share_adds_nothing_to_the_gradient_of_the_queries():
     arrays = q * 8, k, np.full_like(k, 100), given
     [result] = compiled(gradient, *arrays, fidelity="hifi2").run(*arrays)
     assert np.abs(result.astype(np.float32)).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("keys", "fill", "fidelity"), [(2048, -1e30, "hifi2"), (1500, -np.inf, "hifi4")]
+)
+def test_a_cache_in_parts(keys, fill, fidelity):
+    def function(q, k, v, n):
+        return attention(lambda i, j: j <= n + i, fill)(q, k, v)
+
+    arrays = [normal(2, n, 32, dtype=bf16, seed=s) for s, n in enumerate((3, keys, keys))]
+    assert "it has few queries" in explained(function, *arrays, np.int32(0))[1]
+    executable, reports = compiled(function, *arrays, np.int32(0), fidelity=fidelity), {}
+    # The last leaves nothing of two rows.
+    for n in (0, 70, keys, -2)[: 3 + (fill > -np.inf)]:
+        reports[n] = executable.profile(*arrays, np.int32(n))
+        want = np.asarray(function(*arrays, n), np.float32)
+        got = reports[n].outputs[0].astype(np.float32)
+        np.testing.assert_allclose(got, want, rtol=0, atol=0.02 * np.abs(want).max())
+    assert reports[70].dram_bytes < reports[keys].dram_bytes / 2
