@@ -18,6 +18,7 @@ from ttc.compiler.codegen.transfers import (
     STAGING_SLOT,
     Transfer,
     everywhere,
+    in_page_order,
     joined_gap,
     somewhere,
     staging_bytes,
@@ -75,8 +76,9 @@ class Read(Move):
                 number = code.let(number, "number")
                 point = dict(zip(self.sizes, delinearize(number, sizes), strict=True))
             else:
-                point = stack.enter_context(code.tiles(self.sizes))
-                number = linearize([*point.values()], sizes)
+                order = in_page_order(self.transfer, self.sizes)
+                point = stack.enter_context(code.tiles({a: self.sizes[a] for a in order}))
+                number = linearize([point[axis] for axis in self.sizes], sizes)
             if needed := self.op.needed:
                 steps: dict[Hashable, Expr] = {a: self.origins[a] + point[a] for a in point}
                 [axis] = variables(needed.data.index)

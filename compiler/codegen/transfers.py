@@ -442,6 +442,14 @@ def of_op(
     return plan(op.access.data, tensor, block.tiles_of(op.result).dims, tiling, "load", may_tilize)
 
 
+def in_page_order(transfer: Transfer, axes: Collection[str]) -> list[str]:
+    """A load of whole tiles takes neighbouring pages in turn, which lie in different banks."""
+    strides = {atom.key: abs(n) for atom, n in transfer.page.terms.items() if isinstance(atom, Var)}
+    if transfer.mode != "tile" or len(strides) < len(variables([transfer.page])):
+        return list(axes)
+    return sorted(axes, key=lambda axis: -strides.get(axis, 0))
+
+
 def is_uniform(op: Operation, tiling: Tiling) -> bool:
     """Whether it is an index with one number all over a tile, which compute can work out."""
     if not isinstance(op, block.IndexOp) or not all(map(is_short, op.indices)):

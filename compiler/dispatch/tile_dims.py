@@ -166,7 +166,9 @@ def _candidates(formula: Formula, terms: list[Term]) -> Iterator[dict[str, tuple
     axes = sorted(sorted(useful), key=lambda axis: -min(extents[axis], TILE))[:_MOST_CANDIDATES]
     for count in reversed(range(len(axes) + 1)):
         for chosen in itertools.combinations(axes, count):
-            for tile_size in (PAGE, TILE) if count == 1 else (TILE,):
+            # Partial results have an axis of their own, which no term shares with the other.
+            apart = count == 2 and not any({*chosen} <= {*t.axes, *t.over} for t in terms)
+            for tile_size in (PAGE, TILE) if count == 1 or apart else (TILE,):
                 yield {a: (n, tile_size if a in chosen else 1) for a, n in extents.items()}
 
 

@@ -62,7 +62,9 @@ class UseMatrixUnit:
         for op in ops:
             if isinstance(op, block.LoadOp) and tiles_of(op.result).dtype == "f32":
                 wide.add(op.result)
-            elif not isinstance(op, block.ContractOp) and wide.intersection(op.operands):
+            elif not isinstance(op, block.ContractOp | block.BroadcastOp) and wide.intersection(
+                op.operands
+            ):
                 wide.update(op.results)
         self.barred |= set() if fast else wide
         accuracy = AccuracyAnalysis(dispatch, phases < EXACT_PHASES)

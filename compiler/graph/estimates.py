@@ -59,10 +59,24 @@ def _parallel_counts(op: graph.ReduceOp | graph.ContractOp) -> list[int]:
     if units.is_scalar(op):
         return list(shape)
     if isinstance(op, graph.ReduceOp):
-        counts = tile_counts(graph.shape_of(op.source))
+        product = _product_before(op.source)
+        counts = _parallel_counts(product) if product else tile_counts(graph.shape_of(op.source))
         return [counts[dim] for dim in regroup.space_of(op).result]
     # A vector that a contraction gives takes only one row of each tile.
-    return tile_counts([2, *shape])[1:]
+    left, right, out = op.letters
+    counts = zip(out, shape, tile_counts([2, *shape])[1:], strict=True)
+    return [size if c in left and c in right else count for c, size, count in counts]
+
+
+def _product_before(value: SSAValue) -> graph.ContractOp | None:
+    """A batched one that only maps part from `value`, which then has its tiles."""
+    todo = [value]
+    for each in todo:
+        if isinstance(op := each.owner, graph.ContractOp) and _is_batched(op):
+            return op
+        if isinstance(op, graph.MapOp) and len(todo) < 2 * _LONGEST_PROLOGUE:
+            todo += op.args
+    return None
 
 
 def parallel_tiles(op: graph.ReduceOp | graph.ContractOp) -> int:
@@ -197,7 +211,8 @@ def fusion_pays(
     if isinstance(op, graph.ReduceOp) and set(indexing.names(at)) - set(indexing.names(index)):
         # Its results are reduced in turn, so the maps before it lose their cores too.
         own += _prologue_cycles(op) + parallel_tiles(op) * _FINISH_CYCLES
-    alone, saved = _spread(own, parallel_tiles(op), card), 2 * memory_cycles(op.result, card)
+    alone = min(_spread(own, parallel_tiles(op), card), by_rows(op, card))
+    saved = 2 * memory_cycles(op.result, card)
     if isinstance(op, graph.ReduceOp):
         # Its operand, and the work that makes it, is usually shared with the program.
         saved += (memory_cycles(op.source, card) + alone) * (parallel_tiles(op) <= 2 * parts)

@@ -187,9 +187,8 @@ def reduction(
         if math.prod(shape) <= min(BRIEF_ELEMENTS, axes.largest // 2):
             # So small a one is of partial results. Its axes need tile sizes of their own.
             taken.update(axes.extents)
-        over = {
-            d: axes.reduced(shape[d], taken, hide_outputs=True) for d in sorted(dims, reverse=True)
-        }
+        hides = 2 * math.prod(shape) > axes.largest
+        over = {d: axes.reduced(shape[d], taken, hide_outputs=hides) for d in sorted(dims)[::-1]}
         source = tuple(over[d] if d in over else next(kept) for d in range(len(shape)))
         return [source], names(over[d] for d in sorted(dims))
     left, right, out = op.letters

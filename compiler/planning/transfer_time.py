@@ -12,6 +12,7 @@ from ttc.compiler.codegen.transfers import (
     RUN,
     Transfer,
     everywhere,
+    in_page_order,
     joined_gap,
     staging_bytes,
 )
@@ -93,7 +94,8 @@ class Move:
             self.holders = min(math.prod(tensor.l1_grid), -(-self.pages // self.shard))
         if self.is_load:
             self.staging = staging_bytes(transfer, tensor, node.tile_bytes, card)
-        self.strides, steps = banks.strides_of(transfer, node.axes), variables(transfer.inside)
+        axes = in_page_order(transfer, node.axes) if self.is_load else node.axes
+        self.strides, steps = banks.strides_of(transfer, axes), variables(transfer.inside)
         self.tile_counts = [(axis, steps[axis]) for axis in node.axes if axis in steps]
         self.pages_in_tile = samples.pages_in_tile(transfer)
         divisors: tuple[int, ...] = (self.shard, *card.grid) if self.shard else (card.dram_banks,)
