@@ -31,8 +31,8 @@ def test_attention_computes_its_scores_once(keys, target, depth):
         attention, *(jax.ShapeDtypeStruct(s, bf16) for s in shapes), target=target
     )
     kernels = (k.kernel for program in executable._model.programs for k in program.kernels)
-    # One for the scores, and one for their product with the values.
-    assert sum(kernel.source.count("matmul_block(") for kernel in kernels) == 2
+    # For the scores, their product with the values, and a sum that divides that.
+    assert sum(kernel.source.count("matmul_block(") for kernel in kernels) == 2 + (depth <= keys)
 
 
 @pytest.mark.parametrize("keys", [96, 1024, 2500])
