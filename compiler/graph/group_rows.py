@@ -38,13 +38,14 @@ from ttc.dialects import elements, graph, program
 from ttc.dialects.graph import dtype_of, shape_of
 from ttc.dialects.index import Access, Expr, Read, Var, of, reads, unproven, var, variables
 from ttc.hardware.cards import CARDS, Card
-from ttc.hardware.costs import PEAK_PHASE_CYCLES
 from ttc.hardware.formats import TILE
 
 Point = dict[Hashable, Expr]
 _DEPTH = 4
-_LAUNCHES = 5  # For the tables, the scatter and the gather.
-_PRODUCT_CYCLES = 3 * PEAK_PHASE_CYCLES
+_LAUNCHES = 4  # For the tables, the scatter and the gather, less that for the masks.
+# Cycles for a tile, fitted to predicted times on p150.
+_PRODUCT_CYCLES = 48
+_MASK_CYCLES = 700
 
 
 def _through_views(value: SSAValue, at: Index) -> tuple[SSAValue, Index]:
@@ -164,12 +165,25 @@ class Ragged:
         products = math.prod(sizes.values()) / TILE**3 / math.prod(card.grid)
         return moved * elements.BYTES[dtype_of(self.op.lhs)] / rate + products * _PRODUCT_CYCLES
 
+    def _masked_cycles(self, card: Card) -> float:
+        if self.sums_rows:
+            return self.cycles(self.rows, self.groups, card)
+        tiles = {c: n if c == self.ranges.group else -(-n // TILE) for c, n in self.sizes.items()}
+        rows, matrices = sorted(self.operands, key=lambda each: self.ranges.row not in each.letters)
+        cores, masks = math.prod(card.grid), math.prod(tiles[c] for c in rows.letters)
+        own = (self.sizes[c] for c in matrices.letters if c not in rows.letters)
+        # For a narrow product, each core makes the masks of a whole sum.
+        is_narrow = math.prod(own) <= indexing.ONE_BLOCK
+        each = max(masks / cores, is_narrow * math.prod(tiles[c] for c in self.op.summed))
+        products = math.prod(tiles.values()) * _PRODUCT_CYCLES / cores
+        return each * _MASK_CYCLES + max(products, estimates.memory_cycles(matrices.source, card))
+
     def best_block(self, card: Card) -> int | None:
         """The rows of a block, if blocks are quicker than masks."""
         choices = [1] * (not self.sums_rows) + [TILE << n for n in range(self.rows.bit_length())]
         times = {n: self.cycles(n, self._pairs(n), card) for n in choices if n < self.rows + TILE}
         best = min(times, key=times.__getitem__)
-        gain = self.cycles(self.rows, self.groups, card) - times[best]
+        gain = self._masked_cycles(card) - times[best]
         return best if gain > _LAUNCHES * estimates.launch_cycles(card) else None
 
     def _ends(self, build: Builder, sizes: dict[str, int], group: Expr) -> SSAValue:

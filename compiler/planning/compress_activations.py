@@ -20,13 +20,13 @@ from ttc.compiler import remarks
 from ttc.compiler.codegen import transfers
 from ttc.compiler.planning import placement
 from ttc.compiler.planning.set_layouts import lay_out
-from ttc.runtime.model import Tensor
 from ttc.dialects import block, program
 from ttc.dialects.dispatch import DispatchOp, Unit, variants
 from ttc.dialects.layout import DataFormat
 from ttc.dialects.program import LaunchOp
 from ttc.hardware.formats import FACE
 from ttc.runtime.layout import squeezed
+from ttc.runtime.model import Tensor
 
 Variants = Mapping[str, Sequence[DispatchOp]]
 
