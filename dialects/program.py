@@ -166,11 +166,15 @@ class Definition(Op):
     """The source ops that were fused into it."""
     fidelity = opt_prop_def(FidelityAttr)
     """That of its products, if it is not the model's."""
+    dst_in_bf16 = opt_prop_def(UnitAttr)
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove(), NoTerminator(), SymbolOpInterface())
 
     def fidelity_or(self, default: str) -> str:
         return str(self.fidelity.data) if self.fidelity else default
+
+    def dst_tiles(self, card: Card) -> int:
+        return card.dst_tiles * (2 if self.dst_in_bf16 else 1)
 
     @property
     def grid_size(self) -> tuple[int, int]:

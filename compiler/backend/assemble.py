@@ -75,7 +75,7 @@ def build_programs(module: ModuleOp, options: model.Options) -> Iterator[Program
         buffers = {_circular_buffer(each): each.unpack_to_dest for each in cb.buffers_of(op)}
         exact = tuple(buffer.index for buffer, is_exact in buffers.items() if is_exact)
         grids = {tensor_of(arg).l1_grid for arg in op.body.block.args}
-        full_sync = op.dst_full_sync is not None
+        is_wide, full_sync = op.dst_in_bf16 is None, op.dst_full_sync is not None
         yield Program.on_grid(
             op.sym_name.data,
             op.grid_size,
@@ -83,7 +83,7 @@ def build_programs(module: ModuleOp, options: model.Options) -> Iterator[Program
             buffers,
             semaphores=op.semaphores.data,
             config=ComputeConfig(
-                _fidelity(op, options), True, full_sync, _packs_blocks(op), unpack_to_dest=exact
+                _fidelity(op, options), is_wide, full_sync, _packs_blocks(op), unpack_to_dest=exact
             ),
             l1_grid=next(filter(None, grids), None),
             scalar=op.scalar is not None,

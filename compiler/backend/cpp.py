@@ -286,4 +286,5 @@ class Printer:
 
 def print_kernel(definition: program.KernelsOp, kernel: program.KernelOp, fidelity: str) -> str:
     sync = "whole" if definition.dst_full_sync is not None else "halved"
-    return Printer(definition, kernel).source(f"Runs at {fidelity}, with a {sync} 32-bit DST.")
+    bits = 16 if definition.dst_in_bf16 else 32
+    return Printer(definition, kernel).source(f"Runs at {fidelity}, with a {sync} {bits}-bit DST.")

@@ -56,5 +56,5 @@ class AssignDstPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for definition, kernel in program.compute_kernels(op):
-            if _assign(kernel) > CARDS[self.target].dst_tiles // 2:
+            if _assign(kernel) > definition.dst_tiles(CARDS[self.target]) // 2:
                 definition.set(dst_full_sync=True)

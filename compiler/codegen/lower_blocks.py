@@ -28,13 +28,13 @@ from ttc.dialects.syntax import erase_unused
 from ttc.hardware.cards import CARDS, Card
 
 
-def _lower_compute(kernel: program.KernelOp, card: Card) -> None:
+def _lower_compute(kernel: program.KernelOp, dst_tiles: int) -> None:
     code = Code(kernel.body.block)
     for op in code.visit(code.top):
         if isinstance(op, block.StageOp):
             reorders = any(isinstance(inner, block.ReorderOp) for inner in op.body.ops)
             kind = Product if isinstance(op.reduction, block.PRODUCTS) else Stage
-            (Reorder if reorders else kind)(code, op).write(card.dst_tiles)
+            (Reorder if reorders else kind)(code, op).write(dst_tiles)
             Rewriter.erase_op(op)
     erase_unused(code.top)
 
@@ -86,8 +86,11 @@ class LowerBlocksPass(ModulePass):
     target: str = "p150"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        card = CARDS[self.target]
         for definition in program.definitions(op):
             for role, kernel in definition.kernels.items():
-                lower = _lower_compute if role == "compute" else _lower_dataflow
-                lower(kernel, CARDS[self.target])
+                if role == "compute":
+                    _lower_compute(kernel, definition.dst_tiles(card))
+                else:
+                    _lower_dataflow(kernel, card)
             lengths.lower(definition)

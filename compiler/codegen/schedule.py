@@ -44,7 +44,7 @@ def _running_axes(dispatch: DispatchOp) -> dict[Operation, frozenset[str]]:
 
 class Schedule:
     def __init__(self, dispatch: DispatchOp, plan: Plan, dst_tiles: int) -> None:
-        self.tiling = dispatch.tiling
+        self.tiling, self.dst_tiles = dispatch.tiling, dst_tiles
         self.folded = {name for name, axis in dispatch.axes.items() if axis.folded}
         self._shares: dict[Hashable, Shares] = {}
         outer, inner, self._several = loops_of(plan)

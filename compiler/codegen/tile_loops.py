@@ -62,7 +62,7 @@ class TileLoops:
         for condition in dispatch.conditions:
             self.code.add(program.LeaveOp.make([-condition.clamp(-1, 0), 1]))
         self.plan = self.loops.plan
-        self.schedule = Schedule(dispatch, self.plan, card.dst_tiles)
+        self.schedule = Schedule(dispatch, self.plan, dispatch.dst_tiles(card))
         self.reads: dict[Node, cb.ReadOp] = {}
         self.labels: Counter[str] = Counter()
         self.buffers = {node: self._buffer(node) for node in self.schedule.nodes if node.buffered}

@@ -181,7 +181,8 @@ def _jam(definition: program.KernelsOp, kernel: program.KernelOp, card: Card) ->
         return
     loops = [TileLoop(op, card) for op in every if _is_innermost(op)]
     loops = [loop for loop in loops if loop.is_independent]
-    slots, half, timing = card.dst_tiles, card.dst_tiles // 2, card.timing
+    slots, timing = definition.dst_tiles(card), card.timing
+    half = slots // 2
     if definition.dst_full_sync is None:
         packing = FORMATS["float32"].tile_bytes / timing.pack_bytes + timing.pack_overhead
         packs = sum(_runs(call) for call in _calls(kernel) if call.CALL.name == "pack_tile")

@@ -78,7 +78,7 @@ def _verify_balance(definition: program.KernelsOp) -> None:
 
 
 def _verify_dst(definition: program.KernelsOp, card: Card) -> None:
-    slots = card.dst_tiles if definition.dst_full_sync is not None else card.dst_tiles // 2
+    slots = definition.dst_tiles(card) // (1 if definition.dst_full_sync else 2)
     for op in definition.walk():
         if isinstance(op, CallOp) and "dst" in op.CALL.params:
             args = op.args

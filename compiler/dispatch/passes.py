@@ -8,6 +8,7 @@ from ttc.compiler.dispatch.keep_bits import KeepBitsPass
 from ttc.compiler.dispatch.mask_edges import MaskEdgesPass
 from ttc.compiler.dispatch.mask_padding import MaskPaddingPass
 from ttc.compiler.dispatch.narrow_buffers import NarrowBuffersPass
+from ttc.compiler.dispatch.narrow_dst import NarrowDstPass
 from ttc.compiler.dispatch.propagate_accuracy import PropagateAccuracyPass
 from ttc.compiler.dispatch.recognise_functions import RecogniseFunctionsPass
 from ttc.compiler.dispatch.relax_accuracy import RelaxAccuracyPass
@@ -38,6 +39,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     NarrowBuffersPass,
     RepeatVectorsPass,
     TilizeRowsPass,
+    NarrowDstPass,
 )
 ABSORBED: dict[str, tuple[type[ModulePass], ...]] = {}
 """The released names of passes whose work these now do."""

@@ -259,6 +259,7 @@ class StageTime:
     def __init__(self, stage: Stage, schedule: Schedule, card: Card, phases: int) -> None:
         self.stage, self.card, self.phases = stage, card, phases
         self.schedule, self.whole = schedule, schedule.needs_whole_dst
+        self.dst_tiles = schedule.dst_tiles
         self.each = each = Calls(card, phases, stage)
         """For each tile of the stage's block."""
         self.result = result = Calls(card, phases, stage)
@@ -281,7 +282,7 @@ class StageTime:
         self.inits = Threads()
         """Those for each tile, which unroll-and-jam may share among `room` of them."""
         multiplies = any(isinstance(other.op, block.ContractOp) for other in schedule.nodes)
-        slots = card.dst_tiles // (2 if multiplies and not self.whole else 1)
+        slots = self.dst_tiles // (2 if multiplies and not self.whole else 1)
         is_long = len(each.needs) > MOST_JAMMED_CALLS or stage.exchange
         self.room = 1 if is_long else (slots - bool(node)) // slots_for_a_tile(stage, slots)
         for calls, rest in ((each, each), (result, self.all)) if node else ((each, each),):
@@ -366,7 +367,7 @@ class StageTime:
         first = min(unpack, each.unpack_cycles(FORMATS["float32"].tile_bytes, 0))
         if node is not None:
             steps, count = count // (results := node.tiles(plan)), results
-            slots = self.card.dst_tiles // 2
+            slots = self.dst_tiles // 2
             rows, columns = _subblock_of(node, plan, slots) if self.stage.multiplies else (1, 1)
             tiles = rows * columns
             count, pack = count // tiles, (pack + self.result.pack) * tiles
@@ -390,7 +391,7 @@ class StageTime:
         if self.stage.reorders:
             start += _REORDER_CYCLES
         for untilized in (n for n in self.stage.nodes if isinstance(n.op, block.UntilizeOp)):
-            sections = count / section_tiles(untilized.width(plan), self.card.dst_tiles)
+            sections = count / section_tiles(untilized.width(plan), self.dst_tiles)
             start += sections * TILE * timing.untilize_row
         return (
             max(start, self.entry.pack)

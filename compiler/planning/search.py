@@ -245,7 +245,7 @@ class Space:
 
     def compute_time(self, plan: Plan) -> ComputeTime:
         if (loops := self._loops(plan)) not in self._schedules:
-            schedule = Schedule(self.dispatch, plan, self.card.dst_tiles)
+            schedule = Schedule(self.dispatch, plan, self.dispatch.dst_tiles(self.card))
             self._schedules[loops] = ComputeTime(schedule, self.card, self.phases)
         return self._schedules[loops]
 
