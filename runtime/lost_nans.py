@@ -153,7 +153,8 @@ class WatchfulLauncher(Launcher):
         run = _run.get()
         if run is None or not run.is_watched or self._has_warned:
             return super()._start(step, operands, buffers, args, launch)
-        with self.device.reserved(undoable=step.in_place > 0):
+        overwrites = step.in_place > 0 or len({*map(_key, operands)}) < len(operands)
+        with self.device.reserved(undoable=overwrites):
             super()._start(step, operands, buffers, args, launch)
             losses = self.device.losses()
             if losses is None:

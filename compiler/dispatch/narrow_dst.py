@@ -1,8 +1,8 @@
 """At fast precision, gives a 16-bit DST to dispatches that only multiply matrices and finish them.
 
-Expects dispatches as tilize-rows leaves them. Leaves `dst_in_bf16` on those whose products are
-all `in_bf16`, and `in_bf16` on their other values. DST then holds twice the tiles, so each operand is unpacked less often. Statistics,
-integers and anything that needs a tile's exact bits keep 32.
+Expects dispatches as tilize-rows leaves them. Leaves `dst_in_bf16` on those whose products are all
+`in_bf16`, and `in_bf16` on their other values. DST then holds twice the tiles, so each operand is
+unpacked less often. Statistics, integers and anything that needs a tile's exact bits keep 32.
 
     dispatch.func @linear()   =>   dispatch.func @linear() {dst_in_bf16}
 """

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 
+from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, Operation, SSAValue
 
 from ttc.compiler.graph import indexing
@@ -84,7 +85,11 @@ class Builder:
     def __init__(self, block: Block) -> None:
         self.block = block
         self._old: Operation
+        self._location: LocationAttr
         self._made: dict[Hashable, SSAValue] = {}
+
+    def place(self, before: Operation, location: LocationAttr) -> None:
+        self._old, self._location = before, location
 
     def rewrite(
         self,
@@ -98,7 +103,7 @@ class Builder:
         """
         self._made.clear()
         for op in list(reversed(self.block.ops) if back else self.block.ops):
-            self._old = op
+            self.place(op, op.location)
             if back:
                 self._made.clear()
             if not isinstance(op, _SHARED):
@@ -130,7 +135,7 @@ class Builder:
         op = kind.make(operands, [graph.tensor_type(shape, dtype)], (), **properties)
         value = self._made.setdefault(_key(op), op.results[0])
         if value.owner is op:
-            op.location = self._old.location
+            op.location = self._location
             self.block.insert_op_before(op, self._old)
         else:
             op.drop_all_references()

@@ -110,9 +110,8 @@ def _join(block: Block) -> None:
             members[group[0].op] = group
             # The first product now needs all the weights.
             early = [op for each in group[1:] for op in sources(each.weight) if op.parent is block]
-            for op in (op for op in early if group[0].op.is_before_in_block(op)):
-                op.detach()
-                block.insert_op_before(op, group[0].op)
+            for late in (op for op in early if group[0].op.is_before_in_block(op)):
+                block.insert_op_before(block.detach_op(late), group[0].op)
     parts: dict[Operation, SSAValue] = {}
 
     def visit(op: Operation) -> SSAValue | None:

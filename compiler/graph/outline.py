@@ -26,7 +26,7 @@ class Outliner:
 
     def outline(self, members: list[Operation], outputs: list[SSAValue]) -> program.LaunchOp:
         """Return a launch that does what `members`, which are in order, do."""
-        ops, inputs = self._contents(members)
+        ops, inputs = self._contents(members, outputs)
         root = members[-1]
         targets = list(root.targets) if isinstance(root, graph.ScatterOp) else []
         numbers = {value: n for n, value in enumerate(inputs)}
@@ -47,7 +47,9 @@ class Outliner:
         launch.location = root.location
         return launch
 
-    def _contents(self, members: list[Operation]) -> tuple[list[Operation], list[SSAValue]]:
+    def _contents(
+        self, members: list[Operation], outputs: list[SSAValue]
+    ) -> tuple[list[Operation], list[SSAValue]]:
         """The ops, with the views of their index tensors, and what they read."""
         ops: dict[Operation, None] = {}
         inputs: dict[SSAValue, None] = {}
@@ -61,8 +63,23 @@ class Outliner:
             inputs.update({v: None for v in op.operands[skipped:] if v.owner not in ops})
             ops[op] = None
 
+        # Layers that share a weight share its views, whose places would otherwise tell them apart.
+        waiting: set[object] = set()
+
+        def add_views(op: Operation) -> None:
+            for owner in (value.owner for value in op.operands if value.owner in waiting):
+                assert isinstance(owner, Operation)
+                add_views(owner)
+                add(owner, indexing.index_tensors(owner))
+
         for op in members:
-            add(op, indexing.index_tensors(op))
+            owners = [value.owner for value in op.operands]
+            is_fixed = all(isinstance(o, graph.WeightOp) or o in waiting for o in owners)
+            if is_fixed and owners and op.results[0] not in outputs and op is not members[-1]:
+                waiting.add(op)
+            else:
+                add_views(op)
+                add(op, indexing.index_tensors(op))
         return list(ops), list(inputs)
 
     def _define(

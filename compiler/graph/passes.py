@@ -16,6 +16,7 @@ from ttc.compiler.graph.read_kernels import ReadKernelsPass
 from ttc.compiler.graph.round_f16 import RoundF16Pass
 from ttc.compiler.graph.skip_launches import SkipLaunchesPass
 from ttc.compiler.graph.split_attention import SplitAttentionPass
+from ttc.compiler.graph.split_batch import SplitBatchPass
 from ttc.compiler.graph.split_reductions import SplitReductionsPass
 from ttc.compiler.graph.unroll_loops import UnrollLoopsPass
 
@@ -30,6 +31,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     HoistProductsPass,
     SplitAttentionPass,
     HoistConstantsPass,
+    SplitBatchPass,
     PropagateLayoutsPass,
     SplitReductionsPass,
     FuseOpsPass,

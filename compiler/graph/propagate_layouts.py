@@ -28,6 +28,7 @@ from ttc.compiler import remarks
 from ttc.compiler.graph import copies, elimination, layouts, regroup, units, weights
 from ttc.compiler.graph.algebra import repeated, unwidened
 from ttc.compiler.graph.builder import Builder, access_of, blocks, identity
+from ttc.compiler.graph.constants import Constants
 from ttc.compiler.graph.copies import Copy, Path, Read
 from ttc.compiler.graph.indexing import ONE_BLOCK, unlikely_ops
 from ttc.compiler.graph.regroup import Compute, Group, Groups, Space, projected, size, space_of
@@ -131,7 +132,7 @@ def _table(
 class Layouts:
     def __init__(self, block: Block, card: Card, phases: int, compresses: bool) -> None:
         self.build, self.card = Builder(block), card
-        self.phases, self.compresses = phases, compresses
+        self.phases, self.compresses, self.constants = phases, compresses, Constants()
         self.nodes: dict[Operation | Block, Node] = {}
         # Only the number of their launches counts, so they keep their layouts and get no copies.
         unlikely = unlikely_ops(block)
@@ -209,7 +210,11 @@ class Layouts:
         if node.ops and isinstance(node.ops[0], graph.ContractOp):
             results = math.prod(layouts.tile_counts(projected(layout, node.space.result)))
             cycles = tiles * self.card.timing.matmul_phase * max(2, self.phases)
-            cycles += results * cost_model.VECTOR_CYCLES
+            # With the weight along the rows its bias is a column, which DST cannot start from.
+            pairs = zip(node.ops[0].operands, node.space.operands, strict=True)
+            weighted = [dims for value, dims in pairs if value in self.constants]
+            is_turned = any(d.dim in dims for dims in weighted for d in layout[-3])
+            cycles += results * cost_model.VECTOR_CYCLES * (2 if is_turned else 1)
         return cycles / math.prod(self.card.grid)
 
     def choose(self) -> None:

@@ -42,6 +42,7 @@ _MANY_READS = 3
 # A copy is certain to cost, and the gain is an estimate.
 _LEAST_GAIN = 1.2
 _LEAST_SHARED_GAIN = 1.6
+_IN_PLACE = 0.97  # Sparing a tensor's room in L1 is worth a few percent of its launches' time.
 
 
 @dataclass(eq=False)
@@ -56,6 +57,8 @@ class Candidate:
     gain: float = 0
     is_shared: bool = False
     """Whether it is a copy that all readers of the tensor take."""
+    replaces: "Candidate | None" = None
+    """The operand whose place it takes, if both are in L1 with the same shards."""
 
     def size_bytes(self, card: Card) -> int:
         return layout.l1_bytes(self.shard.on(placement.in_dram(self.value), card.grid))
@@ -148,7 +151,11 @@ class Assignment:
                 if all(self._is_ours(use.operation, use.index) for use in value.uses):
                     users = (op for use in value.uses if isinstance(op := use.operation, LaunchOp))
                     launches = list(dict.fromkeys([launch, *users]))
-                    self._add(Candidate(value, self.lifetimes.of(value), launches))
+                    alike = (v for v in self.lifetimes.replaced(launch) if v.type == value.type)
+                    old = next(
+                        filter(None, (self.candidates.get((launch, v)) for v in alike)), None
+                    )
+                    self._add(Candidate(value, self.lifetimes.of(value), launches, replaces=old))
                 elif value not in self.given:
                     reason = "it is a result, is updated in place, or a loop or a branch takes it"
                     _remark(value, f"in DRAM, because {reason}")
@@ -208,7 +215,11 @@ class Assignment:
         for op in launches:
             search, number = self.searches[op.program_name], tensors_of(op).index(candidate.value)
             wanted |= search.wanted_shards(number, self._shards(op, likely), self.l1_bytes)
-        candidate.shard = min(sorted(wanted), key=lambda shard: cycles(others, shard))
+        kept = candidate.replaces.shard if candidate.replaces else None
+        candidate.shard = min(
+            sorted({*wanted, kept or INTERLEAVED}),
+            key=lambda shard: cycles(others, shard) * (_IN_PLACE if shard == kept else 1),
+        )
         gains = [cycles(rest, IN_DRAM) - cycles(rest, candidate.shard) for rest in (others, {})]
         if candidate.copy_cycles:
             least = _LEAST_SHARED_GAIN if candidate.is_shared else _LEAST_GAIN
@@ -218,15 +229,21 @@ class Assignment:
             candidate.gain = max(sum(gains) / 2, 1)
 
     def _fill(self, ranked: list[Candidate], capacity: int) -> Choice:
-        load, chosen = np.zeros(len(self.lifetimes.positions), int), []
-        for candidate in ranked:
-            life, size = candidate.life, candidate.size_bytes(self.card)
-            during = load[life.start : life.stop]
-            if during.max() + size <= capacity:
+        load, placed = np.zeros(len(self.lifetimes.positions), int), dict[Candidate, None]()
+        replaces = {c: old for c in ranked if (old := c.replaces) and old.shard == c.shard}
+        replaced_by = {old: c for c, old in replaces.items()}
+        for c in ranked:
+            start, stop = c.life.start + (replaces.get(c) in placed), c.life.stop
+            during = load[start : stop - (replaced_by.get(c) in placed)]
+            if during.max(initial=0) + (size := c.size_bytes(self.card)) <= capacity:
                 during += size
-                chosen.append(candidate)
-        chosen.sort(key=lambda candidate: candidate.life.start)
-        _, taken = addresses([(c.size_bytes(self.card), c.life) for c in chosen])
+                placed[c] = None
+        chosen = sorted(placed, key=lambda candidate: candidate.life.start)
+        numbers = {candidate: number for number, candidate in enumerate(chosen)}
+        pairs = {
+            numbers[c]: numbers[old] for c, old in replaces.items() if {c, old} <= placed.keys()
+        }
+        _, taken = addresses([(c.size_bytes(self.card), c.life) for c in chosen], pairs)
         excess, cycles = self._time(self.runs, {c: c.shard for c in chosen}, taken)
         return Choice(excess, cycles + sum(c.copy_cycles for c in chosen), taken, chosen)
 

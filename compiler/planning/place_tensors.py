@@ -2,13 +2,13 @@
 
 Expects launches, as assign-layouts leaves them. Leaves `offsets` on each that has a result in L1,
 and on the module the size of the part of L1 that they share. Tensors that are never alive together
-may have the same address.
+may have the same address, and so may a result and the operand that it replaces tile for tile.
 
     %1 = program.launch @f(%0)   =>   %1 = program.launch @f(%0) {offsets = [4096]}
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -17,7 +17,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler.planning import placement
+from ttc.compiler.planning.in_place import replaceable
 from ttc.dialects import graph, program
+from ttc.dialects.dispatch import variants
 from ttc.runtime import layout
 
 
@@ -27,6 +29,25 @@ class Lifetimes:
         self.launches = [op for op in ops if isinstance(op, program.LaunchOp)]
         self.positions = {op: position for position, op in enumerate(ops)}
         self._last = {op: self.positions[list(op.walk())[-1]] for op in ops if op.regions}
+        module = main.get_toplevel_object()
+        self._variants = variants(module) if isinstance(module, ModuleOp) else {}
+        self._replaceable: dict[str, set[int]] = {}
+
+    def replaced(self, launch: program.LaunchOp) -> list[SSAValue]:
+        """The operands that end with it, and whose place its one result may take."""
+        name, last = launch.program_name, self.positions[launch]
+        if name not in self._replaceable:
+            self._replaceable[name] = (
+                replaceable(self._variants[name]) if name in self._variants else set()
+            )
+        return [
+            value
+            for value in map(launch.inputs.__getitem__, sorted(self._replaceable[name]))
+            if isinstance(value.owner, program.LaunchOp)
+            and value.owner.parent is launch.parent
+            and list(launch.inputs).count(value) == 1
+            and self.of(value)[-1] == last
+        ]
 
     def spanning(self, first: Operation, last: Operation) -> range:
         return range(self.positions[first], self._last.get(last, self.positions[last]) + 1)
@@ -51,16 +72,26 @@ def first_gap(spans: Iterable[tuple[int, int]], size: int) -> int:
     return offset
 
 
-def addresses(tensors: Sequence[tuple[int, range]]) -> tuple[list[int], int]:
-    """The offset for each size and lifetime, and the bytes that all take. The largest go first."""
+def addresses(
+    tensors: Sequence[tuple[int, range]], replaced: Mapping[int, int]
+) -> tuple[list[int], int]:
+    """The offset for each size and lifetime, and the bytes that all take. The largest go first.
+
+    `replaced` has, for some of them, the earlier one whose place it takes.
+    """
+    firsts, spans = list(range(len(tensors))), dict(enumerate(tensors))
+    for later, earlier in sorted(replaced.items()):
+        first = firsts[later] = firsts[earlier]
+        size, life = spans.pop(later)
+        spans[first] = size, range(spans[first][1].start, life.stop)
     taken: dict[int, list[tuple[int, int]]] = defaultdict(list)
     offsets, total = [0] * len(tensors), 0
-    for number, (size, life) in sorted(enumerate(tensors), key=lambda pair: -pair[1][0]):
+    for number, (size, life) in sorted(spans.items(), key=lambda pair: -pair[1][0]):
         offset = first_gap({span for time in life for span in taken[time]}, size)
         for time in life:
             taken[time].append((offset, offset + size))
         offsets[number], total = offset, max(total, offset + size)
-    return offsets, total
+    return [offsets[first] for first in firsts], total
 
 
 def offsets_in(main: Block) -> tuple[dict[SSAValue, int], int]:
@@ -68,9 +99,17 @@ def offsets_in(main: Block) -> tuple[dict[SSAValue, int], int]:
     lifetimes, results = Lifetimes(main), set(graph.yielded(main))
     values = [v for launch in lifetimes.launches for v in launch.outputs if v not in results]
     values = [v for v in values if graph.has_layout(v) and graph.layout_of(v).l1_grid]
-    found, size = addresses(
-        [(layout.l1_bytes(placement.tensor_of(v)), lifetimes.of(v)) for v in values]
-    )
+    numbers: dict[SSAValue, int] = {value: number for number, value in enumerate(values)}
+    replaced = {
+        numbers[result]: numbers[operand]
+        for launch in lifetimes.launches
+        for result in launch.outputs
+        if result in numbers
+        for operand in lifetimes.replaced(launch)
+        if operand in numbers and operand.type == result.type
+    }
+    sizes = [(layout.l1_bytes(placement.tensor_of(v)), lifetimes.of(v)) for v in values]
+    found, size = addresses(sizes, replaced)
     return dict(zip(values, found, strict=True)), size
 
 
