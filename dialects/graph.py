@@ -441,6 +441,71 @@ class HostOp(Op):
     outputs = var_result_def(TensorType)
 
 
+@irdl_op_definition
+class PartitionIdOp(PureOp):
+    """The number of the partition that runs it."""
+
+    name = "graph.partition_id"
+    result = result_def(TensorType)
+
+    def verify_(self) -> None:
+        require((shape_of(self.result), dtype_of(self.result)) == ((), "i32"), "it is one i32")
+
+
+class Collective(StrEnum):
+    ALL_GATHER = auto()
+    ALL_TO_ALL = auto()
+    PERMUTE = auto()
+    BROADCAST = auto()
+
+
+@irdl_attr_definition
+class CollectiveAttr(EnumAttr[Collective]):
+    name = "graph.collective_kind"
+    ENUM: ClassVar = Collective
+
+
+@irdl_op_definition
+class CollectiveOp(PureOp):
+    """Moves pieces of tensors between the partitions of each group, bit for bit.
+
+    Pieces lie along the first dimension, and each is whole pages. `all_gather` joins the sources
+    in the group's order. `all_to_all` makes piece j of member i piece i of member j. `broadcast`
+    gives all members the source of the first. The groups of `permute` are a source and a target.
+    A partition that nothing reaches gets an unspecified result.
+    """
+
+    name = "graph.collective"
+    HEAD: ClassVar = "kind"
+    kind = prop_def(CollectiveAttr)
+    groups = prop_def(ArrayAttr[ArrayAttr[IntAttr]])
+    source = operand_def(TensorType)
+    result = result_def(TensorType)
+
+    @property
+    def members(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(tuple(member.data for member in group) for group in self.groups)
+
+    def verify_(self) -> None:
+        kind, groups = self.kind.data, self.members
+        require(len({len(group) for group in groups}) == 1, "the groups must have one size")
+        size, ends = len(groups[0]), [[member for group in groups for member in group]]
+        if kind is Collective.PERMUTE:
+            require(size == 2, "a permute has pairs of a source and a target")
+            ends = [list(end) for end in zip(*groups, strict=True)]
+        require(min(map(min, ends)) >= 0 if size else False, "a group is of partitions")
+        require(all(len(set(end)) == len(end) for end in ends), "a partition is named twice")
+        require(dtype_of(self.source) == dtype_of(self.result), "it keeps the element type")
+        shape = shape_of(self.source)
+        if kind in (Collective.ALL_GATHER, Collective.ALL_TO_ALL):
+            require(shape, "the pieces lie along the first dimension")
+        if kind is Collective.ALL_GATHER:
+            shape = (size * shape[0], *shape[1:])
+        require(shape == shape_of(self.result), f"the result's shape must be {list(shape)}")
+        if kind is Collective.ALL_TO_ALL:
+            require(shape[0] % size == 0, f"the first dimension must divide into {size} pieces")
+
+
 def calls_host(op: Operation) -> bool:
     return any(isinstance(inner, HostOp) for inner in op.walk())
 
@@ -463,7 +528,9 @@ Graph = Dialect(
         WhileOp,
         CaseOp,
         HostOp,
+        PartitionIdOp,
+        CollectiveOp,
         YieldOp,
     ],
-    [AccessAttr, FidelityAttr],
+    [AccessAttr, CollectiveAttr, FidelityAttr],
 )
