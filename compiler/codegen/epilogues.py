@@ -1,7 +1,7 @@
 """Keeps in DST what follows a product whose sum takes one block.
 
 Its tiles are then packed once, and in the format that their users want. A bias and a residual go
-into DST first, and the product is added to them. Functions that work in place come last.
+into DST first, and the product is added to them. Masks and functions work in place after it.
 """
 
 from collections.abc import Iterable, Iterator
@@ -62,6 +62,11 @@ def _chain(product: Node) -> Iterator[Node]:
             if not is_sum or functions or isinstance(before.op, block.PackOp):
                 return
             if len(addends) > 2 or sum(each.is_row for each in addends) > 1:
+                return
+        elif isinstance(op, block.MaskOp):
+            functions += 1
+            value, place, _, fill = node.args
+            if before is not value or not fill.free or not (place.buffered or place.free):
                 return
         elif isinstance(op, block.MapOp):
             functions += 1

@@ -21,6 +21,7 @@ from ttc.hardware.formats import FORMATS
 
 _LEAST_PIECE = 12
 _LARGE_STORE = 48
+_LARGE_HELD = 16
 _LONG_ROW = 8  # Enough pages to reach every bank of DRAM.
 
 
@@ -157,6 +158,17 @@ class Node:
             return 1
         return max(n for n in range(1, tiles // _LEAST_PIECE + 1) if tiles % n == 0)
 
+    def is_held_last(self, plan: Plan) -> bool:
+        """Whether it is the last of several large blocks that a core reads for itself, only once.
+
+        The writer is idle until they have all come, and has a NoC of its own.
+        """
+        if self.scope.parent or not any(isinstance(item, Scope) for item in self.scope.items):
+            return False
+        loads = (node for node in self.scope.loads if not node.prefetched_in)
+        large = [node for node in loads if node.tiles(plan) >= _LARGE_HELD]
+        return len(large) > 1 and self is large[-1]
+
     def chunk(self, plan: Plan) -> int:
         """The tiles that leave a store's circular buffer together.
 
@@ -213,6 +225,11 @@ class Stage:
     def needs_zeros(self) -> bool:
         """Whether its one addend is a row, which the matrix unit repeats only in an addition."""
         return [node.is_row for node in self.addends] == [True]
+
+    @property
+    def masks(self) -> bool:
+        """Whether its subblocks must leave slots for a mask."""
+        return any(isinstance(node.op, block.MaskOp) for node in self.epilogue)
 
     @property
     def multiplies(self) -> bool:

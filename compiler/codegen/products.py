@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from xdsl.ir import Operation
 
 from ttc.compiler.codegen.code import Code
-from ttc.compiler.codegen.stages import Point, Stage, sources
+from ttc.compiler.codegen.stages import Point, Registers, Stage, sources
 from ttc.compiler.dispatch import sfpu
-from ttc.compiler.planning.compute_time import subblock
+from ttc.compiler.planning.compute_time import MASK_SLOTS, subblock
 from ttc.dialects import block, cb
 from ttc.dialects.block import tiles_of
 from ttc.dialects.index import Expr, linearize
@@ -25,7 +25,7 @@ class Product(Stage):
         self.product = self.reduction
         self.lhs, self.rhs, *self.initial = sources(self.product)
         *after, pack = self.ops[self.ops.index(self.product) + 1 :] or [self.product]
-        self.maps = [each for each in after if isinstance(each, block.MapOp)]
+        self.maps = [each for each in after if isinstance(each, block.MapOp | block.MaskOp)]
         chained = all(len(self.users.get(each, ())) == 1 for each in (self.product, *after))
         is_plain = chained and self.maps == after and isinstance(pack, cb.PackOp)
         require(is_plain, f"this {self.product.name} must go to one buffer, through maps alone")
@@ -35,7 +35,8 @@ class Product(Stage):
         self.rows = self.columns = 1
 
     def write(self, dst_tiles: int) -> None:
-        self._choose_subblock(dst_tiles // 2)
+        masks = any(isinstance(op, block.MaskOp) for op in self.maps)
+        self._choose_subblock(dst_tiles // 2 - MASK_SLOTS * masks)
         code, strides = self.code, {self.down: self.rows, self.across: self.columns}
         # A store takes the fewest whole subblocks that lie together in its buffer.
         axes = [*self.kept]
@@ -90,9 +91,10 @@ class Product(Stage):
                 self.into(slot, initial, place)
         with self.tiles(self.over) as within:
             self._multiply({**point, **within})
-        self._apply([op for op in self.maps if op.from_pack is None])
+        late = [op for op in self.maps if isinstance(op, block.MapOp) and op.from_pack is not None]
+        for op in (op for op in self.maps if op not in late):
+            self._mask(op, point) if isinstance(op, block.MaskOp) else self._apply([op])
         code.call("tile_regs_commit")
-        late = [op for op in self.maps if op.from_pack is not None]
         code.call("tile_regs_wait", from_pack=bool(late))
         self._apply(late)
         with self.clamped(pack):
@@ -115,6 +117,10 @@ class Product(Stage):
         call = "mul_tiles" + "_bcast_rows" * (tiles_of(op.rhs).dims != tiles_of(op.lhs).dims)
         with self._slots(point) as (slot, place):
             code.call(call, *self.tiles_of(operands, place), slot)
+
+    def _mask(self, op: block.MaskOp, point: Point) -> None:
+        with self._slots(point) as (slot, place):
+            Registers(self, place).mask(op, slot, lambda n: self.rows * self.columns + n)
 
     def _apply(self, maps: list[block.MapOp]) -> None:
         steps = [(each, step) for each in maps for step in sfpu.instructions(each)]

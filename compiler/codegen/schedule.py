@@ -68,7 +68,10 @@ class Schedule:
             scope.stores.reverse()
             scope.items = sorted(scope.items, key=lambda item: item.level)[::-1]
             epilogues.fuse(scope)
-            scope.items = [piece for item in scope.items for piece in fitted(item, slots)]
+            # What is computed once is no reason to take all of DST.
+            is_once = scope is self.root and any(isinstance(item, Scope) for item in scope.items)
+            room = dst_tiles // 2 if is_once else slots
+            scope.items = [piece for item in scope.items for piece in fitted(item, room)]
         self.nodes.reverse()
         stages = {node.stage for node in self.nodes if node.stage}
         self.needs_whole_dst = any(

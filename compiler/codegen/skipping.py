@@ -86,6 +86,9 @@ class Band:
                 last = Expr((plan.blocks[axis] - 1) * (factor > 0))
                 value += (origins[axis] + (step if axis == self.axis else last)) * factor
             found.append(value)
+        if found and (across := self.across):
+            # A block past the end would otherwise be the longest of all.
+            found.append(plan.counts[across] * plan.blocks[across] - 1 - origins[across])
         return found
 
     def shares(self, plan: Plan, is_folded: bool) -> Shares:

@@ -1,7 +1,7 @@
 """Lowers `block.stage`."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from xdsl.dialects.builtin import i32
@@ -249,9 +249,8 @@ class Registers:
         self.code.add(op)
         return op.results[0]
 
-    def fill(self, word: Arg, slot: SSAValue | None = None) -> SSAValue:
-        slot = slot or self.slot()
-        self.code.call("fill_tile_int", slot, word, template="DataFormat::Int32")
+    def fill(self, word: Arg) -> SSAValue:
+        self.code.call("fill_tile_int", slot := self.slot(), word, template="DataFormat::Int32")
         return slot
 
     def word(self, op: Operation) -> Arg:
@@ -260,17 +259,23 @@ class Registers:
         assert isinstance(op, block.FillOp)
         return self.stage.at(op.args[0], self.point)
 
-    def load(
+    def load(self, op: Operation, call: str = "copy_tile", at: Point | None = None) -> SSAValue:
+        is_clean, slot = self.is_clean, self.slot()
+        self._put(op, slot, call, at, is_clean)
+        return slot
+
+    def _put(
         self,
         op: Operation,
+        slot: Arg,
         call: str = "copy_tile",
         at: Point | None = None,
-        into: SSAValue | None = None,
-    ) -> SSAValue:
+        is_clean: bool = False,
+    ) -> None:
         if isinstance(op, block.SplatOp | block.FillOp):
-            return self.fill(self.word(op), into)
+            self.code.call("fill_tile_int", slot, self.word(op), template="DataFormat::Int32")
+            return
         assert isinstance(op, cb.TileOp)
-        is_clean, slot = self.is_clean and not into, into or self.slot()
         position = self.stage.position(op, {**self.point, **(at or {})})
         self.code.call(call, op.buffer.result, position, slot)
         users = self.stage.users.get(op, ())
@@ -278,7 +283,6 @@ class Registers:
         if op.buffer.format.data == "uint16" and not (is_clean or shifted):
             # The unpacker writes the low half of each word, and leaves the other as it was.
             self.code.call("bitwise_and_tile", slot, 0xFFFF, template="DataFormat::UInt32")
-        return slot
 
     def read(self, op: Operation) -> SSAValue:
         if op not in self.slots:
@@ -338,20 +342,26 @@ class Registers:
         return result
 
     def _mask(self, op: block.MaskOp) -> SSAValue:
-        value, place, bound, fill = sources(op)
+        self.mask(op, slot := self.take(sources(op)[0]), lambda _: self.slot())
+        return slot
+
+    def mask(self, op: block.MaskOp, slot: Arg, spare: Callable[[int], Arg]) -> None:
+        """In place. `spare` gives the first or the second of the slots that it needs."""
+        _, place, bound, fill = sources(op)
         assert isinstance(bound, block.FillOp)
-        code, slot, limit = self.code, self.take(value), self.stage.at(bound.args[0], self.point)
+        code, limit = self.code, self.stage.at(bound.args[0], self.point)
         int32 = "DataFormat::Int32"
         with code.when([op.least.data - limit], holds=False):
             if op.least != op.greatest:
                 with code.when([op.greatest.data - limit]):
-                    passes = self.load(place)
+                    self._put(place, passes := spare(0))
                     if tiles_of(op.place).dtype != "i1":
-                        code.call("ge_int_tile", passes, self.load(bound), passes, template=int32)
-                    code.call("where_tile", passes, slot, self.load(fill), slot, template=int32)
+                        self._put(bound, other := spare(1))
+                        code.call("ge_int_tile", passes, other, passes, template=int32)
+                    self._put(fill, other := spare(1))
+                    code.call("where_tile", passes, slot, other, slot, template=int32)
             with code.when([limit - op.greatest.data - 1]):
-                self.load(fill, into=slot)
-        return slot
+                self._put(fill, slot)
 
     def pool(self, op: block.PoolOp) -> SSAValue:
         """The maximum of one block, in the first row or column."""

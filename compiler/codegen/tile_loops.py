@@ -158,6 +158,7 @@ class TileLoops:
         is_vector = node.is_row or isinstance(op, block.IndexOp)
         early = is_vector and not node.scope.parent and node.transfer and node.transfer.is_cached
         by_writer = (early and 1 in plan.work_grid) or plan.writer_sends(side, self.grid, node.axes)
+        by_writer |= not side and self._is_in_l1(node) and node.is_held_last(plan)
         read.set(kernel=Role.WRITER if by_writer else Role.READER)
         read.set(index=isinstance(op, block.IndexOp), fill=op.properties.get("fill"))
         read.set(halo=node.halo.tap if node.halo else None)
@@ -171,6 +172,10 @@ class TileLoops:
             read.set(prefetch=loops.index(loop), count=-(-tiles // loop.trips(plan)))
         elif (pieces := node.pieces(plan)) > 1:
             read.set(count=tiles // pieces)
+
+    @staticmethod
+    def _is_in_l1(node: Node) -> bool:
+        return isinstance(node.op, block.LoadOp) and bool(tensor_of(node.op.tensor).l1_grid)
 
     def _share(self, l1_bytes: int) -> None:
         """A writer with little to do reads half of the slow tiles, as far as L1 has room."""
@@ -195,6 +200,8 @@ class TileLoops:
         for node in slow:
             read = reads[node]
             if node in own or read.index or read.multicast or read.count:
+                continue
+            if any(other.scope is node.scope and other.is_held_last(self.plan) for other in own):
                 continue
             if staging[node] and not (node.transfer and node.transfer.is_picked):
                 continue

@@ -133,10 +133,10 @@ class GuardMath:
         if number is not None and 1 / _LARGE < abs(number) < _LARGE:
             exact = abs(math.frexp(number)[0]) == 0.5
             return times(a, 1 / number) if exact or not shows else None
-        if shows or not isinstance(b.owner, block.BroadcastOp):
+        if shows or op.result in self.stepped:
             return None
-        if op.result in self.stepped:
-            return None
+        if not isinstance(b.owner, block.BroadcastOp):
+            return self.map("recip", b) if number_of(a) == 1 else None
         b = source_of(b)
         if self.fast or _is_moderate(b):
             return times(a, self.build.fit(self.map("recip", b), dims))

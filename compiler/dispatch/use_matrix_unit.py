@@ -141,6 +141,8 @@ class UseMatrixUnit:
 
     def _eltwise(self, op: block.MapOp) -> SSAValue | None:
         fn, tiles = op.fn.data, tiles_of(op.result)
+        if fn == "mul" and (factor := number_of(op.args[1])) is not None:
+            return self._scaled(op, factor)
         if fn not in ("add", "sub", "mul") or any(number_of(arg) is not None for arg in op.args):
             return None
         if fn == "mul" and self.phases < EXACT_PHASES:
@@ -157,6 +159,22 @@ class UseMatrixUnit:
             return None
         rhs = source_of(rhs) if _repeats_row(rhs) else rhs
         return self.build.add(block.EltwiseOp, [lhs, rhs], "f32", tiles.axes, tiles.dims, fn=fn)
+
+    def _scaled(self, op: block.MapOp, factor: float) -> SSAValue | None:
+        """A power of two leaves the bits of a product's operand as they are."""
+        source, tiles = op.args[0], tiles_of(op.result)
+        users = (use.operation for use in op.result.uses)
+        packs = [user.result for user in users if isinstance(user, block.PackOp)]
+        if not (op.result.has_one_use() and packs and self.phases >= _PHASES_FOR_SUMS):
+            return None
+        if not all(isinstance(use.operation, block.ContractOp) for use in packs[0].uses):
+            return None
+        is_loaded = isinstance(_unconverted(source).owner, block.LoadOp) and source in self.short
+        if not (is_loaded and math.frexp(factor)[0] == 0.5 and _LEAST_SCALE < factor < 1):
+            return None
+        number = self.build.splat(factor, "f32", tiles.dims)
+        operands = [source, self.build.add(block.PackOp, [number], "bf16", (), tiles.dims)]
+        return self.build.add(block.EltwiseOp, operands, "f32", tiles.axes, tiles.dims, fn="mul")
 
     def _accumulate(self, op: block.ReduceAcrossOp) -> SSAValue | None:
         source, tiles = op.source, tiles_of(op.result)

@@ -64,8 +64,8 @@ def _parallel_counts(op: graph.ReduceOp | graph.ContractOp) -> list[int]:
         return [counts[dim] for dim in regroup.space_of(op).result]
     # A vector that a contraction gives takes only one row of each tile.
     left, right, out = op.letters
-    counts = zip(out, shape, tile_counts([2, *shape])[1:], strict=True)
-    return [size if c in left and c in right else count for c, size, count in counts]
+    dims = zip(out, shape, tile_counts([2, *shape])[1:], strict=True)
+    return [size if c in left and c in right else count for c, size, count in dims]
 
 
 def _product_before(value: SSAValue) -> graph.ContractOp | None:

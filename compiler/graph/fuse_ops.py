@@ -44,6 +44,7 @@ _LOAD_SIZE = 12
 _GUARD_SIZE = 12  # A load fills where its first guard fails, and the others may each need a select.
 _LONGEST_EPILOGUE = 48
 _MOST_COPIES = 4
+_FARTHEST_COPY = 2
 _SMALL_CONSTANT = 1 << 16
 _CHEAP_DEPTH = 3
 # A gather is of few if it takes one in so many.
@@ -341,7 +342,7 @@ class Fuser:
             for operand, index in zip(op.operands, indices, strict=True):
                 used = indexing.names(index)
                 others = [key for key in indexing.names(demand.index) if key not in used]
-                if _scales(operand):
+                if _scales(repeated(operand)[0]):
                     others = [key for key in others if key in group.parallel]
                 repeats = math.prod(group.axes.extents[key] for key in others)
                 yield operand, Demand(group, index, repeats > indexing.ONE_BLOCK)
@@ -388,6 +389,54 @@ def _with_siblings(groups: list[Group], fuser: Fuser) -> list[Group]:
         group.size += first.size
         joined[-1] = group
     return joined
+
+
+def _with_copies(groups: list[Group], fuser: Fuser) -> list[Group]:
+    """Join the groups that only move tensors of one shape, across a few that neither needs."""
+    joined: list[Group] = []
+    for group in groups:
+        joined.append(group)
+        for first in range(len(joined) - 1)[: -_FARTHEST_COPY - 1 : -1]:
+            other, *between, _ = joined[first:]
+            if not _are_alike_copies(other, group, fuser):
+                continue
+            made = {value for each in (other, *between) for value in each.outputs}
+            users = {value for each in (*between, group) for value in _inputs(each)}
+            is_early = made.isdisjoint(_inputs(group))
+            is_needed = any(fuser.needed.get(x, 0) <= group.position for x in other.outputs)
+            if not is_early and (is_needed or not users.isdisjoint(other.outputs)):
+                continue
+            kept, moved = (other, group) if is_early else (group, other)
+            members = {*kept.members, *moved.members}
+            kept.members = sorted(members, key=fuser.positions.__getitem__, reverse=True)
+            kept.outputs, kept.size = other.outputs + group.outputs, other.size + group.size
+            joined.remove(moved)
+            break
+    return joined
+
+
+def _inputs(group: Group) -> set[SSAValue]:
+    """With what its index tensors are views of."""
+    todo = [operand for op in group.members for operand in op.operands]
+    for value in todo:
+        if isinstance(op := value.owner, graph.ViewOp) and op not in group.members:
+            todo += op.operands
+    return {value for value in todo if value.owner not in group.members}
+
+
+def _are_alike_copies(first: Group, second: Group, fuser: Fuser) -> bool:
+    def kind(group: Group) -> list[object]:
+        accesses = {op.access for op in group.members if isinstance(op, graph.ViewOp)}
+        return [group.root.parent, group.root.properties, group.root.result_types, accesses]
+
+    members = first.members + second.members
+    if not all(
+        isinstance(op, graph.CopyOp | graph.ViewOp) and len(op.operands) == 1 for op in members
+    ):
+        return False
+    is_near = fuser.steps.isdisjoint(range(first.position, second.position))
+    fits = 2 * (first.size + second.size) <= fuser.budget and not (first.scalar or second.scalar)
+    return is_near and fits and kind(first) == kind(second)
 
 
 def _writes_result(first: Group, second: Group, fuser: Fuser) -> bool:
@@ -545,7 +594,7 @@ class FuseOpsPass(ModulePass):
         fuser.visit(main)
         outliner = Outliner(op)
         groups = fuser.groups[::-1]
-        groups = _with_siblings(groups, fuser) if self.opt_level else groups
+        groups = _with_copies(_with_siblings(groups, fuser), fuser) if self.opt_level else groups
         launches = [(g, outliner.outline(g.members[::-1], g.outputs)) for g in groups]
         for group, launch in launches:
             assert group.root.parent is not None

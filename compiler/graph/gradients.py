@@ -125,9 +125,9 @@ class Gradients:
         if is_rounded:
             # The sum is near 1, or else 0.
             total = build.reduce("add", shares, dims)
-            mean = build.map(
-                "div", mean, build.map("max", total, 0.5) if found.has_floors else total
-            )
+            total = build.map("max", total, 0.5) if found.has_floors else total
+            one = build.constant(1, shape_of(total), "f32")
+            mean = build.map("mul", mean, build.map("div", one, total))
         rest = build.map("sub", given, build.view(mean, along(shape_of(old), dims)))
         new = build.convert(build.map("mul", shares, rest), dtype_of(old))
         self.narrow.update([new] * narrows)

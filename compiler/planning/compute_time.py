@@ -27,6 +27,8 @@ _ELEMENTWISE_PHASES = 3
 _PAIRED = ("add_init", "sub_init", "mul_init")
 _REORDER_CYCLES = 200  # The init and the uninit of a tilize or an untilize.
 
+MASK_SLOTS = 2
+"""For the comparison and the fill, in a tile that a mask cuts."""
 _MOST_JAMMED = 4
 MOST_JAMMED_CALLS = 60
 """The short loops of unroll-and-jam add code for each."""
@@ -367,7 +369,7 @@ class StageTime:
         first = min(unpack, each.unpack_cycles(FORMATS["float32"].tile_bytes, 0))
         if node is not None:
             steps, count = count // (results := node.tiles(plan)), results
-            slots = self.dst_tiles // 2
+            slots = self.dst_tiles // 2 - MASK_SLOTS * self.stage.masks
             rows, columns = _subblock_of(node, plan, slots) if self.stage.multiplies else (1, 1)
             tiles = rows * columns
             count, pack = count // tiles, (pack + self.result.pack) * tiles

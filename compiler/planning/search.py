@@ -96,12 +96,15 @@ class Space:
         }
         folds = (op for op in reductions if isinstance(op, block.DstReduction))
         maxima = (op.result for op in folds if op.fn.data == "max")
+        sources = upstream(maxima, lambda op: op.operands)
+        scores = [block.tiles_of(v) for v in sources if isinstance(v.owner, block.ContractOp)]
+        self.queries = {axis for tiles in scores for axis in tiles.dims}
+        """A block of these shares its keys."""
         self.repeating = {
             axis
-            for value in upstream(maxima, lambda op: op.operands)
-            if isinstance(value.owner, block.ContractOp)
+            for tiles in scores
             for axis in self.outputs
-            if axis not in block.tiles_of(value).axes or axis in self.reduced
+            if axis not in tiles.axes or axis in self.reduced
         }
         """The axes for each of whose blocks the scores of a softmax would be computed again."""
         self._rate = 0.0
@@ -163,6 +166,8 @@ class Space:
                     or (not self.reduced and axis == self.outputs[-1])
                 ):
                     blocks[axis] = max((size for size in sizes if size <= longest), default=1)
+                elif longest > _SHORT_BLOCK and axis in self.queries:
+                    blocks[axis] = max(size for size in sizes if size <= _SHORT_BLOCK // 2)
                 if axis in self.repeating or len(sizes) == 1:
                     blocks[axis] = sizes[-1]
             yield blocks

@@ -223,6 +223,7 @@ class Timeline:
             elif band := node.band_read(side is not None):
                 tiles *= self.work.compute.schedule.shares(band, plan).read
             noc = move.is_early and 1 in plan.work_grid
+            noc |= bool(move.shard) and node.is_held_last(plan)
             noc = plan.writer_sends(side, grid, node.axes) if side else noc
             found[noc, side, not side and tiles >= _LARGE_BLOCK and move].append((move, tiles))
         return sorted(
@@ -242,12 +243,15 @@ class Timeline:
         plan, timing = self.plan, self.timing
         clocks, waits, ends, arrivals = [0.0, 0.0], [0.0, 0.0], [0.0, 0.0], {}
         slow = 0.0
-        for noc, side, moves in self._batches(scope):
+        batches = self._batches(scope)
+        own = (move.node for noc, side, moves in batches if noc and not side for move, _ in moves)
+        helps = self.writer_helps and not any(node.is_held_last(plan) for node in own)
+        for noc, side, moves in batches:
             issue = link = latency = sent = 0.0
             for move, tiles in moves:
                 sent += tiles * move.node.tile_bytes
                 if (
-                    self.writer_helps
+                    helps
                     and move in self.work.halved
                     and not (side or noc)
                     and move.node.scope is scope
@@ -314,6 +318,9 @@ class Timeline:
                 use.add(inner)
                 now, last = max(now, loading + first), 0
                 writer_loads = writer_loads or first * bool(inner.writer and not item.stores)
+                # The writer's share of the first trip comes after its stores of the last.
+                waits = self.writer_helps and not work.halved.isdisjoint(work.loads[item])
+                cycles += first * (1 - 1 / scope.trips(plan)) * bool(waits and item.stores)
             else:
                 last = cycles = work.compute.stages[item].cycles(plan)
                 self.one_trip += cycles

@@ -143,3 +143,23 @@ def test_a_recurrence_multiplies_its_inputs_ahead(width, reverse):
     arrays = normal(5, 3, width), normal(32, 32 + 2 * width)
     assert "for all trips at once" in explained(recurrence, *arrays)[1]
     check(recurrence, *arrays, tolerance=0.01)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_norm_stores_its_statistics(seed):
+    def with_statistics(x):
+        mean = x.mean(-1)
+        scale = jax.lax.rsqrt(jnp.square(x - mean[..., None]).mean(-1))
+        return (x - mean[..., None]) * scale[..., None], mean, scale
+
+    with any_plan(seed):
+        report = check(with_statistics, normal(3, 70, 100), tolerance=1e-5)
+    assert len(report.programs) == 1
+
+
+def test_the_loss_of_one_long_row_takes_many_cores():
+    def loss(logits, label):
+        return -jax.nn.log_softmax(logits.astype(np.float32))[label]
+
+    report = check(loss, normal(60_001, dtype=bf16), np.int32(7), tolerance=1e-5)
+    assert sorted(program.cores for program in report.programs)[-2] > 20

@@ -123,3 +123,32 @@ func.func @main(%x: tensor<384x1000xf32>, %at: tensor<384xi32>) -> tensor<f32> {
 }
 // CHECK:      %[[PICKED:.*]] = program.launch {{.*}} : tensor<384xf32>
 // CHECK-NEXT: program.launch {{.*}}(%[[PICKED]])
+
+// -----
+
+// A program also stores a statistic of its rows.
+!t = tensor<4096x256xf32>
+func.func @main(%x: !t) -> (!t, tensor<4096xf32>) {
+  %m = graph.reduce "max"(%x) {over = [1]} : tensor<4096xf32>
+  %ms = graph.view(%m) {access = #graph.access<(i: 4096, j: 256) -> (i)>} : !t
+  %y = graph.map "sub"(%x, %ms) : !t
+  func.return %y, %m : !t, tensor<4096xf32>
+}
+// CHECK:      func.func @main
+// CHECK-NEXT: program.launch {{.*}} : tensor<4096x256xf32>, tensor<4096xf32>
+// CHECK-NEXT: func.return
+
+// -----
+
+// Copies of one shape share a launch across a step that neither needs.
+!t = tensor<64x64xf32>
+func.func @main(%x: !t, %y: !t) -> (!t, !t) {
+  %a = graph.copy(%x) : !t
+  %b = graph.map "exp"(%a) : !t
+  %c = graph.copy(%y) : !t
+  func.return %b, %c : !t, !t
+}
+// CHECK:      func.func @main
+// CHECK-NEXT: program.launch {{.*}}(%x, %y)
+// CHECK-NEXT: program.launch
+// CHECK-NEXT: func.return
