@@ -130,7 +130,11 @@ class _Comparing(Launcher):
         function = self._functions.get(function_name(ran.name))
         if function is None:  # A kernel that came with the module has no other meaning.
             return [_Watched(b, x, x) for b, x in zip(buffers, results, strict=True)]
-        body, given = function.body, [each.on_card for each in inputs]
+        body, count = function.body, len(function.body.block.args)
+        # Any other operand is a weight that it has fetched for the next launch.
+        fetched = [replace(each, buffer=buffers[-1]) for each in inputs[count:]]
+        inputs, results = inputs[:count], results[: len(results) - len(fetched)]
+        given = [each.on_card for each in inputs]
         alone = evaluate.evaluate(body, given)
         on_cpu = evaluate.evaluate(body, [each.on_cpu for each in inputs])
         # An element that the graph leaves unspecified is right whatever the card makes it.
@@ -142,7 +146,7 @@ class _Comparing(Launcher):
         inherited = max((each.error for each in inputs), default=0)
         isolated = max(map(_error, results, alone))
         self.losses.append(Loss(len(self.losses), ran, isolated, max(errors), inherited))
-        return list(map(_Watched, buffers, results, on_cpu, errors))
+        return [*map(_Watched, buffers, results, on_cpu, errors), *fetched]
 
 
 def locate(model: Model, arrays: Sequence[Array]) -> list[Loss]:

@@ -26,7 +26,7 @@ from ttc.compiler.frontend.bind import Weights, bind
 from ttc.compiler.frontend.entry import Imported, translate
 from ttc.compiler.graph import passes as graph
 from ttc.compiler.graph.fuse_ops import FuseOpsPass
-from ttc.compiler.planning import autotune, placement, split_dispatch
+from ttc.compiler.planning import autotune, placement, prefetch, split_dispatch
 from ttc.compiler.planning.assign_cores import AssignCoresPass
 from ttc.compiler.planning.assign_layouts import AssignLayoutsPass
 from ttc.compiler.planning.compress_activations import CompressActivationsPass
@@ -162,6 +162,9 @@ class Lowering:
                     for op in self.module.ops
                     if isinstance(op, DispatchOp) and self._overflows(op)
                 ]
+                if fetchers := {op.sym_name.data for op in large if op.prefetch is not None}:
+                    prefetch.remove(self.module, fetchers)
+                    continue
                 room = self._room(kernels, large)
                 if not large or not all(self._split(op, room) for op in large):
                     raise

@@ -111,6 +111,8 @@ class LaunchOp(Op):
     in_place = opt_prop_def(IntAttr)
     offsets = opt_prop_def(ArrayAttr[IntAttr])
     """Where each result that is in L1 starts, in the part of L1 that tensors share."""
+    prefetches = opt_prop_def(UnitAttr)
+    """Its last result is a copy of its last operand."""
     definition = opt_prop_def(StringAttr)
     """The callee as text, until read-kernels has put it in the module."""
     inputs = var_operand_def(TensorType)
@@ -167,6 +169,8 @@ class Definition(Op):
     fidelity = opt_prop_def(FidelityAttr)
     """That of its products, if it is not the model's."""
     dst_in_bf16 = opt_prop_def(UnitAttr)
+    prefetch = opt_prop_def(IntAttr)
+    """The number of a tensor that it only copies to its last one, for the next launch."""
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove(), NoTerminator(), SymbolOpInterface())
 

@@ -7,6 +7,7 @@ from ttc.compiler.codegen.assign_dst import AssignDstPass
 from ttc.compiler.codegen.insert_inits import InsertInitsPass
 from ttc.compiler.codegen.lower_blocks import LowerBlocksPass
 from ttc.compiler.codegen.lower_channels import LowerChannelsPass
+from ttc.compiler.codegen.lower_prefetch import LowerPrefetchPass
 from ttc.compiler.codegen.lower_scalars import LowerScalarsPass
 from ttc.compiler.codegen.split_kernels import SplitKernelsPass
 from ttc.compiler.codegen.throttle_matmuls import ThrottleMatmulsPass
@@ -20,6 +21,7 @@ _TO_KERNELS: tuple[type[ModulePass], ...] = (
     SplitKernelsPass,
     LowerBlocksPass,
     LowerChannelsPass,
+    LowerPrefetchPass,
 )
 PASSES: tuple[type[ModulePass], ...] = (
     *_TO_KERNELS,

@@ -30,7 +30,7 @@ from ttc.compiler.codegen.transfers import somewhere
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.dispatch.builder import dispatches, is_renaming
 from ttc.compiler.planning import cost_model
-from ttc.compiler.planning.placement import l1_for_buffers, tensor_of
+from ttc.compiler.planning.placement import PREFETCH_BYTES, l1_for_buffers, tensor_of
 from ttc.dialects import block, cb, elements, program
 from ttc.dialects.block import tiles_of
 from ttc.dialects.calls import Arg
@@ -343,4 +343,5 @@ class TileLoopsPass(ModulePass):
         card = CARDS[self.target]
         for dispatch in dispatches(op, Unit.TILE):
             name_tensors(dispatch)
-            replace_dispatch(dispatch, TileLoops(dispatch, card).write(l1_for_buffers(op, card)))
+            room = l1_for_buffers(op, card) - PREFETCH_BYTES * (dispatch.prefetch is not None)
+            replace_dispatch(dispatch, TileLoops(dispatch, card).write(room))

@@ -7,6 +7,8 @@ that must be in DRAM may pass through L1 by a copy, so that DRAM sees each tile 
     %1 = program.launch @pool(%arg)   =>   %0 = program.launch @copy1(%arg) : ... l1_grid = [11, 10]
                                            %1 = program.launch @pool(%0)
 
+A weight may be copied to L1 by the launch before the one that needs it.
+
 The tensors share one part of L1 for the whole run, and circular buffers get the rest. So each size
 of that part is filled with the tensors that save the most, and costed with the plans that then fit.
 """
@@ -24,7 +26,7 @@ from xdsl.passes import ModulePass
 from ttc.compiler import remarks
 from ttc.compiler.dispatch.form_loops import FormLoopsPass
 from ttc.compiler.graph.insert_copies import Copies
-from ttc.compiler.planning import cost_model, placement, split_work
+from ttc.compiler.planning import cost_model, placement, prefetch, split_work
 from ttc.compiler.planning.locality import IN_DRAM, INTERLEAVED, Shard
 from ttc.compiler.planning.place_tensors import Lifetimes, addresses, offsets_in
 from ttc.compiler.planning.placement import tensors_of
@@ -59,6 +61,8 @@ class Candidate:
     """Whether it is a copy that all readers of the tensor take."""
     replaces: "Candidate | None" = None
     """The operand whose place it takes, if both are in L1 with the same shards."""
+    fetcher: LaunchOp | None = None
+    """The launch before, if it is a weight that that one copies while it computes."""
 
     def size_bytes(self, card: Card) -> int:
         return layout.l1_bytes(self.shard.on(placement.in_dram(self.value), card.grid))
@@ -188,6 +192,24 @@ class Assignment:
                 life = self.lifetimes.spanning(first, _beside(launches[-1], value))
                 self._add(Candidate(value, life, launches, cycles, is_shared=True))
 
+    def _find_prefetches(self, likely: Mapping[Candidate, Shard]) -> None:
+        """Of each launch's largest weight."""
+        launches = self.lifetimes.launches
+        for before, launch in zip(launches, launches[1:], strict=False):
+            if not (
+                self.runs.get(before) and self.runs.get(launch) and prefetch.may(before, launch)
+            ):
+                continue
+            option = self.searches[before.program_name].best(
+                self._shards(before, likely), self.l1_bytes
+            )
+            weight = prefetch.weight_of(launch)
+            if weight and (launch, weight) not in self.candidates:
+                others = [v for v in tensors_of(before) if (before, v) not in self.candidates]
+                cycles = self.runs[launch] * prefetch.delay(option, weight, others, self.card)
+                life = self.lifetimes.spanning(before, launch)
+                self._add(Candidate(weight, life, [launch], cycles, fetcher=before))
+
     def _find_copies(self) -> None:
         for launch, runs in self.runs.items():
             position, search = self.lifetimes.positions[launch], self.searches[launch.program_name]
@@ -247,16 +269,18 @@ class Assignment:
         excess, cycles = self._time(self.runs, {c: c.shard for c in chosen}, taken)
         return Choice(excess, cycles + sum(c.copy_cycles for c in chosen), taken, chosen)
 
-    def choose(self) -> list[Candidate]:
+    def choose(self, prefetches: bool) -> list[Candidate]:
         self._find_results()
         likely = dict.fromkeys(self.candidates.values(), INTERLEAVED)
         self._find_shared_copies()
         self._find_copies()
-        candidates = list(dict.fromkeys(self.candidates.values()))
-        if not candidates:
+        if not self.candidates:
             return []
         # The first search of each dispatch is the thorough one.
         self._time(self.runs, likely)
+        if prefetches:
+            self._find_prefetches(likely)
+        candidates = list(dict.fromkeys(self.candidates.values()))
         for candidate in candidates:
             self._weigh(candidate, likely)
         ranked = [candidate for candidate in candidates if candidate.gain > 0]
@@ -277,6 +301,7 @@ class Assignment:
             _remark(c.value, where if c in chosen else "in DRAM, because L1 has better uses")
         for c in (c for c in best.chosen if c.copy_cycles):
             text = "a tensor that DRAM would serve slowly passes through L1"
+            text = "the launch before it fetches its weight to L1" if c.fetcher else text
             remarks.add(c.launches[0].program_name, text)
         texts = [
             f"{choice.l1_bytes:,} bytes, with {choice.cycles / card.clock_ghz / 1e3:.1f} us in all"
@@ -293,6 +318,8 @@ def _remark(value: SSAValue, text: str) -> None:
 def _copied(candidate: Candidate, copies: Copies) -> SSAValue:
     """Put a copy between the launch and the tensor, and return the launch's side of it."""
     (launch, *_), value = candidate.launches, candidate.value
+    if candidate.fetcher:
+        return prefetch.add(candidate.fetcher, launch, value)
     if value.owner is launch:
         uses, copy = list(value.uses), copies.of(value, launch, after=True)
         for use in uses:
@@ -317,10 +344,11 @@ class AssignLayoutsPass(ModulePass):
         card = CARDS[self.target]
         assignment = Assignment(op, card, self.fidelity)
         tensors = {value: placement.in_l1(value, card) for value in assignment.given}
-        chosen = assignment.choose() if self.opt_level >= 2 and placement.may_use_l1(op) else []
+        chooses = self.opt_level >= 2 and placement.may_use_l1(op)
+        chosen = assignment.choose(prefetches=not self.autotune) if chooses else []
         copies = Copies(op)
         # From last to first, so that a later copy into L1 reads what an earlier one sent to DRAM.
-        for candidate in sorted(chosen, key=lambda c: -c.life.start):
+        for candidate in sorted(chosen, key=lambda c: (c.fetcher is not None, -c.life.start)):
             value = _copied(candidate, copies) if candidate.copy_cycles else candidate.value
             tensors[value] = candidate.shard.on(placement.in_dram(value), card.grid)
         if any(candidate.copy_cycles for candidate in chosen):

@@ -103,7 +103,7 @@ def offsets_in(main: Block) -> tuple[dict[SSAValue, int], int]:
     replaced = {
         numbers[result]: numbers[operand]
         for launch in lifetimes.launches
-        for result in launch.outputs
+        for result in launch.outputs[:1]
         if result in numbers
         for operand in lifetimes.replaced(launch)
         if operand in numbers and operand.type == result.type

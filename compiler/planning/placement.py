@@ -15,6 +15,8 @@ from ttc.runtime.model import Tensor
 
 L1_BYTES = "ttc.l1_tensor_bytes"
 """The attribute of a module that says how much of each core's L1 its tensors take."""
+PREFETCH_BYTES = 1 << 14
+"""The buffer through which each core passes its share of the next launch's weight."""
 
 
 def tensor_of(value: SSAValue) -> Tensor:

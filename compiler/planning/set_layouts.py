@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import FunctionType, IntAttr, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
@@ -41,8 +41,22 @@ def _retype(op: Operation, values: Sequence[SSAValue], types: Sequence[Attribute
         op.function_type = FunctionType.from_lists(op.body.block.arg_types, results)
 
 
+def _match_prefetch(dispatch: DispatchOp, launch: program.LaunchOp) -> None:
+    body, number = dispatch.body.block, len(launch.inputs) - 1
+    if launch.prefetches and dispatch.prefetch is None:
+        body.insert_arg(launch.inputs[-1].type, number)
+        body.insert_arg(launch.outputs[-1].type, len(body.args))
+        dispatch.prefetch = IntAttr(number)
+    elif dispatch.prefetch is not None and not launch.prefetches:
+        body.erase_arg(body.args[-1])
+        body.erase_arg(body.args[dispatch.prefetch.data])
+        dispatch.prefetch = None
+
+
 def _specialised(callee: func.FuncOp | DispatchOp, launch: program.LaunchOp, name: str) -> None:
     copy = callee.clone()
+    if isinstance(copy, DispatchOp):
+        _match_prefetch(copy, launch)
     values: list[SSAValue] = list(copy.body.block.args)
     given = placement.tensors_of(launch)
     if isinstance(copy, func.FuncOp):

@@ -17,7 +17,7 @@ from xdsl.rewriter import Rewriter
 
 from ttc.compiler import remarks
 from ttc.compiler.planning.locality import Shard
-from ttc.compiler.planning.placement import l1_for_buffers, tensor_of
+from ttc.compiler.planning.placement import PREFETCH_BYTES, l1_for_buffers, tensor_of
 from ttc.compiler.planning.search import Option, Search
 from ttc.dialects.dispatch import DispatchOp, variants
 from ttc.dialects.program import Caller
@@ -32,9 +32,12 @@ def rankings(
     for name, dispatches in variants(module).items():
         if dispatches[0].plan is None:
             search = known.get(name) or Search(dispatches, card, fidelity)
-            tensors = map(tensor_of, dispatches[0].body.block.args)
-            shards = tuple(map(Shard.of, tensors))
-            yield dispatches, search, search.ranked(shards, l1_bytes)
+            shards = [Shard.of(tensor_of(value)) for value in dispatches[0].body.block.args]
+            prefetch = dispatches[0].prefetch
+            if prefetch is not None and name in known:
+                del shards[-1], shards[prefetch.data]
+            room = l1_bytes - PREFETCH_BYTES * (prefetch is not None)
+            yield dispatches, search, search.ranked(tuple(shards), room)
 
 
 def take(dispatches: list[DispatchOp], search: Search, options: list[Option]) -> None:
