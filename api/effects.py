@@ -55,6 +55,8 @@ def _of_weight_dtype(model: Model) -> str | None:
         return None
     if not multiplies(model):
         return _of_fidelity(model)
+    if model.options.weight_dtype is None:
+        return "its patterns give a format to no matrix that a product takes"
     return (
         "no matrix product has a constant operand of at least 32 x 32; "
         "weights that are passed as arguments are not constants"

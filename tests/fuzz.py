@@ -3,8 +3,9 @@
     python tests/fuzz.py --graphs 2000 --seed 0
 
 Graph `n` depends on `n` alone, so `--seed n --graphs 1 --show` repeats and prints a failure.
-Level 1 takes layouts and plans at random, and not by their costs. A NaN may be missing from a
-result only at default precision, and only with a warning.
+Level 1 takes layouts and plans at random, and not by their costs. Level 2 takes every other graph
+as if it were large. A NaN may be missing from a result only at default precision, and only with a
+warning.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from itertools import islice
 import jax
 import numpy as np
 from compiled.layouts import any_layout
-from compiled.support import any_blocks, any_plan
+from compiled.support import any_blocks, any_plan, as_if_large
 from frontend import oracle
 from frontend.reference import is_float, xla
 from random_edges import generate
@@ -71,6 +72,7 @@ def run(text, arrays, seed, level, **options):
         return oracle.run(text, *arrays, precision=options["precision"]), False
     planner = (any_plan, any_blocks)[seed % 2]
     plans, layouts = (planner(seed), any_layout(seed)) if int(level) == 1 else [nullcontext()] * 2
+    plans = as_if_large() if int(level) == 2 and seed % 2 else plans
     with plans, layouts, warnings.catch_warnings(record=True, action="always") as caught:
         outputs = ttc.compile(text, opt_level=int(level), **options).run(*arrays)
     return outputs, any("a NaN was lost" in str(warning.message) for warning in caught)

@@ -28,7 +28,8 @@ _FUNCTIONS = {*FROM_PACK, "mul_unary_tile", "add_unary_tile", "relu_tile"} - {"e
 
 def _allows(op: Operation) -> bool:
     if isinstance(op, block.LoadOp):
-        return tiles_of(op.result).dtype == "bf16"
+        is_added = all(isinstance(use.operation, block.EltwiseOp) for use in op.result.uses)
+        return tiles_of(op.result).dtype in (("bf16", "f32") if is_added else ("bf16",))
     if isinstance(op, block.StoreOp):
         return dtype_of(op.operands[0]) == "bf16"
     if isinstance(op, block.ContractOp):

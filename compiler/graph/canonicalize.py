@@ -184,7 +184,7 @@ def _costly(block: Block) -> set[Operation]:
 def _canonicalize(block: Block, precision: str, lossy: bool) -> None:
     build = Builder(block)
     sink, simplify = partial(_sink_views, build, None), partial(algebra.simplified, build)
-    folds = precision != "highest" and any(isinstance(op, graph.ContractOp) for op in block.ops)
+    folds = precision != "highest" and any(isinstance(op, indexing.HEAVY_OPS) for op in block.ops)
 
     def fold() -> None:
         if folds and Affine(build).fold():

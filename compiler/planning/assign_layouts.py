@@ -16,6 +16,7 @@ of that part is filled with the tensors that save the most, and costed with the 
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 from xdsl.context import Context
@@ -194,8 +195,7 @@ class Assignment:
 
     def _find_prefetches(self, likely: Mapping[Candidate, Shard]) -> None:
         """Of each launch's largest weight."""
-        launches = self.lifetimes.launches
-        for before, launch in zip(launches, launches[1:], strict=False):
+        for before, launch in pairwise(self.lifetimes.launches):
             if not (
                 self.runs.get(before) and self.runs.get(launch) and prefetch.may(before, launch)
             ):

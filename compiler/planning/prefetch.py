@@ -4,11 +4,12 @@ import math
 from collections.abc import Collection, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import OpResult, SSAValue
+from xdsl.ir import OpResult, SSAValue, SSAValues
 
 from ttc.compiler.planning import cost_model, placement
 from ttc.compiler.planning.search import Option
 from ttc.compiler.planning.set_layouts import lay_out
+from ttc.compiler.planning.transfer_time import round_trip
 from ttc.dialects import block, graph, program
 from ttc.dialects.dispatch import Unit
 from ttc.dialects.program import LaunchOp
@@ -38,7 +39,7 @@ def delay(option: Option, weight: SSAValue, in_dram: Sequence[SSAValue], card: C
     loads = [op for op in dispatch.body.ops if isinstance(op, block.LoadOp)]
     if dispatch.unit.data is not Unit.TILE or not loads:
         return math.inf
-    grid, trip = plan.grid(card.grid), cost_model.round_trip(card)
+    grid, trip = plan.grid(card.grid), round_trip(card)
     rate = card.dram_banks * card.timing.dram_bytes
     rounds = -(-_size(weight) // (placement.PREFETCH_BYTES * math.prod(grid)))
     copy = max(_size(weight) / rate + trip, 3 * rounds * trip)
@@ -52,7 +53,8 @@ def delay(option: Option, weight: SSAValue, in_dram: Sequence[SSAValue], card: C
 def add(before: LaunchOp, launch: LaunchOp, weight: SSAValue) -> SSAValue:
     """Return the copy. The programs are made to match when it gets its layout."""
     copy = OpResult(weight.type, before, len(before.results))
-    before.operands, before.results = [*before.operands, weight], (*before.results, copy)
+    before.operands = [*before.operands, weight]
+    before.results = SSAValues((*before.results, copy))
     before.set(prefetches=True)
     launch.operands = [copy if value is weight else value for value in launch.operands]
     return copy

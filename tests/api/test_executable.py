@@ -55,8 +55,8 @@ def test_the_public_interface_is_what_the_manual_says():
         return " ".join(inspect.signature(function).parameters)
 
     assert public(ttc) == (
-        "DeviceFaultError Error Executable InternalError InvalidInputError Report "
-        "UnsupportedError compile load profile replay"
+        "DeviceFaultError Error Executable InternalError InvalidInputError Report Tuning "
+        "UnsupportedError compile load profile replay tune"
     )
     assert all(getattr(ttc, name) for name in ttc.__all__)
     assert public(ttc.Executable) == "arguments export profile results run save"
@@ -65,11 +65,11 @@ def test_the_public_interface_is_what_the_manual_says():
     )
     assert parameters(ttc.compile) == (
         "source target opt_level precision fidelity "
-        "input_shapes entry dump_ir weights weight_dtype autotune"
+        "input_shapes entry dump_ir weights weight_dtype autotune activation_dtype"
     )
     assert parameters(ttc.Executable.profile) == "self arrays timing_only"
     assert " ".join(sorted(cli.main.commands)) == (
-        "capture compile devices export inspect opt profile replay run zoo"
+        "capture compile devices export inspect opt profile replay run tune zoo"
     )
 
 

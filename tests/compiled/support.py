@@ -1,6 +1,7 @@
 import contextlib
 import math
 import random
+from dataclasses import replace
 from unittest import mock
 
 import jax
@@ -8,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import ttc
-from ttc.compiler.planning import search
+from ttc.compiler.graph import split_batch
+from ttc.compiler.planning import prefetch, search
+from ttc.dialects.block import Side
 from ttc.executable import compile_model
 from ttc.runtime.model import Options
 
@@ -61,12 +64,38 @@ def any_blocks(seed):
             blocks = {axis: size(space, axis, n) for axis, n in space.tile_counts.items()}
             boundary, outer, inner = chooser.choice(list(space._divisions()))
             division = boundary, chooser.choice([outer, min(outer, 3)]), inner
-            option = space.option(space._plan(blocks, division), division, shards, l1_bytes)
+            plan = space._plan(blocks, division)
+            turns = tuple(side for side in Side if chooser.random() < 0.3)
+            option = space._option(replace(plan, rotating=turns), division, shards, l1_bytes)
             if option.score.is_sound:
                 return [option]
         return ranked(self, shards, l1_bytes)
 
     return mock.patch.object(search.Search, "ranked", at_random)
+
+
+@contextlib.contextmanager
+def as_if_large():
+    """Cut the batch and fetch weights early wherever that is right, though it pays only later."""
+    with (
+        mock.patch.multiple(split_batch, TILE=1, FACE=1, _room=lambda card: 0),
+        mock.patch.object(split_batch.Launches, "spilled", lambda self, n, parts: 1e12 / parts),
+        mock.patch.object(prefetch, "delay", lambda *_: -1e6),
+    ):
+        yield
+
+
+def rotating_senders():
+    """Give each core one tile of a product, and have the cores take turns to send the operands."""
+
+    def in_turns(self, shards, l1_bytes):
+        [space], division = self.spaces, (1, 8, 8)
+        plan = replace(
+            space._plan(dict.fromkeys(space.tile_counts, 1), division), rotating=(*Side,)
+        )
+        return [space._option(plan, division, shards, l1_bytes)]
+
+    return mock.patch.object(search.Search, "ranked", in_turns)
 
 
 def online_softmax():

@@ -37,7 +37,7 @@ def test_every_pass_has_a_file(kind):
     *_, stage, module = kind.__module__.split(".")
     assert module == kind.name.replace("-", "_")
     path = HERE / stage / f"{module}.mlir"
-    assert f"-p {kind.name}" in path.read_text()
+    assert re.search(f"-p '?{kind.name}", path.read_text())
 
 
 RELEASED_NAMES = """
