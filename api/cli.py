@@ -467,14 +467,15 @@ def replay(
 @click.argument("card", type=choice("target"), required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print the facts as JSON.")
 def devices(card: str | None, as_json: bool) -> None:
-    """List the simulated cards, and draw a floor plan."""
-    from ttc.devices import facts, floor_plan, listing
+    """List the simulated cards and systems, and draw a floor plan and the links between chips."""
+    from ttc.devices import described, facts
+    from ttc.hardware.systems import SYSTEMS
 
-    cards = [CARDS[card]] if card else list(CARDS.values())
+    systems = [SYSTEMS[card]] if card else list(SYSTEMS.values())
     if as_json:
-        click.echo(json.dumps([facts(each) for each in cards]))
+        click.echo(json.dumps([facts(each) for each in systems]))
     else:
-        click.echo("\n".join([*listing(cards), "", *floor_plan(cards[0])]))
+        click.echo("\n".join(described(systems)))
 
 
 @main.command()

@@ -7,6 +7,7 @@ import click
 
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import FIDELITIES
+from ttc.hardware.systems import Direction, System
 from ttc.runtime.reports import analysis, floor, text
 from ttc.runtime.reports.units import size_text
 
@@ -21,7 +22,9 @@ _MARKS = {
 }
 
 
-def facts(card: Card) -> dict[str, Any]:
+def facts(system: System) -> dict[str, Any]:
+    """Those up to the floor plan are of one chip."""
+    card = system.card
     return {
         "name": card.name,
         "arch": card.arch,
@@ -34,10 +37,26 @@ def facts(card: Card) -> dict[str, Any]:
         "dram_gb_per_s": round(analysis.peak_dram_rate(card)),
         "tflops": {name: round(analysis.peak_flop_rate(card, name) / 1e3) for name in FIDELITIES},
         "floor_plan": floor.nodes(card),
+        "chips": system.chips,
+        "mesh": system.shape,
+        "torus": system.is_torus,
+        "links": system.links,
+        "link_gb_per_s": system.fabric.gb_per_s if system.links else 0,
+        "neighbours": [sorted(system.neighbours(chip).values()) for chip in range(system.chips)],
     }
 
 
-def listing(cards: Sequence[Card]) -> Iterator[str]:
+def described(systems: Sequence[System]) -> Iterator[str]:
+    """Tables of all, and drawings of the first."""
+    yield from _chips(systems)
+    if several := [system for system in systems if system.chips > 1]:
+        yield from ("", *_meshes(several))
+    if systems[0].chips > 1:
+        yield from ("", *_links(systems[0]))
+    yield from ("", *_floor_plan(systems[0].card))
+
+
+def _chips(systems: Sequence[System]) -> Iterator[str]:
     rows = [("card", "chip", "workers", "clock", "L1 a core", "DRAM", "bandwidth", "HiFi2 peak")]
     rows += [
         (
@@ -50,12 +69,37 @@ def listing(cards: Sequence[Card]) -> Iterator[str]:
             f"{card['dram_gb_per_s']} GB/s",
             f"{card['tflops']['hifi2']} TFLOP/s",
         )
-        for card in map(facts, cards)
+        for card in map(facts, systems)
     ]
     return text.table(rows, left=2)
 
 
-def floor_plan(card: Card) -> Iterator[str]:
+def _meshes(systems: Sequence[System]) -> Iterator[str]:
+    rows = [("system", "shape", "chips", "mesh", "links to a neighbour", "a link, each way")]
+    for system in systems:
+        shape = "torus" if system.is_torus else "ring" if system.has_rings else "line"
+        mesh, rate = "{} x {}".format(*system.shape), f"{system.fabric.gb_per_s:g} GB/s"
+        rows.append((system.name, shape, str(system.chips), mesh, str(system.links), rate))
+    return text.table(rows, left=2)
+
+
+def _links(system: System) -> Iterator[str]:
+    rows, columns = system.shape
+    across, down = (click.style(mark, fg="yellow") for mark in (f"-{system.links}-", "|"))
+    yield f"{system.name}, by chip, with the links between neighbours"
+    if system.is_torus:
+        yield "The links that leave one side come in at the other."
+    edge = across if system.is_torus else ""
+    between = " " * (5 if system.is_torus else 2) + "      ".join([down] * columns)
+    for first in range(0, rows * columns, columns):
+        if Direction.NORTH in system.neighbours(first):
+            yield between
+        yield edge + across.join(f"[{chip:2}]" for chip in range(first, first + columns)) + edge
+    if system.is_torus:
+        yield between
+
+
+def _floor_plan(card: Card) -> Iterator[str]:
     marks = {kind: click.style(mark, fg=colour) for kind, (mark, colour) in _MARKS.items()}
     key = [f"{marks[kind]} {meaning}" for kind, meaning in floor.KINDS.items()]
     nodes = floor.nodes(card)

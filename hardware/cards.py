@@ -164,4 +164,33 @@ _N150 = Card(
     most_unthrottled_cores=48,  # compute_throttle_utils.cpp, and tt-metal issue 9857
 )
 
-CARDS = {card.name: card for card in (_P150, replace(_P150, name="p100", dram_banks=7), _N150)}
+GLOBAL_SEMAPHORE_BYTES = 512
+"""What each core of a system of several chips keeps of its L1, for the collectives' semaphores."""
+
+
+def _in_system(card: Card, name: str, rows: int | None = None) -> Card:
+    card = replace(card, name=name, l1_base=card.l1_base + GLOBAL_SEMAPHORE_BYTES)
+    if rows is None:
+        return card
+    plan, first = card.floor_plan, card.floor_plan.translated_y[0]
+    translated = tuple(range(first, first + rows))
+    plan = replace(plan, worker_y=plan.tensix_y[:rows], translated_y=translated)
+    return replace(card, grid=(card.grid[0], rows), floor_plan=plan)
+
+
+CARDS = {
+    card.name: card
+    for card in (
+        _P150,
+        replace(_P150, name="p100", dram_banks=7),
+        _N150,
+        # CORE, with dispatch on Tensix. Dispatch on Ethernet frees a row of an n300's chips.
+        _in_system(_N150, "n300", rows=7),
+        _in_system(_N150, "t3k", rows=7),
+        _in_system(_N150, "galaxy", rows=9),
+        _in_system(_P150, "p300"),
+        _in_system(_P150, "quietbox2"),
+        _in_system(_P150, "quietbox"),
+    )
+}
+"""One chip of each target. `systems.py` says how many there are, and how they are joined."""

@@ -142,3 +142,22 @@ WORMHOLE = replace(
     dispatch_list_ns=3.3,
     dispatch_arg_ns=0.2,
 )
+
+
+@dataclass(frozen=True)
+class FabricTiming:
+    """Of the routers on the Ethernet cores, and the links between them. Times are nanoseconds."""
+
+    gb_per_s: float  # each way, by tt-metal's guide to Ethernet and the systems' manuals
+    hop_ns: float  # ESTIMATE: from one router to the next, for a packet of no length
+    send_ns: float  # ESTIMATE: what a packet takes of the router that sends it
+    receive_ns: float  # ESTIMATE: and of the one that takes it in
+    shares_processor: bool  # ISA: Wormhole's router has one RISC-V for both, and Blackhole's two
+    framing: float = 1.05  # ESTIMATE: the bytes on the wire, for each of a packet
+    send_slots: int = 8  # ESTIMATE: the packets that a router holds for its worker
+    receive_slots: int = 16  # ESTIMATE: and from its link
+    connect_ns: float = 250  # ESTIMATE: opening or closing a connection is a round trip or two
+
+
+WORMHOLE_FABRIC = FabricTiming(12.5, 600, send_ns=220, receive_ns=267, shares_processor=True)
+BLACKHOLE_FABRIC = FabricTiming(50, 450, send_ns=124.5, receive_ns=124.5, shares_processor=False)

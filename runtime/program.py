@@ -7,6 +7,8 @@ from typing import Literal, Protocol
 import numpy as np
 import numpy.typing as npt
 
+from ttc.runtime.errors import InvalidInputError
+
 Pages = npt.NDArray[np.uint32]
 """The bytes of a buffer, one row a page."""
 
@@ -174,6 +176,61 @@ class Program:
         """That of its first compute kernel."""
         configs = (placed.config for placed in self.kernels if placed.kernel.role == "compute")
         return next(configs, ComputeConfig()).fidelity
+
+
+@dataclass(frozen=True)
+class Connection:
+    """A kernel's hold on one link to a neighbouring chip.
+
+    The launch appends its three words to that core's own arguments, for `build_from_args`, and
+    adds two semaphores to the core.
+    """
+
+    kernel: int
+    """Its position among the program's."""
+    core: tuple[int, int]
+    neighbour: int
+    link: int = 0
+
+
+@dataclass(frozen=True)
+class ChipProgram:
+    chip: int
+    program: Program
+    connections: tuple[Connection, ...] = ()
+    peers: tuple[int, ...] = ()
+    """The chips that it sends to or waits for, which must be launched with it."""
+    is_relay: bool = False
+    """It only passes on what others send, so it needs no buffers and joins a launch unasked."""
+
+
+@dataclass(frozen=True)
+class MeshProgram:
+    """Programs that run together on several chips, and write to each other through the fabric.
+
+    After the launch's arguments, readers and writers get two more: the address of the global
+    semaphores, which they must leave at zero, and that of the scratch buffer.
+    """
+
+    name: str
+    chips: tuple[ChipProgram, ...]
+    scratch: tuple[int, int] | None = None
+    """The pages and page bytes of a buffer in DRAM that each chip has during the launch."""
+
+    def among(self, chips: Iterable[int]) -> list[ChipProgram]:
+        """What runs when `chips` launch it: their own programs, and those of their relays."""
+        by_chip, given = {each.chip: each for each in self.chips}, set(chips)
+        running = [by_chip[chip] for chip in sorted(given & by_chip.keys())]
+        for each in running:
+            for peer in sorted(set(each.peers) - given):
+                if peer not in by_chip or not by_chip[peer].is_relay:
+                    raise InvalidInputError(
+                        f"{self.name}: chip {each.chip} would wait forever for chip {peer}, "
+                        "which does not take part"
+                    )
+                given.add(peer)
+                running.append(by_chip[peer])
+        return running
 
 
 class Buffer(Protocol):

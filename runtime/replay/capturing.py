@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ttc.hardware.cards import CARDS
+from ttc.hardware.systems import SINGLE_CHIPS
 from ttc.runtime import cache, files
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.replay import capture
@@ -104,7 +105,7 @@ def _run(
         "cache": str(cache.directory().absolute() / "metalium"),
         "with_data": with_data,
         "arch": CARDS[target].arch,
-        "grids": {card.arch: card.grid for card in CARDS.values()},
+        "grids": {card.arch: card.grid for card in SINGLE_CHIPS},
     }
     (scratch / "settings.json").write_text(json.dumps(settings))
     # A copy, since the modules beside the original would hide the script's own.
@@ -121,7 +122,7 @@ def _run(
 
 def _target(chip: dict[str, Any]) -> str:
     arch, grid, banks = chip["arch"], tuple(chip["grid"]), chip["dram_banks"]
-    for card in CARDS.values():
+    for card in SINGLE_CHIPS:
         if (card.arch, card.grid, card.dram_banks) == (arch, grid, banks):
             return card.name
     raise UnsupportedError(
