@@ -41,7 +41,8 @@ def of_row(row):
 
 def of_model(name):
     """Those with a published throughput as it is predicted, and the others with the defaults."""
-    batch, tokens, vendor = models_throughput.CASES.get(name, (1, 64, None))
+    vendor = name in models_throughput.VENDOR
+    batch, tokens = models_throughput.CASES[name] if vendor else (1, 64)
     options = Options("n150", weight_dtype="bfp8_b", fidelity="lofi") if vendor else Options()
     model = ZOO[name].load_model("random", dtype="bfloat16")
     if isinstance(model, Decoder):

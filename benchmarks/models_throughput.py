@@ -1,56 +1,145 @@
-"""Predicted throughput on an n150, beside that of Tenstorrent's hand-tuned models on a real one."""
+"""Predicted throughput beside accuracy, on real inputs, and beside Tenstorrent's hand-tuned models.
+
+Accuracy is against the same weights in f32, in JAX on the CPU. Text comes from Python's reference
+manual. `--torch` needs the extra of that name, and transformers.
+"""
 
 import argparse
 import os
+from pydoc_data.topics import topics
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 import jax
 import numpy as np
 
-from ttc.models import ZOO, Decoder
+import ttc
+from ttc.models import ZOO, Classifier, Decoder
 from ttc.runtime.model import Options
 from ttc.runtime.reports import Report
 from ttc.zoo import stages
 
-# Batch, tokens, and the vendor's samples or tokens a second, end to end, from models/README.md of
-# tenstorrent/tt-metal at 9231910642. Its BERT-base is the backbone of Sentence-BERT.
+# Batch and tokens.
 CASES = {
-    "resnet50": (16, None, 4700),
-    "vit": (8, None, 1370),
-    "bert": (8, 384, 433),
-    "llama": (32, 128, 32 * 80.5),
+    "resnet50": (16, None),
+    "vit": (8, None),
+    "bert": (8, 384),
+    "minilm": (8, 384),
+    "gpt2": (32, 128),
+    "smollm2": (32, 128),
+    "llama": (32, 128),
 }
+# Samples or tokens a second on an n150, from tenstorrent/tt-metal at 9231910642. Device times are
+# those that its tests under models/demos expect. The rest are from models/README.md, whose
+# BERT-base is the backbone of Sentence-BERT.
+VENDOR = {
+    "resnet50": (6140, "device"),
+    "vit": (1560, "device"),
+    "bert": (433, "end to end"),
+    "llama": (32 * 80.5, "end to end"),
+}
+FASTEST = {
+    "weight_dtype": "bfp8_b",
+    "activation_dtype": "bfp8_b",
+    "fidelity": "lofi",
+    "precision": "fast",
+}
+TEXTS = 4
+"""How many a decoder's accuracy is taken on."""
 
 
-def predict(name, options):
-    (batch, tokens, _), loader = CASES[name], ZOO[name]
-    model = loader.load_model("random")
-    if isinstance(model, Decoder):
-        stage = stages.decode(model, batch, tokens)
-        inputs = stage.inputs[0], np.int32(tokens - 1), *jax.tree.leaves(stage.inputs[2])
+def texts(model, count, tokens):
+    """Each is as many words as leave room for a mask."""
+    found = []
+    for name in sorted(topics, key=lambda name: -len(topics[name]))[:count]:
+        words = [word for word in topics[name].split() if word.strip(".,").isalpha()][:tokens]
+        while len(model.tokenizer.encode(" ".join(words))) >= tokens:
+            words.pop()
+        found.append(words)
+    return found
+
+
+def real_inputs(loader, model, images):
+    batch, tokens = CASES[loader.name]
+    if isinstance(model, Classifier):
+        return loader.load_inputs(model, image=images[:batch], batch=batch)
+    rows = texts(model, TEXTS if isinstance(model, Decoder) else batch, tokens)
+    if loader.task == "fill-mask":
+        rows = [[*words[:20], "[MASK]", *words[21:]] for words in rows]
+    return loader.load_inputs(model, prompt=[" ".join(words) for words in rows], tokens=tokens)
+
+
+def run(stage, inputs, options, math=True):
+    loaded, report = stages.Loaded(stage, options), Report()
+    results = loaded.execute(loaded.upload(inputs), report, math)
+    return report.device_ns, math and loaded.download(len(results) - 1, results[-1])
+
+
+def decoding_ns(model, batch, tokens, options):
+    stage = stages.decode(model, batch, tokens)
+    inputs = stage.inputs[0], np.int32(tokens - 1), *jax.tree.leaves(stage.inputs[2])
+    return run(stage, inputs, options, math=False)[0]
+
+
+def accuracy(loader, got, want):
+    """The least correlation of one input's answer, and how many of the best choices agree."""
+    got, want = (np.float32(x) - np.float32(x).mean(-1, keepdims=True) for x in (got, want))
+    least = min(np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in zip(got, want, strict=True))
+    same = got.argmax(-1) == want.argmax(-1)
+    chooses = "embedding" not in loader.task
+    return f"correlation {least:.4f}" + (f", {same.sum()} of {same.size} the same" * chooses)
+
+
+def under_torch(loader, inputs, target):
+    """The time of transformers' own version, at the fastest settings."""
+    import torch
+    import transformers
+
+    if loader.task == "image-classification":
+        kind = transformers.AutoModelForImageClassification
+        given = [torch.tensor(np.float32(inputs[0])).permute(0, 3, 1, 2).bfloat16()]
     else:
-        inputs = loader.load_inputs(model, batch=batch, tokens=tokens)
-        stage = stages.forward(model, inputs)
-    loaded, report = stages.Loaded(stage, options), Report(name)
-    loaded.execute(loaded.upload(inputs), report, math=False)
-    return report
+        kind, given = transformers.AutoModel, [torch.tensor(x).long() for x in inputs[:2]]
+    net = kind.from_pretrained(loader.repository, dtype=torch.bfloat16).eval()
+    options = {"target": target, **FASTEST}
+    with torch.no_grad(), ttc.profile() as report:
+        torch.compile(net, backend="ttc", fullgraph=True, options=options)(*given)
+    return report.device_ns
+
+
+def measure(name, arguments):
+    (batch, tokens), loader = CASES[name], ZOO[name]
+    model = loader.load_model("pretrained" if loader.repository else "random")
+    if loader.repository:
+        inputs, exact = real_inputs(loader, model, arguments.images), loader.load_model(dtype="float32")
+        wide = [x if x.dtype.kind == "i" else np.float32(x) for x in inputs]
+        want = jax.tree.leaves(jax.jit(exact.apply)(exact.weights, *wide))[-1]
+    for label, settings in {"default": {}, "fastest": FASTEST}.items():
+        options, remark = Options(arguments.target, **settings), "random weights"
+        if loader.repository:
+            ns, got = run(stages.forward(model, inputs), inputs, options)
+            remark = accuracy(loader, got, want)
+        if isinstance(model, Decoder):
+            ns = decoding_ns(model, batch, tokens, options)
+        yield label, batch / ns * 1e9, remark
+    if arguments.torch and not isinstance(model, Decoder):
+        yield "torch", batch / under_torch(loader, inputs, arguments.target) * 1e9, "fastest"
+    if name in VENDOR and arguments.target == "n150":
+        yield "vendor", *VENDOR[name]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=CASES, default=CASES)
-    parser.add_argument("--weight-dtype", default="bfp8_b")
-    parser.add_argument("--fidelity", default="lofi")
-    parser.add_argument("--precision", default="default")
-    settings = vars(parser.parse_args())
-    names = settings.pop("models")
-    print(f"bf16 activations; {', '.join(f'{key} {value}' for key, value in settings.items())}")
-    print(f"{'model':10}{'batch':>6}{'predicted/s':>13}{'vendor/s':>10}{'ratio':>7}")
-    for name in names:
-        batch, _, vendor = CASES[name]
-        rate = batch / predict(name, Options("n150", **settings)).device_ns * 1e9
-        print(f"{name:10}{batch:6}{rate:13,.0f}{vendor:10,.0f}{rate / vendor:7.2f}", flush=True)
+    parser.add_argument("--images", nargs="+", metavar="FILE", help="photographs to classify")
+    parser.add_argument("--target", default="n150")
+    parser.add_argument("--torch", action="store_true", help="also time transformers' versions")
+    arguments = parser.parse_args()
+    if not arguments.images and {"resnet50", "vit"} & set(arguments.models):
+        parser.error("resnet50 and vit need --images")
+    for name in arguments.models:
+        for label, rate, remark in measure(name, arguments):
+            print(f"{name:10}{label:8}{rate:9,.0f} a second  {remark}", flush=True)
 
 
 if __name__ == "__main__":
