@@ -36,6 +36,7 @@ _SEES_ROUNDING = (*elements.COMPARISONS, "floor", "ceil", "trunc", "rint", "sin"
 _KEEPS_ROUNDING = ("select", "neg", "abs", "max", "min", "floor", "ceil", "trunc", "rint")
 _MEETS_TIES = ("add", "sub", "mul", *_KEEPS_ROUNDING)
 _BYTE = 256
+_GATES = ("exp", "logistic", "tanh", "erf", "erfc")
 _SUMS = (block.ContractOp, block.ReduceWithinOp)
 
 
@@ -175,6 +176,7 @@ class RoundBf16:
         # The low bits of a long sum, an f32 tensor or a function's value are as good as random.
         sources = upstream([wide], lambda op: op.operands)
         is_long = any(isinstance(v.owner, _SUMS) or _is_f32_load(v) for v in sources)
+        is_long |= fn == "mul" and any(function_of(v) in _GATES for v in sources)
         return wide if is_long or fn not in _MEETS_TIES else self._rounded(value)
 
 
