@@ -45,6 +45,8 @@ class Read:
     is_row_major: bool = False
     is_weight: bool = False
     """Whether a copy of it is made ahead of time."""
+    is_scores: bool = False
+    """Whether it stays in the program that makes it, if it keeps its tiles."""
 
     def source(self, stored: Groups) -> "Copy":
         return Copy(stored, self.shape[-1] if self.is_row_major else 0)
@@ -204,6 +206,9 @@ def _detours(read: Read, stored: Groups, wanted: Groups) -> Iterator[tuple[Copy,
 def cheapest(read: Read, stored: Groups, wanted: Groups) -> Path:
     whole, card, source = identity(read.shape), read.card, read.source(stored)
     load = _load(read.access, read.shape, read.dtype, source, wanted)
+    if read.is_scores and not load.is_whole and _fits(read, stored, wanted):
+        turns = layouts.tile_dims(stored) != tuple(filter(None, _pulled(read, wanted)))
+        return Path(_turning(load._replace(transposes=turns)) / math.prod(card.grid))
     trip = _trip(source, read.dtype, card)
     # Else even its elements, one by one, would take the cores less than a launch.
     is_large = math.prod(read.shape) > cost_model.launch_cycles(card) * 4

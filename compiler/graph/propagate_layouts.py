@@ -16,6 +16,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 import numpy.typing as npt
@@ -38,6 +39,8 @@ from ttc.dialects.graph import Shape, dtype_of, shape_of
 from ttc.hardware.cards import CARDS, Card
 from ttc.hardware.formats import FIDELITIES, TILE
 
+_SHORT_SCORES = 2 * TILE
+
 
 @dataclass(eq=False)
 class Node:
@@ -47,15 +50,19 @@ class Node:
     ops: list[Compute] = field(default_factory=list)
     offers: dict[Groups, None] = field(default_factory=dict)
     layout: Groups = ()
+    batch: frozenset[int] = frozenset()
+    """Of scores between two products, which another layout would send through memory."""
 
     @property
     def candidates(self) -> tuple[Groups, ...]:
         if not self.ops:
             return (self.layout,)
         contracts = isinstance(self.ops[0], graph.ContractOp)
-        return (layouts.of_contraction if contracts else layouts.of_elements)(
+        first, *others = (layouts.of_contraction if contracts else layouts.of_elements)(
             self.space, tuple(self.offers)
         )
+        dims = ({digit.dim for group in each[-3:] for digit in group} for each in others)
+        return first, *compress(others, map(self.batch.isdisjoint, dims))
 
     def tensors(self, dims: tuple[int, ...]) -> tuple[Groups, ...]:
         return tuple(projected(layout, dims) for layout in self.candidates)
@@ -140,6 +147,9 @@ class Layouts:
             is_empty = 0 in space_of(op).shape
             if not (units.is_scalar(op) or is_empty or _is_own_weight(op.result)):
                 self._add(op)
+        self.scores: set[SSAValue] = set()
+        for op in (op for op in list(self.nodes) if isinstance(op, graph.ContractOp)):
+            self._keep_scores(op)
         uses = ((op, position) for op in block.walk() for position in range(len(op.operands)))
         uses = ((op, n) for op, n in uses if not _is_unlikely(op, n, unlikely))
         self.edges = {use: edge for use in uses if (edge := self._edge(*use))}
@@ -156,6 +166,20 @@ class Layouts:
                 self.nodes.update(dict.fromkeys(other.ops, node))
         node.ops.append(op)
         self.nodes[op] = node
+
+    def _keep_scores(self, op: graph.ContractOp) -> None:
+        left, right, out = op.letters
+        batch = frozenset(dim for dim, c in enumerate(out) if c in left and c in right)
+        maps = [node for use in op.result.uses if (node := self.nodes.get(use.operation))]
+        maps = [node for node in maps if isinstance(node.ops[0], graph.MapOp)]
+        ops = [op, *(each for node in maps for each in node.ops)] if batch else []
+        users = [use.operation for each in ops for use in each.result.uses]
+        sums = [self.nodes[x] for x in users if isinstance(x, graph.ReduceOp) and x in self.nodes]
+        is_long = max(shape_of(op.result), default=0) > _SHORT_SCORES
+        if sums and is_long and any(isinstance(each, graph.ContractOp) for each in users):
+            self.scores.update(each.result for each in ops)
+            for node in maps + sums:
+                node.batch = batch
 
     def _is_free(self, op: Operation, value: SSAValue) -> bool:
         """Whether it is a weight that can be stored just as this contraction wants it."""
@@ -184,6 +208,7 @@ class Layouts:
         is_fusable = is_computed and isinstance(source.owner, graph.MapOp)
         read = Read(access, shape_of(source), dtype_of(source), self.card, is_computed, is_fusable)
         read = replace(read, is_row_major=_is_row_major(source.owner))
+        read = replace(read, is_scores=source in self.scores and not view)
         read = (
             replace(read, is_weight=not view.indices and _is_own_weight(source)) if view else read
         )

@@ -140,3 +140,10 @@ def test_the_parts_of_a_split_dispatch_get_l1_where_no_tensor_had_any():
     arrays = [normal(96, 96, seed=seed) / 4 for seed in range(2)]
     check(function, *arrays, tolerance=2e-2)
     assert any(tensor.l1_grid for tensor in explained(function, *arrays)[0].tensors)
+
+
+def test_the_scores_of_few_queries_keep_their_layout():
+    """Stored, they would be row-major, and slow to read at this length."""
+    shapes = [(64, 4, 64), (64, 500, 64), (64, 500, 64)]
+    model, _ = explained(attention, *(jax.ShapeDtypeStruct(shape, bf16) for shape in shapes))
+    assert len(model.programs) == 1
