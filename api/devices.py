@@ -7,7 +7,7 @@ import click
 
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import FIDELITIES
-from ttc.hardware.systems import Direction, System
+from ttc.hardware.systems import System
 from ttc.runtime.reports import analysis, floor, text
 from ttc.runtime.reports.units import size_text
 
@@ -92,7 +92,7 @@ def _links(system: System) -> Iterator[str]:
     edge = across if system.is_torus else ""
     between = " " * (5 if system.is_torus else 2) + "      ".join([down] * columns)
     for first in range(0, rows * columns, columns):
-        if Direction.NORTH in system.neighbours(first):
+        if first or system.is_torus:
             yield between
         yield edge + across.join(f"[{chip:2}]" for chip in range(first, first + columns)) + edge
     if system.is_torus:

@@ -1,10 +1,11 @@
 """`with ttc.profile()`: a report of every launch, whoever makes it."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-from ttc.runtime.launcher import LaunchFunction
-from ttc.runtime.program import Buffer, Device, Program
+from ttc.runtime.mesh_simulator import MeshSimulator
+from ttc.runtime.program import Buffer, Device, MeshProgram, Program
 from ttc.runtime.reports import Report
 from ttc.runtime.simulator import Simulator
 from ttc.terminal import Activity
@@ -23,33 +24,58 @@ def profile() -> Iterator[Report]:
         del _open[id(report)]
 
 
-def recorder(
-    *also: Report, without_math: Container[int] = (), traced: bool = True
-) -> LaunchFunction | None:
-    """What launches a program and adds it to the open reports and to `also`, if there are any.
+@dataclass(frozen=True)
+class Recorder:
+    """Launches a program, and adds it to the reports."""
 
-    `without_math` holds the `id` of each program that is only timed. Unless `traced`, each launch
-    waits for the host.
-    """
-    reports = [*_open.values(), *also]
-    activity = Activity.shown
+    reports: Sequence[Report]
+    without_math: Container[int]
+    traced: bool
+    activity: Activity | None
 
-    def launch(
-        device: Device, program: Program, buffers: Sequence[Buffer], args: Sequence[int]
+    def __call__(
+        self, device: Device, program: Program, buffers: Sequence[Buffer], args: Sequence[int]
     ) -> None:
         assert isinstance(device, Simulator)
         measured = device.launch(
             program,
             buffers,
             args,
-            timing_only=id(program) in without_math,
-            timeline=not all(report._has_seen(program) for report in reports),
-            progress=activity.launching(device.card, program) if activity else None,
+            timing_only=id(program) in self.without_math,
+            timeline=not all(report._has_seen(program) for report in self.reports),
+            progress=self.activity.launching(device.card, program) if self.activity else None,
         )
-        measured = measured if traced else measured.untraced()
-        for report in reports:
+        measured = measured if self.traced else measured.untraced()
+        for report in self.reports:
             report._add(measured, program)
-        if activity:
-            activity.launched(measured.device_ns)
+        if self.activity:
+            self.activity.launched(measured.device_ns * (device.chip == 0))
 
-    return launch if reports else None
+    def mesh(
+        self, mesh: MeshSimulator, program: MeshProgram, buffers: Mapping[int, Sequence[Buffer]]
+    ) -> None:
+        """Each chip starts when its last launch has ended, by the clocks of the newest report."""
+        measured = mesh.launch(
+            program,
+            buffers,
+            starts=self.reports[-1]._chips.clocks,
+            timing_only=id(program) in self.without_math,
+            timeline=not all(report._has_seen(program) for report in self.reports),
+        )
+        measured = measured if self.traced else measured.untraced()
+        for report in self.reports:
+            report._add_collective(measured, program)
+        if self.activity:
+            self.activity.launched(measured.device_ns)
+
+
+def recorder(
+    *also: Report, without_math: Container[int] = (), traced: bool = True
+) -> Recorder | None:
+    """For the open reports and for `also`, if there are any.
+
+    `without_math` holds the `id` of each program that is only timed. Unless `traced`, each launch
+    waits for the host.
+    """
+    reports = [*_open.values(), *also]
+    return Recorder(reports, without_math, traced, Activity.shown) if reports else None

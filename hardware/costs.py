@@ -97,6 +97,8 @@ def issue_cycles(card: Card, name: str) -> float:
         return timing.buffer_call
     if name.removeprefix("noc_semaphore_") in ("set", "add", "wait", "wait_min"):
         return timing.buffer_call
+    if name.startswith("fabric_"):
+        return timing.write_issue if name == "fabric_send" else timing.buffer_call
     if name.startswith("noc_"):
         whole = timing.read_issue if "read" in name else timing.write_issue
         part = next((part for end, part in _ISSUE_SHARES.items() if name.endswith(end)), 1)

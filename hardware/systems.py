@@ -4,38 +4,35 @@ Shapes and links are those of tt_metal/fabric/mesh_graph_descriptors/ in ttnn 0.
 numbered row by row.
 """
 
-from dataclasses import dataclass, replace
-from enum import IntEnum
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from ttc.hardware.cards import CARDS, Card, Node
-from ttc.hardware.timing import BLACKHOLE_FABRIC, WORMHOLE_FABRIC, FabricTiming
+from ttc.hardware.timing import BLACKHOLE_FABRIC, P300_FABRIC, WORMHOLE_FABRIC, FabricTiming
 
 PAYLOAD_BYTES = 4352
 """The most that a packet carries, unless FabricRouterConfig says otherwise."""
-MOST_HOPS = 15
-"""What the header of a packet of the 1D fabric can count."""
+HEADER_BYTES = 48
+"""Of a packet of the 1D fabric, up to 16 hops."""
 
 
-class Direction(IntEnum):
-    EAST = 0
-    WEST = 1
-    NORTH = 2
-    SOUTH = 3
+class Line(NamedTuple):
+    """Chips along which the 1D fabric forwards a packet. No chip is in two lines of one axis."""
 
-    @property
-    def opposite(self) -> "Direction":
-        return Direction(self ^ 1)
-
-
-_STEPS = ((0, 1), (0, -1), (-1, 0), (1, 0))
+    axis: int
+    chips: tuple[int, ...]
+    is_ring: bool
 
 
 @dataclass(frozen=True)
 class System:
+    """A direction is twice an axis, plus one to go backward along it."""
+
     card: Card
     """Each of its chips."""
     shape: tuple[int, int] = (1, 1)
-    """Rows and columns of chips."""
+    """Rows and columns of chips. Only a torus has more than two rows."""
     links: int = 0
     """Those between two neighbours that kernels may use."""
     fabric: FabricTiming = BLACKHOLE_FABRIC
@@ -52,57 +49,53 @@ class System:
 
     @property
     def has_rings(self) -> bool:
-        """Whether a packet that goes straight on comes back, by a torus or along the rim."""
-        return min(self.shape) > 1
+        return any(line.is_ring for line in self.lines)
 
-    def neighbours(self, chip: int, wrapping: bool = True) -> dict[Direction, int]:
-        (rows, columns), found = self.shape, {}
-        for direction, (down, across) in zip(Direction, _STEPS, strict=True):
-            row, column = chip // columns + down, chip % columns + across
-            if (self.is_torus and wrapping) or (0 <= row < rows and 0 <= column < columns):
-                found[direction] = row % rows * columns + column % columns
-        return found
+    @functools.cached_property
+    def lines(self) -> tuple[Line, ...]:
+        """A torus has rows and columns. Otherwise the fabric follows the rim round its corners."""
+        width = self.shape[1]
+        rows = [tuple(range(first, first + width)) for first in range(0, self.chips, width)]
+        columns = list(zip(*rows, strict=True))
+        if self.is_torus:
+            return (*(Line(0, row, True) for row in rows), *(Line(1, c, True) for c in columns))
+        if len(rows) == 1:
+            return (Line(0, rows[0], False),)
+        top, bottom = rows
+        return (Line(0, top + bottom[::-1], True), *(Line(1, c, False) for c in columns[1:-1]))
 
-    def onward(self, chip: int, heading: Direction) -> Direction | None:
-        """Where the 1D fabric forwards a packet: straight on, or round a corner of the mesh."""
-        ways = self.neighbours(chip)
-        if heading in ways:
-            return heading
-        turns = [way for way in ways if way != heading.opposite]
-        return turns[0] if len(turns) == 1 else None
+    @property
+    def directions(self) -> range:
+        return range(2 * self.lines[-1].axis + 2)
 
-    def line(self, chip: int, heading: Direction, ring: bool = True) -> list[tuple[int, Direction]]:
-        """The chips that a packet can reach in turn, each with the heading that it arrives in.
+    def along(self, chip: int, direction: int, ring: bool = True) -> tuple[int, ...]:
+        """The chips that a packet reaches, hop by hop. Unless `ring`, it stops at a line's end."""
+        for line in self.lines:
+            if line.axis == direction // 2 and chip in line.chips:
+                chips = line.chips[:: -1 if direction % 2 else 1]
+                at = chips.index(chip)
+                return chips[at + 1 :] + (chips[:at] if ring and line.is_ring else ())
+        return ()
 
-        Unless `ring`, it stops at the edge of the mesh.
-        """
-        reached: list[tuple[int, Direction]] = []
-        at, way = chip, heading if heading in self.neighbours(chip) else None
-        while way is not None and len(reached) < MOST_HOPS:
-            if not ring and (way != heading or way not in self.neighbours(at, wrapping=False)):
-                break
-            if (at := self.neighbours(at)[way]) == chip:
-                break
-            reached.append((at, way))
-            way = self.onward(at, way)
-        return reached
+    def neighbours(self, chip: int) -> dict[int, int]:
+        """By direction."""
+        return {way: chips[0] for way in self.directions if (chips := self.along(chip, way))}
 
-    def routers(self, chip: int) -> dict[tuple[Direction, int], Node]:
-        """The Ethernet core of each direction and link. A real system's depend on its cables."""
-        links = [(way, link) for way in self.neighbours(chip) for link in range(self.links)]
-        return dict(zip(links, self.card.floor_plan.ethernet, strict=False))
+    def channel(self, direction: int, link: int) -> int:
+        """The number of a link's router. A real system's depend on how it is cabled."""
+        return link * len(self.directions) + direction
 
+    def router(self, channel: int) -> Node:
+        return self.card.floor_plan.ethernet[channel]
 
-# Published measurements of a p300 show fewer packets a second than those of four p150.
-_P300_FABRIC = replace(BLACKHOLE_FABRIC, send_ns=174, receive_ns=174)
 
 _SEVERAL = (
     # Of the two links, dispatch takes one to reach the chip that has no PCIe.
     System(CARDS["n300"], (1, 2), 1, WORMHOLE_FABRIC),
     System(CARDS["t3k"], (2, 4), 1, WORMHOLE_FABRIC),
     System(CARDS["galaxy"], (8, 4), 4, WORMHOLE_FABRIC, is_torus=True),
-    System(CARDS["p300"], (1, 2), 2, _P300_FABRIC),
-    System(CARDS["quietbox2"], (2, 2), 2, _P300_FABRIC),
+    System(CARDS["p300"], (1, 2), 2, P300_FABRIC),
+    System(CARDS["quietbox2"], (2, 2), 2, P300_FABRIC),
     System(CARDS["quietbox"], (2, 2), 4, BLACKHOLE_FABRIC),
 )
 

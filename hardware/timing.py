@@ -156,8 +156,14 @@ class FabricTiming:
     framing: float = 1.05  # ESTIMATE: the bytes on the wire, for each of a packet
     send_slots: int = 8  # ESTIMATE: the packets that a router holds for its worker
     receive_slots: int = 16  # ESTIMATE: and from its link
-    connect_ns: float = 250  # ESTIMATE: opening or closing a connection is a round trip or two
+    connect_ns: float = 250  # ESTIMATE: opening or closing a connection is a round trip of the NoC
+
+    @property
+    def payload_gb_per_s(self) -> float:
+        return self.gb_per_s / self.framing
 
 
 WORMHOLE_FABRIC = FabricTiming(12.5, 600, send_ns=220, receive_ns=267, shares_processor=True)
 BLACKHOLE_FABRIC = FabricTiming(50, 450, send_ns=124.5, receive_ns=124.5, shares_processor=False)
+# Published measurements of a p300 show fewer packets a second than those of four p150.
+P300_FABRIC = replace(BLACKHOLE_FABRIC, send_ns=174, receive_ns=174)

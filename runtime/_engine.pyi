@@ -4,7 +4,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ttc.hardware.cards import Card
-from ttc.hardware.timing import Timing
+from ttc.hardware.timing import FabricTiming, Timing
 from ttc.runtime.binary import Routine
 
 TRAP_BASE: int
@@ -94,7 +94,9 @@ class Result:
     def stalls(self) -> bytes: ...
 
 class Machine:
-    def __init__(self, card: Card, timing: Timing, first_dram_address: int, /) -> None: ...
+    def __init__(
+        self, card: Card, timing: Timing, first_dram_address: int, chip: int, /
+    ) -> None: ...
     def allocate(self, pages: int, page_bytes: int, /) -> DramBuffer | None: ...
     def allocate_l1(self, columns: int, rows: int, size: int, /) -> Allocation | None: ...
     def place(self, address: int, pages: int, page_bytes: int, /) -> DramBuffer | None: ...
@@ -122,5 +124,38 @@ class Machine:
     def losses(self) -> tuple[dict[int, int], dict[int, int]]: ...
     def reset_journal(self, open: bool, /) -> None: ...
     def undo_journal(self) -> None: ...
-    def hazards(self) -> list[list[tuple[int, int, int, int, str]]]: ...
+    def hazards(self) -> list[list[tuple[int, int, int, int, str, int]]]: ...
     def take_printed(self) -> list[tuple[int, int, int, str, list[object]]]: ...
+
+def allocate_together(
+    machines: Sequence[Machine], pages: int, page_bytes: int, /
+) -> list[DramBuffer]:
+    """One on each, at the same address, or none."""
+
+class Fabric:
+    def __init__(
+        self,
+        machines: Sequence[Machine],
+        routers: Sequence[Sequence[tuple[tuple[int, int], int]]],
+        timing: FabricTiming,
+        clock_ghz: float,
+        payload_bytes: int,
+        semaphore_bytes: int,
+        /,
+    ) -> None:
+        """`routers` has the node and the neighbour, or -1, of each chip and channel."""
+    @property
+    def first_semaphore(self) -> int: ...
+    def launch(
+        self,
+        parts: Sequence[tuple[int, Plan, Sequence[DramBuffer], Sequence[int], float]],
+        exact: bool,
+        seed: int | None,
+        timing_only: bool,
+        timeline: bool,
+        cycle_limit: float,
+        /,
+    ) -> list[Result]:
+        """A part is a chip, its plan, buffers and common arguments, and the cycle of its start."""
+    def traffic(self) -> list[tuple[int, int, float, float, float]]:
+        """The chip, channel, bytes, packets and busy cycles of each router that last sent any."""

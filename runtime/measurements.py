@@ -1,5 +1,6 @@
 """What the simulator measured in one launch. The arrays are made when they are first asked for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -75,6 +76,7 @@ class ProgramReport:
     card: Card = field(repr=False)
     _result: _engine.Result = field(repr=False, compare=False)
     traced: bool = True
+    chip: int = 0
 
     def untraced(self) -> "ProgramReport":
         """The same launch from the host, which prepares the next while this one runs."""
@@ -152,3 +154,38 @@ class ProgramReport:
                         spans.append(Span(place, name, CAUSES[cause], begin / rate, end / rate))
                     now = end
         return spans
+
+
+class EthernetLink(NamedTuple):
+    """What went one way between two chips."""
+
+    chip: int
+    neighbour: int
+    link: int
+    bytes: int
+    packets: int
+    busy_ns: float
+    """Of the wire or of the router that sends, whichever a packet takes longer."""
+
+
+@dataclass(frozen=True)
+class MeshReport:
+    """A launch on several chips. Each chip's time includes its wait for those that start later."""
+
+    name: str
+    chips: Mapping[int, ProgramReport]
+    links: tuple[EthernetLink, ...] = field(repr=False)
+    starts: Mapping[int, float] = field(repr=False)
+    """When each chip began, after the first."""
+
+    @property
+    def device_ns(self) -> float:
+        """Predicted, from the first start to the last end."""
+        return max((self.starts[c] + each.device_ns for c, each in self.chips.items()), default=0)
+
+    @property
+    def dram_bytes(self) -> int:
+        return sum(each.dram_bytes for each in self.chips.values())
+
+    def untraced(self) -> "MeshReport":
+        return replace(self, chips={chip: each.untraced() for chip, each in self.chips.items()})

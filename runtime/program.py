@@ -1,6 +1,6 @@
 """A program, compiled or written by hand, and what a device must offer to launch one."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -160,6 +160,20 @@ class Program:
             sources,
         )
 
+    def launch_args(
+        self, buffers: Sequence["Buffer"], place: Callable[[int, int], tuple[int, int]]
+    ) -> list[int]:
+        """Its `arguments`, on a device that gives each core's NoC coordinates by `place`."""
+        words: list[int] = []
+        for each in self.arguments:
+            if each.name == "addresses":
+                words += [buffer.buffer_address() for buffer in buffers]
+            elif each.name == "noc_x":
+                words += [place(n, 0)[0] for n in range(each.count)]
+            else:
+                words += [place(0, n)[1] for n in range(each.count)]
+        return words
+
     @property
     def cores(self) -> set[tuple[int, int]]:
         return {core for placed in self.kernels for core in placed.cores}
@@ -216,6 +230,9 @@ class MeshProgram:
     chips: tuple[ChipProgram, ...]
     scratch: tuple[int, int] | None = None
     """The pages and page bytes of a buffer in DRAM that each chip has during the launch."""
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     def among(self, chips: Iterable[int]) -> list[ChipProgram]:
         """What runs when `chips` launch it: their own programs, and those of their relays."""

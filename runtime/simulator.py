@@ -67,7 +67,7 @@ class L1Buffer:
 
 
 @contextmanager
-def _within_host_memory() -> Iterator[None]:
+def within_host_memory() -> Iterator[None]:
     try:
         yield
     except MemoryError:
@@ -90,6 +90,12 @@ def _exact_numerics(default: bool) -> bool:
     return mode == "exact"
 
 
+def settings(exact: bool = False) -> tuple[bool, int | None, int]:
+    """From the environment: exact numerics, the seed of a shuffle, and the most cycles."""
+    limit = _whole_number("TTC_CYCLE_LIMIT") or _CYCLE_LIMIT
+    return _exact_numerics(exact), _whole_number("TTC_SHUFFLE"), limit
+
+
 class Simulator:
     """Any thread may use it. Buffers are freed when they are collected, and may outlive it."""
 
@@ -99,15 +105,17 @@ class Simulator:
         first_dram_address: int = _FIRST_DRAM_ADDRESS,
         tolerant: bool = False,
         exact: bool = False,
+        chip: int = 0,
     ) -> None:
         """If `tolerant`, a launch goes on after a hazard that the chip may survive.
 
-        `exact` makes that the default of TTC_NUMERICS.
+        `exact` makes that the default of TTC_NUMERICS. `chip` is its number in its system.
         """
         self.card, self._tolerant, self._exact = card, tolerant, exact
+        self.chip = chip
         self.observers: list[Callable[[ProgramReport], object]] = []
         """Each is given the report of every launch."""
-        self._machine = _engine.Machine(card, card.timing, first_dram_address)
+        self._machine = _engine.Machine(card, card.timing, first_dram_address, chip)
         self._lock = locks.Lock(partial(self._machine.reset_journal, False))
         self._skipped_math = False
         self._prepared = weakref.WeakKeyDictionary[Program, Prepared]()
@@ -163,7 +171,7 @@ class Simulator:
 
     def write(self, buffer: Buffer, data: Pages) -> None:
         """Replace all of a buffer. One in L1 has a row for each core, in reading order."""
-        with self._lock, _within_host_memory():
+        with self._lock, within_host_memory():
             if isinstance(buffer, L1Buffer):
                 for core, row in zip(self._cores_of(buffer), data, strict=True):
                     content = row.tobytes()[: buffer.bytes_per_core]
@@ -173,7 +181,7 @@ class Simulator:
                 buffer.write(np.ascontiguousarray(data))
 
     def download(self, buffer: Buffer) -> Pages:
-        with self._lock, _within_host_memory():
+        with self._lock, within_host_memory():
             if isinstance(buffer, L1Buffer):
                 address, size = buffer.buffer_address(), -(-buffer.bytes_per_core // 4) * 4
                 rows = [
@@ -219,15 +227,20 @@ class Simulator:
         """
         with self._lock:
             prepared = self._prepare(program)
-            l1_bytes = self._machine.l1_tensor_bytes()
             self._skipped_math = timing_only
             try:
                 result = self._run(prepared, buffers, args, timing_only, timeline, progress)
             finally:
                 print_lines(prepared.program, self._machine.take_printed())
+            report = self.report(prepared, result)
+        for observer in self.observers:
+            observer(report)
+        return report
+
+    def report(self, prepared: Prepared, result: _engine.Result) -> ProgramReport:
         kernel_ns = result.cycles / self.card.clock_ghz
         dispatch_ns = prepared.dispatch_ns(kernel_ns)
-        report = ProgramReport(
+        return ProgramReport(
             prepared.program.name,
             prepared.cores,
             dispatch_ns + kernel_ns,
@@ -235,13 +248,11 @@ class Simulator:
             int(result.dram_bytes),
             dispatch_ns,
             prepared.regions,
-            l1_bytes,
+            self._machine.l1_tensor_bytes(),
             self.card,
             result,
+            chip=self.chip,
         )
-        for observer in self.observers:
-            observer(report)
-        return report
 
     @contextmanager
     def reserved(self, undoable: bool) -> Iterator[None]:
@@ -285,8 +296,7 @@ class Simulator:
         progress: Progress | None = None,
         keep_nans: bool = False,
     ) -> _engine.Result:
-        exact, seed = _exact_numerics(self._exact), _whole_number("TTC_SHUFFLE")
-        limit = _whole_number("TTC_CYCLE_LIMIT") or _CYCLE_LIMIT
+        exact, seed, limit = settings(self._exact)
         in_dram = [buffer for buffer in buffers if isinstance(buffer, _engine.DramBuffer)]
         if args:
             prepared.check_args(len(args))

@@ -1,5 +1,5 @@
 // Who may touch which bytes of L1.
-#include "machine.h"
+#include "fabric.h"
 
 namespace ttc {
 
@@ -16,6 +16,10 @@ u32 Core::plain_end(u32 address, u32* begin) const {
         return found(SEMAPHORE_BASE + id * SEMAPHORE_BYTES, semaphores >> id & 1 ? SEMAPHORE_BYTES : 0);
     if (u32 list = (address - ARGS_BASE) / ARGS_BYTES; list < 2 * ROLES)
         return found(ARGS_BASE + list * ARGS_BYTES, mapped_args[list]);
+    if (Fabric* fabric = machine->fabric; fabric && active) {
+        if (u32 end = found(HEADER_POOL_BASE, HEADER_POOL_BYTES)) return end;
+        if (u32 end = found(fabric->first_semaphore(), fabric->semaphore_bytes)) return end;
+    }
     for (auto& tensor : machine->l1_tensors)
         if (address - tensor.address < tensor.size && x < tensor.columns && y < tensor.rows)
             return found(tensor.address, tensor.size);
@@ -35,6 +39,10 @@ std::string Core::describe(u32 address) const {
             return text("page ", (address - buffer.begin) / buffer.plan->page_bytes, " of ", buffer.name());
     if (u32 id = (address - SEMAPHORE_BASE) / SEMAPHORE_BYTES; id < SEMAPHORES)
         return text("semaphore ", id, semaphores >> id & 1 ? "" : ", which this core does not have");
+    if (Fabric* fabric = machine->fabric) {
+        if (address - HEADER_POOL_BASE < HEADER_POOL_BYTES) return "a packet's header";
+        if (u32 offset = address - fabric->first_semaphore(); offset < fabric->semaphore_bytes) return text("global semaphore ", offset / 4);
+    }
     if (u32 begin; plain_end(address, &begin))
         return begin < SEMAPHORE_BASE ? "the runtime arguments" : text("the L1 tensor at ", hex(begin));
     if (address >= machine->chip.l1_bytes) return text(hex(address), ", which is outside L1");

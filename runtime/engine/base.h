@@ -45,6 +45,7 @@ struct Site {
     int x, y, kernel;
     u32 pc;
     std::string message;
+    int chip;
 };
 
 struct Fault {

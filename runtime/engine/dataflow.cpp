@@ -95,10 +95,10 @@ u32 trid_of(Processor& p, const Import& call, u32 trid) {
     return trid;
 }
 
-Core& worker(Processor& p, const Import& call, u32 x, u32 y) {
-    int column = p.machine->column_of[x], row = p.machine->row_of[y];
+Core& worker(Machine& machine, Processor& p, const Import& call, u32 x, u32 y) {
+    int column = machine.column_of[x], row = machine.row_of[y];
     if (column < 0 || row < 0) p.fault(call.name, " addresses NoC node (", x, ", ", y, "), which is not a worker core");
-    return p.machine->core_at(column, row);
+    return machine.core_at(column, row);
 }
 
 void check_allocated(Processor& p, const Import& call, Core& core, u32 address, u32 size, bool write) {
@@ -120,85 +120,10 @@ u32 held_by_buffer(const Remote& remote, u32 size) {
     return offset < held ? std::min<u64>(size, held - offset) : 0;
 }
 
-Remote resolve(Processor& p, const Import& call, u64 address, u32 size, u32 noc, bool write) {
-    Machine& machine = *p.machine;
-    if (address >> 48 || address >> 32 & 15) p.fault(call.name, " is given ", hex(address), ", which is not a unicast NoC address");
-    Remote remote;
-    remote.address = u32(address);
-    if (field(address, 0) != DRAM_COLUMN || field(address, 1) >= machine.chip.banks.size()) {
-        remote.core = &worker(p, call, field(address, 0), field(address, 1));
-        remote.node = remote.core->node;
-        check_allocated(p, call, *remote.core, remote.address, size, write);
-        return remote;
-    }
-    remote.bank = field(address, 1);
-    remote.node = machine.network.node_at(machine.chip.banks[remote.bank][noc]);
-    auto after = std::upper_bound(machine.buffers.begin(), machine.buffers.end(), remote.address,
-                                  [](u32 at, DramBuffer* buffer) { return at < buffer->address; });
-    if (after == machine.buffers.begin())
-        p.fault(call.name, " touches DRAM at ", hex(remote.address), ", which is in no buffer of this launch");
-    DramBuffer& buffer = *(remote.buffer = after[-1]);
-    if (held_by_buffer(remote, size) == size || (!write && p.is_noted(p.pc))) return remote;
-    u64 page = (remote.address - buffer.address) / buffer.stride * buffer.banks + remote.bank;
-    std::string message = text(call.name, " of ", size, " bytes at page ", page, " is outside the DRAM buffer at ", hex(buffer.address),
-                               ", which has ", buffer.pages, " pages of ", buffer.page_bytes, " bytes");
-    // A kernel may fetch padding that it never uses.
-    if (write) p.fault(message);
-    p.hazard(message);
-    return remote;
-}
-
 void check_congruent(Processor& p, const Import& call, u32 local, u32 remote, u32 alignment) {
     if ((local - remote) % alignment)
         p.fault(call.name, " is misaligned: the L1 address ", hex(local), " (", p.core->describe(local),
                 ") and the NoC address ", hex(remote), " must be equal modulo ", alignment);
-}
-
-// Without the tile math nothing needs the floats. Integers still move: they may steer the kernel.
-bool is_hollow(Processor& p, u32 local) {
-    if (!p.machine->options.timing_only) return false;
-    for (CircularBuffer& buffer : p.core->buffers)
-        if (buffer.holds(local) && is_integer(buffer.plan->format)) return false;
-    return local >= p.machine->chip.l1_base && !p.core->plain_end(local);
-}
-
-// Cuts a transfer into packets, each of which the RISC-V has to issue.
-void transfer(Processor& p, const Import& call, const Transfer& whole, const u8* payload) {
-    Traffic& traffic = p.traffic[whole.noc];
-    Traffic::Tag& tag = traffic.tags[whole.tag];
-    u32 most = p.machine->chip.packet_bytes;
-    p.core->counters[whole.kind == Packet::READ ? BYTES_READ : BYTES_WRITTEN] += whole.size;
-    bool hollow = whole.size > 4 && is_hollow(p, whole.local);
-    p.machine->spend(whole.size / 8);
-    for (u32 done = 0; done < whole.size; done += most) {
-        Packet& packet = p.machine->network.new_packet();
-        static_cast<Transfer&>(packet) = whole;
-        packet.issuer = &p;
-        packet.node = p.core->node;
-        packet.attempts = 0;
-        packet.pc = p.pc;
-        packet.size = std::min(most, whole.size - done);
-        packet.local += done;
-        packet.remote.address += done;
-        packet.hollow = hollow;
-        if (payload && !hollow) packet.payload.assign(payload + done, payload + done + packet.size);
-        if (whole.kind == Packet::READ) {
-            traffic.reads++;
-            traffic.unserved++;
-            tag.reads++;
-        } else {
-            traffic.unsent++;
-            tag.unsent++;
-            if (whole.tag != Packet::POSTED) {
-                (whole.kind == Packet::WRITE ? traffic.writes : traffic.atomics)++;
-                tag.writes += whole.kind == Packet::WRITE;
-            }
-            packet.follows_link = std::exchange(traffic.linked, whole.linked);
-        }
-        charge(p, call);
-        p.machine->network.issue(packet, p.clock().now);
-    }
-    p.close_windows();
 }
 
 // Waits until fewer than `limit` packets are counted. `freed_at` is when the count last fell.
@@ -207,10 +132,6 @@ bool await(Processor& p, u32 count, u32 limit, Time freed_at, Cause cause) {
     if (p.held_back) return p.wait(Processor::ON_NOC);
     if (limit == 1 || was_held) p.clock().wait_until(freed_at, cause);
     return true;
-}
-
-bool await_queue(Processor& p, u32 noc) {
-    return await(p, p.traffic[noc].unsent, p.machine->chip.timing.write_queue, p.traffic[noc].sent_at, NOC_WRITE);
 }
 
 bool is_empty(Processor& p, const Import& call, u32 size) {
@@ -226,7 +147,7 @@ bool await_read_queue(Processor& p, const Route& route) {
 
 bool read(Processor& p, const Import& call, const Route& route, u64 address, u32 local, u32 size) {
     if (is_empty(p, call, size)) return true;
-    Remote remote = resolve(p, call, address, size, route.noc, false);
+    Remote remote = resolve(*p.machine, p, call, address, size, route.noc, false);
     p.check_owned(local, size, true, "noc_async_read");
     check_congruent(p, call, local, remote.address, remote.buffer ? p.machine->chip.dram_alignment : L1_ALIGNMENT);
     if (remote.core == p.core) check_settled(p, remote.address, remote.address + size, false, "noc_async_read");
@@ -261,18 +182,9 @@ bool read_with_state(Processor& p, const Import& call) {
     return read(p, call, route, address, p.arg(1), size);
 }
 
-// Semaphores are sent by value: a kernel may learn from the reply that one has left.
-const u8* source(Processor& p, const Import& call, const Transfer& whole, bool semaphore) {
-    u32 local = whole.local, size = whole.size;
-    p.check_owned(local, size, false, call.name.c_str());
-    check_settled(p, local, local + size, false, call.name.c_str());
-    if (!semaphore) p.traffic[whole.noc].outgoing.add(local, local + size, p.pc, whole.tag);
-    return p.core->l1.bytes(local, size > 4 && is_hollow(p, local) ? 0 : size);
-}
-
 bool write(Processor& p, const Import& call, const Route& route, u32 local, u64 address, u32 size, bool semaphore) {
     if (is_empty(p, call, size)) return true;
-    Remote remote = resolve(p, call, address, size, route.noc, true);
+    Remote remote = resolve(*p.machine, p, call, address, size, route.noc, true);
     check_congruent(p, call, local, remote.address, L1_ALIGNMENT);
     Transfer whole = transfer_on(route, Packet::WRITE, local, size, remote);
     const u8* payload = source(p, call, whole, semaphore);
@@ -309,8 +221,8 @@ template <class Visit> void each_destination(Processor& issuer, const Transfer& 
 
 // Makes `packet` a multicast to the rectangle of `address`. Returns false if nobody is there.
 bool spread(Processor& p, const Import& call, Transfer& packet, u64 address, u32 count) {
-    Core* first = &worker(p, call, field(address, 2), field(address, 3));
-    Core* last = &worker(p, call, field(address, 0), field(address, 1));
+    Core* first = &worker(*p.machine, p, call, field(address, 2), field(address, 3));
+    Core* last = &worker(*p.machine, p, call, field(address, 0), field(address, 1));
     if (packet.noc == 1) std::swap(first, last);
     if (first->x > last->x || first->y > last->y)
         p.fault(call.name, " has its corners in the wrong order: (", field(address, 2), ", ", field(address, 3), ") to (",
@@ -367,7 +279,7 @@ bool plain_word(Processor& p, const Import& call, Packet::Kind kind) {
     Route route = route_of(p, call, p.arg(3), FOR_WORDS);
     if (!await_queue(p, route.noc)) return false;
     replace_state(p, route, kind, p.wide_arg(0), 4);
-    return send_word(p, call, transfer_on(route, kind, 0, 4, resolve(p, call, p.wide_arg(0), 4, route.noc, true)), p.arg(2));
+    return send_word(p, call, transfer_on(route, kind, 0, 4, resolve(*p.machine, p, call, p.wide_arg(0), 4, route.noc, true)), p.arg(2));
 }
 
 bool word_with_state(Processor& p, const Import& call) {
@@ -375,7 +287,7 @@ bool word_with_state(Processor& p, const Import& call) {
     if (!await_queue(p, route.noc)) return false;
     u32 size = 4;
     u64 address = recall_state(p, call, route, Packet::WRITE, p.arg(0), size);
-    return send_word(p, call, transfer_on(route, Packet::WRITE, 0, 4, resolve(p, call, address, 4, route.noc, true)), p.arg(1));
+    return send_word(p, call, transfer_on(route, Packet::WRITE, 0, 4, resolve(*p.machine, p, call, address, 4, route.noc, true)), p.arg(1));
 }
 
 bool multicast_word(Processor& p, const Import& call, Packet::Kind kind) {
@@ -532,6 +444,95 @@ void deliver(const Packet& packet, Core& core) {
 
 }  // namespace
 
+Remote resolve(Machine& machine, Processor& p, const Import& call, u64 address, u32 size, u32 noc, bool write) {
+    if (address >> 48 || address >> 32 & 15) p.fault(call.name, " is given ", hex(address), ", which is not a unicast NoC address");
+    Remote remote;
+    remote.address = u32(address);
+    if (field(address, 0) != DRAM_COLUMN || field(address, 1) >= machine.chip.banks.size()) {
+        remote.core = &worker(machine, p, call, field(address, 0), field(address, 1));
+        remote.node = remote.core->node;
+        check_allocated(p, call, *remote.core, remote.address, size, write);
+        return remote;
+    }
+    remote.bank = field(address, 1);
+    remote.node = machine.network.node_at(machine.chip.banks[remote.bank][noc]);
+    auto after = std::upper_bound(machine.buffers.begin(), machine.buffers.end(), remote.address,
+                                  [](u32 at, DramBuffer* buffer) { return at < buffer->address; });
+    if (after == machine.buffers.begin())
+        p.fault(call.name, " touches DRAM at ", hex(remote.address), ", which is in no buffer of this launch");
+    DramBuffer& buffer = *(remote.buffer = after[-1]);
+    if (held_by_buffer(remote, size) == size || (!write && p.is_noted(p.pc))) return remote;
+    u64 page = (remote.address - buffer.address) / buffer.stride * buffer.banks + remote.bank;
+    std::string message = text(call.name, " of ", size, " bytes at page ", page, " is outside the DRAM buffer at ", hex(buffer.address),
+                               ", which has ", buffer.pages, " pages of ", buffer.page_bytes, " bytes");
+    // A kernel may fetch padding that it never uses.
+    if (write) p.fault(message);
+    p.hazard(message);
+    return remote;
+}
+
+// Without the tile math nothing needs the floats. Integers still move: they may steer the kernel.
+bool is_hollow(Processor& p, u32 local) {
+    if (!p.machine->options.timing_only) return false;
+    for (CircularBuffer& buffer : p.core->buffers)
+        if (buffer.holds(local) && is_integer(buffer.plan->format)) return false;
+    return local >= p.machine->chip.l1_base && !p.core->plain_end(local);
+}
+
+// Cuts a transfer into packets, each of which the RISC-V has to issue.
+Packet& transfer(Processor& p, const Import& call, const Transfer& whole, const u8* payload) {
+    Traffic& traffic = p.traffic[whole.noc];
+    Traffic::Tag& tag = traffic.tags[whole.tag];
+    u32 most = p.machine->chip.packet_bytes;
+    p.core->counters[whole.kind == Packet::READ ? BYTES_READ : BYTES_WRITTEN] += whole.size;
+    bool hollow = whole.size > 4 && is_hollow(p, whole.local);
+    p.machine->spend(whole.size / 8);
+    Packet* last = nullptr;
+    for (u32 done = 0; done < whole.size; done += most) {
+        Packet& packet = *(last = &p.machine->network.new_packet());
+        static_cast<Transfer&>(packet) = whole;
+        packet.issuer = &p;
+        packet.node = p.core->node;
+        packet.attempts = 0;
+        packet.pc = p.pc;
+        packet.size = std::min(most, whole.size - done);
+        packet.local += done;
+        packet.remote.address += done;
+        packet.hollow = hollow;
+        if (payload && !hollow) packet.payload.assign(payload + done, payload + done + packet.size);
+        if (whole.kind == Packet::READ) {
+            traffic.reads++;
+            traffic.unserved++;
+            tag.reads++;
+        } else {
+            traffic.unsent++;
+            tag.unsent++;
+            if (whole.tag != Packet::POSTED) {
+                (whole.kind == Packet::WRITE ? traffic.writes : traffic.atomics)++;
+                tag.writes += whole.kind == Packet::WRITE;
+            }
+            packet.follows_link = std::exchange(traffic.linked, whole.linked);
+        }
+        charge(p, call);
+        p.machine->network.issue(packet, p.clock().now);
+    }
+    p.close_windows();
+    return *last;
+}
+
+bool await_queue(Processor& p, u32 noc) {
+    return await(p, p.traffic[noc].unsent, p.machine->chip.timing.write_queue, p.traffic[noc].sent_at, NOC_WRITE);
+}
+
+// Semaphores are sent by value: a kernel may learn from the reply that one has left.
+const u8* source(Processor& p, const Import& call, const Transfer& whole, bool semaphore) {
+    u32 local = whole.local, size = whole.size;
+    p.check_owned(local, size, false, call.name.c_str());
+    check_settled(p, local, local + size, false, call.name.c_str());
+    if (!semaphore) p.traffic[whole.noc].outgoing.add(local, local + size, p.pc, whole.tag);
+    return p.core->l1.bytes(local, size > 4 && is_hollow(p, local) ? 0 : size);
+}
+
 void Traffic::reset() {
     incoming.clear();
     outgoing.clear();
@@ -542,8 +543,7 @@ void Traffic::reset() {
     commands = {};
 }
 
-void land(Packet& packet) {
-    Machine& machine = *packet.issuer->machine;
+void land(Machine& machine, Packet& packet) {
     DramBuffer* buffer = packet.remote.buffer;
     if (packet.hollow && (packet.kind == Packet::READ || buffer)) return;
     if (packet.kind == Packet::READ) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <queue>
 
 #include "base.h"
@@ -10,7 +11,7 @@ namespace ttc {
 
 struct Event {
     // At equal times data lands before a processor looks at it.
-    enum Kind { LAND, REQUEST, SEND, PORT, RUN };
+    enum Kind { LAND, REQUEST, SEND, PORT, CALL, RUN, PAUSE };
     // The bits of times sort as the times do, since none is negative.
     __uint128_t key() const { return __uint128_t(bit_cast<u64>(time)) << 64 | order; }
     bool operator<(const Event& other) const { return key() > other.key(); }
@@ -51,6 +52,12 @@ public:
     bool precedes_all(Time time) {
         if (due_.empty()) advance(time);
         return due_.empty() || time < due_.back().time;
+    }
+
+    Time next_time() {
+        if (empty()) return INFINITY;
+        if (due_.empty()) advance(INT64_MAX - 1);
+        return due_.back().time;
     }
 
     Event pop() {

@@ -32,7 +32,7 @@ void Clock::record(Time until, Cause cause) {
 }
 
 Site Processor::site(std::string message, u32 at) const {
-    return {core->x, core->y, kernel_index, at, std::move(message)};
+    return {core->x, core->y, kernel_index, at, std::move(message), machine->index};
 }
 
 Time Processor::time() const {
@@ -79,8 +79,8 @@ void Core::wake(Processor::State state, Time at) {
     }
 }
 
-Machine::Machine(Chip description, u64 first_dram_address)
-    : chip(std::move(description)),
+Machine::Machine(Chip description, u64 first_dram_address, int number)
+    : chip(std::move(description)), index(number),
       dram(std::make_shared<Allocator>(first_dram_address, chip.bank_bytes, false)),
       l1(std::make_shared<Allocator>(chip.l1_base, chip.l1_bytes, true)),
       cores(chip.grid[0] * chip.grid[1]), network(*this) {
@@ -124,7 +124,7 @@ Core& Machine::activate(int index) {
     core.buffer_at.fill(-1);
     std::fill_n(core.counters, COUNTERS, 0);
     for (int thread = 0; thread < THREADS; thread++)
-        core.clocks[thread] = {0, {}, options.timeline ? &stalls_ : nullptr, index, thread};
+        core.clocks[thread] = {options.start, {}, options.timeline ? &stalls_ : nullptr, index, thread};
     return core;
 }
 
@@ -145,6 +145,7 @@ static void start(Processor& p) {
     for (Traffic& traffic : p.traffic) traffic.reset();
     if (p.role == COMPUTE) {
         p.core->tensix = {};
+        for (auto& issuer : p.core->tensix.issuers) issuer.now = p.machine->options.start;
         p.core->dst.resize(2 * p.machine->chip.dst_tiles);
     }
 }
@@ -226,20 +227,20 @@ static std::string describe_wait(Processor& p) {
                 ", and it is ", p.core->word(address));
 }
 
-void Machine::check_finished() {
-    Fault deadlock{"deadlock", {}};
+std::vector<Site> Machine::waits() {
+    std::vector<Site> sites;
     for (Core* core : active)
         for (Processor& p : core->processors) {
             if (p.state == Processor::ABSENT || p.state == Processor::DONE) continue;
             bool packer = p.role == COMPUTE && p.waiting.buffer && std::strcmp(p.waiting.call, "cb_reserve_back") == 0;
-            deadlock.sites.push_back(p.site(describe_wait(p), packer ? core->tensix.reserving_pc : p.pc));
+            sites.push_back(p.site(describe_wait(p), packer ? core->tensix.reserving_pc : p.pc));
         }
-    if (!deadlock.sites.empty()) throw deadlock;
+    return sites;
 }
 
 Result Machine::summarize() {
     Result result;
-    result.cycles = now;
+    result.cycles = fabric ? options.start : now;  // the routers go on for others
     for (Core* core : active) {
         auto runs = [](Processor& p) { return p.state == Processor::DONE; };
         if (std::none_of(core->processors, core->processors + ROLES, runs)) continue;
@@ -255,33 +256,55 @@ Result Machine::summarize() {
         result.banks.insert(result.banks.end(), {bank.bytes_read, bank.bytes_written});
         result.dram_bytes += bank.bytes_read + bank.bytes_written;
     }
+    result.cycles -= options.start;
+    for (Stall& stall : stalls_) stall.begin -= options.start, stall.end -= options.start;
     result.stalls = std::move(stalls_);
     return result;
 }
 
-Result Machine::launch(const Plan& plan, std::vector<DramBuffer*> given, const std::vector<u32>* common_args,
-                       const Options& chosen, std::function<void()> poll) {
+void Machine::begin(const Plan& plan, std::vector<DramBuffer*> given, const std::vector<u32>* common_args,
+                    const Options& chosen, std::function<void()> poll, Fabric* joined) {
     options = chosen;
     poll_ = std::move(poll);
+    fabric = joined;
     buffers = std::move(given);
     std::sort(buffers.begin(), buffers.end(), [](auto* a, auto* b) { return a->address < b->address; });
     for (DramBuffer* buffer : buffers) buffer->lending = DramBuffer::UNLENT;
-    // The buffers may be gone after the launch, however it ends.
-    struct Ending {
-        ~Ending() {
-            for (Core* core : active) core->l1.drop_loans();
-        }
-        std::vector<Core*>& active;
-    } ending{active};
     prepare(plan, common_args);
+}
+
+void Machine::run() {
     while (!events_.empty()) {
         Event event = events_.pop();
+        if (event.kind() == Event::PAUSE) return;
         now = event.time;
         spend(64);
         if (event.kind() == Event::RUN) static_cast<Processor*>(event.subject)->run();
+        else if (event.kind() == Event::CALL) (*static_cast<std::function<void()>*>(event.subject))();
         else network.handle(event);
     }
-    check_finished();
+}
+
+void Machine::run_until(Time limit) {
+    schedule(limit, Event::PAUSE, nullptr);
+    run();
+}
+
+// The buffers may be gone after the launch, however it ends.
+void Machine::end() {
+    for (Core* core : active) core->l1.drop_loans();
+    fabric = nullptr;
+}
+
+Result Machine::launch(const Plan& plan, std::vector<DramBuffer*> given, const std::vector<u32>* common_args,
+                       const Options& chosen, std::function<void()> poll) {
+    struct Ending {
+        ~Ending() { machine.end(); }
+        Machine& machine;
+    } ending{*this};
+    begin(plan, std::move(given), common_args, chosen, std::move(poll), nullptr);
+    run();
+    if (auto sites = waits(); !sites.empty()) throw Fault{"deadlock", sites};
     return summarize();
 }
 

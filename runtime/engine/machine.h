@@ -192,12 +192,22 @@ struct Result {
     std::vector<Stall> stalls;
 };
 
+class Fabric;
+
 class Machine {
 public:
-    explicit Machine(Chip chip, u64 first_dram_address = 1 << 20);
+    explicit Machine(Chip chip, u64 first_dram_address = 1 << 20, int index = 0);
     // `poll` is called now and then, and may throw to stop the launch.
     Result launch(const Plan& plan, std::vector<DramBuffer*> buffers, const std::vector<u32>* common_args,
                   const Options& options, std::function<void()> poll);
+    // The steps of a launch, by which several chips take turns.
+    void begin(const Plan& plan, std::vector<DramBuffer*> buffers, const std::vector<u32>* common_args,
+               const Options& options, std::function<void()> poll, Fabric* fabric);
+    Time next_time() { return events_.next_time(); }
+    void run_until(Time limit);
+    std::vector<Site> waits();
+    Result summarize();
+    void end();
     void schedule(Time at, Event::Kind kind, void* subject) { events_.push(std::max(at, now), kind, subject); }
     bool is_next(Time time) { return events_.precedes_all(time); }
     // Counts the host's work, in about as many instructions, so as to poll now and then.
@@ -210,6 +220,8 @@ public:
     Core& core_at(int x, int y) { return cores[y * chip.grid[0] + x]; }
 
     const Chip chip;
+    const int index;  // in its system
+    Fabric* fabric = nullptr;  // during a launch on several chips
     std::shared_ptr<Allocator> dram, l1;
     std::vector<Core> cores;
     std::array<int, 64> column_of, row_of;  // by NoC coordinate, or -1
@@ -232,8 +244,7 @@ private:
     void prepare(const Plan& plan, const std::vector<u32>* common_args);
     Core& activate(int index);
     Time random_delay();
-    void check_finished();
-    Result summarize();
+    void run();
 
     EventQueue events_;
     std::vector<Stall> stalls_;
@@ -258,7 +269,14 @@ bool finish_reserve(Processor& p);
 // The processor's own, with any change that its kernel has made to them.
 CircularBuffer::Pointers& pointers_of(Processor& p, CircularBuffer& buffer);
 void check_settled(Processor& p, u32 begin, u32 end, bool write, const char* what);
-void land(Packet& packet);
+void land(Machine& machine, Packet& packet);
+void resume(Processor& p);  // if it waits for the NoC
+// The parts of a NoC write, which a packet for the fabric has too.
+bool await_queue(Processor& p, u32 noc);
+Remote resolve(Machine& machine, Processor& p, const Import& call, u64 address, u32 size, u32 noc, bool write);
+bool is_hollow(Processor& p, u32 local);
+const u8* source(Processor& p, const Import& call, const Transfer& whole, bool semaphore);
+Packet& transfer(Processor& p, const Import& call, const Transfer& whole, const u8* payload);  // gives the last packet
 bool run_sfpu(Processor& p, const Import& call);
 bool init_sfpu(Processor& p, const Import& call);
 void check_exit(Processor& p);

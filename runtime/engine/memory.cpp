@@ -62,6 +62,13 @@ bool Allocator::claim(u64 address, u64 size, int columns, int rows) {
     return true;
 }
 
+std::optional<u64> Allocator::first_fit(u64 from, u64 size) {
+    std::lock_guard lock(mutex_);
+    for (auto [begin, room] : holes_)
+        if (std::max(begin, from) + size <= begin + room) return std::max(begin, from);
+    return std::nullopt;
+}
+
 void Allocator::free(u64 address) {
     std::lock_guard lock(mutex_);
     u64 size = blocks_.extract(address).mapped().size;

@@ -32,6 +32,7 @@ public:
     Allocator(u64 begin, u64 end, bool top_down);
     std::optional<u64> allocate(u64 size, int columns = 0, int rows = 0);
     bool claim(u64 address, u64 size, int columns = 0, int rows = 0);  // false if some is taken
+    std::optional<u64> first_fit(u64 from, u64 size);  // the lowest free address that is no lower
     void free(u64 address);
     std::vector<Block> blocks();
     std::map<std::string, u64> stats();

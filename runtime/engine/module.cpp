@@ -6,7 +6,7 @@
 #include <atomic>
 #include <thread>
 
-#include "machine.h"
+#include "fabric.h"
 #include "simd.h"
 
 namespace py = pybind11;
@@ -81,16 +81,36 @@ template <class T> py::bytes raw(const std::vector<T>& values) {
 
 py::list sites_of(const Fault& fault) {
     py::list sites;
-    for (const Site& site : fault.sites) sites.append(py::make_tuple(site.x, site.y, site.kernel, site.pc, site.message));
+    for (const Site& site : fault.sites) sites.append(py::make_tuple(site.x, site.y, site.kernel, site.pc, site.message, site.chip));
     return sites;
 }
 
 u64 round_up(u64 size, u64 unit) { return (size + unit - 1) / unit * unit; }
 
+// A row that belongs to no buffer follows each, so that an overrun is caught.
+u64 bytes_a_bank(u64 pages, u64 stride, u64 banks) { return round_up(pages, banks) / banks * stride + std::min<u64>(stride, 8192); }
+
+// At the lowest address that is free on all, or none.
+std::vector<std::shared_ptr<DramBuffer>> allocate_together(const std::vector<Machine*>& machines, u64 pages, u64 page_bytes) {
+    const Chip& chip = machines.at(0)->chip;
+    u64 banks = chip.banks.size(), stride = round_up(page_bytes, chip.dram_alignment), size = bytes_a_bank(pages, stride, banks);
+    u64 address = 0;
+    for (size_t agreed = 0, turn = 0; agreed < machines.size(); turn++) {
+        auto found = machines[turn % machines.size()]->dram->first_fit(address, size);
+        if (!found) return {};
+        agreed = std::exchange(address, *found) == *found ? agreed + 1 : 1;
+    }
+    std::vector<std::shared_ptr<DramBuffer>> buffers;
+    for (Machine* machine : machines) {
+        if (!machine->dram->claim(address, size)) return {};
+        buffers.push_back(std::make_shared<DramBuffer>(machine->dram, address, pages, page_bytes, stride, banks));
+    }
+    return buffers;
+}
+
 std::shared_ptr<DramBuffer> allocate(Machine& machine, u64 pages, u64 page_bytes) {
     u64 banks = machine.chip.banks.size(), stride = round_up(page_bytes, machine.chip.dram_alignment);
-    // A row that belongs to no buffer follows each, so that an overrun is caught.
-    auto address = machine.dram->allocate(round_up(pages, banks) / banks * stride + std::min<u64>(stride, 8192));
+    auto address = machine.dram->allocate(bytes_a_bank(pages, stride, banks));
     return address ? std::make_shared<DramBuffer>(machine.dram, *address, pages, page_bytes, stride, banks) : nullptr;
 }
 
@@ -142,14 +162,20 @@ private:
     } fall_;
 };
 
-Result launch(Machine& machine, const Plan& plan, const std::vector<std::shared_ptr<DramBuffer>>& buffers,
-              const std::optional<std::vector<u32>>& common_args, bool exact, std::optional<u64> seed, bool timing_only,
-              bool timeline, bool keep_nans, double cycle_limit, bool tolerant, py::object progress) {
+using Buffers = std::vector<std::shared_ptr<DramBuffer>>;
+
+std::vector<DramBuffer*> pointers_to(const Buffers& buffers, Machine& machine) {
     std::vector<DramBuffer*> pointers;
     for (auto& buffer : buffers) {
         if (!buffer || buffer->allocator != machine.dram) throw std::invalid_argument("a buffer belongs to another device");
         pointers.push_back(buffer.get());
     }
+    return pointers;
+}
+
+Result launch(Machine& machine, const Plan& plan, const Buffers& buffers,
+              const std::optional<std::vector<u32>>& common_args, bool exact, std::optional<u64> seed, bool timing_only,
+              bool timeline, bool keep_nans, double cycle_limit, bool tolerant, py::object progress) {
     // Short launches keep the GIL: taking it back can cost more than they do.
     std::optional<Unattended> released;
     auto poll = [&] {
@@ -165,7 +191,32 @@ Result launch(Machine& machine, const Plan& plan, const std::vector<std::shared_
         released.emplace();
     };
     Options options{exact, timing_only, timeline, seed.has_value(), keep_nans, seed.value_or(0), cycle_limit, tolerant};
-    return machine.launch(plan, std::move(pointers), common_args ? &*common_args : nullptr, options, poll);
+    return machine.launch(plan, pointers_to(buffers, machine), common_args ? &*common_args : nullptr, options, poll);
+}
+
+std::unique_ptr<Fabric> fabric_of(std::vector<Machine*> machines, const std::vector<std::vector<std::pair<Point, int>>>& routers,
+                                  py::handle timing, double clock_ghz, u32 payload_bytes, u32 semaphore_bytes) {
+    std::vector<std::vector<RouterPlan>> plans(routers.size());
+    for (size_t chip = 0; chip < routers.size(); chip++)
+        for (auto [node, neighbour] : routers[chip]) plans[chip].push_back({node, neighbour});
+    auto cycles = [&](const char* name) { return get<double>(timing, name) * clock_ghz; };
+    FabricTiming converted{get<double>(timing, "payload_gb_per_s") / clock_ghz, cycles("hop_ns"), cycles("send_ns"), cycles("receive_ns"),
+                           cycles("connect_ns"), get<bool>(timing, "shares_processor"), get<u32>(timing, "send_slots"),
+                           get<u32>(timing, "receive_slots"), payload_bytes};
+    return std::make_unique<Fabric>(std::move(machines), std::move(plans), converted, semaphore_bytes);
+}
+
+std::vector<Result> launch_mesh(Fabric& fabric, const std::vector<std::tuple<int, const Plan*, Buffers, std::vector<u32>, Time>>& given,
+                                bool exact, std::optional<u64> seed, bool timing_only, bool timeline, double cycle_limit) {
+    std::vector<Fabric::Part> parts;
+    for (auto& [chip, plan, buffers, args, start] : given) parts.push_back({chip, plan, pointers_to(buffers, *fabric.machines.at(chip)), args, start});
+    std::optional<Unattended> released;
+    auto poll = [&] {
+        released.reset();
+        if (PyErr_CheckSignals()) throw py::error_already_set();
+        released.emplace();
+    };
+    return fabric.launch(parts, {exact, timing_only, timeline, seed.has_value(), false, seed.value_or(0), cycle_limit}, poll);
 }
 
 }  // namespace
@@ -240,9 +291,22 @@ PYBIND11_MODULE(_engine, module) {
         .def("banks", [](const Result& result) { return raw(result.banks); })
         .def("stalls", [](const Result& result) { return raw(result.stalls); });
 
+    module.def("allocate_together", allocate_together);
+    py::class_<Fabric>(module, "Fabric")
+        .def(py::init(&fabric_of), py::keep_alive<1, 2>())
+        .def_property_readonly("first_semaphore", &Fabric::first_semaphore)
+        .def("launch", launch_mesh)
+        .def("traffic", [](Fabric& fabric) {
+            std::vector<std::tuple<int, int, double, double, double>> used;
+            for (auto& chip : fabric.routers)
+                for (auto& router : chip)
+                    if (router.packets) used.emplace_back(router.chip, router.channel, router.bytes, router.packets, router.busy);
+            return used;
+        });
+
     py::class_<Machine>(module, "Machine")
-        .def(py::init([](py::handle card, py::handle timing, u64 first_dram_address) {
-            return std::make_unique<Machine>(chip_of(card, timing), first_dram_address);
+        .def(py::init([](py::handle card, py::handle timing, u64 first_dram_address, int index) {
+            return std::make_unique<Machine>(chip_of(card, timing), first_dram_address, index);
         }))
         .def("allocate", allocate)
         .def("allocate_l1", allocate_l1)

@@ -2,7 +2,7 @@
 //
 // A packet waits its turn at its source. It then adds its length to the backlog of each link on its
 // route, and gets through when the longest of those backlogs has cleared.
-#include "machine.h"
+#include "fabric.h"
 
 namespace ttc {
 
@@ -75,14 +75,14 @@ Time Network::serve(Packet& packet, Time at) {
 }
 
 // Both return when the packet has left its source, and when it has arrived.
-std::pair<Time, Time> Network::unicast(Packet& packet, int from, int to) {
+std::pair<Time, Time> Network::unicast(Packet& packet, int from, int to, Time now) {
     u32 noc = packet.noc, bytes = packet.size;
     int *const route = route_.data(), *end = route;
     *end++ = link_at(noc, from, INJECT);
     if (from != to) walk(noc, walk(noc, from, noc ? ALONG_Y : ALONG_X, to, end), noc ? ALONG_X : ALONG_Y, to, end);
     *end++ = link_at(noc, to, EJECT);
     const int count = end - route;
-    Time now = machine_.now, length = duration(bytes), start = now;
+    Time length = duration(bytes), start = now;
     int busiest = 0;
     for (int i = 0; i < count; i++) {
         Time free_at = links[route[i]].free_at;
@@ -108,6 +108,19 @@ std::pair<Time, Time> Network::unicast(Packet& packet, int from, int to) {
     for (int i = 1; i < count - 1; i++) pass(i, length, i < busiest ? held : 0);
     pass(count - 1, at_an_end, busiest == count ? held : 0);
     return {links[route[0]].free_at, arrival};
+}
+
+std::pair<Time, Time> Network::carry(Packet& packet) {
+    Time back = hops(packet.noc, packet.remote.node, packet.node) * timing_.hop + timing_.write_latency;
+    return {unicast(packet, packet.node, packet.remote.node, std::max(machine_.now, free_at(packet.noc, packet.node))).second, back};
+}
+
+Time Network::forward(int from, int to, u32 bytes) {
+    Packet packet{};
+    packet.kind = Packet::WRITE;
+    packet.noc = hops(1, from, to) < hops(0, from, to);
+    packet.size = bytes;
+    return unicast(packet, from, to, std::max(machine_.now, free_at(packet.noc, from))).second;
 }
 
 // Finds the links of a multicast's tree, and returns its depth.
@@ -185,7 +198,7 @@ void Network::advance(Port& port) {
     if (port.first) machine_.schedule(std::max(retry_at, links[port.link].free_at), Event::PORT, &port);
 }
 
-static void resume(Processor& p) {
+void resume(Processor& p) {
     if (p.state != Processor::ON_NOC) return;
     p.state = Processor::READY;
     p.machine->schedule(p.machine->now, Event::RUN, &p);
@@ -195,7 +208,7 @@ static void resume(Processor& p) {
 Time Network::inject(Packet& packet) {
     Processor& p = *packet.issuer;
     if (packet.kind == Packet::READ) {
-        machine_.schedule(unicast(packet, packet.remote.node, packet.node).second, Event::LAND, &packet);
+        machine_.schedule(unicast(packet, packet.remote.node, packet.node, machine_.now).second, Event::LAND, &packet);
         // A request that waits at its source holds up those behind it, until it is served.
         Traffic& traffic = p.traffic[packet.noc];
         traffic.served_at = machine_.now;
@@ -210,7 +223,7 @@ Time Network::inject(Packet& packet) {
         double range = timing_.multicast_backoff * (1 << std::min(packet.attempts++, MOST_DOUBLINGS));
         return machine_.now + 1 + timing_.multicast_hop * depth * (1 + range * (machine_.random() % 256) / 256);
     }
-    auto [sent, arrival] = packet.multicast ? multicast(packet, depth) : unicast(packet, packet.node, packet.remote.node);
+    auto [sent, arrival] = packet.multicast ? multicast(packet, depth) : unicast(packet, packet.node, packet.remote.node, machine_.now);
     if (machine_.options.shuffle) {
         // Packets on one route and virtual channel keep their order.
         constexpr int CHANNELS = 4;
@@ -234,7 +247,8 @@ void Network::handle(const Event& event) {
     if (event.kind() == Event::SEND) return send(packet);
     if (event.kind() == Event::REQUEST)
         return machine_.schedule(serve(packet, machine_.now) + timing_.dram_read_latency, Event::SEND, &packet);
-    land(packet);
+    if (machine_.fabric && packet.remote.buffer) machine_.fabric->touch(machine_, packet);
+    packet.for_router ? machine_.fabric->accept(packet) : land(machine_, packet);
     Processor& p = *packet.issuer;
     Traffic& traffic = p.traffic[packet.noc];
     Traffic::Tag& tag = traffic.tags[packet.tag];

@@ -12,6 +12,8 @@ namespace ttc {
 struct Core;
 class Machine;
 
+constexpr u32 ROUTER_NOC = 1;  // edm_to_local_chip_noc, in edm_fabric_utils.hpp
+
 struct Rectangle {
     u8 x0, y0, x1, y1;  // logical, with the low corner first
 };
@@ -35,6 +37,7 @@ struct Transfer {
     u8 channel = 1;         // virtual: only packets that share one keep their order
     u8 tag = 0;             // the transaction id, or POSTED
     u8 disabled_bytes = 0;  // of an inline write, a bit each
+    bool for_router = false;
     static constexpr u8 POSTED = 16, TAGS = 17;
 };
 
@@ -57,6 +60,11 @@ public:
     void issue(Packet& packet, Time at);
     void handle(const Event& event);
     int node_at(Point point) const;
+    // For a router, which sends as soon as its last packet has left. They give the arrival, and `carry` the time of the acknowledgement.
+    std::pair<Time, Time> carry(Packet& packet);
+    Time forward(int from, int to, u32 bytes);
+    Time free_at(u32 noc, int node) const { return links[link_at(noc, node, INJECT)].free_at; }
+    Time flight(const Packet& packet) const { return hops(packet.noc, packet.node, packet.remote.node) * timing_.hop; }
 
     struct Link {
         Time free_at = 0, reserved_until = 0;  // by a multicast
@@ -87,7 +95,7 @@ private:
     void send(Packet& packet);
     void advance(Port& port);
     Time inject(Packet& packet);
-    std::pair<Time, Time> unicast(Packet& packet, int from, int to);
+    std::pair<Time, Time> unicast(Packet& packet, int from, int to, Time now);
     int trace_tree(const Packet& packet, int from);
     std::pair<Time, Time> multicast(Packet& packet, int depth);
     Time serve(Packet& packet, Time at);

@@ -19,7 +19,7 @@ namespace ttc {
     X(write_blocking) X(unpack_joint_bytes) X(mispredict) X(fetch_byte) X(coalesces_stores)        \
     X(reader_cache_bytes) X(math_cache_bytes) X(cache_bytes) X(read_repeat) X(tilize_bytes)       \
     X(untilize_bytes) X(untilize_row) X(thread_share) X(held_tiles) X(dram_write_blocking)     \
-    X(unpack_paired_bytes)
+    X(unpack_paired_bytes) X(write_issue)
 
 struct Timing {
 #define X(name) double name;
@@ -43,6 +43,7 @@ struct Chip {
 constexpr u32 ZEROS_BASE = 0x800, ZEROS_BYTES = 512;  // which the firmware keeps, for kernels to copy
 constexpr u32 ARGS_BASE = 0x1000, ARGS_BYTES = 0x4000;  // own and common, for each processor
 constexpr u32 SEMAPHORE_BASE = 0x19000, SEMAPHORE_BYTES = 16, SEMAPHORES = 16;
+constexpr u32 HEADER_POOL_BASE = 0x19200, HEADER_POOL_BYTES = 0x900, HEADER_BYTES = 48;  // of the fabric's packets
 constexpr u32 TRAP_BASE = 0x3F0000, CODE_BASE = 0x400000;
 constexpr u32 LOCAL_BASE = 0xFFB00000, STACK_BYTES = 0x2000;  // static data follows the stack
 constexpr u32 DRAM_COLUMN = 40;  // in a NoC address, with the bank as the row
@@ -131,6 +132,7 @@ struct Options {
     u64 seed = 0;
     double cycle_limit = 0;
     bool tolerant = false;  // a hazard that the chip may survive is recorded, and the launch goes on
+    Time start = 0;         // later than 0 only where other chips start first
 };
 
 }  // namespace ttc

@@ -8,10 +8,11 @@ from typing import Any
 
 from ttc.runtime import files
 from ttc.runtime.layout import Array
-from ttc.runtime.measurements import ProgramReport
-from ttc.runtime.program import Program
+from ttc.runtime.measurements import MeshReport, ProgramReport
+from ttc.runtime.program import MeshProgram, Program
 from ttc.runtime.reports import analysis, page, text, trace
 from ttc.runtime.reports.analysis import Group
+from ttc.runtime.reports.chips import Chips
 
 
 class Report:
@@ -21,14 +22,19 @@ class Report:
         self.name = name
         self.outputs: list[Array] = []
         self.programs: list[ProgramReport] = []
-        """One for each launch, in order."""
+        """One for each launch and chip, in order."""
         self._groups: dict[object, Group] = {}
         self._order: list[Group] = []
+        self._starts: list[float] = []
+        self._chips = Chips()
 
     @property
     def device_ns(self) -> float:
-        """From arguments in DRAM to results in DRAM, with each launch's dispatch."""
-        return sum(program.device_ns for program in self.programs)
+        """From arguments in DRAM to results in DRAM, with each launch's dispatch.
+
+        On several chips, until the last one ends.
+        """
+        return max(self._chips.clocks.values(), default=0)
 
     @property
     def dram_bytes(self) -> int:
@@ -54,34 +60,52 @@ class Report:
             "untraced_launches": sum(not program.traced for program in self.programs),
             "estimated_share": estimated / total if total else 0.0,
             "programs": list(map(asdict, rows)),
-        }
+        } | self._chips.summary()
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """For ui.perfetto.dev, with a track for each processor."""
         with files.replacing(Path(path)) as file:
             file.write(b'{"displayTimeUnit":"ns","traceEvents":[')
-            for number, event in enumerate(trace.events(self.programs, self._order)):
+            events = trace.events(self.programs, self._order, self._starts)
+            for number, event in enumerate(events):
                 file.write((",\n" * (number > 0) + json.dumps(event)).encode())
             file.write(b"]}\n")
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """One file that works offline."""
-        html = page.render(self.summary(), list(self._groups.values()), self.programs, self._order)
+        html = page.render(
+            self.summary(), list(self._groups.values()), self.programs, self._order, self._starts
+        )
         with files.replacing(Path(path)) as file:
             file.write(html.encode())
 
-    def _has_seen(self, program: Program) -> bool:
+    def _has_seen(self, program: Program | MeshProgram) -> bool:
         return id(program) in self._groups
 
     def _add(self, launch: ProgramReport, program: Program | None = None) -> None:
         """The first launch of a program should have a timeline."""
-        group = self._groups.setdefault(id(program or launch), Group(launch, program))
-        first = group.first
+        self._append(launch, self._groups.setdefault(id(program or launch), Group(launch, program)))
+
+    def _add_collective(self, launch: MeshReport, program: MeshProgram) -> None:
+        running = [each for each in program.chips if each.chip in launch.chips]
+        if not running:
+            return
+        shown = min(running, key=lambda each: each.is_relay)
+        fresh = Group(launch.chips[shown.chip], shown.program, (launch, program))
+        group = self._groups.setdefault(id(program), fresh)
+        self._chips.add_collective(launch)
+        for own in launch.chips.values():
+            self._append(own, group)
+
+    def _append(self, launch: ProgramReport, group: Group) -> None:
         # A long loop then costs no more memory than its first trip.
+        first = group.chips.setdefault(launch.chip, launch)
         if (launch.device_ns, launch.dram_bytes) == (first.device_ns, first.dram_bytes):
             launch = first
-        group.launches += 1
-        group.device_ns += launch.device_ns
-        group.dram_bytes += launch.dram_bytes
+        if launch.chip == group.first.chip:
+            group.launches += 1
+            group.device_ns += launch.device_ns
+            group.dram_bytes += launch.dram_bytes
         self.programs.append(launch)
         self._order.append(group)
+        self._starts.append(self._chips.add(launch))

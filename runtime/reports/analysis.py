@@ -1,12 +1,12 @@
 """From a launch's measurements to how well it uses the card, and what limits it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ttc.hardware.cards import Card
 from ttc.hardware.costs import PEAK_PHASE_CYCLES
 from ttc.hardware.formats import FIDELITIES, TILE
-from ttc.runtime.measurements import CAUSES, PROCESSORS, ProgramReport
-from ttc.runtime.program import Program
+from ttc.runtime.measurements import CAUSES, PROCESSORS, MeshReport, ProgramReport
+from ttc.runtime.program import MeshProgram, Program
 
 # A resource that is busy for less of the time than this is not called the limit.
 _SATURATED = 0.6
@@ -14,10 +14,16 @@ _SATURATED = 0.6
 
 @dataclass(eq=False)
 class Group:
-    """The launches of one program. Its first stands for all in what is not added up."""
+    """The launches of one program. Its first stands for all in what is not added up.
+
+    The sums are those of the chip that ran the first.
+    """
 
     first: ProgramReport
     program: Program | None
+    collective: tuple[MeshReport, MeshProgram] | None = None
+    chips: dict[int, ProgramReport] = field(default_factory=dict)
+    """The first launch on each."""
     launches: int = 0
     device_ns: float = 0
     dram_bytes: int = 0
@@ -76,6 +82,8 @@ def analyse(group: Group) -> Row:
         max(matrix, vector) / core_count(card) / card.clock_ghz,
     )
     limit = _limit(launch, dram_use, link_use)
+    if group.collective and limit != "dispatch":
+        limit = _collective_limit(group.collective[0], launch)
     moved = counters["bytes_read"].sum() + counters["bytes_written"].sum()
     buffers = sum({region.address: region.bytes for region in launch.l1_regions}.values())
     return Row(
@@ -131,12 +139,26 @@ def _limit(launch: ProgramReport, dram_use: float, link_use: float) -> str:
     return "idle cores" if is_local and 2 * launch.cores <= core_count(launch.card) else limit
 
 
+def _collective_limit(whole: MeshReport, launch: ProgramReport) -> str:
+    waiting = max(whole.starts.values()) - whole.starts[launch.chip]
+    busiest = max((link.busy_ns for link in whole.links), default=0)
+    shares = {"a later chip": waiting, "Ethernet": busiest}
+    shares["Ethernet's latency"] = launch.kernel_ns - waiting - busiest
+    return max(shares, key=lambda name: shares[name])
+
+
 def _advice(group: Group, limit: str, matrix_cycles: float, vector_cycles: float) -> str:
     launch = group.first
     if limit == "dispatch" and not launch.traced:
         return "Control flow or a callback prevents a trace: use jnp.where, or a fixed trip count."
     if limit == "dispatch":
         return "Launching it takes longer than running it: batch the work, or jit more at once."
+    if limit == "a later chip":
+        return "It waits for a chip that has more to do before it: divide the work evenly."
+    if limit == "Ethernet":
+        return "The links are full: use a narrower type, or shard so that less has to move."
+    if group.collective:
+        return "It moves little, and waits for the hops: use fewer collectives, or smaller groups."
     if launch.scalar:
         return "It computes on the RISC-V cores: prefer f32 or bf16, and ops that work on tiles."
     if limit == "DRAM":

@@ -36,19 +36,39 @@ function size(bytes) {
 }
 
 function drawLaunches(chosen) {
-  const total = data.order.reduce((sum, [, , ns]) => sum + ns, 0), scale = 1200 / total;
-  let now = 0;
-  const bars = data.order.map(([number, dispatch, ns]) => {
-    const start = (now += ns) - ns, text = `${data.programs[number].name}: ${time(ns)}`;
+  const chips = data.chips?.map((each) => each.chip) ?? [], left = chips.length ? 56 : 0, step = chips.length > 8 ? 14 : 24;
+  const total = Math.max(...data.order.map(([, , ns, , start]) => start + ns)), scale = (1200 - left) / total;
+  const bars = data.order.map(([number, dispatch, ns, chip, start]) => {
+    const text = `${data.programs[number].name}: ${time(ns)}`, x = left + start * scale, y = step * Math.max(chips.indexOf(chip), 0);
     return [
-      box(start * scale, 6, dispatch * scale, 8, LINE, `dispatch: ${time(dispatch)}`),
-      box((start + dispatch) * scale, 0, (ns - dispatch) * scale, 20, ACCENT, text,
+      box(x, y + step / 4, dispatch * scale, step / 3, LINE, `dispatch: ${time(dispatch)}`),
+      box(x + dispatch * scale, y, (ns - dispatch) * scale, step - 4, data.details[number].collective ? NOC_COLOURS[1] : ACCENT, text,
         { class: "pick", opacity: number === chosen ? 1 : 0.35, onclick: () => choose(number) }),
     ];
   });
   const which = data.order.length < data.launches ? `the first ${data.order.length} launches` : "launches";
-  show("launches", canvas(1200, 42, bars, label(0, 34, `${which} in order, each after its dispatch`),
-    label(1200, 34, time(total), "end")));
+  const bottom = step * Math.max(chips.length, 1) + 10, names = chips.map((chip, row) => label(0, step * (row + 0.6), `chip ${chip}`));
+  show("launches", canvas(1200, bottom + 8, bars, names, label(1200, bottom, time(total), "end"),
+    label(0, bottom, `${which} in order, each after its dispatch${chips.length ? "; collectives are orange" : ""}`)));
+}
+
+function table(columns, items, attributes = () => ({})) {
+  const rows = items.map((item, number) =>
+    html("tr", attributes(number), Object.values(columns).map((cell) => html("td", {}, String(cell(item))))));
+  const headings = html("tr", {}, Object.keys(columns).map((name) => html("th", {}, name)));
+  return html("table", {}, html("thead", {}, headings), html("tbody", {}, rows));
+}
+
+function drawChips() {
+  if (!data.chips) return document.querySelectorAll(".mesh").forEach((section) => section.remove());
+  show("chips", table({
+    chip: (c) => c.chip, launches: (c) => c.launches, time: (c) => time(c.device_ns), "in collectives": (c) => time(c.collective_ns),
+    "waiting for others": (c) => time(c.waiting_ns), DRAM: (c) => size(c.dram_bytes),
+  }, data.chips));
+  show("links", table({
+    chips: (l) => `${l.chip} to ${l.neighbour}`, link: (l) => l.link, sent: (l) => size(l.bytes), packets: (l) => l.packets,
+    busy: (l) => percent(l.use),
+  }, data.links));
 }
 
 function drawTable() {
@@ -58,11 +78,7 @@ function drawTable() {
     matrix: (p) => percent(p.matrix_use), vector: (p) => percent(p.vector_use), DRAM: (p) => size(p.dram_bytes),
     NoC: (p) => size(p.noc_bytes), L1: (p) => size(p.l1_bytes), roofline: (p) => percent(p.roofline_share),
   };
-  const rows = data.programs.map((program, number) =>
-    html("tr", { tabindex: 0, onfocus: () => choose(number), onclick: () => choose(number) },
-      Object.values(columns).map((cell) => html("td", {}, String(cell(program))))));
-  const headings = html("tr", {}, Object.keys(columns).map((name) => html("th", {}, name)));
-  show("programs", html("table", {}, html("thead", {}, headings), html("tbody", {}, rows)));
+  show("programs", table(columns, data.programs, (number) => ({ tabindex: 0, onfocus: () => choose(number), onclick: () => choose(number) })));
 }
 
 function drawFloor(detail, chosenCore) {
@@ -203,8 +219,10 @@ show("title", `${data.name}: ${time(data.device_ns)} predicted`);
 if (data.programs.length) {
   show("totals", `Simulated ${data.target}. Launches: ${data.launches}` +
     (data.untraced_launches ? ` (${data.untraced_launches} without a trace)` : "") + `. DRAM traffic: ${size(data.dram_bytes)}. ` +
-    `${percent(data.estimated_share)} of the time rests on estimated costs.`);
+    `${percent(data.estimated_share)} of the time rests on estimated costs.` +
+    (data.chips ? ` Collectives take ${time(data.collective_ns)} that nothing hides.` : ""));
   drawTable();
+  drawChips();
   choose(data.programs.reduce((best, p, number) => (p.device_ns > data.programs[best].device_ns ? number : best), 0));
 } else {
   show("totals", "Nothing was launched.");

@@ -26,6 +26,7 @@ def render(
     groups: Sequence[Group],
     launches: Sequence[ProgramReport],
     order: Sequence[Group],
+    starts: Sequence[float],
 ) -> str:
     numbers = {group: number for number, group in enumerate(groups)}
     longest = sorted(groups, key=lambda group: -group.device_ns)[:_PROGRAMS_IN_FULL]
@@ -38,8 +39,8 @@ def render(
         "cards": {group.first.card.name: _card(group.first.card) for group in groups},
         "details": [_details(group, group in longest) for group in groups],
         "order": [
-            (numbers[group], launch.dispatch_ns, launch.device_ns)
-            for launch, group in zip(launches[:_MAX_LAUNCHES], order, strict=False)
+            (numbers[group], launch.dispatch_ns, launch.device_ns, launch.chip, start)
+            for launch, group, start in zip(launches[:_MAX_LAUNCHES], order, starts, strict=False)
         ],
     }
     # With no "<" in it, no name can end the script element.
@@ -72,6 +73,7 @@ def _details(group: Group, in_full: bool) -> dict[str, Any]:
     timelines = _timelines(launch, set(shown))
     return {
         "card": launch.card.name,
+        "collective": group.collective is not None,
         "kernel_ns": launch.kernel_ns,
         "slowest": slowest,
         "cores": [

@@ -10,11 +10,14 @@ _HEADINGS = (
     *("matrix", "vector", "DRAM", "NoC", "L1", "roofline"),
 )
 _MAX_SOURCES = 12
+_MAX_LINKS = 16
 
 
 def headline(summary: Mapping[str, Any]) -> str:
     card = f" on a simulated {summary['target']}" if summary["target"] else ""
     launches = count_text(summary["launches"], "launch", "es")
+    if chips := summary.get("chips"):
+        launches += f" on {len(chips)} chips"
     if untraced := summary["untraced_launches"]:
         launches += f" ({untraced} without a trace)"
     return f"{summary['name']}{card}: {launches}, {time_text(summary['device_ns'])} predicted"
@@ -30,11 +33,35 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
         f"{summary['estimated_share']:.0%} of the time rests on estimated costs\n"
     )
     yield from table([_HEADINGS, *(_cells(row, summary["device_ns"]) for row in rows)], left=2)
+    if "chips" in summary:
+        yield from _chips(summary)
     for row in rows:
         yield f"\n{row['name']}{' (scalar code)' * row['scalar']}: {row['advice']}"
         yield from (f"  {source}" for source in row["sources"][:_MAX_SOURCES])
         if (more := len(row["sources"]) - _MAX_SOURCES) > 0:
             yield f"  and {more} more"
+
+
+def _chips(summary: Mapping[str, Any]) -> Iterator[str]:
+    exposed, times = summary["collective_ns"], ("device_ns", "collective_ns", "waiting_ns")
+    yield (
+        f"\nEach row above is of one chip. Collectives take {time_text(exposed)} that nothing "
+        f"hides, {exposed / summary['device_ns']:.0%} of the time.\n"
+    )
+    rows = [["chip", "launches", "time", "in collectives", "waiting for others", "DRAM"]]
+    for chip in summary["chips"]:
+        counts = (str(chip[name]) for name in ("chip", "launches"))
+        rows.append([*counts, *(time_text(chip[t]) for t in times), size_text(chip["dram_bytes"])])
+    yield from table(rows, left=1)
+    links = sorted(summary["links"], key=lambda link: -link["use"])
+    rows = [["Ethernet link", "sent", "packets", "busy"]]
+    for link in links[:_MAX_LINKS]:
+        name = "chip {chip} to {neighbour}, link {link}".format_map(link)
+        rows.append([name, size_text(link["bytes"]), str(link["packets"]), f"{link['use']:.0%}"])
+    if links:
+        yield from ("", *table(rows, left=1))
+    if len(links) > _MAX_LINKS:
+        yield f"and {len(links) - _MAX_LINKS} more, none busier"
 
 
 def _cells(row: Mapping[str, Any], total_ns: float) -> list[str]:

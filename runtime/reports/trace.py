@@ -19,27 +19,33 @@ STATES = {
 }
 
 
-def events(launches: Sequence[ProgramReport], groups: Sequence[Group]) -> Iterator[Event]:
+def events(
+    launches: Sequence[ProgramReport], groups: Sequence[Group], starts: Sequence[float]
+) -> Iterator[Event]:
     """Process 0 holds the launches, and each core is a process with a thread for each processor.
 
     Only a program's first launch shows its stalls. In later ones a processor has one slice.
     """
     yield _name("process", 0, 0, "launches (predicted)")
-    processes: dict[tuple[int, int], int] = {}
+    chips = sorted({launch.chip for launch in launches})
+    if len(chips) > 1:
+        yield from (_name("thread", 0, chip, f"chip {chip}") for chip in chips)
+    processes: dict[tuple[int, tuple[int, int]], int] = {}
     detailed: set[Group] = set()
-    now = 0.0
-    for launch, group in zip(launches, groups, strict=True):
+    for launch, group, now in zip(launches, groups, starts, strict=True):
+        chip = launch.chip
         for core in launch.core_coordinates:
-            if core not in processes:
-                process = processes[core] = len(processes) + 1
-                yield _name("process", process, 0, f"core {core}")
+            if (chip, core) not in processes:
+                process = processes[chip, core] = len(processes) + 1
+                where = f"chip {chip}, " * (len(chips) > 1)
+                yield _name("process", process, 0, f"{where}core {core}")
                 for name in PROCESSORS:
                     yield _name("thread", process, _thread(process, name), name)
         start = now + launch.dispatch_ns
-        yield _slice(0, 0, "dispatch", now, start)
+        yield _slice(0, chip, "dispatch", now, start)
         sources = {"sources": list(group.program.sources) if group.program else []}
-        yield _slice(0, 0, launch.name, start, now + launch.device_ns) | {"args": sources}
-        if group in detailed:
+        yield _slice(0, chip, launch.name, start, now + launch.device_ns) | {"args": sources}
+        if group in detailed or launch is not group.first:
             ends = (launch.cycles.sum(axis=2) / launch.card.clock_ghz).tolist()
             spans = [
                 (core, name, launch.name, 0.0, end)
@@ -51,9 +57,8 @@ def events(launches: Sequence[ProgramReport], groups: Sequence[Group]) -> Iterat
             spans = [(*span[:2], STATES[span.cause], *span[3:]) for span in launch.timeline()]
             detailed.add(group)
         for core, name, state, begin, end in spans:
-            process = processes[core]
+            process = processes[chip, core]
             yield _slice(process, _thread(process, name), state, start + begin, start + end)
-        now += launch.device_ns
 
 
 def _thread(process: int, processor: str) -> int:

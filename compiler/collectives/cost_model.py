@@ -1,0 +1,99 @@
+"""Chooses a collective's routing, links and packet size, with the simulator's constants."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ttc.compiler.collectives import routes
+from ttc.compiler.collectives.routes import Move, Routing
+from ttc.hardware.systems import HEADER_BYTES, PAYLOAD_BYTES, System
+
+_LEAST_PACKET_BYTES = 512
+
+
+class Plan(NamedTuple):
+    routing: Routing
+    links: int
+    packet_bytes: int
+    pages: int
+    """Of a piece."""
+    page_bytes: int
+    kernel_ns: float = 0
+    """As estimated, for chips that start together."""
+
+
+class _Phase(NamedTuple):
+    hops: int
+    loads: set[tuple[float, float]]
+    """The pieces that a chip sends and takes in by the links of one direction."""
+
+
+def ranked(system: System, moves: tuple[Move, ...], pages: int, page_bytes: int) -> list[Plan]:
+    """The fastest first. One that needs a chip from outside the groups comes after the rest."""
+    found, members = [], routes.members(moves)
+    for routing in routes.routings(system):
+        sends = routes.sends(system, moves, routing)
+        has_relays = any(send.chip not in members for send in sends)
+        phases = list(_phases(system, sends, routing))
+        for packet_bytes in _packet_sizes(system, pages, page_bytes):
+            for links in range(1, system.links + 1):
+                plan = Plan(routing, links, packet_bytes, pages, page_bytes)
+                found.append((has_relays, plan._replace(kernel_ns=_time(system, plan, phases))))
+    return [plan for _, plan in sorted(found, key=lambda each: (each[0], each[1].kernel_ns))]
+
+
+def packets(system: System, plan: Plan) -> int:
+    """Of a piece. Its pages in one bank follow each other there, so a packet may take several."""
+    banks = system.card.dram_banks
+    rows = (-(-(plan.pages - bank) // banks) for bank in range(banks))
+    return sum(-(-count * plan.page_bytes // plan.packet_bytes) for count in rows)
+
+
+def _packet_sizes(system: System, pages: int, page_bytes: int) -> Iterator[int]:
+    """Those that cut a bank's bytes evenly. Small ones spread over links, and wait less a hop."""
+    alignment = system.card.dram_alignment
+    in_bank = -(-pages // system.card.dram_banks) * page_bytes
+    count = -(-in_bank // PAYLOAD_BYTES)
+    while True:
+        yield (size := -(-in_bank // (count * alignment)) * alignment)
+        if size < 2 * _LEAST_PACKET_BYTES:
+            return
+        count *= 2
+
+
+def _phases(system: System, sends: tuple[routes.Send, ...], routing: Routing) -> Iterator[_Phase]:
+    for phase in sorted({send.phase for send in sends}):
+        flows, sent, taken = Counter[tuple[int, int, int]](), Counter[object](), Counter[object]()
+        for send in sends:
+            if send.phase == phase:
+                parts = routing.parts if send.part is None else 1
+                flows[send.chip, send.direction, send.hops[-1]] += parts
+        for (chip, direction, hops), parts in flows.items():
+            path = (chip, *system.along(chip, direction))
+            for hop in range(hops):
+                sent[path[hop], direction] += parts
+                taken[path[hop + 1], direction ^ 1] += parts
+        loads = {(sent[end] / routing.parts, taken[end] / routing.parts) for end in sent | taken}
+        yield _Phase(max(hops for *_, hops in flows), loads)
+
+
+def _time(system: System, plan: Plan, phases: list[_Phase]) -> float:
+    fabric, timing, cycle = system.fabric, system.card.timing, 1 / system.card.clock_ghz
+    count, parts = packets(system, plan), plan.routing.parts
+    mean_bytes = plan.pages * plan.page_bytes / count + HEADER_BYTES
+    wire, noc = mean_bytes / fabric.payload_gb_per_s, mean_bytes / timing.link_bytes * cycle
+    round_trip = (sum(system.card.floor_plan.size) * timing.hop + timing.write_latency) * cycle
+    each = -(-count // (plan.links * parts)) * parts
+
+    def busy(sent: float, taken: float) -> float:
+        sending, taking = sent * each * fabric.send_ns, taken * each * fabric.receive_ns
+        router = sending + taking if fabric.shares_processor else max(sending, taking)
+        return max(sent * each * wire, router)
+
+    # The chips first tell each other that they have started.
+    hops = max((phase.hops for phase in phases), default=0)
+    total = timing.kernel_start * cycle + fabric.connect_ns + hops * fabric.hop_ns + round_trip
+    for phase in phases:
+        total += max(busy(*load) for load in phase.loads) + 3 * round_trip
+        total += phase.hops * (fabric.hop_ns + wire + noc) + noc - wire
+    return total + plan.links * len(system.directions) * 2 * timing.dispatch_list_ns

@@ -1,0 +1,45 @@
+// The common arguments: the source, the output, the workers' columns and rows, and then these two.
+constexpr uint32_t SEMAPHORES_ARG = 2 + GRID_COLUMNS + GRID_ROWS, SCRATCH_ARG = SEMAPHORES_ARG + 1;
+// Among the global semaphores, each phase counts the chips that have sent all, and each chip has a
+// word to say that it has started. A shared count would confuse this collective with the next.
+constexpr uint32_t FINISHED = 0, STARTED = 2;
+constexpr uint32_t cb_packets = 0;
+
+struct Table {
+    uint32_t at = 0;
+    FORCE_INLINE uint32_t next() { return get_arg_val<uint32_t>(at++); }
+};
+
+FORCE_INLINE uint32_t global_semaphore(uint32_t number) { return get_common_arg_val<uint32_t>(SEMAPHORES_ARG) + 4 * number; }
+FORCE_INLINE uint32_t noc_x_of(uint32_t x) { return get_common_arg_val<uint32_t>(2 + x); }
+FORCE_INLINE uint32_t noc_y_of(uint32_t y) { return get_common_arg_val<uint32_t>(2 + GRID_COLUMNS + y); }
+
+FORCE_INLINE void wait_and_reset(uint32_t address, uint32_t value) {
+    auto* semaphore = reinterpret_cast<volatile tt_l1_ptr uint32_t*>(address);
+    noc_semaphore_wait(semaphore, value);
+    noc_semaphore_set(semaphore, 0);
+}
+
+// A piece's pages in one bank follow each other there, so packets are cut from that run of bytes.
+// They are numbered across the banks first, and a row of the table takes every step-th.
+template <class Move, class Finish> FORCE_INLINE void each_packet(Table& table, Move move, Finish finish) {
+    constexpr uint32_t BANKS = PIECE_PAGES < NUM_DRAM_BANKS ? PIECE_PAGES : NUM_DRAM_BANKS;
+    constexpr uint32_t ROWS = (PIECE_PAGES + BANKS - 1) / BANKS, FULL_BANKS = PIECE_PAGES - (ROWS - 1) * BANKS;
+    constexpr uint32_t PACKETS = (ROWS * PAGE_BYTES + PACKET_BYTES - 1) / PACKET_BYTES * BANKS;
+    uint32_t slot = 0;
+    for (uint32_t rows = table.next(); rows > 0; --rows) {
+        const uint32_t tensor = table.next(), first_page = table.next(), share = table.next(), route = table.next();
+        const InterleavedAddrGen<true> pages{get_common_arg_val<uint32_t>(tensor < 2 ? tensor : SCRATCH_ARG), PAGE_BYTES};
+        for (uint32_t packet = share & 0xFFFF; packet < PACKETS; packet += share >> 16) {
+            const uint32_t bank = packet % BANKS, offset = packet / BANKS * PACKET_BYTES;
+            const uint32_t end = (bank < FULL_BANKS ? ROWS : ROWS - 1) * PAGE_BYTES;
+            if (offset >= end) continue;
+            move(slot, pages, first_page + bank, offset, end - offset < PACKET_BYTES ? end - offset : PACKET_BYTES, route);
+            if (++slot == BATCH) {
+                finish();
+                slot = 0;
+            }
+        }
+    }
+    if (slot > 0) finish();
+}

@@ -1,0 +1,176 @@
+"""A simulated system: its chips, and the launches in which they write to each other."""
+
+import random
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from ttc.hardware.cards import GLOBAL_SEMAPHORE_BYTES
+from ttc.hardware.systems import PAYLOAD_BYTES, SYSTEMS, System
+from ttc.runtime import _engine, locks, simulator
+from ttc.runtime.errors import InvalidInputError, OutOfMemoryError
+from ttc.runtime.faults import mesh_fault_error
+from ttc.runtime.measurements import EthernetLink, MeshReport
+from ttc.runtime.prepared import Prepared
+from ttc.runtime.printing import print_lines
+from ttc.runtime.program import Buffer, ChipProgram, Cores, MeshProgram, Semaphore
+from ttc.runtime.simulator import Simulator, device_for
+
+_MOST_SHUFFLED_START_NS = 50_000
+
+
+class MeshSimulator:
+    """Any thread may use it, or one of its chips."""
+
+    def __init__(self, system: System, first: Simulator | None = None) -> None:
+        self.system, card = system, system.card
+        others = (Simulator(card, chip=chip) for chip in range(1, system.chips))
+        self.chips = [first or Simulator(card), *others]
+        self._prepared = weakref.WeakKeyDictionary[MeshProgram, dict[int, Prepared]]()
+        self._channels = [(way, link) for link in range(system.links) for way in system.directions]
+        routers = [
+            [
+                (system.router(n), neighbours.get(way, -1))
+                for n, (way, _) in enumerate(self._channels)
+            ]
+            for neighbours in map(system.neighbours, range(system.chips))
+        ]
+        machines = [chip._machine for chip in self.chips]
+        self._fabric = _engine.Fabric(
+            machines, routers, system.fabric, card.clock_ghz, PAYLOAD_BYTES, GLOBAL_SEMAPHORE_BYTES
+        )
+
+    def allocate(self, chips: Sequence[int], pages: int, page_bytes: int) -> dict[int, Buffer]:
+        """At one address on all of `chips`."""
+        if pages < 1 or page_bytes < 1:
+            raise InvalidInputError(f"a buffer cannot have {pages} pages of {page_bytes} bytes")
+        card, machines = self.system.card, [self._chip(chip)._machine for chip in chips]
+        conceivable = pages * page_bytes <= card.dram_banks * card.dram_bank_bytes
+        buffers = _engine.allocate_together(machines, pages, page_bytes) if conceivable else []
+        if not buffers:
+            fullest = max(chips, key=lambda chip: self.chips[chip].memory_stats().bytes_in_use)
+            stats = self.chips[fullest].memory_stats()
+            raise OutOfMemoryError(
+                f"{card.name} is out of DRAM: a buffer needs {pages * page_bytes:,} bytes at one "
+                f"address on {len(chips)} chips, and chip {fullest} has {stats.bytes_in_use:,} of "
+                f"{stats.bytes_limit:,} in use"
+            )
+        return dict(zip(chips, buffers, strict=True))
+
+    def _chip(self, chip: int) -> Simulator:
+        if not 0 <= chip < len(self.chips):
+            raise InvalidInputError(
+                f"{self.system.name} has {len(self.chips)} chips: no chip {chip}"
+            )
+        return self.chips[chip]
+
+    def launch(
+        self,
+        program: MeshProgram,
+        buffers: Mapping[int, Sequence[Buffer]],
+        *,
+        starts: Mapping[int, float] | None = None,
+        timing_only: bool = False,
+        timeline: bool = False,
+    ) -> MeshReport:
+        """Run it on the chips that have `buffers`, and on the relays between them.
+
+        `starts` says when each chip is free to begin, in nanoseconds. Without it, all are at once.
+        """
+        running = program.among(buffers)
+        chips = [each.chip for each in running]
+        exact, seed, limit = simulator.settings()
+        begin = {chip: (starts or {}).get(chip, 0.0) for chip in chips}
+        if seed is not None:
+            delay = random.Random(seed).randrange
+            begin = {chip: at + delay(_MOST_SHUFFLED_START_NS) for chip, at in begin.items()}
+        earliest, clock = min(begin.values(), default=0), self.system.card.clock_ghz
+        with ExitStack() as stack:
+            for device in self.chips:
+                stack.enter_context(device.reserved(undoable=False))
+            prepared = {each.chip: self._prepare(program, each) for each in running}
+            scratch = self.allocate(chips, *program.scratch) if program.scratch and chips else {}
+            parts = []
+            for chip in chips:
+                own, held = buffers.get(chip, ()), [scratch[chip]] if scratch else []
+                # A relay writes to the others' buffers, so it is given their addresses.
+                args = prepared[chip].program.launch_args(
+                    own or buffers[chips[0]], self.chips[chip].noc_coordinates
+                )
+                args += [self._fabric.first_semaphore, held[0].buffer_address() if held else 0]
+                prepared[chip].check_args(len(args))
+                in_dram = [each for each in (*own, *held) if isinstance(each, _engine.DramBuffer)]
+                start = (begin[chip] - earliest) * clock
+                parts.append((chip, prepared[chip].plan, in_dram, args, start))
+            try:
+                with simulator.within_host_memory():
+                    results = self._fabric.launch(parts, exact, seed, timing_only, timeline, limit)
+            except _engine.Fault as fault:
+                programs = {chip: each.program for chip, each in prepared.items()}
+                raise mesh_fault_error(program.name, programs, *fault.args) from None
+            finally:
+                for chip in chips:
+                    print_lines(prepared[chip].program, self.chips[chip]._machine.take_printed())
+            reports = {
+                chip: self.chips[chip].report(prepared[chip], result)
+                for chip, result in zip(chips, results, strict=True)
+            }
+            links = tuple(self._link(*each) for each in self._fabric.traffic())
+        return MeshReport(program.name, reports, links, {c: begin[c] - earliest for c in chips})
+
+    def _link(
+        self, chip: int, channel: int, size: float, packets: float, busy: float
+    ) -> EthernetLink:
+        direction, link = self._channels[channel]
+        neighbour, busy_ns = (
+            self.system.neighbours(chip)[direction],
+            busy / self.system.card.clock_ghz,
+        )
+        return EthernetLink(chip, neighbour, link, int(size), int(packets), busy_ns)
+
+    def _prepare(self, whole: MeshProgram, part: ChipProgram) -> Prepared:
+        prepared = self._prepared.setdefault(whole, {})
+        if part.chip not in prepared:
+            prepared[part.chip] = self._connected(part)
+        return prepared[part.chip]
+
+    def _connected(self, part: ChipProgram) -> Prepared:
+        """As `setup_fabric_connection` does: three more arguments, and two more semaphores."""
+        system, program, card = self.system, part.program, self._chip(part.chip).card
+        directions = {chip: way for way, chip in system.neighbours(part.chip).items()}
+        kernels, semaphores = list(program.kernels), list(program.semaphores)
+        for each in part.connections:
+            if each.neighbour not in directions or not 0 <= each.link < system.links:
+                raise InvalidInputError(
+                    f"{program.name}: {system.name} has no link {each.link} "
+                    f"from chip {part.chip} to chip {each.neighbour}"
+                )
+            cores = list(kernels[each.kernel].cores) if 0 <= each.kernel < len(kernels) else []
+            if each.core not in cores:
+                raise InvalidInputError(
+                    f"{program.name}: a connection names kernel {each.kernel} on core {each.core}, "
+                    "which is not there"
+                )
+            first = 1 + max((s.id for s in semaphores if each.core in s.cores), default=-1)
+            semaphores += [Semaphore(first + n, Cores.of([each.core])) for n in range(2)]
+            args = list(kernels[each.kernel].args or [()] * len(cores))
+            channel = system.channel(directions[each.neighbour], each.link)
+            args[cores.index(each.core)] += (channel, first, first + 1)
+            kernels[each.kernel] = replace(kernels[each.kernel], args=tuple(args))
+        return Prepared(
+            card, replace(program, kernels=tuple(kernels), semaphores=tuple(semaphores))
+        )
+
+
+_meshes: dict[System, MeshSimulator] = {}
+_meshes_lock = locks.Lock()
+
+
+def mesh_for(system: System) -> MeshSimulator:
+    """The one that the process shares. A target's first chip is its `device_for`."""
+    with _meshes_lock:
+        if system not in _meshes:
+            is_target = SYSTEMS.get(system.name) == system
+            _meshes[system] = MeshSimulator(system, device_for(system.card) if is_target else None)
+        return _meshes[system]
