@@ -96,9 +96,9 @@ class _Comparing(Launcher):
             for name, value in zip(step.inputs, op.operands, strict=True)
             if isinstance(value.owner, graph.WeightOp)
         }
-        for name, buffer in self._constants.items():
+        for name, buffer in self.constants.items():
             array = exact[name] if name in exact else self._read(name, buffer)
-            self._constants[name] = _Watched(buffer, array, array)
+            self.constants[name] = _Watched(buffer, array, array)
 
     def _read(self, name: int, buffer: Buffer) -> Array:
         tensor = self.model.tensors[name]
@@ -109,14 +109,14 @@ class _Comparing(Launcher):
             pages = self.device.download(buffer)
         return _typed(tensor, blocks.from_pages(tensor, pages))
 
-    def _upload(self, name: int, array: Array) -> Buffer:
+    def upload(self, name: int, array: Array) -> Buffer:
         typed = _typed(self.model.tensors[name], array)
-        return _Watched(super()._upload(name, array), typed, typed)
+        return _Watched(super().upload(name, array), typed, typed)
 
-    def _download(self, name: int, buffer: Any) -> Array:
-        return super()._download(name, buffer.buffer)
+    def download(self, name: int, buffer: Any) -> Array:
+        return super().download(name, buffer.buffer)
 
-    def _scalar(self, buffers: list[Any]) -> int:
+    def scalar(self, buffers: list[Any]) -> int:
         return int(buffers[0].on_card.item())
 
     def _launch(

@@ -23,3 +23,7 @@ class DeviceFaultError(Error):
 
 class InternalError(Error):
     """A bug in ttc."""
+
+
+class NoBatchError(InvalidInputError):
+    """A module cannot be split along its batch as asked."""

@@ -27,6 +27,7 @@ _MODULES = (
     "model",
     "naming",
     "program",
+    "shards",
     "specs",
     "trace",
     "ttnn_device",

@@ -1,17 +1,33 @@
 """Runs a model's steps on a device: the simulator, or a card behind TT-NN."""
 
 import traceback
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from ttc.runtime import layout, locks, specs
 from ttc.runtime.errors import Error, UnsupportedError
 from ttc.runtime.layout import Array
-from ttc.runtime.model import Block, Case, Host, Launch, Model, Step, While, blocks_of, inputs_of
+from ttc.runtime.model import (
+    Block,
+    Case,
+    Collective,
+    Host,
+    Launch,
+    Model,
+    Step,
+    While,
+    blocks_of,
+    inputs_of,
+)
 from ttc.runtime.program import Arguments, Buffer, Device, Program
+
+V = TypeVar("V")
+C = TypeVar("C")
 
 HostFunction = Callable[[list[Array]], list[Array]]
 """From a host step's inputs to its outputs, in their storage types."""
@@ -79,30 +95,12 @@ def _free_held_l1() -> None:
 _L1_LOCK = locks.Lock(_free_held_l1)
 
 
-class Launcher:
-    """A model on a device. Constants are uploaded here, once."""
+class Runner(ABC, Generic[V, C]):
+    """Follows a model's blocks. A `V` holds a tensor, and each step is handed a `C`."""
 
-    def __init__(
-        self, model: Model, device: Device, host: Mapping[str, HostFunction] | None = None
-    ) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
-        self.device = device
-        self._host = host or {}
         self._lifetimes = find_lifetimes(model.main)
-        in_l1 = [tensor for tensor in model.tensors if tensor.l1_grid]
-        self._l1_grid = in_l1[0].l1_grid if in_l1 else None
-        # An argument or a result in L1 outlives the run, so it has a buffer of its own.
-        self._kept = {*model.main.arguments, *model.main.results}
-        shared = [t for n, t in enumerate(model.tensors) if t.l1_grid and n not in self._kept]
-        self._l1_bytes = max((t.l1_offset + layout.l1_bytes(t) for t in shared), default=0)
-        self._l1: Buffer | None = None
-        self._coordinates: dict[Arguments, list[int]] = {}
-        self._constants = {name: device.upload(pages) for name, pages in model.constants.items()}
-        self._constant_ids = {id(buffer) for buffer in self._constants.values()}
-
-    def is_constant(self, buffer: Buffer) -> bool:
-        """A result may be one of the model's constants, which nothing may overwrite."""
-        return id(buffer) in self._constant_ids
 
     def run(self, arrays: Sequence[object], launch: LaunchFunction | None = None) -> list[Array]:
         """From the caller's arrays to the results. Tokens are neither passed nor returned."""
@@ -120,21 +118,86 @@ class Launcher:
             if spec.dtype != "token"
         ]
 
+    @abstractmethod
     def _run_stored(self, parts: Iterable[Array], launch: LaunchFunction | None) -> Iterator[Array]:
         """From the main block's arguments to its results, as arrays of their storage types."""
+
+    def _run_block(
+        self,
+        block: Block,
+        buffers: list[V],
+        values: dict[int, V],
+        context: C,
+    ) -> list[V]:
+        lifetimes = self._lifetimes[id(block)]
+        values.update(zip(block.arguments, buffers, strict=True))
+        buffers.clear()
+        for name in lifetimes.unused:
+            del values[name]
+        for step, at_start, at_end in zip(
+            block.steps, lifetimes.at_start, lifetimes.at_end, strict=True
+        ):
+            buffers = [values[name] for name in inputs_of(step)]
+            for name in at_start:
+                del values[name]
+            buffers = self._run_step(step, buffers, values, context)
+            values.update(zip(step.outputs, buffers, strict=True))
+            buffers.clear()
+            for name in at_end:
+                del values[name]
+        buffers = [values[name] for name in block.results]
+        for names in (block.arguments, *(step.outputs for step in block.steps)):
+            for name in names:
+                values.pop(name, None)
+        return buffers
+
+    @abstractmethod
+    def _run_step(
+        self, step: Step, buffers: list[V], values: dict[int, V], context: C, /
+    ) -> list[V]: ...
+
+
+class Launcher(Runner[Buffer, LaunchFunction | None]):
+    """A model on a device. Constants are uploaded here, once."""
+
+    def __init__(
+        self, model: Model, device: Device, host: Mapping[str, HostFunction] | None = None
+    ) -> None:
+        super().__init__(model)
+        self.device = device
+        self._host = host or {}
+        in_l1 = [tensor for tensor in model.tensors if tensor.l1_grid]
+        self._l1_grid = in_l1[0].l1_grid if in_l1 else None
+        # An argument or a result in L1 outlives the run, so it has a buffer of its own.
+        self._kept = {*model.main.arguments, *model.main.results}
+        shared = [t for n, t in enumerate(model.tensors) if t.l1_grid and n not in self._kept]
+        self._l1_bytes = max((t.l1_offset + layout.l1_bytes(t) for t in shared), default=0)
+        self._l1: Buffer | None = None
+        self._coordinates: dict[Arguments, list[int]] = {}
+        self.constants = {name: self._upload_constant(name) for name in model.constants}
+        self._constant_ids = {id(buffer) for buffer in self.constants.values()}
+
+    def _upload_constant(self, name: int) -> Buffer:
+        return self.device.upload(self.model.constants[name])
+
+    def is_constant(self, buffer: Buffer) -> bool:
+        """A result may be one of the model's constants, which nothing may overwrite."""
+        return id(buffer) in self._constant_ids
+
+    def _run_stored(self, parts: Iterable[Array], launch: LaunchFunction | None) -> Iterator[Array]:
         main = self.model.main
-        buffers = [self._upload(*pair) for pair in zip(main.arguments, parts, strict=True)]
+        buffers = [self.upload(*pair) for pair in zip(main.arguments, parts, strict=True)]
         results = zip(main.results, self.execute(buffers, launch), strict=True)
-        return (self._download(*pair) for pair in results)
+        return (self.download(*pair) for pair in results)
 
     def execute(self, buffers: list[Buffer], launch: LaunchFunction | None = None) -> list[Buffer]:
         """From the main block's arguments to its results, all on the device.
 
         `buffers` is emptied, so that those with no other owner are freed after their last use.
         """
-        values = dict(self._constants)
+        values = dict(self.constants)
         try:
-            with self._holding_l1():
+            with self.holding_l1():
                 return self._run_block(self.model.main, buffers, values, launch)
         except BaseException as error:
             # Its traceback would keep the card's memory in use.
@@ -144,12 +207,12 @@ class Launcher:
 
     def launch_alone(self, step: Launch, launch: LaunchFunction) -> None:
         """Launch one step, with zeros for all inputs but the constants."""
-        with self._holding_l1():
-            self._launch(step, [self._zeros(name) for name in step.inputs], launch)
+        with self.holding_l1():
+            self._launch(step, [self.zeros(name) for name in step.inputs], launch)
 
-    def _zeros(self, name: int) -> Buffer:
-        if name in self._constants:
-            return self._constants[name]
+    def zeros(self, name: int) -> Buffer:
+        if name in self.constants:
+            return self.constants[name]
         tensor = self.model.tensors[name]
         if tensor.l1_grid:
             return self._allocate(name)
@@ -157,7 +220,7 @@ class Launcher:
         return self.device.upload(np.zeros(shape, np.uint32))
 
     @contextmanager
-    def _holding_l1(self) -> Iterator[None]:
+    def holding_l1(self) -> Iterator[None]:
         if self._l1_grid is None or not self._l1_bytes:
             yield
             return
@@ -172,40 +235,11 @@ class Launcher:
                 self._l1 = None
                 del _held_l1[depth:]
 
-    def _upload(self, name: int, array: Array) -> Buffer:
+    def upload(self, name: int, array: Array) -> Buffer:
         return self.device.upload(layout.to_pages(self.model.tensors[name], array))
 
-    def _download(self, name: int, buffer: Buffer) -> Array:
+    def download(self, name: int, buffer: Buffer) -> Array:
         return layout.from_pages(self.model.tensors[name], self.device.download(buffer))
-
-    def _run_block(
-        self,
-        block: Block,
-        buffers: list[Buffer],
-        values: dict[int, Buffer],
-        launch: LaunchFunction | None,
-    ) -> list[Buffer]:
-        lifetimes = self._lifetimes[id(block)]
-        values.update(zip(block.arguments, buffers, strict=True))
-        buffers.clear()
-        for name in lifetimes.unused:
-            del values[name]
-        for step, at_start, at_end in zip(
-            block.steps, lifetimes.at_start, lifetimes.at_end, strict=True
-        ):
-            buffers = [values[name] for name in inputs_of(step)]
-            for name in at_start:
-                del values[name]
-            buffers = self._run_step(step, buffers, values, launch)
-            values.update(zip(step.outputs, buffers, strict=True))
-            buffers.clear()
-            for name in at_end:
-                del values[name]
-        buffers = [values[name] for name in block.results]
-        for names in (block.arguments, *(step.outputs for step in block.steps)):
-            for name in names:
-                values.pop(name, None)
-        return buffers
 
     def _run_step(
         self,
@@ -215,30 +249,41 @@ class Launcher:
         launch: LaunchFunction | None,
     ) -> list[Buffer]:
         match step:
-            case Launch():
-                return self._launch(step, buffers, launch)
+            case Collective():
+                return [self._exchange(step, buffers[0])]
             case While(condition=None):
                 for _ in range(step.trips):
                     buffers = self._run_block(step.body, buffers, values, launch)
                 return buffers
             case While(condition=Block() as condition):
-                while self._scalar(self._run_block(condition, [*buffers], values, launch)):
+                while self.scalar(self._run_block(condition, [*buffers], values, launch)):
                     buffers = self._run_block(step.body, buffers, values, launch)
                 return buffers
             case Case():
-                index = self._scalar(buffers)
+                index = self.scalar(buffers)
                 branch = step.branches[index if 0 <= index < len(step.branches) else -1]
                 return self._run_block(branch, [], values, launch)
+        return self.run_alone(step, buffers, launch)
+
+    def _exchange(self, step: Collective, source: Buffer) -> Buffer:
+        raise UnsupportedError(f"{self.model.name} is for {self.model.chips} chips, not for one")
+
+    def run_alone(
+        self, step: Step, buffers: list[Buffer], launch: LaunchFunction | None
+    ) -> list[Buffer]:
+        """A step that has no blocks, and needs no other chip."""
+        if isinstance(step, Launch):
+            return self._launch(step, buffers, launch)
         assert isinstance(step, Host)
         if step.key not in self._host:
             raise UnsupportedError(
                 f"{self.model.name} calls back into Python, so it runs only under jax.jit"
             )
-        arrays = [self._download(*pair) for pair in zip(step.inputs, buffers, strict=True)]
+        arrays = [self.download(*pair) for pair in zip(step.inputs, buffers, strict=True)]
         arrays = self._host[step.key](arrays)
-        return [self._upload(*pair) for pair in zip(step.outputs, arrays, strict=True)]
+        return [self.upload(*pair) for pair in zip(step.outputs, arrays, strict=True)]
 
-    def _scalar(self, buffers: list[Buffer]) -> int:
+    def scalar(self, buffers: list[Buffer]) -> int:
         return int(self.device.download(buffers[0]).view("int32")[0, 0])
 
     def _launch(

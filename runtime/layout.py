@@ -55,6 +55,16 @@ def page_count(tensor: Tensor) -> int:
     return math.prod(batch) * -(-rows // TILE) * -(-columns // TILE)
 
 
+def joins_by_pages(shape: tuple[int, ...], count: int) -> bool:
+    """Whether `count` such tensors, joined along their first dimension, keep their pages."""
+    order = default_layout(shape)
+    if order != default_layout((count * shape[0], *shape[1:])):
+        return False
+    if order == "row_major":
+        return math.prod(shape) % PAGE == 0
+    return len(squeezed(shape[1:])) > 1 or shape[0] % TILE == 0
+
+
 def element_bytes(tensor: Tensor) -> int:
     return NARROW_BYTES[tensor.narrow] if tensor.narrow else ELEMENT_BYTES[tensor.dtype]
 

@@ -7,8 +7,8 @@ read it are run on the shadow too. The warning comes if one reaches a result, a 
 
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import FrameType
@@ -27,7 +27,7 @@ _PRODUCTS = ("stablehlo.dot", "stablehlo.convolution")
 _MOST_NAMED = 4
 _LIBRARIES = ("ttc", "jax", "jaxlib", "torch", "contextlib")
 
-_Key = tuple[bool, int]
+_Key = tuple[int, bool, int]
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,14 @@ class _Run:
 _run = ContextVar[_Run | None]("run", default=None)
 
 
-def _key(buffer: Buffer) -> _Key:
-    return isinstance(buffer, L1Part | L1Buffer), buffer.buffer_address()
+@contextmanager
+def watching() -> Iterator[None]:
+    """One run, on however many chips."""
+    token = _run.set(_Run())
+    try:
+        yield
+    finally:
+        _run.reset(token)
 
 
 def _storage(tensor: Tensor, buffer: Buffer) -> Buffer:
@@ -120,26 +126,30 @@ class WatchfulLauncher(Launcher):
         return 'Compile with precision="highest" to keep it'
 
     def execute(self, buffers: list[Buffer], launch: LaunchFunction | None = None) -> list[Buffer]:
-        token = _run.set(_Run())
-        try:
+        with watching():
             results = super().execute(buffers, launch)
-            self._expose(results)
-        finally:
-            _run.reset(token)
+            self.expose(results)
         return results
 
-    def _download(self, name: int, buffer: Buffer) -> Array:
-        self._expose([buffer])
-        return super()._download(name, buffer)
+    def _key(self, buffer: Buffer) -> _Key:
+        return id(self.device), isinstance(buffer, L1Part | L1Buffer), buffer.buffer_address()
 
-    def _scalar(self, buffers: list[Buffer]) -> int:
-        self._expose(buffers)
-        return super()._scalar(buffers)
-
-    def _upload(self, name: int, array: Array) -> Buffer:
-        buffer = super()._upload(name, array)
+    def forget(self, buffer: Buffer) -> None:
+        """It is new, and comes from outside the card."""
         if run := _run.get():
-            run.shadows.pop(_key(buffer), None)
+            run.shadows.pop(self._key(buffer), None)
+
+    def download(self, name: int, buffer: Buffer) -> Array:
+        self.expose([buffer])
+        return super().download(name, buffer)
+
+    def scalar(self, buffers: list[Buffer]) -> int:
+        self.expose(buffers)
+        return super().scalar(buffers)
+
+    def upload(self, name: int, array: Array) -> Buffer:
+        buffer = super().upload(name, array)
+        self.forget(buffer)
         return buffer
 
     def _start(
@@ -153,7 +163,7 @@ class WatchfulLauncher(Launcher):
         run = _run.get()
         if run is None or not run.is_watched or self._has_warned:
             return super()._start(step, operands, buffers, args, launch)
-        overwrites = step.in_place > 0 or len({*map(_key, operands)}) < len(operands)
+        overwrites = step.in_place > 0 or len({*map(self._key, operands)}) < len(operands)
         with self.device.reserved(undoable=overwrites):
             super()._start(step, operands, buffers, args, launch)
             losses = self.device.losses()
@@ -178,10 +188,10 @@ class WatchfulLauncher(Launcher):
         device, program, count = self.device, self.model.programs[step.program], len(step.inputs)
         tensors = [self.model.tensors[n] for n in (*step.inputs, *step.outputs[step.in_place :])]
         stored = list(map(_storage, tensors, operands))
-        shadowed = {n: s for n in range(count) if (s := run.shadows.get(_key(operands[n])))}
+        shadowed = {n: s for n in range(count) if (s := run.shadows.get(self._key(operands[n])))}
         written = [*range(step.in_place), *range(count, len(operands))]
         for n in written:
-            run.shadows.pop(_key(operands[n]), None)
+            run.shadows.pop(self._key(operands[n]), None)
         harmless = self._harmless.setdefault(step.program, Losses({}, {}))
         in_products, elsewhere = map(_is_new, losses, harmless)
         if not (shadowed or in_products or elsewhere):
@@ -203,16 +213,16 @@ class WatchfulLauncher(Launcher):
                 return
             kept = {n: device.download(stored[n]) for n in written}
         changed = [n for n in written if _differ(tensors[n], real[n], kept[n])]
-        run.shadows.update((_key(operands[n]), _Shadow(kept[n], culprits)) for n in changed)
+        run.shadows.update((self._key(operands[n]), _Shadow(kept[n], culprits)) for n in changed)
         if not (changed or shadowed):
             for patterns, known in zip(losses, harmless, strict=True):
                 for pattern in patterns.keys() - {_engine.IRREGULAR}:
                     known[pattern] = max(known.get(pattern, 0), patterns[pattern])
 
-    def _expose(self, buffers: Sequence[Buffer]) -> None:
+    def expose(self, buffers: Sequence[Buffer]) -> None:
         """These leave the card, or decide what it does next."""
         if (run := _run.get()) and run.shadows:
-            found = (run.shadows.get(_key(buffer)) for buffer in buffers)
+            found = (run.shadows.get(self._key(buffer)) for buffer in buffers)
             if culprits := [each for shadow in found if shadow for each in shadow.culprits]:
                 self._warn(culprits)
 

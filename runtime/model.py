@@ -5,9 +5,12 @@ argument of a block or as a constant, and is visible in nested blocks.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from ttc.runtime.program import Pages, Program
+from ttc.runtime.program import MeshProgram, Pages, Program
+
+OF_MESHES = {"of_meshes": True}
+"""Marks a field that a file leaves out when it is None, as it is in a model for one chip."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,16 @@ class Tensor:
 
 
 @dataclass(frozen=True)
+class Sharding:
+    """Which part of a whole array each partition holds. What lies beyond the array is padding."""
+
+    shape: tuple[int, ...]
+    """Of a shard. It lacks the array's first dimension if each device has a whole row of that."""
+    starts: tuple[tuple[int, ...], ...]
+    """The index of each partition's first element."""
+
+
+@dataclass(frozen=True)
 class TensorSpec:
     """An argument or a result, as the caller sees it.
 
@@ -48,6 +61,7 @@ class TensorSpec:
     shape: tuple[int, ...]
     donated: bool = False
     """The caller gives the argument up, so launches may overwrite it."""
+    sharding: Sharding | None = field(default=None, repr=False, metadata=OF_MESHES)
 
     @property
     def type(self) -> str:
@@ -106,7 +120,18 @@ class Host:
     outputs: tuple[int, ...]
 
 
-Step = Launch | While | Case | Host
+@dataclass(frozen=True)
+class Collective:
+    """Launches one of the mesh's programs, from one input to one new output on each partition."""
+
+    program: int
+    groups: tuple[tuple[int, ...], ...]
+    """The partitions that must reach it together."""
+    inputs: tuple[int]
+    outputs: tuple[int]
+
+
+Step = Launch | While | Case | Host | Collective
 
 
 @dataclass(frozen=True)
@@ -146,6 +171,23 @@ class Options:
     activation_dtype: str | None = None
     patterns: tuple[tuple[str, str, str], ...] = ()
     """An option, a glob on weights' names, and the value that the option has for those."""
+    data_parallel: str | None = field(default=None, metadata=OF_MESHES)
+    """"auto", or the arguments to split along their batch, with commas between them."""
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """What a model for several chips has. Each of them runs one partition, with the same steps."""
+
+    chips: tuple[int, ...]
+    """That of each partition."""
+    programs: tuple[MeshProgram, ...]
+    partitioned: bytes
+    """The module that each partition runs, as MLIR bytecode."""
+    replicas: int = 1
+    """How many runs of the partitions XLA would call replicas."""
+    is_data_parallel: bool = False
+    """Whether its source is for one device, and ttc chose the shardings."""
 
 
 @dataclass(frozen=True)
@@ -161,6 +203,11 @@ class Model:
     source: bytes
     """The StableHLO module that it was compiled from, as MLIR bytecode."""
     weights: tuple[Weight, ...] = ()
+    mesh: Mesh | None = field(default=None, metadata=OF_MESHES)
+
+    @property
+    def chips(self) -> int:
+        return len(self.mesh.chips) if self.mesh else 1
 
     @property
     def has_host_steps(self) -> bool:
@@ -170,6 +217,7 @@ class Model:
     def is_traceable(self) -> bool:
         """Whether every run makes the same launches, with nothing for the host to read between."""
         return all(
-            isinstance(step, Launch) or (isinstance(step, While) and step.condition is None)
+            isinstance(step, Launch | Collective)
+            or (isinstance(step, While) and step.condition is None)
             for step in self.main.walk()
         )

@@ -78,4 +78,4 @@ class TracedLauncher(Launcher):
         for name, buffer, part in zip(main.arguments, captured.arguments, parts, strict=True):
             self.device.write(buffer, layout.to_pages(self.model.tensors[name], part))
         self.device.replay(captured.trace)
-        return [self._download(*pair) for pair in zip(main.results, captured.results, strict=True)]
+        return [self.download(*pair) for pair in zip(main.results, captured.results, strict=True)]

@@ -21,7 +21,7 @@ from ttc.runtime import files
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.format import v1
 from ttc.runtime.format.validate import validate
-from ttc.runtime.model import Model, Step, Weight
+from ttc.runtime.model import OF_MESHES, Model, Step, Weight
 from ttc.runtime.program import Kernel, Pages
 from ttc.runtime.version import __version__
 
@@ -110,19 +110,27 @@ def to_members(model: Model) -> Members:
         if isinstance(value, tuple | list):
             return [encode(item) for item in value]
         if isinstance(value, bytes):
-            return "source.mlirbc"
+            name = "source.mlirbc" if value is model.source else "partitioned.mlirbc"
+            members[name] = value
+            return name
         if not dataclasses.is_dataclass(value):
             return value
         kind = {"step": type(value).__name__.lower()} if isinstance(value, _STEPS) else {}
-        return kind | {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        fields = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+        kept = ((f.name, item) for f, item in fields if item is not None or f.metadata != OF_MESHES)
+        return kind | {name: encode(item) for name, item in kept}
 
     def constant(name: int, pages: Pages) -> dict[str, Any]:
         member = f"constants/{name}.bin"
         members[member] = np.ascontiguousarray(pages).reshape(-1).view(np.uint8).data
         return {"tensor": name, "page_bytes": 4 * pages.shape[1], "data": member}
 
-    manifest = {"format": "ttc", "version": VERSION, "producer": f"ttc {__version__}", "chips": 1}
-    manifest["model"] = encode(model)
+    if model.mesh is None:
+        model = dataclasses.replace(
+            model, options=dataclasses.replace(model.options, data_parallel=None)
+        )
+    manifest = {"format": "ttc", "version": VERSION, "producer": f"ttc {__version__}"}
+    manifest |= {"chips": model.chips, "model": encode(model)}
     members[MANIFEST] = json.dumps(manifest, separators=(",", ":")).encode()
     return members
 
@@ -142,10 +150,10 @@ def from_members(read: Callable[[str], bytes], place: str) -> Model:
             )
         if version < 1:
             raise ValueError(f"there is no format version {version}")
-        if decoder.decode(int, manifest["chips"], "chips") != 1:
-            raise UnsupportedError(f"{place}: this ttc runs models on one chip only")
         found = decoder.decode(v1.Model if version == 1 else Model, manifest["model"], "model")
         model: Model = v1.upgrade(found) if version == 1 else found
+        if decoder.decode(int, manifest["chips"], "chips") != model.chips:
+            raise ValueError(f"its model spans {model.chips}, not {manifest['chips']} chips")
         validate(model)
     except KeyError as error:
         raise InvalidInputError(f"{place}: damaged: something is missing: {error}") from None

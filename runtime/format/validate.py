@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from ttc.runtime import layout, specs
+from ttc.runtime import layout, shards, specs
 from ttc.runtime.model import (
     Block,
     Case,
+    Collective,
     Launch,
     Model,
     Step,
@@ -51,11 +52,12 @@ def validate(model: Model) -> None:
     for program in model.programs:
         _check_program(program)
     _require(not model.has_host_steps, "a step calls Python")
+    _check_mesh(model)
     scope = _Scope(model)
     scope.define(list(model.constants))
     for name, pages in model.constants.items():
-        whole = len(pages) == layout.page_count(model.tensors[name])
-        _require(whole, f"constant {name} has the wrong size")
+        count = layout.page_count(model.tensors[name])
+        _require(len(pages) in (count, count * model.chips), f"constant {name} has the wrong size")
     scope.check_block(model.main)
     _check_specs(model, model.arguments, model.main.arguments, "arguments")
     _check_specs(model, model.results, model.main.results, "results")
@@ -92,10 +94,30 @@ def _check_program(program: Program) -> None:
         _require(buffer.address is None, f"{name} has a buffer at a fixed address")
 
 
+def _check_mesh(model: Model) -> None:
+    for spec in (*model.arguments, *model.results):
+        _require(bool(spec.sharding) == bool(model.mesh), f"{spec.name} and the mesh disagree")
+        if sharding := spec.sharding:
+            rank, size = len(spec.shape), math.prod(sharding.shape) * model.chips
+            fits = len(sharding.starts) == model.chips and rank - len(sharding.shape) in (0, 1)
+            fits &= all(len(start) == rank for start in sharding.starts)
+            _require(fits and math.prod(spec.shape) <= size, f"{spec.name} has impossible shards")
+    if mesh := model.mesh:
+        _require(1 < len(mesh.chips) == len(set(mesh.chips)), "each partition needs its own chip")
+        _require(mesh.replicas > 0 and not model.chips % mesh.replicas, "the replicas are uneven")
+        for each in (each for program in mesh.programs for each in program.chips):
+            _check_program(each.program)
+            kernels = each.program.kernels
+            for link in each.connections:
+                is_placed = link.kernel < len(kernels) and link.core in kernels[link.kernel].cores
+                _require(is_placed, f"{each.program.name} has a connection of no kernel")
+
+
 def _check_specs(
     model: Model, given: Sequence[TensorSpec], names: Sequence[int], what: str
 ) -> None:
-    wanted = [(dtype, spec.shape) for spec in given for dtype in specs.storage_types(spec.dtype)]
+    own = map(shards.local, given)
+    wanted = [(dtype, spec.shape) for spec in own for dtype in specs.storage_types(spec.dtype)]
     found = [(model.tensors[name].dtype, model.tensors[name].shape) for name in names]
     _require(wanted == found, f"the {what} do not match their tensors")
 
@@ -132,6 +154,10 @@ class _Scope:
             _require(step.program < len(self._model.programs), f"no program {step.program}")
             _require(count <= len(step.inputs), "a launch overwrites more than it has")
             self._alike(step.inputs[:count], step.outputs[:count])
+        elif isinstance(step, Collective):
+            mesh, members = self._model.mesh, [n for group in step.groups for n in group]
+            _require(step.program < len(mesh.programs if mesh else ()), "no such mesh program")
+            _require(max(members, default=0) < self._model.chips, "a group has no such partition")
         elif isinstance(step, While):
             for names in (step.initial, step.body.arguments, step.body.results):
                 self._alike(names, step.outputs)

@@ -55,12 +55,9 @@ def test_a_model_with_a_host_step_is_not_saved(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    ("change", "message"), [({"version": 4}, "version 4 is newer"), ({"chips": 2}, "one chip")]
-)
-def test_a_file_from_a_later_ttc_is_refused(change, message):
-    with pytest.raises(ttc.UnsupportedError, match=message):
-        with_manifest(MANIFEST | change | {"model": "unknown"})
+def test_a_file_from_a_later_ttc_is_refused():
+    with pytest.raises(ttc.UnsupportedError, match="version 4 is newer"):
+        with_manifest(MANIFEST | {"version": 4, "model": "unknown"})
 
 
 @pytest.mark.parametrize(
@@ -181,3 +178,8 @@ def test_any_change_to_the_manifest_gives_an_error_or_a_model():
         except (ttc.InvalidInputError, ttc.UnsupportedError):
             refused += 1
     assert refused > 700
+
+
+def test_the_number_of_chips_must_be_the_models():
+    with pytest.raises(ttc.InvalidInputError, match="its model spans 1, not 2 chips"):
+        with_manifest(MANIFEST | {"chips": 2})
