@@ -174,12 +174,15 @@ def test_an_empty_profile_has_every_form(tmp_path):
 
 def test_devices_lists_and_draws_the_cards():
     cards = json.loads(invoke("devices", "--json"))
-    assert [(card["name"], card["cores"], card["dram_gb_per_s"]) for card in cards] == [
+    assert [(card["name"], card["cores"], card["dram_gb_per_s"]) for card in cards[:3]] == [
         ("p150", 110, 512),
         ("p100", 110, 448),
         ("n150", 64, 288),
     ]
     assert " 1  D  T  T  T  T  D  T  T  T  T " in invoke("devices", "n150")
+    systems = {each["name"]: (each["chips"], each["cores"], each["links"]) for each in cards}
+    assert (systems["t3k"], systems["galaxy"]) == ((8, 56, 1), (32, 72, 4))
+    assert "[ 4]-1-[ 5]-1-[ 6]-1-[ 7]" in invoke("devices", "t3k")
 
 
 def test_a_terminal_shows_progress_and_the_cores(saved, monkeypatch):
