@@ -137,8 +137,8 @@ class _Writer:
         self, phase: _Phase, source: Piece, target: Piece, first: int, step: int, hops: range
     ) -> None:
         share, route = first | step << 16, hops.start | len(hops) << 8
-        phase.reads.append([source.tensor, source.number * self.plan.pages, share, route])
-        phase.writes.append([target.tensor, target.number * self.plan.pages, share, route])
+        phase.reads.append([int(source.tensor), source.number * self.plan.pages, share, route])
+        phase.writes.append([int(target.tensor), target.number * self.plan.pages, share, route])
 
     def add_send(self, send: routes.Send) -> None:
         links, receivers = self.plan.links, send.receivers(self.system)
