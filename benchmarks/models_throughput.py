@@ -111,7 +111,10 @@ def measure(name, arguments):
     (batch, tokens), loader = CASES[name], ZOO[name]
     model = loader.load_model("pretrained" if loader.repository else "random")
     if loader.repository:
-        inputs, exact = real_inputs(loader, model, arguments.images), loader.load_model(dtype="float32")
+        inputs, exact = (
+            real_inputs(loader, model, arguments.images),
+            loader.load_model(dtype="float32"),
+        )
         wide = [x if x.dtype.kind == "i" else np.float32(x) for x in inputs]
         want = jax.tree.leaves(jax.jit(exact.apply)(exact.weights, *wide))[-1]
     for label, settings in {"default": {}, "fastest": FASTEST}.items():

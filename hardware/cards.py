@@ -164,7 +164,7 @@ _N150 = Card(
     most_unthrottled_cores=48,  # compute_throttle_utils.cpp, and tt-metal issue 9857
 )
 
-GLOBAL_SEMAPHORE_BYTES = 512
+GLOBAL_SEMAPHORE_BYTES = 576
 """What each core of a system of several chips keeps of its L1, for the collectives' semaphores."""
 
 

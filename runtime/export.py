@@ -5,7 +5,8 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from ttc.hardware.cards import CARDS
+from ttc.hardware.cards import GLOBAL_SEMAPHORE_BYTES
+from ttc.hardware.systems import SYSTEMS
 from ttc.runtime import files
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.format import archive
@@ -24,6 +25,7 @@ _MODULES = (
     "launcher",
     "layout",
     "locks",
+    "lockstep",
     "model",
     "naming",
     "program",
@@ -31,6 +33,7 @@ _MODULES = (
     "specs",
     "trace",
     "ttnn_device",
+    "ttnn_mesh",
     "version",
 )
 _RUN = f'''\
@@ -83,7 +86,14 @@ def _members(model: Model) -> archive.Members:
     members = archive.to_members(replace(model, weights=()))
     members = {name: data for name, data in members.items() if not name.endswith(".elf")}
     manifest = json.loads(bytes(members[archive.MANIFEST]))
-    manifest = {"arch": CARDS[model.options.target].arch, **manifest}
+    system = SYSTEMS[model.options.target]
+    manifest = {"arch": system.card.arch, **manifest}
+    if model.mesh:
+        manifest["mesh"] = {
+            "shape": system.shape,
+            "fabric": "FABRIC_1D_RING" if system.has_rings else "FABRIC_1D",
+            "semaphore_bytes": GLOBAL_SEMAPHORE_BYTES,
+        }
     members[archive.MANIFEST] = json.dumps(manifest).encode()
     members["run.py"] = _RUN.encode()
     members[f"{_PACKAGE}/__init__.py"] = b""

@@ -8,14 +8,19 @@ from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.launcher import Launcher, LaunchFunction
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Collective
-from ttc.runtime.program import Buffer, Device, MeshProgram, Pages
+from ttc.runtime.program import Buffer, MeshProgram, Pages
+from ttc.runtime.trace import TracedLauncher, TracingDevice
 
 
-class MeshDevice(Device, Protocol):
-    """Its buffers and its launches are on all chips, and `upload` gives all the same."""
+class MeshDevice(TracingDevice, Protocol):
+    """Its buffers and its launches are on all the model's chips, and `upload` gives all the same.
 
-    def upload_shards(self, data: Sequence[Pages]) -> Buffer:
-        """The pages of each chip."""
+    Shards are in the order of the partitions.
+    """
+
+    def upload_shards(self, data: Sequence[Pages]) -> Buffer: ...
+
+    def write_shards(self, buffer: Buffer, data: Sequence[Pages]) -> None: ...
 
     def download_shards(self, buffer: Buffer) -> list[Pages]: ...
 
@@ -23,38 +28,31 @@ class MeshDevice(Device, Protocol):
 
 
 class LockstepLauncher(Launcher):
-    """The model must span all of the mesh, and its partitions must agree at every branch."""
+    """The partitions must agree at every branch."""
 
     device: MeshDevice
 
-    @property
-    def _chips(self) -> tuple[int, ...]:
-        assert self.model.mesh is not None
-        return self.model.mesh.chips
-
-    def _scatter(self, by_partition: Sequence[Pages]) -> Buffer:
-        order = sorted(range(len(by_partition)), key=self._chips.__getitem__)
-        return self.device.upload_shards([by_partition[n] for n in order])
-
     def _upload_constant(self, name: int) -> Buffer:
-        partitions = range(len(self._chips))
-        return self._scatter([shards.constant(self.model, name, n) for n in partitions])
+        partitions = range(self.model.chips)
+        return self.device.upload_shards([shards.constant(self.model, name, n) for n in partitions])
 
     def _run_stored(self, parts: Iterable[Array], launch: LaunchFunction | None) -> Iterator[Array]:
-        model, main = self.model, self.model.main
-        given = zip(main.arguments, shards.stored(model.arguments), parts, strict=True)
-        buffers = [
-            self._scatter(
-                [layout.to_pages(model.tensors[name], x) for x in shards.split(cut, array)]
-            )
-            for name, (cut, _), array in given
-        ]
-        results = self.execute(buffers, launch)
-        for name, whole, buffer in zip(
-            main.results, shards.stored(model.results), results, strict=True
-        ):
+        buffers = list(map(self.device.upload_shards, self._split(parts)))
+        return iter(self._read_results(self.execute(buffers, launch)))
+
+    def _split(self, parts: Iterable[Array]) -> Iterator[list[Pages]]:
+        model = self.model
+        given = zip(model.main.arguments, shards.stored(model.arguments), parts, strict=True)
+        for name, (cut, _), array in given:
+            yield [layout.to_pages(model.tensors[name], x) for x in shards.split(cut, array)]
+
+    def _read_results(self, buffers: list[Buffer]) -> list[Array]:
+        model, joined = self.model, []
+        results = zip(model.main.results, shards.stored(model.results), buffers, strict=True)
+        for name, whole, buffer in results:
             pages, tensor = self.device.download_shards(buffer), model.tensors[name]
-            yield shards.join(*whole, [layout.from_pages(tensor, pages[c]) for c in self._chips])
+            joined.append(shards.join(*whole, [layout.from_pages(tensor, own) for own in pages]))
+        return joined
 
     def scalar(self, buffers: list[Buffer]) -> int:
         shown = self.device.download_shards(buffers[0])
@@ -71,3 +69,14 @@ class LockstepLauncher(Launcher):
         output = self._allocate(step.outputs[0])
         self.device.launch_mesh(self.model.mesh.programs[step.program], [source, output])
         return output
+
+
+class TracedLockstepLauncher(TracedLauncher, LockstepLauncher):
+    device: MeshDevice
+
+    def _write_arguments(self, buffers: list[Buffer], parts: Iterable[Array]) -> None:
+        for buffer, pages in zip(buffers, self._split(parts), strict=True):
+            self.device.write_shards(buffer, pages)
+
+    def _read_results(self, buffers: list[Buffer]) -> list[Array]:
+        return LockstepLauncher._read_results(self, buffers)

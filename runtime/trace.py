@@ -74,8 +74,13 @@ class TracedLauncher(Launcher):
             self._captured = _Captured(trace, given, results, self.device.allocations())
 
     def _replay(self, captured: _Captured, parts: Iterable[Array]) -> list[Array]:
-        main = self.model.main
-        for name, buffer, part in zip(main.arguments, captured.arguments, parts, strict=True):
-            self.device.write(buffer, layout.to_pages(self.model.tensors[name], part))
+        self._write_arguments(captured.arguments, parts)
         self.device.replay(captured.trace)
-        return [self.download(*pair) for pair in zip(main.results, captured.results, strict=True)]
+        return self._read_results(captured.results)
+
+    def _write_arguments(self, buffers: list[Buffer], parts: Iterable[Array]) -> None:
+        for name, buffer, part in zip(self.model.main.arguments, buffers, parts, strict=True):
+            self.device.write(buffer, layout.to_pages(self.model.tensors[name], part))
+
+    def _read_results(self, buffers: list[Buffer]) -> list[Array]:
+        return [self.download(*pair) for pair in zip(self.model.main.results, buffers, strict=True)]

@@ -10,7 +10,15 @@ import numpy as np
 import ttnn
 
 from ttc.runtime.errors import DeviceFaultError, UnsupportedError
-from ttc.runtime.program import Buffer, Cores, Pages, PlacedBuffer, PlacedKernel, Program
+from ttc.runtime.program import (
+    Buffer,
+    ChipProgram,
+    Cores,
+    Pages,
+    PlacedBuffer,
+    PlacedKernel,
+    Program,
+)
 
 
 class TtnnDevice:
@@ -25,7 +33,7 @@ class TtnnDevice:
         self._device = device
         for program in programs:
             self._require_cores(program.grid, f"{program.name} needs")
-        self._keys = {id(program): _cache_key(program) for program in programs}
+        self._keys = {id(program): cache_key(program) for program in programs}
         self.can_trace = "TT_METAL_SLOW_DISPATCH_MODE" not in os.environ
         device.enable_program_cache()
 
@@ -53,18 +61,18 @@ class TtnnDevice:
 
     def _allocate(self, pages: int, page_bytes: int, memory: Any) -> Buffer:
         shape = ttnn.Shape([pages, page_bytes // 4])
-        with _as_fault():
+        with as_fault():
             buffer: Buffer = ttnn.allocate_tensor_on_device(
                 shape, ttnn.uint32, ttnn.ROW_MAJOR_LAYOUT, self._device, memory
             )
         return buffer
 
     def upload(self, data: Pages) -> Buffer:
-        buffer: Buffer = _on_host(data).to(self._device)
+        buffer: Buffer = on_host(data).to(self._device)
         return buffer
 
     def write(self, buffer: Buffer, data: Pages) -> None:
-        ttnn.copy_host_to_device_tensor(_on_host(data), buffer)
+        ttnn.copy_host_to_device_tensor(on_host(data), buffer)
 
     def download(self, buffer: Any) -> Pages:
         return np.array(buffer.cpu().to_numpy(), np.uint32)
@@ -74,6 +82,9 @@ class TtnnDevice:
         return core.x, core.y
 
     def launch(self, program: Program, buffers: Sequence[Buffer], args: Sequence[int]) -> None:
+        self._run(self._descriptor(program, args), buffers)
+
+    def _descriptor(self, program: Program, args: Sequence[int]) -> Any:
         descriptor = ttnn.ProgramDescriptor(
             kernels=[_kernel(placed, args) for placed in program.kernels],
             semaphores=[
@@ -85,7 +96,10 @@ class TtnnDevice:
             cbs=list(map(_buffer, program.buffers)),
         )
         descriptor.custom_program_hash = self._keys[id(program)]
-        with _as_fault():
+        return descriptor
+
+    def _run(self, descriptor: Any, buffers: Sequence[Buffer]) -> None:
+        with as_fault():
             # It wants an input and an output, and only looks at them to find the device.
             ttnn.generic_op([buffers[0], *buffers], descriptor)
 
@@ -95,7 +109,7 @@ class TtnnDevice:
 
     @contextmanager
     def capture(self) -> Iterator[object]:
-        with _as_fault():
+        with as_fault():
             trace = ttnn.begin_trace_capture(self._device, cq_id=0)
             try:
                 try:
@@ -108,7 +122,7 @@ class TtnnDevice:
                 raise
 
     def replay(self, trace: object) -> None:
-        with _as_fault():
+        with as_fault():
             ttnn.execute_trace(self._device, trace, cq_id=0, blocking=True)
 
     def release(self, trace: object) -> None:
@@ -116,19 +130,19 @@ class TtnnDevice:
 
 
 @contextmanager
-def _as_fault() -> Iterator[None]:
+def as_fault() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
         raise DeviceFaultError(str(error).partition("backtrace:")[0].strip()) from None
 
 
-def _cache_key(program: Program) -> int:
+def cache_key(program: Program | ChipProgram) -> int:
     """TT-NN's own key leaves out the length of each core's arguments, and reuses a shorter list."""
     return int.from_bytes(hashlib.sha256(repr(program).encode()).digest()[:8], "little")
 
 
-def _on_host(data: Pages) -> Any:
+def on_host(data: Pages) -> Any:
     # TT-NN takes no read-only array.
     return ttnn.Tensor(tensor=np.require(data, requirements=["C", "W"]), data_type=ttnn.uint32)
 

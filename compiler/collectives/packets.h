@@ -2,7 +2,8 @@
 constexpr uint32_t SEMAPHORES_ARG = 2 + GRID_COLUMNS + GRID_ROWS, SCRATCH_ARG = SEMAPHORES_ARG + 1;
 // Among the global semaphores, each phase counts the chips that have sent all, and each chip has a
 // word to say that it has started. A shared count would confuse this collective with the next.
-constexpr uint32_t FINISHED = 0, STARTED = 2;
+// They are 16 bytes apart, as TT-NN's own are: ttsim adds to no other word.
+constexpr uint32_t HAVE_SENT = 0, HAS_STARTED = 2;
 constexpr uint32_t cb_packets = 0;
 
 struct Table {
@@ -10,7 +11,7 @@ struct Table {
     FORCE_INLINE uint32_t next() { return get_arg_val<uint32_t>(at++); }
 };
 
-FORCE_INLINE uint32_t global_semaphore(uint32_t number) { return get_common_arg_val<uint32_t>(SEMAPHORES_ARG) + 4 * number; }
+FORCE_INLINE uint32_t global_semaphore(uint32_t number) { return get_common_arg_val<uint32_t>(SEMAPHORES_ARG) + 16 * number; }
 FORCE_INLINE uint32_t noc_x_of(uint32_t x) { return get_common_arg_val<uint32_t>(2 + x); }
 FORCE_INLINE uint32_t noc_y_of(uint32_t y) { return get_common_arg_val<uint32_t>(2 + GRID_COLUMNS + y); }
 

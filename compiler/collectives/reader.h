@@ -22,6 +22,6 @@ void kernel_main() {
             noc_async_read_barrier();
             cb_push_back(cb_packets, 1);
         });
-        wait_and_reset(global_semaphore(FINISHED + phase), table.next());
+        wait_and_reset(global_semaphore(HAVE_SENT + phase), table.next());
     }
 }

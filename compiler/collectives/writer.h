@@ -20,8 +20,8 @@ void kernel_main() {
         }
     };
     const uint32_t chip = table.next(), opposite_x = noc_x_of(table.next()), opposite_y = noc_y_of(table.next());
-    signal(safe_get_noc_addr(opposite_x, opposite_y, global_semaphore(STARTED + chip), 0), false);
-    for (uint32_t receivers = table.next(); receivers > 0; --receivers) wait_and_reset(global_semaphore(STARTED + table.next()), 1);
+    signal(safe_get_noc_addr(opposite_x, opposite_y, global_semaphore(HAS_STARTED + chip), 0), false);
+    for (uint32_t receivers = table.next(); receivers > 0; --receivers) wait_and_reset(global_semaphore(HAS_STARTED + table.next()), 1);
 
     uint32_t batch = 0;
     auto write = [&](uint32_t slot, const InterleavedAddrGen<true>& pages, uint32_t page, uint32_t offset, uint32_t bytes, uint32_t route) {
@@ -43,7 +43,7 @@ void kernel_main() {
             noc_async_writes_flushed();
             cb_pop_front(cb_packets, 1);
         });
-        signal(safe_get_noc_addr(own_x, own_y, global_semaphore(FINISHED + phase), 0), true);
+        signal(safe_get_noc_addr(own_x, own_y, global_semaphore(HAVE_SENT + phase), 0), true);
     }
     noc_async_write_barrier();
     if (is_connected) link.close();

@@ -41,7 +41,7 @@ std::string Core::describe(u32 address) const {
         return text("semaphore ", id, semaphores >> id & 1 ? "" : ", which this core does not have");
     if (Fabric* fabric = machine->fabric) {
         if (address - HEADER_POOL_BASE < HEADER_POOL_BYTES) return "a packet's header";
-        if (u32 offset = address - fabric->first_semaphore(); offset < fabric->semaphore_bytes) return text("global semaphore ", offset / 4);
+        if (u32 offset = address - fabric->first_semaphore(); offset < fabric->semaphore_bytes) return text("global semaphore ", offset / SEMAPHORE_BYTES);
     }
     if (u32 begin; plain_end(address, &begin))
         return begin < SEMAPHORE_BASE ? "the runtime arguments" : text("the L1 tensor at ", hex(begin));
