@@ -9,7 +9,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ttc.hardware.cards import CARDS, Card, Node
-from ttc.hardware.timing import BLACKHOLE_FABRIC, P300_FABRIC, WORMHOLE_FABRIC, FabricTiming
+from ttc.hardware.timing import (
+    BLACKHOLE_FABRIC,
+    GALAXY_FABRIC,
+    P300_FABRIC,
+    WORMHOLE_FABRIC,
+    FabricTiming,
+)
 
 PAYLOAD_BYTES = 4352
 """The most that a packet carries, unless FabricRouterConfig says otherwise."""
@@ -93,7 +99,7 @@ _SEVERAL = (
     # Of the two links, dispatch takes one to reach the chip that has no PCIe.
     System(CARDS["n300"], (1, 2), 1, WORMHOLE_FABRIC),
     System(CARDS["t3k"], (2, 4), 1, WORMHOLE_FABRIC),
-    System(CARDS["galaxy"], (8, 4), 4, WORMHOLE_FABRIC, is_torus=True),
+    System(CARDS["galaxy"], (8, 4), 4, GALAXY_FABRIC, is_torus=True),
     System(CARDS["p300"], (1, 2), 2, P300_FABRIC),
     System(CARDS["quietbox2"], (2, 2), 2, P300_FABRIC),
     System(CARDS["quietbox"], (2, 2), 4, BLACKHOLE_FABRIC),

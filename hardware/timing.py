@@ -146,14 +146,18 @@ WORMHOLE = replace(
 
 @dataclass(frozen=True)
 class FabricTiming:
-    """Of the routers on the Ethernet cores, and the links between them. Times are nanoseconds."""
+    """Of the routers on the Ethernet cores, and the links between them. Times are nanoseconds.
+
+    benchmarks/calibrate_ethernet.py fits these.
+    """
 
     gb_per_s: float  # each way, by tt-metal's guide to Ethernet and the systems' manuals
-    hop_ns: float  # ESTIMATE: from one router to the next, for a packet of no length
-    send_ns: float  # ESTIMATE: what a packet takes of the router that sends it
-    receive_ns: float  # ESTIMATE: and of the one that takes it in
-    shares_processor: bool  # ISA: Wormhole's router has one RISC-V for both, and Blackhole's two
-    framing: float = 1.05  # ESTIMATE: the bytes on the wire, for each of a packet
+    hop_ns: float  # FITTED: from one router to the next, for a packet of no length
+    send_ns: float  # FITTED: what a packet takes of the router that sends it
+    receive_ns: float  # FITTED: and of the one that takes it in
+    forward_ns: float  # FITTED: what that one takes in addition, if the packet goes on
+    shares_processor: bool  # ISA: an Ethernet core has one RISC-V on Wormhole, two on Blackhole
+    framing: float = 1.05  # MEASURED: bytes on the wire for each of a packet, by a T3K's best rate
     send_slots: int = 8  # ESTIMATE: the packets that a router holds for its worker
     receive_slots: int = 16  # ESTIMATE: and from its link
     connect_ns: float = 250  # ESTIMATE: opening or closing a connection is a round trip of the NoC
@@ -163,7 +167,8 @@ class FabricTiming:
         return self.gb_per_s / self.framing
 
 
-WORMHOLE_FABRIC = FabricTiming(12.5, 600, send_ns=220, receive_ns=267, shares_processor=True)
-BLACKHOLE_FABRIC = FabricTiming(50, 450, send_ns=124.5, receive_ns=124.5, shares_processor=False)
-# Published measurements of a p300 show fewer packets a second than those of four p150.
-P300_FABRIC = replace(BLACKHOLE_FABRIC, send_ns=174, receive_ns=174)
+WORMHOLE_FABRIC = FabricTiming(12.5, 701, 231, 195, forward_ns=26, shares_processor=True)
+GALAXY_FABRIC = replace(WORMHOLE_FABRIC, hop_ns=926)
+# MEASURED: sending and taking in, by the 8.0 million packets a second between two p150.
+BLACKHOLE_FABRIC = FabricTiming(50, 579, 124.5, 124.5, forward_ns=64, shares_processor=False)
+P300_FABRIC = replace(BLACKHOLE_FABRIC, receive_ns=178)

@@ -24,8 +24,8 @@ class Plan(NamedTuple):
 
 class _Phase(NamedTuple):
     hops: int
-    loads: set[tuple[float, float]]
-    """The pieces that a chip sends and takes in by the links of one direction."""
+    loads: set[tuple[float, ...]]
+    """The pieces that a chip sends, takes in and forwards by the links of one direction."""
 
 
 def ranked(system: System, moves: tuple[Move, ...], pages: int, page_bytes: int) -> list[Plan]:
@@ -63,7 +63,8 @@ def _packet_sizes(system: System, pages: int, page_bytes: int) -> Iterator[int]:
 
 def _phases(system: System, sends: tuple[routes.Send, ...], routing: Routing) -> Iterator[_Phase]:
     for phase in sorted({send.phase for send in sends}):
-        flows, sent, taken = Counter[tuple[int, int, int]](), Counter[object](), Counter[object]()
+        flows = Counter[tuple[int, int, int]]()
+        sent, taken, forwarded = counts = [Counter[tuple[int, int]]() for _ in range(3)]
         for send in sends:
             if send.phase == phase:
                 parts = routing.parts if send.part is None else 1
@@ -73,7 +74,8 @@ def _phases(system: System, sends: tuple[routes.Send, ...], routing: Routing) ->
             for hop in range(hops):
                 sent[path[hop], direction] += parts
                 taken[path[hop + 1], direction ^ 1] += parts
-        loads = {(sent[end] / routing.parts, taken[end] / routing.parts) for end in sent | taken}
+                forwarded[path[hop + 1], direction ^ 1] += parts * (hop + 1 < hops)
+        loads = {tuple(each[end] / routing.parts for each in counts) for end in sent | taken}
         yield _Phase(max(hops for *_, hops in flows), loads)
 
 
@@ -85,8 +87,9 @@ def _time(system: System, plan: Plan, phases: list[_Phase]) -> float:
     round_trip = (sum(system.card.floor_plan.size) * timing.hop + timing.write_latency) * cycle
     each = -(-count // (plan.links * parts)) * parts
 
-    def busy(sent: float, taken: float) -> float:
-        sending, taking = sent * each * fabric.send_ns, taken * each * fabric.receive_ns
+    def busy(sent: float, taken: float, forwarded: float) -> float:
+        sending = sent * each * fabric.send_ns
+        taking = (taken * fabric.receive_ns + forwarded * fabric.forward_ns) * each
         router = sending + taking if fabric.shares_processor else max(sending, taking)
         return max(sent * each * wire, router)
 
