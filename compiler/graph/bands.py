@@ -47,7 +47,10 @@ def banded(build: Builder, op: Operation) -> SSAValue | None:
     [tap], [place], stride = taps, places, part.terms[places[0]]
     guard = tuple(bound for bound in guard if bound not in bounds)
     others = [*guard, *(p for dim, p in enumerate(index) if dim < line)]
-    if tap.extent <= stride or variables(others).keys() & {d.key for d in (tap, place, *inner)}:
+    # A kernel's gradient has the image for its taps, and too few places to share a stretch.
+    if not stride < tap.extent <= stride * place.extent:
+        return None
+    if variables(others).keys() & {d.key for d in (tap, place, *inner)}:
         return None
     if view.fill and view.access.data.guard and view.fill.data not in ("0", "0.0"):
         return None

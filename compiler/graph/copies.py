@@ -12,7 +12,7 @@ from ttc.compiler.graph.builder import identity
 from ttc.compiler.graph.indexing import is_plain
 from ttc.compiler.graph.regroup import Groups, size
 from ttc.compiler.planning import cost_model
-from ttc.dialects import elements
+from ttc.dialects import elements, graph
 from ttc.dialects.block import PAGE
 from ttc.dialects.graph import Shape
 from ttc.dialects.index import Access, Var, variables
@@ -113,6 +113,15 @@ def _load(access: Access, shape: Shape, dtype: str, stored: Copy, wanted: Groups
     return min(options)
 
 
+def issue_cycles(view: graph.ViewOp) -> float:
+    """What one core would spend on the requests for all of it, once layouts are chosen."""
+    shape, source = graph.shape_of(view.source), view.source.owner
+    is_row_major = isinstance(source, graph.CopyOp) and source.row_major is not None
+    stored = Copy(layouts.natural(shape), shape[-1] if is_row_major else 0)
+    wanted = layouts.natural(graph.shape_of(view.result))
+    return _load(view.access.data, shape, graph.dtype_of(view.source), stored, wanted).cycles
+
+
 def _turning(load: _Load) -> float:
     return load.transposes * load.tiles * cost_model.VECTOR_CYCLES
 
@@ -181,6 +190,11 @@ def _row_major(groups: Groups, dtype: str) -> Iterator[Copy]:
 def _detours(read: Read, stored: Groups, wanted: Groups) -> Iterator[tuple[Copy, ...]]:
     """A copy can change one tile dim by runs of rows, and then transpose, or go through rows."""
     own, tiles = tuple(filter(None, stored))[-2:], layouts.tile_dims(wanted)
+    if len(tiles) == 1 and len(digits := tiles[0]) > 1:
+        # Whole pages of a flat operand are rows of any matrix that has its order.
+        for first in range(1, len(digits)):
+            ways = _detours(read, stored, ((), digits[:first], digits[first:]))
+            yield from (way for way in ways if way[-1].pitch == size(digits[first:]))
     ends = [layouts.pulled(read.access, read.shape, tiles, phased) for phased in (False, True)]
     mixed = [
         (a, b) for a in ends[0] for b in own if {d.dim for d in a}.isdisjoint(d.dim for d in b)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from xdsl.ir import SSAValue
 
-from ttc.compiler.graph import indexing, regroup, units
+from ttc.compiler.graph import copies, indexing, regroup, units
 from ttc.compiler.graph.indexing import Index
 from ttc.compiler.planning import cost_model
 from ttc.dialects import elements, graph
@@ -21,6 +21,7 @@ from ttc.hardware.formats import FACE, TILE
 _MAP_CYCLES = 2 * cost_model.VECTOR_CYCLES
 _FINISH_CYCLES = 4 * _MAP_CYCLES  # To reduce within a tile.
 _PICK_CYCLES = 140  # To gather one element.
+_FILL_CYCLES = 10  # To write one element of a tile's padding.
 _ROW_CYCLES = 60  # A request, and its address.
 CHEAP_FUNCTIONS = {
     "add",
@@ -169,7 +170,35 @@ def timer(op: graph.ReduceOp | graph.ContractOp, card: Card) -> Callable[[int], 
     ):
         # However few results a core has, it goes through every row of its part of the sum.
         windows = parallel_tiles(op) * math.prod(op.summed.values()) * _ROW_CYCLES
-    return lambda parts: max(_spread(alone, parts, card), memory, windows / parts)
+    own, cores = parallel_tiles(op), math.prod(card.grid)
+    readers = _readers(op) if isinstance(op, graph.ContractOp) else []
+
+    def cycles(parts: int) -> float:
+        asking = (total / min(cores, count * parts / own) for total, count in readers)
+        return max(_spread(alone, parts, card), memory, windows / parts, *asking)
+
+    return cycles
+
+
+def _readers(op: graph.ContractOp) -> list[tuple[float, int]]:
+    """For each operand, the cycles to ask for it and pad it, and how many cores can share those."""
+    found = []
+    for value, letters in zip(op.operands, op.letters, strict=False):
+        shape, view = graph.shape_of(value), value.owner
+        cycles = copies.issue_cycles(view) if isinstance(view, graph.ViewOp) else 0.0
+        counts = dict(zip(letters, tile_counts(shape), strict=True))
+        for letter, size, tile_size in zip(letters, shape, tile_sizes(shape), strict=True):
+            if letter in op.summed and tile_size == TILE:
+                tiles = math.prod(counts.values()) // counts[letter]
+                cycles += tiles * (-size % FACE + (-size % TILE >= FACE) * 4) * TILE * _FILL_CYCLES
+        found.append((cycles, math.prod(n for c, n in counts.items() if c not in op.summed)))
+    return found
+
+
+def has_slow_rows(op: graph.ReduceOp | graph.ContractOp) -> bool:
+    """Whether an operand takes a request for each row, so that shorter rows would save nothing."""
+    views = (value.owner for value in op.operands if isinstance(value.owner, graph.ViewOp))
+    return any(isinstance(v.source.owner, graph.CopyOp) and v.source.owner.row_major is not None for v in views)
 
 
 def _is_window(value: SSAValue) -> bool:
