@@ -3,6 +3,7 @@
 from ttc.compiler.frontend.ops import (  # noqa: F401
     contraction,
     control,
+    convolution,
     devices,
     elementwise,
     fourier,

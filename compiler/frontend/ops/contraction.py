@@ -1,4 +1,4 @@
-"""Matrix products and convolutions."""
+"""Matrix products."""
 
 import functools
 import itertools
@@ -8,13 +8,11 @@ from collections.abc import Sequence
 from string import ascii_letters
 from typing import Any
 
-import numpy as np
-
 from ttc.compiler.frontend import builder, dtypes, mlir, values
 from ttc.compiler.frontend.builder import Node, point
 from ttc.compiler.frontend.dtypes import I32, DType
 from ttc.compiler.frontend.ops import small_matrices
-from ttc.compiler.frontend.ops.reduction import WindowDims, reduce
+from ttc.compiler.frontend.ops.reduction import reduce
 from ttc.compiler.frontend.ops.scanning import running_sum
 from ttc.compiler.frontend.rules import Source, read_types, rule
 from ttc.compiler.frontend.values import Value
@@ -74,9 +72,9 @@ def _suits_digits(
     if not all(t.is_integer for t in (x.dtype, y.dtype, dtype)) or not _is_plain(*letters):
         return False
     length = math.prod(size for letter, size in sizes.items() if letter not in letters[2])
-    is_exact = max(x.dtype.bits, y.dtype.bits) <= 2 * _DIGIT_BITS and length <= _LONGEST_DIGIT_SUM
+    fits = max(x.dtype.bits, y.dtype.bits) <= 2 * _DIGIT_BITS and length <= _LONGEST_DIGIT_SUM
     least = max(_LEAST_DIGIT_PRODUCTS, _LEAST_DIGIT_USES * max(x.size, y.size))
-    return is_exact and length > 1 and math.prod(sizes.values()) >= least
+    return fits and length > 1 and math.prod(sizes.values()) >= least
 
 
 def _digits(x: Value, is_whole: bool) -> list[Node]:
@@ -104,7 +102,7 @@ def _is_plain(left: str, right: str, out: str) -> bool:
     return len({*left}) + len({*right}) == len(left + right) and {*left} ^ {*right} <= {*out}
 
 
-def _is_exact(op: Source) -> bool:
+def is_exact(op: Source) -> bool:
     """Whether the op, or the whole model, asks for more bits than the matrix unit keeps."""
     asks = "precision_config" in op and "HIGH" in str(op["precision_config"])
     return asks or builder.current().precision == "highest"
@@ -116,7 +114,7 @@ def _by_algorithm(op: Source, spec: str, x: Value, y: Value) -> Value:
     names = str(algorithm.lhs_precision_type), str(algorithm.rhs_precision_type)
     counts = algorithm.lhs_component_count, algorithm.rhs_component_count
     in_parts = max(*counts, algorithm.num_primitive_operations) > 1
-    exact = _is_exact(op) or in_parts or not {"f32", "f64"}.isdisjoint(names)
+    exact = is_exact(op) or in_parts or not {"f32", "f64"}.isdisjoint(names)
     if op.dtype.kind != "float":
         return einsum(spec, x, y, op.dtype, exact)
     if not in_parts:
@@ -163,7 +161,7 @@ def _dot_general(op: Source, x: Value, y: Value) -> Value:
     if "algorithm" in op:
         return _by_algorithm(op, spec, x, y)
     x, y = _unwidened(op, 0, x), _unwidened(op, 1, y)
-    return einsum(spec, x, y, op.dtype, _is_exact(op))
+    return einsum(spec, x, y, op.dtype, is_exact(op))
 
 
 @rule("chlo.ragged_dot")
@@ -171,7 +169,7 @@ def _ragged_dot(op: Source, x: Value, y: Value, sizes: Value) -> Value:
     """A product for each group. jaxlib's expansion guesses the kind of groups from the ranks."""
     dims: Any = mlir.chlo.RaggedDotDimensionNumbers(op["ragged_dot_dimension_numbers"])
     left, right, out = re.split(",|->", _spec(dims, x, y))
-    [ragged], exact = (left[dim] for dim in dims.lhs_ragged_dimensions), _is_exact(op)
+    [ragged], exact = (left[dim] for dim in dims.lhs_ragged_dimensions), is_exact(op)
     batch = [left[dim] for dim in dims.lhs_batching_dimensions]
     if ragged in batch:
         return einsum(f"{left},{right}->{out}", x, y, op.dtype, exact)
@@ -234,7 +232,7 @@ def _by_masks(
 @rule("dot")
 def _dot(op: Source, x: Value, y: Value) -> Value:
     left, right = "ik"[-x.rank :], "kj"[: y.rank]
-    return einsum(f"{left},{right}->{left[:-1]}{right[1:]}", x, y, op.dtype, _is_exact(op))
+    return einsum(f"{left},{right}->{left[:-1]}{right[1:]}", x, y, op.dtype, is_exact(op))
 
 
 @rule("einsum", "unary_einsum")
@@ -245,65 +243,4 @@ def _einsum(op: Source, x: Value, y: Value | None = None) -> Value:
     groups = re.fullmatch("([a-zA-Z]*),([a-zA-Z]*)->([a-zA-Z]*)", spec)
     if not groups or [len(g) for g in groups.groups()] != [x.rank, y.rank, len(op.shape)]:
         raise UnsupportedError(f"{spec} does not give a letter to each dimension")
-    return einsum(spec, x, y, op.dtype, _is_exact(op) or not _is_plain(*groups.groups()))
-
-
-@rule("convolution", "dynamic_conv")
-def _convolution(op: Source, x: Value, kernel: Value, padding: Value | None = None) -> Value:
-    """Contract a view of every window with the kernel. Groups are a batch dimension."""
-    dims: Any = mlir.stablehlo.ConvDimensionNumbers(op["dimension_numbers"])
-    rank = x.rank - 2
-    ones = [1] * rank
-    window = WindowDims(
-        [kernel.shape[dim] for dim in dims.kernel_spatial_dimensions],
-        op.numbers("window_strides", ones),
-        op.padding(rank) if padding is None else _constant_padding(padding),
-        op.numbers("lhs_dilation", ones),
-        op.numbers("rhs_dilation", ones),
-    )
-    feature_groups, batch_groups = op.number("feature_group_count"), op.number("batch_group_count")
-    groups = feature_groups * batch_groups
-    places, taps = ascii_letters[26 : 26 + rank], ascii_letters[15 : 15 + rank]
-    sizes = {
-        "g": groups,
-        "n": op.shape[dims.output_batch_dimension],
-        "c": kernel.shape[dims.kernel_input_feature_dimension],
-        "f": op.shape[dims.output_feature_dimension] // groups,
-        **{c: op.shape[d] for c, d in zip(places, dims.output_spatial_dimensions, strict=True)},
-        **dict(zip(taps, window.sizes, strict=True)),
-    }
-    group = "g" * (groups > 1)
-    left, right = f"n{places}{taps}{group}c", f"{taps}c{group}f"
-
-    def domain(letters: str) -> tuple[list[int], dict[str, Any]]:
-        shape = [sizes[letter] for letter in letters]
-        return shape, {"g": 0, **dict(zip(letters, point(shape), strict=True))}
-
-    shape, at = domain(left)
-    extents = [x.shape[dim] for dim in dims.input_spatial_dimensions]
-    spatial, guard = window.source([at[c] for c in places], [at[c] for c in taps], extents)
-    source = dict(zip(dims.input_spatial_dimensions, spatial, strict=True))
-    source[dims.input_batch_dimension] = at["n"] + at["g"] * sizes["n"] * (batch_groups > 1)
-    source[dims.input_feature_dimension] = at["c"] + at["g"] * sizes["c"] * (feature_groups > 1)
-    windows = x.view(shape, [source[dim] for dim in range(x.rank)], guard)
-
-    shape, at = domain(right)
-    flips = zip(taps, op.numbers("window_reversal", [0] * rank), strict=True)
-    spatial = [sizes[c] - 1 - at[c] if flipped else at[c] for c, flipped in flips]
-    source = dict(zip(dims.kernel_spatial_dimensions, spatial, strict=True))
-    source[dims.kernel_input_feature_dimension] = at["c"]
-    source[dims.kernel_output_feature_dimension] = at["f"] + at["g"] * sizes["f"]
-    weights = kernel.view(shape, [source[dim] for dim in range(x.rank)])
-
-    out = dict(zip(dims.output_spatial_dimensions, places, strict=True))
-    out |= {dims.output_batch_dimension: "n", dims.output_feature_dimension: f"{group}f"}
-    spec = f"{left},{right}->{''.join(out[dim] for dim in range(x.rank))}"
-    # With one channel in and out of each group, the matrix unit would use 1 / 1,024 of a tile.
-    depthwise = groups > 1 and sizes["c"] == sizes["f"] == 1
-    return einsum(spec, windows, weights, op.dtype, _is_exact(op) or depthwise).reshape(op.shape)
-
-
-def _constant_padding(padding: Value) -> list[tuple[int, int]]:
-    if padding.node.data is None:
-        raise UnsupportedError("the padding must be constant")
-    return [(low, high) for low, high in np.broadcast_to(padding.node.data, padding.shape).tolist()]
+    return einsum(spec, x, y, op.dtype, is_exact(op) or not _is_plain(*groups.groups()))
