@@ -102,6 +102,7 @@ def under_torch(loader, inputs, target):
         kind, given = transformers.AutoModel, [torch.tensor(x).long() for x in inputs[:2]]
     net = kind.from_pretrained(loader.repository, dtype=torch.bfloat16).eval()
     options = {"target": target, **FASTEST}
+    torch.compiler.reset()
     with torch.no_grad(), ttc.profile() as report:
         torch.compile(net, backend="ttc", fullgraph=True, options=options)(*given)
     return report.device_ns
@@ -111,10 +112,8 @@ def measure(name, arguments):
     (batch, tokens), loader = CASES[name], ZOO[name]
     model = loader.load_model("pretrained" if loader.repository else "random")
     if loader.repository:
-        inputs, exact = (
-            real_inputs(loader, model, arguments.images),
-            loader.load_model(dtype="float32"),
-        )
+        inputs = real_inputs(loader, model, arguments.images)
+        exact = loader.load_model(dtype="float32")
         wide = [x if x.dtype.kind == "i" else np.float32(x) for x in inputs]
         want = jax.tree.leaves(jax.jit(exact.apply)(exact.weights, *wide))[-1]
     for label, settings in {"default": {}, "fastest": FASTEST}.items():

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from xdsl.ir import SSAValue
+
 from ttc.compiler.codegen import transfers
 from ttc.compiler.graph import layouts, regroup
 from ttc.compiler.graph.builder import identity
@@ -113,11 +115,14 @@ def _load(access: Access, shape: Shape, dtype: str, stored: Copy, wanted: Groups
     return min(options)
 
 
+def is_row_major(value: SSAValue) -> bool:
+    return isinstance(op := value.owner, graph.CopyOp) and op.row_major is not None
+
+
 def issue_cycles(view: graph.ViewOp) -> float:
     """What one core would spend on the requests for all of it, once layouts are chosen."""
-    shape, source = graph.shape_of(view.source), view.source.owner
-    is_row_major = isinstance(source, graph.CopyOp) and source.row_major is not None
-    stored = Copy(layouts.natural(shape), shape[-1] if is_row_major else 0)
+    shape = graph.shape_of(view.source)
+    stored = Copy(layouts.natural(shape), shape[-1] if is_row_major(view.source) else 0)
     wanted = layouts.natural(graph.shape_of(view.result))
     return _load(view.access.data, shape, graph.dtype_of(view.source), stored, wanted).cycles
 

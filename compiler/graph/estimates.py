@@ -198,10 +198,7 @@ def _readers(op: graph.ContractOp) -> list[tuple[float, int]]:
 def has_slow_rows(op: graph.ReduceOp | graph.ContractOp) -> bool:
     """Whether an operand takes a request for each row, so that shorter rows would save nothing."""
     views = (value.owner for value in op.operands if isinstance(value.owner, graph.ViewOp))
-    return any(
-        isinstance(v.source.owner, graph.CopyOp) and v.source.owner.row_major is not None
-        for v in views
-    )
+    return any(copies.is_row_major(view.source) for view in views)
 
 
 def _is_window(value: SSAValue) -> bool:
