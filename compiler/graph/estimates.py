@@ -195,10 +195,10 @@ def _readers(op: graph.ContractOp) -> list[tuple[float, int]]:
     return found
 
 
-def has_slow_rows(op: graph.ReduceOp | graph.ContractOp) -> bool:
-    """Whether an operand takes a request for each row, so that shorter rows would save nothing."""
-    views = (value.owner for value in op.operands if isinstance(value.owner, graph.ViewOp))
-    return any(copies.is_row_major(view.source) for view in views)
+def cuts_rows(value: SSAValue, dim: int) -> bool:
+    """Whether parts along `dim` would take as many requests each, for shorter rows."""
+    view, is_last = value.owner, dim == len(graph.shape_of(value)) - 1
+    return is_last and isinstance(view, graph.ViewOp) and copies.is_row_major(view.source)
 
 
 def _is_window(value: SSAValue) -> bool:

@@ -125,8 +125,7 @@ def _split(new: Builder, card: Card, op: Operation) -> SSAValue | None:
     if not dims:
         return None
     shape = graph.shape_of(sources[0])
-    if isinstance(op, graph.ContractOp) and estimates.has_slow_rows(op):
-        dims = [places for places in dims if places[0] < len(shape) - 1] or dims
+    dims = [places for places in dims if not any(map(estimates.cuts_rows, sources, places))] or dims
     chosen = max(dims, key=lambda places: estimates.tile_counts(shape)[places[0]])
     pairs = list(zip(sources, chosen, strict=True))
     tile_size = max(estimates.tile_sizes(graph.shape_of(value))[dim] for value, dim in pairs)

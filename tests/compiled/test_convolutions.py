@@ -85,15 +85,16 @@ def test_small_integers_come_out_exactly(layout, shape, layers, constant):
         ((2, 3), (2, 3), [(-1, 2), (5, 0)], 1),
     ],
 )
-def test_a_transposed_convolution_skips_the_holes_of_its_input(taps, factors, padding, groups):
+def test_a_transposed_convolution_skips_the_holes(taps, factors, padding, groups, tmp_path):
     def function(x, w):
         return lax.conv_general_dilated(x, w, (1, 1), padding, factors, None, None, groups)
 
     rng = np.random.default_rng(0)
     x, w = (np.float32(rng.integers(-3, 4, s)) for s in ((2, 20 * groups, 5, 6), (6, 20, *taps)))
-    report = ttc.compile(jax.jit(function).lower(x, w)).profile(x, w)
+    [got] = ttc.compile(jax.jit(function).lower(x, w), dump_ir=tmp_path).run(x, w)
     holes = [(0, 0, 0)] * 2 + [(*ends, n - 1) for ends, n in zip(padding, factors, strict=True)]
     spread = lax.pad(x, 0.0, holes)
     want = lax.conv_general_dilated(spread, w, (1, 1), "VALID", feature_group_count=groups)
-    np.testing.assert_array_equal(report.outputs[0], want)
-    assert sum(launch.flops for launch in report.programs) < 2 * want.size * w[0].size
+    np.testing.assert_array_equal(got, want)
+    lines = next(tmp_path.glob("00-frontend*")).read_text().splitlines()
+    assert "floordiv" not in next(line for line in lines if "graph.view" in line)
