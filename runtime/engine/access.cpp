@@ -178,6 +178,7 @@ u8* Processor::open_window(u32 address, u32 size, bool write) {
         if (in_flight(*core, begin, end, write)) continue;
         u32 slot = address / Window::MOST_BYTES % 64;
         core->l1.bytes(begin, end - begin);
+        if (machine->fabric && !write) machine->fabric->observe(*core, begin, end);
         windows[write][slot] = {begin, end - begin};
         open_windows |= u64(1) << slot;
         break;

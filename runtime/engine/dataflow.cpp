@@ -1,5 +1,5 @@
 // The NoC calls and semaphores. network.cpp decides when a packet lands.
-#include "machine.h"
+#include "fabric.h"
 
 namespace ttc {
 namespace {
@@ -347,6 +347,7 @@ bool await_semaphore(Processor& p, const Import& call, bool at_least) {
     if (!p.catch_up()) return false;
     Processor::Wait wanted{call.name.c_str(), nullptr, p.arg(0), p.arg(1), at_least};
     if (!wanted.accepts(word(p, call, false))) return p.wait(Processor::ON_MEMORY, wanted);
+    if (p.machine->fabric) p.machine->fabric->observe(*p.core, p.arg(0), p.arg(0) + 4);
     charge(p, call);
     return true;
 }

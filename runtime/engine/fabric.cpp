@@ -10,6 +10,11 @@ namespace ttc {
 
 static bool is_present(const Processor& p) { return p.state != Processor::ABSENT; }
 
+static void merge(std::vector<Time>& heard, const std::vector<Time>& news) {
+    heard.resize(news.size(), -1);
+    for (size_t chip = 0; chip < news.size(); chip++) heard[chip] = std::max(heard[chip], news[chip]);
+}
+
 static Processor* find_processor(Machine& machine, bool (*wanted)(const Processor&)) {
     for (Core* core : machine.active)
         for (Processor& p : core->processors)
@@ -57,6 +62,7 @@ std::vector<Result> Fabric::launch(const std::vector<Part>& parts, const Options
         own.seed += part.chip;
         own.start = part.start;
         machine.begin(*part.plan, part.buffers, &part.common_args, own, poll, this);
+        members_[part.chip].is_launched = find_processor(machine, is_present);
         for (Core* core : machine.active) std::memset(core->l1.bytes(first_semaphore(), semaphore_bytes, true), 0, semaphore_bytes);
     }
     for (;;) {
@@ -229,11 +235,22 @@ void Fabric::arrive(int chip, const Parcel& parcel, Packet& packet) {
             race(", whose program has ended", "has ended without waiting for the packet");
     }
     if (remote.buffer) record(chip, remote, {packet.size, parcel.sender, parcel.pc, parcel.heard[parcel.sender->machine->index], true}, parcel.heard);
-    else std::transform(member.heard.begin(), member.heard.end(), parcel.heard.begin(), member.heard.begin(), [](Time a, Time b) { return std::max(a, b); });
+    else merge(member.unseen[u64(remote.core->index) << 32 | (remote.address + packet.size - 1)], parcel.heard);
     land(machine, packet);
 }
 
+void Fabric::observe(Core& core, u32 begin, u32 end) {
+    Member& member = members_[core.machine->index];
+    u64 base = u64(core.index) << 32;
+    for (auto each = member.unseen.lower_bound(base + begin); each != member.unseen.end() && each->first < base + end;) {
+        merge(member.heard, each->second);
+        each = member.unseen.erase(each);
+    }
+}
+
 void Fabric::touch(Machine& machine, const Packet& packet) {
+    if (packet.kind == Packet::READ && packet.remote.core) observe(*packet.remote.core, packet.remote.address, packet.remote.address + packet.size);
+    if (!packet.remote.buffer) return;
     Access access{packet.size, packet.issuer, packet.pc, machine.now, packet.kind != Packet::READ};
     record(machine.index, packet.remote, access, members_[machine.index].heard);
 }

@@ -65,7 +65,8 @@ public:
     Router& router_of(Processor& p, const Import& call);
     bool send(Processor& p, const Import& call);
     void accept(const Packet& packet);  // from a worker, as its last byte reaches the router
-    void touch(Machine& machine, const Packet& packet);  // DRAM, by a kernel of the same chip
+    void touch(Machine& machine, const Packet& packet);  // of a kernel of the same chip, as it lands
+    void observe(Core& core, u32 begin, u32 end);  // a kernel looks at these bytes of L1
     u32 first_semaphore() const { return machines[0]->chip.l1_base - semaphore_bytes; }
 
     const std::vector<Machine*> machines;
@@ -84,6 +85,7 @@ private:
     struct Member {
         bool is_launched;
         std::vector<Time> heard;  // the latest moment of each chip that is known to have passed, or -1
+        std::map<u64, std::vector<Time>> unseen;  // what has landed in L1 would tell, by core and last byte
         std::map<u64, Access> accesses;  // to DRAM, by bank and address
         std::map<int, std::pair<Processor*, u32>> last_sent;  // to each chip
     };

@@ -4,6 +4,8 @@
 namespace ttc {
 namespace {
 
+constexpr int MOST_HOPS = 16;  // of LowLatencyPacketHeader, in fabric_edm_packet_header.hpp
+
 struct Header {
     enum Kind : u8 { WRITE, INLINE_WRITE, INCREMENT, WRITE_AND_INCREMENT, SCATTER, KINDS };
     u64 addresses[4];
@@ -101,6 +103,7 @@ bool Fabric::send(Processor& p, const Import& call) {
     if (header.size > timing.payload_bytes) p.fault("a packet is given ", header.size, " bytes, but the most is ", timing.payload_bytes);
     if (header.size && payload_at % 16) p.fault("a packet is misaligned: its L1 address ", hex(payload_at), " must be a multiple of 16");
     if (!header.first_hop || !header.range) p.fault("a packet is sent no hops");
+    if (header.first_hop + header.range - 1 > MOST_HOPS) p.fault("a packet is sent more than the ", MOST_HOPS, " hops that its header can count");
 
     auto parcel = std::make_shared<Parcel>(Parcel{&p, p.pc, header.size, header.first_hop, header.first_hop + header.range - 1u});
     auto commands = commands_of(p, header);
@@ -109,7 +112,7 @@ bool Fabric::send(Processor& p, const Import& call) {
         if (!at->far) p.fault("a packet is sent ", parcel->last_hop, " hops, but the line ends after ", hop - 1, ", at chip ", at->chip);
         int chip = at->far->chip;
         if (hop < parcel->first_hop) continue;
-        if (machines[chip]->active.empty()) p.fault("a packet is sent to chip ", chip, ", which takes no part in the launch");
+        if (!members_[chip].is_launched) p.fault("a packet is sent to chip ", chip, ", which takes no part in the launch");
         members_[router.chip].last_sent[chip] = {&p, p.pc};
         for (auto& [command, address] : commands) {
             Import named{text("a packet for chip ", chip)};

@@ -247,7 +247,7 @@ void Network::handle(const Event& event) {
     if (event.kind() == Event::SEND) return send(packet);
     if (event.kind() == Event::REQUEST)
         return machine_.schedule(serve(packet, machine_.now) + timing_.dram_read_latency, Event::SEND, &packet);
-    if (machine_.fabric && packet.remote.buffer) machine_.fabric->touch(machine_, packet);
+    if (machine_.fabric) machine_.fabric->touch(machine_, packet);
     packet.for_router ? machine_.fabric->accept(packet) : land(machine_, packet);
     Processor& p = *packet.issuer;
     Traffic& traffic = p.traffic[packet.noc];
