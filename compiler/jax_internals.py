@@ -4,8 +4,8 @@ The plugin's tests cover it on jax 0.10 and 0.12.
 """
 
 import re
-from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -17,6 +17,8 @@ from jax._src.lib import lapack, xla_client
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
+from ttc.compiler import protobuf
+from ttc.compiler.assignment import Assignment, Propagation
 from ttc.runtime.layout import Array
 
 RegisterCallback = Callable[[Callable[..., Any], Sequence[Any], Sequence[Any]], tuple[str, object]]
@@ -60,18 +62,26 @@ def _allow_callbacks(platform: str, register: RegisterCallback) -> None:
             )
         key, owner = register(callback, operand_avals, result_avals)
         ctx.module_context.add_keepalive(owner)
+        types = [
+            ir.RankedTensorType.get(a.shape, mlir.dtype_to_ir_type(a.dtype)) for a in result_avals
+        ]
+        # Host steps keep their order. Only the partitioner needs a token: to keep it too, and
+        # as a result that can say where the call runs.
+        is_sharded = getattr(ctx.module_context.axis_context, "num_devices", None) != 1
         call = stablehlo.CustomCallOp(
-            [
-                ir.RankedTensorType.get(a.shape, mlir.dtype_to_ir_type(a.dtype))
-                for a in result_avals
-            ],
-            list(operands),
+            [stablehlo.TokenType.get()] * is_sharded + types,
+            [token] * (is_sharded and token is not None) + list(operands),
             ir.StringAttr.get("ttc.host"),
             has_side_effect=ir.BoolAttr.get(options["has_side_effect"]),
             backend_config=ir.StringAttr.get(key),
         )
-        # Host steps keep their order, so the token need not pass through them.
-        return list(call.results), token, owner
+        if not is_sharded:
+            return list(call.results), token, owner
+        if (sharding := options.get("sharding")) is not None:
+            if types and (each := getattr(sharding, "shardings", None)):
+                sharding = type(sharding)((replace(each[0], dim_shardings=()), *each))
+            mlir.set_sharding(ctx.module_context, call, sharding)
+        return list(call.results)[1:], token and call.results[0], owner
 
     callback.emit_python_callback = emit
     _lower_as_cpu(platform, debugging.debug_callback_p, debugging.debug_print_p, checkify.check_p)
@@ -101,19 +111,35 @@ def stablehlo_version() -> list[int]:
 
 @dataclass(frozen=True)
 class CompileRequest:
-    devices: int
+    assignment: Assignment
     overrides: dict[str, Any]
     """The caller's `compiler_options`."""
 
 
 def read_compile_options(serialized: bytes) -> CompileRequest:
     options = xla_client.CompileOptions.ParseFromString(serialized)
-    devices = options.num_replicas * options.num_partitions
-    return CompileRequest(devices, dict(options.env_option_overrides))
+    build, chips = (
+        options.executable_build_options,
+        range(options.num_replicas * options.num_partitions),
+    )
+    propagation = Propagation(
+        tuple(build.allow_spmd_sharding_propagation_to_parameters),
+        tuple(build.allow_spmd_sharding_propagation_to_output),
+    )
+    given = options.device_assignment
+    assignment = Assignment(_assigned(given.serialize()) if given else tuple(chips), propagation)
+    return CompileRequest(assignment, dict(options.env_option_overrides))
 
 
-def single_device_assignment(device_id: int) -> bytes:
-    serialized: bytes = xla_client.DeviceAssignment.create(np.array([[device_id]])).serialize()
+def _assigned(proto: bytes) -> tuple[int, ...]:
+    """A DeviceAssignmentProto lists the devices of each partition's replicas."""
+    packed = (b"".join(protobuf.fields(each, 1)) for each in protobuf.fields(proto, 3))
+    return tuple(n for row in zip(*map(protobuf.numbers, packed), strict=True) for n in row)
+
+
+def device_assignment(chips: Sequence[int], replicas: int) -> bytes:
+    ids = np.reshape(chips, (replicas, -1))
+    serialized: bytes = xla_client.DeviceAssignment.create(ids).serialize()
     return serialized
 
 
@@ -129,6 +155,41 @@ def load_module(
     source: str | bytes, device: Any, **xla_flags: object
 ) -> tuple[str, Callable[[Sequence[Array]], list[Array]]]:
     """The text of a module, and a function that runs it on one of JAX's devices."""
+    options = compiler.get_compile_options(num_replicas=1, num_partitions=1)
+    text, loaded = _load(source, [device], options, xla_flags)
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        results = loaded.execute_sharded([jax.device_put(array, device) for array in arrays])
+        return [np.asarray(part) for (part,) in results.disassemble_into_single_device_arrays()]
+
+    return text, run
+
+
+def load_partitioned(
+    source: bytes, devices: Array
+) -> tuple[str, Callable[[Sequence[Sequence[Array]]], list[list[Array]]]]:
+    """As `load_module`, for what each of a grid of replicas and partitions runs, on its shards."""
+    flat = list(devices.flat)
+    options = compiler.get_compile_options(*devices.shape, device_assignment=devices)
+    options.executable_build_options.use_shardy_partitioner = False
+    done = {"xla_disable_hlo_passes": "sharding-propagation,spmd-partitioning"}
+    text, loaded = _load(source, flat, options, done)
+    each = jax.NamedSharding(jax.sharding.Mesh(flat, "devices"), jax.P())
+
+    def put(shards: Sequence[Array]) -> Any:
+        placed = list(map(jax.device_put, shards, flat))
+        return jax.make_array_from_single_device_arrays(shards[0].shape, each, placed)
+
+    def run(arguments: Sequence[Sequence[Array]]) -> list[list[Array]]:
+        results = loaded.execute_sharded(list(map(put, arguments)))
+        return [list(map(np.asarray, r)) for r in results.disassemble_into_single_device_arrays()]
+
+    return text, run
+
+
+def _load(
+    source: str | bytes, devices: Sequence[Any], options: Any, xla_flags: Mapping[str, object]
+) -> tuple[str, Any]:
     with mlir.make_ir_context(), ir.Location.unknown():
         try:
             if isinstance(source, bytes) and b"StableHLO_v" in source[:32]:
@@ -144,15 +205,9 @@ def load_module(
                 raise ValueError(f"it calls {target}")
             if target.startswith("lapack_"):
                 lapack._lapack.initialize()
-        options = compiler.get_compile_options(num_replicas=1, num_partitions=1)
-        if device.platform == "cpu":
+        if devices[0].platform == "cpu":
             # With these fusions, a product with a broadcast operand can give garbage.
-            xla_flags["xla_cpu_experimental_ynn_fusion_type"] = ""
+            xla_flags = {**xla_flags, "xla_cpu_experimental_ynn_fusion_type": ""}
         options.env_option_overrides = list(xla_flags.items())
-        loaded = device.client.compile_and_load(module, xla_client.DeviceList((device,)), options)
-
-    def run(arrays: Sequence[Array]) -> list[Array]:
-        results = loaded.execute_sharded([jax.device_put(array, device) for array in arrays])
-        return [np.asarray(part) for (part,) in results.disassemble_into_single_device_arrays()]
-
-    return text, run
+        on = xla_client.DeviceList(tuple(devices))
+        return text, devices[0].client.compile_and_load(module, on, options)

@@ -17,13 +17,14 @@ from xdsl.passes import ModulePass
 from xdsl.printer import Printer
 
 from ttc.compiler import remarks
+from ttc.compiler.assignment import Assignment
 from ttc.compiler.backend.assemble import assemble, build_programs
 from ttc.compiler.codegen import passes as codegen
 from ttc.compiler.codegen.verify import TooLargeError
 from ttc.compiler.dispatch import passes as dispatch
 from ttc.compiler.frontend import ports
-from ttc.compiler.frontend.bind import Weights, bind
-from ttc.compiler.frontend.entry import Imported, translate
+from ttc.compiler.frontend.bind import Weights, bind, positions
+from ttc.compiler.frontend.entry import Imported, Placement, translate
 from ttc.compiler.graph import passes as graph
 from ttc.compiler.graph.fuse_ops import FuseOpsPass
 from ttc.compiler.planning import autotune, placement, prefetch, split_dispatch
@@ -93,6 +94,7 @@ def compile_model(
     timer: autotune.Timer | None = None,
     caller: Caller | None = None,
     stays_on_card: bool = False,
+    assignment: Assignment | None = None,
     on_programs: Callable[[Imported, Mapping[str, FuncOp]], None] = lambda *_: None,
 ) -> Model:
     """With a `timer`, each program's split is the fastest of several by that timer.
@@ -103,7 +105,14 @@ def compile_model(
     asked = [value for option, _, value in options.patterns if option == "fidelity"]
     least = min([options.fidelity or "hifi4", *asked], key=FIDELITIES.__getitem__)
     imported = translate(
-        source, precision=options.precision, fidelity=least, input_shapes=input_shapes, entry=entry
+        source,
+        precision=options.precision,
+        fidelity=least,
+        input_shapes=input_shapes,
+        entry=entry,
+        placement=Placement(
+            options.target, assignment, options.data_parallel, partial(positions, weights)
+        ),
     )
     imported, bound = bind(imported, weights, options)
     ports.mark(imported, stays_on_card or caller is not None)

@@ -441,17 +441,6 @@ class HostOp(Op):
     outputs = var_result_def(TensorType)
 
 
-@irdl_op_definition
-class PartitionIdOp(PureOp):
-    """The number of the partition that runs it."""
-
-    name = "graph.partition_id"
-    result = result_def(TensorType)
-
-    def verify_(self) -> None:
-        require((shape_of(self.result), dtype_of(self.result)) == ((), "i32"), "it is one i32")
-
-
 class Collective(StrEnum):
     ALL_GATHER = auto()
     ALL_TO_ALL = auto()
@@ -467,12 +456,13 @@ class CollectiveAttr(EnumAttr[Collective]):
 
 @irdl_op_definition
 class CollectiveOp(PureOp):
-    """Moves pieces of tensors between the partitions of each group, bit for bit.
+    """Moves the pages of tensors between the partitions of each group, bit for bit.
 
-    Pieces lie along the first dimension, and each is whole pages. `all_gather` joins the sources
-    in the group's order. `all_to_all` makes piece j of member i piece i of member j. `broadcast`
-    gives all members the source of the first. The groups of `permute` are a source and a target.
-    A partition that nothing reaches gets an unspecified result.
+    Its source and its result have the default layouts of their shapes. `all_gather` gives the pages
+    of all sources, in the group's order. `all_to_all` divides them into a piece for each member,
+    and makes piece j of member i piece i of member j. `broadcast` gives all members the source of
+    the first. The groups of `permute` are a source and a target. A partition that nothing reaches
+    gets an unspecified result.
     """
 
     name = "graph.collective"
@@ -496,14 +486,8 @@ class CollectiveOp(PureOp):
         require(min(map(min, ends)) >= 0 if size else False, "a group is of partitions")
         require(all(len(set(end)) == len(end) for end in ends), "a partition is named twice")
         require(dtype_of(self.source) == dtype_of(self.result), "it keeps the element type")
-        shape = shape_of(self.source)
-        if kind in (Collective.ALL_GATHER, Collective.ALL_TO_ALL):
-            require(shape, "the pieces lie along the first dimension")
-        if kind is Collective.ALL_GATHER:
-            shape = (size * shape[0], *shape[1:])
-        require(shape == shape_of(self.result), f"the result's shape must be {list(shape)}")
-        if kind is Collective.ALL_TO_ALL:
-            require(shape[0] % size == 0, f"the first dimension must divide into {size} pieces")
+        if kind in (Collective.PERMUTE, Collective.BROADCAST):
+            require(shape_of(self.source) == shape_of(self.result), "it keeps the shape")
 
 
 def calls_host(op: Operation) -> bool:
@@ -528,7 +512,6 @@ Graph = Dialect(
         WhileOp,
         CaseOp,
         HostOp,
-        PartitionIdOp,
         CollectiveOp,
         YieldOp,
     ],

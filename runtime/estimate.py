@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ttc.runtime import layout
+from ttc.runtime import layout, shards
 from ttc.runtime.launcher import Launcher, find_lifetimes
-from ttc.runtime.model import Block, Case, Launch, Model, Step, While, blocks_of
+from ttc.runtime.mesh_launcher import MeshLauncher
+from ttc.runtime.model import Block, Case, Collective, Launch, Model, Step, While, blocks_of
 from ttc.runtime.program import Program
 
 
@@ -36,12 +37,14 @@ def float_programs(model: Model) -> set[int]:
     return {id(program) for number, program in enumerate(model.programs) if number not in needed}
 
 
-def cost(launcher: Launcher) -> Cost:
+def cost(launcher: Launcher | MeshLauncher) -> Cost:
     """Each program is launched once, on zeros, and no host step runs.
 
-    A loop whose length depends on data counts once, and a case counts its dearest branch.
+    A loop whose length depends on data counts once, and a case counts its dearest branch. On a
+    mesh, the figures are one chip's.
     """
     by_program: dict[int, Cost] = {}
+    first = launcher.parts[0] if isinstance(launcher, MeshLauncher) else launcher
     measured: list[Cost] = []
     without_math, traced = float_programs(launcher.model), launcher.model.is_traceable
 
@@ -49,6 +52,12 @@ def cost(launcher: Launcher) -> Cost:
         report = device.launch(program, *arguments, timing_only=id(program) in without_math)
         report = report if traced else report.untraced()
         measured.append(Cost(report.device_ns, report.dram_bytes, 1))
+
+    def of_collective(step: Collective) -> Cost:
+        assert isinstance(launcher, MeshLauncher)
+        report = launcher.exchange_alone(step)
+        report = report if traced else report.untraced()
+        return Cost(report.device_ns, report.dram_bytes // launcher.model.chips, 1)
 
     def of_block(block: Block) -> Cost:
         total = Cost()
@@ -59,9 +68,11 @@ def cost(launcher: Launcher) -> Cost:
     def of_step(step: Step) -> Cost:
         if isinstance(step, Launch):
             if step.program not in by_program:
-                launcher.launch_alone(step, measure)
+                first.launch_alone(step, measure)
                 by_program[step.program] = measured.pop()
             return by_program[step.program]
+        if isinstance(step, Collective):
+            return of_collective(step)
         if isinstance(step, While):
             if step.condition is None:
                 return Cost().plus(of_block(step.body), step.trips)
@@ -73,7 +84,7 @@ def cost(launcher: Launcher) -> Cost:
 
 @dataclass(frozen=True)
 class Footprint:
-    """Bytes of DRAM, padding included."""
+    """Bytes of one chip's DRAM, padding included."""
 
     code_bytes: int
     constant_bytes: int
@@ -110,7 +121,7 @@ def footprint(model: Model) -> Footprint:
     kernels = {placed.kernel for program in model.programs for placed in program.kernels}
     return Footprint(
         code_bytes=sum(len(kernel.binary) for kernel in kernels),
-        constant_bytes=sum(pages.nbytes for pages in model.constants.values()),
+        constant_bytes=sum(shards.constant(model, name, 0).nbytes for name in model.constants),
         argument_bytes=size(main.arguments),
         result_bytes=results,
         temporary_bytes=max(0, peak(main, set(main.arguments)) - results),

@@ -55,14 +55,17 @@ def page_count(tensor: Tensor) -> int:
     return math.prod(batch) * -(-rows // TILE) * -(-columns // TILE)
 
 
-def joins_by_pages(shape: tuple[int, ...], count: int) -> bool:
-    """Whether `count` such tensors, joined along their first dimension, keep their pages."""
-    order = default_layout(shape)
-    if order != default_layout((count * shape[0], *shape[1:])):
+def joins_by_pages(shape: tuple[int, ...], dim: int, count: int) -> bool:
+    """Whether `count` such tensors, joined along `dim`, keep their default pages, and in order."""
+    joined = (*shape[:dim], count * shape[dim], *shape[dim + 1 :])
+    order, before = default_layout(shape), squeezed(shape[:dim])
+    if order != default_layout(joined):
         return False
     if order == "row_major":
-        return math.prod(shape) % PAGE == 0
-    return len(squeezed(shape[1:])) > 1 or shape[0] % TILE == 0
+        return not before and math.prod(shape) % PAGE == 0
+    after = len(squeezed(shape[dim + 1 :]))
+    is_outermost = not before or (not after and len(before) == 1 and before[0] <= TILE)
+    return is_outermost and (after > 1 or shape[dim] % TILE == 0)
 
 
 def element_bytes(tensor: Tensor) -> int:

@@ -1,22 +1,34 @@
 """Builds every kernel of a lowered module, and gathers them with `@main`'s steps into a model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, OpResult, SSAValue
 
 from ttc.compiler.backend.cpp import print_kernel
 from ttc.compiler.backend.weights import WeightData, filled_pages, pages_of
 from ttc.compiler.codegen.verify import TooLargeError
+from ttc.compiler.collectives import collective_program
 from ttc.compiler.frontend.entry import Imported
-from ttc.compiler.planning.placement import tensor_of
+from ttc.compiler.planning.placement import l1_for_buffers, tensor_of
+from ttc.compiler.remarks import describe
 from ttc.dialects import cb, elements, graph, program
 from ttc.dialects.layout import BLOCK_FORMATS
 from ttc.hardware.cards import CARDS, Card
-from ttc.runtime import limits, model, toolchain
+from ttc.hardware.systems import SYSTEMS, System
+from ttc.runtime import layout, limits, model, toolchain
 from ttc.runtime.errors import UnsupportedError
-from ttc.runtime.program import CircularBuffer, ComputeConfig, Kernel, Program, Role
+from ttc.runtime.program import (
+    CircularBuffer,
+    ComputeConfig,
+    Kernel,
+    MeshProgram,
+    Pages,
+    Program,
+    Role,
+)
 
 _ROLES: tuple[Role, ...] = ("reader", "compute", "writer")
 _HELPERS_CONSTANT_BYTES = 64
@@ -103,6 +115,8 @@ class Steps:
         self.numbers: dict[SSAValue, int] = {}
         self.weights: list[graph.WeightOp] = []
         self.constants: list[graph.ConstantOp] = []
+        self.collectives: dict[Hashable, tuple[int, graph.CollectiveOp]] = {}
+        """The first of each set that can share a program."""
 
     def _numbered(self, values: Iterable[SSAValue]) -> tuple[int, ...]:
         return tuple(self.numbers.setdefault(value, len(self.numbers)) for value in values)
@@ -124,6 +138,10 @@ class Steps:
                     steps.append(model.Case(inputs[0], outputs, tuple(blocks)))
                 case graph.HostOp():
                     steps.append(model.Host(op.key.data, inputs, outputs))
+                case graph.CollectiveOp():
+                    key = op.kind, op.groups, op.source.type, op.location
+                    number, _ = self.collectives.setdefault(key, (len(self.collectives), op))
+                    steps.append(model.Collective(number, op.members, (inputs[0],), (outputs[0],)))
                 case graph.WeightOp():
                     self.weights.append(op)
                 case graph.ConstantOp():
@@ -138,12 +156,48 @@ def _tensor(value: SSAValue) -> model.Tensor:
     return replace(tensor_of(value), name=label.data) if label else tensor_of(value)
 
 
+def _mesh_program(
+    op: graph.CollectiveOp, number: int, module: ModuleOp, system: System, chips: Sequence[int]
+) -> MeshProgram:
+    kind, source = op.kind.data, tensor_of(op.source)
+    pieces = len(op.members[0]) if kind is graph.Collective.ALL_TO_ALL else 1
+    return collective_program(
+        system,
+        str(kind),
+        tuple(tuple(chips[n] for n in group) for group in op.members),
+        layout.page_count(source) // pieces,
+        layout.page_bytes(source),
+        f"{kind}_{number + 1}",
+        sources=(describe(op),),
+        l1_bytes=l1_for_buffers(module, system.card),
+    )
+
+
+def _constants(
+    module: ModuleOp, imported: Imported, weights: Iterable[graph.WeightOp]
+) -> Iterator[tuple[graph.WeightOp, Pages]]:
+    given, sharded = imported.weights, imported.sharded
+    partitions = [
+        WeightData(module, given | {key: given[key][n, ...] for key in sharded})
+        for n in range(len(imported.mesh.chips) if imported.mesh else 1)
+    ]
+    for op in weights:
+        if sharded and partitions[0].depends_on(op, sharded):
+            yield op, np.concatenate([pages_of(op, data.of(op)) for data in partitions])
+        else:
+            yield op, pages_of(op, partitions[0].of(op))
+
+
 def assemble(module: ModuleOp, imported: Imported, options: model.Options) -> model.Model:
     programs = tuple(build_programs(module, options))
     steps = Steps(programs)
     main = steps.block(program.main_block(module))
-    data = WeightData(module, imported.weights)
-    constants = {steps.numbers[op.result]: pages_of(op, data.of(op)) for op in steps.weights}
+    if mesh := imported.mesh:
+        system, found = SYSTEMS[options.target], steps.collectives.values()
+        made = tuple(_mesh_program(op, n, module, system, mesh.chips) for n, op in found)
+        mesh = replace(mesh, programs=made)
+    weights = _constants(module, imported, steps.weights)
+    constants = {steps.numbers[op.result]: pages for op, pages in weights}
     constants |= {steps.numbers[op.result]: filled_pages(op) for op in steps.constants}
     return model.Model(
         name=imported.name,
@@ -155,4 +209,5 @@ def assemble(module: ModuleOp, imported: Imported, options: model.Options) -> mo
         programs=programs,
         main=main,
         source=imported.source,
+        mesh=mesh,
     )

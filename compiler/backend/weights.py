@@ -1,7 +1,7 @@
 """Makes a weight's data, and lays it out as its op says."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import ml_dtypes
 import numpy as np
@@ -27,6 +27,11 @@ class WeightData:
     def __init__(self, module: ModuleOp, given: Mapping[str, Array]) -> None:
         made = (op for op in module.ops if isinstance(op, graph.InitializerOp))
         self.given, self.initializers = given, {op.key.data: op for op in made}
+
+    def depends_on(self, op: graph.WeightOp, keys: Container[str]) -> bool:
+        inner = self.initializers[op.key.data].body.ops if op.key.data in self.initializers else ()
+        sources = (each for each in inner if isinstance(each, graph.WeightOp))
+        return op.key.data in keys or any(self.depends_on(each, keys) for each in sources)
 
     def of(self, op: graph.WeightOp) -> Array:
         if (initializer := self.initializers.get(op.key.data)) is None:

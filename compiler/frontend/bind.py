@@ -16,7 +16,7 @@ from ttc.compiler.frontend.dtypes import NUMPY
 from ttc.compiler.frontend.entry import Imported
 from ttc.dialects import graph
 from ttc.dialects.syntax import attribute
-from ttc.runtime import specs
+from ttc.runtime import shards, specs
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Options, TensorSpec, Weight
@@ -38,7 +38,7 @@ def bind(
     main = imported.module.body.block.first_op
     assert isinstance(main, func.FuncOp)
     block, data = main.body.block, dict(imported.weights)
-    values, donated = iter(block.args), []
+    values, donated, sharded = iter(block.args), [], set(imported.sharded)
     for position, spec in enumerate(imported.arguments):
         own = [next(values) for _ in specs.storage_types(spec.dtype)]
         if position not in arrays:
@@ -46,6 +46,10 @@ def bind(
             continue
         for value, part in zip(own, specs.widen(spec.dtype, arrays[position]), strict=True):
             key, storage_type = f"bound{len(data)}", NUMPY[graph.dtype_of(value)]
+            if spec.sharding:
+                parts, differ = shards.split(spec.sharding, part), len({*spec.sharding.starts}) > 1
+                part = np.stack(parts) if differ else parts[0]
+                sharded.update([key] * differ)
             data[key] = (
                 part.view(storage_type)
                 if spec.dtype == "bfloat16"
@@ -66,7 +70,14 @@ def bind(
         main.attributes.pop("donated", None)
     left = tuple(spec for n, spec in enumerate(imported.arguments) if n not in arrays)
     bound = (Weight(n, imported.arguments[n], _frozen(arrays[n])) for n in sorted(arrays))
-    return replace(imported, weights=data, arguments=left), tuple(bound)
+    return replace(imported, weights=data, arguments=left, sharded=frozenset(sharded)), tuple(bound)
+
+
+def positions(weights: Weights | None, arguments: Sequence[TensorSpec]) -> set[int]:
+    """Of the arguments that `bind` would take."""
+    finder = Finder([spec.name for spec in arguments])
+    keys = weights or ()
+    return {n for key in keys for n in ([key] if isinstance(key, int) else finder.positions(key))}
 
 
 def _frozen(array: Array) -> bytes:

@@ -1,7 +1,8 @@
 """Emits graph ops, once each, into the block being built.
 
 Constants stay symbolic until an op needs them, so they fold and belong to no region. An empty
-tensor is a constant too, which is why no op computes one.
+tensor is a constant too, which is why no op computes one. A number that depends only on the
+partition folds likewise, for each partition, and ends as a weight with a shard for each.
 """
 
 import hashlib
@@ -9,12 +10,12 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
-from xdsl.dialects.builtin import LocationAttr, UnknownLoc
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, LocationAttr, UnknownLoc
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ttc.compiler.frontend import folding
@@ -44,6 +45,8 @@ class Node:
     fn: str = ""
     args: tuple["Node", ...] = ()
     """The operands of the pure op that made it. `fn` is a map's function, or the op's name."""
+    by_partition: Array | None = None
+    """If its elements are all the same, but that number differs between partitions, each one's."""
 
     @property
     def splat(self) -> Array | None:
@@ -85,6 +88,15 @@ class Builder:
     block: Block
     fidelity: str = "hifi4"
     """The least that a product may run at."""
+    devices: tuple[int, int] = (1, 1)
+    """The module's replicas and partitions."""
+    target: str = "p150"
+    chips: tuple[int, ...] = (0,)
+    """That of each device."""
+    sharded: set[str] = field(default_factory=set)
+    """The weights whose data has a first dimension of partitions."""
+    origins: dict[Node, object] = field(default_factory=dict)
+    """What a rule knows of a result, for the rules of its users."""
     location: LocationAttr = field(default_factory=UnknownLoc)
     weights: dict[str, Array] = field(default_factory=dict)
     emitted: dict[Hashable, Node] = field(default_factory=dict)
@@ -102,8 +114,10 @@ current = _BUILDER.get
 
 
 @contextmanager
-def building(block: Block, precision: str, fidelity: str = "hifi4") -> Iterator[Builder]:
-    token = _BUILDER.set(Builder(precision, block, block, fidelity))
+def building(
+    block: Block, precision: str, fidelity: str = "hifi4", **mesh: Any
+) -> Iterator[Builder]:
+    token = _BUILDER.set(Builder(precision, block, block, fidelity, **mesh))
     try:
         yield current()
     finally:
@@ -118,18 +132,30 @@ def _weight(node: Node, data: Array) -> SSAValue:
     builder = current()
     if node not in builder.loaded:
         raw = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
-        content = node.dtype, node.shape, hashlib.sha256(raw.data).digest()
+        content = (
+            node.dtype,
+            node.shape,
+            node.by_partition is None,
+            hashlib.sha256(raw.data).digest(),
+        )
         if content not in builder.loaded:
             key = f"w{len(builder.weights)}"
             op = graph.WeightOp.make((), [graph.tensor_type(node.shape, node.dtype)], key=key)
             builder.append(op, builder.top)
             builder.weights[key], builder.loaded[content] = data, op.result
+            if node.by_partition is not None:
+                builder.sharded.add(key)
         builder.loaded[node] = builder.loaded[content]
     return builder.loaded[node]
 
 
 def use(node: Node) -> SSAValue:
     """The value of `node` in the current block."""
+    if node.by_partition is not None:
+        if not node.shape:
+            return _weight(node, node.by_partition)
+        number, access = replace(node, shape=()), Access(_domain(node.shape), ())
+        return use(_emit(graph.ViewOp, [number], node.shape, node.dtype, access=access, fill=None))
     if node.data is None:
         assert node.ssa is not None
         return node.ssa
@@ -152,7 +178,7 @@ def use(node: Node) -> SSAValue:
 
 
 def _emit(
-    kind: type[Op], operands: Sequence[Node], shape: Shape, dtype: str, **given: Property | None
+    kind: type[Op], operands: Sequence[Node], shape: Shape, dtype: str, /, **given: Property | None
 ) -> Node:
     builder = current()
     values = tuple(map(use, operands))
@@ -186,6 +212,46 @@ def constant(data: Array, dtype: str) -> Node:
     return Node(data.shape, dtype, data=np.ascontiguousarray(data, NUMPY[dtype]))
 
 
+def by_partition(numbers: Array, dtype: str, shape: Shape = ()) -> Node:
+    """On each partition, its own of `numbers` everywhere."""
+    numbers = np.ascontiguousarray(numbers, NUMPY[dtype])
+    if numbers.tobytes() == numbers[:1].tobytes() * len(numbers):
+        return Node(shape, dtype, data=numbers[:1].reshape(()))
+    return Node(shape, dtype, by_partition=numbers)
+
+
+def on_each_partition(exprs: Sequence[Expr]) -> list[tuple[int, ...]] | None:
+    """The values of indices that depend on the partition, and on nothing else."""
+    nodes = [cast(Node, each.key) for each in index.reads(exprs)]
+    known = {node: node.by_partition for node in nodes if node.by_partition is not None}
+    if not nodes or len(known) < len(set(nodes)) or index.variables(exprs):
+        return None
+
+    def on(partition: int) -> tuple[int, ...]:
+        def number(node: Hashable, _: Sequence[Expr]) -> Expr:
+            return Expr(int(known[cast(Node, node)][partition]))
+
+        return tuple(expr.substitute({}, number).constant for expr in exprs)
+
+    return [on(partition) for partition in range(math.prod(current().devices))]
+
+
+def _map_by_partition(fn: str, args: Sequence[Node], dtype: str) -> Node | None:
+    if all(arg.by_partition is None for arg in args):
+        return None
+    results = []
+    for partition in range(math.prod(current().devices)):
+        own = [x.splat if x.by_partition is None else x.by_partition[partition, ...] for x in args]
+        if fn == "select" and own[0] is not None:
+            results.append(own[1 if own[0] else 2])
+        else:
+            results.append(folding.evaluate(fn, own, dtype))
+    known = [result for result in results if result is not None]
+    return (
+        by_partition(np.stack(known), dtype, args[0].shape) if len(known) == len(results) else None
+    )
+
+
 def _map(fn: str, args: tuple[Node, ...], dtype: str) -> Node:
     shape = args[0].shape
     if 0 in shape:
@@ -196,6 +262,8 @@ def _map(fn: str, args: tuple[Node, ...], dtype: str) -> Node:
         return Node(shape, dtype, data=folded)
     if (kept := folding.passed_through(fn, splats, dtype)) is not None:
         return args[kept]
+    if known_node := _map_by_partition(fn, args, dtype):
+        return known_node
     if fn == "select" and args[1] is args[2]:
         return args[1]
     if fn == "convert" and args[0].fn == "convert":
@@ -256,6 +324,8 @@ def _element(node: Node, at: Sequence[Expr], depth: int) -> Expr | None:
         return None
     if (known := _known(node, at)) is not None:
         return Expr(int(known))
+    if node.by_partition is not None and node.dtype == "i32":
+        return _partition_index(node.by_partition.tolist())
     if (size := _wrapped(node)) and (found := _element(node.args[2], at, depth)):
         # It appears twice, so it must be short, and stay so when views are composed.
         is_final = all(cast(Node, each.key).fn != "view" for each in index.reads([found]))
@@ -268,6 +338,16 @@ def _element(node: Node, at: Sequence[Expr], depth: int) -> Expr | None:
     if found is not None and found.is_i32 and least <= found.low and found.high <= greatest:
         return found
     return index.of(Read(node, tuple(at))) if node.dtype == "i32" else None
+
+
+def _partition_index(numbers: list[int]) -> Expr:
+    """It shows their range and their step, so that a shard is seen to start at a tile."""
+    least = min(numbers)
+    step, span = math.gcd(*(n - least for n in numbers)), max(numbers) - least
+    if span > index.INT_MAX:
+        return index.of(Read(by_partition(np.array(numbers), "i32"), ()))
+    steps = by_partition((np.array(numbers) - least) // step, "i32")
+    return index.of(Read(steps, ())).clamp(0, span // step) * step + least
 
 
 def _wrapped(node: Node) -> int:
@@ -354,6 +434,12 @@ def view(
         return Node(shape, source.dtype, data=source.splat)
     if not guard and (known := _known(source, at)) is not None:
         return Node(shape, source.dtype, data=known)
+    if not guard and source.by_partition is not None:
+        return by_partition(source.by_partition, source.dtype, shape)
+    if not guard and source.data is not None and (places := on_each_partition(at)):
+        picked = [_known(source, [Expr(n) for n in place]) for place in places]
+        if all(number is not None for number in picked):
+            return by_partition(np.array(picked), source.dtype, shape)
     if not guard and shape == source.shape and list(at) == point(shape):
         return source
     access, tensors = _access(shape, at, guard, 1)
@@ -362,7 +448,7 @@ def view(
 
 def copy(source: Node) -> Node:
     """`source` as a tensor of its own, so that its users neither compute nor gather it again."""
-    if source.fn in ("", "copy", "exchange"):
+    if source.fn in ("", "copy", "exchange", "collective"):
         return source
     return _emit(graph.CopyOp, [source], source.shape, source.dtype)
 
@@ -400,6 +486,13 @@ def exchange(source: Node, distance: int, keys: int, descends: Expr) -> Node:
     return _emit(
         graph.ExchangeOp, [source], shape, "i32", distance=distance, keys=keys, access=access
     )
+
+
+def collective(
+    kind: graph.Collective, source: Node, groups: tuple[tuple[int, ...], ...], shape: Shape
+) -> Node:
+    table = ArrayAttr(ArrayAttr(map(IntAttr, group)) for group in groups)
+    return _emit(graph.CollectiveOp, [source], shape, source.dtype, kind=kind, groups=table)
 
 
 Body = Callable[[list[Node]], Sequence[Node]]

@@ -1,20 +1,24 @@
 """Builds the graph's `main` from the module's entry function."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Region
 
-from ttc.compiler.frontend import builder, mlir, ops, reader, signature  # noqa: F401
+from ttc.compiler.assignment import Assignment
+from ttc.compiler.frontend import builder, data_parallel, mlir, ops, partition, reader, signature  # noqa: F401
 from ttc.compiler.frontend.dtypes import BY_NAME, Array
 from ttc.compiler.frontend.interpreter import Interpreter
 from ttc.compiler.frontend.rules import read_types
 from ttc.compiler.frontend.values import Value, nodes_of
 from ttc.dialects.syntax import attribute
-from ttc.runtime.errors import UnsupportedError
-from ttc.runtime.model import TensorSpec
+from ttc.hardware.systems import SYSTEMS
+from ttc.runtime import shards
+from ttc.runtime.errors import NoBatchError, UnsupportedError
+from ttc.runtime.model import Mesh, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,22 @@ class Imported:
     results: tuple[TensorSpec, ...]
     source: bytes
     """The module as `mlir.portable` writes it, with static shapes and `main` as its entry."""
+    mesh: Mesh | None = None
+    """Still without programs."""
+    sharded: frozenset[str] = frozenset()
+    """The weights whose data has a first dimension of partitions."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a module is to run."""
+
+    target: str = "p150"
+    assignment: Assignment | None = None
+    """Without one, a sharded module takes all of the target's chips, in order."""
+    data_parallel: str | None = None
+    bound: Callable[[Sequence[TensorSpec]], Container[int]] = lambda _: ()
+    """Gives the positions of the arguments that will be weights."""
 
 
 def translate(
@@ -37,6 +57,7 @@ def translate(
     fidelity: str = "hifi4",
     input_shapes: signature.InputShapes | None = None,
     entry: str | None = None,
+    placement: Placement | None = None,
 ) -> Imported:
     given = reader.fetch(source)
     with mlir.new_context(), mlir.decoding(given.origin):
@@ -44,10 +65,22 @@ def translate(
         arguments, results = _specs(module, names, given.origin)
         # Writing it takes several copies of the constants, so it comes before they are read.
         stored = mlir.portable(module)
-        block = Block()
-        with builder.building(block, precision, fidelity) as emitter:
-            inputs = [_argument(spec) for spec in arguments]
-            outputs = nodes_of(Interpreter(module, given.origin).translate("main", inputs))
+        placement, local, mesh = placement or Placement(), module, None
+        is_plain = partition.device_counts(module) == (1, 1)
+        if len(chips := _chips(module, placement, arguments, results, given.origin)) > 1:
+            chosen = (not is_plain and placement.assignment) or Assignment(chips)
+            cut = partition.partition(module, chosen.propagation, given.origin)
+            ports = zip((*arguments, *results), cut.shapes, cut.shardings, strict=True)
+            specs = tuple(replace(spec, shape=shape, sharding=how) for spec, shape, how in ports)
+            arguments, results, local = specs[: len(arguments)], specs[len(arguments) :], cut.module
+            mesh = Mesh(
+                chips, (), mlir.portable(local), partition.device_counts(module)[0], is_plain
+            )
+        block, devices = Block(), partition.device_counts(module)
+        on = {"devices": devices, "target": placement.target, "chips": chips}
+        with builder.building(block, precision, fidelity, **on) as emitter:
+            inputs = [_argument(shards.local(spec)) for spec in arguments]
+            outputs = nodes_of(Interpreter(local, given.origin).translate("main", inputs))
             returned = [builder.use(node) for node in outputs]
         block.add_op(func.ReturnOp(*returned))
         main = func.FuncOp("main", (block.arg_types, [x.type for x in returned]), Region(block))
@@ -56,7 +89,38 @@ def translate(
             main.attributes["donated"] = attribute(donated)
         attributes = module.operation.attributes
         name = given.name or (attributes["sym_name"].value if "sym_name" in attributes else "main")
-        return Imported(name, ModuleOp([main]), emitter.weights, arguments, results, stored)
+        weights, sharded = emitter.weights, frozenset(emitter.sharded)
+        return Imported(name, ModuleOp([main]), weights, arguments, results, stored, mesh, sharded)
+
+
+def _chips(
+    module: Any,
+    placement: Placement,
+    arguments: Sequence[TensorSpec],
+    results: Sequence[TensorSpec],
+    origin: str,
+) -> tuple[int, ...]:
+    """Those of the module's devices. It is given shardings here, if it is to be data parallel."""
+    replicas, partitions = partition.device_counts(module)
+    needed, present = replicas * partitions, SYSTEMS[placement.target].chips
+    if needed == 1 and placement.data_parallel and present > 1:
+        weights = placement.bound(arguments)
+        try:
+            data_parallel.annotate(
+                module, placement.data_parallel, present, arguments, results, weights
+            )
+        except NoBatchError as error:
+            raise NoBatchError(f"{origin}: data_parallel: {error}") from None
+        return tuple(range(present))
+    chips = placement.assignment.chips if placement.assignment else tuple(range(present))
+    if needed > 1 and (len(chips) != needed or max(chips) >= present):
+        fitting = ", ".join(name for name, system in SYSTEMS.items() if system.chips == needed)
+        raise UnsupportedError(
+            f"{origin}: the module is sharded over {needed} devices, but {placement.target} has "
+            f"{present} chip{'s' * (present > 1)}"
+            + (f"; these targets have {needed}: {fitting}" if fitting else "")
+        )
+    return chips[:needed]
 
 
 def _argument(spec: TensorSpec) -> Value:

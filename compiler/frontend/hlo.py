@@ -30,29 +30,21 @@ def read(text: bytes, origin: str) -> Any:
         found = re.search(r"was parsing (\d+):\d+: error: (.*)", str(error))
         why = f":{found[1]}: {found[2]}" if found else f": {str(error).splitlines()[0]}"
         raise InvalidInputError(origin + why) from None
+    return _plain(converted, origin)
+
+
+def from_proto(proto: bytes, origin: str) -> Any:
+    """From an HloModuleProto."""
+    from jaxlib import _jax
+
+    return _plain(_jax.mlir.hlo_to_stablehlo(proto), origin)
+
+
+def _plain(converted: bytes, origin: str) -> Any:
     module = reader.parse(reader.Input(converted, origin))
-    _undo_optimisations(module)
+    # XLA takes no fusion or layout as input, so `--check` could not run a module with them.
+    mlir.rewrite(module, _REWRITES)
     return module
-
-
-def _undo_optimisations(module: Any) -> None:
-    """XLA takes no fusion or layout as input, so `--check` could not run a module with them."""
-    ir.Context.current.get_dialect_descriptor("stablehlo")  # Loads it, if the module did not.
-    found = []
-
-    def visit(op: Any) -> Any:
-        if op.name in _REWRITES:
-            found.append(op)
-        return ir.WalkResult.ADVANCE
-
-    module.operation.walk(visit)
-    for op in found:
-        with ir.InsertionPoint(op), op.location:
-            values = _REWRITES[op.name](op)
-        if values is not None:
-            for result, value in zip(op.results, values, strict=True):
-                result.replace_all_uses_with(value)
-            op.erase()
 
 
 def _inlined(op: Any) -> Sequence[Any] | None:

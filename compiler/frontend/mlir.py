@@ -1,7 +1,7 @@
 """The parts of jaxlib's MLIR that the frontend uses. Importing jax would take much longer."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -63,6 +63,26 @@ def census(function: Any) -> tuple[int, list[str]]:
 
     function.walk(visit)
     return count, callees
+
+
+def rewrite(module: Any, rewrites: Mapping[str, Callable[[Any], Sequence[Any] | None]]) -> None:
+    """Give each op to the function for its name. The values that it returns replace the op."""
+    ir.Context.current.get_dialect_descriptor("stablehlo")  # Loads it, if the module did not.
+    found = []
+
+    def visit(op: Any) -> Any:
+        if op.name in rewrites:
+            found.append(op)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    for op in found:
+        with ir.InsertionPoint(op), op.location:
+            values = rewrites[op.name](op)
+        if values is not None:
+            for result, value in zip(op.results, values, strict=True):
+                result.replace_all_uses_with(value)
+            op.erase()
 
 
 def bytecode(module: Any) -> bytes:

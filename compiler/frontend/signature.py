@@ -8,7 +8,7 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from ttc.compiler.frontend import locations, mlir, reader
-from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.runtime.errors import InvalidInputError
 
 InputShapes = Sequence[Sequence[int] | None] | Mapping[int | str, Sequence[int]]
 """A shape for each argument or for each dynamic one, or shapes by position or name."""
@@ -21,7 +21,6 @@ def prepare(
 ) -> tuple[Any, list[str]]:
     """The module to translate, and the names of its arguments."""
     module, origin = reader.parse(given), given.origin
-    _require_one_device(module, origin)
     _make_main(module, entry, origin)
     _match_caller(mlir.functions(module)["main"], given)
     names, declared = names_of(mlir.functions(module)["main"]), list(type_of(module).inputs)
@@ -52,15 +51,6 @@ def type_of(module: Any) -> Any:
 
 def _block(function: Any) -> Any:
     return function.regions[0].blocks[0]
-
-
-def _require_one_device(module: Any, origin: str) -> None:
-    attributes = module.operation.attributes
-    for key in ("mhlo.num_partitions", "mhlo.num_replicas"):
-        if key in attributes and (count := getattr(attributes[key], "value", 1)) != 1:
-            raise UnsupportedError(
-                f"{origin}: the module needs {count} devices; ttc compiles for one"
-            )
 
 
 def _make_main(module: Any, entry: str | None, origin: str) -> None:

@@ -1,6 +1,7 @@
 """The rules that decompose each op. Importing a module registers its rules."""
 
 from ttc.compiler.frontend.ops import (  # noqa: F401
+    collectives,
     contraction,
     control,
     convolution,

@@ -1,8 +1,6 @@
-"""Ops about devices and the host. A model runs on one device."""
+"""Ops about the host, and what is left of shardings in a module for one device."""
 
 from collections.abc import Sequence
-
-import numpy as np
 
 from ttc.compiler.frontend import builder, values
 from ttc.compiler.frontend.rules import Source, rule
@@ -10,41 +8,8 @@ from ttc.compiler.frontend.values import Value, nodes_of, regrouped
 from ttc.dialects import graph
 from ttc.runtime.errors import UnsupportedError
 
-_CHANNEL = "channel_handle use_global_device_ids"
+_SPLITS = "it splits a tensor, but the module has one partition"
 _SHARDINGS = "sharding in_shardings out_shardings out_sharding"
-
-
-@rule("replica_id", "partition_id")
-def _device_number(op: Source) -> Value:
-    return values.full((), 0, op.dtype)
-
-
-def _has_device(op: Source, key: str) -> bool:
-    """Whether a table of devices names the only one."""
-    if not hasattr(op[key], "is_splat"):
-        return True
-    devices = np.asarray(op[key])
-    if devices.max(initial=0) > 0:
-        raise UnsupportedError(f"it needs {devices.max() + 1} devices, and ttc compiles for one")
-    return bool(devices.size)
-
-
-@rule("all_reduce", "cross-replica-sum", "collective_broadcast", harmless=_CHANNEL)
-@rule("collective_reduce", harmless=_CHANNEL)
-@rule("all_gather", harmless=f"{_CHANNEL} all_gather_dim")
-@rule("all_to_all", harmless=f"{_CHANNEL} split_dimension concat_dimension")
-@rule("reduce_scatter", harmless=f"{_CHANNEL} scatter_dimension")
-def _collective(op: Source, *xs: Value) -> list[Value]:
-    _has_device(op, "replica_groups")
-    resizes = any(x.shape != shape for x, (shape, _) in zip(xs, op.types, strict=False))
-    if resizes or op.number("split_count", 1) > 1:
-        raise UnsupportedError("it needs several devices, and ttc compiles for one")
-    return [x.to(dtype) for x, (_, dtype) in zip(xs, op.types, strict=False)]
-
-
-@rule("collective_permute", harmless=_CHANNEL)
-def _collective_permute(op: Source, x: Value) -> Value:
-    return x if _has_device(op, "source_target_pairs") else values.full(x.shape, 0, x.dtype)
 
 
 @rule("sdy.sharding_constraint", "sdy.reshard", harmless=_SHARDINGS)
@@ -55,7 +20,7 @@ def _collective_permute(op: Source, x: Value) -> Value:
 @rule("@Sharding", "@SPMDFullToShardShape", "@SPMDShardToFullShape", harmless="backend_config")
 def _annotation(op: Source, *xs: Value) -> Sequence[Value]:
     if op.types and [x.shape for x in xs] != [shape for shape, _ in op.types]:
-        raise UnsupportedError("it needs several devices, and ttc compiles for one")
+        raise UnsupportedError(_SPLITS)
     return xs
 
 
@@ -63,7 +28,7 @@ def _annotation(op: Source, *xs: Value) -> Sequence[Value]:
 def _on_each_device(op: Source, *xs: Value) -> Sequence[Value]:
     arguments = op.mlir.regions[0].blocks[0].arguments
     if [x.type for x in arguments] != [x.type for x in op.mlir.operands]:
-        raise UnsupportedError("it needs several devices, and ttc compiles for one")
+        raise UnsupportedError(_SPLITS)
     return _annotation(op, *op.function()(*xs))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ttc.compiler.frontend import builder, mlir, values
 from ttc.compiler.frontend.builder import Node, point, read
+from ttc.compiler.frontend.ops import collectives
 from ttc.compiler.frontend.ops.reduction import COMMUTATIVE, known_function, reduce
 from ttc.compiler.frontend.ops.scattering import evaluated, scatter_windows
 from ttc.compiler.frontend.rules import Function, Source, rule
@@ -98,7 +99,9 @@ def _window(starts: Sequence[Expr], sizes: Sequence[int], shape: Sequence[int]) 
 
 @rule("dynamic_slice", harmless="slice_sizes")
 def _dynamic_slice(op: Source, x: Value, *starts: Value) -> Value:
-    return x.view(op.shape, _window([read(s.as_index(), ()) for s in starts], op.shape, x.shape))
+    at = _window([read(s.as_index(), ()) for s in starts], op.shape, x.shape)
+    first = [place - i for place, i in zip(at, point(op.shape), strict=True)]
+    return collectives.sliced(x, first, op.shape) or x.view(op.shape, at)
 
 
 @rule("real_dynamic_slice")

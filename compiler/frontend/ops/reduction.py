@@ -216,21 +216,29 @@ def _with_initial(op: Source, initial: Sequence[Value], results: Sequence[Value]
     return op.elementwise()(*initial, *results)
 
 
+def _is_arg_extreme(fn: str | None, xs: Sequence[Value]) -> bool:
+    return fn in ("argmax", "argmin") and xs[0].dtype.kind != "complex" and xs[1].dtype.is_integer
+
+
+def combined(op: Source, xs: list[Value], dims: list[int]) -> list[Value]:
+    """Reduce by the region of `op`, with no initial value."""
+    fn = known_function(op)
+    if primitive := _primitive(fn, xs[0]):
+        return [reduce(primitive, xs[0], dims)]
+    if fn and _is_arg_extreme(fn, xs):
+        return arg_extreme(fn[3:], xs[0], xs[1], dims)
+    if fn in COMMUTATIVE:
+        [wide] = _tree(lambda x, y: [compute(fn, x, y)], [xs[0].widened()], dims, ordered=False)
+        return [wide.to(xs[0].dtype)]
+    return _tree(op.elementwise(), xs, dims, ordered=True)
+
+
 def _reduce(op: Source, xs: list[Value], initial: list[Value], dims: list[int]) -> list[Value]:
     if not xs[0].size:
         return [x.broadcast(op.shape) for x in initial]
-    fn = known_function(op)
-    if primitive := _primitive(fn, xs[0]):
-        results = [reduce(primitive, xs[0], dims)]
-    elif fn in ("argmax", "argmin") and xs[0].dtype.kind != "complex" and xs[1].dtype.is_integer:
-        results = arg_extreme(fn[3:], xs[0], xs[1], dims)
-        if _never_wins(fn[3:], initial, xs[1], dims):
-            return results
-    elif fn in COMMUTATIVE:
-        [wide] = _tree(lambda x, y: [compute(fn, x, y)], [xs[0].widened()], dims, ordered=False)
-        results = [wide.to(op.dtype)]
-    else:
-        results = _tree(op.elementwise(), xs, dims, ordered=True)
+    fn, results = known_function(op), combined(op, xs, dims)
+    if fn and _is_arg_extreme(fn, xs) and _never_wins(fn[3:], initial, xs[1], dims):
+        return results
     return _with_initial(op, initial, results)
 
 

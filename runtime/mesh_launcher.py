@@ -1,0 +1,195 @@
+"""Runs a model's steps on several simulated chips, each of which may take its own branches."""
+
+import traceback
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Protocol, cast
+
+from ttc.hardware.systems import SYSTEMS
+from ttc.runtime import layout, shards
+from ttc.runtime.errors import Error, InvalidInputError
+from ttc.runtime.launcher import HostFunction, LaunchFunction, Runner
+from ttc.runtime.layout import Array
+from ttc.runtime.lost_nans import WatchfulLauncher, watching
+from ttc.runtime.measurements import MeshReport
+from ttc.runtime.mesh_simulator import MeshSimulator, mesh_for
+from ttc.runtime.model import Block, Case, Collective, Model, Step, While
+from ttc.runtime.program import Buffer, MeshProgram
+
+Shards = dict[int, Buffer]
+"""A tensor's buffer on each partition that has it."""
+
+
+class _Recorder(Protocol):
+    """What measures a mesh's launches also takes the place of its `launch`."""
+
+    def mesh(
+        self, mesh: MeshSimulator, program: MeshProgram, buffers: Mapping[int, Sequence[Buffer]]
+    ) -> None: ...
+
+
+@dataclass(frozen=True)
+class _Active:
+    partitions: Sequence[int]
+    """Those that have come this way."""
+    launch: LaunchFunction | None
+
+
+class MeshLauncher(Runner[Shards, _Active]):
+    """A launcher for each partition does its ordinary steps, and they meet at collectives."""
+
+    def __init__(
+        self,
+        model: Model,
+        host: Mapping[str, HostFunction] | None = None,
+        mesh: MeshSimulator | None = None,
+        part: type[WatchfulLauncher] = WatchfulLauncher,
+    ) -> None:
+        super().__init__(model)
+        assert model.mesh is not None
+        self.mesh = mesh or mesh_for(SYSTEMS[model.options.target])
+        self.chips, self._programs = model.mesh.chips, model.mesh.programs
+        self.parts = [
+            part(shards.partition_of(model, n), self.mesh.chips[chip], host)
+            for n, chip in enumerate(self.chips)
+        ]
+
+    def execute(self, tensors: list[Shards], launch: LaunchFunction | None = None) -> list[Shards]:
+        """As `Launcher.execute`."""
+        parts = dict(enumerate(self.parts))
+        values = {
+            name: {n: part.constants[name] for n, part in parts.items()}
+            for name in self.model.constants
+        }
+        try:
+            with watching(), ExitStack() as holding:
+                for part in self.parts:
+                    holding.enter_context(part.holding_l1())
+                results = self._run_block(
+                    self.model.main, tensors, values, _Active([*parts], launch)
+                )
+                for n, part in parts.items():
+                    part.expose([result[n] for result in results])
+                return results
+        except BaseException as error:
+            values.clear()
+            traceback.clear_frames(error.__traceback__)
+            raise
+
+    def _run_stored(self, parts: Iterable[Array], launch: LaunchFunction | None) -> Iterator[Array]:
+        model, launchers = self.model, list(enumerate(self.parts))
+        given = zip(model.main.arguments, shards.stored(model.arguments), parts, strict=True)
+        tensors = [
+            {n: self.parts[n].upload(name, x) for n, x in enumerate(shards.split(sharding, array))}
+            for name, (sharding, _), array in given
+        ]
+        results = self.execute(tensors, launch)
+        return (
+            shards.join(*whole, [part.download(name, result[n]) for n, part in launchers])
+            for name, whole, result in zip(
+                model.main.results, shards.stored(model.results), results, strict=True
+            )
+        )
+
+    def _run_step(
+        self, step: Step, inputs: list[Shards], values: dict[int, Shards], active: _Active
+    ) -> list[Shards]:
+        if isinstance(step, Collective):
+            return [self.exchange(step, inputs[0], active.partitions, active.launch)]
+        if isinstance(step, While):
+            return self._loop(step, inputs, values, active)
+        outputs: list[Shards] = [{} for _ in step.outputs]
+        if isinstance(step, Case):
+            takers = defaultdict[int, list[int]](list)
+            for n in active.partitions:
+                index = self.parts[n].scalar([inputs[0][n]])
+                takers[index if 0 <= index < len(step.branches) else len(step.branches) - 1] += [n]
+            for index, own in takers.items():
+                results = self._run_block(
+                    step.branches[index], [], values, _Active(own, active.launch)
+                )
+                _keep(outputs, results, own)
+            return outputs
+        for n in active.partitions:
+            made = self.parts[n].run_alone(step, [tensor[n] for tensor in inputs], active.launch)
+            for output, buffer in zip(outputs, made, strict=True):
+                output[n] = buffer
+        return outputs
+
+    def _loop(
+        self, step: While, carried: list[Shards], values: dict[int, Shards], active: _Active
+    ) -> list[Shards]:
+        if not isinstance(step.condition, Block):
+            for _ in range(step.trips):
+                carried = self._run_block(step.body, carried, values, active)
+            return carried
+        outputs: list[Shards] = [{} for _ in step.outputs]
+        while True:
+            [flags] = self._run_block(step.condition, [*carried], values, active)
+            going = [n for n in active.partitions if self.parts[n].scalar([flags[n]])]
+            _keep(outputs, carried, [n for n in active.partitions if n not in going])
+            if not going:
+                return outputs
+            active = replace(active, partitions=going)
+            carried = self._run_block(step.body, carried, values, active)
+
+    def exchange(
+        self,
+        step: Collective,
+        source: Shards,
+        partitions: Sequence[int],
+        launch: LaunchFunction | None,
+    ) -> Shards:
+        program, tensor = self._programs[step.program], self.model.tensors[step.outputs[0]]
+        try:
+            _check_groups(step, partitions)
+            chips = [self.chips[n] for n in partitions]
+            made = self.mesh.allocate(chips, layout.page_count(tensor), layout.page_bytes(tensor))
+            for n in partitions:
+                self.parts[n].expose([source[n]])
+                self.parts[n].forget(made[self.chips[n]])
+            buffers = {self.chips[n]: (source[n], made[self.chips[n]]) for n in partitions}
+            if launch is None:
+                self.mesh.launch(program, buffers)
+            else:
+                cast(_Recorder, launch).mesh(self.mesh, program, buffers)
+        except Error as error:
+            sources = (source for each in program.chips[:1] for source in each.program.sources)
+            places = "".join(f"\n  from {source}" for source in sources)
+            error.args = (f"{error}\n  in program {program.name}{places}",)
+            raise
+        return {n: made[self.chips[n]] for n in partitions}
+
+    def exchange_alone(self, step: Collective) -> MeshReport:
+        """Launch one collective, on zeros."""
+        tensor, sources = self.model.tensors[step.outputs[0]], step.inputs[0]
+        made = self.mesh.allocate(self.chips, layout.page_count(tensor), layout.page_bytes(tensor))
+        pairs = zip(self.chips, self.parts, strict=True)
+        buffers = {chip: (part.zeros(sources), made[chip]) for chip, part in pairs}
+        return self.mesh.launch(self._programs[step.program], buffers)
+
+
+def _keep(outputs: Sequence[Shards], tensors: Sequence[Shards], partitions: Sequence[int]) -> None:
+    for output, tensor in zip(outputs, tensors, strict=True):
+        output.update((n, tensor[n]) for n in partitions)
+
+
+def _check_groups(step: Collective, partitions: Sequence[int]) -> None:
+    for group in step.groups:
+        there, missing = [n for n in group if n in partitions], set(group).difference(partitions)
+        if there and missing:
+            raise InvalidInputError(
+                f"partition {there[0]} would wait forever for partition {min(missing)}, which has "
+                "taken another branch or left the loop: all of a group must reach its collective"
+            )
+
+
+def launcher_for(
+    model: Model, host: Mapping[str, HostFunction] | None = None, chip: int = 0
+) -> WatchfulLauncher | MeshLauncher:
+    """The model on the simulated system of its target. One for a single chip goes on `chip`."""
+    if model.mesh:
+        return MeshLauncher(model, host)
+    return WatchfulLauncher(model, mesh_for(SYSTEMS[model.options.target]).chips[chip], host)

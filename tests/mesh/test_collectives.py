@@ -1,0 +1,137 @@
+"""The frontend's form of each collective and of sharded programs, run by the oracle."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from frontend import oracle
+from jax import lax
+
+import ttc
+from ttc.compiler.frontend.entry import Placement, translate
+from ttc.dialects import graph, program
+from ttc.dialects.syntax import erase_unused
+
+MESH = jax.sharding.AbstractMesh((2, 2), ("x", "y"))
+ON_FOUR = {"placement": Placement("quietbox2")}
+X = np.arange(4 * 4 * 6, dtype=np.int32).reshape(4, 4, 6) % 11
+PRODUCT = """({ ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+    %c = stablehlo.multiply %a, %b : tensor<i32>
+    stablehlo.return %c : tensor<i32> })"""
+CHANNEL = "channel_handle = #stablehlo.channel_handle<handle = 1, type = 0>"
+
+
+def module(op, attributes, shape="4x6", replicas=4, region=""):
+    return f"""
+    module attributes {{mhlo.num_replicas = {replicas} : i32,
+                        mhlo.num_partitions = {4 // replicas} : i32}} {{
+      func.func @main(%x: tensor<4x6xi32>) -> tensor<{shape}xi32> {{
+        %y = "stablehlo.{op}"(%x) {region} {{{attributes}}}
+            : (tensor<4x6xi32>) -> tensor<{shape}xi32>
+        return %y : tensor<{shape}xi32>
+      }}
+    }}"""
+
+
+def table(rows, key="replica_groups"):
+    return f"{key} = dense<{rows}> : tensor<{len(rows)}x{len(rows[0])}xi64>"
+
+
+def sharded(fn, *pairs, **options):
+    types = (jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=split(*p)) for x, p in pairs)
+    return jax.jit(fn, **options).trace(*types).lower(lowering_platforms=("cpu",))
+
+
+def split(*spec):
+    return jax.NamedSharding(MESH, jax.P(*spec))
+
+
+CASES = {
+    "groups of two sizes": (
+        module("all_reduce", table([[0, 2, 3], [1, -1, -1]]), region=PRODUCT),
+        [X[0] * X[2] * X[3], X[1], X[0] * X[2] * X[3], X[0] * X[2] * X[3]],
+    ),
+    "across replicas and partitions": (
+        module("all_gather", f"all_gather_dim = 1, {table([[1, 0]])}, {CHANNEL}", "4x24", 2),
+        [np.hstack(X[[2, 0, 3, 1]])] * 4,
+    ),
+    "reduce_scatter": (
+        module(
+            "reduce_scatter", f"scatter_dimension = 1, {table([[0, 1], [3, 2]])}", "4x3", 4, PRODUCT
+        ),
+        [*np.hsplit(X[0] * X[1], 2), *np.hsplit(X[2] * X[3], 2)[::-1]],
+    ),
+    "broadcast": (module("collective_broadcast", table([[2, 0, 1]])), [X[2], X[2], X[2], 0 * X[3]]),
+    "permute in each replica": (
+        module(
+            "collective_permute", f"{table([[0, 1]], 'source_target_pairs')}, {CHANNEL}", "4x6", 2
+        ),
+        [0 * X[0], X[0], 0 * X[0], X[2]],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_module_for_each_device_takes_their_arrays_stacked(name):
+    text, want = CASES[name]
+    np.testing.assert_array_equal(oracle.run(text, X, **ON_FOUR)[0], want)
+
+
+@pytest.mark.parametrize(
+    ("rows", "out", "kinds"),
+    [
+        (32, (), ["all_gather"]),
+        (1000, (), ["all_to_all", "all_gather"]),
+        (64, ("x",), ["all_to_all"]),
+    ],
+)
+def test_a_sum_over_chips_moves_as_little_as_pays(rows, out, kinds):
+    x = np.arange(4 * rows * 100, dtype=np.int32).reshape(4, rows, 100)
+    out = split(("x", "y")) if out else split()
+    lowered = sharded(lambda x: x.sum(0), (x, [("x", "y")]), out_shardings=out)
+    main = program.main_block(translate(lowered, **ON_FOUR).module)
+    erase_unused(main)
+    assert [op.kind.data for op in main.ops if isinstance(op, graph.CollectiveOp)] == kinds
+    np.testing.assert_array_equal(oracle.run(lowered, x, **ON_FOUR)[0], x.sum(0))
+
+
+@pytest.mark.parametrize(("start", "row"), [(-3, 0), (2, 2), (9, 3)])
+def test_an_update_out_of_range_is_moved(start, row):
+    def update(x, at):
+        ones = jnp.ones((1, 4, 6), x.dtype)
+        return lax.dynamic_update_slice(x, ones, (at, 0, 0), allow_negative_indices=False)
+
+    want, at = X.copy(), np.int32(start)
+    want[row] = 1
+    lowered = sharded(update, (X, [("x", "y")]), (at, []))
+    np.testing.assert_array_equal(oracle.run(lowered, X, at, **ON_FOUR)[0], want)
+
+
+def test_negative_padding():
+    def pad(x):
+        return lax.pad(x, 7, [(-1, 2, 1), (0, 0, 0), (1, -2, 0)])
+
+    lowered = sharded(pad, (X, [("x", "y")]))
+    np.testing.assert_array_equal(oracle.run(lowered, X, **ON_FOUR)[0], pad(X))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            module("collective_broadcast", table([[0, 4]])),
+            "names device 4, but the module has only 4",
+        ),
+        (
+            module("all_gather", f"all_gather_dim = 0, {table([[0, 1, 2, 3]])}", "8x6"),
+            "do not fit groups of 4",
+        ),
+        (
+            module("all_gather", f"all_gather_dim = 0, {table([[0, 1]])}", "8x6"),
+            "leaves device 2 out",
+        ),
+    ],
+)
+def test_wrong_groups(text, message):
+    with pytest.raises(ttc.InvalidInputError, match=message):
+        translate(text, **ON_FOUR)
