@@ -1,17 +1,17 @@
 """Compares a model's results with those of XLA on the CPU. No result ever comes from here."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from ttc.options import values
-from ttc.runtime import specs
+from ttc.runtime import shards, specs
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.layout import Array
-from ttc.runtime.model import Model
+from ttc.runtime.model import Mesh, Model
 from ttc.weights import with_weights
 
 # A few units in the last place of the narrowest float that the module computes with.
@@ -89,6 +89,28 @@ def _compare(got: Array, want: Array, rtol: float, atol: float | None, sums: boo
     return Comparison(wrong, text)
 
 
+def _load_partitioned(
+    model: Model, mesh: Mesh
+) -> tuple[str, Callable[[Sequence[Array]], list[Array]]]:
+    """The module of a partition, on as many CPU devices as the model has chips."""
+    from ttc.compiler import jax_internals
+    from ttc.compiler.frontend import partitioner, reader
+
+    devices = np.reshape(partitioner.cpu_client(model.chips).devices(), (mesh.replicas, -1))
+    text, run = jax_internals.load_partitioned(reader.fetch(mesh.partitioned).data, devices)
+    arguments = list(model.arguments)
+    for weight in model.weights:
+        arguments.insert(weight.position, weight.spec)
+
+    def on_whole_arrays(arrays: Sequence[Array]) -> list[Array]:
+        pairs = zip(arguments, arrays, strict=True)
+        results = run([shards.split(s.sharding, array) for s, array in pairs if s.sharding])
+        made = zip(model.results, results, strict=True)
+        return [shards.join(s.sharding, s.shape, parts) for s, parts in made if s.sharding]
+
+    return text, on_whole_arrays
+
+
 class Reference:
     """A model's source, compiled by XLA for the CPU. It takes the weights as arguments."""
 
@@ -104,8 +126,11 @@ class Reference:
         if "cpu" not in (jax.config.values["jax_platforms"] or "cpu"):
             jax.config.update("jax_platforms", "cpu")
         with self._in_xla():
-            source = reader.fetch(model.source).data
-            self.text, self._run = jax_internals.load_module(source, jax.devices("cpu")[0])
+            if model.mesh and not model.mesh.is_data_parallel:
+                self.text, self._run = _load_partitioned(model, model.mesh)
+            else:
+                source = reader.fetch(model.source).data
+                self.text, self._run = jax_internals.load_module(source, jax.devices("cpu")[0])
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         with self._in_xla():

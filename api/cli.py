@@ -20,7 +20,7 @@ import ttc
 from ttc.commands import PATH, by_name, choice, say, together
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
-from ttc.options import CHOICES, applied, read
+from ttc.options import NAMES, applied, read
 from ttc.zoo.commands import zoo
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def _explain(reasons: str) -> None:
 
 _compile_options = together(
     click.argument("source", metavar="MODEL", type=PATH),
-    click.option("--target", type=choice("target"), help="The card.  [default: p150]"),
+    click.option("--target", type=choice("target"), help="The card or system.  [default: p150]"),
     click.option(
         "-O",
         "--opt-level",
@@ -96,6 +96,13 @@ _compile_options = together(
         "--activation-dtype",
         type=choice("activation_dtype"),
         help="Store the bf16 tensors between programs in block float.",
+    ),
+    click.option(
+        "--data-parallel",
+        metavar="[ARGUMENTS]",
+        is_flag=False,
+        flag_value="auto",
+        help="Split the batch over the target's chips. Name its arguments if ttc guesses wrong.",
     ),
     click.option(
         "--options",
@@ -173,7 +180,7 @@ def _chosen(given: dict[str, Any]) -> dict[str, Any]:
     path = given.pop("options_file", None)
     saved = read(path) if path else {}
     applied(Options(), saved, lambda name: f"{path}: {name}")
-    return saved | {name: given.pop(name) for name in CHOICES if name in given}
+    return saved | {name: given.pop(name) for name in NAMES if name in given}
 
 
 def _model(source: Path, **settings: Any) -> Model:
@@ -255,7 +262,8 @@ def compile_command(source: Path, output: Path | None, **settings: Any) -> None:
     output = output or source.with_suffix(".ttc")
     ttc.Executable(model).save(output)
     programs = count_text(len(model.programs), "program")
-    say(f"{output}: {programs} for {model.options.target}", err=True)
+    chips = f"{model.chips} chips of " * (model.chips > 1)
+    say(f"{output}: {programs} for {chips}{model.options.target}", err=True)
 
 
 @main.command()
@@ -287,6 +295,8 @@ def run(
         raise click.UsageError("--locate needs --check")
     _check_outputs([outputs], [source, *inputs, settings["weights"]])
     model = _model(source, **settings)
+    if locate and model.mesh:
+        raise ttc.UnsupportedError(f"--locate follows one chip, and {model.name} has {model.chips}")
     arrays = _arrays(model, inputs, seed)
     executable = ttc.Executable(model)
     with showing_progress():

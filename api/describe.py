@@ -4,15 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from ttc.runtime import layout
 from ttc.runtime.errors import InvalidInputError
-from ttc.runtime.model import Block, Case, Launch, Model, While, blocks_of, inputs_of
+from ttc.runtime.model import Block, Case, Collective, Launch, Model, While, blocks_of, inputs_of
 from ttc.runtime.program import Program
 from ttc.runtime.reports.units import count_text, size_text
 
 
 def describe(model: Model, only: str | None, with_source: bool) -> Iterator[str]:
+    # A collective shows the program of its first chip.
+    shared = (each.chips[0].program for each in model.mesh.programs) if model.mesh else ()
     chosen = [
         (index, program)
-        for index, program in enumerate(model.programs)
+        for index, program in enumerate((*model.programs, *shared))
         if only in (None, str(index), program.name)
     ]
     if only is None:
@@ -36,7 +38,10 @@ def _overview(model: Model) -> Iterator[str]:
     yield from (f"  {option} of {pattern}: {value}" for option, pattern, value in options.patterns)
     for kind, specs in (("argument", model.arguments), ("result", model.results)):
         for position, spec in enumerate(specs):
-            yield f"  {kind} {position}: {spec.type} {spec.name}"
+            shard = f", in shards of {list(spec.sharding.shape)}" if spec.sharding else ""
+            yield f"  {kind} {position}: {spec.type} {spec.name}{shard}"
+    if model.mesh:
+        yield f"  partitions on chips {_numbers(model.mesh.chips)}"
     yield "\nbuffers"
     for name, tensor in enumerate(model.tensors):
         constant = model.constants.get(name)
@@ -50,6 +55,10 @@ def _overview(model: Model) -> Iterator[str]:
     yield from _block(model, model.main, "  ")
 
 
+def _numbers(numbers: Sequence[int]) -> str:
+    return ", ".join(map(str, numbers))
+
+
 def _names(names: Sequence[int]) -> str:
     return ", ".join(f"%{name}" for name in names)
 
@@ -59,6 +68,9 @@ def _block(model: Model, block: Block, indent: str) -> Iterator[str]:
     for step in block.steps:
         if isinstance(step, Launch):
             action = model.programs[step.program].name
+        elif isinstance(step, Collective) and model.mesh:
+            groups = " ".join(f"[{_numbers(group)}]" for group in step.groups)
+            action = f"{model.mesh.programs[step.program].name} {groups}"
         elif isinstance(step, While):
             action = "while" if step.condition else f"repeat {step.trips} times"
         else:

@@ -92,7 +92,14 @@ def _of_precision(model: Model) -> str | None:
     return "the model has that accuracy anyway"
 
 
+def _of_data_parallel(model: Model) -> str | None:
+    if model.mesh is None:
+        return f"{model.options.target} has one chip"
+    return None if model.mesh.is_data_parallel else "the module has shardings of its own"
+
+
 _CAUSES = {
+    "data_parallel": _of_data_parallel,
     "precision": _of_precision,
     "fidelity": _of_fidelity,
     "weight_dtype": _of_weight_dtype,

@@ -4,23 +4,29 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ttc import effects, profiling
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
+from ttc.hardware.systems import SYSTEMS
 from ttc.options import applied, check
 from ttc.runtime import estimate, specs
-from ttc.runtime.errors import UnsupportedError
+from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.format import archive
 from ttc.runtime.launcher import Launcher
 from ttc.runtime.layout import Array
 from ttc.runtime.locks import AwaitedLock, cached_property
 from ttc.runtime.lost_nans import WatchfulLauncher
 from ttc.runtime.measurements import ProgramReport
+from ttc.runtime.mesh_launcher import MeshLauncher, launcher_for
 from ttc.runtime.model import Launch, Model, Options, TensorSpec, While
 from ttc.runtime.reports import Report
 from ttc.runtime.simulator import device_for
 from ttc.weights import Weights, by_name
+
+if TYPE_CHECKING:
+    from ttc.compiler.assignment import Assignment
 
 PathLike = str | os.PathLike[str]
 
@@ -91,8 +97,8 @@ class Executable:
         return f"<ttc.Executable {model.name}({arguments}) -> ({results}), {model.options.target}>"
 
     @cached_property
-    def _launcher(self) -> Launcher:
-        return WatchfulLauncher(self._model, device_for(CARDS[self._model.options.target]))
+    def _launcher(self) -> WatchfulLauncher | MeshLauncher:
+        return launcher_for(self._model)
 
 
 def compile(
@@ -109,6 +115,7 @@ def compile(
     weight_dtype: str | Mapping[str, str | None] | None = None,
     autotune: bool = False,
     activation_dtype: str | None = None,
+    data_parallel: bool | str | Sequence[int | str] = False,
 ) -> Executable:
     """Compile a path, MLIR text or bytecode, or JAX's `Lowered` or `Exported`.
 
@@ -119,9 +126,12 @@ def compile(
     It and `fidelity` may also map glob patterns on the weights' names to values. The last one wins.
     `activation_dtype`, "bfp8_b", lets the bf16 tensors between programs be stored in block float.
     `autotune` times the best few plans of each program in the simulator, and keeps the fastest.
+    `data_parallel` splits the batch of a module with no shardings over the target's chips. In place
+    of True, it may give the names or positions of the arguments whose first dimension that is.
     """
     options = Options(target, opt_level, precision, activation_dtype=activation_dtype)
     options = applied(options, {"fidelity": fidelity, "weight_dtype": weight_dtype})
+    options = applied(options, {"data_parallel": data_parallel})
     model = compile_model(source, options, input_shapes, entry, dump_ir, weights, autotune)
     effects.warn(model)
     return Executable(model)
@@ -149,6 +159,7 @@ def compile_model(
     autotune: bool = False,
     explain: Callable[[str], object] | None = None,
     stays_on_card: bool = False,
+    assignment: "Assignment | None" = None,
 ) -> Model:
     check(options)
     with as_errors(), _compiling:
@@ -163,6 +174,7 @@ def compile_model(
             entry=entry,
             explain=explain,
             stays_on_card=stays_on_card,
+            assignment=assignment,
             timer=_time_alone if autotune else None,
             weights=None if weights is None else by_name(weights),
         )
@@ -178,5 +190,7 @@ def load_model(path: Path) -> Model:
         model = archive.load(path)
     if (target := model.options.target) not in CARDS:
         raise UnsupportedError(f"{path}: compiled for {target!r}, a card that this ttc lacks")
+    if model.mesh and max(model.mesh.chips) >= SYSTEMS[target].chips:
+        raise InvalidInputError(f"{path}: damaged: {target} has no chip {max(model.mesh.chips)}")
     check(model.options, f"{path}: ")
     return model

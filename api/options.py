@@ -26,6 +26,8 @@ BY_NAME: dict[str, tuple[Any, ...]] = {
     "weight_dtype": ("bfp8_b", "bfp4_b", "none"),
 }
 """The options that glob patterns can set for single weights, and the values that they may give."""
+NAMES = (*CHOICES, "data_parallel")
+_SWITCH = dict.fromkeys(("1", "true", "auto"), "auto") | dict.fromkeys(("0", "false", "none"))
 
 
 def _check(choices: tuple[Any, ...], value: object, place: str) -> None:
@@ -58,6 +60,20 @@ def _pairs(given: object, place: str) -> Iterator[tuple[str, object]]:
         yield "*", given
 
 
+def _batched(given: object, place: str) -> str | None:
+    """From a switch, or from the arguments to split."""
+    if given is None or isinstance(given, bool):
+        return "auto" if given else None
+    keys = given if isinstance(given, list | tuple) else [given]
+    if not keys or not all(type(key) in (int, str) and key != "" for key in keys):
+        raise InvalidInputError(
+            f"{place} must be True, or the names or positions of arguments, not {given!r}"
+        )
+    if isinstance(given, str) and given.lower() in _SWITCH:
+        return _SWITCH[given.lower()]
+    return ",".join(f"arg{key}" if isinstance(key, int) else str(key) for key in keys)
+
+
 def values(options: "Options", name: str) -> set[Any]:
     """Those that an option has, for the whole model or for some of its weights."""
     return {getattr(options, name), *(v for option, _, v in options.patterns if option == name)}
@@ -67,9 +83,12 @@ def applied(
     options: "Options", given: Mapping[str, Any], spelled: Callable[[str], str] = str
 ) -> "Options":
     """`options` with those that a user has `given`, and whose names they wrote as `spelled`."""
-    if unknown := given.keys() - CHOICES.keys():
-        raise InvalidInputError(f"ttc has no option {min(unknown)!r}; it has: {', '.join(CHOICES)}")
+    if unknown := given.keys() - NAMES:
+        raise InvalidInputError(f"ttc has no option {min(unknown)!r}; it has: {', '.join(NAMES)}")
     for name, value in given.items():
+        if name == "data_parallel":
+            options = replace(options, data_parallel=_batched(value, spelled(name)))
+            continue
         patterns = [each for each in options.patterns if each[0] != name]
         if name in BY_NAME and value is not None:
             pairs, value = list(_pairs(value, spelled(name))), None
@@ -97,6 +116,6 @@ def read(path: Path) -> dict[str, Any]:
         raise InvalidInputError(f"{path}: not JSON: {error}") from None
     if not isinstance(given, dict):
         raise InvalidInputError(f"{path}: it must hold one object, of options by name")
-    if unknown := given.keys() - CHOICES.keys():
+    if unknown := given.keys() - NAMES:
         raise InvalidInputError(f"{path}: there is no option {min(unknown)!r}")
     return given

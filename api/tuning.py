@@ -124,6 +124,8 @@ class Search:
     def settings(self, rungs: Mapping[str, int]) -> dict[str, Any]:
         """A name may end with another, so the shorter ones come first."""
         given = {name: getattr(self.options, name) for name in CHOICES if name not in BY_NAME}
+        if self.options.data_parallel:
+            given["data_parallel"] = self.options.data_parallel
         names = sorted(rungs, key=lambda name: (name != _REST, len(name)))
         return {name: value for name, value in given.items() if value is not None} | {
             option: {name: getattr(_LADDER[rungs[name]], option) for name in names}

@@ -1,4 +1,4 @@
-"""The JAX backend: a PJRT plugin whose one device is a simulated card.
+"""The JAX backend: a PJRT plugin whose devices are the chips of a simulated system.
 
 JAX finds it through its entry point. No other module here is public.
 """

@@ -61,9 +61,21 @@ class DeviceArray:
             raise InvalidInputError(f"the array {self.type.dtype}{list(self.type.shape)} {cause}")
         return parts
 
-    def copies(self) -> list[Buffer]:
-        device = self.chip.device
-        return [device.upload(device.download(buffer)) for buffer in self.buffers()]
+    def copies(self, chip: Chip | None = None) -> list[Buffer]:
+        source, target = self.chip.device, (chip or self.chip).device
+        return [target.upload(source.download(buffer)) for buffer in self.buffers()]
+
+    def read(self) -> Array:
+        parts = [
+            layout.from_pages(tensor, self.chip.device.download(buffer))
+            for tensor, buffer in zip(self.type.tensors, self.buffers(), strict=True)
+        ]
+        return specs.narrow(self.type.dtype, parts)
+
+    @staticmethod
+    def of(chip: Chip, kind: ArrayType, array: Array) -> "DeviceArray":
+        pairs = zip(kind.tensors, specs.widen(kind.dtype, array), strict=True)
+        return DeviceArray(chip, kind, [chip.device.upload(layout.to_pages(*p)) for p in pairs])
 
     def delete(self) -> None:
         self.deleted, self.parts = True, None
@@ -94,12 +106,11 @@ def _client_buffer_from_host_buffer(args: Args) -> None:
         raise UnsupportedError(f"ttc does not know PJRT's element type {args.type}")
     chip = objects[args.memory or args.device]
     kind = array_type(TYPES[args.type], tuple(abi.words(args.dims, args.rank)))
-    parts = []
+    made = DeviceArray(chip, kind, [])
     if kind.tensors:
         array = _host_array(args.data, kind, list(abi.words(args.strides, args.stride_count)))
-        for tensor, part in zip(kind.tensors, specs.widen(kind.dtype, array), strict=True):
-            parts.append(chip.device.upload(layout.to_pages(tensor, part)))
-    args.buffer = abi.new_handle(DeviceArray(chip, kind, parts))
+        made = DeviceArray.of(chip, kind, array)
+    args.buffer = abi.new_handle(made)
     args.done = abi.READY_EVENT
 
 
@@ -114,11 +125,7 @@ def _buffer_to_host_buffer(args: Args) -> None:
     elif args.size < size:
         raise InvalidInputError(f"{size} bytes do not fit a host buffer of {args.size}")
     elif size:
-        parts = [
-            layout.from_pages(tensor, array.chip.device.download(buffer))
-            for tensor, buffer in zip(kind.tensors, buffers, strict=True)
-        ]
-        _host_array(args.data, kind, ())[...] = specs.narrow(kind.dtype, parts)
+        _host_array(args.data, kind, ())[...] = array.read()
 
 
 @function(59, fields="buffer type:int")
@@ -162,9 +169,12 @@ def _buffer_is_deleted(args: Args) -> None:
 # Buffer_CopyToDevice and Buffer_CopyToMemory.
 @function(69, 92, fields="buffer chip copy", can_fail=True)
 def _buffer_copy(args: Args) -> None:
-    array = objects[args.buffer]
-    copy = DeviceArray(objects[args.chip], array.type, array.buffers())
-    array.shared = copy.shared = True
+    array, chip = objects[args.buffer], objects[args.chip]
+    if chip is array.chip:
+        copy = DeviceArray(chip, array.type, array.buffers())
+        array.shared = copy.shared = True
+    else:
+        copy = DeviceArray(chip, array.type, array.copies(chip))
     args.copy = abi.new_handle(copy)
 
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import ttc
 from ttc.compiler import jax_internals
-from ttc.hardware.cards import CARDS, Card
+from ttc.hardware.systems import SYSTEMS, System
 from ttc.plugin import abi, settings, store
 from ttc.plugin.abi import Args, forever, function, objects
 from ttc.plugin.name import PLATFORM
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.runtime.mesh_simulator import mesh_for
 from ttc.runtime.model import Options
-from ttc.runtime.simulator import Simulator, device_for
+from ttc.runtime.simulator import Simulator
 
 MEMORY_KIND = "device"
 
@@ -21,7 +22,7 @@ class Chip:
     """One handle stands for the device, for its description and for its DRAM."""
 
     id: int
-    card: Card
+    system: System
     device: Simulator
     handle: int = 0
 
@@ -42,10 +43,11 @@ def _plugin_attributes(args: Args) -> None:
 @function(10, fields="options count get get_arg put put_arg client", can_fail=True)
 def _client_create(args: Args) -> None:
     options = settings.from_environment()
-    card = CARDS[options.target]
-    chip = Chip(0, card, device_for(card))
-    chip.handle = abi.new_open_handle(chip, forever)
-    args.client = abi.new_handle(Client(options, [chip]))
+    system = SYSTEMS[options.target]
+    chips = [Chip(n, system, device) for n, device in enumerate(mesh_for(system).chips)]
+    for chip in chips:
+        chip.handle = abi.new_open_handle(chip, forever)
+    args.client = abi.new_handle(Client(options, chips))
 
 
 @function(12, fields="client text size")
@@ -83,15 +85,13 @@ def _client_lookup_device(args: Args) -> None:
 
 @function(21, fields="client replicas:int partitions:int size ids", can_fail=True)
 def _client_default_device_assignment(args: Args) -> None:
-    require_one_device(args.replicas * args.partitions)
-    ctypes.c_int.from_address(args.ids).value = 0
-
-
-def require_one_device(devices: int) -> None:
-    if devices != 1:
+    needed, client = args.replicas * args.partitions, objects[args.client]
+    if needed > len(client.chips):
         raise UnsupportedError(
-            f"the program is sharded over {devices} devices, but ttc runs a program on one card"
+            f"the program needs {needed} devices, "
+            f"but {client.options.target} has {len(client.chips)}"
         )
+    (ctypes.c_int * needed).from_address(args.ids)[:] = list(range(needed))
 
 
 # DeviceDescription_Id, Device_LocalHardwareId and Memory_Id.
@@ -100,27 +100,28 @@ def _id(args: Args) -> None:
     args.id = objects[args.chip].id
 
 
-def _attributes(card: Card) -> tuple[int, int]:
-    columns, rows = card.grid
+def _attributes(chip: Chip) -> tuple[int, int]:
+    (columns, rows), arch = chip.system.card.grid, chip.system.card.arch
+    place = list(divmod(chip.id, chip.system.shape[1]))
     return forever.named_values(
-        {"arch": card.arch, "grid": [columns, rows], "core_count": columns * rows}
+        {"arch": arch, "grid": [columns, rows], "core_count": columns * rows, "coords": place}
     )
 
 
 @function(25, fields="chip count attributes")
 def _device_description_attributes(args: Args) -> None:
-    args.attributes, args.count = _attributes(objects[args.chip].card)
+    args.attributes, args.count = _attributes(objects[args.chip])
 
 
 @function(128, fields="chip attributes count owner deleter")
 def _device_get_attributes(args: Args) -> None:
-    args.attributes, args.count = _attributes(objects[args.chip].card)
+    args.attributes, args.count = _attributes(objects[args.chip])
     args.owner, args.deleter = 0, abi.NO_DELETER
 
 
 @function(26, fields="chip text size")
 def _device_description_kind(args: Args) -> None:
-    args.text, args.size = forever.text(f"Tenstorrent {objects[args.chip].card.name} (simulated)")
+    args.text, args.size = forever.text(f"Tenstorrent {objects[args.chip].system.name} (simulated)")
 
 
 # DeviceDescription_DebugString and Memory_DebugString.
@@ -132,7 +133,7 @@ def _debug_string(args: Args) -> None:
 @function(28, fields="chip text size")
 def _device_description_to_string(args: Args) -> None:
     chip = objects[args.chip]
-    args.text, args.size = forever.text(f"TtcDevice(id={chip.id}, card={chip.card.name})")
+    args.text, args.size = forever.text(f"TtcDevice(id={chip.id}, card={chip.system.name})")
 
 
 @function(38, fields="chip text size")

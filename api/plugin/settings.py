@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ttc import effects
-from ttc.options import CHOICES, applied
+from ttc.options import CHOICES, NAMES, applied
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.model import Model, Options
 
@@ -16,7 +16,7 @@ _idle: dict[str, str] = {}
 
 
 def from_environment() -> Options:
-    variables = {name: f"TTC_{name.upper()}" for name in CHOICES}
+    variables = {name: f"TTC_{name.upper()}" for name in NAMES}
     given = {name: (key, os.environ[key]) for name, key in variables.items() if os.environ.get(key)}
     options = _apply(Options(), given)
     _idle.update(dict.fromkeys(effects.chosen(options), "nothing was compiled with it"))
@@ -28,10 +28,10 @@ def override(options: Options, compiler_options: Mapping[str, Any]) -> Options:
     given = {}
     for key, value in compiler_options.items():
         name = key.lower().removeprefix("ttc_")
-        if name in CHOICES:
+        if name in NAMES:
             given[name] = (f"the compiler option {key}", value)
         elif name != key.lower():
-            known = ", ".join(f"ttc_{name}" for name in CHOICES)
+            known = ", ".join(f"ttc_{name}" for name in NAMES)
             raise InvalidInputError(f"there is no compiler option {key}; ttc has {known}")
         else:
             warnings.warn(f"the compiler option {key} had no effect: it is XLA's", stacklevel=1)
@@ -57,6 +57,13 @@ def warn_of_idle(model: Model, compiler_options: Mapping[str, Any]) -> None:
             _idle[name] = why
 
 
+def excuse(name: str, why: str, compiler_options: Mapping[str, Any]) -> bool:
+    """Whether an option that a model cannot take may be left out, as it is only a variable's."""
+    if name in _idle:
+        _idle[name] = why
+    return all(key.lower() != f"ttc_{name}" for key in compiler_options)
+
+
 @atexit.register
 def _warn_of_idle_variables() -> None:
     for name, why in _idle.items():
@@ -65,6 +72,6 @@ def _warn_of_idle_variables() -> None:
 
 def _apply(options: Options, given: Mapping[str, tuple[str, Any]]) -> Options:
     for name, (place, text) in given.items():
-        value = next((choice for choice in CHOICES[name] if str(choice) == str(text)), text)
+        value = next((choice for choice in CHOICES.get(name, ()) if str(choice) == str(text)), text)
         options = applied(options, {name: value}, {name: place}.__getitem__)
     return options

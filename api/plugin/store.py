@@ -12,6 +12,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
+from ttc.compiler.assignment import Assignment
 from ttc.executable import compile_model
 from ttc.runtime import cache
 from ttc.runtime.errors import Error, InvalidInputError
@@ -38,15 +39,17 @@ def build_id() -> str:
     return digest.hexdigest()[:16]
 
 
-def compile_or_reuse(artifact: bytes, options: Options) -> Model:
-    key = cache.key_of(build_id(), repr(options), artifact)
+def compile_or_reuse(artifact: bytes, options: Options, assignment: Assignment) -> Model:
+    # A model for one chip runs on any.
+    shared = assignment if len(assignment.chips) > 1 else None
+    key = cache.key_of(build_id(), repr((options, shared)), artifact)
     if (data := cache.get(key)) is not None:
         with suppress(Error):
             return archive.read(io.BytesIO(data), key)
     from ttc.compiler.frontend.reader import Input
 
     # JAX has just written it, so no child process need try it first.
-    model = compile_model(Input(artifact), options, stays_on_card=True)
+    model = compile_model(Input(artifact), options, stays_on_card=True, assignment=shared)
     if not model.has_host_steps and len(artifact) < _MAX_CACHED_BYTES:
         cache.put(key, archive.to_bytes(model))
     return model

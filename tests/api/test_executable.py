@@ -40,7 +40,7 @@ def test_a_saved_executable_gives_the_same_results_and_time(executable, tmp_path
 
 
 @pytest.mark.parametrize(
-    "option", [{"target": "p300"}, {"opt_level": True}, {"precision": None}, {"fidelity": "HiFi"}]
+    "option", [{"target": "p900"}, {"opt_level": True}, {"precision": None}, {"fidelity": "HiFi"}]
 )
 def test_a_wrong_option_lists_the_right_ones(option):
     with pytest.raises(ttc.InvalidInputError, match=f"{next(iter(option))} must be one of"):
@@ -65,7 +65,7 @@ def test_the_public_interface_is_what_the_manual_says():
     )
     assert parameters(ttc.compile) == (
         "source target opt_level precision fidelity "
-        "input_shapes entry dump_ir weights weight_dtype autotune activation_dtype"
+        "input_shapes entry dump_ir weights weight_dtype autotune activation_dtype data_parallel"
     )
     assert parameters(ttc.Executable.profile) == "self arrays timing_only"
     assert " ".join(sorted(cli.main.commands)) == (

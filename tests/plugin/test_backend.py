@@ -11,7 +11,6 @@ from jax.experimental import io_callback, serialize_executable
 
 import ttc
 from ttc.hardware.cards import CARDS
-from ttc.plugin.client import require_one_device
 from ttc.runtime.simulator import device_for
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -84,11 +83,6 @@ def test_compiler_options_choose_the_card_and_the_level(card, tmp_path, monkeypa
 def test_a_wrong_option_is_named(card, options, message):
     with pytest.raises(jax.errors.JaxRuntimeError, match=message):
         jax.jit(jnp.negative, compiler_options=options)(X)
-
-
-def test_sharding_is_refused():
-    with pytest.raises(ttc.UnsupportedError, match="sharded over 4 devices"):
-        require_one_device(4)
 
 
 def test_callbacks_run_in_order_between_launches(card, capsys):
