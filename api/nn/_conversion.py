@@ -13,6 +13,7 @@ import numpy.typing as npt
 from ttc.nn import _formats as formats
 from ttc.nn._calls import checked, require, type_name
 from ttc.nn._device import Device
+from ttc.nn._distributing import MeshToTensor, TensorToMesh, distribute_tensor
 from ttc.nn._formats import BLOCK_FLOATS, Array, DataType, Layout
 from ttc.nn._jit import eager
 from ttc.nn._memory import L1_MEMORY_CONFIG, MemoryConfig
@@ -27,6 +28,8 @@ _TORCH_TYPES = {"float64": "float32", "float16": "bfloat16", "int64": "uint32", 
 
 def _restored(name: str, tensor: Tensor, always: bool = False, **changes: Any) -> Tensor:
     """`tensor` with another `dtype`, `layout` or `config`. Without a change, it is itself."""
+    if tensor._device is None and tensor._shards:
+        return Tensor._of_shards([_restored(name, shard, **changes) for shard in tensor._shards])
     if tensor._device is None:
         dtype, layout = (changes.get(key) or getattr(tensor, key) for key in ("dtype", "layout"))
         return Tensor(tensor.to_numpy(), dtype, layout=layout)
@@ -50,11 +53,18 @@ def from_numpy(
     device: Device | None = None,
     memory_config: MemoryConfig | None = None,
     pad_value: float | None = None,
+    mesh_mapper: TensorToMesh | None = None,
 ) -> Tensor:
     if pad_value:
         raise UnsupportedError("tiles are padded with zeros, so pad_value must be 0")
     require(device is not None or memory_config is None, "a memory_config needs a device")
-    tensor = Tensor(array, dtype, device, layout or formats.default_layout(dtype), memory_config)
+    layout = layout or formats.default_layout(dtype)
+    if mesh_mapper is None:
+        tensor = Tensor(array, dtype, device, layout, memory_config)
+    else:
+        parts = mesh_mapper.shards(formats.as_array(array))
+        tensor = Tensor._of_shards([Tensor(part, dtype, layout=layout) for part in parts])
+        tensor = tensor if device is None else tensor.to(device, memory_config)
     # A traced function keeps this tensor for all its calls, so it gets a copy to change or free.
     return clone(tensor) if device is not None and TRACING.get() else tensor
 
@@ -71,18 +81,26 @@ def from_torch(tensor: Any, dtype: DataType | None = None, **options: Any) -> Te
 
 
 @checked()
-def to_numpy(tensor: Tensor) -> Array:
+def to_numpy(tensor: Tensor, mesh_composer: MeshToTensor | None = None) -> Array:
     """bfloat16 and the block formats come back as float32."""
-    return tensor.to_numpy()
+    if mesh_composer is None:
+        return tensor.to_numpy()
+    return mesh_composer.joined([part.to_numpy() for part in tensor._parts])
 
 
 @checked("device")
-def to_torch(tensor: Tensor, dtype: Any = None, *, torch_rank: int | None = None) -> Any:
+def to_torch(
+    tensor: Tensor,
+    dtype: Any = None,
+    *,
+    torch_rank: int | None = None,
+    mesh_composer: MeshToTensor | None = None,
+) -> Any:
     try:
         import torch
     except ImportError:
         raise UnsupportedError("torch is not installed: see to_numpy") from None
-    result = torch.from_numpy(tensor.to_numpy())
+    result = torch.from_numpy(to_numpy(tensor, mesh_composer))
     if torch_rank is not None:
         extra = max(result.ndim - torch_rank, 0)
         require(set(result.shape[:extra]) <= {1}, f"{list(result.shape)} has no rank {torch_rank}")
@@ -101,6 +119,7 @@ def as_tensor(
     memory_config: MemoryConfig | None = None,
     cache_file_name: PathLike | None = None,
     preprocess: Callable[[Any], Any] | None = None,
+    mesh_mapper: TensorToMesh | None = None,
 ) -> Tensor:
     """From torch or NumPy. With `cache_file_name`, the converted tensor is kept for next time."""
     kind = f"dtype_{getattr(dtype, 'name', None)}_layout_{getattr(layout, 'name', None)}"
@@ -113,6 +132,7 @@ def as_tensor(
         result = convert(tensor, dtype, layout=layout)
         if path:
             dump_tensor(path, result)
+    result = result if mesh_mapper is None else distribute_tensor(result, mesh_mapper)
     return result if device is None else to_device(result, device, memory_config)
 
 

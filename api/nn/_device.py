@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any
 
 from ttc.hardware.cards import CARDS
+from ttc.hardware.systems import SYSTEMS, System
 from ttc.nn._calls import checked
 from ttc.nn._cores import CoreCoord, CoreGrid
 from ttc.runtime.errors import InvalidInputError
@@ -19,6 +20,10 @@ _devices = weakref.WeakSet["Device"]()
 
 class Device:
     def __init__(self, simulator: Simulator) -> None:
+        self._chip = simulator.chip
+        self._members: list[Device] = []
+        """The chips of a mesh, row by row."""
+        self._meshes = weakref.WeakSet[Device]()
         self._simulator: Simulator | None = simulator
         self._card = simulator.card
         self._tensors = weakref.WeakSet[Any]()
@@ -42,8 +47,20 @@ class Device:
         lowest = min((s.buffer.buffer_address() for s in stored if s and not s.in_dram), default=0)
         return card.l1_base - CARDS[card.name].l1_base + (card.l1_bytes - lowest if lowest else 0)
 
+    @property
+    def _reports(self) -> list[Report]:
+        """Those that its launches go to."""
+        meshes = {mesh for chip in self._members or [self] for mesh in chip._meshes}
+        return [device._profile for device in {self, *meshes} if device._profiling]
+
+    def _close(self) -> None:
+        for tensor in list(self._tensors):
+            tensor.deallocate()
+        self._launchers.clear()
+        self._simulator = None
+
     def id(self) -> int:
-        return 0
+        return self._chip
 
     def arch(self) -> Arch:
         return Arch.BLACKHOLE if self._card.arch == "blackhole" else Arch.WORMHOLE_B0
@@ -62,7 +79,8 @@ class Device:
         return CoreCoord(*self._open.noc_coordinates(*core))
 
     def num_program_cache_entries(self) -> int:
-        return sum(len(launcher.model.programs) for launcher in self._launchers.values())
+        loaded = (each[0] if isinstance(each, list) else each for each in self._launchers.values())
+        return sum(len(launcher.model.programs) for launcher in loaded)
 
     def enable_program_cache(self) -> None:
         """Nothing to do: the cache is always on, since nothing in it can go stale."""
@@ -75,7 +93,8 @@ class Device:
 
 def tensor_at(address: int) -> Any:
     """The tensor whose `buffer_address` this is."""
-    tensors = (tensor for device in list(_devices) for tensor in list(device._tensors))
+    chips = (device for device in list(_devices) if not device._members)
+    tensors = (tensor for device in chips for tensor in list(device._tensors))
     found = [t for t in tensors if t._storage and t.buffer_address() == address]
     # Addresses repeat in DRAM and L1 and on other devices, but each knows where it came from.
     if hasattr(address, "storage"):
@@ -83,6 +102,13 @@ def tensor_at(address: int) -> Any:
     if len(found) != 1:
         raise InvalidInputError(f"{len(found) or 'no'} live tensors have the address {address}")
     return found[0]
+
+
+def system_of(target: str | None) -> System:
+    target = target or os.environ.get("TTC_TARGET") or "p150"
+    if target not in SYSTEMS:
+        raise InvalidInputError(f"unknown target {target!r}: choose from {', '.join(SYSTEMS)}")
+    return SYSTEMS[target]
 
 
 @checked("l1_small_size", "trace_region_size", "num_command_queues")
@@ -96,27 +122,27 @@ def open_device(
 
     No op here needs the regions that `l1_small_size` and `trace_region_size` set aside.
     """
-    target = target or os.environ.get("TTC_TARGET") or "p150"
-    if target not in CARDS:
-        raise InvalidInputError(f"unknown target {target!r}: choose from {', '.join(CARDS)}")
-    if device_id != 0:
-        raise InvalidInputError(f"there is no device {device_id}: the one simulated card is 0")
-    card = CARDS[target]
+    system = system_of(target)
+    if device_id not in range(system.chips):
+        known = (
+            "the one simulated card is 0"
+            if system.chips == 1
+            else f"{system.name} has {system.chips}"
+        )
+        raise InvalidInputError(f"there is no device {device_id}: {known}")
+    card = system.card
     if worker_l1_size:
         most = card.l1_bytes - card.l1_base
         if not 0 < worker_l1_size <= most:
             raise InvalidInputError(f"worker_l1_size is at most {most:,}, not {worker_l1_size:,}")
         given_up = -(-(most - worker_l1_size) // 64) * 64
         card = replace(card, l1_base=card.l1_base + given_up, code_bytes=card.code_bytes + given_up)
-    return Device(Simulator(card))
+    return Device(Simulator(card, chip=device_id))
 
 
 @checked()
 def close_device(device: Device) -> None:
-    for tensor in list(device._tensors):
-        tensor.deallocate()
-    device._launchers.clear()
-    device._simulator = None
+    device._close()
 
 
 @checked()

@@ -21,7 +21,11 @@ Cache = OrderedDict[Hashable, Compiled]
 def _key(leaf: Any, numbers: dict[int, int]) -> Hashable:
     if isinstance(leaf, Tensor):
         leaf._stored  # noqa: B018
-        return Spec.of(leaf), numbers.setdefault(id(leaf), len(numbers))
+        return (
+            Spec.of(leaf),
+            getattr(leaf._device, "shape", None),
+            numbers.setdefault(id(leaf), len(numbers)),
+        )
     if isinstance(leaf, float | slice | Config):
         return repr(leaf)
     if hasattr(leaf, "shape") and not isinstance(leaf, np.generic):

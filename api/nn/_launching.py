@@ -22,7 +22,7 @@ from ttc.nn._descriptors import (
 )
 from ttc.nn._tensor import Tensor
 from ttc.runtime import descriptors, toolchain
-from ttc.runtime.errors import DeviceFaultError, InvalidInputError
+from ttc.runtime.errors import DeviceFaultError, InvalidInputError, UnsupportedError
 from ttc.runtime.program import (
     CircularBuffer,
     ComputeConfig,
@@ -40,10 +40,12 @@ def generic_op(io_tensors: Sequence[Tensor], program_descriptor: ProgramDescript
     """Run the program to its end, and return the last tensor."""
     if not isinstance(program_descriptor, ProgramDescriptor):
         raise InvalidInputError(f"generic_op needs a ProgramDescriptor, not {program_descriptor!r}")
+    if any(len(tensor._shards) > 1 for tensor in io_tensors):
+        raise UnsupportedError("generic_op runs on one chip: give it those of get_device_tensors")
     devices = {tensor._stored.device for tensor in io_tensors}
     if len(devices) != 1:
         raise InvalidInputError("generic_op needs tensors, all of them on one device")
-    (simulator,), device = devices, io_tensors[0]._device
+    (simulator,), device = devices, io_tensors[0]._parts[0]._device
     assert device is not None
     buffers = tuple(map(_buffer, program_descriptor.cbs))
     semaphores = tuple(
@@ -54,7 +56,7 @@ def generic_op(io_tensors: Sequence[Tensor], program_descriptor: ProgramDescript
     program = Program("generic_op", kernels, buffers, semaphores)
     # As on a card, kernels can reach any tensor whose address they are given.
     live = [tensor._storage.buffer for tensor in list(device._tensors) if tensor._storage]
-    reports = [*profiling._open.values(), *[device._profile] * device._profiling]
+    reports = [*profiling._open.values(), *device._reports]
     measured = simulator.launch(program, live, timeline=bool(reports))
     for report in reports:
         report._add(measured, program)

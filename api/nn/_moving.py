@@ -17,7 +17,7 @@ from ttc.runtime.program import Buffer, Program
 
 
 def recorder(device: Device) -> LaunchFunction | None:
-    return profiling.recorder(*[device._profile] * device._profiling)
+    return profiling.recorder(*device._reports)
 
 
 Description = tuple[str, int, int, int, tuple[int, int] | None]
@@ -43,6 +43,10 @@ def move(source: Tensor, target: Tensor) -> None:
     """They have one shape. Their types may differ only between bfloat16 and block floats."""
     from ttc.compiler.codegen.moves import COORDINATE
 
+    if target._shards:
+        for shards in zip(source._parts, target._parts, strict=True):
+            move(*shards)
+        return
     device, pair = target._on_device, (source, target)
     simulator, columns = device._open, device._card.grid[0]
     if source.layout is not target.layout:

@@ -1,25 +1,28 @@
 """Compiles a traced graph and runs it on tensors that stay on the device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 
 from ttc import executable
+from ttc.compiler.assignment import Assignment
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
 from ttc.hardware.formats import TILE
 from ttc.nn._device import Device
 from ttc.nn._formats import BLOCK_FLOATS, DataType, Layout
 from ttc.nn._memory import DRAM_MEMORY_CONFIG, L1_MEMORY_CONFIG
+from ttc.nn._mesh import MeshDevice
 from ttc.nn._moving import move, recorder
 from ttc.nn._tensor import TRACING, Tensor
-from ttc.nn._tracing import Graph, Spec, array_type, computed_as
+from ttc.nn._tracing import MESH_AXES, Graph, Spec, array_type, computed_as
 from ttc.runtime import layout, model
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.lost_nans import WatchfulLauncher
+from ttc.runtime.mesh_launcher import MeshLauncher
 from ttc.runtime.program import Buffer
 
 CACHED = 2048
@@ -92,6 +95,50 @@ class _Launcher(WatchfulLauncher):
         return self.waiting.pop(name, None) or super()._allocate(name)
 
 
+def _load(built: model.Model, device: Device) -> MeshLauncher | list[_Launcher]:
+    if isinstance(device, MeshDevice) and built.mesh:
+        return MeshLauncher(built, mesh=device._mesh, part=_Launcher)
+    return [_Launcher(built, chip._open) for chip in device._members or [device]]
+
+
+def _execute(
+    launcher: MeshLauncher | list[_Launcher],
+    inputs: Sequence[Tensor],
+    waiting: Mapping[int, Tensor],
+    launch: Any,
+) -> list[Sequence[Buffer]]:
+    """The buffers of each result, chip by chip."""
+    parts = cast(
+        list[_Launcher], launcher.parts if isinstance(launcher, MeshLauncher) else launcher
+    )
+    given = [{n: part._stored.buffer for n, part in enumerate(t._parts)} for t in inputs]
+    try:
+        for n, part in enumerate(parts):
+            part.waiting = {name: t._parts[n]._stored.buffer for name, t in waiting.items()}
+        if isinstance(launcher, MeshLauncher):
+            return [
+                [made[n] for n in range(len(parts))] for made in launcher.execute(given, launch)
+            ]
+        made = [part.execute([x[n] for x in given], launch) for n, part in enumerate(parts)]
+        return list(zip(*made, strict=True))
+    finally:
+        for part in parts:
+            part.waiting = {}
+
+
+def _on_each_chip(
+    function: Callable[..., Any], types: Sequence[Any], shape: Sequence[int]
+) -> tuple[Callable[..., Any], list[Any]]:
+    """A function of all chips' arrays, joined along their first dimension, and their types."""
+    mesh, spec = jax.sharding.AbstractMesh(tuple(shape), MESH_AXES), jax.P(MESH_AXES)
+    split = jax.NamedSharding(mesh, spec)
+    whole = [
+        jax.ShapeDtypeStruct((mesh.size * t.shape[0], *t.shape[1:]), t.dtype, sharding=split)
+        for t in types
+    ]
+    return jax.shard_map(function, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False), whole
+
+
 class Compiled:
     """A function, traced for arguments of one kind."""
 
@@ -124,7 +171,7 @@ class Compiled:
         ]
         read = {value for step in graph.steps for value in step.inputs}
         self.read = [value for value in graph.inputs if value in read]
-        self.models: dict[tuple[str, int], model.Model] = {}
+        self.models: dict[tuple[str, int, tuple[int, ...]], model.Model] = {}
 
     def __call__(self, arguments: Sequence[Tensor]) -> Any:
         graph = self.graph
@@ -155,12 +202,13 @@ class Compiled:
         return self.tree.unflatten([real.get(id(result), result) for result in self.results])
 
     def _run(self, device: Device, inputs: list[Tensor], targets: list[Tensor]) -> None:
-        key = (device._card.name, -(-device._l1_taken // _L1_STEP) * _L1_STEP)
+        chips = tuple(chip.id() for chip in device._members if self.graph.mesh_shape)
+        key = (device._card.name, -(-device._l1_taken // _L1_STEP) * _L1_STEP, chips)
         if key not in self.models:
             self.models[key] = self._compile(*key)
         built = self.models[key]
         if (launcher := device._launchers.get(id(built))) is None:
-            launcher = device._launchers[id(built)] = _Launcher(built, device._open)
+            launcher = device._launchers[id(built)] = _load(built, device)
             if len(device._launchers) > CACHED:
                 del device._launchers[next(iter(device._launchers))]
         staged = []
@@ -169,26 +217,35 @@ class Compiled:
             staged.append(tensor if spec == Spec.of(tensor) else spec.allocate(device))
             if staged[-1] is not tensor:
                 move(tensor, staged[-1])
+        results = built.main.results
         specs = [
             _as_model_has_it(Spec.of(target), built.tensors[number])
-            for target, number in zip(targets, built.main.results, strict=True)
+            for target, number in zip(targets, results, strict=True)
         ]
-        launcher.waiting = {
-            number: target._stored.buffer
-            for target, spec, number in zip(targets, specs, built.main.results, strict=True)
+        direct = {
+            number: target
+            for target, spec, number in zip(targets, specs, results, strict=True)
             if spec == Spec.of(target) and not any(target is tensor for tensor in inputs)
         }
-        try:
-            buffers = launcher.execute([t._stored.buffer for t in staged], recorder(device))
-        finally:
-            launcher.waiting = {}
-        for target, spec, buffer in zip(targets, specs, buffers, strict=True):
-            if buffer is not target._stored.buffer:
-                result = Tensor._blank(spec.shape, spec.dtype, spec.layout)
-                result._allocate(device, spec.config, buffer)
-                move(result, target)
+        outputs = _execute(launcher, staged, direct, recorder(device))
+        # The mesh allocates what a collective writes, so a new tensor takes that buffer over.
+        received = {
+            n for s in built.main.steps if isinstance(s, model.Collective) for n in s.outputs
+        }
+        new = targets[: sum(n < len(self.new) for n in self.computed)]
+        for target, spec, number, buffers in zip(targets, specs, results, outputs, strict=True):
+            adopts = number in received and direct.get(number) is target
+            adopts = adopts and any(target is tensor for tensor in new)
+            for part, buffer in zip(target._parts, buffers, strict=True):
+                if adopts:
+                    part._allocate(part._on_device, spec.config, buffer)
+                elif buffer is not part._stored.buffer:
+                    result = Tensor._blank(spec.shape, spec.dtype, spec.layout)
+                    result._allocate(part._on_device, spec.config, buffer)
+                    move(result, part)
 
-    def _compile(self, target: str, l1_bytes: int) -> model.Model:
+    def _compile(self, target: str, l1_bytes: int, chips: tuple[int, ...]) -> model.Model:
+        """With `chips`, as one model for them all."""
         from ttc.compiler import pipeline
         from ttc.dialects.program import Caller, Place
 
@@ -210,7 +267,11 @@ class Compiled:
             waits = changed < 0 or self.changed[changed] not in self.read
             places.append(place if place == "l1" and waits else "dram")
         donated = [n for n in updated if specs[n].dtype not in BLOCK_FLOATS]
-        jitted = jax.jit(function, keep_unused=True, donate_argnums=donated)
+        types = list(map(_port_type, specs))
+        body: Callable[..., Any] = function
+        if graph.mesh_shape:
+            body, types = _on_each_chip(function, types, graph.mesh_shape)
+        jitted = jax.jit(body, keep_unused=True, donate_argnums=donated)
         (columns, rows), most = graph.grid or (1, 1), CARDS[target].grid
         if not (0 < columns <= most[0] and 0 < rows <= most[1]):
             raise InvalidInputError(
@@ -219,8 +280,10 @@ class Compiled:
         caller = Caller(tuple(map(Place, places)), l1_bytes, graph.grid if self.name else None)
         options = model.Options(target, fidelity=graph.fidelity)
         with as_errors(), executable._compiling:
-            lowered = jitted.trace(*map(_port_type, specs)).lower(lowering_platforms=("cpu",))
-            built = pipeline.compile_model(lowered, options, caller=caller)
+            lowered = jitted.trace(*types).lower(lowering_platforms=("cpu",))
+            built = pipeline.compile_model(
+                lowered, options, caller=caller, assignment=Assignment(chips) if chips else None
+            )
         if self.name is None:
             return built
         numbered = len(built.programs) > 1

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from importlib import import_module
-from itertools import zip_longest
+from itertools import cycle, zip_longest
 from typing import Any, cast
 
 import numpy.typing as npt
@@ -97,7 +97,9 @@ class Tensor:
         self._describe(array.shape, data_type or _data_type_of(array), layout or Layout.ROW_MAJOR)
         self._units: Units | None = formats.encode(array, self.dtype, self.layout)
         if device is not None:
-            self._allocate(device, mem_config).write(self._units)
+            self._allocate(device, mem_config)
+            for part in self._parts:
+                part._stored.write(self._units)
             self._units = None
 
     def _describe(self, shape: Sequence[int], dtype: DataType, layout: Layout) -> None:
@@ -111,6 +113,8 @@ class Tensor:
         self._storage: Storage | None = None
         self._config = DRAM_MEMORY_CONFIG
         self._is_traced = False
+        self._shards: list[Tensor] = []
+        """One for each chip of a mesh. They hold the data."""
 
     @staticmethod
     def _blank(shape: Sequence[int], dtype: DataType, layout: Layout) -> "Tensor":
@@ -118,19 +122,38 @@ class Tensor:
         tensor._describe(shape, dtype, layout)
         return tensor
 
+    @staticmethod
+    def _of_shards(shards: Sequence["Tensor"]) -> "Tensor":
+        """On the host."""
+        tensor = Tensor._blank(shards[0].shape, shards[0].dtype, shards[0].layout)
+        tensor._shards = list(shards)
+        return tensor
+
     def _allocate(
         self, device: Device, config: MemoryConfig | None, buffer: Buffer | None = None
-    ) -> Storage:
-        self._device, self._config = device, config or DRAM_MEMORY_CONFIG
-        shape = formats.units_shape(self.shape, self.dtype, self.layout)
-        self._storage = Storage(device._open, shape, self.layout, self._config, buffer)
+    ) -> None:
+        self._device, self._config, simulator = device, config or DRAM_MEMORY_CONFIG, device._open
+        self._shards = [Tensor._blank(self.shape, self.dtype, self.layout) for _ in device._members]
+        for shard, member in zip(self._shards, device._members, strict=True):
+            shard._allocate(member, config)
+        if not self._shards:
+            shape = formats.units_shape(self.shape, self.dtype, self.layout)
+            self._storage = Storage(simulator, shape, self.layout, self._config, buffer)
         device._tensors.add(self)
-        return self._storage
+
+    @property
+    def _parts(self) -> list["Tensor"]:
+        """Its shards, or itself."""
+        if self._is_traced:
+            self._stored  # noqa: B018
+        return self._shards or [self]
 
     @property
     def _stored(self) -> Storage:
         if self._is_traced:
             raise InvalidInputError("the tensor has no data: it was traced by ttc.nn.jit")
+        if self._shards:
+            return [shard._stored for shard in self._shards][0]  # noqa: RUF015
         if self._storage is None:
             where = (
                 "on the host" if self._device is None else "deallocated, or its device is closed"
@@ -159,6 +182,13 @@ class Tensor:
         return math.prod(self.shape)
 
     def _contents(self) -> Units:
+        if self._shards:
+            require(
+                len(self._shards) == 1,
+                f"the tensor has a shard on each of {len(self._shards)} chips: give a "
+                "mesh_composer, or take one of get_device_tensors",
+            )
+            return self._shards[0]._contents()
         return self._stored.read() if self._units is None else self._units
 
     @checked(name="Tensor.to")
@@ -166,10 +196,16 @@ class Tensor:
         if isinstance(device, Layout):
             return cast(Tensor, _operator("to_layout")(self, device, None, mem_config))
         moved = Tensor._blank(self.shape, self.dtype, self.layout)
-        moved._allocate(device, mem_config).write(self._contents())
+        contents, chips = [part._contents() for part in self._parts], len(device._members) or 1
+        require(len(contents) in (1, chips), f"{len(contents)} shards do not go on {chips} chips")
+        moved._allocate(device, mem_config)
+        for part, units in zip(moved._parts, cycle(contents)):
+            part._stored.write(units)
         return moved
 
     def cpu(self) -> "Tensor":
+        if self._shards:
+            return Tensor._of_shards([shard.cpu() for shard in self._shards])
         moved = Tensor._blank(self.shape, self.dtype, self.layout)
         moved._units = self._contents()
         return moved
@@ -197,6 +233,8 @@ class Tensor:
     def is_allocated(self) -> bool:
         if (graph := TRACING.get()) and any(self is freed for freed in graph.freed):
             return False
+        if self._shards:
+            return all(shard.is_allocated() for shard in self._shards)
         return self._storage is not None or self._units is not None or self._is_traced
 
     def buffer_address(self) -> int:
@@ -217,7 +255,8 @@ class Tensor:
         if (graph := TRACING.get()) and self._device is not None:
             graph.freed.append(self)
         else:
-            self._storage = None
+            for part in (self, *self._shards):
+                part._storage = None
 
     def reshape(self, *shape: Any) -> Any:
         return _operator("reshape")(self, shape[0] if hasattr(shape[0], "__len__") else shape)
@@ -247,6 +286,8 @@ class Tensor:
     def __repr__(self) -> str:
         if self._is_traced or not self.is_allocated():
             values = "<traced>" if self._is_traced else "<buffer is not allocated>"
+        elif self._shards:
+            return "\n".join(map(repr, self._shards))
         else:
             values = printing.text_of(self.to_numpy)
         kinds = f"dtype=DataType::{self.dtype.name}, layout=Layout::{self.layout.name}"

@@ -15,6 +15,8 @@ from ttc.nn._memory import MemoryConfig, completed
 from ttc.nn._tensor import TRACING, Tensor
 from ttc.runtime.errors import InvalidInputError
 
+MESH_AXES = ("rows", "columns")
+
 
 def computed_as(dtype: DataType) -> DataType:
     return DataType.BFLOAT16 if dtype in BLOCK_FLOATS else dtype
@@ -70,6 +72,8 @@ class Graph:
         self.freed: list[Tensor] = []
         self.fidelities: set[str] = set()
         self.grid: tuple[int, int] | None = None
+        self.mesh_shape: Sequence[int] | None = None
+        """That of the device, if an op has asked which chip it is on, or for what others have."""
         self._values: dict[int, tuple[Tensor, int]] = {}
         self._count = 0
 
@@ -144,7 +148,8 @@ class Graph:
             chosen.extend(specs(results))
             return results
 
-        jaxpr = jax.make_jaxpr(stored)(*types)
+        axes = list(zip(MESH_AXES, getattr(self.device, "shape", ()), strict=False))
+        jaxpr = jax.make_jaxpr(stored, axis_env=axes)(*types)
         outputs = tuple(self._new_value() for _ in chosen)
         self.steps.append(
             Step(jaxpr, inputs, dict(zip(outputs, chosen, strict=True)), widens, must_round)

@@ -270,7 +270,7 @@ INVALID, UNSUPPORTED = ttc.InvalidInputError, ttc.UnsupportedError
         (INVALID, "arange: .*zero", lambda x: ttnn.arange(0, 5, 0)),
         (UNSUPPORTED, "ones: the argument tile", lambda x: ttnn.ones([2], tile=16)),
         (UNSUPPORTED, "argument global_cb", lambda x: ttnn.matmul(x, x, global_cb=1)),
-        (UNSUPPORTED, "argument mesh_mapper", lambda x: ttnn.from_numpy([1], mesh_mapper=1)),
+        (UNSUPPORTED, "argument tile", lambda x: ttnn.from_numpy([1], tile=1)),
         (UNSUPPORTED, "no activation 'swirl'", lambda x: ttnn.exp(x, activations=["swirl"])),
     ],
 )  # fmt: skip
@@ -281,7 +281,7 @@ def test_an_error_names_the_line(device, kind, message, call):
 
 
 def test_what_is_missing_says_so():
-    assert not hasattr(ttnn, "all_gather")
+    assert not hasattr(ttnn, "all_to_all_dispatch")
     assert {name for name in vars(ttnn) if name[0] != "_"} == set(ttnn.__all__)
     with pytest.raises(UNSUPPORTED, match=r"ttnn\.experimental\.paged_fill_cache is not supported"):
         ttnn.experimental.paged_fill_cache  # noqa: B018
