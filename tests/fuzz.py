@@ -5,7 +5,8 @@
 Graph `n` depends on `n` alone, so `--seed n --graphs 1 --show` repeats and prints a failure.
 Level 1 takes layouts and plans at random, and not by their costs. Level 2 takes every other graph
 as if it were large. A NaN may be missing from a result only at default precision, and only with a
-warning.
+warning. A sharded graph is compared with its form for one device, so XLA's partitioner has no
+part in the reference.
 """
 
 import argparse
@@ -25,10 +26,13 @@ from compiled.support import any_blocks, any_plan, as_if_large
 from frontend import oracle
 from frontend.reference import is_float, xla
 from random_edges import generate
+from random_shardings import on_mesh
 
 import ttc
+from ttc.compiler.frontend.entry import Placement
 
 TARGETS = ("p150", "n150", "p100")
+MESHES = ("n300", "quietbox2", "p300", "quietbox", "p300", "quietbox2", "t3k")
 # XLA's plain code generator takes a third of the time.
 UNOPTIMISED = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0}
 
@@ -69,7 +73,8 @@ def difference(got, want, error, warned):
 def run(text, arrays, seed, level, **options):
     """The results, and whether a NaN was said to be lost."""
     if level == "graph":
-        return oracle.run(text, *arrays, precision=options["precision"]), False
+        placement = Placement(options["target"])
+        return oracle.run(text, *arrays, precision=options["precision"], placement=placement), False
     planner = (any_plan, any_blocks)[seed % 2]
     plans, layouts = (planner(seed), any_layout(seed)) if int(level) == 1 else [nullcontext()] * 2
     plans = as_if_large() if int(level) == 2 and seed % 2 else plans
@@ -78,13 +83,20 @@ def run(text, arrays, seed, level, **options):
     return outputs, any("a NaN was lost" in str(warning.message) for warning in caught)
 
 
-def failures(seed, levels=(0, 1, 2), show=False):
+def failures(seed, levels=(0, 1, 2), show=False, sharded=False):
     """What goes wrong with one graph. The level "graph" stands for the frontend alone."""
     precision = "highest" if seed % 4 == 3 else "default"
-    text, arrays, errors = generate(seed, precision)
+    if sharded:
+        target = MESHES[seed % len(MESHES)]
+        plain, *_ = generate(seed, precision, on_mesh(target, is_sharded=False))
+        text, arrays, errors = generate(seed, precision, on_mesh(target))
+    else:
+        target = TARGETS[seed % len(TARGETS)]
+        text, arrays, errors = generate(seed, precision)
+        plain = text
     if show:
         print(text)
-    later, target = opinions(text, arrays), TARGETS[seed % len(TARGETS)]
+    later = opinions(plain, arrays)
     if not (expected := list(islice(later, 1))):
         yield f"graph {seed}: XLA cannot run it"
         return
@@ -113,11 +125,12 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the number of the first graph")
     parser.add_argument("--levels", nargs="+", choices=["graph", *"012"], default=[*"012"])
     parser.add_argument("--show", action="store_true", help="print each module")
+    parser.add_argument("--sharded", action="store_true", help="draw shardings and collectives")
     args = parser.parse_args()
     gc.set_threshold(100_000)  # Else a third of the time goes to scanning live IR.
     matched = 0
     for done, seed in enumerate(range(args.seed, args.seed + args.graphs), 1):
-        found = list(failures(seed, args.levels, args.show))
+        found = list(failures(seed, args.levels, args.show, args.sharded))
         matched += not found
         if done % 50 == 0 or done == args.graphs:
             found.append(f"{matched} of {done} graphs match")

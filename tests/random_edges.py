@@ -262,19 +262,19 @@ class EdgeGenerator(Generator):
         return results + [edge for edge in self.edges if all(edge.x is not i.x for i in results)]
 
 
-def generate(seed, precision="default"):
+def generate(seed, precision="default", kind=EdgeGenerator):
     """A module's text, its inputs, and the error that each result may have."""
-    first, errors = EdgeGenerator(seed, precision), []
+    first, errors = kind(seed, precision), []
 
     def program(*arguments):
-        items = EdgeGenerator(seed, precision, arguments).results()
+        items = kind(seed, precision, arguments).results()
         errors.extend(item.error for item in items)
         return [item.x for item in items]
 
     with jax.enable_x64(True):
         jax.eval_shape(lambda: [item.x for item in first.results()])
         donated = [n for n in range(len(first.inputs)) if seed % 2 and first.choose(0, 1)]
-        traced = jax.jit(program, keep_unused=True, donate_argnums=donated).trace(*first.inputs)
+        traced = jax.jit(program, keep_unused=True, donate_argnums=donated).trace(*first.types())
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             # Of the donated buffers that no result can use.
             lowered = traced.lower(lowering_platforms=("cpu",))

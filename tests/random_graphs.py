@@ -93,6 +93,10 @@ class Generator:
             jnp.asarray(array) if self.arguments is None else self.arguments[len(self.inputs) - 1]
         )
 
+    def types(self):
+        """What stands for the inputs when the program is traced."""
+        return self.inputs
+
     def new(self, shape, dtype, whole=False):
         if not is_float(np.dtype(dtype)):
             return Item(self.given(sample(self.numbers, shape, dtype, self.choose(True, False))))
