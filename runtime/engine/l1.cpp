@@ -1,5 +1,8 @@
 #include "l1.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 namespace ttc {
 
 // The bits of `word` that stand for positions from `begin` to `end`.
@@ -12,7 +15,6 @@ static u64 mask_of(u32 word, u32 begin, u32 end) {
 
 void L1::resize(u32 size) {
     used_.resize(size / GRAIN / 64 + 2);
-    loans_.resize(size / LEAST_LOAN + 1);
 }
 
 // Both ends are multiples of GRAIN, as the addresses of tensors are.
@@ -21,6 +23,16 @@ void L1::forget(u32 address, u32 size) {
     if (!data_ || begin == end) return;
     for (u32 word : {begin / 64, end / 64}) used_[word] &= ~mask_of(word, begin, end);
     std::fill(used_.begin() + std::min(begin / 64 + 1, end / 64), used_.begin() + end / 64, 0);
+}
+
+void L1::release(u32 begin, u32 end) {
+    static const uintptr_t page = sysconf(_SC_PAGE_SIZE);
+    if (!data_ || begin >= end) return;
+    auto is_used = [](u64 grains) { return grains != 0; };
+    if (std::none_of(used_.begin() + begin / GRAIN / 64, used_.begin() + end / GRAIN / 64, is_used)) return;
+    forget(begin, end - begin);
+    uintptr_t first = (uintptr_t(data_.get()) + begin + page - 1) / page * page, last = (uintptr_t(data_.get()) + end) / page * page;
+    if (first < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_DONTNEED);
 }
 
 void L1::use(u32 address, u32 size, bool overwrite) {
@@ -38,6 +50,7 @@ void L1::use(u32 address, u32 size, bool overwrite) {
 
 bool L1::borrow(u32 address, u32 size, const u8* from) {
     if ((address | size) % GRAIN || size < LEAST_LOAN || size > LARGEST_LOAN) return false;
+    if (loans_.empty()) loans_.resize(used_.size() * 64 * GRAIN / LEAST_LOAN);
     if (!borrowed(address, size)) copy_loans(address, address + size), forget(address, size);
     loans_[address / LEAST_LOAN] = {address, size, from};
     lent_begin_ = std::min(lent_begin_, address);

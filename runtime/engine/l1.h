@@ -11,6 +11,7 @@ public:
     static constexpr u32 GRAIN = 32;  // a row of a face of bf16
     void resize(u32 size);
     void forget(u32 address, u32 size);
+    void release(u32 begin, u32 end);  // forgets, and gives the host its memory back
     u8* bytes(u32 address, u32 size, bool overwrite = false) {
         u32 first = address / GRAIN, count = (address + size + GRAIN - 1) / GRAIN - first;
         if (count - 1 >= 64 || ~used_from(first) << (64 - count)) use(address, size, overwrite);
@@ -28,6 +29,7 @@ public:
     // is put off until something else uses the bytes, and `from` must not change before copy_loans.
     bool borrow(u32 address, u32 size, const u8* from);
     const u8* borrowed(u32 address, u32 size) const {
+        if (address >= lent_end_) return nullptr;
         const Loan& loan = loans_[address / LEAST_LOAN];
         return loan.address == address && loan.size == size ? loan.from : nullptr;
     }

@@ -291,8 +291,13 @@ void Machine::run_until(Time limit) {
 }
 
 // The buffers may be gone after the launch, however it ends.
+// The circular buffers of 32 chips would hold 3 GB of the host's memory, so most give theirs back.
 void Machine::end() {
-    for (Core* core : active) core->l1.drop_loans();
+    constexpr u32 KEEPING_CHIPS = 4, KEPT_BYTES = 1 << 17;
+    for (Core* core : active) {
+        core->l1.drop_loans();
+        if (u32(index) >= KEEPING_CHIPS) core->l1.release(chip.l1_base + KEPT_BYTES, l1_floor);
+    }
     fabric = nullptr;
 }
 
