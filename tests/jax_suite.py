@@ -28,11 +28,13 @@ def leaves(suite):
 
 
 def load(files, platforms, target):
-    os.environ.update(JAX_PLATFORMS=platforms, TTC_TARGET=target, JAX_TEST_DUT="cpu")
+    os.environ.update(JAX_PLATFORMS=platforms, TTC_TARGET=target)
     os.environ["JAX_NUM_CPU_DEVICES"] = str(SYSTEMS[target].chips)
     sys.argv[1:], sys.stdout = [], io.StringIO()
     import jax
+    import jax._src.test_util
 
+    jax.config.update("jax_test_dut", "cpu")
     jax.devices()  # Before the files ask for their own number.
     for path in files:
         spec = importlib.util.spec_from_file_location(path.stem, path)

@@ -22,7 +22,9 @@ class ShardingGenerator(EdgeGenerator):
         super().__init__(seed, *args)
         self.is_sharded, self.layouts = is_sharded, random.Random(seed)
         rows = self.choose(*(n for n in (1, 2, 4) if n < chips))
-        self.mesh = jax.sharding.AbstractMesh((rows, chips // rows), AXES)
+        self.mesh = jax.sharding.AbstractMesh(
+            (rows, chips // rows), AXES, (jax.sharding.AxisType.Auto,) * 2
+        )
         self.sizes = [*self.sizes, 8, 16, 24, 32, 64, 96, 128]
 
     def sharding(self, shape, is_even):

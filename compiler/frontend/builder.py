@@ -220,6 +220,16 @@ def by_partition(numbers: Array, dtype: str, shape: Shape = ()) -> Node:
     return Node(shape, dtype, by_partition=numbers)
 
 
+def sharded_window(source: Node, starts: Sequence[Sequence[int]], shape: Shape) -> Node:
+    """On each partition, its own window of a constant. No chip then holds the rest."""
+    assert source.data is not None
+    windows = (tuple(slice(a, a + n) for a, n in zip(at, shape, strict=True)) for at in starts)
+    data = np.stack([source.data[window] for window in windows])
+    return Node(
+        shape, source.dtype, ssa=_weight(Node(shape, source.dtype, by_partition=data), data)
+    )
+
+
 def on_each_partition(exprs: Sequence[Expr]) -> list[tuple[int, ...]] | None:
     """The values of indices that depend on the partition, and on nothing else."""
     nodes = [cast(Node, each.key) for each in index.reads(exprs)]

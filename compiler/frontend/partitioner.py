@@ -41,7 +41,7 @@ def cpu_client(devices: int) -> Any:
 
 def _compile(request: Request, folder: Path) -> None:
     import numpy as np
-    from jaxlib import xla_client
+    from jaxlib import version, xla_client
 
     client, options = cpu_client(request.replicas * request.partitions), xla_client.CompileOptions()
     options.num_replicas, options.num_partitions = request.replicas, request.partitions
@@ -56,6 +56,8 @@ def _compile(request: Request, folder: Path) -> None:
         ("xla_dump_hlo_pass_re", _PASS),
         ("xla_dump_hlo_as_proto", True),
         ("xla_backend_optimization_level", 0),
+        # The older code generator takes half the time.
+        *[("xla_cpu_use_fusion_emitters", False)] * (version.__version_info__ < (0, 11)),
         # Otherwise jaxlib 0.10 cannot print the groups of an all-to-all.
         ("xla_enable_rgv3_materialization", False),
     ]

@@ -12,13 +12,15 @@ from ttc.compiler.frontend.entry import Placement, translate
 from ttc.dialects import graph, program
 from ttc.dialects.syntax import erase_unused
 
-MESH = jax.sharding.AbstractMesh((2, 2), ("x", "y"))
+MESH = jax.sharding.AbstractMesh((2, 2), ("x", "y"), (jax.sharding.AxisType.Auto,) * 2)
 ON_FOUR = {"placement": Placement("quietbox2")}
 X = np.arange(4 * 4 * 6, dtype=np.int32).reshape(4, 4, 6) % 11
 PRODUCT = """({ ^bb0(%a: tensor<i32>, %b: tensor<i32>):
     %c = stablehlo.multiply %a, %b : tensor<i32>
     stablehlo.return %c : tensor<i32> })"""
 CHANNEL = "channel_handle = #stablehlo.channel_handle<handle = 1, type = 0>"
+ALONG_X = """#stablehlo.replica_group_mesh_axes<
+    mesh = @mesh, axes = [#stablehlo.axis_ref<name = "x", sub_axis_info = (1)2>]>"""
 
 
 def module(op, attributes, shape="4x6", replicas=4, region=""):
@@ -60,6 +62,12 @@ CASES = {
             "reduce_scatter", f"scatter_dimension = 1, {table([[0, 1], [3, 2]])}", "4x3", 4, PRODUCT
         ),
         [*np.hsplit(X[0] * X[1], 2), *np.hsplit(X[2] * X[3], 2)[::-1]],
+    ),
+    "groups along half a mesh's axis": (
+        module("all_reduce", f"replica_groups = {ALONG_X}", region=PRODUCT).replace(
+            "func.func", 'sdy.mesh @mesh = <["x"=4], device_ids=[0, 1, 3, 2]> func.func'
+        ),
+        [X[0] * X[3], X[1] * X[2], X[1] * X[2], X[0] * X[3]],
     ),
     "broadcast": (module("collective_broadcast", table([[2, 0, 1]])), [X[2], X[2], X[2], 0 * X[3]]),
     "permute in each replica": (
@@ -105,6 +113,12 @@ def test_an_update_out_of_range_is_moved(start, row):
     want[row] = 1
     lowered = sharded(update, (X, [("x", "y")]), (at, []))
     np.testing.assert_array_equal(oracle.run(lowered, X, at, **ON_FOUR)[0], want)
+
+
+def test_each_chip_holds_only_its_part_of_a_constant():
+    lowered = sharded(lambda x: x * X, (X, [("x", "y")]))
+    assert [w.shape for w in translate(lowered, **ON_FOUR).weights.values()] == [(4, 1, 4, 6)]
+    np.testing.assert_array_equal(oracle.run(lowered, X, **ON_FOUR)[0], X * X)
 
 
 def test_negative_padding():

@@ -13,7 +13,7 @@ from jax import lax
 import ttc
 from ttc import cli
 
-MESH = jax.sharding.AbstractMesh((2,), ("x",))
+MESH = jax.sharding.AbstractMesh((2,), ("x",), (jax.sharding.AxisType.Auto,))
 RANDOM = np.random.default_rng(0)
 X, W = (RANDOM.integers(-3, 4, shape).astype(np.float32) for shape in ((40, 64), (64, 48)))
 

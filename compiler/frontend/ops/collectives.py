@@ -7,8 +7,10 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from jaxlib.mlir import ir
 
 from ttc.compiler.collectives.reductions import scatters_first
 from ttc.compiler.frontend import builder, values
@@ -41,17 +43,26 @@ def _along_axes(op: Source, text: str) -> list[list[int]]:
     if math.prod(builder.current().devices) == 1:
         return [[0]]
     mesh, _, chosen = text.rpartition(", axes = ")
-    sizes = {name: int(n) for name, n in re.findall(r'name = "([^"]*)", size = (\d+)', mesh)}
-    if not sizes or "sub_axis" in chosen:
+    if named := re.search(r"mesh = @([\w.$]+)", mesh):
+        mesh = str(ir.SymbolTable(_module_of(op.mlir))[named[1]].attributes["mesh"])
+    axes = re.findall(r'"([^"]*)"(?:=|, size = )(\d+)', mesh)
+    if not (sizes := {name: int(size) for name, size in axes}):
         raise UnsupportedError(f"ttc cannot read the groups {text}")
-    listed = re.search(r"device_ids = dense<\[([\d, ]+)\]", mesh)
+    listed = re.search(r"device_ids ?= ?(?:dense<)?\[([\d, ]+)\]", mesh)
     ids = np.array(listed[1].split(","), int) if listed else np.arange(math.prod(sizes.values()))
-    inner = [list(sizes).index(name) for name in re.findall(r'"([^"]*)"', chosen)]
-    grid = np.moveaxis(ids.reshape(*sizes.values()), inner, range(-len(inner), 0))
-    groups: list[list[int]] = grid.reshape(
-        -1, math.prod(grid.shape[grid.ndim - len(inner) :])
-    ).tolist()
+    # An axis, or a part of one, is a digit of a device's place in the mesh.
+    first, offsets = np.arange(len(ids)), np.zeros(1, int)
+    for name, before, part in re.findall(r'"([^"]*)"(?:, sub_axis_info = \((\d+)\)(\d+))?', chosen):
+        size = int(part or sizes[name])
+        stride = math.prod([*sizes.values()][[*sizes].index(name) :]) // (int(before or 1) * size)
+        first = first[first // stride % size == 0]
+        offsets = np.add.outer(offsets, stride * np.arange(size)).ravel()
+    groups: list[list[int]] = ids[np.add.outer(first, offsets)].tolist()
     return groups
+
+
+def _module_of(op: Any) -> Any:
+    return op if op.name == "builtin.module" else _module_of(op.parent)
 
 
 def _groups(op: Source, key: str = "replica_groups") -> Groups:
@@ -185,14 +196,19 @@ class _AllReduce:
 
 
 def sliced(x: Value, starts: Sequence[Expr], shape: Shape) -> Value | None:
-    """A window of an all-reduce as a reduce-scatter, if each member takes a piece of its own.
+    """A window that depends on the partition, where XLA leaves a better form to its backends.
 
-    XLA's partitioner leaves that to its backends.
+    That of a constant is a sharded weight. That of an all-reduce is a reduce-scatter, if each member
+    takes a piece of its own.
     """
     made = builder.current().origins.get(x.parts[0]) if x.size else None
     places = builder.on_each_partition(starts)
     cut = [dim for dim, size in enumerate(shape) if size != x.shape[dim]]
-    if not isinstance(made, _AllReduce) or places is None or 0 in shape:
+    if places is None or 0 in shape:
+        return None
+    if math.prod(shape) > 1 and all(n.data is not None and n.splat is None for n in x.parts):
+        return x.each(lambda node: builder.sharded_window(node, places, shape))
+    if not isinstance(made, _AllReduce):
         return None
     count = len(made.groups[0])
     for dim in cut:
