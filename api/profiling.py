@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ttc.runtime.mesh_simulator import MeshSimulator
-from ttc.runtime.program import Buffer, Device, MeshProgram, Program
+from ttc.runtime.program import Beside, Buffer, Device, MeshProgram, Program
 from ttc.runtime.reports import Report
 from ttc.runtime.simulator import Simulator
 from ttc.terminal import Activity
@@ -52,19 +52,26 @@ class Recorder:
             self.activity.launched(measured.device_ns * (device.chip == 0))
 
     def mesh(
-        self, mesh: MeshSimulator, program: MeshProgram, buffers: Mapping[int, Sequence[Buffer]]
+        self,
+        mesh: MeshSimulator,
+        program: MeshProgram,
+        buffers: Mapping[int, Sequence[Buffer]],
+        beside: Mapping[int, Beside] = {},
     ) -> None:
         """Each chip starts when its last launch has ended, by the clocks of the newest report."""
+        programs: list[Program | MeshProgram] = [program]
+        programs += [each.program for each in beside.values()][:1]
         measured = mesh.launch(
             program,
             buffers,
+            beside,
             starts=self.reports[-1]._chips.clocks,
-            timing_only=id(program) in self.without_math,
-            timeline=not all(report._has_seen(program) for report in self.reports),
+            timing_only=all(id(each) in self.without_math for each in programs),
+            timeline=not all(report._has_seen(*programs) for report in self.reports),
         )
         measured = measured if self.traced else measured.untraced()
         for report in self.reports:
-            report._add_collective(measured, program)
+            report._add_collective(measured, *programs)
         if self.activity:
             self.activity.launched(measured.device_ns)
 

@@ -476,6 +476,11 @@ class CollectiveOp(PureOp):
     def members(self) -> tuple[tuple[int, ...], ...]:
         return tuple(tuple(member.data for member in group) for group in self.groups)
 
+    @property
+    def pieces(self) -> int:
+        """Of its source."""
+        return len(self.members[0]) if self.kind.data is Collective.ALL_TO_ALL else 1
+
     def verify_(self) -> None:
         kind, groups = self.kind.data, self.members
         require(len({len(group) for group in groups}) == 1, "the groups must have one size")

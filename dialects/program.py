@@ -113,6 +113,8 @@ class LaunchOp(Op):
     """Where each result that is in L1 starts, in the part of L1 that tensors share."""
     prefetches = opt_prop_def(UnitAttr)
     """Its last result is a copy of its last operand."""
+    overlaps = opt_prop_def(UnitAttr)
+    """It runs beside the last collective before it, which takes the last row of cores."""
     definition = opt_prop_def(StringAttr)
     """The callee as text, until read-kernels has put it in the module."""
     inputs = var_operand_def(TensorType)

@@ -38,6 +38,7 @@ class Image:
     def call_sites(self) -> list[int]: ...
 
 class Plan:
+    second_program: int
     def add_kernel(
         self,
         image: Image,
@@ -148,7 +149,7 @@ class Fabric:
     def first_semaphore(self) -> int: ...
     def launch(
         self,
-        parts: Sequence[tuple[int, Plan, Sequence[DramBuffer], Sequence[int], float]],
+        parts: Sequence[tuple[int, Plan, Sequence[DramBuffer], Sequence[Sequence[int]], float]],
         exact: bool,
         seed: int | None,
         timing_only: bool,
@@ -156,6 +157,6 @@ class Fabric:
         cycle_limit: float,
         /,
     ) -> list[Result]:
-        """A part is a chip, its plan, buffers and common arguments, and the cycle of its start."""
+        """A part is a chip, its plan, buffers, two lists of arguments, and its first cycle."""
     def traffic(self) -> list[tuple[int, int, float, float, float]]:
         """The chip, channel, bytes, packets and busy cycles of each router that last sent any."""

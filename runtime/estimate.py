@@ -29,12 +29,14 @@ def float_programs(model: Model) -> set[int]:
 
     Integers become addresses and counts, so the programs that make them must compute.
     """
+    collectives = model.mesh.programs if model.mesh else ()
     needed = {
-        step.program
+        id((model.programs if isinstance(step, Launch) else collectives)[step.program])
         for step in model.main.walk()
-        if isinstance(step, Launch) and any("i" in model.tensors[n].dtype for n in step.outputs)
+        if isinstance(step, Launch | Collective)
+        and any("i" in model.tensors[n].dtype for n in step.outputs)
     }
-    return {id(program) for number, program in enumerate(model.programs) if number not in needed}
+    return set(map(id, (*model.programs, *collectives))) - needed
 
 
 def cost(launcher: Launcher | MeshLauncher) -> Cost:
@@ -53,16 +55,20 @@ def cost(launcher: Launcher | MeshLauncher) -> Cost:
         report = report if traced else report.untraced()
         measured.append(Cost(report.device_ns, report.dram_bytes, 1))
 
-    def of_collective(step: Collective) -> Cost:
+    def of_collective(step: Collective, beside: Step | None = None) -> Cost:
         assert isinstance(launcher, MeshLauncher)
-        report = launcher.exchange_alone(step)
+        assert beside is None or isinstance(beside, Launch)
+        report = launcher.exchange_alone(step, beside)
         report = report if traced else report.untraced()
         return Cost(report.device_ns, report.dram_bytes // launcher.model.chips, 1)
 
     def of_block(block: Block) -> Cost:
-        total = Cost()
-        for step in block.steps:
-            total = total.plus(of_step(step))
+        total, steps = Cost(), iter(block.steps)
+        for step in steps:
+            if isinstance(step, Collective) and step.overlaps:
+                total = total.plus(of_collective(step, next(steps)))
+            else:
+                total = total.plus(of_step(step))
         return total
 
     def of_step(step: Step) -> Cost:

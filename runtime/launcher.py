@@ -92,7 +92,7 @@ def _free_held_l1() -> None:
 
 # A program's circular buffers may take all the L1 that its own model's tensors leave, so no other
 # may run while a model holds any.
-_L1_LOCK = locks.Lock(_free_held_l1)
+L1_LOCK = locks.Lock(_free_held_l1)
 
 
 class Runner(ABC, Generic[V, C]):
@@ -224,7 +224,7 @@ class Launcher(Runner[Buffer, LaunchFunction | None]):
         if self._l1_grid is None or not self._l1_bytes:
             yield
             return
-        with _L1_LOCK:
+        with L1_LOCK:
             depth = len(_held_l1)
             try:
                 with _HELD_L1_LOCK:
@@ -295,7 +295,7 @@ class Launcher(Runner[Buffer, LaunchFunction | None]):
             operands = inputs + new
             args = [word for each in program.arguments for word in self._words(each, operands)]
             buffers = [b.whole if isinstance(b, L1Part) else b for b in operands]
-            with _L1_LOCK:
+            with L1_LOCK:
                 self._start(step, operands, buffers, args, launch)
         except Error as error:
             sources = "".join(f"\n  from {source}" for source in program.sources[:8])

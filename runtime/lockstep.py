@@ -7,8 +7,8 @@ from ttc.runtime import layout, shards
 from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.launcher import Launcher, LaunchFunction
 from ttc.runtime.layout import Array
-from ttc.runtime.model import Collective
-from ttc.runtime.program import Buffer, MeshProgram, Pages
+from ttc.runtime.model import Collective, Launch
+from ttc.runtime.program import Beside, Buffer, MeshProgram, Pages
 from ttc.runtime.trace import TracedLauncher, TracingDevice
 
 
@@ -24,13 +24,17 @@ class MeshDevice(TracingDevice, Protocol):
 
     def download_shards(self, buffer: Buffer) -> list[Pages]: ...
 
-    def launch_mesh(self, program: MeshProgram, buffers: Sequence[Buffer]) -> object: ...
+    def launch_mesh(
+        self, program: MeshProgram, buffers: Sequence[Buffer], beside: Beside | None = None
+    ) -> object: ...
 
 
 class LockstepLauncher(Launcher):
     """The partitions must agree at every branch."""
 
     device: MeshDevice
+    _waiting: tuple[MeshProgram, list[Buffer]] | None = None
+    """A collective that starts with the next launch."""
 
     def _upload_constant(self, name: int) -> Buffer:
         partitions = range(self.model.chips)
@@ -67,8 +71,22 @@ class LockstepLauncher(Launcher):
     def _exchange(self, step: Collective, source: Buffer) -> Buffer:
         assert self.model.mesh is not None
         output = self._allocate(step.outputs[0])
-        self.device.launch_mesh(self.model.mesh.programs[step.program], [source, output])
+        collective = self.model.mesh.programs[step.program], [source, output]
+        if step.overlaps:
+            self._waiting = collective
+        else:
+            self.device.launch_mesh(*collective)
         return output
+
+    def _launch(
+        self, step: Launch, inputs: list[Buffer], launch: LaunchFunction | None
+    ) -> list[Buffer]:
+        waiting, self._waiting = self._waiting, None
+        if waiting is None:
+            return super()._launch(step, inputs, launch)
+        return super()._launch(
+            step, inputs, lambda _, *own: self.device.launch_mesh(*waiting, Beside(*own))
+        )
 
 
 class TracedLockstepLauncher(TracedLauncher, LockstepLauncher):

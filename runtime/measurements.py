@@ -10,6 +10,7 @@ import numpy.typing as npt
 from ttc.hardware.cards import Card, Node
 from ttc.runtime import _engine
 from ttc.runtime.locks import cached_property
+from ttc.runtime.program import Program
 
 Floats = npt.NDArray[np.float64]
 
@@ -177,6 +178,9 @@ class MeshReport:
     links: tuple[EthernetLink, ...] = field(repr=False)
     starts: Mapping[int, float] = field(repr=False)
     """When each chip began, after the first."""
+    programs: Mapping[int, Program] = field(repr=False)
+    hidden_ns: Mapping[int, float] = field(repr=False)
+    """How long the launch that ran beside it took, on each chip that had one."""
 
     @property
     def device_ns(self) -> float:

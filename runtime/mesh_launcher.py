@@ -2,21 +2,22 @@
 
 import traceback
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Protocol, cast
 
 from ttc.hardware.systems import SYSTEMS
 from ttc.runtime import layout, shards
 from ttc.runtime.errors import Error, InvalidInputError
-from ttc.runtime.launcher import HostFunction, LaunchFunction, Runner
+from ttc.runtime.launcher import L1_LOCK, HostFunction, LaunchFunction, Runner
 from ttc.runtime.layout import Array
 from ttc.runtime.lost_nans import WatchfulLauncher, watching
 from ttc.runtime.measurements import MeshReport
 from ttc.runtime.mesh_simulator import MeshSimulator, mesh_for
-from ttc.runtime.model import Block, Case, Collective, Model, Step, While
-from ttc.runtime.program import Buffer, MeshProgram
+from ttc.runtime.model import Block, Case, Collective, Launch, Model, Step, While
+from ttc.runtime.program import Beside, Buffer, Device, MeshProgram, Program
+from ttc.runtime.simulator import Simulator
 
 Shards = dict[int, Buffer]
 """A tensor's buffer on each partition that has it."""
@@ -26,7 +27,11 @@ class _Recorder(Protocol):
     """What measures a mesh's launches also takes the place of its `launch`."""
 
     def mesh(
-        self, mesh: MeshSimulator, program: MeshProgram, buffers: Mapping[int, Sequence[Buffer]]
+        self,
+        mesh: MeshSimulator,
+        program: MeshProgram,
+        buffers: Mapping[int, Sequence[Buffer]],
+        beside: Mapping[int, Beside],
     ) -> None: ...
 
 
@@ -35,6 +40,8 @@ class _Active:
     partitions: Sequence[int]
     """Those that have come this way."""
     launch: LaunchFunction | None
+    waiting: list[Callable[[Mapping[int, Beside]], None]] = field(default_factory=list)
+    """What starts the collective that overlaps the next launch."""
 
 
 class MeshLauncher(Runner[Shards, _Active]):
@@ -97,7 +104,7 @@ class MeshLauncher(Runner[Shards, _Active]):
         self, step: Step, inputs: list[Shards], values: dict[int, Shards], active: _Active
     ) -> list[Shards]:
         if isinstance(step, Collective):
-            return [self.exchange(step, inputs[0], active.partitions, active.launch)]
+            return [self._exchange(step, inputs[0], active)]
         if isinstance(step, While):
             return self._loop(step, inputs, values, active)
         outputs: list[Shards] = [{} for _ in step.outputs]
@@ -112,10 +119,17 @@ class MeshLauncher(Runner[Shards, _Active]):
                 )
                 _keep(outputs, results, own)
             return outputs
-        for n in active.partitions:
-            made = self.parts[n].run_alone(step, [tensor[n] for tensor in inputs], active.launch)
+
+        def run(n: int, launch: LaunchFunction | None) -> None:
+            made = self.parts[n].run_alone(step, [tensor[n] for tensor in inputs], launch)
             for output, buffer in zip(outputs, made, strict=True):
                 output[n] = buffer
+
+        if active.waiting:
+            _Together(active.partitions, run, active.waiting.pop()).launch()
+            return outputs
+        for n in active.partitions:
+            run(n, active.launch)
         return outputs
 
     def _loop(
@@ -135,40 +149,93 @@ class MeshLauncher(Runner[Shards, _Active]):
             active = replace(active, partitions=going)
             carried = self._run_block(step.body, carried, values, active)
 
-    def exchange(
-        self,
-        step: Collective,
-        source: Shards,
-        partitions: Sequence[int],
-        launch: LaunchFunction | None,
-    ) -> Shards:
+    def _exchange(self, step: Collective, source: Shards, active: _Active) -> Shards:
         program, tensor = self._programs[step.program], self.model.tensors[step.outputs[0]]
-        try:
+        partitions = active.partitions
+        with _naming(program):
             _check_groups(step, partitions)
             chips = [self.chips[n] for n in partitions]
             made = self.mesh.allocate(chips, layout.page_count(tensor), layout.page_bytes(tensor))
-            for n in partitions:
-                self.parts[n].expose([source[n]])
-                self.parts[n].forget(made[self.chips[n]])
-            buffers = {self.chips[n]: (source[n], made[self.chips[n]]) for n in partitions}
-            if launch is None:
-                self.mesh.launch(program, buffers)
-            else:
-                cast(_Recorder, launch).mesh(self.mesh, program, buffers)
-        except Error as error:
-            sources = (source for each in program.chips[:1] for source in each.program.sources)
-            places = "".join(f"\n  from {source}" for source in sources)
-            error.args = (f"{error}\n  in program {program.name}{places}",)
-            raise
+        for n in partitions:
+            self.parts[n].expose([source[n]])
+            self.parts[n].forget(made[self.chips[n]])
+        buffers = {self.chips[n]: (source[n], made[self.chips[n]]) for n in partitions}
+
+        def start(beside: Mapping[int, Beside]) -> None:
+            with _naming(program), L1_LOCK:
+                if active.launch is None:
+                    self.mesh.launch(program, buffers, beside)
+                else:
+                    cast(_Recorder, active.launch).mesh(self.mesh, program, buffers, beside)
+
+        if step.overlaps:
+            active.waiting.append(start)
+        else:
+            start({})
         return {n: made[self.chips[n]] for n in partitions}
 
-    def exchange_alone(self, step: Collective) -> MeshReport:
-        """Launch one collective, on zeros."""
+    def exchange_alone(self, step: Collective, launch: Launch | None = None) -> MeshReport:
+        """Launch one collective on zeros, with the `launch` that it overlaps."""
         tensor, sources = self.model.tensors[step.outputs[0]], step.inputs[0]
         made = self.mesh.allocate(self.chips, layout.page_count(tensor), layout.page_bytes(tensor))
         pairs = zip(self.chips, self.parts, strict=True)
         buffers = {chip: (part.zeros(sources), made[chip]) for chip, part in pairs}
-        return self.mesh.launch(self._programs[step.program], buffers)
+        program, reports = self._programs[step.program], []
+        if launch is None:
+            return self.mesh.launch(program, buffers)
+        timing_only = not any("i" in self.model.tensors[n].dtype for n in launch.outputs)
+        _Together(
+            range(len(self.parts)),
+            lambda n, join: self.parts[n].launch_alone(launch, join),
+            lambda beside: reports.append(
+                self.mesh.launch(program, buffers, beside, timing_only=timing_only)
+            ),
+        ).launch()
+        return reports[0]
+
+
+class _Abandoned(Exception):
+    """Carries an error past the launchers that would each add the program's name to it."""
+
+
+@dataclass
+class _Together:
+    """Gathers a launch from each partition, and starts them all at once.
+
+    A partition's launcher looks at its chip after a launch, so each waits within its own.
+    """
+
+    partitions: Sequence[int]
+    run: Callable[[int, LaunchFunction], object]
+    start: Callable[[Mapping[int, Beside]], object]
+    beside: dict[int, Beside] = field(default_factory=dict)
+
+    def launch(self) -> None:
+        try:
+            self.run(self.partitions[0], self)
+        except _Abandoned as carrier:
+            raise carrier.args[0] from None
+
+    def __call__(
+        self, device: Device, program: Program, buffers: Sequence[Buffer], args: Sequence[int]
+    ) -> None:
+        self.beside[cast(Simulator, device).chip] = Beside(program, buffers, args)
+        rest = self.partitions[len(self.beside) :]
+        try:
+            self.run(rest[0], self) if rest else self.start(self.beside)
+        except Error as error:
+            raise _Abandoned(error) from None
+
+
+@contextmanager
+def _naming(program: MeshProgram) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        sources = (source for each in program.chips[:1] for source in each.program.sources)
+        places = "".join(f"\n  from {source}" for source in sources)
+        error.args = (f"{error}\n  in program {program.name}{places}",)
+        raise
 
 
 def _keep(outputs: Sequence[Shards], tensors: Sequence[Shards], partitions: Sequence[int]) -> None:

@@ -11,10 +11,10 @@ from ttc.hardware.systems import PAYLOAD_BYTES, SYSTEMS, System
 from ttc.runtime import _engine, locks, simulator
 from ttc.runtime.errors import InvalidInputError, OutOfMemoryError
 from ttc.runtime.faults import mesh_fault_error
-from ttc.runtime.measurements import EthernetLink, MeshReport
+from ttc.runtime.measurements import EthernetLink, MeshReport, ProgramReport
 from ttc.runtime.prepared import Prepared
 from ttc.runtime.printing import print_lines
-from ttc.runtime.program import Buffer, ChipProgram, Cores, MeshProgram, Semaphore
+from ttc.runtime.program import Beside, Buffer, ChipProgram, Cores, MeshProgram, Program, Semaphore
 from ttc.runtime.simulator import Simulator, device_for
 
 _MOST_SHUFFLED_START_NS = 50_000
@@ -27,7 +27,7 @@ class MeshSimulator:
         self.system, card = system, system.card
         others = (Simulator(card, chip=chip) for chip in range(1, system.chips))
         self.chips = [first or Simulator(card), *others]
-        self._prepared = weakref.WeakKeyDictionary[MeshProgram, dict[int, Prepared]]()
+        self._prepared = weakref.WeakKeyDictionary[MeshProgram, dict[object, Prepared]]()
         self._channels = [(way, link) for link in range(system.links) for way in system.directions]
         routers = [
             [
@@ -69,8 +69,9 @@ class MeshSimulator:
         self,
         program: MeshProgram,
         buffers: Mapping[int, Sequence[Buffer]],
+        beside: Mapping[int, Beside] = {},
         *,
-        starts: Mapping[int, float] | None = None,
+        starts: Mapping[int, float] = {},
         timing_only: bool = False,
         timeline: bool = False,
     ) -> MeshReport:
@@ -78,46 +79,45 @@ class MeshSimulator:
 
         `starts` says when each chip is free to begin, in nanoseconds. Without it, all are at once.
         """
-        running = program.among(buffers)
+        running = program.among(buffers, beside)
         chips = [each.chip for each in running]
         exact, seed, limit = simulator.settings()
-        begin = {chip: (starts or {}).get(chip, 0.0) for chip in chips}
-        if seed is not None:
-            delay = random.Random(seed).randrange
-            begin = {chip: at + delay(_MOST_SHUFFLED_START_NS) for chip, at in begin.items()}
-        earliest, clock = min(begin.values(), default=0), self.system.card.clock_ghz
+        begin = _delays(chips, starts, seed)
         with ExitStack() as stack:
             for device in self.chips:
-                stack.enter_context(device.reserved(undoable=False))
-            prepared = {each.chip: self._prepare(program, each) for each in running}
+                stack.enter_context(device._lock)
+            prepared = {p.chip: self._prepare(program, p, beside.get(p.chip)) for p in running}
             scratch = self.allocate(chips, *program.scratch) if program.scratch and chips else {}
             parts = []
             for chip in chips:
-                own, held = buffers.get(chip, ()), [scratch[chip]] if scratch else []
+                device, held = self.chips[chip], [scratch[chip]] if scratch else []
                 # A relay writes to the others' buffers, so it is given their addresses.
-                args = prepared[chip].program.launch_args(
-                    own or buffers[chips[0]], self.chips[chip].noc_coordinates
-                )
+                named = buffers.get(chip) or buffers[chips[0]]
+                args = prepared[chip].program.launch_args(named, device.noc_coordinates)
                 args += [self._fabric.first_semaphore, held[0].buffer_address() if held else 0]
-                prepared[chip].check_args(len(args))
-                in_dram = [each for each in (*own, *held) if isinstance(each, _engine.DramBuffer)]
-                start = (begin[chip] - earliest) * clock
-                parts.append((chip, prepared[chip].plan, in_dram, args, start))
+                _, others, other_args = beside.get(chip, (None, (), ()))
+                prepared[chip].check_args(max(len(args), len(other_args)))
+                given = (*buffers.get(chip, ()), *held, *others)
+                in_dram = [each for each in given if isinstance(each, _engine.DramBuffer)]
+                start = begin[chip] * device.card.clock_ghz
+                parts.append((chip, prepared[chip].plan, in_dram, (other_args, args), start))
+                device._skipped_math = timing_only
+            programs = {chip: each.program for chip, each in prepared.items()}
             try:
                 with simulator.within_host_memory():
                     results = self._fabric.launch(parts, exact, seed, timing_only, timeline, limit)
             except _engine.Fault as fault:
-                programs = {chip: each.program for chip, each in prepared.items()}
                 raise mesh_fault_error(program.name, programs, *fault.args) from None
             finally:
                 for chip in chips:
-                    print_lines(prepared[chip].program, self.chips[chip]._machine.take_printed())
+                    print_lines(programs[chip], self.chips[chip]._machine.take_printed())
             reports = {
                 chip: self.chips[chip].report(prepared[chip], result)
                 for chip, result in zip(chips, results, strict=True)
             }
             links = tuple(self._link(*each) for each in self._fabric.traffic())
-        return MeshReport(program.name, reports, links, {c: begin[c] - earliest for c in chips})
+        hidden = {chip: _time_of(each.program, reports[chip]) for chip, each in beside.items()}
+        return MeshReport(program.name, reports, links, begin, programs, hidden)
 
     def _link(
         self, chip: int, channel: int, size: float, packets: float, busy: float
@@ -129,11 +129,13 @@ class MeshSimulator:
         )
         return EthernetLink(chip, neighbour, link, int(size), int(packets), busy_ns)
 
-    def _prepare(self, whole: MeshProgram, part: ChipProgram) -> Prepared:
+    def _prepare(self, whole: MeshProgram, part: ChipProgram, other: Beside | None) -> Prepared:
         prepared = self._prepared.setdefault(whole, {})
-        if part.chip not in prepared:
-            prepared[part.chip] = self._connected(part)
-        return prepared[part.chip]
+        key = part.chip, other.program if other else None
+        if key not in prepared:
+            prepared[key] = self._connected(part.after(other.program) if other else part)
+            prepared[key].plan.second_program = len(other.program.kernels) if other else 0
+        return prepared[key]
 
     def _connected(self, part: ChipProgram) -> Prepared:
         """As `setup_fabric_connection` does: three more arguments, and two more semaphores."""
@@ -161,6 +163,22 @@ class MeshSimulator:
         return Prepared(
             card, replace(program, kernels=tuple(kernels), semaphores=tuple(semaphores))
         )
+
+
+def _delays(
+    chips: Sequence[int], starts: Mapping[int, float], seed: int | None
+) -> dict[int, float]:
+    """How long after the first each chip begins. A shuffle adds to that."""
+    delay = random.Random(seed).randrange if seed is not None else lambda _: 0
+    begin = {chip: starts.get(chip, 0) + delay(_MOST_SHUFFLED_START_NS) for chip in chips}
+    return {chip: at - min(begin.values()) for chip, at in begin.items()}
+
+
+def _time_of(program: Program, joined: ProgramReport) -> float:
+    cores = program.cores
+    own = [core in cores for core in joined.core_coordinates]
+    cycles = float(joined.cycles[own].sum(axis=2).max(initial=0))
+    return joined.dispatch_ns + cycles / joined.card.clock_ghz
 
 
 _meshes: dict[System, MeshSimulator] = {}

@@ -129,6 +129,8 @@ class Collective:
     """The partitions that must reach it together."""
     inputs: tuple[int]
     outputs: tuple[int]
+    overlaps: bool = False
+    """Whether the next step is a launch on other cores, and the two run as one program."""
 
 
 Step = Launch | While | Case | Host | Collective

@@ -1,8 +1,8 @@
 """A program, compiled or written by hand, and what a device must offer to launch one."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -217,6 +217,21 @@ class ChipProgram:
     is_relay: bool = False
     """It only passes on what others send, so it needs no buffers and joins a launch unasked."""
 
+    def after(self, other: Program) -> "ChipProgram":
+        """One program with the kernels of `other`, and then its own."""
+        own, shift = self.program, len(other.kernels)
+        joined = Program(
+            f"{other.name}+{own.name}",
+            other.kernels + own.kernels,
+            other.buffers + own.buffers,
+            other.semaphores + own.semaphores,
+            own.arguments,
+            other.scalar,
+            other.sources + own.sources,
+        )
+        moved = tuple(replace(each, kernel=each.kernel + shift) for each in self.connections)
+        return replace(self, program=joined, connections=moved)
+
 
 @dataclass(frozen=True)
 class MeshProgram:
@@ -234,9 +249,13 @@ class MeshProgram:
     def __hash__(self) -> int:
         return hash(self.name)
 
-    def among(self, chips: Iterable[int]) -> list[ChipProgram]:
-        """What runs when `chips` launch it: their own programs, and those of their relays."""
-        by_chip, given = {each.chip: each for each in self.chips}, set(chips)
+    def among(self, chips: Iterable[int], beside: Iterable[int] = ()) -> list[ChipProgram]:
+        """What runs when `chips` launch it: their own programs, and those of their relays.
+
+        Those that have a launch `beside` it get an empty program, if they have none.
+        """
+        idle = {chip: ChipProgram(chip, Program(self.name, ())) for chip in beside}
+        by_chip, given = idle | {each.chip: each for each in self.chips}, set(chips)
         running = [by_chip[chip] for chip in sorted(given & by_chip.keys())]
         for each in running:
             for peer in sorted(set(each.peers) - given):
@@ -254,6 +273,14 @@ class Buffer(Protocol):
     """Pages interleaved over the DRAM banks, freed when the last reference goes."""
 
     def buffer_address(self) -> int: ...
+
+
+class Beside(NamedTuple):
+    """A chip's launch that joins a mesh program, on other cores."""
+
+    program: Program
+    buffers: Sequence[Buffer]
+    args: Sequence[int]
 
 
 class Device(Protocol):

@@ -85,18 +85,7 @@ class TtnnDevice:
         self._run(self._descriptor(program, args), buffers)
 
     def _descriptor(self, program: Program, args: Sequence[int]) -> Any:
-        descriptor = ttnn.ProgramDescriptor(
-            kernels=[_kernel(placed, args) for placed in program.kernels],
-            semaphores=[
-                ttnn.SemaphoreDescriptor(
-                    id=each.id, core_ranges=_cores(each.cores), initial_value=each.value
-                )
-                for each in program.semaphores
-            ],
-            cbs=list(map(_buffer, program.buffers)),
-        )
-        descriptor.custom_program_hash = self._keys[id(program)]
-        return descriptor
+        return describe(program, [args] * len(program.kernels), self._keys[id(program)])
 
     def _run(self, descriptor: Any, buffers: Sequence[Buffer]) -> None:
         with as_fault():
@@ -127,6 +116,22 @@ class TtnnDevice:
 
     def release(self, trace: object) -> None:
         ttnn.release_trace(self._device, trace)
+
+
+def describe(program: Program, args: Sequence[Sequence[int]], key: int) -> Any:
+    """`args` has the common arguments of each kernel, and `key` is for the program cache."""
+    descriptor = ttnn.ProgramDescriptor(
+        kernels=[_kernel(*pair) for pair in zip(program.kernels, args, strict=True)],
+        semaphores=[
+            ttnn.SemaphoreDescriptor(
+                id=each.id, core_ranges=_cores(each.cores), initial_value=each.value
+            )
+            for each in program.semaphores
+        ],
+        cbs=list(map(_buffer, program.buffers)),
+    )
+    descriptor.custom_program_hash = key
+    return descriptor
 
 
 @contextmanager

@@ -7,8 +7,8 @@ import numpy as np
 import ttnn
 
 from ttc.runtime.errors import UnsupportedError
-from ttc.runtime.program import Buffer, ChipProgram, MeshProgram, Pages, Program
-from ttc.runtime.ttnn_device import TtnnDevice, as_fault, cache_key, on_host
+from ttc.runtime.program import Beside, Buffer, ChipProgram, MeshProgram, Pages, Program
+from ttc.runtime.ttnn_device import TtnnDevice, as_fault, cache_key, describe, on_host
 
 
 class MeshNeeds(NamedTuple):
@@ -89,21 +89,25 @@ class TtnnMesh(TtnnDevice):
         descriptor = self._descriptor(program, args)
         return self._launch_each(dict.fromkeys(self._chips, descriptor), buffers)
 
-    def launch_mesh(self, program: MeshProgram, buffers: Sequence[Buffer]) -> None:
+    def launch_mesh(
+        self, program: MeshProgram, buffers: Sequence[Buffer], beside: Beside | None = None
+    ) -> None:
         scratch = self.allocate(*program.scratch) if program.scratch else None
         shared = [self._semaphores.buffer_address(), scratch.buffer_address() if scratch else 0]
-        descriptors = {
-            part.chip: self._connected(
-                part, part.program.launch_args(buffers, self.noc_coordinates) + shared
-            )
-            for part in program.among(self._chips)
-        }
+        descriptors = {}
+        for part in program.among(self._chips, self._chips if beside else ()):
+            args = part.program.launch_args(buffers, self.noc_coordinates) + shared
+            lists = [args] * len(part.program.kernels)
+            # A chip that has no part in the collective has no key for one.
+            key = self._keys.get(id(part), 0)
+            if beside and part.chip in self._chips:
+                part, key = part.after(beside.program), key ^ self._keys[id(beside.program)]
+                lists = [list(beside.args)] * len(beside.program.kernels) + lists
+            descriptors[part.chip] = self._connected(part, describe(part.program, lists, key))
         self._launch_each(descriptors, buffers)
 
-    def _connected(self, part: ChipProgram, args: Sequence[int]) -> Any:
+    def _connected(self, part: ChipProgram, descriptor: Any) -> Any:
         """Which Ethernet channel leads to a neighbour depends on the machine."""
-        descriptor = self._descriptor(part.program, args)
-        descriptor.custom_program_hash = self._keys[id(part)]
         for each in part.connections:
             ends = (self._places[chip] for chip in (part.chip, each.neighbour))
             with as_fault():

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, OpResult, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
+from xdsl.traits import SymbolTable
 
 from ttc.compiler.backend.cpp import print_kernel
 from ttc.compiler.backend.weights import WeightData, filled_pages, pages_of
@@ -110,20 +111,26 @@ def _circular_buffer(op: cb.BufferOp) -> CircularBuffer:
 
 
 class Steps:
-    def __init__(self, programs: Iterable[Program]) -> None:
+    def __init__(self, programs: Iterable[Program], rows: int = 0) -> None:
         self.programs = {entry.name: number for number, entry in enumerate(programs)}
+        self._rows = rows
         self.numbers: dict[SSAValue, int] = {}
         self.weights: list[graph.WeightOp] = []
         self.constants: list[graph.ConstantOp] = []
-        self.collectives: dict[Hashable, tuple[int, graph.CollectiveOp]] = {}
-        """The first of each set that can share a program."""
+        self.collectives: dict[Hashable, tuple[int, graph.CollectiveOp, bool]] = {}
+        """The first of each set that can share a program, and whether it overlaps a launch."""
 
     def _numbered(self, values: Iterable[SSAValue]) -> tuple[int, ...]:
         return tuple(self.numbers.setdefault(value, len(self.numbers)) for value in values)
 
     def block(self, block: Block) -> model.Block:
         arguments, steps = self._numbered(block.args), list[model.Step]()
-        for op in block.ops:
+        ops = list(block.ops)
+        partners = {op: found for op in ops if (found := _partner(op, self._rows))}
+        for op, launch in partners.items():
+            ops.remove(op)
+            ops.insert(ops.index(launch), op)
+        for op in ops:
             inputs, outputs = self._numbered(op.operands), self._numbered(op.results)
             blocks = [self.block(region.block) for region in op.regions]
             match op:
@@ -139,14 +146,31 @@ class Steps:
                 case graph.HostOp():
                     steps.append(model.Host(op.key.data, inputs, outputs))
                 case graph.CollectiveOp():
-                    key = op.kind, op.groups, op.source.type, op.location
-                    number, _ = self.collectives.setdefault(key, (len(self.collectives), op))
-                    steps.append(model.Collective(number, op.members, (inputs[0],), (outputs[0],)))
+                    overlaps = op in partners
+                    key = op.kind, op.groups, op.source.type, op.location, overlaps
+                    fresh = len(self.collectives), op, overlaps
+                    number, *_ = self.collectives.setdefault(key, fresh)
+                    ends = (inputs[0],), (outputs[0],)
+                    steps.append(model.Collective(number, op.members, *ends, overlaps))
                 case graph.WeightOp():
                     self.weights.append(op)
                 case graph.ConstantOp():
                     self.constants.append(op)
         return model.Block(arguments, tuple(steps), self._numbered(graph.yielded(block)))
+
+
+def _partner(op: Operation, rows: int) -> program.LaunchOp | None:
+    """The launch beside which a collective runs, if the passes since have left that possible."""
+    later = op.next_op if isinstance(op, graph.CollectiveOp) else None
+    while isinstance(later, program.LaunchOp):
+        if later.overwritten or op.results[0] in later.operands:
+            return None
+        if later.overlaps is not None:
+            callee = SymbolTable.lookup_symbol(later, later.callee)
+            is_clear = isinstance(callee, program.Definition) and callee.grid_size[1] < rows
+            return later if is_clear else None
+        later = later.next_op
+    return None
 
 
 def _tensor(value: SSAValue) -> model.Tensor:
@@ -157,19 +181,24 @@ def _tensor(value: SSAValue) -> model.Tensor:
 
 
 def _mesh_program(
-    op: graph.CollectiveOp, number: int, module: ModuleOp, system: System, chips: Sequence[int]
+    number: int,
+    op: graph.CollectiveOp,
+    overlaps: bool,
+    module: ModuleOp,
+    system: System,
+    chips: Sequence[int],
 ) -> MeshProgram:
     kind, source = op.kind.data, tensor_of(op.source)
-    pieces = len(op.members[0]) if kind is graph.Collective.ALL_TO_ALL else 1
     return collective_program(
         system,
         str(kind),
         tuple(tuple(chips[n] for n in group) for group in op.members),
-        layout.page_count(source) // pieces,
+        layout.page_count(source) // op.pieces,
         layout.page_bytes(source),
         f"{kind}_{number + 1}",
         sources=(describe(op),),
         l1_bytes=l1_for_buffers(module, system.card),
+        overlaps=overlaps,
     )
 
 
@@ -190,11 +219,11 @@ def _constants(
 
 def assemble(module: ModuleOp, imported: Imported, options: model.Options) -> model.Model:
     programs = tuple(build_programs(module, options))
-    steps = Steps(programs)
+    steps = Steps(programs, CARDS[options.target].grid[1])
     main = steps.block(program.main_block(module))
     if mesh := imported.mesh:
         system, found = SYSTEMS[options.target], steps.collectives.values()
-        made = tuple(_mesh_program(op, n, module, system, mesh.chips) for n, op in found)
+        made = tuple(_mesh_program(*each, module, system, mesh.chips) for each in found)
         mesh = replace(mesh, programs=made)
     weights = _constants(module, imported, steps.weights)
     constants = {steps.numbers[op.result]: pages for op, pages in weights}

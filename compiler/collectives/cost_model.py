@@ -18,6 +18,8 @@ class Plan(NamedTuple):
     pages: int
     """Of a piece."""
     page_bytes: int
+    overlaps: bool = False
+    """Whether its workers keep to the last row of cores."""
     kernel_ns: float = 0
     """As estimated, for chips that start together."""
 
@@ -28,16 +30,22 @@ class _Phase(NamedTuple):
     """The pieces that a chip sends, takes in and forwards by the links of one direction."""
 
 
-def ranked(system: System, moves: tuple[Move, ...], pages: int, page_bytes: int) -> list[Plan]:
+def ranked(
+    system: System, moves: tuple[Move, ...], pages: int, page_bytes: int, overlaps: bool = False
+) -> list[Plan]:
     """The fastest first. One that needs a chip from outside the groups comes after the rest."""
     found, members = [], routes.members(moves)
     for routing in routes.routings(system):
         sends = routes.sends(system, moves, routing)
         has_relays = any(send.chip not in members for send in sends)
         phases = list(_phases(system, sends, routing))
+        lanes = 2 * len({send.direction // 2 for send in sends})
+        most = min(
+            system.links, system.card.grid[0] // lanes if overlaps and lanes else system.links
+        )
         for packet_bytes in _packet_sizes(system, pages, page_bytes):
-            for links in range(1, system.links + 1):
-                plan = Plan(routing, links, packet_bytes, pages, page_bytes)
+            for links in range(1, most + 1):
+                plan = Plan(routing, links, packet_bytes, pages, page_bytes, overlaps)
                 found.append((has_relays, plan._replace(kernel_ns=_time(system, plan, phases))))
     return [plan for _, plan in sorted(found, key=lambda each: (each[0], each[1].kernel_ns))]
 

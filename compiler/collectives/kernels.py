@@ -5,6 +5,7 @@ tables in their arguments. Before its first packet a writer waits until each rec
 since the output's memory may still hold another tensor there. After its last it tells them so.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -73,7 +74,7 @@ def mesh_program(
     l1_bytes: int | None = None,
 ) -> MeshProgram:
     sends = routes.sends(system, moves, plan.routing)
-    writer = _Writer(system, plan, 1 + max((send.phase for send in sends), default=0))
+    writer = _Writer(system, plan, sends)
     for send in sends:
         writer.add_send(send)
     for move in moves:
@@ -110,28 +111,30 @@ def _table(rows: Iterable[Sequence[int]]) -> list[int]:
 
 
 class _Writer:
-    def __init__(self, system: System, plan: Plan, phases: int) -> None:
-        self.system, self.plan, self.phases = system, plan, phases
+    def __init__(self, system: System, plan: Plan, sends: Sequence[routes.Send]) -> None:
+        self.system, self.plan = system, plan
+        self.phases = 1 + max((send.phase for send in sends), default=0)
         self.workers: dict[int, dict[Core, _Worker]] = defaultdict(dict)
-        card, floor = system.card, system.card.floor_plan
-        free = [(x, y) for y in range(card.grid[1]) for x in range(card.grid[0])]
-        self._cores: list[Core] = []
-        """By channel. Each is the nearest to its router, so that no two share a link of the NoC."""
-        for x, y in map(system.router, range(system.links * len(system.directions))):
+        floor, (columns, rows) = system.card.floor_plan, system.card.grid
+        free = [(x, y) for y in range((rows - 1) * plan.overlaps, rows) for x in range(columns)]
+        directions = sorted({send.direction ^ back for send in sends for back in (0, 1)})
+        # Each is the nearest to its router, so that no two share a link of the NoC.
+        self._cores: dict[tuple[int, int], Core] = {}
+        for link, direction in itertools.product(range(plan.links), directions):
+            x, y = system.router(system.channel(direction, link))
             away = {
                 c: (abs(floor.worker_x[c[0]] - x), (floor.worker_y[c[1]] - y) % floor.size[1])
                 for c in free
             }
-            self._cores.append(min(free, key=away.__getitem__))
-            free.remove(self._cores[-1])
-        self._copiers = free[::-1][: min(2 * plan.links, cost_model.packets(system, plan))]
-
-    def _core(self, direction: int, link: int) -> Core:
-        return self._cores[self.system.channel(direction, link)]
+            self._cores[direction, link] = min(free, key=away.__getitem__)
+            free.remove(self._cores[direction, link])
+        # With too few cores left, those of the links copy too, when they have sent all.
+        copiers = free[::-1] if len(free) >= plan.links else [*free, *self._cores.values()]
+        self._copiers = copiers[: min(2 * plan.links, cost_model.packets(system, plan))]
 
     def _worker(self, chip: int, direction: int, link: int) -> _Worker:
         fresh = _Worker(direction=direction, link=link)
-        return self.workers[chip].setdefault(self._core(direction, link), fresh)
+        return self.workers[chip].setdefault(self._cores[direction, link], fresh)
 
     def _add(
         self, phase: _Phase, source: Piece, target: Piece, first: int, step: int, hops: range
@@ -202,7 +205,7 @@ class _Writer:
             return _table([run.start | len(run) << 8] for run, _ in found)
 
         opposite = (
-            core if worker.direction is None else self._core(worker.direction ^ 1, worker.link)
+            core if worker.direction is None else self._cores[worker.direction ^ 1, worker.link]
         )
         words = [chip, *opposite, *routes_to(worker.greets)]
         words += _table([other] for other in sorted(worker.receivers))

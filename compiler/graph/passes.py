@@ -10,6 +10,7 @@ from ttc.compiler.graph.hoist_products import HoistProductsPass
 from ttc.compiler.graph.insert_copies import InsertCopiesPass
 from ttc.compiler.graph.join_projections import JoinProjectionsPass
 from ttc.compiler.graph.narrow_integers import NarrowIntegersPass
+from ttc.compiler.graph.overlap_collectives import OverlapCollectivesPass
 from ttc.compiler.graph.propagate_layouts import PropagateLayoutsPass
 from ttc.compiler.graph.prune_loops import PruneLoopsPass
 from ttc.compiler.graph.read_kernels import ReadKernelsPass
@@ -35,6 +36,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     PropagateLayoutsPass,
     SplitReductionsPass,
     FuseOpsPass,
+    OverlapCollectivesPass,
     InsertCopiesPass,
     UnrollLoopsPass,
     SkipLaunchesPass,

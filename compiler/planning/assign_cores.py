@@ -20,11 +20,10 @@ from ttc.compiler.codegen import transfers
 from ttc.compiler.dispatch.builder import dispatches
 from ttc.compiler.planning import banks
 from ttc.compiler.planning.cost_model import launch_cycles
-from ttc.compiler.planning.placement import tensor_of
+from ttc.compiler.planning.placement import cores_of, tensor_of
 from ttc.compiler.planning.plan import Plan
 from ttc.dialects import block
 from ttc.dialects.dispatch import DispatchOp, Unit
-from ttc.dialects.program import Caller
 from ttc.hardware.cards import CARDS, Card
 from ttc.runtime import layout
 
@@ -73,9 +72,9 @@ class AssignCoresPass(ModulePass):
     target: str = "p150"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        card = Caller.of(op).cores(CARDS[self.target])
+        cores = cores_of(op, CARDS[self.target])
         for dispatch in dispatches(op):
-            plan = Plan.of(dispatch)
+            card, plan = cores(dispatch.sym_name.data), Plan.of(dispatch)
             grid = plan.grid(card.grid)
             for load in (inner for inner in dispatch.body.ops if isinstance(inner, block.LoadOp)):
                 side = plan.shared_over(block.tiles_of(load.result).axes, grid)

@@ -97,8 +97,9 @@ class Assignment:
     def __init__(self, module: ModuleOp, card: Card, fidelity: str) -> None:
         self.main, caller = program.main_block(module), Caller.of(module)
         self.card, self.l1_bytes = card, placement.l1_for_buffers(module, card)
+        cores = placement.cores_of(module, card)
         self.searches = {
-            name: Search(dispatches, caller.cores(card), fidelity)
+            name: Search(dispatches, cores(name), fidelity)
             for name, dispatches in variants(module).items()
         }
         self.lifetimes = Lifetimes(self.main)

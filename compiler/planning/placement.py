@@ -1,8 +1,10 @@
 """Where a tensor is kept: from the layout in its type to the runtime's record of it, and back."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from xdsl.dialects.builtin import IntAttr, ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, SSAValue
 
 from ttc.dialects import graph
@@ -63,6 +65,17 @@ def may_use_l1(module: ModuleOp) -> bool:
 
 def l1_for_buffers(module: ModuleOp, card: Card) -> int:
     return card.l1_bytes - card.l1_base - l1_tensor_bytes(module) - Caller.of(module).l1_bytes
+
+
+def cores_of(module: ModuleOp, card: Card) -> Callable[[str], Card]:
+    """`card` with only the cores that the dispatch of a name may use."""
+    card = Caller.of(module).cores(card)
+    main = (op for function in module.ops if isinstance(function, FuncOp) for op in function.walk())
+    beside = {
+        op.program_name for op in main if isinstance(op, LaunchOp) and op.overlaps is not None
+    }
+    smaller = replace(card, grid=(card.grid[0], card.grid[1] - 1))
+    return lambda name: smaller if name in beside else card
 
 
 def tensors_of(launch: LaunchOp) -> list[SSAValue]:

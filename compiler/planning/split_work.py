@@ -17,10 +17,9 @@ from xdsl.rewriter import Rewriter
 
 from ttc.compiler import remarks
 from ttc.compiler.planning.locality import Shard
-from ttc.compiler.planning.placement import PREFETCH_BYTES, l1_for_buffers, tensor_of
+from ttc.compiler.planning.placement import PREFETCH_BYTES, cores_of, l1_for_buffers, tensor_of
 from ttc.compiler.planning.search import Option, Search
 from ttc.dialects.dispatch import DispatchOp, variants
-from ttc.dialects.program import Caller
 from ttc.hardware.cards import CARDS
 
 
@@ -28,10 +27,10 @@ def rankings(
     module: ModuleOp, target: str, fidelity: str, l1_bytes: int, known: Mapping[str, Search] = {}
 ) -> Iterator[tuple[list[DispatchOp], Search, list[Option]]]:
     """The variants and the options of each dispatch that has no plan yet."""
-    card = Caller.of(module).cores(CARDS[target])
+    cores = cores_of(module, CARDS[target])
     for name, dispatches in variants(module).items():
         if dispatches[0].plan is None:
-            search = known.get(name) or Search(dispatches, card, fidelity)
+            search = known.get(name) or Search(dispatches, cores(name), fidelity)
             shards = [Shard.of(tensor_of(value)) for value in dispatches[0].body.block.args]
             prefetch = dispatches[0].prefetch
             if prefetch is not None and name in known:

@@ -61,7 +61,7 @@ std::vector<Result> Fabric::launch(const std::vector<Part>& parts, const Options
         Options own = options;
         own.seed += part.chip;
         own.start = part.start;
-        machine.begin(*part.plan, part.buffers, &part.common_args, own, poll, this);
+        machine.begin(*part.plan, part.buffers, part.common_args.data(), own, poll, this);
         members_[part.chip].is_launched = find_processor(machine, is_present);
         for (Core* core : machine.active) std::memset(core->l1.bytes(first_semaphore(), semaphore_bytes, true), 0, semaphore_bytes);
     }

@@ -54,7 +54,7 @@ public:
         int chip;
         const Plan* plan;
         std::vector<DramBuffer*> buffers;
-        std::vector<u32> common_args;
+        std::array<std::vector<u32>, 2> common_args;
         Time start;
     };
 

@@ -205,7 +205,7 @@ void Machine::prepare(const Plan& plan, const std::vector<u32>* common_args) {
             p.kernel = &kernel;
             p.kernel_index = &kernel - plan.kernels.data();
             p.args = i < kernel.args.size() ? &kernel.args[i] : &none;
-            p.common_args = common_args && p.role != COMPUTE ? common_args : &kernel.common_args;
+            p.common_args = common_args && p.role != COMPUTE ? common_args + (size_t(p.kernel_index) >= plan.second_program) : &kernel.common_args;
             start(p);
             p.cycles = (chip.timing.kernel_start + jitter()) / (p.role == COMPUTE ? chip.timing.thread_share : 1);
             schedule(p.time(), Event::RUN, &p);

@@ -176,6 +176,7 @@ std::vector<DramBuffer*> pointers_to(const Buffers& buffers, Machine& machine) {
 Result launch(Machine& machine, const Plan& plan, const Buffers& buffers,
               const std::optional<std::vector<u32>>& common_args, bool exact, std::optional<u64> seed, bool timing_only,
               bool timeline, bool keep_nans, double cycle_limit, bool tolerant, py::object progress) {
+    if (plan.second_program != SIZE_MAX) throw std::invalid_argument("the plan is of two programs");
     // Short launches keep the GIL: taking it back can cost more than they do.
     std::optional<Unattended> released;
     auto poll = [&] {
@@ -206,7 +207,7 @@ std::unique_ptr<Fabric> fabric_of(std::vector<Machine*> machines, const std::vec
     return std::make_unique<Fabric>(std::move(machines), std::move(plans), converted, semaphore_bytes);
 }
 
-std::vector<Result> launch_mesh(Fabric& fabric, const std::vector<std::tuple<int, const Plan*, Buffers, std::vector<u32>, Time>>& given,
+std::vector<Result> launch_mesh(Fabric& fabric, const std::vector<std::tuple<int, const Plan*, Buffers, std::array<std::vector<u32>, 2>, Time>>& given,
                                 bool exact, std::optional<u64> seed, bool timing_only, bool timeline, double cycle_limit) {
     std::vector<Fabric::Part> parts;
     for (auto& [chip, plan, buffers, args, start] : given) parts.push_back({chip, plan, pointers_to(buffers, *fabric.machines.at(chip)), args, start});
@@ -257,6 +258,7 @@ PYBIND11_MODULE(_engine, module) {
 
     py::class_<Plan>(module, "Plan")
         .def(py::init<>())
+        .def_readwrite("second_program", &Plan::second_program)
         .def("add_kernel", [](Plan& plan, std::shared_ptr<Image> image, int role, u32 stack_bytes, std::vector<int> cores,
                               std::vector<std::vector<u32>> args, std::vector<u32> common_args, int phases, bool dst32,
                               bool full_sync, bool precise_pack, u64 unpack_to_dest) {

@@ -124,6 +124,7 @@ struct Plan {
     std::vector<KernelPlan> kernels;
     std::vector<BufferPlan> buffers;
     std::vector<SemaphorePlan> semaphores;
+    size_t second_program = SIZE_MAX;  // the kernels from this one on take a second list of common arguments
 };
 
 struct Options {

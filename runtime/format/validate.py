@@ -139,7 +139,13 @@ class _Scope:
 
     def check_block(self, block: Block) -> None:
         self.define(block.arguments)
-        for step in block.steps:
+        for step, after in zip(block.steps, (*block.steps[1:], None), strict=False):
+            if isinstance(step, Collective) and step.overlaps:
+                is_launch = isinstance(after, Launch) and not after.in_place
+                _require(
+                    is_launch and step.outputs[0] not in inputs_of(after or step),
+                    "a collective overlaps a step that cannot run beside it",
+                )
             self._use(inputs_of(step))
             for inner in blocks_of(step):
                 self.check_block(inner)

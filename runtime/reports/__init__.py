@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,10 @@ from ttc.runtime.program import MeshProgram, Program
 from ttc.runtime.reports import analysis, page, text, trace
 from ttc.runtime.reports.analysis import Group
 from ttc.runtime.reports.chips import Chips
+
+
+def _key(programs: Iterable[object]) -> tuple[int, ...]:
+    return tuple(map(id, programs))
 
 
 class Report:
@@ -79,20 +84,22 @@ class Report:
         with files.replacing(Path(path)) as file:
             file.write(html.encode())
 
-    def _has_seen(self, program: Program | MeshProgram) -> bool:
-        return id(program) in self._groups
+    def _has_seen(self, *programs: Program | MeshProgram) -> bool:
+        return _key(programs) in self._groups
 
     def _add(self, launch: ProgramReport, program: Program | None = None) -> None:
         """The first launch of a program should have a timeline."""
-        self._append(launch, self._groups.setdefault(id(program or launch), Group(launch, program)))
+        self._append(
+            launch, self._groups.setdefault(_key([program or launch]), Group(launch, program))
+        )
 
-    def _add_collective(self, launch: MeshReport, program: MeshProgram) -> None:
-        running = [each for each in program.chips if each.chip in launch.chips]
-        if not running:
+    def _add_collective(self, launch: MeshReport, *programs: Program | MeshProgram) -> None:
+        """`programs` are the collective, and any that ran beside it."""
+        if not launch.chips:
             return
-        shown = min(running, key=lambda each: each.is_relay)
-        fresh = Group(launch.chips[shown.chip], shown.program, (launch, program))
-        group = self._groups.setdefault(id(program), fresh)
+        chip, first = next(iter(launch.chips.items()))
+        fresh = Group(first, launch.programs[chip], launch, programs)
+        group = self._groups.setdefault(_key(programs), fresh)
         self._chips.add_collective(launch)
         for own in launch.chips.values():
             self._append(own, group)

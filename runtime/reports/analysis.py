@@ -6,7 +6,7 @@ from ttc.hardware.cards import Card
 from ttc.hardware.costs import PEAK_PHASE_CYCLES
 from ttc.hardware.formats import FIDELITIES, TILE
 from ttc.runtime.measurements import CAUSES, PROCESSORS, MeshReport, ProgramReport
-from ttc.runtime.program import MeshProgram, Program
+from ttc.runtime.program import Program
 
 # A resource that is busy for less of the time than this is not called the limit.
 _SATURATED = 0.6
@@ -21,7 +21,9 @@ class Group:
 
     first: ProgramReport
     program: Program | None
-    collective: tuple[MeshReport, MeshProgram] | None = None
+    collective: MeshReport | None = None
+    known_by: object = None
+    """Kept, so that nothing else gets the same `id`."""
     chips: dict[int, ProgramReport] = field(default_factory=dict)
     """The first launch on each."""
     launches: int = 0
@@ -83,7 +85,7 @@ def analyse(group: Group) -> Row:
     )
     limit = _limit(launch, dram_use, link_use)
     if group.collective and limit != "dispatch":
-        limit = _collective_limit(group.collective[0], launch)
+        limit = _collective_limit(group.collective, launch) or limit
     moved = counters["bytes_read"].sum() + counters["bytes_written"].sum()
     buffers = sum({region.address: region.bytes for region in launch.l1_regions}.values())
     return Row(
@@ -139,7 +141,9 @@ def _limit(launch: ProgramReport, dram_use: float, link_use: float) -> str:
     return "idle cores" if is_local and 2 * launch.cores <= core_count(launch.card) else limit
 
 
-def _collective_limit(whole: MeshReport, launch: ProgramReport) -> str:
+def _collective_limit(whole: MeshReport, launch: ProgramReport) -> str | None:
+    if whole.hidden_ns.get(launch.chip, 0) > 0.99 * launch.device_ns:
+        return None
     waiting = max(whole.starts.values()) - whole.starts[launch.chip]
     busiest = max((link.busy_ns for link in whole.links), default=0)
     shares = {"a later chip": waiting, "Ethernet": busiest}
@@ -157,7 +161,7 @@ def _advice(group: Group, limit: str, matrix_cycles: float, vector_cycles: float
         return "It waits for a chip that has more to do before it: divide the work evenly."
     if limit == "Ethernet":
         return "The links are full: use a narrower type, or shard so that less has to move."
-    if group.collective:
+    if limit == "Ethernet's latency":
         return "It moves little, and waits for the hops: use fewer collectives, or smaller groups."
     if launch.scalar:
         return "It computes on the RISC-V cores: prefer f32 or bf16, and ops that work on tiles."

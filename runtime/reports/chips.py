@@ -42,8 +42,9 @@ class Chips:
         last = max(launch.starts.values(), default=0)
         for number, own in launch.chips.items():
             chip = self.by_number[number]
-            chip.collective_ns += own.device_ns
-            chip.waiting_ns += min(last - launch.starts[number], own.device_ns)
+            exposed = max(0, own.device_ns - launch.hidden_ns.get(number, 0))
+            chip.collective_ns += exposed
+            chip.waiting_ns += min(last - launch.starts[number], exposed)
         for link in launch.links:
             self._links[link[:3]].update(
                 bytes=link.bytes, packets=link.packets, busy_ns=round(link.busy_ns)

@@ -50,8 +50,10 @@ def test_any_plan_is_right_for_any_groups(target, kind, monkeypatch):
     for seed in ("", "1"):
         monkeypatch.setenv("TTC_SHUFFLE", seed)
         moves = routes.moves(kind, drawn(rng, system, kind))
-        routing = rng.choice(list(routes.routings(system)))
-        check(system, moves, cost_model.Plan(routing, rng.randint(1, system.links), 1664, 27, 1088))
+        plan = rng.choice(cost_model.ranked(system, moves, 27, 1088, overlaps=bool(seed)))
+        report = check(system, moves, plan._replace(packet_bytes=1664))
+        rows = {y for program in report.programs.values() for _, y in program.cores}
+        assert rows == {system.card.grid[1] - 1} or not plan.overlaps
 
 
 def test_little_l1_is_enough_and_none_is_an_error():
@@ -95,11 +97,7 @@ def test_a_profile_has_each_chip_and_link(tmp_path):
             recorder().mesh(mesh, program, given)
     summary = report.summary()
     early, late = summary["chips"][2], summary["chips"][0]
-    assert (early["launches"], late["launches"], late["waiting_ns"]) == (
-        1,
-        3,
-        pytest.approx(0, abs=99),
-    )
+    assert (early["launches"], late["launches"]) == (1, 3) and late["waiting_ns"] < 100
     assert early["waiting_ns"] == pytest.approx(summary["programs"][0]["device_ns"], rel=0.02)
     assert (
         report.device_ns == summary["collective_ns"] == pytest.approx(late["device_ns"], rel=0.05)
