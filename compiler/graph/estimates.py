@@ -191,7 +191,8 @@ def _readers(op: graph.ContractOp) -> list[tuple[float, int]]:
             if letter in op.summed and tile_size == TILE:
                 tiles = math.prod(counts.values()) // counts[letter]
                 cycles += tiles * (-size % FACE + (-size % TILE >= FACE) * 4) * TILE * _FILL_CYCLES
-        found.append((cycles, math.prod(n for c, n in counts.items() if c not in op.summed)))
+        own = (c for n, c in enumerate(letters) if c not in op.summed and not cuts_rows(value, n))
+        found.append((cycles, math.prod(counts[c] for c in own)))
     return found
 
 
