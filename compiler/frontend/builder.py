@@ -385,6 +385,8 @@ def _computed(node: Node, at: Sequence[Expr], depth: int) -> Expr | None:
     if isinstance(op := node.ssa and node.ssa.owner, graph.IotaOp | graph.ViewOp):
         inner, guard = op.access.data.at(at)
         is_simple = index.atom_count(inner) <= _MOST_ATOMS and all(part.fits for part in inner)
+        if isinstance(op, graph.ViewOp) and op.fill and any(bound.high < 0 for bound in guard):
+            return Expr(int(folding.literal(op.fill.data, node.dtype)))
         if guard or len(node.args) > 1 or not is_simple:
             return None
         return _element(node.args[0], inner, depth) if node.args else inner[0]
@@ -392,6 +394,9 @@ def _computed(node: Node, at: Sequence[Expr], depth: int) -> Expr | None:
         return None
     if node.fn == "select":
         return None if x.terms else _element(node.args[1 if x.constant else 2], at, depth)
+    if node.fn in ("max", "min"):
+        y = _element(node.args[1], at, depth)
+        return None if y is None else folding.clamped(node.fn, x, y)
     y = None if index.reads([x]) else _element(node.args[1], at, depth) if node.args[1:] else x
     return None if y is None or index.reads([y]) else folding.on_indices(node.fn, x, y)
 

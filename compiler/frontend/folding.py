@@ -34,7 +34,7 @@ EXACT: dict[str, Callable[..., Array]] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-ON_INDICES = ("select", "convert", "bitcast", "add", "sub", "mul", "shr", "lt", "ge")
+ON_INDICES = ("select", "convert", "bitcast", "add", "sub", "mul", "shr", "lt", "ge", "max", "min")
 
 
 def on_indices(fn: str, x: Expr, y: Expr) -> Expr | None:
@@ -51,6 +51,16 @@ def on_indices(fn: str, x: Expr, y: Expr) -> Expr | None:
         case "lt" | "ge" if x.high < y.low or x.low >= y.high:
             return Expr(int((x.high < y.low) == (fn == "lt")))
     return None
+
+
+def clamped(fn: str, x: Expr, y: Expr) -> Expr | None:
+    """The `max` or `min` of an index and a number."""
+    x, y = (y, x) if y.terms else (x, y)
+    if y.terms or not x.is_i32:
+        return None
+    bound = y.constant
+    low, high = (bound, max(bound, x.high)) if fn == "max" else (min(bound, x.low), bound)
+    return x.clamp(low, high)
 
 
 def diagonals(mask: Array) -> tuple[int, int] | None:
