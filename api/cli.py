@@ -137,7 +137,14 @@ _compile_options = together(
         "--weights",
         metavar="FILE",
         type=PATH,
-        help=".safetensors or .npz; the arguments that it names become constants.",
+        help=".npz, .safetensors or their folder; the arguments that it names become constants.",
+    ),
+    click.option(
+        "--parameters",
+        metavar="PATTERN",
+        multiple=True,
+        callback=lambda _, __, given: given or None,
+        help="These arguments are constants that a .ttc does not hold: --weights gives them.",
     ),
     click.option("--dump-ir", metavar="DIR", type=PATH, help="Write the IR after each pass."),
 )
@@ -198,6 +205,8 @@ def _model(source: Path, **settings: Any) -> Model:
         effects.warn(model, effects.flag)
         return model
     model = executable.load_model(source)
+    if model.parameters:
+        given.pop("weights", None)
     for name, value in (chosen | given).items():
         if name in given or applied(model.options, {name: value}, effects.flag) != model.options:
             flag = effects.flag(name).replace("shapes", "shape")
@@ -298,7 +307,7 @@ def run(
     if locate and model.mesh:
         raise ttc.UnsupportedError(f"--locate follows one chip, and {model.name} has {model.chips}")
     arrays = _arrays(model, inputs, seed)
-    executable = ttc.Executable(model)
+    executable = ttc.Executable(model, settings["weights"])
     with showing_progress():
         report = executable.profile(*arrays)
     if outputs is not None:
@@ -316,6 +325,7 @@ def run(
     if all(specs.plain_type(spec.dtype).kind not in "fc" for spec in executable.results):
         for flag in (flag for flag, x in (("--rtol", rtol), ("--atol", atol)) if x is not None):
             warnings.warn(f"{flag} had no effect: no result is a float", stacklevel=1)
+    model = executable._embedded(keep_weights=True)
     comparisons = compare(model, arrays, report.outputs, rtol, atol)
     for head, comparison in zip(heads, comparisons, strict=True):
         say(f"{head} {'MISMATCH' if comparison.wrong else 'ok'}: {comparison.text}")
@@ -350,7 +360,8 @@ def profile(
     model = _model(source, **settings)
     arrays = _arrays(model, inputs, seed)
     with showing_progress():
-        report = ttc.Executable(model).profile(*arrays, timing_only=timing_only)
+        executable = ttc.Executable(model, settings["weights"])
+        report = executable.profile(*arrays, timing_only=timing_only)
     _show(report, as_json, trace, html)
 
 
@@ -381,6 +392,8 @@ def tune(
 
     if _is_compiled(source):
         raise ttc.InvalidInputError(f"{source}: already compiled; give the StableHLO module")
+    if settings["parameters"]:
+        raise click.UsageError("tuning needs the weights bound: leave out --parameters")
     _check_outputs([output], [source, *inputs, settings["weights"]])
     given = {name: value for name, value in settings.items() if value is not None}
     options, module = applied(Options(), _chosen(given), effects.flag), reader.fetch(source)
@@ -505,7 +518,7 @@ def inspect(source: Path, program: str | None, with_source: bool, **settings: An
 @click.argument("folder", metavar="DIR", type=PATH)
 def export(source: Path, folder: Path, **settings: Any) -> None:
     """Write the kernels and a run.py for TT-NN, to run on a card."""
-    ttc.Executable(_model(source, **settings)).export(folder)
+    ttc.Executable(_model(source, **settings), settings["weights"]).export(folder)
     say(f"Run it with: python {folder / 'run.py'} --inputs in.npz --outputs out.npz", err=True)
 
 

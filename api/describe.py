@@ -40,16 +40,19 @@ def _overview(model: Model) -> Iterator[str]:
         for position, spec in enumerate(specs):
             shard = f", in shards of {list(spec.sharding.shape)}" if spec.sharding else ""
             yield f"  {kind} {position}: {spec.type} {spec.name}{shard}"
+    for each in model.parameters:
+        yield f"  external parameter: {each.spec.type} {each.spec.name}"
     if model.mesh:
         yield f"  partitions on chips {_numbers(model.mesh.chips)}"
     yield "\nbuffers"
+    constants = set(model.constant_names)
     for name, tensor in enumerate(model.tensors):
         constant = model.constants.get(name)
         size = layout.size_bytes(tensor) if constant is None else constant.nbytes
         place = "L1 of {} x {} cores".format(*tensor.l1_grid) if tensor.l1_grid else "DRAM"
         yield (
             f"  %{name}: {tensor.block_format or tensor.dtype}{list(tensor.shape)}, "
-            f"{tensor.layout}, {size_text(size)} in {place}{', constant' * (constant is not None)}"
+            f"{tensor.layout}, {size_text(size)} in {place}{', constant' * (name in constants)}"
         )
     yield "\nsteps"
     yield from _block(model, model.main, "  ")

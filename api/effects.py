@@ -51,7 +51,7 @@ def _calls(model: Model) -> Iterator[str]:
 
 
 def _of_weight_dtype(model: Model) -> str | None:
-    if any(model.tensors[name].block_format for name in model.constants):
+    if any(model.tensors[name].block_format for name in model.constant_names):
         return None
     if not multiplies(model):
         return _of_fidelity(model)

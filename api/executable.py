@@ -19,8 +19,10 @@ from ttc.runtime.layout import Array
 from ttc.runtime.locks import AwaitedLock, cached_property
 from ttc.runtime.lost_nans import WatchfulLauncher
 from ttc.runtime.measurements import ProgramReport
-from ttc.runtime.mesh_launcher import MeshLauncher, launcher_for
+from ttc.runtime.mesh_launcher import MeshLauncher, launcher_for, parts_of
 from ttc.runtime.model import Launch, Model, Options, TensorSpec, While
+from ttc.runtime.parameters import Store, embedded, matched, use
+from ttc.runtime.recipes import Source
 from ttc.runtime.reports import Report
 from ttc.runtime.simulator import device_for
 from ttc.weights import Weights, by_name
@@ -37,8 +39,11 @@ _compiling = AwaitedLock()
 class Executable:
     """A compiled model. `ttc.compile` and `ttc.load` make one."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, weights: Weights | None = None) -> None:
         self._model = model
+        with as_errors():
+            is_given = model.parameters and weights is not None
+            self._sources = matched(model, by_name(weights or {})) if is_given else None
 
     @property
     def arguments(self) -> tuple[TensorSpec, ...]:
@@ -87,7 +92,7 @@ class Executable:
         from ttc.runtime.export import export
 
         with as_errors():
-            export(self._model, Path(folder))
+            export(self._embedded(keep_weights=False), Path(folder))
 
     def __repr__(self) -> str:
         arguments, results = (
@@ -98,7 +103,16 @@ class Executable:
 
     @cached_property
     def _launcher(self) -> WatchfulLauncher | MeshLauncher:
-        return launcher_for(self._model)
+        sources, launcher = self._given, launcher_for(self._model)
+        use(parts_of(launcher), Store().load(parts_of(launcher), self._model, sources))
+        return launcher
+
+    @property
+    def _given(self) -> list[Source]:
+        return self._sources or matched(self._model, {})
+
+    def _embedded(self, keep_weights: bool) -> Model:
+        return embedded(self._model, self._given, keep_weights)
 
 
 def compile(
@@ -116,6 +130,7 @@ def compile(
     autotune: bool = False,
     activation_dtype: str | None = None,
     data_parallel: bool | str | Sequence[int | str] = False,
+    parameters: str | Sequence[str | int] = (),
 ) -> Executable:
     """Compile a path, MLIR text or bytecode, or JAX's `Lowered` or `Exported`.
 
@@ -128,13 +143,16 @@ def compile(
     `autotune` times the best few plans of each program in the simulator, and keeps the fastest.
     `data_parallel` splits the batch of a module with no shardings over the target's chips. In place
     of True, it may give the names or positions of the arguments whose first dimension that is.
+    `parameters` are glob patterns on the names of arguments, or positions. Those become constants
+    that a saved model does not hold. Their data comes from `weights`, here or in `load`.
     """
     options = Options(target, opt_level, precision, activation_dtype=activation_dtype)
     options = applied(options, {"fidelity": fidelity, "weight_dtype": weight_dtype})
     options = applied(options, {"data_parallel": data_parallel})
-    model = compile_model(source, options, input_shapes, entry, dump_ir, weights, autotune)
+    given = input_shapes, entry, dump_ir, weights, autotune
+    model = compile_model(source, options, *given, parameters=parameters)
     effects.warn(model)
-    return Executable(model)
+    return Executable(model, weights)
 
 
 def _time_alone(model: Model) -> float:
@@ -160,6 +178,7 @@ def compile_model(
     explain: Callable[[str], object] | None = None,
     stays_on_card: bool = False,
     assignment: "Assignment | None" = None,
+    parameters: str | Sequence[str | int] = (),
 ) -> Model:
     check(options)
     with as_errors(), _compiling:
@@ -175,14 +194,18 @@ def compile_model(
             explain=explain,
             stays_on_card=stays_on_card,
             assignment=assignment,
+            parameters=[parameters] if isinstance(parameters, str) else parameters,
             timer=_time_alone if autotune else None,
             weights=None if weights is None else by_name(weights),
         )
 
 
-def load(path: PathLike) -> Executable:
-    """Read a `.ttc` file. Running it needs no compiler."""
-    return Executable(load_model(Path(path)))
+def load(path: PathLike, weights: Weights | None = None) -> Executable:
+    """Read a `.ttc` file. Running it needs no compiler. `weights` are its external parameters."""
+    model = load_model(Path(path))
+    if weights is not None and not model.parameters:
+        raise InvalidInputError(f"{path}: it has no external parameters, so it takes no weights")
+    return Executable(model, weights)
 
 
 def load_model(path: Path) -> Model:

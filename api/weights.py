@@ -15,10 +15,10 @@ from ttc.runtime.model import Model
 Weights = str | os.PathLike[str] | Mapping[Any, object]
 
 
-def by_name(weights: Weights) -> dict[str | int, object]:
-    """Read a file, or flatten nested mappings and lists."""
+def by_name(weights: Weights) -> dict[str | int, Any]:
+    """Open a file or a folder, or flatten nested mappings and lists."""
     if isinstance(weights, str | os.PathLike):
-        return dict(files.read_named(Path(weights)).items())
+        return dict(files.open_named(Path(weights)).items())
     if not isinstance(weights, Mapping):
         kind = type(weights).__name__
         raise InvalidInputError(f"weights must be a file or a mapping of names, not a {kind}")

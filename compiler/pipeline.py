@@ -23,7 +23,7 @@ from ttc.compiler.codegen import passes as codegen
 from ttc.compiler.codegen.verify import TooLargeError
 from ttc.compiler.dispatch import passes as dispatch
 from ttc.compiler.frontend import ports
-from ttc.compiler.frontend.bind import Weights, bind, positions
+from ttc.compiler.frontend.bind import External, Weights, bind, positions
 from ttc.compiler.frontend.entry import Imported, Placement, translate
 from ttc.compiler.graph import passes as graph
 from ttc.compiler.graph.fuse_ops import FuseOpsPass
@@ -90,6 +90,7 @@ def compile_model(
     input_shapes: Any = None,
     entry: str | None = None,
     weights: Weights | None = None,
+    parameters: External = (),
     explain: Callable[[str], object] | None = None,
     timer: autotune.Timer | None = None,
     caller: Caller | None = None,
@@ -111,10 +112,13 @@ def compile_model(
         input_shapes=input_shapes,
         entry=entry,
         placement=Placement(
-            options.target, assignment, options.data_parallel, partial(positions, weights)
+            options.target,
+            assignment,
+            options.data_parallel,
+            partial(positions, weights, parameters),
         ),
     )
-    imported, bound = bind(imported, weights, options)
+    imported, bound = bind(imported, weights, parameters, options)
     ports.mark(imported, stays_on_card or caller is not None)
     if caller is not None:
         caller.mark(imported.module)

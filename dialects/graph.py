@@ -171,6 +171,10 @@ class WeightOp(PureOp):
     wanted = opt_prop_def(DataFormatAttr)
     fidelity = opt_prop_def(FidelityAttr)
     """These two are for the products that take it, in place of the model's options."""
+    external = opt_prop_def(UnitAttr)
+    """Its data comes only when the model loads."""
+    per_partition = opt_prop_def(UnitAttr)
+    """It is not external, and its data differs between the partitions."""
     narrow = opt_prop_def(NarrowAttr)
     """Integers that hold all of its own."""
     bits = opt_prop_def(IntAttr)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ttc.hardware.formats import FACE, TILE
 from ttc.runtime import layout
-from ttc.runtime.layout import Array
+from ttc.runtime.layout import FACE, TILE, Array
 from ttc.runtime.model import Tensor
 from ttc.runtime.program import Pages
 
 MAGNITUDE_BITS = {"bfloat8_b": 7, "bfloat4_b": 3}
 _EXPONENTS = TILE * TILE // FACE
+_TILES_AT_ONCE = 64
 
 
 def encode(tiles: Array, format: str) -> Array:
@@ -37,6 +37,24 @@ def decode(tiles: Array, format: str) -> Array:
     with np.errstate(over="ignore"):
         values = np.ldexp((codes & 2**bits - 1).astype(np.float32), shared - 126 - bits)
     return np.asarray(np.where(codes >> bits, -values, values))
+
+
+def pack(tensor: Tensor, data: Array, bits: int = 0) -> Pages:
+    """A weight's pages in any format, from numbers. f32 is rounded to `bits`, if it has any."""
+    if tensor.block_format:
+        tiles = layout.to_pages(tensor, data).view(data.dtype)
+        # Encoding takes 30 bytes an element, which for a large vocabulary would be gigabytes.
+        parts = np.array_split(tiles, -(-len(tiles) // _TILES_AT_ONCE))
+        encoded = [encode(part.astype(np.float32), tensor.block_format) for part in parts]
+        return np.concatenate(encoded).view(np.uint32)
+    if bits:
+        fractions, exponents = np.frexp(data)
+        with np.errstate(over="ignore"):
+            rounded = np.ldexp(np.rint(fractions * 2**bits), exponents - bits)
+        data = np.where(np.isfinite(rounded), rounded, data)
+    if tensor.dtype == "bf16":
+        return layout.to_pages(tensor, data.astype("bfloat16", copy=False).view(np.uint16))
+    return layout.to_pages(tensor, data.astype(layout.HOST_TYPES[tensor.dtype], copy=False))
 
 
 def from_pages(tensor: Tensor, pages: Pages) -> Array:

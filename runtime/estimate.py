@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ttc.runtime import layout, shards
+from ttc.runtime import layout
 from ttc.runtime.launcher import Launcher, find_lifetimes
 from ttc.runtime.mesh_launcher import MeshLauncher
 from ttc.runtime.model import Block, Case, Collective, Launch, Model, Step, While, blocks_of
@@ -127,7 +127,7 @@ def footprint(model: Model) -> Footprint:
     kernels = {placed.kernel for program in model.programs for placed in program.kernels}
     return Footprint(
         code_bytes=sum(len(kernel.binary) for kernel in kernels),
-        constant_bytes=sum(shards.constant(model, name, 0).nbytes for name in model.constants),
+        constant_bytes=size(model.constant_names),
         argument_bytes=size(main.arguments),
         result_bytes=results,
         temporary_bytes=max(0, peak(main, set(main.arguments)) - results),

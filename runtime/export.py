@@ -15,6 +15,7 @@ from ttc.runtime.model import Model
 # The launcher that drives the simulator drives the card too, so these modules go along.
 _PACKAGE = "ttc_runtime"
 _MODULES = (
+    "blocks",
     "errors",
     "exported",
     "files",
@@ -29,6 +30,7 @@ _MODULES = (
     "model",
     "naming",
     "program",
+    "recipes",
     "shards",
     "specs",
     "trace",

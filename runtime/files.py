@@ -2,6 +2,7 @@
 
 import io
 import json
+import mmap
 import os
 import re
 import secrets
@@ -10,10 +11,10 @@ import tokenize
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -118,6 +119,10 @@ def read_arrays(paths: Sequence[Path], names: Sequence[str] = ()) -> list[Array]
 
 def read_named(path: Path) -> dict[str, Array]:
     """The arrays of one file, as stored. A `.safetensors` file has no order, so it is sorted."""
+    return _named(path, lazy=False)
+
+
+def _named(path: Path, lazy: bool) -> dict[str, Any]:
     try:
         with path.open("rb") as opened:
             file = opened if opened.seekable() else io.BytesIO(opened.read())
@@ -130,14 +135,47 @@ def read_named(path: Path) -> dict[str, Array]:
                     return {name: archive[name] for name in archive.files}
             if head[8:] != b"{":
                 raise ValueError("expected .npz, .npy or .safetensors")
-            return _read_safetensors(file.read())
+            if not (lazy and file is opened):
+                return _read_safetensors(file.read())
+            mapping = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
+            return {name: Mapped(x, mapping) for name, x in _read_safetensors(mapping).items()}
     except OSError as error:
         raise InvalidInputError(f"{path}: cannot read: {error.strerror or error}") from None
     except (*DAMAGED_ZIP, *_DAMAGED_HEADER) as error:
         raise InvalidInputError(f"{path}: not a readable file of arrays: {error}") from None
 
 
-def _read_safetensors(whole: bytes) -> dict[str, Array]:
+class Mapped:
+    """An array of a file, which takes no memory until a part of it is sliced."""
+
+    def __init__(self, array: Array, mapping: mmap.mmap) -> None:
+        self._array, self._mapping = array, mapping
+        self.shape, self.dtype = array.shape, array.dtype
+
+    def __getitem__(self, window: tuple[slice, ...]) -> Array:
+        part = np.array(self._array[window])
+        self._mapping.madvise(mmap.MADV_DONTNEED)
+        return part
+
+    def __array__(self, dtype: Any = None, copy: object = None) -> Array:
+        return np.asarray(self[()], dtype)
+
+
+def open_named(path: Path) -> Mapping[str, Array | Mapped]:
+    """As `read_named`, but `.safetensors` stay on disk. A folder is all of those in it."""
+    if os.path.isdir(path):
+        found: dict[str, Array | Mapped] = {}
+        for each in sorted(path.glob("*.safetensors")):
+            if twice := found.keys() & (own := open_named(each)).keys():
+                raise InvalidInputError(f"{path}: two of its files hold {min(twice)}")
+            found |= own
+        if not found:
+            raise InvalidInputError(f"{path}: this folder has no .safetensors file")
+        return found
+    return _named(path, lazy=True)
+
+
+def _read_safetensors(whole: bytes | mmap.mmap) -> dict[str, Array]:
     header_end = 8 + int.from_bytes(whole[:8], "little")
     header, data = json.loads(whole[8:header_end]), memoryview(whole)[header_end:]
     header.pop("__metadata__", None)

@@ -175,14 +175,13 @@ class Launcher(Runner[Buffer, LaunchFunction | None]):
         self._l1: Buffer | None = None
         self._coordinates: dict[Arguments, list[int]] = {}
         self.constants = {name: self._upload_constant(name) for name in model.constants}
-        self._constant_ids = {id(buffer) for buffer in self.constants.values()}
 
     def _upload_constant(self, name: int) -> Buffer:
         return self.device.upload(self.model.constants[name])
 
     def is_constant(self, buffer: Buffer) -> bool:
         """A result may be one of the model's constants, which nothing may overwrite."""
-        return id(buffer) in self._constant_ids
+        return any(buffer is each for each in self.constants.values())
 
     def _run_stored(self, parts: Iterable[Array], launch: LaunchFunction | None) -> Iterator[Array]:
         main = self.model.main

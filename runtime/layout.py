@@ -16,7 +16,7 @@ from ttc.runtime.program import Pages
 Array = npt.NDArray[Any]
 
 TILE = 32
-_FACE = 16
+FACE = 16
 PAGE = TILE * TILE
 ELEMENT_BYTES = {"i1": 4, "i32": 4, "ui32": 4, "i64": 8, "ui64": 8, "bf16": 2, "f32": 4, "f64": 8}
 NARROW_BYTES = {"uint8": 1, "int8": 1, "uint16": 2, "int16": 2}
@@ -124,7 +124,7 @@ def to_pages(tensor: Tensor, array: Array) -> Pages:
         padded = np.zeros((len(matrices), padded_rows, padded_columns), array.dtype)
         padded[:, :rows, :columns] = matrices
         matrices = padded
-    runs = _face_rows(matrices).reshape(-1, 2, _FACE, padded_columns // TILE, 2)
+    runs = _face_rows(matrices).reshape(-1, 2, FACE, padded_columns // TILE, 2)
     return runs.transpose(0, 3, 1, 4, 2).copy().view(np.uint32).reshape(pages, -1)
 
 
@@ -135,7 +135,7 @@ def from_pages(tensor: Tensor, pages: Pages) -> Array:
     if tensor.layout == "row_major":
         return flat[: math.prod(tensor.shape)].reshape(tensor.shape).copy()
     rows, columns, padded_rows, padded_columns = _matrix(tensor)
-    runs = _face_rows(flat).reshape(-1, padded_columns // TILE, 2, 2, _FACE)
+    runs = _face_rows(flat).reshape(-1, padded_columns // TILE, 2, 2, FACE)
     padded = runs.transpose(0, 2, 4, 1, 3).copy().view(flat.dtype)
     matrices = padded.reshape(-1, padded_rows, padded_columns)[:, :rows, :columns]
     return np.ascontiguousarray(matrices, HOST_TYPES[tensor.dtype]).reshape(tensor.shape)
@@ -155,4 +155,4 @@ def _matrix(tensor: Tensor) -> tuple[int, int, int, int]:
 
 def _face_rows(array: Array) -> Array:
     """Each run of 16 as one element, which NumPy moves several times faster."""
-    return np.ascontiguousarray(array).reshape(-1).view(f"V{_FACE * array.itemsize}")
+    return np.ascontiguousarray(array).reshape(-1).view(f"V{FACE * array.itemsize}")

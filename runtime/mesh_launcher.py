@@ -68,7 +68,7 @@ class MeshLauncher(Runner[Shards, _Active]):
         parts = dict(enumerate(self.parts))
         values = {
             name: {n: part.constants[name] for n, part in parts.items()}
-            for name in self.model.constants
+            for name in self.model.constant_names
         }
         try:
             with watching(), ExitStack() as holding:
@@ -251,6 +251,10 @@ def _check_groups(step: Collective, partitions: Sequence[int]) -> None:
                 f"partition {there[0]} would wait forever for partition {min(missing)}, which has "
                 "taken another branch or left the loop: all of a group must reach its collective"
             )
+
+
+def parts_of(launcher: WatchfulLauncher | MeshLauncher) -> list[WatchfulLauncher]:
+    return launcher.parts if isinstance(launcher, MeshLauncher) else [launcher]
 
 
 def launcher_for(

@@ -6,6 +6,7 @@ argument of a block or as a constant, and is visible in nested blocks.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ttc.runtime.program import MeshProgram, Pages, Program
 
@@ -75,6 +76,44 @@ class Weight:
     position: int
     spec: TensorSpec
     data: bytes
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An argument of the source module that is a constant, whose data comes when it loads."""
+
+    position: int
+    spec: TensorSpec
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A step of a recipe. Its `operands` are earlier ones."""
+
+    kind: Literal["parameter", "data", "view", "map", "einsum"]
+    dtype: str
+    shape: tuple[int, ...]
+    operands: tuple[int, ...] = ()
+    """For a view, its source and its fill."""
+    text: str = ""
+    """A map's function, or an einsum's letters."""
+    numbers: tuple[int, ...] = ()
+    """Which parameter it is."""
+    index: tuple[str, ...] = ()
+    guard: tuple[str, ...] = ()
+    """A view takes its source at `index` where no guard is negative."""
+    data: bytes = b""
+    """All of its elements, or one that stands for them all."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a constant is made from parameters: it is the result of the last operation."""
+
+    tensor: int
+    operations: tuple[Operation, ...]
+    bits: int = 0
+    """The significant bits to which it is rounded, if any."""
 
 
 @dataclass(frozen=True)
@@ -206,6 +245,13 @@ class Model:
     """The StableHLO module that it was compiled from, as MLIR bytecode."""
     weights: tuple[Weight, ...] = ()
     mesh: Mesh | None = field(default=None, metadata=OF_MESHES)
+    parameters: tuple[Parameter, ...] = ()
+    recipes: tuple[Recipe, ...] = ()
+    """Those of the constants that have no pages in `constants`."""
+
+    @property
+    def constant_names(self) -> list[int]:
+        return [*self.constants, *(recipe.tensor for recipe in self.recipes)]
 
     @property
     def chips(self) -> int:

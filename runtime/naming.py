@@ -18,13 +18,15 @@ _MAX_LISTED = 5
 class Finder:
     """Finds arguments by the names that files and callers give their arrays."""
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], numbers: Sequence[int] = ()) -> None:
+        """`numbers` are those in `arg0` and so on, if they are not the names' own positions."""
         self._whole: dict[tuple[str, ...], list[int]] = defaultdict(list)
         self._endings: dict[tuple[str, ...], list[int]] = defaultdict(list)
         for position, path in enumerate(map(_path, names)):
             self._whole[path].append(position)
             endings = {path[start:] for start in range(1, len(path))}
-            for ending in endings | {(f"arg{position}",), (f"arr_{position}",)}:
+            number = numbers[position] if numbers else position
+            for ending in endings | {(f"arg{number}",), (f"arr_{number}",)}:
                 self._endings[ending].append(position)
 
     def positions(self, key: str) -> list[int]:

@@ -9,6 +9,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.traits import SymbolTable
 
 from ttc.compiler.backend.cpp import print_kernel
+from ttc.compiler.backend.recipes import recipe_of
 from ttc.compiler.backend.weights import WeightData, filled_pages, pages_of
 from ttc.compiler.codegen.verify import TooLargeError
 from ttc.compiler.collectives import collective_program
@@ -19,7 +20,7 @@ from ttc.dialects import cb, elements, graph, program
 from ttc.dialects.layout import BLOCK_FORMATS
 from ttc.hardware.cards import CARDS, Card
 from ttc.hardware.systems import SYSTEMS, System
-from ttc.runtime import layout, limits, model, toolchain
+from ttc.runtime import layout, limits, model, shards, specs, toolchain
 from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.program import (
     CircularBuffer,
@@ -217,6 +218,15 @@ def _constants(
             yield op, pages_of(op, partitions[0].of(op))
 
 
+def _parameters(imported: Imported) -> dict[str, model.Operation]:
+    found = {}
+    for number, (key, parameter) in enumerate(imported.parameters.items()):
+        spec = shards.local(parameter.spec)
+        [dtype] = specs.storage_types(spec.dtype)
+        found[key] = model.Operation("parameter", dtype, spec.shape, numbers=(number,))
+    return found
+
+
 def assemble(module: ModuleOp, imported: Imported, options: model.Options) -> model.Model:
     programs = tuple(build_programs(module, options))
     steps = Steps(programs, CARDS[options.target].grid[1])
@@ -225,7 +235,9 @@ def assemble(module: ModuleOp, imported: Imported, options: model.Options) -> mo
         system, found = SYSTEMS[options.target], steps.collectives.values()
         made = tuple(_mesh_program(*each, module, system, mesh.chips) for each in found)
         mesh = replace(mesh, programs=made)
-    weights = _constants(module, imported, steps.weights)
+    data, external = WeightData(module, imported.weights), _parameters(imported)
+    later = dict.fromkeys(op for op in steps.weights if external and data.depends_on(op, external))
+    weights = _constants(module, imported, (op for op in steps.weights if op not in later))
     constants = {steps.numbers[op.result]: pages for op, pages in weights}
     constants |= {steps.numbers[op.result]: filled_pages(op) for op in steps.constants}
     return model.Model(
@@ -239,4 +251,6 @@ def assemble(module: ModuleOp, imported: Imported, options: model.Options) -> mo
         main=main,
         source=imported.source,
         mesh=mesh,
+        parameters=tuple(imported.parameters.values()),
+        recipes=tuple(recipe_of(op, steps.numbers[op.result], data, external) for op in later),
     )

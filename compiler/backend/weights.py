@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Container, Mapping, Sequence
 
-import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -17,8 +16,6 @@ from ttc.dialects.index import Access, of
 from ttc.runtime import blocks, layout
 from ttc.runtime.layout import Array
 from ttc.runtime.program import Pages
-
-_TILES_AT_ONCE = 256
 
 
 class WeightData:
@@ -65,20 +62,7 @@ def pages_of(op: graph.WeightOp, data: Array) -> Pages:
     tensor = tensor_of(op.result)
     if op.access is not None and not _is_identity(op.access.data, data.shape):
         data = arranged(op, data)
-    if tensor.block_format:
-        tiles = layout.to_pages(tensor, data).view(data.dtype)
-        # Encoding takes 30 bytes an element, which for a large vocabulary would be gigabytes.
-        parts = np.array_split(tiles, -(-len(tiles) // _TILES_AT_ONCE))
-        encoded = [blocks.encode(part.astype(np.float32), tensor.block_format) for part in parts]
-        return np.concatenate(encoded).view(np.uint32)
-    if op.bits is not None:
-        fractions, exponents = np.frexp(data)
-        with np.errstate(over="ignore"):
-            rounded = np.ldexp(np.rint(fractions * 2**op.bits.data), exponents - op.bits.data)
-        data = np.where(np.isfinite(rounded), rounded, data)
-    if tensor.dtype == "bf16":
-        return layout.to_pages(tensor, data.astype(ml_dtypes.bfloat16, copy=False).view(np.uint16))
-    return layout.to_pages(tensor, data.astype(layout.HOST_TYPES[tensor.dtype], copy=False))
+    return blocks.pack(tensor, data, op.bits.data if op.bits else 0)
 
 
 def filled_pages(op: graph.ConstantOp) -> Pages:

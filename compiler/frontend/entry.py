@@ -1,7 +1,7 @@
 """Builds the graph's `main` from the module's entry function."""
 
-from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from xdsl.dialects import func
@@ -18,7 +18,7 @@ from ttc.dialects.syntax import attribute
 from ttc.hardware.systems import SYSTEMS
 from ttc.runtime import shards
 from ttc.runtime.errors import NoBatchError, UnsupportedError
-from ttc.runtime.model import Mesh, TensorSpec
+from ttc.runtime.model import Mesh, Parameter, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Imported:
     """Still without programs."""
     sharded: frozenset[str] = frozenset()
     """The weights whose data has a first dimension of partitions."""
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    """Those that have no data yet."""
 
 
 @dataclass(frozen=True)

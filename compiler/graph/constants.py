@@ -2,6 +2,7 @@
 
 from xdsl.ir import Operation, SSAValue
 
+from ttc.compiler.backend.recipes import can_follow
 from ttc.compiler.graph.indexing import FREE_OPS, HEAVY_OPS
 from ttc.dialects import graph
 
@@ -13,6 +14,8 @@ class Constants:
 
     def __init__(self) -> None:
         self._known: dict[SSAValue, bool] = {}
+        self._external: set[SSAValue] = set()
+        self._per_partition: set[SSAValue] = set()
 
     def __contains__(self, value: SSAValue) -> bool:
         known, todo = self._known, [value]
@@ -22,13 +25,22 @@ class Constants:
                 todo.pop()
             elif not isinstance(op, _EVALUATED):
                 known[top] = isinstance(op, graph.WeightOp)
+                if isinstance(op, graph.WeightOp):
+                    self._external.update([top] * bool(op.external))
+                    self._per_partition.update([top] * bool(op.per_partition))
             elif any(known.get(operand) is False for operand in op.operands):
                 known[top] = False
             elif unknown := [operand for operand in op.operands if operand not in known]:
                 todo.append(unknown[0])
             else:
-                known[top] = True
+                known[top] = self._can_be_made(op, top)
         return known[value]
+
+    def _can_be_made(self, op: Operation, value: SSAValue) -> bool:
+        """What depends on an external parameter needs a recipe, which is one for all partitions."""
+        for kind in (self._external, self._per_partition):
+            kind.update([value] * (not kind.isdisjoint(op.operands)))
+        return value not in self._external or (can_follow(op) and value not in self._per_partition)
 
 
 def sources(value: SSAValue) -> list[Operation]:

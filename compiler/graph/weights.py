@@ -78,7 +78,7 @@ def _folded(weight: graph.WeightOp, op: Operation) -> graph.WeightOp:
 def _is_matrix(use: Use) -> bool:
     """Whether contractions can take this operand as whole tiles, at once or through a view."""
     op, shape = use.operation, graph.shape_of(use.operation.operands[use.index])
-    if isinstance(op, graph.ViewOp) and not op.access.data.guard:
+    if isinstance(op, graph.ViewOp) and not (use.index or op.access.data.guard):
         access = op.access.data
         parts = [(part, size) for part, size in zip(access.index, shape, strict=True) if size > 1]
         return (

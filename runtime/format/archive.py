@@ -96,6 +96,7 @@ def to_members(model: Model) -> Members:
     members: Members = {MANIFEST: b"", "source.mlirbc": model.source}
     # Programs often share a kernel, and it is stored once.
     stems: dict[Kernel, str] = {}
+    numbers: dict[bytes, int] = {}
 
     def encode(value: Any) -> Any:
         if isinstance(value, Kernel):
@@ -110,7 +111,9 @@ def to_members(model: Model) -> Members:
         if isinstance(value, tuple | list):
             return [encode(item) for item in value]
         if isinstance(value, bytes):
-            name = "source.mlirbc" if value is model.source else "partitioned.mlirbc"
+            name = f"recipes/{numbers.setdefault(value, len(numbers))}.bin"
+            name = "partitioned.mlirbc" if model.mesh and value is model.mesh.partitioned else name
+            name = "source.mlirbc" if value is model.source else name
             members[name] = value
             return name
         if not dataclasses.is_dataclass(value):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ttc.runtime import layout, shards, specs
+from ttc.runtime import layout, recipes, shards, specs
 from ttc.runtime.model import (
     Block,
     Case,
@@ -54,7 +54,8 @@ def validate(model: Model) -> None:
     _require(not model.has_host_steps, "a step calls Python")
     _check_mesh(model)
     scope = _Scope(model)
-    scope.define(list(model.constants))
+    scope.define(model.constant_names)
+    _check_recipes(model)
     for name, pages in model.constants.items():
         count = layout.page_count(model.tensors[name])
         _require(len(pages) in (count, count * model.chips), f"constant {name} has the wrong size")
@@ -94,8 +95,20 @@ def _check_program(program: Program) -> None:
         _require(buffer.address is None, f"{name} has a buffer at a fixed address")
 
 
+def _check_recipes(model: Model) -> None:
+    shapes = [shards.local(each.spec).shape for each in model.parameters]
+    for each in model.parameters:
+        _require(each.spec.dtype in ("bfloat16", "float32"), f"{each.spec.name} is no float")
+    for recipe in model.recipes:
+        recipes.check(recipe, dict(enumerate(shapes)))
+        tensor, last = model.tensors[recipe.tensor], recipe.operations[-1:]
+        made = [(each.dtype, each.shape) for each in last]
+        fits = made == [(tensor.dtype, tensor.shape)] and not tensor.l1_grid and recipe.bits <= 24
+        _require(fits, f"the recipe of {recipe.tensor} makes another tensor")
+
+
 def _check_mesh(model: Model) -> None:
-    for spec in (*model.arguments, *model.results):
+    for spec in (*model.arguments, *model.results, *(each.spec for each in model.parameters)):
         _require(bool(spec.sharding) == bool(model.mesh), f"{spec.name} and the mesh disagree")
         if sharding := spec.sharding:
             rank, size = len(spec.shape), math.prod(sharding.shape) * model.chips

@@ -1,5 +1,7 @@
 """Arguments bound as constants, and `--locate`."""
 
+import zipfile
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ from ttc.cli import main
 from ttc.executable import compile_model
 from ttc.locate import lines, locate
 from ttc.runtime.model import Options
+from ttc.weights import by_name
 
 RANDOM = np.random.default_rng(0)
 X, KERNEL = RANDOM.standard_normal((2, 64, 64), np.float32)
@@ -122,3 +125,52 @@ def test_locate_reads_tensors_in_l1_and_blames_a_block_format_on_its_reader():
 
 def test_locate_needs_check(command):
     assert "--locate needs --check" in command("run m.mlir --locate").stderr
+
+
+def test_external_parameters_come_when_the_model_loads(command, tmp_path):
+    (tmp_path / "w").mkdir()
+    first, *others = by_name(PARAMS).items()
+    save_file = pytest.importorskip("safetensors.numpy").save_file
+    save_file(dict([first]), tmp_path / "w/a.safetensors")
+    save_file(dict(others), tmp_path / "w/b.safetensors")
+    assert command("compile m.mlir --parameters params.* --weight-dtype bfp8_b").exit_code == 0
+    assert not [name for name in zipfile.ZipFile("m.ttc").namelist() if "constants/" in name]
+    assert "match XLA" in command("run m.ttc --weights w --check").output
+    assert "give weights for params" in command("run m.ttc").output
+    assert "the weights lack params" in command("run m.ttc --weights w/a.safetensors").output
+    doubled = jax.tree.map(lambda x: 2 * x, PARAMS)
+    bound = ttc.compile(LOWERED, weights=doubled, weight_dtype="bfp8_b")
+    np.testing.assert_array_equal(ttc.load("m.ttc", doubled).run(X), bound.run(X))
+    with pytest.raises(ttc.InvalidInputError, match=r"is float32\[1\], not float32\["):
+        ttc.load("m.ttc", jax.tree.map(lambda x: x.ravel()[:1], PARAMS))
+
+
+@pytest.mark.parametrize("slab", [1, 1 << 20])
+def test_a_recipe_packs_what_binding_would(monkeypatch, slab):
+    """Folded norms, joined and padded matrices, a gathered table, and what only the card can do."""
+
+    def function(w, ids):
+        x = w["table"][ids].astype(np.float32)
+        x = (x - x.mean(-1, keepdims=True)) * jax.lax.rsqrt(x.var(-1, keepdims=True))
+        x = x * w["gain"] + w["bias"]
+        heads = jax.numpy.einsum("tk,hdk->htd", x, w["heads"]) * jax.lax.rsqrt(w["one"] ** 2 + 1)
+        return (
+            x @ w["wide"],
+            x @ w["narrow"],
+            heads,
+            x + jax.numpy.floor(w["gain"]).max() + w["wide"].sum(1),
+        )
+
+    sizes = {"table": (70, 96), "gain": (96,), "bias": (96,), "one": (), "heads": (3, 33, 96)}
+    sizes |= {"wide": (96, 160), "narrow": (96, 32)}
+    random = np.random.default_rng(0)
+    weights = {name: random.standard_normal(shape, np.float32) for name, shape in sizes.items()}
+    weights["table"] = weights["table"].astype(jax.numpy.bfloat16)
+    ids = np.int32([3, 69, 0, 7])
+    lowered = jax.jit(function).lower(weights, ids)
+    monkeypatch.setattr("ttc.runtime.recipes._SLAB", slab)
+    executable = ttc.compile(lowered, weights=weights, parameters="w.*")
+    kinds = {op.kind for recipe in executable._model.recipes for op in recipe.operations}
+    assert kinds == {"parameter", "data", "view", "map", "einsum"}
+    for got, want in zip(executable.run(ids), function(weights, ids), strict=True):
+        np.testing.assert_allclose(got, want, atol=5e-3 * abs(want).max())
