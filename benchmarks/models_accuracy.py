@@ -24,6 +24,7 @@ from ttc.runtime.model import Options
 from ttc.runtime.reports import Report
 from ttc.zoo import stages
 from ttc.zoo.generation import Generator
+from ttc.zoo.loaded import Loaded
 
 PROMPTS = [
     "The capital of France is",
@@ -62,24 +63,24 @@ def reference(kind, repository):
 
 
 def forward(model, inputs):
-    loaded = stages.Loaded(stages.forward(model, inputs), Options())
+    loaded = Loaded(stages.forward(model, inputs), Options())
     return loaded, loaded.run(inputs, Report())
 
 
 def greedy_tokens(loader, theirs, tokenizer):
     model = loader.load_model(dtype="float32")
-    generator = Generator(model, 1, CONTEXT, Options())
+    generator = Generator(model, 1, CONTEXT, CONTEXT, Options())
     for prompt in PROMPTS:
         (ids,) = loader.load_inputs(model, prompt=prompt)
         assert ids[0].tolist() == tokenizer(prompt).input_ids
-        tokens = [logits.argmax() for logits in generator.generate(ids, TOKENS)]
+        tokens = [token for [token], _ in generator.generate(ids, TOKENS)]
         # The reference reads our tokens, so that every step is compared even after a tie.
         logits = theirs(torch.tensor([[*ids[0], *tokens[:-1]]])).logits[0, -TOKENS:].numpy()
         leads = logits.max(-1) - logits[np.arange(TOKENS), tokens]
         ties = "".join(f"; token {n} by {leads[n]:.4f}" for n in np.flatnonzero(leads))
         same = f"{(leads == 0).sum()} of {TOKENS} tokens the same{ties}"
         yield leads.max() <= NEAR_TIE, f"f32 {prompt!r}: {same}"
-    yield not_scalar(generator.decode, generator.prefill)
+    yield not_scalar(*generator.decode.compiled, *generator.prefill.compiled)
 
 
 def logits_of_text(loader, theirs, tokenizer, draws):

@@ -15,9 +15,11 @@ import numpy as np
 
 import ttc
 from ttc.models import ZOO, Classifier, Decoder
+from ttc.models.sampling import Sampling
 from ttc.runtime.model import Options
 from ttc.runtime.reports import Report
-from ttc.zoo import stages
+from ttc.zoo import sizing, stages
+from ttc.zoo.loaded import Loaded
 
 # Batch and tokens.
 CASES = {
@@ -69,16 +71,15 @@ def real_inputs(loader, model, images):
     return loader.load_inputs(model, prompt=[" ".join(words) for words in rows], tokens=tokens)
 
 
-def run(stage, inputs, options, math=True):
-    loaded, report = stages.Loaded(stage, options), Report()
-    results = loaded.execute(loaded.upload(inputs), report, math)
-    return report.device_ns, math and loaded.download(len(results) - 1, results[-1])
+def run(model, inputs, options):
+    report = Report()
+    answer = Loaded(stages.forward(model, inputs), options).run(inputs, report)[-1]
+    return report.device_ns, answer
 
 
 def decoding_ns(model, batch, tokens, options):
-    stage = stages.decode(model, batch, tokens)
-    inputs = stage.inputs[0], np.int32(tokens - 1), *jax.tree.leaves(stage.inputs[2])
-    return run(stage, inputs, options, math=False)[0]
+    found = sizing.estimate("", model, batch, tokens, options, Sampling())
+    return 1e9 / found["tokens_per_second_per_user"]
 
 
 def accuracy(loader, got, want):
@@ -110,7 +111,7 @@ def under_torch(loader, inputs, target):
 
 def measure(name, arguments):
     (batch, tokens), loader = CASES[name], ZOO[name]
-    model = loader.load_model("pretrained" if loader.repository else "random")
+    model = loader.load_model("pretrained" if loader.repository else "random", lazy=True)
     if loader.repository:
         inputs = real_inputs(loader, model, arguments.images)
         exact = loader.load_model(dtype="float32")
@@ -119,7 +120,7 @@ def measure(name, arguments):
     for label, settings in {"default": {}, "fastest": FASTEST}.items():
         options, remark = Options(arguments.target, **settings), "random weights"
         if loader.repository:
-            ns, got = run(stages.forward(model, inputs), inputs, options)
+            ns, got = run(model, inputs, options)
             remark = accuracy(loader, got, want)
         if isinstance(model, Decoder):
             ns = decoding_ns(model, batch, tokens, options)

@@ -10,8 +10,9 @@ import numpy as np
 from ttc.models import layers, text
 from ttc.models.errors import ModelError
 from ttc.models.layers import Params
-from ttc.models.sources import Array, Checkpoint, Config, Weights
+from ttc.models.sources import Checkpoint, Config
 from ttc.models.tasks import Encoder
+from ttc.models.weights import Array, Weights
 
 _WORDS = "embeddings.word_embeddings.weight"
 _POSITIONS = "embeddings.position_embeddings.weight"

@@ -1,15 +1,15 @@
 """GPT-2: learned positions, and layer norms before each block."""
 
-from collections.abc import Sequence
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 
 from ttc.models import layers
-from ttc.models.layers import KeysAndValues, Params
-from ttc.models.sources import Config, Weights
-from ttc.models.tasks import Decoder
+from ttc.models.decoder import Axes, Decoder, Sizes, Tables
+from ttc.models.layers import KeysAndValues, Params, Place
+from ttc.models.sources import Config
+from ttc.models.weights import Weights
 
 _ALIASES = {
     "hidden_size": "n_embd",
@@ -21,6 +21,15 @@ _ALIASES = {
 
 class Gpt2(Decoder):
     TYPE = "gpt2"
+    LAYERS = "h"
+    AXES: ClassVar[dict[str, Axes]] = {
+        "wte.weight": ("vocabulary", None),
+        "lm_head.weight": ("vocabulary", None),
+        "attn.c_proj.weight": ("heads", "width"),
+        "c_fc.weight": ("width", "hidden"),
+        "c_fc.bias": ("hidden",),
+        "mlp.c_proj.weight": ("hidden", "width"),
+    }
     MULTIPLES: ClassVar[Config] = {"n_embd": "n_head"}
     DEFAULTS: ClassVar[Config] = {
         "vocab_size": 50257,
@@ -49,13 +58,13 @@ class Gpt2(Decoder):
         return int(self.config["n_positions"])
 
     @property
-    def _cache_sizes(self) -> tuple[int, int, int]:
-        config = self.config
-        return config["n_layer"], config["n_head"], config["n_embd"] // config["n_head"]
+    def sizes(self) -> Sizes:
+        depth, width, heads = (self.config[key] for key in ("n_layer", "n_embd", "n_head"))
+        inner = self.config.get("n_inner") or 4 * width
+        return Sizes(depth, width, heads, heads, width // heads, inner)
 
     def _gather(self, weights: Weights) -> None:
-        width = self.config["n_embd"]
-        inner = self.config.get("n_inner") or 4 * width
+        width, inner = self.sizes.width, self.sizes.hidden
         table, is_tied = (self.config["vocab_size"], width), self.config["tie_word_embeddings"]
         weights.copy("wte.weight", *table)
         self._head = weights.head("lm_head.weight", "wte.weight", is_tied, *table)
@@ -73,29 +82,28 @@ class Gpt2(Decoder):
                 weights.copy(f"h.{layer}.{name}.bias", outputs)
         weights.layer_norm("ln_f", width)
 
-    def _layers(
+    def embed(self, w: Params, tokens: jax.Array, place: Place) -> tuple[jax.Array, Tables]:
+        x = layers.lookup(w["wte.weight"], tokens)
+        return x + layers.lookup(w["wpe.weight"], place.positions(tokens.shape[1])), ()
+
+    def layer(
         self,
         w: Params,
-        tokens: jax.Array,
-        start: jax.Array | int,
-        cache: Sequence[KeysAndValues | None],
-    ) -> tuple[jax.Array, list[KeysAndValues]]:
-        epsilon, updated = self.config["layer_norm_epsilon"], []
-        x = layers.lookup(w["wte.weight"], tokens)
-        x += layers.lookup(w["wpe.weight"], start + jnp.arange(tokens.shape[1]))
-        for layer, old in enumerate(cache):
-            at = f"h.{layer}"
-            y = layers.layer_norm(w, f"{at}.ln_1", x, epsilon)
-            parts = jnp.split(layers.linear(w, f"{at}.attn.c_attn", y), 3, -1)
-            q, k, v = (layers.split_heads(part, self.config["n_head"]) for part in parts)
-            y, new = layers.causal_attention(q, k, v, start, old)
-            updated.append(new)
-            x += layers.linear(w, f"{at}.attn.c_proj", y)
-            y = layers.layer_norm(w, f"{at}.ln_2", x, epsilon)
-            y = layers.gelu(layers.linear(w, f"{at}.mlp.c_fc", y), approximate=True)
-            x += layers.linear(w, f"{at}.mlp.c_proj", y)
-        return x, updated
+        number: int,
+        x: jax.Array,
+        tables: Tables,
+        place: Place,
+        cache: KeysAndValues | None,
+    ) -> tuple[jax.Array, KeysAndValues]:
+        at, epsilon = f"h.{number}", self.config["layer_norm_epsilon"]
+        y = layers.layer_norm(w, f"{at}.ln_1", x, epsilon)
+        parts = jnp.split(layers.linear(w, f"{at}.attn.c_attn", y), 3, -1)
+        q, k, v = (layers.split_heads(part, self.config["n_head"]) for part in parts)
+        y, cache = layers.causal_attention(q, k, v, place, cache)
+        x += layers.linear(w, f"{at}.attn.c_proj", y)
+        y = layers.layer_norm(w, f"{at}.ln_2", x, epsilon)
+        y = layers.gelu(layers.linear(w, f"{at}.mlp.c_fc", y), approximate=True)
+        return x + layers.linear(w, f"{at}.mlp.c_proj", y), cache
 
-    def _logits(self, w: Params, hidden: jax.Array) -> jax.Array:
-        hidden = layers.layer_norm(w, "ln_f", hidden, self.config["layer_norm_epsilon"])
-        return self._scores(hidden, w[self._head])
+    def _last_norm(self, w: Params, x: jax.Array) -> jax.Array:
+        return layers.layer_norm(w, "ln_f", x, self.config["layer_norm_epsilon"])

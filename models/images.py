@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ttc.models.errors import ModelError, optional
-from ttc.models.sources import Array, Checkpoint, Config
+from ttc.models.sources import Checkpoint, Config
+from ttc.models.weights import Array
 
 _FILE = "preprocessor_config.json"
 _BILINEAR, _BICUBIC, _LAST_FILTER = 2, 3, 5

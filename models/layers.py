@@ -1,7 +1,8 @@
 """The layers that the architectures share. Statistics are f32, whatever the weights' type."""
 
 from collections.abc import Mapping
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +16,35 @@ PROJECTIONS = "query", "key", "value"
 _MASKED = -1e30
 
 
+class Place(NamedTuple):
+    """Where tokens lie in a cache."""
+
+    start: Any
+    """The position of the first, or one for each row."""
+    row: Any = None
+    """That of a single sequence, in the cache of several."""
+
+    def positions(self, count: int) -> jax.Array:
+        """[rows, count], with one row if all start alike."""
+        return jnp.reshape(self.start, (-1, 1)) + jnp.arange(count)
+
+    def write(self, cache: jax.Array, new: jax.Array) -> jax.Array:
+        update = partial(jax.lax.dynamic_update_slice, allow_negative_indices=False)
+        if jnp.ndim(self.start):
+            return jax.vmap(lambda old, x, at: update(old, x, (0, at, 0)))(cache, new, self.start)
+        return update(cache, new, (0 if self.row is None else self.row, 0, self.start, 0))
+
+    def read(self, cache: jax.Array) -> jax.Array:
+        if self.row is None:
+            return cache
+        return jax.lax.dynamic_slice_in_dim(cache, self.row, 1, allow_negative_indices=False)
+
+
 def linear(w: Params, name: str, x: jax.Array) -> jax.Array:
+    if f"{name}.bias" not in w:
+        return jnp.matmul(x, w[f"{name}.weight"])
     y: jax.Array = jnp.matmul(x, w[f"{name}.weight"], preferred_element_type=jnp.float32)
-    return (y + w[f"{name}.bias"] if f"{name}.bias" in w else y).astype(x.dtype)
+    return (y + w[f"{name}.bias"]).astype(x.dtype)
 
 
 def convolution(w: Params, name: str, x: jax.Array, stride: int, padding: int) -> jax.Array:
@@ -77,11 +104,18 @@ def self_attention(
 
 
 def causal_attention(
-    q: jax.Array, k: jax.Array, v: jax.Array, start: jax.Array | int, cache: KeysAndValues | None
+    q: jax.Array,
+    k: jax.Array,
+    v: jax.Array,
+    place: Place,
+    cache: KeysAndValues | None,
+    window: int | None = None,
 ) -> tuple[jax.Array, KeysAndValues]:
-    """Attention of the tokens from position `start` on, which also enter the cache."""
-    if cache is not None:
-        k = jax.lax.dynamic_update_slice_in_dim(cache[0], k, start, 2)
-        v = jax.lax.dynamic_update_slice_in_dim(cache[1], v, start, 2)
-    visible = jnp.arange(k.shape[2]) <= start + jnp.arange(q.shape[2])[:, None]
-    return attention(q, k, v, visible[None, None]), (k, v)
+    """Attention of the tokens at `place`, which also enter the cache."""
+    cache = (k, v) if cache is None else (place.write(cache[0], k), place.write(cache[1], v))
+    k, v = map(place.read, cache)
+    keys, queries = jnp.arange(k.shape[2]), place.positions(q.shape[2])[:, None, :, None]
+    visible = keys <= queries
+    if window is not None and window < len(keys):
+        visible &= keys > queries - window
+    return attention(q, k, v, visible), cache

@@ -1,16 +1,18 @@
 """The models of the zoo, and the one way to load them."""
 
 import os
+import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ttc.models import bert, gpt2, llama, resnet, vit
+from ttc.models import bert, bitnet, falcon, gpt2, llama, mixtral, resnet, vit
 from ttc.models.errors import ModelError
-from ttc.models.sources import Array, Checkpoint, Config, Seeded, Weights
+from ttc.models.sources import Checkpoint, Config, Seeded
 from ttc.models.tasks import Classifier, Model
+from ttc.models.weights import Array, Weights
 
 PathLike = str | os.PathLike[str]
 DTYPES = ("bfloat16", "float32")
@@ -28,11 +30,14 @@ class Loader:
     _config: Config
     """The config.json of the random variant."""
     _tiny: Config
+    folder: Path | None = None
+    """Where its pretrained weights are, if they are not on Hugging Face."""
 
     @property
     def variants(self) -> tuple[str, ...]:
         """The first is the default. "random" has the full size, and "tiny" is random too."""
-        return ("pretrained", "random", "tiny") if self.repository else ("random", "tiny")
+        is_trained = bool(self.repository or self.folder)
+        return ("pretrained",) * is_trained + ("random",) + ("tiny",) * bool(self._tiny)
 
     def load_model(
         self,
@@ -41,8 +46,18 @@ class Loader:
         folder: PathLike | None = None,
         dtype: str = "bfloat16",
         seed: int = 0,
+        lazy: bool = False,
     ) -> Model:
-        """`folder` holds a checkpoint to use in place of the download."""
+        """`folder` holds a checkpoint to use in place of the download.
+
+        If `lazy`, the weights stay in their files until they are asked for.
+        """
+        model = self._opened(variant, folder, dtype, seed)
+        if not lazy:
+            _ = model.weights
+        return model
+
+    def _opened(self, variant: str | None, folder: PathLike | None, dtype: str, seed: int) -> Model:
         if dtype not in DTYPES:
             raise ModelError(f"dtype must be {' or '.join(DTYPES)}, not {dtype!r}")
         if folder is not None and variant not in (None, "pretrained"):
@@ -55,20 +70,23 @@ class Loader:
             sizes = {**self._config, **(self._tiny if variant == "tiny" else {})}
             # Random weights give tokens that mean nothing, so none ends the text.
             config: Config = {**self._architecture.completed(sizes), "eos_token_id": None}
-            return self._architecture(config, Weights(Seeded(seed), dtype), None)
+            return self._built(config, Weights(Seeded(seed), dtype), None)
         if seed:
-            warnings.warn(f"seed had no effect: {self.name}'s weights are pretrained", stacklevel=2)
-        assert self.repository is not None
-        if folder is None:
+            warnings.warn(f"seed had no effect: {self.name}'s weights are pretrained", stacklevel=3)
+        if (folder := folder or self.folder) is None:
+            assert self.repository is not None
             checkpoint = Checkpoint.download(self.repository)
         else:
             checkpoint = Checkpoint(Path(folder), str(folder))
-        config = self._read(checkpoint)
+        return self._built(self._read(checkpoint), Weights(checkpoint, dtype), checkpoint)
+
+    def _built(self, config: Config, weights: Weights, checkpoint: Checkpoint | None) -> Model:
+        origin, kind = checkpoint.origin if checkpoint else self.name, self._architecture.TYPE
         try:
-            return self._architecture(config, Weights(checkpoint, dtype), checkpoint)
+            return self._architecture(config, weights, checkpoint)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise ModelError(
-                f"{checkpoint.origin}: config.json does not describe a {self.name}: {error}"
+                f"{origin}: config.json does not describe a {kind}: {error}"
             ) from error
 
     def load_inputs(
@@ -103,14 +121,17 @@ class Loader:
             )
         config = architecture.completed(checkpoint.config)
         given = {key: value for key, value in config.items() if value or key not in _UNIMPLEMENTED}
-        checkpoint.require(
-            "config.json", given, {**architecture.FIXED, **dict.fromkeys(_UNIMPLEMENTED)}
-        )
+        refused = (key for key in _UNIMPLEMENTED if key not in architecture.READS)
+        checkpoint.require("config.json", given, {**architecture.FIXED, **dict.fromkeys(refused)})
         for key, usual in architecture.DEFAULTS.items():
             if key == "eos_token_id":  # Also a list, or null.
                 continue
             value = config[key]
-            if isinstance(usual, float):
+            if key == "sliding_window":
+                fits = value is None or (type(value) is int and value > 0)
+            elif key == "max_window_layers":
+                fits = type(value) is int
+            elif isinstance(usual, float):
                 fits = type(value) in (int, float)
             else:
                 fits = type(value) is type(usual) and (type(value) is not int or value > 0)
@@ -182,7 +203,7 @@ _LOADERS = (
         _TINY_LLAMA | {"num_attention_heads": 3, "num_key_value_heads": 1},
     ),
     Loader("llama", "text-generation", None, llama.Llama, _LLAMA_1B, _TINY_LLAMA),
-    Loader("bitnet", "text-generation", None, llama.BitNet, _LLAMA_1B, _TINY_LLAMA),
+    Loader("bitnet", "text-generation", None, bitnet.TernaryLlama, _LLAMA_1B, _TINY_LLAMA),
     Loader(
         "bert",
         "fill-mask",
@@ -218,3 +239,37 @@ _LOADERS = (
     ),
 )
 ZOO = {loader.name: loader for loader in _LOADERS}
+_DECODERS = (
+    *(gpt2.Gpt2, llama.Llama, llama.Mistral, llama.Qwen2, llama.Qwen3),
+    *(falcon.Falcon, mixtral.Mixtral, bitnet.BitNet),
+)
+FAMILIES = {architecture.TYPE: architecture for architecture in _DECODERS}
+
+
+def find(source: str) -> Loader:
+    """By its name in the zoo or, for a language model, by its folder or its name on Hugging Face.
+
+    Only config.json is read.
+    """
+    if source in ZOO:
+        return ZOO[source]
+    path = Path(source)
+    path = path.parent if path.name == "config.json" else path
+    if path.exists():
+        checkpoint, place = Checkpoint(path, str(path)), {"folder": path}
+    elif re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not path.parent.exists():
+        checkpoint, place = Checkpoint.download(source, config_only=True), {}
+    else:
+        raise ModelError(
+            f"the zoo has no model {source!r}; it has: {', '.join(ZOO)}. "
+            "Nor is that a folder, or a name on Hugging Face"
+        )
+    kind = checkpoint.config.get("model_type")
+    if not isinstance(kind, str) or kind not in FAMILIES:
+        raise ModelError(
+            f"{source}: model_type in config.json is {kind!r}; "
+            f"only {', '.join(FAMILIES)} are implemented"
+        )
+    repository = None if place else source
+    loader = Loader(source, "text-generation", repository, FAMILIES[kind], {}, {}, **place)
+    return replace(loader, _config=loader._read(checkpoint))

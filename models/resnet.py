@@ -9,8 +9,9 @@ import numpy as np
 
 from ttc.models import layers
 from ttc.models.layers import Params
-from ttc.models.sources import Config, Weights
+from ttc.models.sources import Config
 from ttc.models.tasks import Classifier
+from ttc.models.weights import Weights
 
 _STEM = "embedder.embedder"
 _EPSILON = 1e-5

@@ -2,16 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ttc.models import images, text
 from ttc.models.errors import ModelError
-from ttc.models.layers import KeysAndValues, Params
-from ttc.models.sources import Array, Checkpoint, Config, Weights
+from ttc.models.layers import Params
+from ttc.models.sources import Checkpoint, Config
+from ttc.models.weights import Array, Weights
 
 BLOCK = 32
 """Sequences are padded to a multiple of this many tokens."""
@@ -30,6 +30,8 @@ class Model(ABC):
     """Settings of which it implements only one value."""
     MULTIPLES: ClassVar[Config] = {}
     """Settings that must be multiples of others."""
+    READS: ClassVar[tuple[str, ...]] = ()
+    """Settings that it implements, though other architectures refuse them."""
     PROMPT: ClassVar[str] = ""
 
     def __init__(self, config: Config, weights: Weights, checkpoint: Checkpoint | None) -> None:
@@ -37,7 +39,15 @@ class Model(ABC):
         self.dtype = weights.dtype
         self._prepare(checkpoint)
         self._gather(weights)
-        self.weights = weights.arrays
+        self.parameters = weights.arrays
+        """The weights, each of which is read when it is sliced."""
+
+    @cached_property
+    def weights(self) -> dict[str, Array]:
+        arrays = {name: np.asarray(each, order="C") for name, each in self.parameters.items()}
+        for array in arrays.values():
+            array.flags.writeable = False
+        return arrays
 
     @classmethod
     def completed(cls, given: Config) -> Config:
@@ -60,7 +70,7 @@ class Model(ABC):
     def _gather(self, weights: Weights) -> None: ...
 
 
-class _TextModel(Model):
+class TextModel(Model):
     @property
     def max_tokens(self) -> int:
         return int(self.config["max_position_embeddings"])
@@ -69,7 +79,7 @@ class _TextModel(Model):
         size = self.config["vocab_size"]
         self.tokenizer = text.Pretrained(checkpoint, size) if checkpoint else text.Bytes()
 
-    def _encode(self, prompts: Sequence[str | None], tokens: int | None) -> list[list[int]]:
+    def encode(self, prompts: Sequence[str | None], tokens: int | None) -> list[list[int]]:
         rows = [self.tokenizer.encode(self.PROMPT if p is None else p) for p in prompts]
         longest, room = max(map(len, rows)), tokens or self.max_tokens
         if not all(rows):
@@ -81,83 +91,18 @@ class _TextModel(Model):
         return rows
 
 
-def _padded(rows: Sequence[Sequence[int]], tokens: int) -> Array:
+def padded(rows: Sequence[Sequence[int]], tokens: int) -> Array:
     return np.array([[*row, *[0] * (tokens - len(row))] for row in rows], np.int32)
 
 
-class Decoder(_TextModel):
-    """Generates text. `prefill` and `decode` return a new cache: donate the old one."""
-
-    PROMPT = "The capital of France is"
-
-    def _prepare(self, checkpoint: Checkpoint | None) -> None:
-        super()._prepare(checkpoint)
-        settings = self.config
-        if checkpoint and (checkpoint.folder / "generation_config.json").is_file():
-            settings = {**settings, **checkpoint.read_json("generation_config.json")}
-        stops = settings.get("eos_token_id")
-        listed = stops if isinstance(stops, list) else [stops]
-        self.stop_tokens = {token for token in listed if isinstance(token, int)}
-
-    def inputs(self, given: Sequence[str | None], tokens: int | None) -> tuple[Array, ...]:
-        rows = self._encode(given, tokens)
-        return (_padded(rows, tokens or max(map(len, rows))),)
-
-    def apply(self, weights: Params, *inputs: Any) -> jax.Array:
-        """From tokens to the logits after each of them, with no cache."""
-        (tokens,) = inputs
-        empty = [None] * self._cache_sizes[0]
-        return self._logits(weights, self._layers(weights, tokens, 0, empty)[0])
-
-    def empty_cache(self, batch: int, tokens: int) -> list[tuple[Array, Array]]:
-        layers, heads, width = self._cache_sizes
-        zeros = np.zeros((batch, heads, tokens, width), self.dtype)
-        return [(zeros, zeros)] * layers
-
-    def prefill(
-        self, weights: Params, tokens: jax.Array, start: jax.Array, cache: list[KeysAndValues]
-    ) -> list[KeysAndValues]:
-        """Add `tokens`, the first of which is at position `start`, to the cache."""
-        return self._layers(weights, tokens, start, cache)[1]
-
-    def decode(
-        self, weights: Params, tokens: jax.Array, start: jax.Array, cache: list[KeysAndValues]
-    ) -> tuple[jax.Array, list[KeysAndValues]]:
-        """As `prefill`, and also give the logits after the last token."""
-        hidden, cache = self._layers(weights, tokens, start, cache)
-        return self._logits(weights, hidden[:, -1]), cache
-
-    @property
-    @abstractmethod
-    def _cache_sizes(self) -> tuple[int, int, int]:
-        """Layers, heads of keys, and the width of each."""
-
-    @abstractmethod
-    def _layers(
-        self,
-        w: Params,
-        tokens: jax.Array,
-        start: jax.Array | int,
-        cache: Sequence[KeysAndValues | None],
-    ) -> tuple[jax.Array, list[KeysAndValues]]: ...
-
-    @abstractmethod
-    def _logits(self, w: Params, hidden: jax.Array) -> jax.Array: ...
-
-    @staticmethod
-    def _scores(hidden: jax.Array, table: jax.Array) -> jax.Array:
-        # In bf16, the best tokens of GPT-2 would often tie: its logits lie near -100.
-        return jnp.einsum("...d,vd->...v", hidden, table, preferred_element_type=jnp.float32)
-
-
-class Encoder(_TextModel):
+class Encoder(TextModel):
     """`apply` gives each token's last hidden state, and the answer for each row."""
 
     def inputs(self, given: Sequence[str | None], tokens: int | None) -> tuple[Array, ...]:
         """The tokens, and which of them are not padding."""
-        rows = self._encode(given, tokens)
+        rows = self.encode(given, tokens)
         tokens = tokens or min(whole_blocks(max(map(len, rows))), self.max_tokens)
-        return _padded(rows, tokens), _padded([[1] * len(row) for row in rows], tokens)
+        return padded(rows, tokens), padded([[1] * len(row) for row in rows], tokens)
 
 
 class Classifier(Model):

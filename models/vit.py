@@ -7,8 +7,9 @@ import jax.numpy as jnp
 
 from ttc.models import layers
 from ttc.models.layers import Params
-from ttc.models.sources import Config, Weights
+from ttc.models.sources import Config
 from ttc.models.tasks import Classifier
+from ttc.models.weights import Weights
 
 _PATCHES = "embeddings.patch_embeddings.projection"
 

@@ -19,6 +19,7 @@ from ttc.failures import as_errors
 from ttc.options import BY_NAME, CHOICES, applied
 
 if TYPE_CHECKING:
+    from ttc.models.sampling import Sampling
     from ttc.zoo.trial import Request
 
 _COUNT = click.IntRange(1)
@@ -32,13 +33,13 @@ _MODEL = (
     click.option(
         "--dtype", type=click.Choice(["bfloat16", "float32"]), default="bfloat16", show_default=True
     ),
-    click.option("--seed", type=click.IntRange(0), default=0, help="Of random weights."),
+    click.option("--seed", type=click.IntRange(0), default=0, help="Of random weights and draws."),
     click.option("--batch", type=_COUNT, help="Inputs are repeated to fill it."),
 )
 _INPUTS = (
     click.argument("name"),
     click.option("--folder", metavar="DIR", type=PATH, help="A checkpoint, instead of the hub's."),
-    click.option("--prompt", "prompts", multiple=True, help="Encoders take several."),
+    click.option("--prompt", "prompts", multiple=True, help="May be repeated."),
     click.option("--image", "images", metavar="FILE", type=PATH, multiple=True),
     click.option("--chat", is_flag=True, help="Put the prompt in the model's chat template."),
     click.option(
@@ -46,8 +47,21 @@ _INPUTS = (
     ),
     click.option("--context", type=_COUNT, help="The tokens that the cache or a sequence holds."),
 )
-_COMPILER = tuple(
-    by_name(name, "As for `ttc compile`.")
+_SAMPLING = (
+    click.option(
+        "--temperature",
+        type=click.FloatRange(0),
+        help="Draw each token.  [default: 0, the best; 1 with --top-k or --top-p]",
+    ),
+    click.option("--top-k", type=_COUNT, help="Draw among so many of the best."),
+    click.option(
+        "--top-p",
+        type=click.FloatRange(0, 1, min_open=True),
+        help="Draw among the best whose chances add up to this.",
+    ),
+)
+_COMPILER = {
+    name: by_name(name, "As for `ttc compile`.")
     if name in BY_NAME
     else click.option(
         *["-O"] * (name == "opt_level"),
@@ -56,7 +70,7 @@ _COMPILER = tuple(
         help="As for `ttc compile`.",
     )
     for name, choices in CHOICES.items()
-)
+}
 
 
 @contextmanager
@@ -75,7 +89,17 @@ def _request(name: str, **settings: Any) -> Request:
     from ttc.zoo.trial import Request
 
     chosen = {key: value for key in CHOICES if (value := settings.pop(key, None)) is not None}
-    return Request(name, applied(Options(), chosen, flag), **settings)
+    sampling = _sampling(settings)
+    return Request(name, applied(Options(), chosen, flag), sampling=sampling, **settings)
+
+
+def _sampling(settings: dict[str, Any]) -> Sampling:
+    from ttc.models.sampling import Sampling
+
+    temperature, top_k, top_p = (settings.pop(x, None) for x in ("temperature", "top_k", "top_p"))
+    if temperature == 0 and (top_k or top_p):
+        raise click.UsageError("--temperature 0 takes the best token, so it draws among none")
+    return Sampling(temperature or float(bool(top_k or top_p)), top_k, top_p or 1)
 
 
 @click.group()
@@ -98,12 +122,15 @@ def list_command() -> None:
 
 
 @zoo.command()
-@together(*_INPUTS, *_MODEL, *_COMPILER)
+@together(*_INPUTS, *_MODEL, *_SAMPLING, *_COMPILER.values())
 @click.option("--check", is_flag=True, help="Compare with JAX in f32; exit 1 on a mismatch.")
 @click.option("--profile", is_flag=True, help="Show where the time goes.")
 @click.option("--timing-only", is_flag=True, help="Skip the tile math: quicker, but no answer.")
 def run(check: bool, profile: bool, timing_only: bool, **settings: Any) -> None:
-    """Run a model on the simulated card, and predict its speed."""
+    """Run a model on the simulated card, and predict its speed.
+
+    NAME is the zoo's or, for a language model, a folder or a name on Hugging Face.
+    """
     from ttc.runtime.reports.units import time_text
     from ttc.zoo import trial
 
@@ -130,6 +157,57 @@ def run(check: bool, profile: bool, timing_only: bool, **settings: Any) -> None:
 
 
 @zoo.command()
+@click.argument("source")
+@click.option("--batch", type=_COUNT, default=1, show_default=True, help="The users.")
+@click.option("--context", type=_COUNT, default=128, show_default=True, help="Each one's tokens.")
+@click.option(
+    "--target",
+    "targets",
+    type=click.Choice(CHOICES["target"]),
+    multiple=True,
+    help="Repeat it to compare.  [default: p150]",
+)
+@click.option(
+    "--compare",
+    "formats",
+    metavar="FORMATS",
+    multiple=True,
+    help="A row with this --weight-dtype, such as 'bfp8_b,*up_proj*=bfp4_b'. May be repeated.",
+)
+@together(*_SAMPLING, *(option for name, option in _COMPILER.items() if name != "target"))
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each row.")
+def estimate(
+    source: str, targets: Sequence[str], formats: Sequence[str], as_json: bool, **settings: Any
+) -> None:
+    """Size a language model without its weights: its speed, and whether it fits.
+
+    SOURCE is a name in the zoo or on Hugging Face, or a folder with a config.json.
+    """
+    from dataclasses import replace
+
+    from ttc import models
+    from ttc.zoo import sizing
+
+    request = _request(source, **settings)
+    own = [request.options] * bool(settings["weight_dtype"] or not formats)
+    others = [applied(request.options, {"weight_dtype": x}, lambda _: "--compare") for x in formats]
+    with _model_errors():
+        model = request.loader.load_model("random", lazy=True)
+    if not isinstance(model, models.Decoder):
+        raise ttc.InvalidInputError(
+            f"{source} generates no text: its task is {request.loader.task}"
+        )
+    found, sizes = [], (settings["batch"], settings["context"])
+    for target in targets or [request.options.target]:
+        for options in (replace(each, target=target) for each in own + others):
+            found.append(sizing.estimate(source, model, *sizes, options, request.sampling))
+            if as_json:
+                click.echo(json.dumps(found[-1]))
+    if not as_json:
+        say("\n".join(sizing.lines(found)))
+
+
+@zoo.command()
 @together(*_INPUTS, *_MODEL)
 @click.option("-o", "--output", metavar="FILE", type=PATH, help="[default: NAME.mlir]")
 @click.option(
@@ -151,7 +229,7 @@ def export(output: Path | None, stage: str, **settings: Any) -> None:
 
 @zoo.command()
 @click.argument("names", metavar="[NAME]...", nargs=-1)
-@together(*_MODEL, *_COMPILER)
+@together(*_MODEL, *_COMPILER.values())
 @click.option("-o", "--output", metavar="FILE", type=PATH, help="Append the lines to a file too.")
 def survey(names: Sequence[str], output: Path | None, **settings: Any) -> None:
     """Try every model, and print a line of JSON for each. Exit 1 if any fails."""

@@ -20,7 +20,7 @@ def write(request: Request, kind: str, module: Path) -> tuple[Path, Path, Path]:
     if module.suffix != ".mlir":
         raise InvalidInputError(f"{module}: the name must end in .mlir")
     serialize = optional("safetensors.numpy").save
-    model, inputs = request.load()
+    inputs = request.inputs(model := request.open())
     if not isinstance(model, models.Decoder):
         if kind != "forward":
             raise InvalidInputError(f"{request.name} has no cache, and so no {kind} stage")

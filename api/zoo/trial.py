@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,17 @@ import jax
 import numpy as np
 
 from ttc import effects, models
+from ttc.models.sampling import Sampling
+from ttc.models.tasks import padded
 from ttc.options import values
-from ttc.runtime.errors import InvalidInputError
+from ttc.runtime.errors import InvalidInputError, OutOfMemoryError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Options
 from ttc.runtime.reports import Report
 from ttc.zoo import stages
 from ttc.zoo.generation import Generator, context_for
-from ttc.zoo.stages import Loaded
+from ttc.zoo.loaded import Loaded, Mode
+from ttc.zoo.memory import Memory
 
 Say = Callable[[str], None]
 NEW_TOKENS = 20
@@ -38,36 +42,41 @@ class Request:
     batch: int | None = None
     context: int | None = None
     new_tokens: int | None = None
+    sampling: Sampling = field(default_factory=Sampling)
 
-    @property
+    @cached_property
     def loader(self) -> models.Loader:
-        if self.name not in models.ZOO:
-            listed = ", ".join(models.ZOO)
-            raise InvalidInputError(f"the zoo has no model {self.name!r}; it has: {listed}")
-        return models.ZOO[self.name]
+        try:
+            return models.find(self.name)
+        except models.ModelError as error:
+            raise InvalidInputError(str(error)) from None
 
-    def load(self) -> tuple[models.Model, tuple[Array, ...]]:
-        loader, prompts, tokens = self.loader, self.prompts, self.context
-        if loader.task == "text-generation":
-            tokens = None
-            if len(prompts) > 1:
-                raise InvalidInputError(f"{self.name} takes one prompt")
-        elif self.chat or self.new_tokens is not None:
+    def open(self) -> models.Model:
+        loader = self.loader
+        generates = self.chat or self.new_tokens is not None or self.sampling != Sampling()
+        if generates and loader.task != "text-generation":
             raise InvalidInputError(f"{self.name} generates no text: its task is {loader.task}")
-        model = loader.load_model(
-            self.variant, folder=self.folder, dtype=self.dtype, seed=self.seed
+        # A seed also draws the tokens.
+        is_trained = self.folder or (self.variant or loader.variants[0]) == "pretrained"
+        seed = 0 if self.sampling.temperature and is_trained else self.seed
+        return loader.load_model(
+            self.variant, folder=self.folder, dtype=self.dtype, seed=seed, lazy=True
         )
-        if self.chat:
-            assert isinstance(model, models.Decoder)
-            prompts = [model.tokenizer.chat(text) for text in prompts or [model.PROMPT]]
-        inputs = loader.load_inputs(
+
+    def texts(self, model: models.Model) -> Sequence[str]:
+        if not self.chat:
+            return self.prompts
+        assert isinstance(model, models.Decoder)
+        return [model.tokenizer.chat(text) for text in self.prompts or [model.PROMPT]]
+
+    def inputs(self, model: models.Model) -> tuple[Array, ...]:
+        return self.loader.load_inputs(
             model,
-            prompt=prompts or None,
+            prompt=self.texts(model) or None,
             image=self.images or None,
             batch=self.batch,
-            tokens=tokens,
+            tokens=None if isinstance(model, models.Decoder) else self.context,
         )
-        return model, inputs
 
 
 @dataclass(frozen=True)
@@ -101,9 +110,10 @@ def least_correlation(options: Options) -> float:
 
 def run(request: Request, say: Say, *, check: bool = False, math: bool = True) -> Outcome:
     """Without `math` the run is only timed, and has no answer to say."""
-    model, inputs = request.load()
+    inputs = request.inputs(model := request.open())
     if isinstance(model, models.Decoder):
-        return _generate(request, model, inputs[0], say if math else lambda _: None, check, math)
+        say = say if math else lambda _: None
+        return _generate(request, model, len(inputs[0]), say, check, math)
     loaded, report = Loaded(stages.forward(model, inputs), request.options), Report(request.name)
     effects.warn(loaded.model, effects.flag)
     start = time.perf_counter()
@@ -119,33 +129,49 @@ def run(request: Request, say: Say, *, check: bool = False, math: bool = True) -
 
 
 def _generate(
-    request: Request, model: models.Decoder, prompt: Array, say: Say, check: bool, math: bool
+    request: Request, model: models.Decoder, batch: int, say: Say, check: bool, math: bool
 ) -> Outcome:
-    (batch, length), count = prompt.shape, request.new_tokens or NEW_TOKENS
-    context = context_for(model, length, count, request.context)
-    generator = Generator(model, batch, context, request.options)
-    loaded = [generator.decode, *([generator.prefill] if length > 1 else [])]
-    effects.warn(loaded[-1].model, effects.flag)
-    tokens, logits = list(prompt[0]), []
-    said = model.tokenizer.decode(tokens)
+    """The first user's text is streamed, and that of each other prompt follows."""
+    given, count = (
+        model.encode(request.texts(model) or [None], None),
+        request.new_tokens or NEW_TOKENS,
+    )
+    prompts, longest = [given[row % len(given)] for row in range(batch)], max(map(len, given))
+    context = context_for(model, longest, count, request.context)
+    mode = Mode.MATH if math else Mode.TIMING
+    generator = Generator(model, batch, context, longest, request.options, request.sampling, mode)
+    loaded = generator.decode.compiled + generator.prefill.compiled
+    effects.warn(generator.prefill.layers[0].loaded.model, effects.flag)
+    if not (memory := Memory.of(generator)).fits:
+        raise OutOfMemoryError(f"{request.name}: {memory.shortfall()}")
+    generator.load()
+    texts, logits, ended = [list(prompt) for prompt in given], [], set[int]()
+    said = model.tokenizer.decode(texts[0])
     say("" if request.chat else said)
     start = time.perf_counter()
-    for step in generator.generate(prompt, count, math):
-        logits.append(step[0].copy())
-        tokens.append(step[0].argmax())
+    for tokens, steps in generator.generate(prompts, count, request.seed):
+        logits.append(np.concatenate([step.logits for step in steps]) if check else tokens)
+        for row in set(range(len(given))) - ended:
+            texts[row].append(tokens[row])
+            ended |= {row} if math and tokens[row] in model.stop_tokens else set()
         # A character may span several tokens, and is held back until it is whole.
-        text = model.tokenizer.decode(tokens).rstrip("\N{REPLACEMENT CHARACTER}")
+        text = model.tokenizer.decode(texts[0]).rstrip("\N{REPLACEMENT CHARACTER}") if math else ""
         say(text[len(said) :])
         said = max(said, text, key=len)
-        if math and tokens[-1] in model.stop_tokens:
+        if len(ended) == len(given):
             break
-    seconds, report, correlation = time.perf_counter() - start, generator.decode_report, None
+    seconds, correlation = time.perf_counter() - start, None
     say("\n")
+    for prompt, own in zip(given[1:], texts[1:], strict=True) if math else ():
+        say(f"{model.tokenizer.decode(own[len(prompt) * request.chat :])}\n")
     if check:
-        expected = _on_cpu(model, [np.array([tokens[:-1]], np.int32)])[0, length - 1 :]
-        correlation = _correlation(np.stack(logits), expected)
-    first_ns = generator.prefill_report.device_ns + report.device_ns / len(logits)
-    return Outcome(loaded, report, "tokens", batch * len(logits), seconds, first_ns, correlation)
+        expected = _on_cpu(model, [padded([own[:-1] for own in texts], max(map(len, texts)) - 1)])
+        rows = [(n, expected[n, len(given[n]) - 1 : len(own) - 1]) for n, own in enumerate(texts)]
+        correlation = min(_correlation(np.stack(logits)[: len(x), n], x) for n, x in rows)
+    first, steps_taken = generator.prefill_report, len(logits) - 1
+    report, made = (generator.decode_report, steps_taken) if steps_taken else (first, 1)
+    first_ns = first.device_ns / batch
+    return Outcome(loaded, report, "tokens", batch * made, seconds, first_ns, correlation)
 
 
 def _on_cpu(model: models.Model, inputs: Sequence[Array]) -> Any:

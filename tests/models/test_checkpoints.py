@@ -188,7 +188,7 @@ def test_the_preprocessor(tmp_path, monkeypatch, name, config, settings, side, w
     ("name", "config", "files", "message"),
     [
         ("smollm2", _LLAMA | {"partial_rotary_factor": 0.5}, {}, "partial_rotary_factor is 0.5"),
-        ("smollm2", _LLAMA | {"rope_scaling": {"type": "yarn"}}, {}, "rope_type is 'yarn'"),
+        ("smollm2", _LLAMA | {"rope_scaling": {"type": "longrope"}}, {}, "is 'longrope'"),
         ("vit", _VIT, {_PROCESSOR: {"do_center_crop": True}}, "do_center_crop in preprocessor"),
         ("vit", _VIT, {_PROCESSOR: {"size": 384}}, "is 384, but image_size in config.json is 224"),
         ("vit", _VIT, {_PROCESSOR: {"size": [224, 112]}}, "only square images"),

@@ -11,8 +11,8 @@ import ttc
 from ttc.cli import main
 from ttc.models import ZOO
 from ttc.runtime.model import Options
-from ttc.zoo import stages
 from ttc.zoo.generation import Generator
+from ttc.zoo.loaded import Loaded
 
 
 @pytest.fixture
@@ -42,23 +42,21 @@ def test_the_survey_carries_on_past_a_failure(command):
     assert done.exit_code == 1
 
 
-def test_the_cache_gives_the_logits_of_a_whole_pass_and_stays_on_the_card(monkeypatch):
+def test_users_have_their_own_positions_and_the_cache_stays_on_the_card(monkeypatch):
     model = ZOO["llama"].load_model("tiny", dtype="float32")
-    generator, downloads = Generator(model, 2, 45, Options("n150")), []
-    download = stages.Loaded.download
-    monkeypatch.setattr(
-        stages.Loaded, "download", lambda *args: downloads.append(args[1]) or download(*args)
-    )
-    # The longer prompt needs a second block, which must step back to fit the context.
-    for length in (1, 43):
-        prompt = np.random.default_rng(length).integers(0, 300, (2, length), np.int32)
-        logits = np.stack(list(generator.generate(prompt, 3)), 1)
-        tokens = np.hstack([prompt, logits.argmax(-1)[:, :-1]])
-        expected = jax.jit(model.apply)(model.weights, tokens)[:, length - 1 :]
-        np.testing.assert_allclose(
-            logits, expected, atol=1e-2 * np.abs(expected).max()
-        )  # As --check.
-    assert downloads == [0] * 6
+    generator, downloads = Generator(model, 2, 45, 32, Options("n150")), []
+    download = Loaded.download
+    monkeypatch.setattr(Loaded, "download", lambda *x: downloads.append(x[0]) or download(*x))
+    # The longer prompt needs a second chunk, which must step back to fit the context.
+    prompts = [np.random.default_rng(n).integers(0, 300, n).tolist() for n in (1, 43)]
+    made = list(generator.generate(prompts, 3))
+    logits = np.stack([np.vstack([step.logits for step in steps]) for _, steps in made], 1)
+    np.testing.assert_array_equal(np.stack([tokens for tokens, _ in made], 1), logits.argmax(-1))
+    for prompt, got in zip(prompts, logits, strict=True):
+        tokens = np.int32([[*prompt, *got.argmax(-1)[:-1]]])
+        expected = jax.jit(model.apply)(model.weights, tokens)[0, len(prompt) - 1 :]
+        np.testing.assert_allclose(got, expected, atol=1e-2 * np.abs(expected).max())  # As --check.
+    assert {*downloads} == {generator.prefill.head.loaded, generator.decode.head.loaded}
 
 
 def test_run_streams_the_greedy_tokens(command):

@@ -1,0 +1,114 @@
+"""A compiled stage on the simulated chips, whose arguments and results can stay there."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from ttc import profiling
+from ttc.runtime import estimate, layout, parameters, shards, specs
+from ttc.runtime.layout import Array
+from ttc.runtime.mesh_launcher import MeshLauncher, launcher_for, parts_of
+from ttc.runtime.model import Collective, Options
+from ttc.runtime.parameters import Constants, Store
+from ttc.runtime.program import Buffer, Device, Program
+from ttc.runtime.recipes import Source
+from ttc.runtime.reports import Report
+from ttc.runtime.simulator import Simulator
+from ttc.zoo.stages import Stage
+
+OnCard = list[Buffer]
+"""A tensor's buffer on each partition."""
+
+
+class Mode(Enum):
+    MATH = auto()
+    TIMING = auto()
+    """The tile math is skipped, and no weight is read."""
+    ESTIMATE = auto()
+    """Also, between collectives the first chip's time stands for that of all."""
+
+
+@dataclass(frozen=True)
+class _OnFirstChip(profiling.Recorder):
+    def __call__(
+        self, device: Device, program: Program, buffers: Sequence[Buffer], args: Sequence[int]
+    ) -> None:
+        assert isinstance(device, Simulator)
+        if device.chip == 0:
+            super().__call__(device, program, buffers, args)
+        else:
+            for report in self.reports:
+                report._add(replace(report.programs[-1], chip=device.chip), program)
+
+
+class Loaded:
+    def __init__(self, stage: Stage, options: Options) -> None:
+        start = time.perf_counter()
+        self.stage, self.model = stage, stage.compile(options)
+        self.compile_seconds = time.perf_counter() - start
+        self._launcher = launcher_for(self.model)
+        self._parts = parts_of(self._launcher)
+        self._timed = estimate.float_programs(self.model)
+        for step in self.model.main.walk():
+            if isinstance(step, Collective) and "i" not in self.model.tensors[step.inputs[0]].dtype:
+                assert self.model.mesh is not None
+                self._timed.add(id(self.model.mesh.programs[step.program]))
+
+    @property
+    def scalar_programs(self) -> list[str]:
+        return [program.name for program in self.model.programs if program.scalar]
+
+    def sources(self, names: Sequence[str] | None = None) -> list[Source]:
+        """The stage's own weights, or others of the same shapes."""
+        return [self.stage.model.parameters[name] for name in names or self.stage.names]
+
+    def load(
+        self, store: Store, names: Sequence[str] | None = None, read: bool = True
+    ) -> Constants:
+        return store.load(self._parts, self.model, self.sources(names), read)
+
+    def upload(self, arrays: Sequence[Any], first: int = 0) -> list[OnCard]:
+        """The arguments from position `first` on."""
+        model, tensors = self.model, []
+        for position, array in enumerate(arrays, first):
+            spec, name = model.arguments[position], model.main.arguments[position]
+            (wide,) = specs.widen(spec.dtype, np.asarray(array))
+            each = shards.split(spec.sharding, wide) if spec.sharding else [wide]
+            tensors.append(
+                [part.upload(name, x) for part, x in zip(self._parts, each, strict=True)]
+            )
+        return tensors
+
+    def empty(self, position: int, zeros: bool) -> OnCard:
+        """Room for an argument."""
+        name = self.model.main.arguments[position]
+        tensor = self.model.tensors[name]
+        sizes = layout.page_count(tensor), layout.page_bytes(tensor)
+        return [part.zeros(name) if zeros else part.device.allocate(*sizes) for part in self._parts]
+
+    def download(self, position: int, tensor: OnCard) -> Array:
+        spec, name = self.model.results[position], self.model.main.results[position]
+        each = [part.download(name, x) for part, x in zip(self._parts, tensor, strict=True)]
+        wide = shards.join(spec.sharding, spec.shape, each) if spec.sharding else each[0]
+        return specs.narrow(spec.dtype, [wide])
+
+    def execute(
+        self, constants: Constants, tensors: Sequence[OnCard], report: Report, mode: Mode
+    ) -> list[OnCard]:
+        parameters.use(self._parts, constants)
+        skipped = () if mode is Mode.MATH else self._timed
+        recorder = profiling.recorder(report, without_math=skipped, traced=self.model.is_traceable)
+        recorder = _OnFirstChip(**vars(recorder)) if mode is Mode.ESTIMATE else recorder
+        if isinstance(self._launcher, MeshLauncher):
+            results = self._launcher.execute([dict(enumerate(x)) for x in tensors], recorder)
+            return [[x[n] for n in range(len(x))] for x in results]
+        return [[x] for x in self._launcher.execute([x for [x] in tensors], recorder)]
+
+    def run(self, arrays: Sequence[Any], report: Report, math: bool = True) -> list[Array]:
+        constants, mode = self.load(Store(), read=math), Mode.MATH if math else Mode.TIMING
+        results = self.execute(constants, self.upload(arrays), report, mode)
+        return [self.download(*pair) for pair in enumerate(results)]
