@@ -7,7 +7,7 @@ read it are run on the shadow too. The warning comes if one reaches a result, a 
 
 import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -107,6 +107,31 @@ def warn(message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=level)
 
 
+def pass_on(
+    tensor: Tensor,
+    ends: Sequence[tuple["WatchfulLauncher", Buffer, Buffer]],
+    move: Callable[[], object],
+) -> None:
+    """Give a collective's results their shadows. `move` runs it, between each chip's `ends`."""
+    run = _run.get() or _Run()
+    for part, _, output in ends:
+        part._forget(output)
+    given = [(part, x, s) for part, x, _ in ends if (s := run.shadows.get(part._key(x)))]
+    if not given:
+        return
+    with ExitStack() as restoring:
+        for part, source, shadow in given:
+            restoring.callback(part.device.write, source, part.device.download(source))
+            part.device.write(source, shadow.pages)
+        move()
+        kept = [part.device.download(output) for part, _, output in ends]
+    move()
+    culprits = tuple(dict.fromkeys(each for *_, shadow in given for each in shadow.culprits))
+    for (part, _, output), pages in zip(ends, kept, strict=True):
+        if _differ(tensor, part.device.download(output), pages):
+            run.shadows[part._key(output)] = _Shadow(pages, culprits)
+
+
 class WatchfulLauncher(Launcher):
     """A model on the simulator. It warns once, and from then on costs nothing."""
 
@@ -134,8 +159,8 @@ class WatchfulLauncher(Launcher):
     def _key(self, buffer: Buffer) -> _Key:
         return id(self.device), isinstance(buffer, L1Part | L1Buffer), buffer.buffer_address()
 
-    def forget(self, buffer: Buffer) -> None:
-        """It is new, and comes from outside the card."""
+    def _forget(self, buffer: Buffer) -> None:
+        """It is new, and no launch of this chip has written it."""
         if run := _run.get():
             run.shadows.pop(self._key(buffer), None)
 
@@ -149,7 +174,7 @@ class WatchfulLauncher(Launcher):
 
     def upload(self, name: int, array: Array) -> Buffer:
         buffer = super().upload(name, array)
-        self.forget(buffer)
+        self._forget(buffer)
         return buffer
 
     def _start(

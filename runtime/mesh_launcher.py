@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Protocol, cast
 
 from ttc.hardware.systems import SYSTEMS
@@ -12,7 +13,7 @@ from ttc.runtime import layout, shards
 from ttc.runtime.errors import Error, InvalidInputError
 from ttc.runtime.launcher import L1_LOCK, HostFunction, LaunchFunction, Runner
 from ttc.runtime.layout import Array
-from ttc.runtime.lost_nans import WatchfulLauncher, watching
+from ttc.runtime.lost_nans import WatchfulLauncher, pass_on, watching
 from ttc.runtime.measurements import MeshReport
 from ttc.runtime.mesh_simulator import MeshSimulator, mesh_for
 from ttc.runtime.model import Block, Case, Collective, Launch, Model, Step, While
@@ -156,10 +157,11 @@ class MeshLauncher(Runner[Shards, _Active]):
             _check_groups(step, partitions)
             chips = [self.chips[n] for n in partitions]
             made = self.mesh.allocate(chips, layout.page_count(tensor), layout.page_bytes(tensor))
-        for n in partitions:
-            self.parts[n].expose([source[n]])
-            self.parts[n].forget(made[self.chips[n]])
         buffers = {self.chips[n]: (source[n], made[self.chips[n]]) for n in partitions}
+
+        ends = [(self.parts[n], *buffers[self.chips[n]]) for n in partitions]
+        with L1_LOCK:
+            pass_on(tensor, ends, partial(self.mesh.launch, program, buffers))
 
         def start(beside: Mapping[int, Beside]) -> None:
             with _naming(program), L1_LOCK:

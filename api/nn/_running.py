@@ -130,10 +130,8 @@ def _on_each_chip(
     function: Callable[..., Any], types: Sequence[Any], shape: Sequence[int]
 ) -> tuple[Callable[..., Any], list[Any]]:
     """A function of all chips' arrays, joined along their first dimension, and their types."""
-    mesh, spec = (
-        jax.sharding.AbstractMesh(tuple(shape), MESH_AXES, (jax.sharding.AxisType.Auto,) * 2),
-        jax.P(MESH_AXES),
-    )
+    mesh = jax.sharding.AbstractMesh(tuple(shape), MESH_AXES, (jax.sharding.AxisType.Auto,) * 2)
+    spec = jax.P(MESH_AXES)
     split = jax.NamedSharding(mesh, spec)
     whole = [
         jax.ShapeDtypeStruct((mesh.size * t.shape[0], *t.shape[1:]), t.dtype, sharding=split)

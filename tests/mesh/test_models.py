@@ -1,6 +1,7 @@
 """Models for several chips, from compiling to files and the command line."""
 
 import json
+import warnings
 import zipfile
 
 import jax
@@ -44,6 +45,19 @@ def test_a_sharded_module_takes_whole_arrays_and_is_saved(tmp_path):
     for command, shown in (("inspect", "in shards of [40, 32]"), ("run --check", "match XLA")):
         result = CliRunner().invoke(cli.main, [*command.split(), str(path)])
         assert shown in result.output, result.output
+
+
+def test_a_lost_nan_is_followed_to_other_chips():
+    def masked(x, w, keeps):
+        return jnp.where(keeps, x @ w, 0)
+
+    x, keeps = X.copy(), np.ones((40, 48), bool)
+    x[3, 40] = np.nan
+    executable = ttc.compile(lowered(masked, (X, None, "x"), (W, "x"), (keeps,)), "p300")
+    with warnings.catch_warnings(action="error"):
+        executable.run(x, W, ~keeps)
+    with pytest.warns(RuntimeWarning, match="a NaN was lost in stablehlo.dot"):
+        executable.run(x, W, keeps)
 
 
 def test_data_parallel_finds_the_batch():

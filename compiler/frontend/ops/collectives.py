@@ -198,8 +198,8 @@ class _AllReduce:
 def sliced(x: Value, starts: Sequence[Expr], shape: Shape) -> Value | None:
     """A window that depends on the partition, where XLA leaves a better form to its backends.
 
-    That of a constant is a sharded weight. That of an all-reduce is a reduce-scatter, if each member
-    takes a piece of its own.
+    That of a constant is a sharded weight. That of an all-reduce is a reduce-scatter, if each
+    member takes a piece of its own.
     """
     made = builder.current().origins.get(x.parts[0]) if x.size else None
     places = builder.on_each_partition(starts)
