@@ -19,6 +19,8 @@ from ttc.hardware.timing import (
 
 PAYLOAD_BYTES = 4352
 """The most that a packet carries, unless FabricRouterConfig says otherwise."""
+SCATTER_CHUNKS = 4
+"""The most places that one packet writes to."""
 HEADER_BYTES = 48
 """Of a packet of the 1D fabric, up to 16 hops."""
 

@@ -157,6 +157,8 @@ class FabricTiming:
     receive_ns: float  # FITTED: and of the one that takes it in
     forward_ns: float  # FITTED: what that one takes in addition, if the packet goes on
     shares_processor: bool  # ISA: an Ethernet core has one RISC-V on Wormhole, two on Blackhole
+    # MEASURED on a ring of four p150, and taken for Wormhole too: each further chunk of a scatter.
+    chunk_ns: float = 40
     framing: float = 1.05  # MEASURED: bytes on the wire for each of a packet, by a T3K's best rate
     send_slots: int = 8  # ESTIMATE: the packets that a router holds for its worker
     receive_slots: int = 16  # ESTIMATE: and from its link

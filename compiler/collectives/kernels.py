@@ -166,6 +166,7 @@ class _Writer:
             "PIECE_PAGES": plan.pages,
             "PAGE_BYTES": plan.page_bytes,
             "PACKET_BYTES": plan.packet_bytes,
+            "SCATTERS": int(plan.scatters),
             "BATCH": buffer.page_bytes // plan.packet_bytes,
             "PHASES": self.phases,
             "GRID_COLUMNS": columns,

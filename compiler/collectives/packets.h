@@ -21,21 +21,37 @@ FORCE_INLINE void wait_and_reset(uint32_t address, uint32_t value) {
     noc_semaphore_set(semaphore, 0);
 }
 
-// A piece's pages in one bank follow each other there, so packets are cut from that run of bytes.
-// They are numbered across the banks first, and a row of the table takes every step-th.
+struct Packet {
+    uint32_t page, offset, bytes;
+    // A scatter write has a chunk for each of its pages.
+    FORCE_INLINE uint32_t chunk_bytes() const { return SCATTERS ? PAGE_BYTES : bytes; }
+    FORCE_INLINE uint32_t chunks() const { return SCATTERS ? bytes / PAGE_BYTES : 1; }
+};
+
+// Unless packets are scattered, they are cut from a piece's pages in one bank, which follow each
+// other there. They are numbered across the banks first, and the last of a bank may be empty.
+constexpr uint32_t BANKS = SCATTERS ? 1 : PIECE_PAGES < NUM_DRAM_BANKS ? PIECE_PAGES : NUM_DRAM_BANKS;
+constexpr uint32_t ROWS = (PIECE_PAGES + BANKS - 1) / BANKS, FULL_BANKS = PIECE_PAGES - (ROWS - 1) * BANKS;
+constexpr uint32_t PACKETS = (ROWS * PAGE_BYTES + PACKET_BYTES - 1) / PACKET_BYTES * BANKS;
+
+FORCE_INLINE Packet packet_at(uint32_t number) {
+    const uint32_t bank = number % BANKS, offset = number / BANKS * PACKET_BYTES;
+    const uint32_t end = (bank < FULL_BANKS ? ROWS : ROWS - 1) * PAGE_BYTES;
+    const uint32_t left = offset < end ? end - offset : 0, bytes = left < PACKET_BYTES ? left : PACKET_BYTES;
+    return SCATTERS ? Packet{offset / PAGE_BYTES, 0, bytes} : Packet{bank, offset, bytes};
+}
+
+// A row of the table takes every so many packets of a piece.
 template <class Move, class Finish> FORCE_INLINE void each_packet(Table& table, Move move, Finish finish) {
-    constexpr uint32_t BANKS = PIECE_PAGES < NUM_DRAM_BANKS ? PIECE_PAGES : NUM_DRAM_BANKS;
-    constexpr uint32_t ROWS = (PIECE_PAGES + BANKS - 1) / BANKS, FULL_BANKS = PIECE_PAGES - (ROWS - 1) * BANKS;
-    constexpr uint32_t PACKETS = (ROWS * PAGE_BYTES + PACKET_BYTES - 1) / PACKET_BYTES * BANKS;
     uint32_t slot = 0;
     for (uint32_t rows = table.next(); rows > 0; --rows) {
         const uint32_t tensor = table.next(), first_page = table.next(), share = table.next(), route = table.next();
         const InterleavedAddrGen<true> pages{get_common_arg_val<uint32_t>(tensor < 2 ? tensor : SCRATCH_ARG), PAGE_BYTES};
-        for (uint32_t packet = share & 0xFFFF; packet < PACKETS; packet += share >> 16) {
-            const uint32_t bank = packet % BANKS, offset = packet / BANKS * PACKET_BYTES;
-            const uint32_t end = (bank < FULL_BANKS ? ROWS : ROWS - 1) * PAGE_BYTES;
-            if (offset >= end) continue;
-            move(slot, pages, first_page + bank, offset, end - offset < PACKET_BYTES ? end - offset : PACKET_BYTES, route);
+        for (uint32_t number = share & 0xFFFF; number < PACKETS; number += share >> 16) {
+            Packet packet = packet_at(number);
+            if (packet.bytes == 0) continue;
+            packet.page += first_page;
+            move(slot, pages, packet, route);
             if (++slot == BATCH) {
                 finish();
                 slot = 0;

@@ -11,12 +11,15 @@ void kernel_main() {
             noc_async_atomic_barrier();
             wait_and_reset(get_semaphore(0), table.next());
         }
-        auto read = [&](uint32_t slot, const InterleavedAddrGen<true>& pages, uint32_t page, uint32_t offset, uint32_t bytes, uint32_t) {
+        auto read = [&](uint32_t slot, const InterleavedAddrGen<true>& pages, Packet packet, uint32_t) {
             if (slot == 0) {
                 cb_reserve_back(cb_packets, 1);
                 batch = get_write_ptr(cb_packets);
             }
-            noc_async_read(pages.get_noc_addr(page, offset), batch + slot * PACKET_BYTES, bytes);
+            for (uint32_t n = 0; n < packet.chunks(); ++n) {
+                const uint32_t to = batch + slot * PACKET_BYTES + n * PAGE_BYTES;
+                noc_async_read(pages.get_noc_addr(packet.page + n, packet.offset), to, packet.chunk_bytes());
+            }
         };
         each_packet(table, read, [] {
             noc_async_read_barrier();

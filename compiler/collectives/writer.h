@@ -24,18 +24,26 @@ void kernel_main() {
     for (uint32_t receivers = table.next(); receivers > 0; --receivers) wait_and_reset(global_semaphore(HAS_STARTED + table.next()), 1);
 
     uint32_t batch = 0;
-    auto write = [&](uint32_t slot, const InterleavedAddrGen<true>& pages, uint32_t page, uint32_t offset, uint32_t bytes, uint32_t route) {
+    auto write = [&](uint32_t slot, const InterleavedAddrGen<true>& pages, Packet packet, uint32_t route) {
         if (slot == 0) {
             cb_wait_front(cb_packets, 1);
             batch = get_read_ptr(cb_packets);
         }
+        const uint32_t from = batch + slot * PACKET_BYTES;
         if (route == 0) {
-            noc_async_write(batch + slot * PACKET_BYTES, pages.get_noc_addr(page, offset), bytes);
-            return;
+            for (uint32_t n = 0; n < packet.chunks(); ++n) {
+                noc_async_write(from + n * PAGE_BYTES, pages.get_noc_addr(packet.page + n, packet.offset), packet.chunk_bytes());
+            }
+        } else if (packet.chunks() > 1) {
+            uint64_t addresses[4];
+            const uint16_t sizes[] = {PAGE_BYTES, PAGE_BYTES, PAGE_BYTES};
+            for (uint32_t n = 0; n < packet.chunks(); ++n) addresses[n] = linear::addrgen_detail::get_noc_address(pages, packet.page + n);
+            const NocUnicastScatterCommandHeader command(addresses, sizes, packet.chunks());
+            linear::experimental::fabric_multicast_noc_scatter_write(&link, headers + slot, from, packet.bytes, command, route & 0xFF, route >> 8);
+        } else {
+            const NocUnicastCommandHeader command{linear::addrgen_detail::get_noc_address(pages, packet.page, packet.offset)};
+            linear::experimental::fabric_multicast_noc_unicast_write(&link, headers + slot, from, packet.bytes, command, route & 0xFF, route >> 8);
         }
-        const NocUnicastCommandHeader command{linear::addrgen_detail::get_noc_address(pages, page, offset)};
-        linear::experimental::fabric_multicast_noc_unicast_write(
-            &link, headers + slot, batch + slot * PACKET_BYTES, bytes, command, route & 0xFF, route >> 8);
     };
     const uint32_t own_x = noc_x_of(get_absolute_logical_x()), own_y = noc_y_of(get_absolute_logical_y());
     for (uint32_t phase = 0; phase < PHASES; ++phase) {

@@ -185,7 +185,8 @@ void Fabric::receive(Router& router) {
     }
     Time issued = machine.now;
     if (waiting.hops >= parcel.first_hop)
-        for (const Parcel::Command& command : parcel.commands) issued = perform(router, waiting, command);
+        for (const Parcel::Command& command : parcel.commands)
+            issued = std::max(issued + timing.chunk * (command.offset && command.offset < parcel.size), perform(router, waiting, command));
     router.receive_free_at = issued + timing.receive + timing.forward * (waiting.hops < parcel.last_hop);
     later(router.far->chip, issued + timing.hop, [this, &far = *router.far] {
         far.credits++;

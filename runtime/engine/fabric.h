@@ -7,7 +7,7 @@ namespace ttc {
 
 // Those of FabricTiming in hardware/timing.py, in cycles.
 struct FabricTiming {
-    double link_bytes, hop, send, receive, forward, connect;
+    double link_bytes, hop, send, receive, forward, chunk, connect;
     bool shares_processor;
     u32 send_slots, receive_slots, payload_bytes;
 };

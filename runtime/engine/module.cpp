@@ -202,7 +202,7 @@ std::unique_ptr<Fabric> fabric_of(std::vector<Machine*> machines, const std::vec
         for (auto [node, neighbour] : routers[chip]) plans[chip].push_back({node, neighbour});
     auto cycles = [&](const char* name) { return get<double>(timing, name) * clock_ghz; };
     FabricTiming converted{get<double>(timing, "payload_gb_per_s") / clock_ghz, cycles("hop_ns"), cycles("send_ns"), cycles("receive_ns"),
-                           cycles("forward_ns"), cycles("connect_ns"), get<bool>(timing, "shares_processor"), get<u32>(timing, "send_slots"),
+                           cycles("forward_ns"), cycles("chunk_ns"), cycles("connect_ns"), get<bool>(timing, "shares_processor"), get<u32>(timing, "send_slots"),
                            get<u32>(timing, "receive_slots"), payload_bytes};
     return std::make_unique<Fabric>(std::move(machines), std::move(plans), converted, semaphore_bytes);
 }

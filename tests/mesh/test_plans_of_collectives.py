@@ -51,7 +51,7 @@ def test_any_plan_is_right_for_any_groups(target, kind, monkeypatch):
         monkeypatch.setenv("TTC_SHUFFLE", seed)
         moves = routes.moves(kind, drawn(rng, system, kind))
         plan = rng.choice(cost_model.ranked(system, moves, 27, 1088, overlaps=bool(seed)))
-        report = check(system, moves, plan._replace(packet_bytes=1664))
+        report = check(system, moves, plan._replace(packet_bytes=1664 + 1600 * plan.scatters))
         rows = {y for program in report.programs.values() for _, y in program.cores}
         assert rows == {system.card.grid[1] - 1} or not plan.overlaps
 
