@@ -1,7 +1,7 @@
 """Makes a constant's pages from external parameters, a slab at a time.
 
-Each operation is asked only for the elements that the slab needs, so neither a parameter nor
-anything made of it is ever whole in memory, unless it is summed.
+Each operation is asked only for the elements that the slab needs, so a parameter is never whole in
+memory.
 """
 
 import ast
@@ -108,16 +108,39 @@ class _Evaluation:
             taken = self.at(source, [index(text, at).clip(0, size - 1) for text, size in pairs])
             return taken if passes.all() else np.where(passes, taken, self.at(fill, []))
         if op not in self.sums:
-            self.sums[op] = np.einsum(op.text, *map(self._whole, op.operands), optimize=True)
+            self.sums[op] = self._summed(op)
         return self.sums[op][tuple(at)]
 
-    def _whole(self, number: int) -> Array:
-        shape = self.operations[number].shape
-        return np.broadcast_to(_wide(self.at(number, np.indices(shape, sparse=True))), shape)
+    def _summed(self, op: Operation) -> Array:
+        """In slabs along the first dimension of its largest operand."""
+        given, _, kept = op.text.partition("->")
+        shapes = [self.operations[number].shape for number in op.operands]
+        sides = list(zip(op.operands, given.split(","), shapes, strict=True))
+        _, letters, largest = max(sides, key=lambda side: math.prod(side[2]))
+        total, step = np.zeros(op.shape, np.float32), max(1, _SLAB // math.prod(largest[1:]))
+        for first in range(0, math.prod(largest[:1]), step):
+            spans = {c: slice(first, first + step) for c in letters[:1]}
+            parts = []
+            for number, own, shape in sides:
+                pairs = zip(own, shape, strict=True)
+                at = np.ix_(*(np.arange(size)[spans.get(c, slice(None))] for c, size in pairs))
+                parts.append(np.broadcast_to(_wide(self.at(number, at)), [x.size for x in at]))
+            window = tuple(spans.get(c, slice(None)) for c in kept)
+            total[window] += np.einsum(op.text, *parts, optimize=True)
+        return total
 
 
 def _wide(x: Array) -> Array:
     return x if x.dtype == bool else x.astype(np.float32, copy=False)
+
+
+def _take(box: Array, at: Sequence[Array]) -> Array:
+    """A slab is usually all of the box, or its transpose, which needs no gathering."""
+    for order in (1, -1) if box.ndim == 2 else ():
+        whole = np.indices(box.shape[::order], sparse=True)[::order]
+        if all(map(np.array_equal, at, whole)):
+            return box if order == 1 else box.T
+    return np.asarray(box[tuple(at)])
 
 
 def _read(source: Source, start: tuple[int, ...], at: Sequence[Array]) -> Array:
@@ -126,7 +149,7 @@ def _read(source: Source, start: tuple[int, ...], at: Sequence[Array]) -> Array:
     at = [*map(np.asarray, start[: len(start) - len(at)]), *at]
     inside = [np.minimum(each, size - 1) for each, size in zip(at, source.shape, strict=True)]
     box = np.asarray(source[tuple(slice(int(i.min()), int(i.max()) + 1) for i in inside)])
-    taken = np.asarray(box[tuple(each - each.min() for each in inside)])
+    taken = _take(box, [each - each.min() for each in inside])
     for given, used in zip(at, inside, strict=True):
         taken = (
             taken if (given == used).all() else np.where(given == used, taken, box.dtype.type(0))
