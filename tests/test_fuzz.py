@@ -21,3 +21,8 @@ def test_the_reference_is_right_for_a_product_with_a_broadcast_operand():
 
 def test_a_graph_that_xlas_simplifier_gets_wrong():
     assert list(fuzz.failures(147, ["graph"])) == []
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_sharded_graph_matches_xla(seed):
+    assert list(fuzz.failures(seed, ("graph", 2), sharded=True)) == []

@@ -1,13 +1,10 @@
 """Chooses between the two forms of an all-reduce."""
 
-from functools import lru_cache
-
-from ttc.compiler.collectives import cost_model, routes
+from ttc.compiler.collectives import estimate_ns
 from ttc.dialects.graph import Collective
 from ttc.hardware.systems import System
 
 
-@lru_cache(maxsize=1024)
 def scatters_first(
     system: System, groups: tuple[tuple[int, ...], ...], pages: int, piece: int, page_bytes: int
 ) -> bool:
@@ -16,8 +13,7 @@ def scatters_first(
     page_ns = page_bytes / (card.dram_banks * card.dram_bank_bytes_per_cycle * card.clock_ghz)
 
     def moving(kind: Collective, each: int) -> float:
-        plan = cost_model.ranked(system, routes.moves(kind, groups), each, page_bytes)[0]
-        return plan.kernel_ns + card.timing.dispatch_ns
+        return estimate_ns(system, kind, groups, each, page_bytes) + card.timing.dispatch_ns
 
     # The sum of all that is gathered is fused into its user, and that of a piece is a launch.
     at_once = moving(Collective.ALL_GATHER, pages) + count * pages * page_ns

@@ -68,6 +68,8 @@ def translate(
         # Writing it takes several copies of the constants, so it comes before they are read.
         stored = mlir.portable(module)
         placement, local, mesh = placement or Placement(), module, None
+        if SYSTEMS[placement.target].chips > 1:
+            partition.count_partitions(module)
         is_plain = partition.device_counts(module) == (1, 1)
         if len(chips := _chips(module, placement, arguments, results, given.origin)) > 1:
             chosen = (not is_plain and placement.assignment) or Assignment(chips)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from jaxlib.mlir import ir
 
 from ttc.compiler.assignment import Propagation
 from ttc.compiler.frontend import hlo, mlir, partitioner, partitioner_faults
@@ -15,6 +16,7 @@ from ttc.dialects.graph import Shape
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.model import Sharding
 
+_PARTITIONS = "mhlo.num_partitions"
 _PER_DEVICE = re.compile(
     r"stablehlo\.(all_(gather|reduce|to_all)|reduce_scatter|collective_\w+|(partition|replica)_id)"
     r"|mhlo\.spmd_output_sharding"
@@ -35,10 +37,17 @@ def device_counts(module: Any) -> tuple[int, int]:
     """Its replicas and its partitions."""
     attributes = module.operation.attributes
     replicas, partitions = (
-        int(getattr(attributes[key], "value", 1)) if key in attributes else 0
-        for key in ("mhlo.num_replicas", "mhlo.num_partitions")
+        max(int(getattr(attributes[key], "value", 1)), 1) if key in attributes else 1
+        for key in ("mhlo.num_replicas", _PARTITIONS)
     )
-    return max(replicas, 1), max(partitions or max(_mesh_sizes(module).values(), default=1), 1)
+    return replicas, partitions
+
+
+def count_partitions(module: Any) -> None:
+    """A module that does not say how many it has gets as many as its mesh."""
+    attributes, sizes = module.operation.attributes, _mesh_sizes(module).values()
+    if _PARTITIONS not in attributes and sizes:
+        attributes[_PARTITIONS] = ir.Attribute.parse(f"{max(sizes)} : i64")
 
 
 def _mesh_sizes(module: Any) -> dict[str, int]:

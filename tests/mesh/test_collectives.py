@@ -115,6 +115,17 @@ def test_an_update_out_of_range_is_moved(start, row):
     np.testing.assert_array_equal(oracle.run(lowered, X, at, **ON_FOUR)[0], want)
 
 
+def test_a_sum_stays_outside_the_branch_that_slices_it():
+    def body(x):
+        total, own = lax.psum(x[0], ("x", "y")), lax.axis_index(("x", "y"))
+        row = lambda: lax.dynamic_slice_in_dim(total, lax.axis_index(("x", "y")), 1)  # noqa: E731
+        return lax.cond(own > 0, row, lambda: x[0, :1])
+
+    specs = {"in_specs": jax.P(("x", "y")), "out_specs": jax.P(("x", "y")), "check_vma": False}
+    lowered = sharded(jax.shard_map(body, mesh=MESH, **specs), (X, [("x", "y")]))
+    np.testing.assert_array_equal(oracle.run(lowered, X, **ON_FOUR)[0], [X[0, 0], *X.sum(0)[1:]])
+
+
 def test_each_chip_holds_only_its_part_of_a_constant():
     lowered = sharded(lambda x: x * X, (X, [("x", "y")]))
     assert [w.shape for w in translate(lowered, **ON_FOUR).weights.values()] == [(4, 1, 4, 6)]

@@ -193,9 +193,11 @@ class _AllReduce:
     source: Value
     groups: Groups
     reducer: Reducer
+    block: object
+    """All members reach this block, but perhaps not those inside it."""
 
 
-def sliced(x: Value, starts: Sequence[Expr], shape: Shape) -> Value | None:
+def sliced(op: Source, x: Value, starts: Sequence[Expr], shape: Shape) -> Value | None:
     """A window that depends on the partition, where XLA leaves a better form to its backends.
 
     That of a constant is a sharded weight. That of an all-reduce is a reduce-scatter, if each
@@ -208,7 +210,9 @@ def sliced(x: Value, starts: Sequence[Expr], shape: Shape) -> Value | None:
         return None
     if math.prod(shape) > 1 and all(n.data is not None and n.splat is None for n in x.parts):
         return x.each(lambda node: builder.sharded_window(node, places, shape))
-    if not isinstance(made, _AllReduce):
+    if not isinstance(made, _AllReduce) or made.block is not builder.current().block:
+        return None
+    if len(list(op.mlir.operands[0].uses)) > 1:
         return None
     count = len(made.groups[0])
     for dim in cut:
@@ -256,7 +260,8 @@ def _all_reduce(op: Source, *xs: Value) -> list[Value]:
             own = tuple(group for group in groups if len(group) == size)
             result = _among(np.ravel(own).tolist(), _all_reduced(x, own, reducer), result)
             if own == groups:
-                builder.current().origins[result.parts[0]] = _AllReduce(x, groups, reducer)
+                emitter = builder.current()
+                emitter.origins[result.parts[0]] = _AllReduce(x, groups, reducer, emitter.block)
         results.append(result)
     return results
 

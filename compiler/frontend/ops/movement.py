@@ -101,7 +101,7 @@ def _window(starts: Sequence[Expr], sizes: Sequence[int], shape: Sequence[int]) 
 def _dynamic_slice(op: Source, x: Value, *starts: Value) -> Value:
     at = _window([read(s.as_index(), ()) for s in starts], op.shape, x.shape)
     first = [place - i for place, i in zip(at, point(op.shape), strict=True)]
-    return collectives.sliced(x, first, op.shape) or x.view(op.shape, at)
+    return collectives.sliced(op, x, first, op.shape) or x.view(op.shape, at)
 
 
 @rule("real_dynamic_slice")
