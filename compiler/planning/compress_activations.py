@@ -3,6 +3,7 @@
 Expects launches of dispatches whose values are final. Leaves a `block_format` in the layout of each
 such tensor that only moves in whole tiles, and only for arithmetic. Its rows must end where a block
 does, since padding would share an exponent with real elements. Vectors and f32 keep their width.
+A collective passes the blocks on, so its links carry about half as much.
 
     tensor<64x64xbf16, #layout.tensor<order = tiled>>
       =>   tensor<64x64xbf16, #layout.tensor<order = tiled, block_format = bfloat8_b>>
@@ -22,6 +23,7 @@ from ttc.compiler.planning import placement
 from ttc.compiler.planning.set_layouts import lay_out
 from ttc.dialects import block, program
 from ttc.dialects.dispatch import DispatchOp, Unit, variants
+from ttc.dialects.graph import CollectiveOp
 from ttc.dialects.layout import DataFormat
 from ttc.dialects.program import LaunchOp
 from ttc.hardware.formats import FACE
@@ -50,12 +52,25 @@ def _suits(op: object, position: int, dispatches: Variants) -> bool:
     )
 
 
-def _may_be_compressed(value: SSAValue, launch: LaunchOp, dispatches: Variants) -> bool:
+def _with_moved(value: SSAValue) -> list[SSAValue]:
+    """It, and what collectives make of its pages."""
+    values = [value]
+    for each in values:
+        values += [u.operation.result for u in each.uses if isinstance(u.operation, CollectiveOp)]
+    return values
+
+
+def _may_be_read_compressed(value: SSAValue, dispatches: Variants) -> bool:
     tensor = placement.tensor_of(value)
     if (tensor.dtype, tensor.layout) != ("bf16", "tiled") or squeezed(tensor.shape)[-1] % FACE:
         return False
-    is_made_so = _suits(launch, placement.tensors_of(launch).index(value), dispatches)
-    return is_made_so and all(_suits(use.operation, use.index, dispatches) for use in value.uses)
+    uses = (use for use in value.uses if not isinstance(use.operation, CollectiveOp))
+    return all(_suits(use.operation, use.index, dispatches) for use in uses)
+
+
+def _may_be_compressed(value: SSAValue, launch: LaunchOp, dispatches: Variants) -> bool:
+    is_read_so = all(_may_be_read_compressed(each, dispatches) for each in _with_moved(value))
+    return is_read_so and _suits(launch, placement.tensors_of(launch).index(value), dispatches)
 
 
 @dataclass(frozen=True)
@@ -72,7 +87,8 @@ class CompressActivationsPass(ModulePass):
         for launch in launches:
             for value in launch.outputs[launch.overwritten :]:
                 if _may_be_compressed(value, launch, dispatches):
-                    tensors[value] = replace(placement.tensor_of(value), block_format=format)
+                    for each in _with_moved(value):
+                        tensors[each] = replace(placement.tensor_of(each), block_format=format)
                     remarks.add(
                         launch.program_name, f"a result is stored as {self.activation_dtype}"
                     )
