@@ -12,7 +12,7 @@ from ttc import profiling
 from ttc.runtime import estimate, layout, parameters, shards, specs
 from ttc.runtime.layout import Array
 from ttc.runtime.mesh_launcher import MeshLauncher, launcher_for, parts_of
-from ttc.runtime.model import Collective, Options
+from ttc.runtime.model import Options
 from ttc.runtime.parameters import Constants, Store
 from ttc.runtime.program import Buffer, Device, Program
 from ttc.runtime.recipes import Source
@@ -53,10 +53,6 @@ class Loaded:
         self._launcher = launcher_for(self.model)
         self._parts = parts_of(self._launcher)
         self._timed = estimate.float_programs(self.model)
-        for step in self.model.main.walk():
-            if isinstance(step, Collective) and "i" not in self.model.tensors[step.inputs[0]].dtype:
-                assert self.model.mesh is not None
-                self._timed.add(id(self.model.mesh.programs[step.program]))
 
     @property
     def scalar_programs(self) -> list[str]:

@@ -16,6 +16,7 @@ from ttc.dialects.program import LaunchOp
 from ttc.hardware.cards import Card
 from ttc.runtime import layout
 
+_DRAM_SHARE = 0.55  # Each core reads a round of pages, and only then writes them.
 _CONTENTION = 0.5  # The copy slows the reads of cores that are behind.
 
 
@@ -42,7 +43,7 @@ def delay(option: Option, weight: SSAValue, in_dram: Sequence[SSAValue], card: C
     grid, trip = plan.grid(card.grid), round_trip(card)
     rate = card.dram_banks * card.timing.dram_bytes
     rounds = -(-_size(weight) // (placement.PREFETCH_BYTES * math.prod(grid)))
-    copy = max(_size(weight) / rate + trip, 3 * rounds * trip)
+    copy = max(_size(weight) / (rate * _DRAM_SHARE) + trip, 3 * rounds * trip)
     work = option.estimate.cycles - cost_model.launch_cycles(card)
     blocks = math.prod(plan.trips) * plan.count(option.space.reduced)
     computing = option.space.compute_time(plan).total(plan) / blocks
