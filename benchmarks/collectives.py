@@ -1,6 +1,6 @@
 """Predicted times of collectives on all chips of each system, and what overlapping saves.
 
-    python benchmarks/collectives.py [TARGET...]
+python benchmarks/collectives.py [TARGET...]
 """
 
 import sys
@@ -58,7 +58,9 @@ def main():
     for target in targets:
         cells = []
         for kind in KINDS:
-            times, own = zip(*(launch_ns(SYSTEMS[target], kind, n) for n in WHOLE_BYTES), strict=True)
+            times, own = zip(
+                *(launch_ns(SYSTEMS[target], kind, n) for n in WHOLE_BYTES), strict=True
+            )
             cells.append(", ".join(f"{ns / 1e3:.0f}" for ns in times))
             errors += own
         with mock.patch.object(OverlapCollectivesPass, "apply"):

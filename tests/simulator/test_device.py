@@ -31,7 +31,7 @@ def run(body, grid=(1, 1), extra=(), includes="", **kernels):
     return device_for(P150).download(page)[0]
 
 
-@pytest.mark.parametrize("target", CARDS)
+@pytest.mark.parametrize("target", ["p150", "p100", "n150", "galaxy"])
 @pytest.mark.parametrize("seed", ["", "1", "2"])
 def test_multicast_matmul(target, seed, monkeypatch):
     monkeypatch.setenv("TTC_SHUFFLE", seed)

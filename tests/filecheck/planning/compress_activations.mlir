@@ -4,7 +4,8 @@
 !ragged = tensor<64x40xbf16>
 func.func @main(%x: !whole, %y: !ragged) -> (!whole, !ragged) {
   %a = program.launch @f(%x) : !whole
-  %b = program.launch @f(%a) : !whole
+  %moved = graph.collective permute(%a) {groups = [[0, 1], [1, 0]]} : !whole
+  %b = program.launch @f(%moved) : !whole
   %c = program.launch @g(%y) : !ragged
   %d = program.launch @g(%c) : !ragged
   func.return %b, %d : !whole, !ragged
@@ -20,5 +21,6 @@ func.func private @g(%x: !ragged) -> !ragged {
 
 // Results keep their type, and so do rows that end inside a block.
 // CHECK:     program.launch @f(%x) {{.*}} block_format = bfloat8_b
+// CHECK-NEXT: graph.collective {{.*}} block_format = bfloat8_b
 // CHECK-NOT: block_format
 // CHECK:     func.return
