@@ -90,7 +90,7 @@ def attention(q: jax.Array, k: jax.Array, v: jax.Array, visible: jax.Array | Non
     scores = jnp.einsum("bhgqd,bhkd->bhgqk", groups, k, preferred_element_type=jnp.float32)
     scores = scores * width**-0.5
     if visible is not None:
-        scores += jnp.where(visible[:, :, None], 0, _MASKED).astype(q.dtype)
+        scores = jnp.where(visible[:, :, None], scores, _MASKED)
     shares = jax.nn.softmax(scores).astype(v.dtype)
     mixed = jnp.einsum("bhgqk,bhkd->bhgqd", shares, v)
     return mixed.reshape(q.shape).transpose(0, 2, 1, 3).reshape(batch, tokens, heads * width)
