@@ -29,6 +29,7 @@ from ttc.weights import Weights, by_name
 
 if TYPE_CHECKING:
     from ttc.compiler.assignment import Assignment
+    from ttc.dialects.program import Caller
 
 PathLike = str | os.PathLike[str]
 
@@ -179,6 +180,7 @@ def compile_model(
     stays_on_card: bool = False,
     assignment: "Assignment | None" = None,
     parameters: str | Sequence[str | int] = (),
+    caller: "Caller | None" = None,
 ) -> Model:
     check(options)
     with as_errors(), _compiling:
@@ -194,6 +196,7 @@ def compile_model(
             explain=explain,
             stays_on_card=stays_on_card,
             assignment=assignment,
+            caller=caller,
             parameters=[parameters] if isinstance(parameters, str) else parameters,
             timer=_time_alone if autotune else None,
             weights=None if weights is None else by_name(weights),

@@ -57,6 +57,14 @@ def pack(tensor: Tensor, data: Array, bits: int = 0) -> Pages:
     return layout.to_pages(tensor, data.astype(layout.HOST_TYPES[tensor.dtype], copy=False))
 
 
+def to_pages(tensor: Tensor, array: Array) -> Pages:
+    """As `layout.to_pages`, for a tensor in any format."""
+    if not tensor.block_format:
+        return layout.to_pages(tensor, array)
+    is_bits = tensor.dtype == "bf16"
+    return pack(tensor, (array.astype(np.uint32) << 16).view(np.float32) if is_bits else array)
+
+
 def from_pages(tensor: Tensor, pages: Pages) -> Array:
     """As `layout.from_pages`, for a tensor in any format."""
     if tensor.block_format:

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from ttc.runtime import layout, locks, specs
+from ttc.runtime import blocks, layout, locks, specs
 from ttc.runtime.errors import Error, UnsupportedError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import (
@@ -235,10 +235,10 @@ class Launcher(Runner[Buffer, LaunchFunction | None]):
                 del _held_l1[depth:]
 
     def upload(self, name: int, array: Array) -> Buffer:
-        return self.device.upload(layout.to_pages(self.model.tensors[name], array))
+        return self.device.upload(blocks.to_pages(self.model.tensors[name], array))
 
     def download(self, name: int, buffer: Buffer) -> Array:
-        return layout.from_pages(self.model.tensors[name], self.device.download(buffer))
+        return blocks.from_pages(self.model.tensors[name], self.device.download(buffer))
 
     def _run_step(
         self,

@@ -1,6 +1,7 @@
 """Text generation, with the cache of keys and values on the card."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from ttc.models.sampling import Sampling
 from ttc.models.tasks import whole_blocks
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import Array
-from ttc.runtime.locks import cached_property
 from ttc.runtime.model import Options
 from ttc.runtime.parameters import Constants, Store
 from ttc.runtime.reports import Report
@@ -65,16 +65,15 @@ class Generator:
         warn_of_patterns(model, options)
         self.model, self.batch, self.context, self._mode = model, batch, context, mode
         self._math = mode is Mode.MATH
-        self._settings = model, batch, context, options, sampling or Sampling()
         self.chunk = min(whole_blocks(prompt), LONGEST_CHUNK, context)
-        self.decode = Pass(*self._settings)
+        make = partial(Pass, model, batch, context, options, sampling or Sampling())
+        self.decode = make(options.activation_dtype is not None)
+        self.prefill = make(any(self.decode.cache_formats), self.chunk)
+        if self.decode.cache_formats != self.prefill.cache_formats:
+            self.decode, self.prefill = make(False), make(False, self.chunk)
         self.prefill_report, self.decode_report = Report("prefill"), Report("decode")
         self._store, self._constants = Store(), dict[int, Constants]()
         self._caches: dict[int, list[OnCard]] = {}
-
-    @cached_property
-    def prefill(self) -> Pass:
-        return Pass(*self._settings, self.chunk)
 
     def load(self) -> None:
         """Otherwise each weight is packed when it is first used."""

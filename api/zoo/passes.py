@@ -66,11 +66,13 @@ class Pass:
         context: int,
         options: Options,
         sampling: Sampling,
+        compresses: bool,
         chunk: int | None = None,
     ) -> None:
         self.model, self.chunk, self._options, self._sampling = model, chunk, options, sampling
         self._split, sizes = Split.of(model, SYSTEMS[options.target]), model.sizes
         rows, count = (1, chunk) if chunk else (batch, 1)
+        self._compresses = compresses
         self._has_row = bool(chunk) and batch > 1
         self._start = self._type((rows,) * (rows > 1), np.int32)
         self._tokens = self._type((rows, count), np.int32)
@@ -97,6 +99,11 @@ class Pass:
     @property
     def compiled(self) -> list[Loaded]:
         return list(dict.fromkeys(use.loaded for use in self.uses))
+
+    @property
+    def cache_formats(self) -> list[str | None]:
+        models = (use.loaded.model for use in self.layers)
+        return [m.tensors[name].block_format for m in models for name in m.main.arguments[-2:]]
 
     def _type(self, shape: tuple[int, ...], dtype: Any, axes: Axes = ()) -> ShapeDtypeStruct:
         return ShapeDtypeStruct(shape, dtype, sharding=self._split.sharding(shape, axes))
@@ -142,7 +149,8 @@ class Pass:
             for name, x in given
         }
         shardings = jax.tree.map(lambda each: each.sharding, results)
-        stage = Stage(model, function, inputs, donated, weights, shardings)
+        compressed = 2 * (self._compresses and bool(donated))
+        stage = Stage(model, function, inputs, donated, weights, shardings, compressed)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*matches no weight")
             return Use(Loaded(stage, options), names)

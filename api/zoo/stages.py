@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from ttc import models
+from ttc.dialects.program import Caller, Place
 from ttc.executable import compile_model
 from ttc.models.tasks import BLOCK
 from ttc.runtime.layout import Array
@@ -24,6 +25,8 @@ class Stage:
     weights: Mapping[str, jax.ShapeDtypeStruct] | None = None
     """If it takes only some of the model's, or shards of them."""
     out_shardings: Any = None
+    compressed: int = 0
+    """So many of its last arguments are in block float, if its programs can keep them so."""
 
     @property
     def names(self) -> list[str]:
@@ -40,8 +43,12 @@ class Stage:
         return traced.lower(lowering_platforms=("cpu",))
 
     def compile(self, options: Options) -> Model:
-        external = range(len(self.names))
-        return compile_model(self.lower(), options, stays_on_card=True, parameters=external)
+        external, others = (
+            range(len(self.names)),
+            len(jax.tree.leaves(self.inputs)) - self.compressed,
+        )
+        caller = Caller((*[Place.DRAM] * others, *[Place.BFLOAT8_B] * self.compressed))
+        return compile_model(self.lower(), options, parameters=external, caller=caller)
 
 
 def forward(model: models.Model, inputs: Sequence[Array]) -> Stage:

@@ -74,6 +74,7 @@ class Scalar:
         return access.at([point[dim.key] for dim in access.domain], self.memory.reader(op.operands))
 
     def _locate(self, tensor: SSAValue, index: Index) -> tuple[Expr, Expr]:
+        require(not tensor_of(tensor).block_format, "scalar code cannot take block floats")
         return transfers.locate(index, tensor_of(tensor))
 
     def _scalar(self, fn: str, args: Sequence[SSAValue], dtype: str) -> SSAValue:

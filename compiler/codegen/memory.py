@@ -45,6 +45,10 @@ class Memory:
     def put(self, address: Expr, value: calls.Arg, size: int) -> None:
         self.code.add(cb.StoreOp.make([address, value], template=f"uint{8 * size}_t"))
 
+    def settle(self, last: Expr, size: int) -> None:
+        """A load waits for the stores before it, which the NoC could otherwise overtake."""
+        self.put(last, self.get(last, size), size)
+
     def declare(self, kernel: program.KernelOp) -> None:
         """Put the scratch buffer in the program of `kernel`, if that has used it."""
         if self.buffer.result.uses:

@@ -167,14 +167,10 @@ class Read(Move):
         value = self.memory.get(self.memory.line(self.tensor, tile.page) + tile.offset * size, size)
         with code.loop(REPEATED // FACE, "run") as run, code.loop(FACE, "at", unroll=True) as at:
             self.memory.put(address + (run * FACE + at) * size, value, size)
-        self._settle(address + (REPEATED - 1) * size)
+        self.memory.settle(address + (REPEATED - 1) * size, size)
         source, length = code.ask("get_noc_addr", address, hint="first"), REPEATED * size
         with code.loop(self.tile_bytes // length - 1, "copy") as copy:
             code.call("noc_async_read", source, address + (copy + 1) * length, length)
-
-    def _settle(self, last: Expr) -> None:
-        """A load waits for the stores before it, which the NoC could otherwise overtake."""
-        self.memory.put(last, self.memory.get(last, self.element_bytes), self.element_bytes)
 
     def _repeated_rows(self, tile: Transfer, address: Expr) -> None:
         """The first rows are written, and the NoC copies those down the tile."""
@@ -182,7 +178,7 @@ class Read(Move):
         first_rows = tile.at({ROW: var(ROW, rows)})
         self._elements(replace(first_rows, counts=(rows, *tile.counts[1:])), address)
         last = Expr((tile.counts[1] - 1) * FACE + tile.counts[2] - 1)
-        self._settle(address + tile_position(Expr(rows - 1), last) * size)
+        self.memory.settle(address + tile_position(Expr(rows - 1), last) * size, size)
         with code.loop(tile.counts[1], "run") as run, code.loop(TILE // rows - 1, "copy") as copy:
             first, later = (
                 tile_position(row, run * FACE) * size for row in (Expr(), (copy + 1) * rows)

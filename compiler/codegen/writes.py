@@ -2,15 +2,25 @@
 
 from ttc.compiler.codegen.dataflow import Move
 from ttc.compiler.codegen.memory import Memory
-from ttc.compiler.codegen.transfers import AT, IN_TILE, ROW, RUN, Transfer, somewhere
-from ttc.dialects import cb
+from ttc.compiler.codegen.transfers import AT, IN_TILE, L1_ALIGNMENT, ROW, RUN, Transfer, somewhere
+from ttc.compiler.planning.placement import tensor_of
+from ttc.dialects import block, cb
 from ttc.dialects.index import Expr, linearize, var
+from ttc.dialects.syntax import require
+from ttc.hardware.formats import FACE
+
+_BLOCKS = block.PAGE // FACE
+"""A tile in block float starts with a byte of exponent for each."""
 
 
 class Write(Move):
     def __init__(self, op: cb.WriteOp, memory: Memory) -> None:
         super().__init__(op, memory, "store" if op.in_place is None else "update")
-        self.waits = op.waits is not None
+        self.waits, self.exponents = op.waits is not None, None
+        if tensor_of(self.tensor).block_format and self.transfer.mode != "tile":
+            is_possible = self.transfer.mode == "runs" and self.transfer.counts[2] == FACE
+            require(is_possible and self.element_bytes == 1, "it would write a part of a block")
+            self.exponents = memory.reserve(_BLOCKS * L1_ALIGNMENT)
 
     def write(self) -> None:
         """Each tile leaves as soon as it is there, and all are in flight together."""
@@ -24,12 +34,29 @@ class Write(Move):
                 if tile.mode == "tile":
                     size = tile.run_bytes or self.tile_bytes
                     code.call("noc_async_write", address, self.address(tile.page), size)
+                elif self.exponents is not None:
+                    self._blocks(tile, address, self.exponents)
                 elif tile.span != (1, 1):
                     self._stacks(tile, address)
                 else:
                     self._pieces(tile, address)
         if self.transfer.mode != "elements":
             code.call("noc_async_writes_flushed")
+
+    def _blocks(self, tile: Transfer, address: Expr, slots: Expr) -> None:
+        """Each run is a block. Its exponent goes by way of a slot in line with its place."""
+        code, memory = self.code, self.memory
+        with self.in_tile(tile, (ROW, RUN)) as (run, _):
+            run = run.at({AT: Expr()})
+            with code.when(run.guard + run.inside):
+                own, place = run.position // FACE, code.let(run.offset // FACE, "block")
+                slot = slots + own * L1_ALIGNMENT + place % L1_ALIGNMENT
+                memory.put(slot, memory.get(address + own, 1), 1)
+                memory.settle(slot, 1)
+                code.call("noc_async_write", slot, self.address(run.page, place), 1)
+                target = self.address(run.page, _BLOCKS + place * FACE)
+                code.call("noc_async_write", address + _BLOCKS + run.position, target, FACE)
+        code.call("noc_async_writes_flushed")
 
     def _stacks(self, tile: Transfer, address: Expr) -> None:
         code, (rows, runs), size = self.code, tile.span, self.element_bytes

@@ -16,7 +16,7 @@ from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects.block import PAGE
 from ttc.dialects.index import Access, Var, linearize
 from ttc.hardware.cards import Card
-from ttc.hardware.formats import TILE
+from ttc.hardware.formats import FACE, TILE
 
 TileDims = tuple[str, ...]
 _MOST_CANDIDATES = 7
@@ -201,7 +201,8 @@ def _cycles(term: Term, tiling: Tiling) -> float:
     dims = len(wide(term.axes.union(term.over), tiling))
     if term.tensor is not None:
         transfer = best_transfer(term, tiling)[1]
-        if tensor_of(term.tensor).block_format and transfer.mode != "tile":
+        in_rows = term.kind == "update" and transfer.mode == "runs" and transfer.counts[2] == FACE
+        if tensor_of(term.tensor).block_format and not (transfer.mode == "tile" or in_rows):
             return math.inf
         return count * (cost_model.issue_cycles(transfer) + cost_model.VECTOR_CYCLES)
     if term.kind == "contract" and product_dims(term, tiling):

@@ -6,7 +6,7 @@ import numpy as np
 
 from ttc.compiler.frontend.dtypes import NUMPY, Array
 from ttc.dialects import elements
-from ttc.dialects.index import Expr
+from ttc.dialects.index import Clamp, Expr
 
 LOSSLESS = {("bf16", "f32"), ("f32", "f64"), ("i32", "i64"), ("ui32", "i64"), ("ui32", "ui64")}
 """Conversions that a later conversion can look through."""
@@ -58,9 +58,8 @@ def clamped(fn: str, x: Expr, y: Expr) -> Expr | None:
     x, y = (y, x) if y.terms else (x, y)
     if y.terms or not x.is_i32:
         return None
-    bound = y.constant
-    low, high = (bound, max(bound, x.high)) if fn == "max" else (min(bound, x.low), bound)
-    return x.clamp(low, high)
+    low, high = ((max if fn == "max" else min)(end, y.constant) for end in (x.low, x.high))
+    return (x.atom.value if isinstance(x.atom, Clamp) else x).clamp(low, high)
 
 
 def diagonals(mask: Array) -> tuple[int, int] | None:

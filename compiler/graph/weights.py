@@ -75,7 +75,7 @@ def _folded(weight: graph.WeightOp, op: Operation) -> graph.WeightOp:
     return folded
 
 
-def _is_matrix(use: Use) -> bool:
+def is_matrix(use: Use) -> bool:
     """Whether contractions can take this operand as whole tiles, at once or through a view."""
     op, shape = use.operation, graph.shape_of(use.operation.operands[use.index])
     if isinstance(op, graph.ViewOp) and not (use.index or op.access.data.guard):
@@ -83,7 +83,7 @@ def _is_matrix(use: Use) -> bool:
         parts = [(part, size) for part, size in zip(access.index, shape, strict=True) if size > 1]
         return (
             len(parts) > 1
-            and all(map(_is_matrix, op.result.uses))
+            and all(map(is_matrix, op.result.uses))
             and all(
                 any(
                     (part - of(dim)).is_multiple_of(TILE)
@@ -142,18 +142,18 @@ def choose_formats(module: ModuleOp, weight_dtype: str) -> None:
     main = program.main_block(module)
     # An argument that is stored in a block format stays so if only products read it.
     for value, place in zip(main.args, Caller.of(module).places, strict=False):
-        if place.value in BLOCK_FORMATS and value.uses and all(map(_is_matrix, value.uses)):
+        if place.value in BLOCK_FORMATS and value.uses and all(map(is_matrix, value.uses)):
             tensor = replace(placement.in_dram(value), block_format=place)
             Rewriter.replace_value_with_new_type(value, placement.type_of(tensor))
     for weight in _weights(main):
         format = (
             weight.wanted.data if weight.wanted else DataFormat.of_option(weight_dtype or "none")
         )
-        if format in BLOCK_FORMATS and any(map(_is_matrix, weight.result.uses)):
+        if format in BLOCK_FORMATS and any(map(is_matrix, weight.result.uses)):
             block = weight.clone()
             block.set(format=format)
             Rewriter.insert_op(block, InsertPoint.after(weight))
-            weight.result.replace_uses_with_if(block.result, _is_matrix)
+            weight.result.replace_uses_with_if(block.result, is_matrix)
             for use in block.result.uses:
                 remarks.add(
                     use.operation, f"its weight is stored as {format.replace('bfloat', 'bfp')}"

@@ -19,7 +19,7 @@ from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ttc.compiler.planning import placement
+from ttc.compiler.planning import caches, placement
 from ttc.dialects import graph, program
 from ttc.dialects.dispatch import DispatchOp, variants
 from ttc.dialects.index import Var, reads
@@ -148,4 +148,8 @@ class SetLayoutsPass(ModulePass):
         for value in values:
             if _is_asked_in_rows(value, functions) or _is_table(value, functions):
                 tensors[value] = replace(tensors[value], layout="row_major")
+        for argument, place in zip(main.args, program.Caller.of(op).places, strict=False):
+            is_asked = place is program.Place.BFLOAT8_B
+            for value in caches.versions(argument, functions) if is_asked else ():
+                tensors[value] = replace(tensors[value], block_format=place.value)
         lay_out(op, tensors)

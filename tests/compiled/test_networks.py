@@ -179,3 +179,14 @@ def test_statistics_keep_their_width_beside_activations_in_block_float():
 def test_a_wrong_activation_dtype_is_refused():
     with pytest.raises(ttc.InvalidInputError, match="activation_dtype must be one of bfp8_b"):
         compiled(pooled, normal(2, 2, 64, dtype=bf16), activation_dtype="bfp4_b")
+
+
+@pytest.mark.parametrize(
+    ("users", "stored"), [(None, "bfloat8_b"), (np.int32([1, 0]), None)], ids=["tiles", "scalar"]
+)
+def test_rows_of_a_cache_in_block_float_are_replaced_alone(users, stored):
+    executable, arrays, (cache, product) = networks.cached_product(users=users)
+    model, got = executable._model, executable.run(*arrays)
+    assert model.tensors[model.main.results[0]].block_format == stored
+    np.testing.assert_array_equal(got[0], cache)
+    np.testing.assert_allclose(np.float32(got[1]), np.float32(product), rtol=2**-7)
