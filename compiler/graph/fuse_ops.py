@@ -258,6 +258,10 @@ class Fuser:
         group = demands[0].group
         if isinstance(group.root, graph.ScatterOp) or self.needed.get(value, 0) < group.position:
             return False
+        # A padded slice can have as many elements, and yet leave some out.
+        spans = zip(demands[0].index, graph.shape_of(value), strict=True)
+        if any((part.low, part.high) != (0, size - 1) for part, size in spans):
+            return False
         same = [[p for p in index if p.terms] for index in (demands[0].index, group.index)]
         whole = indexing.points(group.index) == math.prod(graph.shape_of(value))
         is_stored_whole = same[0] == same[1] and whole

@@ -78,3 +78,12 @@ def test_a_branch_still_updates_in_place():
 
     report = check(function, normal(64, 64), np.int32(2), tolerance=0)
     assert not [program for program in report.programs if "copy" in program.name]
+
+
+def test_a_value_is_not_stored_by_a_program_that_pads_a_slice_of_it():
+    def function(x):
+        y = jnp.exp(x)
+        z = jnp.pad(y[0], ((0, 32), (0, 0))) + 1
+        return z, y.sum(2) @ jnp.tanh(z[:32])
+
+    check(function, normal(2, 32, 256), tolerance=1e-2)
