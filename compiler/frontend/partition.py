@@ -11,6 +11,7 @@ from jaxlib.mlir import ir
 
 from ttc.compiler.assignment import Propagation
 from ttc.compiler.frontend import hlo, mlir, partitioner, partitioner_faults
+from ttc.compiler.frontend.partitioner import Request
 from ttc.compiler.frontend.rules import read_types
 from ttc.dialects.graph import Shape
 from ttc.runtime.errors import InvalidInputError
@@ -86,10 +87,12 @@ def partition(module: Any, propagation: Propagation, origin: str) -> Partitioned
     partitioner_faults.avoid(module)
     arguments, results = map(tuple, _open_ports(module))
     propagation = Propagation(propagation.arguments or arguments, propagation.results or results)
-    request = partitioner.Request(
-        mlir.bytecode(module), replicas, partitions, propagation, uses_shardy
-    )
-    proto = partitioner.run(request, origin)
+    settings = replicas, partitions, propagation, uses_shardy
+    annotated, proto = partitioner.run(Request(mlir.bytecode(module), *settings), origin)
+    if "convolution" in text and partitioner_faults.sums_replicas(annotated):
+        mesh = next((n for n, size in _mesh_sizes(module).items() if size > 1), None)
+        partitioner_faults.replicate_kernels(module, mesh)
+        _, proto = partitioner.run(Request(mlir.bytecode(module), *settings), origin)
     local = hlo.from_proto(proto, origin)
     partitioner_faults.restore(local)
     shardings = [

@@ -130,14 +130,19 @@ def _child(parent: int) -> _Child:
     return _Child()
 
 
-def run(request: Request, origin: str) -> bytes:
-    """The partitioned HloModuleProto."""
+def run(request: Request, origin: str) -> tuple[bytes, bytes]:
+    """The HloModuleProto with a sharding for each instruction, and then partitioned."""
     try:
         with tempfile.TemporaryDirectory(prefix="ttc-") as folder:
             error = _child(os.getpid()).ask(request, Path(folder))
             # What the CPU's compiler makes of the module after that pass is of no account.
-            for dump in Path(folder).glob(f"*after_{_PASS}*.hlo.pb"):
-                return protobuf.fields(dump.read_bytes(), 1)[0]
+            dumps = [
+                protobuf.fields(dump.read_bytes(), 1)[0]
+                for when in ("before", "after")
+                for dump in sorted(Path(folder).glob(f"*{when}_{_PASS}*.hlo.pb"))[:1]
+            ]
+            if len(dumps) == 2:
+                return dumps[0], dumps[1]
     except OSError as failure:
         error = UnsupportedError(f"cannot run XLA's partitioner: {failure}")
     raise type(error)(f"{origin}: {error}")

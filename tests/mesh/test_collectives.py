@@ -132,6 +132,19 @@ def test_each_chip_holds_only_its_part_of_a_constant():
     np.testing.assert_array_equal(oracle.run(lowered, X, **ON_FOUR)[0], X * X)
 
 
+def test_a_convolution_is_not_summed_over_replicas():
+    x, w = (np.arange(n, dtype=np.float32) % 3 for n in (160, 384))
+    x, w = x.reshape(1, 4, 1, 40), w.reshape(16, 4, 3, 2)
+
+    def convolve(x, w):
+        return lax.conv(x, w, (1, 1), "SAME")
+
+    lowered = sharded(
+        convolve, (x, [None, None, None, "y"]), (w, [None, "x"]), out_shardings=split()
+    )
+    np.testing.assert_array_equal(oracle.run(lowered, x, w, **ON_FOUR)[0], convolve(x, w))
+
+
 def test_negative_padding():
     def pad(x):
         return lax.pad(x, 7, [(-1, 2, 1), (0, 0, 0), (1, -2, 0)])
