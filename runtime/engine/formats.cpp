@@ -28,7 +28,7 @@ template <class T> INLINE T load(const u8* from, size_t index) {
 
 INLINE u32 block_value(u32 byte, i32 exponent) {
     i32 magnitude = as_bits(float(i32(byte & 127))), biased = (magnitude >> 23) + exponent - 133;
-    return magnitude && biased > 0 ? (byte & 128) << 24 | biased << 23 | (magnitude & 0x7FFFFF) : 0;
+    return ((byte & 128) << 24 | u32(biased) << 23 | (magnitude & 0x7FFFFF)) & u32((-magnitude & -biased) >> 31);
 }
 
 // Decodes the rows of faces from `first` to `last`. Returns whether any has an exponent of 255.
@@ -49,17 +49,16 @@ template <bool operand> bool decode_run(const u8* __restrict from, Format format
         for (size_t i = first * FACE; i < last * FACE; i++) to[i] = load<u16>(from, i);
         break;
     case Format::Bfp8:
-        for (size_t block = first; block < last; block++)
-            for (size_t i = block * FACE; i < (block + 1) * FACE; i++) to[i] = finish(block_value(from[BLOCKS + i], from[block]));
+    case Format::Bfp4: {
+        // With a byte and an exponent for each element, one long loop does the rest.
+        u8 widened[ELEMENTS], exponents[ELEMENTS];
+        const u8* bytes = format == Format::Bfp8 ? from + BLOCKS : widened;
+        for (size_t block = first; block < last; block++) std::memset(exponents + block * FACE, from[block], FACE);
+        if (format == Format::Bfp4)
+            for (size_t i = first * FACE / 2; i < last * FACE / 2; i++) widened[2 * i] = from[BLOCKS + i] << 4, widened[2 * i + 1] = from[BLOCKS + i] & 0xF0;
+        for (size_t i = first * FACE; i < last * FACE; i++) to[i] = finish(block_value(bytes[i], exponents[i]));
         break;
-    case Format::Bfp4:
-        for (size_t block = first; block < last; block++) {
-            u8 bytes[FACE];
-            const u8* pairs = from + BLOCKS + block * FACE / 2;
-            for (size_t i = 0; i < FACE / 2; i++) bytes[2 * i] = pairs[i] << 4, bytes[2 * i + 1] = pairs[i] & 0xF0;
-            for (size_t i = 0; i < FACE; i++) to[block * FACE + i] = finish(block_value(bytes[i], from[block]));
-        }
-        break;
+    }
     default:
         for (size_t i = first * FACE; i < last * FACE; i++) to[i] = finish(load<u32>(from, i));
     }

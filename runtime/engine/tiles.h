@@ -90,8 +90,8 @@ INLINE u32 bf16_ties_even(u32 bits) { return (bits + 0x7FFF + (bits >> 16 & 1)) 
 
 // Both return whether they met an exponent of 255.
 bool decode(const u8* from, Format format, Tile& to);
-// As the FPU sees a tile: no denormals, and only the bits of `mask`.
-INLINE u32 as_operand(u32 bits, u32 mask) { return bits & INFINITE ? bits & mask : 0; }
+// As the FPU sees a tile: no denormals, and only the bits of `mask`. With a branch, GCC 12 decodes an element at a time.
+INLINE u32 as_operand(u32 bits, u32 mask) { return bits & mask & u32(-i32(bits & INFINITE) >> 31); }
 bool decode_operand(const u8* from, Format format, u32 mask, Tile& to, int rows = SIDE);
 // The rows after this many repeat the last of them.
 int distinct_rows(const u8* from, Format format);
