@@ -404,6 +404,9 @@ def _stacked(
         gap = transfer.offset.substitute(row) - transfer.position.substitute(row)
         if variables([gap]).keys() & rest or not gap.is_multiple_of(length):
             return None
+        # Stacks are never staged, and two rows of bytes are less than DRAM's alignment.
+        if not (gap * element_bytes).is_multiple_of(STAGING_SLOT):
+            return None
         # Dividing keeps a condition's sign, and drops what cannot change it.
         is_cut = bool(variables(c.substitute(row) // span[0] for c in guard).keys() & rest)
         if is_cut and not may_cut:

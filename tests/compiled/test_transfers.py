@@ -36,3 +36,8 @@ def test_the_writer_takes_a_share_of_slow_reads(tmp_path):
 @pytest.mark.parametrize("offset", [-33, -32, -1, 0, 31, 32])
 def test_a_mask_hides_whole_tiles_and_cuts_others(offset):
     check(lambda x: jnp.triu(x, offset) + jnp.tril(x, offset), normal(100, 130), tolerance=0)
+
+
+def test_two_rows_of_bytes_that_start_out_of_line():
+    x = np.arange(12 * 64).reshape(12, 64).astype(np.uint8)
+    check(lambda x: x[2:4].astype(np.int32) + 1, x, tolerance=0)
