@@ -35,6 +35,7 @@ class Prepared:
         # A copy, so that a cache can hold this for as long as the program lives.
         self.card, self.program = card, replace(program)
         self.plan = _engine.Plan()
+        self.recordings = _engine.Recordings()
         self._indices: dict[Cores, list[int]] = {}
         self._taken: set[tuple[str, int]] = set()
         self._code_bytes = Counter[int]()

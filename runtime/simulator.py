@@ -314,6 +314,7 @@ class Simulator:
                 limit,
                 self._tolerant,
                 progress,
+                None if _whole_number("TTC_REUSE") == 0 else prepared.recordings,
             )
         except _engine.Fault as fault:
             raise fault_error(prepared.program, *fault.args) from None

@@ -1,5 +1,6 @@
 // Who may touch which bytes of L1.
 #include "fabric.h"
+#include "recording.h"
 
 namespace ttc {
 
@@ -159,6 +160,7 @@ void Processor::check_owned(u32 address, u32 size, bool write, const char* what)
 u8* Processor::bytes(u32 address, u32 size, bool write, const char* what) {
     effects += write;
     if (u64(address - LOCAL_BASE) + size <= local.size()) return local.data() + (address - LOCAL_BASE);
+    if (Recorder* recorder = machine->options.recorder) recorder->access(address);
     check_owned(address, size, write, what);
     check_settled(*this, address, address + size, write, what);
     return core->l1.bytes(address, size);
@@ -178,6 +180,7 @@ u8* Processor::open_window(u32 address, u32 size, bool write) {
         if (in_flight(*core, begin, end, write)) continue;
         u32 slot = address / Window::MOST_BYTES % 64;
         core->l1.bytes(begin, end - begin);
+        if (Recorder* recorder = machine->options.recorder) write ? recorder->touch(*core, begin, end - begin) : recorder->access(address);
         if (machine->fabric && !write) machine->fabric->observe(*core, begin, end);
         windows[write][slot] = {begin, end - begin};
         open_windows |= u64(1) << slot;

@@ -1,6 +1,6 @@
 // Circular buffers. Each page carries the time of its push and of its pop, so a processor may run
 // ahead of the others and still see the times that it would have waited for.
-#include "machine.h"
+#include "recording.h"
 
 namespace ttc {
 
@@ -162,29 +162,17 @@ bool answer(Processor& p, const Import& call, u32 value) {
     return p.give(value);
 }
 
-const Routines routines{
+const RecordedRoutines routines{
     {"cb_reserve_back", reserve},
     {"cb_push_back", push},
     {"cb_wait_front", wait},
     {"cb_pop_front", pop},
-    {"get_write_ptr", ROUTINE { return answer(p, call, pointers_of(p, p.buffer(p.arg(0))).write); }},
-    {"get_read_ptr", ROUTINE { return answer(p, call, pointers_of(p, p.buffer(p.arg(0))).read); }},
-    {"local_cb_interface", ROUTINE {
-         // As on the chip, that of a buffer which does not exist may be looked at.
-         if (p.arg(0) < p.core->buffer_at.size() && p.core->buffer_at[p.arg(0)] < 0) return true;
-         CircularBuffer& buffer = p.buffer(p.arg(0));
-         if (u64(p.arg(1) - LOCAL_BASE) + sizeof(Interface) > p.local.size()) p.fault("a LocalCBInterface must be in local memory");
-         pointers_of(p, buffer).interface = p.arg(1);
-         return publish(p, buffer), true;
-     }},
     {"describe_tiles", ROUTINE {
          TileShape shape{int(p.arg(1)), int(p.arg(2)), int(p.arg(3))};
          if (p.arg(1) - 1 >= FACE || p.arg(2) - 1 >= 2 || p.arg(3) - 1 >= 2) p.fault("a tile has 1, 2 or 4 faces of up to 16 rows");
          if (p.arg(0) < p.core->buffer_at.size() && p.core->buffer_at[p.arg(0)] >= 0) p.buffer(p.arg(0)).shape = shape;
          return true;
      }},
-    {"get_tile_size", ROUTINE { return answer(p, call, tile_bytes(p.buffer(p.arg(0)).plan->format)); }},
-    {"get_dataformat", ROUTINE { return answer(p, call, u32(p.buffer(p.arg(0)).plan->format)); }},
     {"cb_pages_available_at_front", ROUTINE {
          CircularBuffer& buffer = counted(p, call);
          if (buffer.popped + p.arg(1) > buffer.pushed) return answer(p, call, false);
@@ -195,6 +183,22 @@ const Routines routines{
          if (buffer.pushed + p.arg(1) > buffer.popped + buffer.plan->pages) return answer(p, call, false);
          return reserve(p, call) && p.give(true);
      }},
+};
+
+const Routines queries{
+    {"get_write_ptr", ROUTINE { return answer(p, call, pointers_of(p, p.buffer(p.arg(0))).write); }},
+    {"get_read_ptr", ROUTINE { return answer(p, call, pointers_of(p, p.buffer(p.arg(0))).read); }},
+    {"local_cb_interface", ROUTINE {
+         // As on the chip, that of a buffer which does not exist may be looked at.
+         if (p.arg(0) < p.core->buffer_at.size() && p.core->buffer_at[p.arg(0)] < 0) return true;
+         CircularBuffer& buffer = p.buffer(p.arg(0));
+         if (u64(p.arg(1) - LOCAL_BASE) + sizeof(Interface) > p.local.size()) p.fault("a LocalCBInterface must be in local memory");
+         if (Recorder* recorder = p.machine->options.recorder) recorder->give_up();
+         pointers_of(p, buffer).interface = p.arg(1);
+         return publish(p, buffer), true;
+     }},
+    {"get_tile_size", ROUTINE { return answer(p, call, tile_bytes(p.buffer(p.arg(0)).plan->format)); }},
+    {"get_dataformat", ROUTINE { return answer(p, call, u32(p.buffer(p.arg(0)).plan->format)); }},
 };
 
 }  // namespace

@@ -152,11 +152,16 @@ bool multiply_block(Unit& u, u32 columns, u32 rows, u32 stride) {
     u.short_slot(p.arg(4));
     u.short_slot(std::min<u64>(p.arg(4) + u64(columns) * rows - 1, ~0u));
     if (u.computes) {
-        ShortTile wide, narrow[16];
+        // Constructing all 16 would take as long as a product of one row.
+        union Factors {
+            Factors() {}
+            ShortTile tiles[16];
+        } factors;
+        ShortTile wide, *narrow = factors.tiles;
         NanWatch watch = u.watch(true);
         bool special[16];
         for (u32 column = 0; column < columns; column++) {
-            special[column] = u.factor(right, p.arg(3) + column, false, narrow_mask(phases), narrow[column]);
+            special[column] = u.factor(right, p.arg(3) + column, false, narrow_mask(phases), *new (narrow + column) ShortTile);
             note_factor(watch, special[column], narrow[column]);
             if (u.t.mode.flag) turn(u.whole(narrow[column]));
         }
@@ -399,7 +404,7 @@ bool reduce_unpacked(Processor& p, const Import& call) {
     {#name "_tiles_bcast_rows", ROUTINE { return binary(p, call, op, ROWS); }},        \
     {#name "_tiles_bcast_scalar", ROUTINE { return binary(p, call, op, SCALAR); }}
 
-const Routines routines{
+const RecordedRoutines routines{
     {"compute_kernel_hw_startup", ROUTINE {
          Unit u(p, call);
          u.t.src_a = u.operand(p.arg(0));

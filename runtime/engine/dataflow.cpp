@@ -1,5 +1,6 @@
 // The NoC calls and semaphores. network.cpp decides when a packet lands.
 #include "fabric.h"
+#include "recording.h"
 
 namespace ttc {
 namespace {
@@ -429,6 +430,7 @@ void deliver(const Packet& packet, Core& core) {
         }
     }
     if (packet.hollow) return;
+    if (Recorder* recorder = core.machine->options.recorder) recorder->deliver(packet, core);
     if (packet.kind == Packet::INCREMENT) {
         u32 step;
         std::memcpy(&step, packet.payload.data(), 4);
@@ -501,6 +503,7 @@ Packet& transfer(Processor& p, const Import& call, const Transfer& whole, const 
         packet.remote.address += done;
         packet.hollow = hollow;
         if (payload && !hollow) packet.payload.assign(payload + done, payload + done + packet.size);
+        if (Recorder* recorder = p.machine->options.recorder; recorder && payload) recorder->send(packet);
         if (whole.kind == Packet::READ) {
             traffic.reads++;
             traffic.unserved++;
@@ -535,8 +538,6 @@ const u8* source(Processor& p, const Import& call, const Transfer& whole, bool s
 }
 
 void Traffic::reset() {
-    incoming.clear();
-    outgoing.clear();
     reads = unserved = unsent = writes = atomics = recent_count = 0;
     read_at = served_at = sent_at = written_at = incremented_at = 0;
     linked = false;
@@ -547,6 +548,7 @@ void Traffic::reset() {
 void land(Machine& machine, Packet& packet) {
     DramBuffer* buffer = packet.remote.buffer;
     if (packet.hollow && (packet.kind == Packet::READ || buffer)) return;
+    if (Recorder* recorder = machine.options.recorder) recorder->land(packet);
     if (packet.kind == Packet::READ) {
         L1& l1 = packet.issuer->core->l1;
         if (u32 held = buffer ? held_by_buffer(packet.remote, packet.size) : packet.size; held < packet.size) {

@@ -207,6 +207,11 @@ template <bool fused> void matmul_fast(const Tile& a, ShortTile& b, ShortTile& d
             sum_doubles<fused, true>(left, right, sums);
             continue;
         }
+        // In a row of poison, every sum meets an infinity.
+        if (exponent_of(a.at(row, 0)) == 255) {
+            sum_doubles<fused, false>(left, right, sums);
+            continue;
+        }
         Overflow overflow;
         sum_floats<fused, 1, 4>(left, right, sums, result, overflow);
         if (!overflow) {

@@ -4,20 +4,22 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "recording.h"
+
 namespace ttc {
 
-static std::unordered_map<std::string, Routine>& registry() {
-    static std::unordered_map<std::string, Routine> routines;
+static auto& registry() {
+    static std::unordered_map<std::string, std::pair<Routine, bool>> routines;
     return routines;
 }
 
-Routines::Routines(std::initializer_list<std::pair<const char*, Routine>> entries) {
-    registry().insert(entries.begin(), entries.end());
+Routines::Routines(Entries entries, bool are_recorded) {
+    for (auto [name, routine] : entries) registry().insert({name, {routine, are_recorded}});
 }
 
-Routine Routines::find(const std::string& name) {
+std::pair<Routine, bool> Routines::find(const std::string& name) {
     auto found = registry().find(name);
-    return found == registry().end() ? nullptr : found->second;
+    return found == registry().end() ? std::pair<Routine, bool>() : found->second;
 }
 
 std::vector<std::string> Routines::names() {
@@ -122,14 +124,34 @@ Core& Machine::activate(int index) {
     active.push_back(&core);
     core.l1.forget(0, l1_floor);
     core.buffer_at.fill(-1);
+    core.lost_in_products = core.lost_elsewhere = {};
     std::fill_n(core.counters, COUNTERS, 0);
     for (int thread = 0; thread < THREADS; thread++)
         core.clocks[thread] = {options.start, {}, options.timeline ? &stalls_ : nullptr, index, thread};
     return core;
 }
 
-static void start(Processor& p) {
-    const Image& image = *p.kernel->image;
+void Core::add_buffer(const BufferPlan& plan) {
+    buffer_at.at(plan.index) = buffers.size();
+    CircularBuffer& added = buffers.emplace_back(CircularBuffer{&plan, plan.address, plan.address + plan.pages * plan.page_bytes});
+    if (!spare_buffers.empty()) {
+        CircularBuffer& spare = spare_buffers.back();
+        added.pushed_at.swap(spare.pushed_at), added.popped_at.swap(spare.popped_at), added.undefined.swap(spare.undefined);
+        spare_buffers.pop_back();
+    }
+    added.pushed_at.assign(plan.pages, 0);
+    added.popped_at.assign(plan.pages, 0);
+    added.undefined.clear();
+}
+
+Processor& Core::start(const KernelPlan& kernel, int kernel_index) {
+    Processor& p = processors[kernel.role];
+    p.role = Role(kernel.role);
+    p.machine = machine;
+    p.core = this;
+    p.kernel = &kernel;
+    p.kernel_index = kernel_index;
+    const Image& image = *kernel.image;
     p.local.resize(STACK_BYTES + image.data.size());
     std::memcpy(p.local.data() + STACK_BYTES, image.data.data(), image.data.size());
     std::fill_n(p.x, 33, POISON);
@@ -139,22 +161,29 @@ static void start(Processor& p) {
     p.state = Processor::READY;
     p.cycles = p.charged = 0;
     p.effects = p.quiet = 0;
-    p.reset_pipeline();
     p.held_back = false;
     p.last_landing.clear();
-    for (Traffic& traffic : p.traffic) traffic.reset();
+    for (Traffic& traffic : p.traffic) traffic.incoming.clear(), traffic.outgoing.clear();
     if (p.role == COMPUTE) {
-        p.core->tensix = {};
-        for (auto& issuer : p.core->tensix.issuers) issuer.now = p.machine->options.start;
-        p.core->dst.resize(2 * p.machine->chip.dst_tiles);
+        tensix = {};
+        for (auto& issuer : tensix.issuers) issuer.now = machine->options.start;
+        dst.resize(2 * machine->chip.dst_tiles);
     }
+    return p;
 }
 
-void Machine::prepare(const Plan& plan, const std::vector<u32>* common_args) {
+void Machine::reset(std::vector<DramBuffer*> given, const Options& chosen, std::function<void()> poll, Fabric* joined) {
+    options = chosen;
+    poll_ = std::move(poll);
+    fabric = joined;
+    buffers = std::move(given);
+    std::sort(buffers.begin(), buffers.end(), [](auto* a, auto* b) { return a->address < b->address; });
+    for (DramBuffer* buffer : buffers) buffer->lending = DramBuffer::UNLENT;
     // The last launch may have stopped anywhere, and after a fork it was not even unwound.
     for (Core* core : active) {
         core->active = false;
         core->l1.drop_loans();
+        std::move(core->buffers.rbegin(), core->buffers.rend(), std::back_inserter(core->spare_buffers));
         core->buffers.clear();
         core->semaphores = 0;
         std::fill_n(core->mapped_args, 2 * ROLES, 0);
@@ -167,26 +196,20 @@ void Machine::prepare(const Plan& plan, const std::vector<u32>* common_args) {
     printed.clear();
     print_values.clear();
     printed_bytes = 0;
-    lost_in_products = lost_elsewhere = {};
     network.reset();
     now = 0;
     random_ = options.seed * 0x9E3779B97F4A7C15u + 1;
     l1_tensors = l1->blocks();
     l1_floor = l1_tensors.empty() ? chip.l1_bytes : l1_tensors.front().address;
+}
 
+void Machine::prepare(const Plan& plan, const std::vector<u32>* common_args) {
     for (const BufferPlan& buffer : plan.buffers) {
         u64 end = buffer.address + u64(buffer.pages) * buffer.page_bytes;
         u32 limit = buffer.backed ? chip.l1_bytes : l1_floor;
-        CircularBuffer fresh{&buffer, buffer.address, u32(end)};
         if (end > limit)
-            throw Fault{text(fresh.name(), " ends at ", end, ", but the L1 that is free of tensors ends at ", limit), {}};
-        for (int index : buffer.cores) {
-            Core& core = activate(index);
-            core.buffer_at.at(buffer.index) = core.buffers.size();
-            CircularBuffer& added = core.buffers.emplace_back(fresh);
-            added.pushed_at.resize(buffer.pages);
-            added.popped_at.resize(buffer.pages);
-        }
+            throw Fault{text(CircularBuffer{&buffer}.name(), " ends at ", end, ", but the L1 that is free of tensors ends at ", limit), {}};
+        for (int index : buffer.cores) activate(index).add_buffer(buffer);
     }
     for (const SemaphorePlan& semaphore : plan.semaphores)
         for (int index : semaphore.cores) {
@@ -197,16 +220,11 @@ void Machine::prepare(const Plan& plan, const std::vector<u32>* common_args) {
     static const std::vector<u32> none;
     for (const KernelPlan& kernel : plan.kernels)
         for (size_t i = 0; i < kernel.cores.size(); i++) {
-            Core& core = activate(kernel.cores[i]);
-            Processor& p = core.processors[kernel.role];
-            p.role = Role(kernel.role);
-            p.machine = this;
-            p.core = &core;
-            p.kernel = &kernel;
-            p.kernel_index = &kernel - plan.kernels.data();
+            Processor& p = activate(kernel.cores[i]).start(kernel, &kernel - plan.kernels.data());
             p.args = i < kernel.args.size() ? &kernel.args[i] : &none;
             p.common_args = common_args && p.role != COMPUTE ? common_args + (size_t(p.kernel_index) >= plan.second_program) : &kernel.common_args;
-            start(p);
+            p.reset_pipeline();
+            for (Traffic& traffic : p.traffic) traffic.reset();
             p.cycles = (chip.timing.kernel_start + jitter()) / (p.role == COMPUTE ? chip.timing.thread_share : 1);
             schedule(p.time(), Event::RUN, &p);
         }
@@ -264,12 +282,7 @@ Result Machine::summarize() {
 
 void Machine::begin(const Plan& plan, std::vector<DramBuffer*> given, const std::vector<u32>* common_args,
                     const Options& chosen, std::function<void()> poll, Fabric* joined) {
-    options = chosen;
-    poll_ = std::move(poll);
-    fabric = joined;
-    buffers = std::move(given);
-    std::sort(buffers.begin(), buffers.end(), [](auto* a, auto* b) { return a->address < b->address; });
-    for (DramBuffer* buffer : buffers) buffer->lending = DramBuffer::UNLENT;
+    reset(std::move(given), chosen, std::move(poll), joined);
     prepare(plan, common_args);
 }
 
@@ -299,15 +312,21 @@ void Machine::end() {
         if (u32(index) >= KEEPING_CHIPS) core->l1.release(chip.l1_base + KEPT_BYTES, l1_floor);
     }
     fabric = nullptr;
+    options.recorder = nullptr;
 }
 
 Result Machine::launch(const Plan& plan, std::vector<DramBuffer*> given, const std::vector<u32>* common_args,
-                       const Options& chosen, std::function<void()> poll) {
+                       const Options& chosen, std::function<void()> poll, Recordings* recordings) {
     struct Ending {
         ~Ending() { machine.end(); }
         Machine& machine;
     } ending{*this};
-    begin(plan, std::move(given), common_args, chosen, std::move(poll), nullptr);
+    reset(std::move(given), chosen, std::move(poll), nullptr);
+    return recordings ? recordings->launch(*this, plan, common_args) : simulate(plan, common_args);
+}
+
+Result Machine::simulate(const Plan& plan, const std::vector<u32>* common_args) {
+    prepare(plan, common_args);
     run();
     if (auto sites = waits(); !sites.empty()) throw Fault{"deadlock", sites};
     return summarize();

@@ -63,7 +63,7 @@ struct Traffic {
         bool is_set, posted;
         u8 channel, trid, disabled_bytes;
     };
-    void reset();
+    void reset();  // all but the sets of bytes
 
     u32 reads = 0, unserved = 0, unsent = 0, writes = 0, atomics = 0;
     Time read_at = 0, served_at = 0, sent_at = 0, written_at = 0, incremented_at = 0;
@@ -150,6 +150,8 @@ struct Core {
     u32 zeros_end(u32 address);  // likewise for the firmware's zeros, which are only to be read
     std::string describe(u32 address) const;
     void wake(Processor::State state, Time at);
+    void add_buffer(const BufferPlan& plan);
+    Processor& start(const KernelPlan& kernel, int kernel_index);
 
     Machine* machine;
     int index, x, y, node;
@@ -158,12 +160,13 @@ struct Core {
     Processor processors[ROLES];
     Clock clocks[THREADS];
     double counters[COUNTERS];
-    std::vector<CircularBuffer> buffers;
+    std::vector<CircularBuffer> buffers, spare_buffers;  // the latter only lend their memory
     std::array<int8_t, 64> buffer_at;
     u32 semaphores = 0;  // a bit for each
     u32 mapped_args[2 * ROLES] = {};
     Tensix tensix;
     std::vector<ShortTile> dst;
+    Losses lost_in_products, lost_elsewhere;
 };
 
 inline CircularBuffer& Processor::buffer(u32 index) {
@@ -193,13 +196,15 @@ struct Result {
 };
 
 class Fabric;
+class Recordings;
 
 class Machine {
 public:
     explicit Machine(Chip chip, u64 first_dram_address = 1 << 20, int index = 0);
     // `poll` is called now and then, and may throw to stop the launch.
     Result launch(const Plan& plan, std::vector<DramBuffer*> buffers, const std::vector<u32>* common_args,
-                  const Options& options, std::function<void()> poll);
+                  const Options& options, std::function<void()> poll, Recordings* recordings);
+    Result simulate(const Plan& plan, const std::vector<u32>* common_args);  // after a reset
     // The steps of a launch, by which several chips take turns.
     void begin(const Plan& plan, std::vector<DramBuffer*> buffers, const std::vector<u32>* common_args,
                const Options& options, std::function<void()> poll, Fabric* fabric);
@@ -212,8 +217,10 @@ public:
     bool is_next(Time time) { return events_.precedes_all(time); }
     // Counts the host's work, in about as many instructions, so as to poll now and then.
     void spend(u64 effort) {
-        if ((effort_ += effort) >> 23) effort_ = 0, poll_();
+        if (!options.playback && (effort_ += effort) >> 23) effort_ = 0, poll_();
     }
+    void poll() { poll_(); }
+    Core& activate(int index);
     u32 random();
     Time jitter() { return options.shuffle ? random_delay() : 0; }
     void copy_loans();  // before DRAM that L1 has borrowed is written
@@ -237,12 +244,11 @@ public:
     std::vector<Printed> printed;
     std::vector<Printed::Value> print_values;
     size_t printed_bytes = 0;
-    Losses lost_in_products, lost_elsewhere;
     Journal journal;
 
 private:
+    void reset(std::vector<DramBuffer*> buffers, const Options& options, std::function<void()> poll, Fabric* fabric);
     void prepare(const Plan& plan, const std::vector<u32>* common_args);
-    Core& activate(int index);
     Time random_delay();
     void run();
 
@@ -254,9 +260,14 @@ private:
 
 // Routines are found by name when a binary is loaded.
 struct Routines {
-    Routines(std::initializer_list<std::pair<const char*, Routine>> entries);
-    static Routine find(const std::string& name);
+    using Entries = std::initializer_list<std::pair<const char*, Routine>>;
+    Routines(Entries entries, bool are_recorded = false);
+    static std::pair<Routine, bool> find(const std::string& name);  // and whether it is recorded
     static std::vector<std::string> names();
+};
+// Those that use the state of a Tensix or change that of a circular buffer. Playback calls them again.
+struct RecordedRoutines : Routines {
+    RecordedRoutines(Entries entries) : Routines(entries, true) {}
 };
 #define ROUTINE []([[maybe_unused]] Processor & p, [[maybe_unused]] const Import& call) -> bool
 

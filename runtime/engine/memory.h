@@ -65,6 +65,7 @@ struct DramBuffer : Allocation {
     ~DramBuffer();
     u64 bytes_in(u32 bank) const { return (pages + banks - 1 - bank) / banks * stride; }
     u8* bytes(u32 bank, u64 offset, u64 size, bool overwrite);
+    bool is_all_used() const { return host_bytes_ == pages * stride; }  // and so `bytes` changes nothing
     void write(const u8* from);
     void read(u8* to);
 

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "fabric.h"
+#include "recording.h"
 #include "simd.h"
 
 namespace py = pybind11;
@@ -52,7 +53,8 @@ Import import_of(py::handle routine) {
     import.slots = get<u32>(routine, "slots");
     import.sfpu = find_sfpu(import.name);
     bool is_init = get<bool>(routine, "sfpu") && import.init.empty();
-    import.routine = import.sfpu ? run_sfpu : is_init ? init_sfpu : Routines::find(import.name);
+    std::tie(import.routine, import.is_recorded) = Routines::find(import.name);
+    if (import.sfpu || is_init) import.routine = import.sfpu ? run_sfpu : init_sfpu, import.is_recorded = true;
     if (!import.routine) throw std::invalid_argument("it calls " + import.name + ", which this version of ttc lacks");
     return import;
 }
@@ -175,7 +177,7 @@ std::vector<DramBuffer*> pointers_to(const Buffers& buffers, Machine& machine) {
 
 Result launch(Machine& machine, const Plan& plan, const Buffers& buffers,
               const std::optional<std::vector<u32>>& common_args, bool exact, std::optional<u64> seed, bool timing_only,
-              bool timeline, bool keep_nans, double cycle_limit, bool tolerant, py::object progress) {
+              bool timeline, bool keep_nans, double cycle_limit, bool tolerant, py::object progress, Recordings* recordings) {
     if (plan.second_program != SIZE_MAX) throw std::invalid_argument("the plan is of two programs");
     // Short launches keep the GIL: taking it back can cost more than they do.
     std::optional<Unattended> released;
@@ -192,7 +194,7 @@ Result launch(Machine& machine, const Plan& plan, const Buffers& buffers,
         released.emplace();
     };
     Options options{exact, timing_only, timeline, seed.has_value(), keep_nans, seed.value_or(0), cycle_limit, tolerant};
-    return machine.launch(plan, pointers_to(buffers, machine), common_args ? &*common_args : nullptr, options, poll);
+    return machine.launch(plan, pointers_to(buffers, machine), common_args ? &*common_args : nullptr, options, poll, recordings);
 }
 
 std::unique_ptr<Fabric> fabric_of(std::vector<Machine*> machines, const std::vector<std::vector<std::pair<Point, int>>>& routers,
@@ -273,6 +275,8 @@ PYBIND11_MODULE(_engine, module) {
             plan.semaphores.push_back({id, value, cores});
         });
 
+    py::class_<Recordings>(module, "Recordings").def(py::init<>()).def_readonly("playbacks", &Recordings::playbacks);
+
     py::class_<Allocation, std::shared_ptr<Allocation>>(module, "Allocation")
         .def("buffer_address", [](const Allocation& allocation) { return allocation.address; })
         .def("free", &Allocation::free);
@@ -327,7 +331,14 @@ PYBIND11_MODULE(_engine, module) {
             std::memcpy(l1_of(machine, core, address, bytes.size()), bytes.data(), bytes.size());
         })
         .def("launch", launch)
-        .def("losses", [](Machine& machine) { return std::pair(machine.lost_in_products.patterns, machine.lost_elsewhere.patterns); })
+        .def("losses", [](Machine& machine) {
+            Losses in_products, elsewhere;
+            for (Core* core : machine.active) {
+                for (auto [pattern, tiles] : core->lost_in_products.patterns) in_products.add(pattern, tiles);
+                for (auto [pattern, tiles] : core->lost_elsewhere.patterns) elsewhere.add(pattern, tiles);
+            }
+            return std::pair(in_products.patterns, elsewhere.patterns);
+        })
         .def("reset_journal", [](Machine& machine, bool open) {
             machine.journal = {};
             machine.journal.is_open = open;

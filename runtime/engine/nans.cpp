@@ -186,7 +186,12 @@ void Losses::add(const Lanes& lanes, u32 pc) {
     for (int row = 0; row < rows; row++) regular &= !lanes.rows[row] || lanes.rows[row] == ~0u << columns % SIDE;
     // Where all rows are alike, only columns can be padding.
     if (!rows && last == ~0u << __builtin_ctz(last)) regular = true, columns = __builtin_ctz(last);
-    patterns[regular && (columns || !rows) ? u64(pc) << 16 | rows << 8 | columns : IRREGULAR]++;
+    add(regular && (columns || !rows) ? u64(pc) << 16 | rows << 8 | columns : IRREGULAR, 1);
+}
+
+void Losses::add(u64 pattern, u64 tiles) {
+    if (pattern == IRREGULAR) patterns = {{IRREGULAR, 1}};
+    else if (is_open()) patterns[pattern] += tiles;
 }
 
 }  // namespace ttc

@@ -38,10 +38,12 @@ public:
     // For any other shape.
     static constexpr u64 IRREGULAR = 0;
     void add(const Lanes& lanes, u32 pc);
+    void add(u64 pattern, u64 tiles);
     // Until something more is known, there is a point in looking.
     bool is_open() const { return patterns.empty() || patterns.begin()->first != IRREGULAR; }
 
     // How many tiles, for each call and each row and column at which the lost part starts.
+    // IRREGULAR stands alone, so that the order of the losses does not matter.
     std::map<u64, u64> patterns;
 };
 

@@ -45,6 +45,7 @@ struct alignas(64) Packet : Transfer {
     Processor* issuer;
     Packet* next;  // at its port
     u32 pc, attempts;
+    u32 sent_step;  // in its issuer's track, if the launch is recorded
     int node;  // of the issuer
     bool follows_link;
     bool hollow;  // it takes its time, but carries no data

@@ -132,7 +132,7 @@ bool pack_rows(Processor& p, const Import& call) {
     return spend(u, shape.rows() * (u.timing.untilize_row + p.arg(2) * piece / u.timing.untilize_bytes)), true;
 }
 
-const Routines routines{
+const RecordedRoutines routines{
     {"pack_reconfig_data_format", ROUTINE {
          Unit u(p, call);
          u.t.pack_format = u.operand(p.arg(0)).format;

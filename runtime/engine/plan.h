@@ -50,6 +50,7 @@ constexpr u32 DRAM_COLUMN = 40;  // in a NoC address, with the bank as the row
 
 struct Processor;
 struct Import;
+class Recorder;
 // Returns false if the processor must wait. The call is then made again.
 using Routine = bool (*)(Processor&, const Import&);
 
@@ -57,6 +58,7 @@ using Routine = bool (*)(Processor&, const Import&);
 struct Import {
     std::string name;
     Routine routine = nullptr;
+    bool is_recorded = false;           // what it does can change a tile: see recording.h
     SfpuFunction sfpu = nullptr;
     double issue = 0;                   // cycles of the calling RISC-V
     std::array<double, 4> cycles{};     // of the SFPU, by 2 * approximate + 32-bit DST
@@ -134,6 +136,8 @@ struct Options {
     double cycle_limit = 0;
     bool tolerant = false;  // a hazard that the chip may survive is recorded, and the launch goes on
     Time start = 0;         // later than 0 only where other chips start first
+    Recorder* recorder = nullptr;  // for as long as the launch can be recorded
+    bool playback = false;
 };
 
 }  // namespace ttc

@@ -1,7 +1,7 @@
 // The RV32IM interpreter. Code is decoded once, and lies apart from the memory that kernels reach.
 #include <stdexcept>
 
-#include "machine.h"
+#include "recording.h"
 
 namespace ttc {
 
@@ -121,6 +121,7 @@ static bool interpret(Processor& p, i64 budget) {
     const u32 l1_load = timing.l1_load - 1, l1_store = timing.l1_store, mispredict = timing.mispredict;
     const bool coalesces = timing.coalesces_stores, moves_data = p.role != COMPUTE;
     Pipeline& pipeline = p.pipeline;
+    Recorder* const& recorder = p.machine->options.recorder;
     const u32 multiply = timing.multiply - 1, divide = timing.divide - 1;
     u32* const x = p.x;
     u8* const local = p.local.data();
@@ -163,7 +164,8 @@ static bool interpret(Processor& p, i64 budget) {
     bool is_local = address % sizeof(T) == 0 && u64(address - LOCAL_BASE) + sizeof(T) <= local_bytes; \
     u8* at = is_local ? local + (address - LOCAL_BASE) : (extra += write ? store_stall(address) : l1_load, in_l1(p, address, sizeof(T), write, here()));
 #define LOAD(name, T) do_##name : { ACCESS(T, false) T value; std::memcpy(&value, at, sizeof value); x[i->rd] = value; } NEXT;
-#define STORE(name, T) do_##name : { ACCESS(T, true) T value = B; std::memcpy(at, &value, sizeof value); stores++; } NEXT;
+#define STORE(name, T) do_##name : { ACCESS(T, true) T value = B; std::memcpy(at, &value, sizeof value); stores++; \
+    if (!is_local && recorder) recorder->store(*p.core, address, at, sizeof value); } NEXT;
 
     goto* labels[i->op];
     SET(CONSTANT, K) SET(ADDI, A + K) SET(SLLI, A << K) SET(SLTI, i32(A) < i32(K)) SET(SLTIU, A < K)
@@ -206,7 +208,7 @@ do_CALL:
 call:
     if (moves_data) fetch(image.imports[trap].code_bytes);
     settle();
-    if (!image.imports[trap].routine(p, image.imports[trap])) return false;
+    if (const Import& import = image.imports[trap]; !(recorder && import.is_recorded ? recorder->call(p, trap) : import.routine(p, import))) return false;
     if (!moves_data) fetch_call(p, image.imports[trap], i - code);
     run_start = ++i;  // the call itself is in the routine's cost
     goto* labels[i->op];

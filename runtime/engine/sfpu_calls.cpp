@@ -27,7 +27,7 @@ Thread issue(Processor& p, const Import& call, const Tensix::SfpuScope& scope) {
 }
 
 // Each of these says how the next call differs, and takes no time.
-const Routines routines{
+const RecordedRoutines routines{
     {"sfpu_from_pack", ROUTINE { return p.core->tensix.next_sfpu.from_pack = true; }},
     // A face, and the steps taken of its 8. Its thread is the one that holds DST.
     {"sfpu_on_face", ROUTINE {

@@ -44,7 +44,7 @@ std::vector<Time>& posts_of(Unit& u) {
 Thread thread_of(Processor& p) { return Thread(UNPACK + p.arg(1) % 3); }
 
 // The arguments are a semaphore, and the thread as 0, 1 or 2.
-const Routines routines{
+const RecordedRoutines routines{
     {"mailbox_write", send},
     {"mailbox_read", receive},
     {"t6_semaphore_post", ROUTINE {

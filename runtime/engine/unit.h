@@ -129,8 +129,7 @@ struct Unit {
     }
 
     NanWatch watch(bool product = false) const {
-        Machine& machine = *p.machine;
-        return {product ? &machine.lost_in_products : &machine.lost_elsewhere, p.pc, machine.options.keep_nans};
+        return {product ? &core.lost_in_products : &core.lost_elsewhere, p.pc, p.machine->options.keep_nans};
     }
 
     // Whether a slot may hold a NaN that no call of the FPU has yet been shown.
