@@ -23,7 +23,7 @@ from ttc.compiler.codegen import passes as codegen
 from ttc.compiler.codegen.verify import TooLargeError
 from ttc.compiler.dispatch import passes as dispatch
 from ttc.compiler.frontend import ports
-from ttc.compiler.frontend.bind import External, Weights, bind, positions
+from ttc.compiler.frontend.bind import External, Weights, bind, pin, positions
 from ttc.compiler.frontend.entry import Imported, Placement, translate
 from ttc.compiler.graph import passes as graph
 from ttc.compiler.graph.fuse_ops import FuseOpsPass
@@ -122,6 +122,7 @@ def compile_model(
     ports.mark(imported, stays_on_card or caller is not None)
     if caller is not None:
         caller.mark(imported.module)
+        pin(imported, caller.pinned)
     lowering = Lowering(imported.module, options, dump_ir)
     try:
         with remarks.collected() as reasons:

@@ -173,6 +173,8 @@ class WeightOp(PureOp):
     """These two are for the products that take it, in place of the model's options."""
     external = opt_prop_def(UnitAttr)
     """Its data comes only when the model loads."""
+    pinned = opt_prop_def(UnitAttr)
+    """Other models share it, so it is stored as it is given."""
     per_partition = opt_prop_def(UnitAttr)
     """It is not external, and its data differs between the partitions."""
     narrow = opt_prop_def(NarrowAttr)

@@ -75,6 +75,8 @@ class Caller:
     """What the caller holds of each core's L1, the tensors of `places` included."""
     grid: tuple[int, int] | None = None
     """The most columns and rows that a program may run on."""
+    pinned: tuple[int, ...] = ()
+    """The positions of the external parameters that it shares between models."""
 
     def mark(self, module: ModuleOp) -> None:
         module.attributes[CallerAttr.name] = CallerAttr(self)

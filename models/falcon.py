@@ -45,6 +45,11 @@ class Falcon(Decoder):
         "dense_4h_to_h.weight": ("hidden", "width"),
     }
 
+    @classmethod
+    def completed(cls, given: Config) -> Config:
+        older = {"hidden_size": given["n_embed"]} if given.get("n_embed") else {}
+        return {**super().completed(given), **older}
+
     @property
     def sizes(self) -> Sizes:
         """A key's queries lie beside it, so only whole groups can be split."""

@@ -18,6 +18,7 @@ PathLike = str | os.PathLike[str]
 DTYPES = ("bfloat16", "float32")
 # With any of these, transformers builds other layers than the architecture's own.
 _UNIMPLEMENTED = ("quantization_config", "pruned_heads", "per_layer_config")
+_MOST_LAYERS = 1000
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,10 @@ class Loader:
                 fits = type(value) is type(usual) and (type(value) is not int or value > 0)
             if not fits:
                 raise ModelError(f"{origin}: {key} in config.json cannot be {value!r}")
+        if (depth := config.get("num_hidden_layers", config.get("n_layer", 0))) > _MOST_LAYERS:
+            raise ModelError(
+                f"{origin}: config.json has {depth} layers; the most is {_MOST_LAYERS}"
+            )
         for whole, part in architecture.MULTIPLES.items():
             if config[whole] % config[part]:
                 raise ModelError(f"{origin}: {whole} in config.json is no multiple of {part}")

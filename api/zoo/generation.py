@@ -1,6 +1,6 @@
 """Text generation, with the cache of keys and values on the card."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,7 @@ from ttc import models
 from ttc.models.sampling import Sampling
 from ttc.models.tasks import whole_blocks
 from ttc.runtime.errors import InvalidInputError
-from ttc.runtime.layout import Array
+from ttc.runtime.layout import Array, size_bytes
 from ttc.runtime.model import Options
 from ttc.runtime.parameters import Constants, Store
 from ttc.runtime.reports import Report
@@ -18,6 +18,8 @@ from ttc.zoo.passes import Pass, Use, warn_of_patterns
 
 LONGEST_CHUNK = 1024
 """Of a prompt. Products have reached the matrix unit's speed by then."""
+_MOST_TWICE = 0.4
+"""The share of the weights that may be stored twice, for the speed of a layout of their own."""
 
 
 def context_for(model: models.Decoder, prompt: int, new: int, context: int | None) -> int:
@@ -67,13 +69,29 @@ class Generator:
         self._math = mode is Mode.MATH
         self.chunk = min(whole_blocks(prompt), LONGEST_CHUNK, context)
         make = partial(Pass, model, batch, context, options, sampling or Sampling())
-        self.decode = make(options.activation_dtype is not None)
-        self.prefill = make(any(self.decode.cache_formats), self.chunk)
-        if self.decode.cache_formats != self.prefill.cache_formats:
-            self.decode, self.prefill = make(False), make(False, self.chunk)
+        self.decode, self.prefill = self._agreeing(make, options.activation_dtype is not None)
         self.prefill_report, self.decode_report = Report("prefill"), Report("decode")
         self._store, self._constants = Store(), dict[int, Constants]()
         self._caches: dict[int, list[OnCard]] = {}
+
+    def _agreeing(self, make: Callable[..., Pass], compresses: bool) -> tuple[Pass, Pass]:
+        """Decoding and prefill have one cache, and should store most weights alike."""
+        decode = make(compresses, ())
+        prefill = make(any(decode.cache_formats), (), self.chunk)
+        ours, theirs = decode.stored(), prefill.stored()
+        twice = [ours[identity] for identity in ours.keys() - theirs.keys()]
+        pinned = set[str]()
+        if sum(map(size_bytes, twice)) > _MOST_TWICE * sum(map(size_bytes, ours.values())):
+            least = _MOST_TWICE * max(map(size_bytes, twice))
+            pinned = {x.name.removeprefix("weights.") for x in twice if size_bytes(x) > least}
+        agree = decode.cache_formats == prefill.cache_formats
+        if agree and not pinned:
+            return decode, prefill
+        compresses &= agree
+        decode, prefill = make(compresses, pinned), make(compresses, pinned, self.chunk)
+        if decode.cache_formats == prefill.cache_formats:
+            return decode, prefill
+        return make(False, pinned), make(False, pinned, self.chunk)
 
     def load(self) -> None:
         """Otherwise each weight is packed when it is first used."""

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 from ttc.hardware.cards import CARDS
 from ttc.hardware.systems import SYSTEMS
-from ttc.models.tasks import BLOCK
-from ttc.runtime import estimate, layout, parameters
+from ttc.models import Decoder
+from ttc.models.tasks import BLOCK, whole_blocks
+from ttc.runtime import estimate, layout
 from ttc.runtime.model import Model, Tensor
 from ttc.runtime.reports.units import size_text
 from ttc.zoo.generation import Generator
@@ -19,6 +20,13 @@ _FORMATS = {"bfp8_b": "bfloat8_b", "bfp4_b": "bfloat4_b"}
 
 def capacity(target: str) -> int:
     return CARDS[target].dram_banks * CARDS[target].dram_bank_bytes - _RESERVED
+
+
+def compiled_context(model: Decoder, batch: int, context: int, target: str) -> int:
+    """A cache that would not fit at a byte an element may be too large even to compile."""
+    sizes, chips = model.sizes, Split.of(model, SYSTEMS[target]).sizes[0]
+    elements = 2 * sizes.depth * batch * sizes.kv_heads // chips * context * sizes.head
+    return context if elements <= capacity(target) else min(context, BLOCK)
 
 
 def _passing_bytes(model: Model) -> int:
@@ -35,24 +43,25 @@ class Memory:
 
     generator: Generator
     target: str
+    context: int
     weights: tuple[Tensor, ...]
     cache_bytes: int
     other_bytes: int
 
     @staticmethod
-    def of(generator: Generator) -> "Memory":
-        passes, weights = (generator.decode, generator.prefill), {}
-        for use in (use for each in passes for use in each.uses):
-            model = use.loaded.model
-            for recipe, identity in parameters.identities(model, use.loaded.sources(use.names)):
-                weights[identity] = model.tensors[recipe.tensor]
+    def of(generator: Generator, context: int | None = None) -> "Memory":
+        """With the cache scaled to another `context`, if one is given."""
+        context = context or generator.context
+        passes = generator.decode, generator.prefill
+        weights = generator.decode.stored() | generator.prefill.stored()
         layer = generator.decode.layers[0].loaded.model
         cache = sum(layout.size_bytes(layer.tensors[name]) for name in layer.main.arguments[-2:])
         models = [loaded.model for each in passes for loaded in each.compiled]
         tables = sum(layout.size_bytes(m.tensors[name]) for m in models for name in m.constants)
         passing = max(map(_passing_bytes, models))
         depth, target = generator.model.sizes.depth, layer.options.target
-        return Memory(generator, target, tuple(weights.values()), cache * depth, tables + passing)
+        cache = cache * depth * whole_blocks(context) // whole_blocks(generator.context)
+        return Memory(generator, target, context, tuple(weights.values()), cache, tables + passing)
 
     @property
     def weight_bytes(self) -> int:
@@ -68,7 +77,7 @@ class Memory:
 
     @property
     def longest_context(self) -> int:
-        each = self.cache_bytes / -(-self.generator.context // BLOCK)
+        each = self.cache_bytes / -(-self.context // BLOCK)
         room = capacity(self.target) - self.weight_bytes - self.other_bytes
         return min(max(0, int(room // each)) * BLOCK, self.generator.model.max_tokens)
 

@@ -4,7 +4,7 @@ Layers differ only in their weights, so one compiled layer serves them all.
 """
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +18,9 @@ from ttc.models import Decoder
 from ttc.models.decoder import Axes
 from ttc.models.layers import Place
 from ttc.models.sampling import Sampling
-from ttc.runtime.model import Options
+from ttc.runtime.model import Options, Tensor
 from ttc.runtime.naming import listed
+from ttc.runtime.parameters import identities
 from ttc.zoo.loaded import Loaded
 from ttc.zoo.parallel import Split
 from ttc.zoo.stages import Stage
@@ -67,12 +68,13 @@ class Pass:
         options: Options,
         sampling: Sampling,
         compresses: bool,
+        pinned: Container[str],
         chunk: int | None = None,
     ) -> None:
         self.model, self.chunk, self._options, self._sampling = model, chunk, options, sampling
         self._split, sizes = Split.of(model, SYSTEMS[options.target]), model.sizes
         rows, count = (1, chunk) if chunk else (batch, 1)
-        self._compresses = compresses
+        self._compresses, self._pinned = compresses, pinned
         self._has_row = bool(chunk) and batch > 1
         self._start = self._type((rows,) * (rows > 1), np.int32)
         self._tokens = self._type((rows, count), np.int32)
@@ -104,6 +106,14 @@ class Pass:
     def cache_formats(self) -> list[str | None]:
         models = (use.loaded.model for use in self.layers)
         return [m.tensors[name].block_format for m in models for name in m.main.arguments[-2:]]
+
+    def stored(self) -> dict[object, Tensor]:
+        """The constants that are made of weights, by what is equal for those that are."""
+        return {
+            identity: use.loaded.model.tensors[recipe.tensor]
+            for use in self.uses
+            for recipe, identity in identities(use.loaded.model, use.loaded.sources(use.names))
+        }
 
     def _type(self, shape: tuple[int, ...], dtype: Any, axes: Axes = ()) -> ShapeDtypeStruct:
         return ShapeDtypeStruct(shape, dtype, sharding=self._split.sharding(shape, axes))
@@ -150,7 +160,9 @@ class Pass:
         }
         shardings = jax.tree.map(lambda each: each.sharding, results)
         compressed = 2 * (self._compresses and bool(donated))
-        stage = Stage(model, function, inputs, donated, weights, shardings, compressed)
+        stage = Stage(
+            model, function, inputs, donated, weights, shardings, compressed, self._pinned
+        )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*matches no weight")
             return Use(Loaded(stage, options), names)

@@ -15,7 +15,7 @@ from ttc.runtime.reports.text import table
 from ttc.runtime.reports.units import count_text, size_text
 from ttc.zoo.generation import Generator, context_for
 from ttc.zoo.loaded import Mode
-from ttc.zoo.memory import Memory, capacity
+from ttc.zoo.memory import Memory, capacity, compiled_context
 from ttc.zoo.parallel import Split
 from ttc.zoo.passes import Pass
 
@@ -68,9 +68,10 @@ def estimate(
 ) -> dict[str, Any]:
     """Each user decodes at the last position. The first token is of one prompt that long."""
     context_for(model, 1, 1, context)
-    generator = Generator(model, batch, context, context, options, sampling, Mode.ESTIMATE)
+    compiled = compiled_context(model, batch, context, options.target)
+    generator = Generator(model, batch, compiled, context, options, sampling, Mode.ESTIMATE)
     effects.warn(generator.prefill.layers[0].loaded.model, effects.flag)
-    memory, system = Memory.of(generator), SYSTEMS[options.target]
+    memory, system = Memory.of(generator, context), SYSTEMS[options.target]
     found = {
         "model": name,
         "target": options.target,

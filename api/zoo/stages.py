@@ -1,6 +1,6 @@
 """The functions of a model that are compiled, each with its weights as external parameters."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,8 @@ class Stage:
     out_shardings: Any = None
     compressed: int = 0
     """So many of its last arguments are in block float, if its programs can keep them so."""
+    pinned: Container[str] = ()
+    """The weights that are stored as they are given."""
 
     @property
     def names(self) -> list[str]:
@@ -47,7 +49,9 @@ class Stage:
             range(len(self.names)),
             len(jax.tree.leaves(self.inputs)) - self.compressed,
         )
-        caller = Caller((*[Place.DRAM] * others, *[Place.BFLOAT8_B] * self.compressed))
+        places = *[Place.DRAM] * others, *[Place.BFLOAT8_B] * self.compressed
+        pinned = tuple(n for n, name in enumerate(self.names) if name in self.pinned)
+        caller = Caller(places, pinned=pinned)
         return compile_model(self.lower(), options, parameters=external, caller=caller)
 
 

@@ -21,7 +21,7 @@ from ttc.runtime.reports import Report
 from ttc.zoo import stages
 from ttc.zoo.generation import Generator, context_for
 from ttc.zoo.loaded import Loaded, Mode
-from ttc.zoo.memory import Memory
+from ttc.zoo.memory import Memory, compiled_context
 
 Say = Callable[[str], None]
 NEW_TOKENS = 20
@@ -139,10 +139,11 @@ def _generate(
     prompts, longest = [given[row % len(given)] for row in range(batch)], max(map(len, given))
     context = context_for(model, longest, count, request.context)
     mode = Mode.MATH if math else Mode.TIMING
-    generator = Generator(model, batch, context, longest, request.options, request.sampling, mode)
+    compiled = compiled_context(model, batch, context, request.options.target)
+    generator = Generator(model, batch, compiled, longest, request.options, request.sampling, mode)
     loaded = generator.decode.compiled + generator.prefill.compiled
     effects.warn(generator.prefill.layers[0].loaded.model, effects.flag)
-    if not (memory := Memory.of(generator)).fits:
+    if not (memory := Memory.of(generator, context)).fits:
         raise OutOfMemoryError(f"{request.name}: {memory.shortfall()}")
     generator.load()
     texts, logits, ended = [list(prompt) for prompt in given], [], set[int]()

@@ -82,6 +82,13 @@ def bind(
     return replace(imported, parameters=parameters), bound
 
 
+def pin(imported: Imported, positions: Sequence[int]) -> None:
+    keys = {key for key, each in imported.parameters.items() if each.position in positions}
+    for op in imported.module.walk() if keys else ():
+        if isinstance(op, graph.WeightOp):
+            op.set(pinned=op.key.data in keys)
+
+
 def _replace(value: BlockArgument, key: str) -> graph.WeightOp | None:
     block, op = value.block, None
     if value.first_use is not None:

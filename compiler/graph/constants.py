@@ -9,6 +9,11 @@ from ttc.dialects import graph
 _EVALUATED = (*FREE_OPS, *HEAVY_OPS, graph.MapOp, graph.CopyOp)
 
 
+def is_ours(op: object) -> bool:
+    """Whether it is a weight that may be stored in any way."""
+    return isinstance(op, graph.WeightOp) and not op.pinned
+
+
 class Constants:
     """`value in Constants()`. Ops may be added meanwhile, but none may get other operands."""
 
@@ -24,7 +29,7 @@ class Constants:
             if top in known:
                 todo.pop()
             elif not isinstance(op, _EVALUATED):
-                known[top] = isinstance(op, graph.WeightOp)
+                known[top] = is_ours(op)
                 if isinstance(op, graph.WeightOp):
                     self._external.update([top] * bool(op.external))
                     self._per_partition.update([top] * bool(op.per_partition))

@@ -29,7 +29,7 @@ from ttc.compiler import remarks
 from ttc.compiler.graph import copies, elimination, layouts, regroup, units, weights
 from ttc.compiler.graph.algebra import repeated, unwidened
 from ttc.compiler.graph.builder import Builder, access_of, blocks, identity
-from ttc.compiler.graph.constants import Constants
+from ttc.compiler.graph.constants import Constants, is_ours
 from ttc.compiler.graph.copies import Copy, Path, Read
 from ttc.compiler.graph.indexing import ONE_BLOCK, unlikely_ops
 from ttc.compiler.graph.regroup import Compute, Group, Groups, Space, projected, size, space_of
@@ -93,7 +93,7 @@ def _is_own_weight(value: SSAValue) -> bool:
     """Whether it is a weight, perhaps widened, that may be stored as its one user wants."""
     weight = unwidened(value)
     is_alone = value.has_one_use() and weight.has_one_use()
-    return is_alone and isinstance(weight.owner, graph.WeightOp) and len(shape_of(value)) > 1
+    return is_alone and is_ours(weight.owner) and len(shape_of(value)) > 1
 
 
 def _is_unlikely(op: Operation, position: int, unlikely: set[Operation]) -> bool:
@@ -183,7 +183,7 @@ class Layouts:
 
     def _is_free(self, op: Operation, value: SSAValue) -> bool:
         """Whether it is a weight that can be stored just as this contraction wants it."""
-        if not (isinstance(op, graph.ContractOp) and isinstance(value.owner, graph.WeightOp)):
+        if not (isinstance(op, graph.ContractOp) and is_ours(value.owner)):
             return False
         return self.compresses or all(isinstance(u.operation, graph.ContractOp) for u in value.uses)
 

@@ -16,6 +16,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ttc.compiler import remarks
 from ttc.compiler.graph import indexing
+from ttc.compiler.graph.constants import is_ours
 from ttc.compiler.planning import placement
 from ttc.dialects import graph, program
 from ttc.dialects.index import Access, of, unproven, within
@@ -115,7 +116,7 @@ def _weights(main: Block) -> list[graph.WeightOp]:
 
 def fold(main: Block, compresses: bool) -> None:
     """A copy says that the weight is wanted just so, and folding ends there."""
-    for weight in (weights := _weights(main)):
+    for weight in (weights := list(filter(is_ours, _weights(main)))):
         users = list(dict.fromkeys(use.operation for use in weight.result.uses))
         folding = [user for user in users if _folds(user) and _composes(weight, user)]
         # A weight that has other users is stored again, which only a block format repays.

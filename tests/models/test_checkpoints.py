@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from ttc.models import ZOO, Classifier, ModelError, sources
+from ttc.models.loader import FAMILIES
 
 safetensors = pytest.importorskip("safetensors.numpy")
 
@@ -126,9 +127,9 @@ def test_missing_keys_take_the_defaults_of_transformers(tmp_path, monkeypatch):
     assert ZOO["smollm2"].load_model(folder=tmp_path).stop_tokens == {3, 4}
 
 
-@pytest.mark.parametrize("name", ZOO)
+@pytest.mark.parametrize("name", dict.fromkeys([*ZOO, *FAMILIES]))
 def test_the_defaults_are_those_of_transformers(name):
-    architecture = ZOO[name]._architecture
+    architecture = FAMILIES.get(name) or ZOO[name]._architecture
     theirs = pytest.importorskip("transformers").AutoConfig.for_model(architecture.TYPE)
     found = theirs.to_dict() | {"num_labels": theirs.num_labels}
     found |= found.get("rope_parameters") or {}
