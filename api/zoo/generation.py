@@ -1,5 +1,6 @@
 """Text generation, with the cache of keys and values on the card."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -79,11 +80,12 @@ class Generator:
         decode = make(compresses, ())
         prefill = make(any(decode.cache_formats), (), self.chunk)
         ours, theirs = decode.stored(), prefill.stored()
-        twice = [ours[identity] for identity in ours.keys() - theirs.keys()]
-        pinned = set[str]()
-        if sum(map(size_bytes, twice)) > _MOST_TWICE * sum(map(size_bytes, ours.values())):
-            least = _MOST_TWICE * max(map(size_bytes, twice))
-            pinned = {x.name.removeprefix("weights.") for x in twice if size_bytes(x) > least}
+        twice, pinned = Counter[str](), set[str]()
+        for identity in ours.keys() - theirs.keys():
+            twice[ours[identity].name.removeprefix("weights.")] += size_bytes(ours[identity])
+        if twice.total() > _MOST_TWICE * sum(map(size_bytes, ours.values())):
+            least = _MOST_TWICE * max(twice.values())
+            pinned = {name for name, size in twice.items() if size > least}
         agree = decode.cache_formats == prefill.cache_formats
         if agree and not pinned:
             return decode, prefill

@@ -1,8 +1,9 @@
 """Writes down how a weight is made from external parameters, for the runtime to follow."""
 
 import string
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -10,6 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from ttc.compiler.backend.weights import WeightData
 from ttc.compiler.frontend import folding
 from ttc.compiler.frontend.dtypes import NUMPY
+from ttc.compiler.graph.builder import composed
 from ttc.compiler.graph.evaluate import arranged, execute
 from ttc.dialects import graph, index
 from ttc.dialects.graph import dtype_of, shape_of
@@ -49,6 +51,15 @@ def _text(expr: Expr, names: Mapping[object, str]) -> str:
     return f"0{expr.constant:+}{''.join(terms)}"
 
 
+def _shape(access: Access) -> tuple[int, ...]:
+    return tuple(dim.extent for dim in access.domain)
+
+
+def _changes_nothing(access: Access, shape: tuple[int, ...]) -> bool:
+    same = _shape(access) == shape and access.index == tuple(map(index.of, access.domain))
+    return same and not access.guard
+
+
 class _Writer:
     def __init__(self, data: WeightData, parameters: Mapping[str, model.Operation]) -> None:
         self.data, self.parameters = data, parameters
@@ -62,21 +73,37 @@ class _Writer:
         content = np.asarray(array.flat[0] if is_splat else array, NUMPY[dtype]).tobytes()
         return self._add(model.Operation("data", dtype, array.shape, data=content))
 
-    def _view(self, source: int, access: Access, fill: str, like: model.Operation) -> int:
-        names = {dim.key: f"d{number}" for number, dim in enumerate(access.domain)}
-        texts = [tuple(_text(e, names) for e in part) for part in (access.index, access.guard)]
-        operands = source, self._data(folding.literal(fill, like.dtype), like.dtype)
-        return self._add(replace(like, operands=operands, index=texts[0], guard=texts[1]))
-
-    def weight(self, op: graph.WeightOp) -> int:
-        if (initializer := self.data.initializers.get(op.key.data)) is None:
-            source = self._add(self.parameters[op.key.data])
-        else:
-            source = self._value(graph.yielded(initializer.body)[0])
-        if op.access is None:
+    def _view(self, source: int, access: Access | None, fill: str = "0") -> int:
+        given = list(self.operations)[source]
+        if access is None or _changes_nothing(access, given.shape):
             return source
-        like = model.Operation("view", dtype_of(op.result), shape_of(op.result))
-        return self._view(source, op.access.data, "0", like)
+        names = {dim.key: f"d{number}" for number, dim in enumerate(access.domain)}
+        at, guard = (tuple(_text(e, names) for e in part) for part in (access.index, access.guard))
+        operands = source, self._data(folding.literal(fill, given.dtype), given.dtype)
+        view = model.Operation("view", given.dtype, _shape(access), operands, index=at, guard=guard)
+        return self._add(view)
+
+    def weight(self, op: graph.WeightOp, outer: Access | None = None) -> int:
+        def source(access: Access | None) -> int:
+            if (initializer := self.data.initializers.get(op.key.data)) is None:
+                return self._view(self._add(self.parameters[op.key.data]), access)
+            return self._value(graph.yielded(initializer.body)[0], access)
+
+        number = self._through(source, op.access.data, "0", outer) if op.access else source(outer)
+        given, dtype = list(self.operations)[number], dtype_of(op.result)
+        if given.dtype == dtype:
+            return number
+        return self._add(model.Operation("map", dtype, given.shape, (number,), text="convert"))
+
+    def _through(
+        self, source: Callable[[Access | None], int], inner: Access, fill: str, outer: Access | None
+    ) -> int:
+        """Views move down to the parameters, so equal weights have equal recipes more often."""
+        if outer is not None:
+            if (both := composed(outer, inner)) is None:
+                return self._view(self._through(source, inner, fill, None), outer)
+            inner = both
+        return self._view(source(None), inner, fill) if inner.guard else source(inner)
 
     def _depends(self, value: SSAValue) -> bool:
         op = value.owner
@@ -92,27 +119,33 @@ class _Writer:
             return arranged(op, self.data.of(op))
         return execute(op, [self._known(operand) for operand in op.operands])[0]
 
-    def _value(self, value: SSAValue) -> int:
-        op, like = value.owner, model.Operation("view", dtype_of(value), shape_of(value))
+    def _value(self, value: SSAValue, access: Access | None = None) -> int:
+        """Its elements at `access`, which has no guard."""
+        op, dtype = value.owner, dtype_of(value)
         assert isinstance(op, Operation)
         # A mask is a view of one element, and so takes no room.
-        if not self._depends(value) and not (isinstance(op, graph.ViewOp) and can_follow(op)):
-            return self._data(self._known(value), like.dtype)
+        if isinstance(op, graph.ViewOp) and can_follow(op):
+            fill = op.fill.data if op.fill else "0"
+            return self._through(partial(self._value, op.source), op.access.data, fill, access)
+        if not self._depends(value):
+            return self._view(self._data(self._known(value), dtype), access)
         if isinstance(op, graph.WeightOp):
-            return self.weight(op)
-        operands = tuple(map(self._value, op.operands))
-        if isinstance(op, graph.ViewOp):
-            return self._view(operands[0], op.access.data, op.fill.data if op.fill else "0", like)
+            return self.weight(op, access)
+        if isinstance(op, graph.CopyOp):
+            return self._value(op.operands[0], access)
         if isinstance(op, graph.MapOp):
-            return self._add(replace(like, kind="map", operands=operands, text=op.fn.data))
+            operands = tuple(self._value(operand, access) for operand in op.operands)
+            shape = _shape(access) if access else shape_of(value)
+            return self._add(model.Operation("map", dtype, shape, operands, text=op.fn.data))
         if isinstance(op, graph.ContractOp):
-            return self._add(replace(like, kind="einsum", operands=operands, text=op.spec.data))
-        if isinstance(op, graph.ReduceOp):
+            text = op.spec.data
+        else:
+            assert isinstance(op, graph.ReduceOp)
             letters = string.ascii_letters[: len(shape_of(op.source))]
-            kept = "".join(c for dim, c in enumerate(letters) if dim not in op.dims)
-            text = f"{letters}->{kept}"
-            return self._add(replace(like, kind="einsum", operands=operands, text=text))
-        return operands[0]
+            text = f"{letters}->" + "".join(c for i, c in enumerate(letters) if i not in op.dims)
+        operands = tuple(map(self._value, op.operands))
+        summed = model.Operation("einsum", dtype, shape_of(value), operands, text=text)
+        return self._view(self._add(summed), access)
 
 
 def recipe_of(

@@ -174,3 +174,18 @@ def test_a_recipe_packs_what_binding_would(monkeypatch, slab):
     assert kinds == {"parameter", "data", "view", "map", "einsum"}
     for got, want in zip(executable.run(ids), function(weights, ids), strict=True):
         np.testing.assert_allclose(got, want, atol=5e-3 * abs(want).max())
+
+
+def test_a_weight_has_one_recipe_however_its_rows_are_split():
+    def whole(gain, w, x):
+        return x @ (gain[:, None] * w.T)
+
+    def split(gain, w, x):
+        scaled = gain.reshape(2, 32, 1) * w.T.reshape(2, 32, 64)
+        return x @ scaled.reshape(64, 64)
+
+    first, second = (
+        compile_model(jax.jit(f).lower(X[0], KERNEL, X), Options(), parameters=[0, 1]).recipes
+        for f in (whole, split)
+    )
+    assert [recipe.operations for recipe in first] == [recipe.operations for recipe in second]
