@@ -17,6 +17,7 @@ from ttc.compiler.codegen.transfers import (
     RUN,
     STAGING_SLOT,
     Transfer,
+    cuts_rows,
     everywhere,
     in_page_order,
     joined_gap,
@@ -27,7 +28,7 @@ from ttc.compiler.codegen.transfers import (
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import cb, elements
 from ttc.dialects.calls import Arg
-from ttc.dialects.index import Expr, delinearize, linearize, unproven, var, variables
+from ttc.dialects.index import Expr, Var, delinearize, linearize, unproven, var, variables
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import FACE, TILE
 from ttc.runtime import layout
@@ -265,6 +266,9 @@ class Read(Move):
         word, code, size = self.word, self.code, self.element_bytes
         if word is None or not self.transfer.is_cut:
             return
+        if cuts_rows(self.transfer):
+            self._patch_rows(word)
+            return
         # A guard that is the same for every row is tested once for each column.
         rows_last = ROW not in variables(self.transfer.guard)
         before, after = ((), [ROW]) if rows_last else ([ROW], ())
@@ -279,9 +283,7 @@ class Read(Move):
         ):
             partly = somewhere(run.guard, [AT])
             with code.when(partly, holds=False), self.in_tile(run, after) as (piece, _):
-                start = address + piece.position.substitute({AT: Expr()}) * size
-                with code.loop(FACE * size // 4, "word", unroll=True) as step:
-                    self.memory.put(start + step * 4, word, 4)
+                self._put_run(address + piece.position.substitute({AT: Expr()}) * size, word)
             if list(run.guard) == partly:
                 return
             with (
@@ -291,6 +293,27 @@ class Read(Move):
                 self.in_tile(column, after) as (element, _),
             ):
                 self.memory.put(address + element.position * size, word >> 32 - 8 * size, size)
+
+    def _patch_rows(self, word: int) -> None:
+        """Each bound cuts off some first or last rows, so the others need no test."""
+        code, (rows, runs, _) = self.code, self.transfer.counts
+        with (
+            self._tiles() as (tile, _, address),
+            code.when(somewhere(tile.guard, IN_TILE) if self.fill else ()),
+        ):
+            for bound in tile.guard:
+                slope = bound.terms.get(Var(ROW, rows), 0)
+                least = bound.substitute({ROW: Expr((rows - 1) * (slope < 0))})
+                count = (-least).clamp(0, rows) if slope else (-least).clamp(0, 1) * rows
+                with code.when([-1 - least]), code.loop(count, ROW) as step:
+                    row = rows - 1 - step if slope < 0 else step
+                    with code.loop(runs, RUN, unroll=True) as run:
+                        place = tile.position.substitute({ROW: row, RUN: run, AT: Expr()})
+                        self._put_run(address + place * self.element_bytes, word)
+
+    def _put_run(self, start: Expr, word: int) -> None:
+        with self.code.loop(FACE * self.element_bytes // 4, "word", unroll=True) as step:
+            self.memory.put(start + step * 4, word, 4)
 
     def _page_bounds(self, transfer: Transfer) -> list[Expr]:
         """Only a band, a halo or an access that can leave its tensor may name a missing page."""

@@ -499,6 +499,14 @@ def halo_of(access: Access, tiling: Tiling, several: Collection[str]) -> Halo | 
     return None
 
 
+def cuts_rows(transfer: Transfer) -> bool:
+    """Whether each bound of its guard fails only for some first or last rows of a tile."""
+    row = Var(ROW, transfer.counts[0])
+    slopes = [bound.terms.get(row, 0) for bound in transfer.guard]
+    rests = [bound - of(row) * n for bound, n in zip(transfer.guard, slopes, strict=True)]
+    return {1} == {*map(abs, slopes)} - {0} and variables(rests).keys().isdisjoint(IN_TILE)
+
+
 def extreme(condition: Expr, keys: Collection[str], *, greatest: bool) -> Expr | None:
     """The least or greatest that `condition` gets over `keys`, if it is linear in them."""
     result = Expr(condition.constant)

@@ -174,6 +174,20 @@ def test_scans(shape, dim, reverse):
     assert_same_bits(oracle.run, fn, hard(shape, np.int32) | 1)
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "dim", "dtype"),
+    [((70, 33), 0, np.float32), ((5, 16, 40), 0, jnp.bfloat16), ((3, 300), 1, np.uint8)],
+)
+def test_running_extremes_keep_nan_and_the_ends_of_the_range(run, shape, dim, dtype, reverse):
+    def fn(x):
+        return [scan(x, dim, reverse) for scan in (lax.cummax, lax.cummin)]
+
+    x = hard(shape, dtype)
+    text = lower(fn, x)
+    assert_matches(run(text, x), xla(text, x), 0)
+
+
 @pytest.mark.parametrize(("shape", "reverse"), [((3, 1001), True), ((17, 4001), False)])
 def test_a_running_sum_keeps_f32_accuracy_and_nan(run, shape, reverse):
     x = np.random.default_rng(0).random(shape, np.float32) + 1000

@@ -10,7 +10,7 @@ from ttc.compiler.frontend import attributes, builder, values
 from ttc.compiler.frontend.builder import point
 from ttc.compiler.frontend.dtypes import I32
 from ttc.compiler.frontend.ops.elementwise import FUNCTIONS
-from ttc.compiler.frontend.ops.scanning import running_sum, scan
+from ttc.compiler.frontend.ops.scanning import cumulative_sum, running_extreme, scan
 from ttc.compiler.frontend.rules import Function, Source, read_types, rule
 from ttc.compiler.frontend.values import Value, compute, where
 from ttc.dialects import index
@@ -20,6 +20,7 @@ from ttc.hardware.formats import TILE
 
 COMMUTATIVE = ("add", "mul", "max", "min", "and", "or", "xor")
 _ON_BOOLEANS = {"add": "max", "or": "max", "mul": "min", "and": "min"}
+_REAL = ("int", "uint", "float")
 _LONGEST_PATTERN = 12
 _LONG_ROW = 4096
 _MOST_KEYS = 1 << 20  # Making more takes longer than the launches of a search by runs.
@@ -305,15 +306,13 @@ def _reduce_window(op: Source, *args: Value) -> list[Value]:
     xs, initial = _promoted(op, args)
     window, fn = WindowDims.of(op, xs[0].rank), known_function(op)
     if running := window.running(xs[0].shape):
-        dim, backwards = running
-        if fn == "add" and op.dtype.kind in ("int", "uint", "float") and op.dtype.bits <= 32:
-            size = op.shape[dim]
-
-            def turned(x: Value) -> Value:
-                return x.along(dim, size, lambda i: size - 1 - i) if backwards else x
-
-            wide = turned(running_sum(turned(xs[0]).widened(), dim))
+        if fn == "add" and op.dtype.kind in _REAL and op.dtype.bits <= 32:
+            wide = cumulative_sum(xs[0].widened(), *running)
             return _with_initial(op, initial, [wide.to(op.dtype)])
+        if fn in ("max", "min") and op.dtype.kind in _REAL and op.dtype.bits <= 32:
+            extremes = running_extreme(fn, xs[0], *running)
+            worst = initial[0].node.splat == builder.identity(fn, xs[0].node.dtype).splat
+            return [extremes] if worst else _with_initial(op, initial, [extremes])
         if fn in ("add", "mul"):
             [wide] = scan(lambda x, y: [compute(fn, x, y)], [xs[0].widened()], *running)
             return _with_initial(op, initial, [wide.to(op.dtype)])

@@ -2,52 +2,69 @@
 
 from collections.abc import Callable, Sequence
 
-from ttc.compiler.frontend import builder, values
+from ttc.compiler.frontend import builder, casts, values
 from ttc.compiler.frontend.builder import point
 from ttc.compiler.frontend.dtypes import F32
 from ttc.compiler.frontend.rules import Function
-from ttc.compiler.frontend.values import Value, holds, where
+from ttc.compiler.frontend.values import Value, compute, holds, where
 from ttc.dialects.index import Expr
 from ttc.hardware.formats import FACE, TILE
 
-Guard = Callable[[Sequence[Expr], Expr], list[Expr]]
+Guard = Callable[[Sequence[Expr]], list[Expr]]
 _FEW_ELEMENTS = 440 * TILE * TILE
 """No more than a few tiles for each core, so that the number of launches counts most."""
 _FEW_TERMS = 64 * TILE * TILE
 _SHORT_VECTOR = 256
 """Shifting so many one at a time takes about as long as a launch."""
+_QUIET_NAN = 0x7FC00000
 
 
-def scan(combine: Function, xs: Sequence[Value], dim: int, backwards: bool = False) -> list[Value]:
-    """Scan blocks, then their totals, and give each block the total of those before it."""
+def scan(
+    combine: Function,
+    xs: Sequence[Value],
+    dim: int,
+    backwards: bool = False,
+    neutral: float | None = None,
+) -> list[Value]:
+    """Scan blocks, then their totals, and give each block the total of those before it.
+
+    A `neutral` number, which `combine` ignores, stands for what is missing. That spares a select.
+    """
     shape, size, step = xs[0].shape, xs[0].shape[dim], 1 if backwards else -1
 
-    def absorb(condition: Value, own: Sequence[Value], others: Sequence[Value]) -> list[Value]:
+    def absorb(
+        own: Sequence[Value], others: Sequence[Value], at: Sequence[Expr], guard: Sequence[Expr]
+    ) -> list[Value]:
+        shape = own[0].shape
+        others = [x.view(shape, at, () if neutral is None else guard, neutral or 0) for x in others]
         joined = combine(*own, *others) if backwards else combine(*others, *own)
-        return [where(condition, new, old) for new, old in zip(joined, own, strict=True)]
+        if neutral is not None:
+            return joined
+        return [where(holds(shape, guard), new, old) for new, old in zip(joined, own, strict=True)]
 
     def in_passes(xs: Sequence[Value], dim: int, order: list[int], exists: Guard) -> list[Value]:
         """Hillis and Steele's scan: each pass multiplies the run that an element has absorbed."""
-        shape, size = xs[0].shape, xs[0].shape[dim]
-        xs, run, radix = [_stored(x, order) for x in xs], 1, 4 if xs[0].size <= _FEW_ELEMENTS else 2
+        shape, size, run = xs[0].shape, xs[0].shape[dim], 1
+        radix = 4 if neutral is not None or xs[0].size <= _FEW_ELEMENTS else 2
+        xs = joined = [_stored(x, order) for x in xs]
         while run < size:
-            joined, at = xs, point(shape)
+            xs = joined = _restored(joined, xs, order)
             for shift in range(run * step, min(run * radix, size) * step, run * step):
-                other = at[dim] + shift
-                inside = holds(shape, [other, size - 1 - other, *exists(at, other)])
-                joined = absorb(inside, joined, [x.slice(dim, shift, size) for x in xs])
-            xs, run = _restored(joined, xs, order), run * radix
-        return xs
+                at = point(shape)
+                at[dim] += shift
+                joined = absorb(joined, xs, at, [at[dim], size - 1 - at[dim], *exists(at)])
+            run *= radix
+        return joined
 
     if size <= 1 or not xs[0].size:
         return list(xs)
-    others = values.without(range(len(shape)), dim)
-    columns = [d for d in sorted(others, key=lambda d: min(shape[d], TILE)) if shape[d] > 1][-1:]
-    is_wide = any(shape[d] >= FACE for d in columns)
+    others, (columns, is_wide) = values.without(range(len(shape)), dim), _columns(shape, dim)
+    if all(d != dim and shape[d] >= FACE for d in _tile_dims(shape)) and size <= TILE:
+        return in_passes(xs, dim, [*range(len(shape))], lambda at: [])
     # A shift is quick only along the rows of a tile.
     if size <= TILE or xs[0].size <= (_FEW_ELEMENTS if is_wide else _SHORT_VECTOR):
         order = [*(d for d in others if d not in columns), dim, *columns]
-        return in_passes(xs, dim, order, lambda at, other: [])
+        return in_passes(xs, dim, order, lambda at: [])
     blocks = -(-size // TILE)
     split = (*shape[:dim], blocks, TILE, *shape[dim + 1 :])
     at = point(split)
@@ -55,15 +72,32 @@ def scan(combine: Function, xs: Sequence[Value], dim: int, backwards: bool = Fal
     outer = values.without(range(len(split)), dim + 1)
     column = outer[columns[0]] if is_wide else dim
     order = [*(d for d in outer if d != column), dim + 1, column]
-    xs = in_passes(xs, dim + 1, order, lambda at, i: [size - 1 - at[dim] * TILE - i] * backwards)
+
+    def exists(at: Sequence[Expr]) -> list[Expr]:
+        return [size - 1 - at[dim] * TILE - at[dim + 1]] * backwards
+
+    xs = [_stored(x, order) for x in in_passes(xs, dim + 1, order, exists)]
     totals = [x.slice(dim + 1, 0 if backwards else TILE - 1, 1) for x in xs]
-    totals = scan(combine, [x.reshape([split[d] for d in outer]) for x in totals], dim, backwards)
-    totals = [x.slice(dim, step, blocks).broadcast(split, outer) for x in totals]
-    inside = holds(split, [at[dim] + step, blocks - 1 - at[dim] - step])
-    xs, at = _restored(absorb(inside, xs, totals), xs, order), point(shape)
+    totals = [x.reshape([split[d] for d in outer]) for x in totals]
+    totals = [x.stored() for x in scan(combine, totals, dim, backwards, neutral)]
+    at[dim] += step
+    joined = absorb(xs, totals, [at[d] for d in outer], [at[dim], blocks - 1 - at[dim]])
+    xs, at = _restored(joined, xs, order), point(shape)
     # Rows can be laid end to end in runs, and columns only an element at a time.
     xs = xs if is_wide else [x.stored() for x in xs]
     return [x.view(shape, [*at[:dim], at[dim] // TILE, at[dim] % TILE, *at[dim + 1 :]]) for x in xs]
+
+
+def running_extreme(fn: str, x: Value, dim: int, backwards: bool) -> Value:
+    """By max or min. Floats go as integers, so that NaN is seen to once and not in every pass."""
+    is_float, key = x.dtype.kind == "float", x
+    if is_float:
+        word = x.node.bitcast("i32")
+        nan = _QUIET_NAN if fn == "max" else ~_QUIET_NAN
+        key = where(compute("isnan", x), nan, Value.of(casts.ordered(word)))
+    neutral = key.dtype.limits[fn == "min"]
+    [key] = scan(lambda a, b: [compute(fn, a, b)], [key], dim, backwards, neutral)
+    return Value(x.dtype, (casts.ordered(key.node).bitcast(x.node.dtype),)) if is_float else key
 
 
 def _sums_in_tiles(x: Value, dim: int) -> Value:
@@ -115,6 +149,31 @@ def running_sum(x: Value, dim: int) -> Value:
     at = point(shape)
     at = [*at[:dim], at[dim] % width, *at[dim + 1 :], at[dim] // width]
     return sums.view(shape, [at[d] for d in order])
+
+
+def cumulative_sum(x: Value, dim: int, backwards: bool) -> Value:
+    """Of 32-bit numbers. Sums within tiles are of f32 and run forwards, which suits few of them."""
+    size, is_along_tile = x.shape[dim], dim in _tile_dims(x.shape)
+    if x.size <= _FEW_ELEMENTS and x.size * size > _FEW_TERMS and _columns(x.shape, dim)[1]:
+        is_short, turns = TILE < size <= 2 * TILE, backwards and is_along_tile
+        if is_short or turns or (x.dtype is not F32 and size <= _SHORT_VECTOR):
+            return scan(lambda a, b: [a + b], [x], dim, backwards, 0)[0]
+
+    def turned(y: Value) -> Value:
+        return y.along(dim, size, lambda i: size - 1 - i) if backwards else y
+
+    return turned(running_sum(turned(x), dim))
+
+
+def _tile_dims(shape: Sequence[int]) -> list[int]:
+    return [dim for dim, size in enumerate(shape) if size > 1][-2:]
+
+
+def _columns(shape: Sequence[int], dim: int) -> tuple[list[int], bool]:
+    """The other dimension that best fills a tile's columns, if any, and whether it fills a face."""
+    others = [d for d, size in enumerate(shape) if d != dim and size > 1]
+    columns = sorted(others, key=lambda d: min(shape[d], TILE))[-1:]
+    return columns, any(shape[d] >= FACE for d in columns)
 
 
 def _stored(x: Value, order: Sequence[int]) -> Value:
