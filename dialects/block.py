@@ -327,9 +327,13 @@ class TransposeOp(ValueOp):
 
 @irdl_op_definition
 class PackOp(ValueOp):
-    """Hands a value to the matrix unit, in the format of the result's type."""
+    """Hands a value to the matrix unit, in the format of the result's type.
+
+    With `relu`, negative values are written as zero.
+    """
 
     name = "block.pack"
+    relu = opt_prop_def(UnitAttr)
     source = operand_def(TilesType)
     result = result_def(TilesType)
 

@@ -159,6 +159,8 @@ class ReadOp(MoveOp):
     name = "cb.read"
     index = opt_prop_def(UnitAttr)
     fill = opt_prop_def(StringAttr)
+    short_lines = opt_prop_def(UnitAttr)
+    """What goes through a `noc.cache` asks it for those."""
     halo = opt_prop_def(StringAttr)
     """The axis of a window's taps, which runs on to cover those of the windows after it."""
     needed = opt_prop_def(AccessAttr)

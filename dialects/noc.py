@@ -56,8 +56,8 @@ class CacheOp(ExprOp):
     """`noc.cache(tensor, address)` keeps some of a tensor's pages in L1, from that address.
 
     It takes `STAGING_BYTES`, then `CACHE_PAGES` pages or as many as the tensor has. With
-    `short_lines`, it is only for `noc.load`, and fetches `SHORT_LINE` elements at a time. That
-    serves indices, of which each core reads a few and all cores the same page.
+    `short_lines`, it is only for reading single elements and runs, and fetches `SHORT_LINE`
+    elements at a time. That serves vectors, of which each core reads a few and all the same page.
     """
 
     name = "noc.cache"
@@ -79,12 +79,15 @@ class LoadOp(ExprOp):
 
 @irdl_op_definition
 class LineOp(ExprOp):
-    """`noc.line(cache, page)` is where that page now is in L1, for the NoC to copy from."""
+    """`noc.line(cache, page)` is where that page now is in L1, for the NoC to copy from.
+
+    With a third argument, it is where that element is.
+    """
 
     name = "noc.line"
 
     def verify_(self) -> None:
-        _verify(self, CacheType, 2, 1)
+        _verify(self, CacheType, 2 + (len(self.args) > 2), 1)
 
 
 @irdl_op_definition

@@ -271,7 +271,7 @@ class Printer:
                 is_float = dtype in elements.FLOATS
                 self._define(op.results[0], f"as<{TYPES[dtype]}>({text})" if is_float else text)
             case noc.LineOp():
-                self._define(op.results[0], f"{args[0]}.line({args[1]})")
+                self._define(op.results[0], f"{args[0]}.address({', '.join(args[1:])})")
             case noc.StoreOp():
                 value = as_value(op.args[3])
                 dtype = "i32" if value is None else _dtype(value)

@@ -160,6 +160,9 @@ template <typename T, typename Pages, uint32_t kPages, uint32_t kLines, uint32_t
         if (tags[tag % kLines] != tag) fetch(tag);
         return line_of(tag);
     }
+    uint32_t address(uint32_t page, uint32_t element = 0) {
+        return line(page, element) + (kParts == 1 ? element : element % kSpan) * sizeof(T);
+    }
     T load(uint32_t page, uint32_t element) { return at(line(page, element), element); }
     __attribute__((noinline)) void fetch(uint32_t tag) {
         if (tag >= kPages * kParts) return;

@@ -32,7 +32,7 @@ class Move:
         self.transfer = transfers.plan(access, tensor, dims, tiling, kind, op.rows is not None)
         require(not op.rows or self.transfer.mode == "rows", "its rows do not lie together")
         tensors = [value for value in op.subjects if isinstance(value.type, TensorType)]
-        memory.open(tensors[:1] if self.transfer.is_cached else [])
+        memory.open(tensors[:1] if self.transfer.is_cached else [], "short_lines" in op.properties)
         memory.open(tensors[1:], short_lines=True)
 
     def tile_at(self, point: Mapping[str, Expr]) -> Transfer:

@@ -74,8 +74,8 @@ class Memory:
         self.code.add(op)
         return op.results[0]
 
-    def line(self, tensor: SSAValue, page: Expr) -> Expr:
-        op = noc.LineOp.make([self.caches[tensor], page], [i32])
+    def line(self, tensor: SSAValue, page: Expr, *element: Expr) -> Expr:
+        op = noc.LineOp.make([self.caches[tensor], page, *element], [i32])
         self.code.add(op)
         op.results[0].name_hint = "line"
         return var(op.results[0])

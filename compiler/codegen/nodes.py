@@ -15,13 +15,15 @@ from ttc.compiler.dispatch import sfpu
 from ttc.compiler.dispatch.builder import is_renaming
 from ttc.compiler.planning.placement import tensor_of
 from ttc.compiler.planning.plan import Plan
-from ttc.dialects import block
+from ttc.dialects import block, noc
 from ttc.dialects.block import tiles_of
 from ttc.hardware.formats import FORMATS
 
 _LEAST_PIECE = 12
 _LARGE_STORE = 48
 _LARGE_HELD = 16
+_FEW_LINES = 4
+_CORES_FOR_A_LINE = 16  # Waiting for their pages takes as long as one more round trip.
 _LONG_ROW = 8  # Enough pages to reach every bank of DRAM.
 
 
@@ -115,6 +117,24 @@ class Node:
         assert isinstance(op, block.LoadOp | block.StoreOp | block.IndexOp) and self.transfer
         by_element = self.transfer.is_cached and not isinstance(op, block.IndexOp)
         return [op.operands[0], *op.indices] if by_element else list(op.indices)
+
+    def short_lines(self, plan: Plan) -> int:
+        """How many a core fetches of a cached tensor, if so few that whole pages would be a waste.
+
+        Every core may ask for the same page, and its holder serves them one after another.
+        """
+        transfer, count, scope = self.transfer, self.tiles(plan), self.scope
+        if not (isinstance(self.op, block.LoadOp) and transfer and transfer.is_cached):
+            return 0
+        if transfer.mode != "runs" and not transfer.repeats:
+            return 0
+        while scope.parent:
+            count, scope = count * scope.trips(plan), scope.parent
+        rows, runs, length = (1, 1, 1) if transfer.repeats else transfer.counts
+        along = min(count, plan.tiles(tiles_of(self.op.result).dims[-1:]))
+        lines = rows * -(-count // along) * -(-along * runs * length // noc.SHORT_LINE)
+        most = min(_FEW_LINES, 1 + math.prod(plan.work_grid) // _CORES_FOR_A_LINE)
+        return lines if lines <= most else 0
 
     @property
     def is_passed_on(self) -> bool:

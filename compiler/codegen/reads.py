@@ -165,7 +165,7 @@ class Read(Move):
 
     def _repeated(self, tile: Transfer, address: Expr) -> None:
         code, size = self.code, self.element_bytes
-        value = self.memory.get(self.memory.line(self.tensor, tile.page) + tile.offset * size, size)
+        value = self.memory.get(self.memory.line(self.tensor, tile.page, tile.offset), size)
         with code.loop(REPEATED // FACE, "run") as run, code.loop(FACE, "at", unroll=True) as at:
             self.memory.put(address + (run * FACE + at) * size, value, size)
         self.memory.settle(address + (REPEATED - 1) * size, size)
@@ -248,8 +248,8 @@ class Read(Move):
         code, byte = self.code, piece.offset * self.element_bytes
         with code.when(self._page_bounds(piece)):
             if piece.is_cached:
-                line = self.memory.line(self.tensor, piece.page)
-                source = code.ask("get_noc_addr", line + byte, hint="cached")
+                line = self.memory.line(self.tensor, piece.page, piece.offset)
+                source = code.ask("get_noc_addr", line, hint="cached")
             else:
                 source = self.address(piece.page, byte)
             target = tile + piece.position * self.element_bytes

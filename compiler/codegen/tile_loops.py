@@ -161,7 +161,7 @@ class TileLoops:
         by_writer |= not side and self._is_in_l1(node) and node.is_held_last(plan)
         read.set(kernel=Role.WRITER if by_writer else Role.READER)
         read.set(index=isinstance(op, block.IndexOp), fill=op.properties.get("fill"))
-        read.set(halo=node.halo.tap if node.halo else None)
+        read.set(halo=node.halo.tap if node.halo else None, short_lines=node.short_lines(plan) > 0)
         if side:
             line = cb.Multicast.ROW if by_writer else cb.Multicast.COLUMN
             read.set(multicast=cb.Multicast.ALL if 1 in plan.work_grid else line)
@@ -327,7 +327,7 @@ class Body:
         if isinstance(value.owner, block.ReorderOp):
             value.owner.set(width=node.width(self.plan))
         if node.buffered:
-            self.pack(node, self.values[node])
+            self.pack(node, self.values[node]).set(relu=op.properties.get("relu"))
 
     def pack(self, node: Node, value: SSAValue) -> cb.PackOp:
         self.block.add_op(op := cb.PackOp.make([*self._place(node), value]))

@@ -11,7 +11,8 @@ from ttc.compiler.planning import banks, links, locality
 from ttc.compiler.planning.compute_time import ComputeTime
 from ttc.compiler.planning.plan import Plan
 from ttc.compiler.planning.transfer_time import Move
-from ttc.dialects.block import Side
+from ttc.dialects.block import PAGE, Side
+from ttc.dialects.noc import SHORT_LINE
 from ttc.hardware.cards import Card
 
 _LARGE_BLOCK = 16
@@ -233,9 +234,11 @@ class Timeline:
     def _request(self, move: Move, tiles: float, noc: int, side: Side | None, use: Use) -> float:
         """What those tiles of a load take of their RISC-V core, which waits for each miss."""
         moved = move.fetches(tiles) if move.misses else tiles
+        lines = move.node.short_lines(self.plan) if move.misses else 0
+        moved, share = (lines, SHORT_LINE / PAGE) if lines else (moved, 1)
         if move.link:
-            self._traffic(move, moved, noc, side, use)
-        misses = moved * (self._latency(move) + move.link) * _MISS if move.misses else 0
+            self._traffic(move, moved * share, noc, side, use)
+        misses = moved * (self._latency(move) + move.link * share) * _MISS if move.misses else 0
         return tiles * move.issue + misses
 
     def _loads(self, scope: Scope, use: Use) -> dict[Move, tuple[float, float]]:
