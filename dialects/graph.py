@@ -372,7 +372,7 @@ class ScatterOp(PureOp):
     name = "graph.scatter"
     access = prop_def(AccessAttr)
     unique = opt_prop_def(UnitAttr)
-    """No two updates meet, though that depends on the index tensors. Their maker ensures it."""
+    """Updates that meet are equal, though that depends on index tensors. Their maker ensures it."""
     unlikely = opt_prop_def(UnitAttr)
     """Its guard usually fails as a whole, so the time of its updates is of no account."""
     args = var_operand_def(TensorType)

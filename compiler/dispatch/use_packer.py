@@ -1,7 +1,8 @@
 """Leaves a final relu to the packer, which clamps for nothing as it writes.
 
 Expects dispatches as skip-masked leaves them. Leaves `relu` on each store that makes bf16 of
-one, and a `ceiling` where a minimum with a positive bf16 goes with it.
+one, and a `ceiling` where a minimum with a positive bf16 goes with it. The bf16 operand of a
+product gets it too.
 
     %1 = block.map "relu"(%0)
     block.store(%y, %1)         =>   block.store(%y, %0) {relu}
@@ -51,4 +52,10 @@ class UsePackerPass(ModulePass):
             for store in (inner for inner in dispatch.body.ops if isinstance(inner, block.StoreOp)):
                 if store.packs_bf16:
                     _clamp(store)
+            for pack in (inner for inner in dispatch.body.ops if isinstance(inner, block.PackOp)):
+                feeds = all(isinstance(use.operation, block.ContractOp) for use in pack.result.uses)
+                is_bf16 = block.tiles_of(pack.result).dtype == "bf16"
+                if feeds and is_bf16 and function_of(pack.source) == "relu":
+                    pack.operands[0] = source_of(pack.source)
+                    pack.set(relu=True)
             erase_unused(dispatch.body.block)

@@ -123,8 +123,10 @@ def _scatter(op: graph.ScatterOp, args: Sequence[Array], unspecified: int) -> li
     waiting = np.arange(len(flat))
     while waiting.size:
         to, first = np.unique(flat[waiting], return_index=True)
-        assert op.unique is None or len(to) == len(flat), "two updates of a unique scatter meet"
         new = [update[waiting[first]] for update in updates]
+        if op.unique is not None and len(waiting) < len(flat):
+            written = [target.reshape(-1)[to].tobytes() for target in targets]
+            assert written == [x.tobytes() for x in new], "a unique scatter's updates clash"
         if op.regions:
             olds = [target.reshape(-1)[to] for target in targets]
             new = evaluate(op.regions[0], olds + new, unspecified)

@@ -242,6 +242,18 @@ def test_a_sum_by_a_one_hot_product_keeps_infinity_to_its_own_row(run):
     assert_same_bits(run, fn, x, y, at)
 
 
+@pytest.mark.parametrize(("method", "dtype"), [("add", np.float32), ("max", np.int32)])
+def test_many_rows_are_sorted_and_few_are_compared(run, method, dtype):
+    def fn(x, y, at):
+        return getattr(x.at[at], method)(y)
+
+    for count, launches in ((40, range(5)), (500, range(8, 30))):
+        at = integers(-8, 8, count) ** 3 // 2
+        arrays = integers(-9, 9, (200, 120), dtype), integers(-3, 4, (count, 120), dtype), at
+        assert len(ops(fn, *arrays, kind=graph.CopyOp)) in launches
+        assert_same_bits(run if count < 100 else oracle.run, fn, *arrays)
+
+
 def test_a_scatter_keeps_nan_to_its_own_row(run):
     fn, (x, y, at) = scatter_case("rows", "add", np.float32)
     y[np.flatnonzero(at == 4)[0]], y[0] = np.nan, np.inf

@@ -1,7 +1,8 @@
 """Scatters whose windows meet wholly or not at all.
 
-They are sorted by place and those that meet are combined. No two writes then meet, so they run on
-tiles and on all cores. A sum of bf16 is a product with a one-hot matrix instead.
+Those that meet are combined first: by comparing every pair if they are few, and else by sorting
+them. Writes then meet only if they are equal, so they run on tiles and on all cores. A sum of bf16
+is a product with a one-hot matrix instead.
 """
 
 import math
@@ -11,17 +12,21 @@ import numpy as np
 
 from ttc.compiler.frontend import builder, values
 from ttc.compiler.frontend.builder import Node, point, read
-from ttc.compiler.frontend.dtypes import I32
+from ttc.compiler.frontend.dtypes import F32, I32
+from ttc.compiler.frontend.ops.reduction import reduce
 from ttc.compiler.frontend.ops.scanning import scan
 from ttc.compiler.frontend.ops.sorting import sort
 from ttc.compiler.frontend.values import Value, compute, where
 from ttc.dialects import index
 from ttc.dialects.block import PAGE
-from ttc.dialects.graph import Shape
+from ttc.dialects.graph import REDUCTIONS, Shape
 from ttc.dialects.index import Expr
 from ttc.hardware.formats import TILE
 
 _MOST_PLACES = 16_384  # With more rows in a one-hot matrix, sorting is predicted to be quicker.
+_MOST_PAIRS = 6500  # Of a row and a tile. With more, so is sorting.
+_EXACT_PLACES = 1 << 24
+_SIGN, _INFINITY, _HUGE = 0x80000000, 0x7F800000, 0x7F700000
 _HALF_WORD = 0xFFFF
 _FEW_ELEMENTS = 110 * PAGE
 _ROWS_FOR_A_WINDOW = 8
@@ -57,29 +62,47 @@ def _one_hot(places: Value, count: int) -> Value:
     bits = (((places & _HALF_WORD).broadcast(shape, [0]).node >> shifts) ^ flips) & 1
     weights = ((np.arange(count) >> columns // 2) ^ columns) % 2 - 1
     weights[-2:] = 1
-    sides = builder.copy(bits.to("f32").to("bf16")), builder.constant(weights, "bf16")
-    return Value.of(builder.contract("kb,bv->kv", *sides, (places.size, count), "bf16").max(0))
+    sides = builder.constant(weights.T, "bf16"), builder.copy(bits.to("f32").to("bf16"))
+    return Value.of(builder.contract("vb,kb->vk", *sides, (count, places.size), "bf16").max(0))
 
 
 def _by_product(places: Value, update: Value, count: int) -> Value:
     """The sum for each place, as f32."""
     size, ones = places.size, _one_hot(places, count)
     rows = update.reshape((size, update.size // size))
-    # Every fidelity keeps four bits of each operand.
-    high = Value.of((rows.node.bitcast("ui32") & 0xFFF00000).bitcast("bf16"))
     # Infinity times a zero would spoil every row. Halves leave room for a finite stand-in, which
     # overflows when its sum is doubled. NaN has one of each sign.
-    huge = values.full(rows.shape, 1.875 * 2.0**127, rows.dtype)
-    is_finite = compute("abs", rows) < math.inf
-    low = where(is_finite, (rows - high) * 0.5, where(rows > 0, 0, -huge))
-    high = where(is_finite, high * 0.5, where(rows < 0, 0, huge))
+    word, half = rows.node.bitcast("ui32"), rows.node.to("f32") * 0.5
+    is_finite = word & index.INT_MAX < _INFINITY
+    # Every fidelity keeps four bits of each operand.
+    first = half.bitcast("ui32") & 0xFFF00000
+    pieces = first, (half - first.bitcast("f32")).bitcast("ui32")
+    stand_ins = (
+        builder.select(word.eq(_INFINITY | sign ^ _SIGN), builder.full((), 0, "ui32"), _HUGE | sign)
+        for sign in (0, _SIGN)
+    )
+    high, low = (
+        Value.of(builder.select(is_finite, *pair).bitcast("bf16"))
+        for pair in zip(pieces, stand_ins, strict=True)
+    )
     high, low = (
         Value.of(
-            builder.contract("kv,kd->vd", ones.node, x.stored().node, (count, x.shape[1]), "f32")
+            builder.contract("vk,kd->vd", ones.node, x.stored().node, (count, x.shape[1]), "f32")
         )
         for x in (high, low)
     )
     return (high * 2 + low * 2).reshape((count, *update.shape[1:]))
+
+
+def _by_pairs(fn: str, places: Value, rows: Value) -> Value:
+    """Each row combined with all that have its place."""
+    other, row, *rest = point(pairs := (places.size, *rows.shape))
+    # Floats are the quicker to repeat across a tile.
+    meets = places.view(pairs, [other]).eq(places.view(pairs, [row]))
+    offered = rows.view(pairs, [other, *rest]).widened()
+    return reduce(
+        fn, where(meets, offered, Value.of(builder.identity(fn, offered.node.dtype))), [0]
+    )
 
 
 def scatter_windows(
@@ -108,7 +131,7 @@ def scatter_windows(
     places = evaluated(index.linearize([at[dim] for dim in picked], sizes), shape[:1])
     for bound in moved(guard, row):
         places = where(evaluated(bound, shape[:1]) >= 0, places, -1)
-    places, rows = places.stored(), update.view(shape, moved(own, row))
+    rows = update.view(shape, moved(own, row))
     # Then the result is a function of one row for each place.
     spans = [dim for dim in range(target.rank) if dim not in picked and target.shape[dim] > 1]
     covers = [(at[d], target.shape[d]) for d in spans] == [
@@ -118,48 +141,56 @@ def scatter_windows(
     source = [index.linearize([whole[dim] for dim in picked], sizes)]
     source += [whole[at.index(i)] if i.terms else i for i in window] if covers else []
 
-    is_default = builder.current().precision != "highest"
-    if (
-        covers
-        and is_default
-        and (fn, update.dtype.name) == ("add", "bfloat16")
-        and count <= _MOST_PLACES
-    ):
+    def written(rows: Value, place: Expr, guard: Sequence[Expr]) -> Value:
+        inside = list(at)
+        for dim, i in zip(
+            picked, index.delinearize(place.clamp(0, count - 1), sizes), strict=False
+        ):
+            inside[dim] = i
+        if fn != "second" and not (fn == "add" and _is_zero(target)):
+            rows = compute(fn, target.view(shape, inside).widened(), rows)
+        parts = zip(target.parts, rows.to(target.dtype).parts, strict=True)
+        new = (builder.scatter([x], [y], inside, guard, unique=True)[0] for x, y in parts)
+        return Value(target.dtype, tuple(new))
+
+    size, width = shape[0], rows.size // shape[0]
+    is_sum = (fn, update.dtype.name) == ("add", "bfloat16") and count <= _MOST_PLACES
+    if covers and is_sum and builder.current().precision != "highest":
         totals = _by_product(places, rows, count).view(target.shape, source)
         return (totals if _is_zero(target) else target.widened() + totals).to(target.dtype)
+    pairs = size * math.prod(-(-n // TILE) for n in (size, width))
+    is_real = fn in REDUCTIONS and update.dtype.kind in ("int", "uint", "float")
+    is_real &= len(shape) == 2 and bool(index.reads([read(places.node, [row])]))
+    if is_real and pairs <= _MOST_PAIRS and count <= _EXACT_PLACES:
+        floats, place = places.to(F32).stored(), read(places.stored().node, [row])
+        return written(_by_pairs(fn, floats, rows).stored(), place, [place])
 
+    places = places.stored()
     both = sort(places, [values.iota(shape[:1], 0), places], 0, bits=count.bit_length() + 1)
     order, places = (x.stored() for x in both)
-    rows = update.view(shape, moved(own, read(order.node, [row]).clamp(0, shape[0] - 1)))
+    rows = update.view(shape, moved(own, read(order.node, [row]).clamp(0, size - 1)))
 
     def join(i: Value, x: Value, j: Value, y: Value) -> list[Value]:
         return [j, where(i.eq(j), compute(fn, x, y), y)]
 
     if fn != "second":
-        rows = scan(join, [places.broadcast(shape, [0]), rows.widened()], 0)[1]
-    following = places.view(shape[:1], [row + 1], [shape[0] - 2 - row], -1)
-    places = where(places.ne(following), places, -1)
-    place = read(places.stored().node, [row])
-    is_dense = target.parts[0].splat is not None or count <= _ROWS_FOR_A_WINDOW * shape[0]
-    if covers and is_dense and target.size > _FEW_ELEMENTS and rows.size >= TILE * shape[0]:
+        rows = scan(join, [places.broadcast(shape, [0]), rows.widened()], 0)[1].stored()
+    following = places.view(shape[:1], [row + 1], [size - 2 - row], -1)
+    place = read(where(places.ne(following), places, -1).stored().node, [row])
+    is_dense = target.parts[0].splat is not None or count <= _ROWS_FOR_A_WINDOW * size
+    if covers and is_dense and target.size > _FEW_ELEMENTS and width >= TILE:
         # A place without a window names some other row, since they would all wait for one.
-        missing = Value.of(builder.iota((count,), point((count,))[0] % shape[0] - shape[0])).node
+        missing = Value.of(builder.iota((count,), point((count,))[0] % size - size)).node
         numbers = [values.iota(shape[:1], 0).node]
         [found] = builder.scatter(
             [missing], numbers, [place.clamp(0, count - 1)], [place], unique=True
         )
         number = read(found, source[:1])
-        number = (number - number.clamp(-1, 0) * shape[0]).clamp(0, shape[0] - 1)
+        number = (number - number.clamp(-1, 0) * size).clamp(0, size - 1)
         new = rows.stored().view(target.shape, [number, *source[1:]])
         new = new if fn == "second" else compute(fn, target.widened(), new).to(target.dtype)
         return where((Value.of(found) >= 0).view(target.shape, source[:1]), new, target)
-    for dim, i in zip(picked, index.delinearize(place.clamp(0, count - 1), sizes), strict=False):
-        at[dim] = i
-    if fn != "second":
-        rows = compute(fn, target.view(shape, at).widened(), rows).to(target.dtype)
-    parts = zip(target.parts, rows.parts, strict=True)
-    written = (builder.scatter([x], [new], at, [place], unique=True)[0] for x, new in parts)
-    return Value(target.dtype, tuple(written))
+    return written(rows, place, [place])
 
 
 def _is_zero(x: Value) -> bool:
