@@ -56,6 +56,30 @@ def _of_indices(build: Builder, op: graph.MapOp) -> SSAValue | None:
     return build.iota(Access(domain, (index,))) if index is not None and index.is_i32 else None
 
 
+def _is_below(build: Builder, x: SSAValue, end: int) -> SSAValue:
+    return build.map("lt", build.map("bitcast", x, dtype="ui32"), end, dtype="i1")
+
+
+def _in_range(build: Builder, op: graph.MapOp) -> SSAValue | None:
+    """`0 <= x < n` is one unsigned comparison, even where a negative `x` counts from the end."""
+    for low, high in permutations(op.args if op.fn.data == "and" else (), 2):
+        first, last = operands_of(low, "ge"), operands_of(high, "le") or operands_of(high, "lt")
+        if not (first and last and first[0] is last[0] and dtype_of(x := first[0]) == "i32"):
+            continue
+        end = (number_of(last[1]) or 0) + bool(operands_of(high, "le"))
+        if number_of(first[1]) != 0 or number_of(last[1]) is None or not 0 < end < 1 << 30:
+            continue
+        match operands_of(x, "select"):
+            case [test, moved, kept] if (sides := operands_of(test, "lt")) and (
+                terms := operands_of(moved, "add")
+            ):
+                numbers = number_of(sides[1]), number_of(terms[1])
+                if sides[0] is terms[0] is kept and numbers == (0, end):
+                    x, end = moved, 2 * end
+        return _is_below(build, x, int(end))
+    return None
+
+
 def _select(build: Builder, test: SSAValue, yes: SSAValue, no: SSAValue) -> SSAValue | None:
     if (known := number_of(test)) is not None:
         return yes if known else no
@@ -128,12 +152,13 @@ def _of_choices(build: Builder, op: graph.MapOp) -> SSAValue | None:
     chosen = [arg for arg in op.args if number_of(arg) is None]
     if len(chosen) != 1 or op.fn.data not in ("add", "sub", "mul", "neg"):
         return None
-    test, *sides = operands_of(chosen[0], "select") or chosen
-    if not sides or any(number_of(side) is None for side in sides) or dtype_of(op.result) != "f32":
+    test, *sides = operands_of(chosen[0], "select") or operands_of(chosen[0], "convert") or chosen
+    choices = [number_of(side) for side in sides] or [1, 0]
+    if dtype_of(test) != "i1" or None in choices or dtype_of(op.result) != "f32":
         return None
     results = []
-    for side in sides:
-        numbers = (np.float32(number_of(side if arg is chosen[0] else arg)) for arg in op.args)
+    for choice in choices:
+        numbers = (np.float32(choice if arg is chosen[0] else number_of(arg)) for arg in op.args)
         with np.errstate(all="ignore"):
             results.append(float(folding.EXACT[op.fn.data](*numbers)))
     if not all(map(math.isfinite, results)):
@@ -157,9 +182,8 @@ def _of_one_hot(build: Builder, op: graph.ReduceOp) -> SSAValue | None:
             and (number := number_of(sides[0])) is not None
         ):
             size, shape, dtype = whole.domain[dim].extent, shape_of(labels), dtype_of(op.result)
-            tests = (build.map(fn, labels, n, dtype="i1") for fn, n in (("ge", 0), ("lt", size)))
             numbers = (build.constant(n, shape, dtype) for n in (number, 0))
-            return build.map("select", build.map("and", *tests), *numbers)
+            return build.map("select", _is_below(build, labels, size), *numbers)
     return None
 
 
@@ -167,6 +191,10 @@ def _reduction(build: Builder, op: graph.ReduceOp) -> SSAValue | None:
     inner, narrow = op.source.owner, unwidened(op.source)
     if op.fn.data != "add" and narrow is not op.source and has_windows(narrow):
         return build.convert(build.reduce(op.fn.data, narrow, op.dims), "f32")
+    if op.fn.data == "add" and (negated := operands_of(op.source, "neg")):
+        # Subtracting from zero gives a sum of zeros the sign that it had.
+        total = build.reduce("add", negated[0], op.dims)
+        return build.map("sub", build.constant(0, shape_of(total), dtype_of(total)), total)
     if not (isinstance(inner, graph.ReduceOp) and inner.fn == op.fn and op.source.has_one_use()):
         return None
     kept = regroup.space_of(inner).result
@@ -204,7 +232,7 @@ def simplified(build: Builder, op: Operation) -> SSAValue | None:
     if fn == "select":
         return _select(build, *op.args)
     if dtype_of(x) not in elements.FLOATS:
-        return _of_indices(build, op) if len(op.args) == 2 else None
+        return _of_indices(build, op) or _in_range(build, op) if len(op.args) == 2 else None
     if fn == "pow" and number_of(op.args[1]) == 2:
         return build.map("mul", x, x)
     # The two differ at -0 and -inf.

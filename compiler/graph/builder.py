@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ttc.compiler.graph import indexing
 from ttc.dialects import elements, graph
 from ttc.dialects.graph import Shape, dtype_of, shape_of
-from ttc.dialects.index import Access, Expr, Read, Var, atom_count, of, unproven
+from ttc.dialects.index import Access, Expr, Read, Var, atom_count, of, reads, unproven
 from ttc.dialects.syntax import Op, Property, erase_unused
 
 _SHARED = (*indexing.FREE_OPS, *indexing.HEAVY_OPS, graph.MapOp, graph.CopyOp)
@@ -173,6 +173,7 @@ class Builder:
     ) -> SSAValue:
         shape, dtype = tuple(dim.extent for dim in access.domain), dtype_of(source)
         inner, fill = source.owner, fill if access.guard else None
+        indices = indices if indices and reads(access.exprs) else ()
         if access.domain != (own := identity(shape)).domain:
             access = Access(own.domain, *access.at(own.index))
         if fill and any(bound.high < 0 for bound in access.guard):

@@ -3,9 +3,9 @@
 Expects `@main` in the graph dialect. Leaves each map, reduction and contraction with no dimension
 of size 1, none that it only repeats along, and the others split wherever a reshape splits them.
 Views are composed, and those that only reorder or repeat come after the op. A contraction of which
-only slices are read computes just those. The other rewrites are in `algebra.py`, `affine.py`,
-`bands.py`, `im2col.py`, `quantized.py`, `softmax.py`, `gradients.py`, `attention.py` and
-`lengths.py`.
+only slices are read computes just those, as does a map of which little is gathered. The other
+rewrites are in `algebra.py`, `affine.py`, `bands.py`, `im2col.py`, `quantized.py`, `softmax.py`,
+`gradients.py`, `attention.py` and `lengths.py`.
 
     %0 = graph.view(%x : 4x8x64) : 32x64            %1 = graph.map "exp"(%x) : 4x8x64
     %1 = graph.map "exp"(%0)                   =>   %2 = graph.view(%1) : 64x32
@@ -47,6 +47,7 @@ Box = tuple[tuple[int, int], ...]
 """The first index and the extent along each dimension."""
 # Each reads the other operand again, unless they share a program.
 _MOST_SLICES = 4
+_MOST_MAPS = 3  # Each may double the tensors that are gathered from.
 
 
 @lru_cache(maxsize=4096)
@@ -163,6 +164,26 @@ def _hoist_slices(build: Builder, costly: set[Operation], op: Operation) -> SSAV
     return None
 
 
+def _hoist_gathers(build: Builder, op: Operation) -> SSAValue | None:
+    """A few elements of a map that nothing else reads are that map of a few elements."""
+    if not isinstance(op, graph.ViewOp) or op.access.data.guard:
+        return None
+    if not indexing.gathers_few(op.access.data.index, math.prod(shape_of(op.source))):
+        return None
+
+    def gathered(value: SSAValue, depth: int) -> SSAValue:
+        inner = value.owner
+        if not (isinstance(inner, graph.MapOp) and inner.parent is build.block and depth):
+            return build.view_like(op, value)
+        args = [gathered(arg, depth - 1) for arg in inner.args]
+        return build.add(
+            type(inner), args, shape_of(op.result), dtype_of(value), **inner.properties
+        )
+
+    is_alone = isinstance(op.source.owner, graph.MapOp) and op.source.has_one_use()
+    return gathered(op.source, _MOST_MAPS) if is_alone else None
+
+
 def _slice(box: Box) -> Access:
     return access_of(
         tuple(n for _, n in box), lambda at: [i + b[0] for i, b in zip(at, box, strict=True)]
@@ -197,6 +218,7 @@ def _canonicalize(block: Block, precision: str, lossy: bool) -> None:
     build.rewrite(lambda op: im2col.gathered(build, op) or bands.banded(build, op) or simplify(op))
     build.rewrite(partial(_sink_views, build, Splits(block)))
     build.rewrite(partial(_hoist_slices, build, _costly(block)), back=True)
+    build.rewrite(partial(_hoist_gathers, build))
     build.rewrite(sink)
     build.rewrite(lambda op: simplify(op) or softmax.as_quotient(build, op))
     build.rewrite(Gradients(build, precision == "highest", lossy).visit)

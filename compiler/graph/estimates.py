@@ -20,6 +20,7 @@ from ttc.hardware.formats import FACE, TILE
 # A function and the copy of its operand into DST.
 _MAP_CYCLES = 2 * cost_model.VECTOR_CYCLES
 _FINISH_CYCLES = 4 * _MAP_CYCLES  # To reduce within a tile.
+_TAIL_SHARE = 0.3
 _PICK_CYCLES = 140  # To gather one element.
 _FILL_CYCLES = 10  # To write one element of a tile's padding.
 _ROW_CYCLES = 60  # A request, and its address.
@@ -99,6 +100,30 @@ def is_brief(op: graph.ReduceOp | graph.ContractOp, card: Card) -> bool:
     return is_vector and _work_cycles(op, card) <= launch_cycles(card)
 
 
+def is_quick(maps: Sequence[graph.MapOp], copies: int, card: Card) -> bool:
+    """Whether so many programs, each on all cores, repeat those maps in less than a launch."""
+    tiles = math.prod(tile_counts(graph.shape_of(maps[0].result)))
+    cycles = sum(_MAP_CYCLES * (1 if op.fn.data in CHEAP_FUNCTIONS else 3) for op in maps)
+    is_wide = 2 * tiles >= math.prod(card.grid)
+    return is_wide and _spread(cycles * tiles, tiles, card) * (copies - 1) <= launch_cycles(card)
+
+
+def _shared_by(op: graph.ReduceOp | graph.ContractOp, at: Index, parallel: Collection[str]) -> int:
+    """Into how many parts those axes divide `op`, which is read `at` that index."""
+    counts = zip(at, _parallel_counts(op), strict=True)
+    return math.prod(n for part, n in counts if set(indexing.names([part])) & set(parallel))
+
+
+def spares_launch(
+    op: graph.ReduceOp | graph.ContractOp, at: Index, parallel: Collection[str], card: Card
+) -> bool:
+    """Whether it is brief in a program with those `parallel` axes, with all that it brings."""
+    tiles = parallel_tiles(op)
+    whole = _work_cycles(op, card) + _prologue_cycles(op) + tiles * _FINISH_CYCLES
+    fused, alone = (_spread(whole, parts, card) for parts in (_shared_by(op, at, parallel), tiles))
+    return fused <= alone + launch_cycles(card)
+
+
 def _widens_weights(op: graph.ReduceOp | graph.ContractOp) -> bool:
     """Whether it is a product that reads its larger operand once, and makes that of integers."""
     if not isinstance(op, graph.ContractOp):
@@ -175,7 +200,10 @@ def timer(op: graph.ReduceOp | graph.ContractOp, card: Card) -> Callable[[int], 
 
     def cycles(parts: int) -> float:
         asking = (total / min(cores, count * parts / own) for total, count in readers)
-        return max(_spread(alone, parts, card), memory, windows / parts, *asking)
+        busiest = _spread(alone, parts, card)
+        # Of a reduction, the last tiles are still to be computed when all have been read.
+        tail = _TAIL_SHARE * min(busiest, memory) * isinstance(op, graph.ReduceOp)
+        return max(busiest, memory, windows / parts, *asking) + tail
 
     return cycles
 
@@ -228,28 +256,35 @@ def fusion_pays(
     index: Index,
     parallel: Collection[str],
     card: Card,
+    others: Sequence[graph.ReduceOp] = (),
 ) -> bool:
     """Whether `op`, read `at` that index, should join a program over `index`.
 
-    That leaves the program only its `parallel` axes to divide.
+    That leaves the program only its `parallel` axes to divide, and so slows its `others` too.
     """
-    counts = zip(at, _parallel_counts(op), strict=True)
-    parts = math.prod(n for part, n in counts if set(indexing.names([part])) & set(parallel))
+    parts = _shared_by(op, at, parallel)
     shape = list(variables(index).values())
     all_parts = math.prod(shape if units.is_scalar(op) else tile_counts([2, *shape])[1:])
     own, other = _work_cycles(op, card), math.prod(tile_counts(shape)) * _MAP_CYCLES
     if isinstance(op, graph.ReduceOp) and set(indexing.names(at)) - set(indexing.names(index)):
         # Its results are reduced in turn, so the maps before it lose their cores too.
         own += _prologue_cycles(op) + parallel_tiles(op) * _FINISH_CYCLES
+    # Cores that divide the other axes would repeat a short one, and lose no more than that.
+    others = others if _spread(own, parts, card) > launch_cycles(card) else ()
     alone = min(_spread(own, parallel_tiles(op), card), by_rows(op, card))
     saved = 2 * memory_cycles(op.result, card)
     if isinstance(op, graph.ReduceOp):
         # Its operand, and the work that makes it, is usually shared with the program.
-        saved += (memory_cycles(op.source, card) + alone) * (parallel_tiles(op) <= 2 * parts)
+        is_shared = parallel_tiles(op) <= 2 * parts and not others
+        saved += (memory_cycles(op.source, card) + alone) * is_shared
     elif parts < max(all_parts, parallel_tiles(op)) and not _is_batched(op):
         # A core that takes whole rows of a product must stream all of the other operand for each.
         own += parts * _streaming_cycles(op.rhs, card)
     apart = alone + _spread(other, all_parts, card) + launch_cycles(card)
+    for each in others:
+        work = _work_cycles(each, card) + _prologue_cycles(each)
+        own += work
+        apart += _spread(work, parallel_tiles(each), card)
     return _spread(own + other, parts, card) <= apart + saved
 
 

@@ -26,7 +26,7 @@ from ttc.compiler import remarks
 from ttc.compiler.graph import estimates, indexing, units
 from ttc.compiler.graph.algebra import repeated
 from ttc.compiler.graph.builder import number_of, operands_of
-from ttc.compiler.graph.indexing import FREE_OPS, HEAVY_OPS, TILE_OPS, Axes, Index
+from ttc.compiler.graph.indexing import FREE_OPS, HEAVY_OPS, TILE_OPS, Axes, Index, gathers_few
 from ttc.compiler.graph.outline import Outliner
 from ttc.dialects import elements, graph, program
 from ttc.dialects.index import atom_count, reads, variables
@@ -47,9 +47,7 @@ _MOST_COPIES = 4
 _FARTHEST_COPY = 2
 _SMALL_CONSTANT = 1 << 16
 _CHEAP_DEPTH = 3
-# A gather is of few if it takes one in so many.
-_FEW_ROWS = 8
-_FEW_ELEMENTS = 256
+_SHORT_VECTOR = 4096
 
 
 @dataclass(eq=False)
@@ -65,6 +63,7 @@ class Group:
     parallel: set[str] = field(default_factory=set)
     """The axes that can be split over cores without repeating a reduction."""
     size: int = 0
+    reductions: list[graph.ReduceOp] = field(default_factory=list)
     tile_axes: frozenset[str] = frozenset()
     """The tile dims, if one of its ops fixes them."""
 
@@ -203,12 +202,13 @@ class Fuser:
         if value in self.needed or not self.opt_level or len(demands) > _MOST_COPIES:
             return demands
         size = math.prod(graph.shape_of(value))
-        few = [d for d in demands if isinstance(op, graph.MapOp) and _gathers_few(d.index, size)]
+        few = [d for d in demands if isinstance(op, graph.MapOp) and gathers_few(d.index, size)]
         rest = [demand for demand in demands if demand not in few]
         first = min((demand.group for demand in rest), key=lambda g: g.position, default=None)
         own = [demand for demand in rest if demand.group is first]
         if len(own) < len(rest) and not self._can_store(value, own):
-            if not ((len(rest) == 2 and _is_cheap(value)) or self._ends_reduction(value)):
+            is_cheap = (len(rest) == 2 and _is_cheap(value)) or self._is_quick(value, rest)
+            if not (is_cheap or self._ends_reduction(value)):
                 return demands
             own, rest = rest, []
         elif not few or (own and (len(own) < len(rest) or self._objection(op, own))):
@@ -220,6 +220,21 @@ class Fuser:
             self._inline(op, demand)
         remarks.add(op, "computed again by its users, because that is quicker than storing it")
         return rest
+
+    def _is_quick(self, value: SSAValue, demands: list[Demand]) -> bool:
+        """Whether a few maps make it of tensors that are there anyway, in less than a launch."""
+        if any(isinstance(op, graph.ContractOp) for d in demands for op in d.group.members):
+            return False
+        todo, maps = [value.owner], list[graph.MapOp]()
+        for op in todo:
+            if not isinstance(op, graph.MapOp) or len(todo) > 2 * _CHEAP_DEPTH:
+                return False
+            maps += [] if _widens(op) else [op]
+            owners = (x.owner for x in op.args if len({use.operation for use in x.uses}) == 1)
+            todo += [
+                each for each in owners if isinstance(each, (graph.MapOp, *HEAVY_OPS, *TILE_OPS))
+            ]
+        return estimates.is_quick(maps, len(demands), self.card)
 
     def _ends_reduction(self, value: SSAValue, depth: int = 2 * _CHEAP_DEPTH) -> bool:
         """Whether it is the total of a few partial results, or a function of just that."""
@@ -303,9 +318,13 @@ class Fuser:
         assert isinstance(op, HEAVY_OPS)
         if len(demands) > 1 or not indexing.is_plain(demands[0].index):
             return "they read it through a reshape, a slice or several views"
-        if estimates.is_brief(op, self.card):
-            return None
         parallel = group.parallel & set(indexing.names(demands[0].index))
+        # Between products, a reduction that is left out sends the scores through memory.
+        multiplies = any(isinstance(each, graph.ContractOp) for each in group.members)
+        if estimates.is_brief(op, self.card) and (
+            multiplies or estimates.spares_launch(op, demands[0].index, parallel, self.card)
+        ):
+            return None
         if isinstance(op, graph.ContractOp):
             left, right, out = op.letters
             batch = (
@@ -313,7 +332,8 @@ class Fuser:
             )
             if not parallel.issuperset(indexing.names(batch)):
                 return "one core would then take its whole batch of matrices"
-        pays = estimates.fusion_pays(op, demands[0].index, group.index, parallel, self.card)
+        others = group.reductions if parallel < group.parallel and not multiplies else []
+        pays = estimates.fusion_pays(op, demands[0].index, group.index, parallel, self.card, others)
         return None if pays else "that would leave too few cores with work"
 
     def _start(self, op: Operation) -> None:
@@ -329,6 +349,8 @@ class Fuser:
         if not group.members or group.members[-1] is not op:
             group.members.append(op)
         group.size += _size(op) - (0 if op is group.root else _load_size(op.results[0]))
+        if isinstance(op, graph.ReduceOp):
+            group.reductions.append(op)
         if isinstance(op, TILE_OPS):
             group.tile_axes = frozenset(indexing.names(demand.index[-2:]))
         for operand, wanted in self._operands(op, demand):
@@ -376,7 +398,7 @@ class Fuser:
 
 
 def _with_siblings(groups: list[Group], fuser: Fuser) -> list[Group]:
-    """Join each group to the next step if both read one operand, and neither needs the other."""
+    """Join each group to an independent next step, if both read one operand or are small."""
     joined: list[Group] = []
     for group in groups:
         first = joined[-1] if joined else None
@@ -487,7 +509,11 @@ def _are_siblings(first: Group, second: Group, fuser: Fuser) -> bool:
         for members in [set(group.members)]
     ]
     needed = any(fuser.needed.get(value, 0) <= second.position for value in first.outputs)
-    return bool(read[0] & read[1]) and not needed and not read[1].intersection(first.outputs)
+    shape, ops = alike[0][0], first.members + second.members
+    is_small = len(shape) <= 1 and math.prod(shape) <= _SHORT_VECTOR
+    is_small &= all(estimates.is_brief(op, fuser.card) for op in ops if isinstance(op, HEAVY_OPS))
+    gains = is_small or bool(read[0] & read[1])
+    return gains and not needed and not read[1].intersection(first.outputs)
 
 
 def _keeps_tiles(op: graph.ScanOp, demands: list[Demand]) -> bool:
@@ -502,13 +528,6 @@ def _keeps_tiles(op: graph.ScanOp, demands: list[Demand]) -> bool:
     whole = extents == [*graph.shape_of(op.result)[-2:]]
     alike = group.tile_axes in (frozenset(), frozenset(indexing.names(index[-2:])))
     return whole and alike and not any(isinstance(other, HEAVY_OPS) for other in group.members)
-
-
-def _gathers_few(index: Index, size: int) -> bool:
-    """Whether gathering each operand of a map takes less than computing all of it."""
-    last = [part for part in index if part.terms][-1:]
-    share = _FEW_ELEMENTS if indexing.read_tensors(last) else _FEW_ROWS
-    return bool(indexing.read_tensors(index)) and indexing.points(index) * share <= size
 
 
 def _is_cheap(value: SSAValue, depth: int = _CHEAP_DEPTH) -> bool:

@@ -32,6 +32,8 @@ def _other(value: SSAValue, factor: SSAValue) -> SSAValue | None:
 
 def _signed(value: SSAValue, sign: int) -> tuple[SSAValue, int]:
     negated = operands_of(value := unconverted(value), "neg")
+    if (sides := operands_of(value, "sub")) and number_of(sides[0]) == 0:
+        negated = sides[1:]
     return _signed(negated[0], -sign) if negated else (value, sign)
 
 

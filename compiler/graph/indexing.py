@@ -36,6 +36,9 @@ BRIEF_ELEMENTS = 12 * TILE * TILE
 # An index can double with each view that it passes, and a core works it out for every element.
 _MOST_ATOMS = 64
 _MOST_VIEWS_READ_THROUGH = 4
+# A gather is of few if it takes one in so many.
+_FEW_ROWS = 8
+_FEW_ELEMENTS = 32
 
 
 class Axes:
@@ -174,6 +177,13 @@ def element(tensor: SSAValue, index: Index) -> Expr:
 def read_tensors(exprs: Iterable[Expr]) -> list[SSAValue]:
     keys = dict.fromkeys(read.key for read in reads(exprs))
     return [key for key in keys if isinstance(key, SSAValue)]
+
+
+def gathers_few(index: Index, size: int) -> bool:
+    """Whether gathering each operand of a map takes less than computing all of it."""
+    last = [part for part in index if part.terms][-1:]
+    share = _FEW_ELEMENTS if reads(last) else _FEW_ROWS
+    return bool(reads(index)) and points(index) * share <= size
 
 
 def reduction(

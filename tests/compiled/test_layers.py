@@ -162,4 +162,5 @@ def test_the_loss_of_one_long_row_takes_many_cores():
         return -jax.nn.log_softmax(logits.astype(np.float32))[label]
 
     report = check(loss, normal(60_001, dtype=bf16), np.int32(7), tolerance=1e-5)
-    assert sorted(program.cores for program in report.programs)[-2] > 20
+    assert len(report.programs) == 2
+    assert report.programs[0].cores > 20

@@ -150,3 +150,19 @@ def test_a_chain_too_long_for_one_program():
         return x
 
     assert len(check(function, normal(8, 8), tolerance=1e-5).programs) > 1
+
+
+def test_a_softmax_in_parts_keeps_infinity_and_nan_to_their_rows():
+    x = normal(20, 3000) * 30
+    x[0, :2900], x[1], x[2, 7], x[3, 2999], x[4] = -np.inf, -np.inf, np.inf, np.nan, -3.4e38
+    report = check(jax.nn.softmax, x, tolerance=1e-5)
+    assert len(report.programs) == 2
+
+
+def test_a_loss_gathers_its_labels_before_it_subtracts():
+    def losses(x, labels):
+        return jnp.take_along_axis(jax.nn.log_softmax(x), labels[:, None], 1)
+
+    labels = np.int32([0, 999, 1000, -1, -1000, -1001, 2**31 - 1, -(2**31)] * 8)
+    report = check(losses, normal(64, 1000), labels, tolerance=1e-6)
+    assert report.dram_bytes < 1.5 * 64 * 1024 * 4

@@ -139,6 +139,6 @@ func.func @main(%labels: tensor<64xi32>) -> tensor<64xf32> {
   %sum = graph.reduce "add"(%hot) {over = [1]} : tensor<64xf32>
   func.return %sum : tensor<64xf32>
 }
-// CHECK:     graph.map "ge"(%labels
-// CHECK:     graph.map "lt"(%labels
+// CHECK:     %[[UNSIGNED:.*]] = graph.map "bitcast"(%labels) : tensor<64xui32>
+// CHECK:     graph.map "lt"(%[[UNSIGNED]]
 // CHECK-NOT: graph.reduce

@@ -38,3 +38,28 @@ func.func @main(%x: !rows) -> !rows {
   func.return %y : !rows
 }
 // CHECK: graph.reduce "add"(%e) {over = [1]} : tensor<1024xf32>
+
+// -----
+
+// No one dimension has tiles enough for all cores.
+func.func @main(%x: tensor<16x192x512xf32>) -> tensor<f32> {
+  %y = graph.reduce "add"(%x) {over = [0, 1, 2]} : tensor<f32>
+  func.return %y : tensor<f32>
+}
+// CHECK: graph.reduce "add"({{.*}}) {over = [1, 2, 3]} : tensor<64xf32>
+
+// -----
+
+// Each part of a softmax has its own maximum.
+!few = tensor<32x32768xf32>
+func.func @main(%x: !few) -> tensor<32xf32> {
+  %top = graph.reduce "max"(%x) {over = [1]} : tensor<32xf32>
+  %each = graph.view(%top) {access = #graph.access<(d0: 32, d1: 32768) -> (d0)>} : !few
+  %shifted = graph.map "sub"(%x, %each) : !few
+  %e = graph.map "exp"(%shifted) : !few
+  %sum = graph.reduce "add"(%e) {over = [1]} : tensor<32xf32>
+  func.return %sum : tensor<32xf32>
+}
+// CHECK:      %[[TOPS:.*]] = graph.reduce "max"({{.*}}) {over = [2]}
+// CHECK:      graph.reduce "add"({{.*}}) {over = [2]}
+// CHECK-NEXT: graph.reduce "max"(%[[TOPS]]) {over = [0]}
