@@ -134,7 +134,8 @@ class Node:
         along = min(count, plan.tiles(tiles_of(self.op.result).dims[-1:]))
         lines = rows * -(-count // along) * -(-along * runs * length // noc.SHORT_LINE)
         most = min(_FEW_LINES, 1 + math.prod(plan.work_grid) // _CORES_FOR_A_LINE)
-        return lines if lines <= most else 0
+        whole = min(math.prod(tensor_of(self.op.tensor).shape), rows * block.PAGE)
+        return lines if lines <= most and (lines == 1 or 4 * lines * noc.SHORT_LINE <= whole) else 0
 
     @property
     def is_passed_on(self) -> bool:

@@ -48,6 +48,7 @@ _SPLIT_NORM_COST = 3
 _SPLIT_SOFTMAX_COST = 2  # It computes each term twice.
 _FEW_ROW_TILES = 4  # Their parts are so short that only the launches count.
 _FEW_TERMS = 16  # With more tiles for a core, f32 terms are quicker to store than to repeat.
+_FEW_CORES = 4  # With results for more than one core in so many, parts gain little.
 _LONGEST_EPILOGUE = 12
 _FEW_SCORES = 4  # With rows for one core in so many, scores are better off out of memory.
 
@@ -95,7 +96,8 @@ def _chunks(op: Heavy, dims: Sequence[Dim], card: Card, is_softmax: bool = False
     cost, launches = (_SPLIT_NORM_COST, 2) if own > _FEW_ROW_TILES and _normalises(op) else (1, 1)
     if is_softmax:
         cost, launches = min(cost, _SPLIT_SOFTMAX_COST), 1
-    is_total = isinstance(op, graph.ReduceOp) and launches == 1
+    is_total = isinstance(op, graph.ReduceOp) and (is_softmax or not _normalises(op))
+    is_total &= _FEW_CORES * own <= math.prod(card.grid)
     is_total &= not any(isinstance(value.owner, graph.ContractOp) for value in _prologue(op))
     least_gain = _TOTAL_LAUNCHES if is_total else launches * _LEAST_LAUNCHES
     if whole < (least_gain := least_gain * estimates.launch_cycles(card)):

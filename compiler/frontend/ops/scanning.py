@@ -156,7 +156,8 @@ def cumulative_sum(x: Value, dim: int, backwards: bool) -> Value:
     size, is_along_tile = x.shape[dim], dim in _tile_dims(x.shape)
     if x.size <= _FEW_ELEMENTS and x.size * size > _FEW_TERMS and _columns(x.shape, dim)[1]:
         is_short, turns = TILE < size <= 2 * TILE, backwards and is_along_tile
-        if is_short or turns or (x.dtype is not F32 and size <= _SHORT_VECTOR):
+        is_short |= x.dtype is not F32 and size <= _SHORT_VECTOR and dim < x.rank - 1
+        if is_short or turns:
             return scan(lambda a, b: [a + b], [x], dim, backwards, 0)[0]
 
     def turned(y: Value) -> Value:
