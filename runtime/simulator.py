@@ -119,6 +119,8 @@ class Simulator:
         self._lock = locks.Lock(partial(self._machine.reset_journal, False))
         self._skipped_math = False
         self._prepared = weakref.WeakKeyDictionary[Program, Prepared]()
+        self._known: dict[int, tuple[weakref.ref[Program], Prepared]] = {}
+        """The same by `id`, since hashing a program can take as long as launching it."""
 
     def allocate(self, pages: int, page_bytes: int) -> Buffer:
         if pages < 1 or page_bytes < 1:
@@ -322,9 +324,13 @@ class Simulator:
             raise OutOfMemoryError(_HOST_IS_FULL) from None
 
     def _prepare(self, program: Program) -> Prepared:
+        key, known = id(program), self._known
+        if key in known:
+            return known[key][1]
         prepared = self._prepared.get(program)
         if prepared is None:
             prepared = self._prepared[program] = Prepared(self.card, program)
+        known[key] = weakref.ref(program, lambda _: known.pop(key)), prepared
         return prepared
 
 

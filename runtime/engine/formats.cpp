@@ -1,4 +1,8 @@
 // Unpacking and packing.
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "simd.h"
 #include "tiles.h"
 
@@ -108,6 +112,36 @@ void transpose_faces(Tile& tile) {
     for (int face = 0; face < 4; face++) shuffle(tile.bits + face * AREA, between), shuffle(between, half_way.bits + face * AREA);
     for (int face = 0; face < 4; face++) shuffle(half_way.bits + face * AREA, between), shuffle(between, tile.bits + MIRROR[face] * AREA);
 }
+
+#ifdef __x86_64__
+// Squares of 8 x 8 stay in registers.
+AVX2 void transpose_squares(Tile& tile) {
+    auto load = [&](int row, int column, __m256* to) AVX2 {
+        auto at = [&](int down, int across) { return reinterpret_cast<float*>(&tile.at(row + down, column + across)); };
+        for (int half = 0; half < 8; half += 4) {
+            __m256 rows[4], pairs[4];
+            for (int i = 0; i < 4; i++) rows[i] = _mm256_loadu2_m128(at(i + 4, half), at(i, half));
+            for (int i = 0; i < 4; i += 2) pairs[i] = _mm256_unpacklo_ps(rows[i], rows[i + 1]), pairs[i + 1] = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
+            for (int i = 0; i < 2; i++) {
+                to[half + 2 * i] = _mm256_shuffle_ps(pairs[i], pairs[i + 2], 0x44);
+                to[half + 2 * i + 1] = _mm256_shuffle_ps(pairs[i], pairs[i + 2], 0xEE);
+            }
+        }
+    };
+#pragma GCC unroll 4
+    for (int row = 0; row < SIDE; row += 8)
+#pragma GCC unroll 4
+        for (int column = row; column < SIDE; column += 8) {
+            __m256 above[8], below[8];
+            load(row, column, above);
+            load(column, row, below);
+            for (int i = 0; i < 8; i++) _mm256_store_ps(reinterpret_cast<float*>(&tile.at(column + i, row)), above[i]);
+            for (int i = 0; i < 8; i++) _mm256_store_ps(reinterpret_cast<float*>(&tile.at(row + i, column)), below[i]);
+        }
+}
+#else
+constexpr auto transpose_squares = transpose_faces;
+#endif
 
 void pack_blocks(const Tile& from, const PackConfig& config, u8* to) {
     for (int block = 0; block < BLOCKS; block++) {
@@ -240,7 +274,7 @@ void ShortTile::clear() {
 }
 
 void make_plain(Tile& tile) { simd<plain_all>(tile); }
-void transpose(Tile& tile) { simd<transpose_faces>(tile); }
+void transpose(Tile& tile) { simd<transpose_faces, transpose_squares>(tile); }
 void pack(const Tile& from, const PackConfig& config, u8* to) { simd<pack_any>(from, config, to); }
 
 }  // namespace ttc

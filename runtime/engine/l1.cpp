@@ -15,6 +15,7 @@ static u64 mask_of(u32 word, u32 begin, u32 end) {
 
 void L1::resize(u32 size) {
     used_.resize(size / GRAIN / 64 + 2);
+    while (64u << span_bits_ < used_.size()) span_bits_++;
 }
 
 // Both ends are multiples of GRAIN, as the addresses of tensors are.
@@ -22,7 +23,12 @@ void L1::forget(u32 address, u32 size) {
     u32 begin = address / GRAIN, end = (address + size) / GRAIN;
     if (!data_ || begin == end) return;
     for (u32 word : {begin / 64, end / 64}) used_[word] &= ~mask_of(word, begin, end);
-    std::fill(used_.begin() + std::min(begin / 64 + 1, end / 64), used_.begin() + end / 64, 0);
+    for (u32 word = begin / 64 + 1, next; word < end / 64; word = next) {
+        u32 span = word >> span_bits_;
+        next = std::min((span + 1) << span_bits_, end / 64);
+        if (touched_ >> span & 1) std::fill(used_.begin() + word, used_.begin() + next, 0);
+        if ((next - word) >> span_bits_) touched_ &= ~(u64(1) << span);
+    }
 }
 
 void L1::release(u32 begin, u32 end) {
@@ -43,6 +49,7 @@ void L1::use(u32 address, u32 size, bool overwrite) {
     for (u32 word = begin / 64; size && word * 64 < end; word++) {
         u64 fresh = mask_of(word, begin, end) & ~used_[word];
         used_[word] |= fresh;
+        touched_ |= u64(1) << (word >> span_bits_);
         if (covered_begin / 64 <= word && word * 64 < covered_end) fresh &= ~mask_of(word, covered_begin, covered_end);
         for (; fresh; fresh &= fresh - 1) fill_poison(data_.get() + (word * 64 + __builtin_ctzll(fresh)) * GRAIN, GRAIN);
     }

@@ -53,6 +53,8 @@ private:
     void copy_overlapping(u32 begin, u32 end);
     HostBytes data_;
     std::vector<u64> used_;  // a bit for each grain; those on loan are not used
+    u64 touched_ = 0;        // a bit for each span of `used_` that may have any set
+    u32 span_bits_ = 0;      // the logarithm of a span's words
     std::vector<Loan> loans_;  // by address, in steps of LEAST_LOAN
     u32 lent_begin_ = ~0u, lent_end_ = 0;
 };

@@ -78,7 +78,7 @@ private:
     }
 
     void follow(size_t index) {
-        constexpr u32 STEPS_UNTIMED = 32;
+        constexpr u32 STEPS_UNTIMED = 32, STEPS_AHEAD = 12;
         const Track& track = recording_.tracks[index];
         Place& place = places_[index];
         Core* core = track.core < 0 ? nullptr : &machine_.cores[track.core];
@@ -89,6 +89,7 @@ private:
             }
             do {
                 const Step& step = track.steps[place.next];
+                __builtin_prefetch(&track.steps[std::min(place.next + STEPS_AHEAD, track.steps.size() - 1)]);
                 step.kind == Step::CALL ? call(core->processors[step.role], step.call) : move(core, step.kind, step.move);
                 if (step.kind == Step::SEND) place.sent.store(step.serial + 1, std::memory_order_release);
                 if (++place.next % STEPS_UNTIMED == 0 && std::chrono::steady_clock::now() > deadline_) is_late_ = true;
