@@ -2,7 +2,8 @@
 
     contract(e / sum(e), v)     =>   contract(c * e, v) / sum(c * e)
     contract(q, k) * scale      =>   contract(q * scale, k)
-    s + select(mask, 0, -inf)   =>   select(mask, s, -inf)
+    s + select(mask, 0, -inf)   =>   select(mask, s, -inf)     for a mask of places
+    select(mask, s, -1e30)      =>   s + select(mask, 0, -1e30)    for any other, at fast precision
 
 The first holds for a softmax, whose sum and contraction then share one pass over the scores. The
 power of two `c <= 1/n` keeps the contraction no greater than `v`, and is left out at fast
@@ -24,6 +25,8 @@ from ttc.dialects.graph import dtype_of, shape_of
 # The queries keep their range under a scale that is not extreme.
 _SCALES = (2.0**-16, 1.0)
 _LONGEST_MASKING = 8
+_ABSORBING = -(2.0**96)  # Adding a score under 2^70 leaves it as it is.
+_LEAST_BF16 = -(2 - 2.0**-7) * 2.0**127
 
 
 def _scale_of(value: SSAValue) -> tuple[SSAValue, float]:
@@ -67,6 +70,24 @@ class Attention:
                     hidden = self.build.constant(-math.inf, shape_of(scores), dtype_of(scores))
                     return self.build.map("select", self.build.view(test, access), scores, hidden)
         return None
+
+    def biased(self, op: Operation) -> SSAValue | None:
+        """The matrix unit adds a row to the scores, where a select takes the vector unit."""
+        if not (self.fast and isinstance(op, graph.MapOp) and op.fn.data == "select"):
+            return None
+        build, (test, *sides) = self.build, op.args
+        (mask, access), fills = repeated(test), [number_of(side) for side in sides]
+        if guard_of(test) or op.result in self.precise or fills.count(None) != 1:
+            return None
+        scores, fill = sides[fills.index(None)], fills[1 - fills.index(None)] or 0
+        is_smaller = math.prod(shape_of(mask)) < math.prod(shape_of(scores))
+        is_product = isinstance(unconverted(scores).owner, graph.ContractOp)
+        if not (fill <= _ABSORBING and is_smaller and is_product):
+            return None
+        fill = fill if math.isinf(fill) else max(fill, _LEAST_BF16)
+        numbers = (build.constant(0 if n is None else fill, shape_of(mask), "bf16") for n in fills)
+        bias = build.convert(build.map("select", mask, *numbers), dtype_of(scores))
+        return build.map("add", scores, build.view(bias, access))
 
     def _deferred(self, op: graph.ContractOp, side: int) -> SSAValue | None:
         build, operand, space = self.build, op.operands[side], regroup.space_of(op)

@@ -225,6 +225,8 @@ def _canonicalize(block: Block, precision: str, lossy: bool) -> None:
     build.rewrite(Attention(build, precision == "fast", lossy).visit)
     fold()
     build.rewrite(partial(lengths.masked, build))
+    if precision == "fast":
+        build.rewrite(Attention(build, True, lossy).biased)
 
 
 @dataclass(frozen=True)

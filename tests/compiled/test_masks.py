@@ -61,6 +61,17 @@ def test_padding_adds_nothing_to_a_softmax(precision):
             check(function, q, k, np.ones_like(k), tolerance=0.004, fidelity="hifi2", **options)
 
 
+@pytest.mark.parametrize("fill", [np.finfo(np.float32).min, -2.0])
+def test_a_row_that_hides_keys_may_hide_them_all(fill):
+    def function(q, k, v, hidden):
+        scores = jnp.einsum("hqd,hkd->hqk", q, k, preferred_element_type=np.float32) * 0.125
+        return jax.nn.softmax(jnp.where(hidden[:, None], fill, scores)).astype(v.dtype) @ v
+
+    arrays = [normal(2, 64, 32, dtype=bf16, seed=seed) for seed in range(3)]
+    hidden = np.stack([np.arange(64) % 3 > 0, np.ones(64, bool)])
+    check(function, *arrays, hidden, tolerance=0.04, precision="fast", fidelity="hifi2")
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_triangular_products(seed):
     def both(a, b):

@@ -142,3 +142,19 @@ func.func @main(%labels: tensor<64xi32>) -> tensor<64xf32> {
 // CHECK:     %[[UNSIGNED:.*]] = graph.map "bitcast"(%labels) : tensor<64xui32>
 // CHECK:     graph.map "lt"(%[[UNSIGNED]]
 // CHECK-NOT: graph.reduce
+
+// -----
+
+// A row that hides keys is added to the scores, at fast precision.
+!scores = tensor<64x96xf32>
+func.func @main(%q: tensor<64x32xbf16>, %k: tensor<96x32xbf16>, %seen: tensor<96xi1>) -> tensor<64x96xbf16> {
+  %s = graph.contract "ic,jc->ij"(%q, %k) : !scores
+  %kept = graph.view(%seen) {access = #graph.access<(i: 64, j: 96) -> (j)>} : tensor<64x96xi1>
+  %low = graph.constant "-1e30"() : !scores
+  %y = graph.map "select"(%kept, %s, %low) : !scores
+  %z = graph.map "convert"(%y) : tensor<64x96xbf16>
+  func.return %z : tensor<64x96xbf16>
+}
+// CHECK: graph.map "select"({{.*}}, %s, {{.*}}) : tensor<64x96xf32>
+// FAST:  graph.map "select"(%seen, {{.*}}) : tensor<96xbf16>
+// FAST:  graph.map "add"(%s,
