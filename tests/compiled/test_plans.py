@@ -219,7 +219,8 @@ def test_every_stage_round_trips(tmp_path, capsys):
         return jax.lax.fori_loop(0, 3, lambda n, y: y.at[rows].add(y), y)
 
     compiled(function, normal(70, 40), normal(40, 50), np.arange(3), dump_ir=tmp_path)
-    for path in sorted(tmp_path.iterdir()):
+    distinct = {path.read_text(): path for path in sorted(tmp_path.iterdir())}
+    for path in distinct.values():
         opt.main([str(path)])
         once = capsys.readouterr().out
         assert len(once.strip().splitlines()) == len(path.read_text().strip().splitlines())
