@@ -23,6 +23,10 @@ def test_a_graph_that_xlas_simplifier_gets_wrong():
     assert list(fuzz.failures(147, ["graph"])) == []
 
 
+def test_parts_of_a_batch_that_read_a_statistic_of_a_stored_value():
+    assert list(fuzz.failures(3173, [2])) == []
+
+
 @pytest.mark.parametrize("seed", [1, 2])
 def test_a_sharded_graph_matches_xla(seed):
     assert list(fuzz.failures(seed, ("graph", 2), sharded=True)) == []

@@ -202,10 +202,12 @@ class Split:
         build = Builder(main)
         made = [self._part(build, ops, anchor, number) for number in range(self.parts)]
         joined = [self._joined(build, [part[value] for part in made], value) for value in outputs]
-        for op in moved:
+        # What the parts read whole cannot wait for the join, and so keeps its own operands.
+        early = _makers(joined)
+        for op in (op for op in moved if op not in early):
             main.insert_op_before(main.detach_op(op), anchor)
         for value, whole in zip(outputs, joined, strict=True):
-            value.replace_all_uses_with(whole)
+            value.replace_uses_with_if(whole, lambda use: use.operation not in early)
         build.rewrite(
             lambda op: build.view_like(op, op.source) if isinstance(op, graph.ViewOp) else None
         )
@@ -267,6 +269,15 @@ class Split:
             is_here = build.map("ge", place, number * size, dtype="i1")
             whole = build.map("select", is_here, placed(number), whole)
         return whole
+
+
+def _makers(values: list[SSAValue]) -> set[Operation]:
+    found, todo = set[Operation](), list(values)
+    for value in todo:
+        if isinstance(op := value.owner, Operation) and op not in found:
+            found.add(op)
+            todo += op.operands
+    return found
 
 
 def _moved(at: list[Expr], dim: int, by: int) -> list[Expr]:
