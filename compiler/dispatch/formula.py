@@ -211,6 +211,9 @@ class Formula:
                 args = self.term(op.source, index), descends
                 return Term("exchange", dtype, args, index=index, op=op)
         require(isinstance(value, BlockArgument), "a program holds an op that cannot be fused")
+        # An index beyond a size of 1 may give anything, and must not move the one element.
+        pairs = zip(index, graph.shape_of(value), strict=True)
+        index = tuple(part if size > 1 else Expr() for part, size in pairs)
         return Term("load", dtype, tensor=value, index=index)
 
 

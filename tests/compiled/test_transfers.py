@@ -41,3 +41,11 @@ def test_a_mask_hides_whole_tiles_and_cuts_others(offset):
 def test_two_rows_of_bytes_that_start_out_of_line():
     x = np.arange(12 * 64).reshape(12, 64).astype(np.uint8)
     check(lambda x: x[2:4].astype(np.int32) + 1, x, tolerance=0)
+
+
+@pytest.mark.parametrize("level", [0, 2])
+@pytest.mark.parametrize("dim", [1, 2])
+def test_one_row_or_column_between_two_matrices(level, dim):
+    x = normal(8, 17, 17)
+    one = np.take(x, [3], dim) * 2
+    check(lambda x, y: jnp.concatenate([x, y, x], dim), x, one, tolerance=0, opt_level=level)
