@@ -26,6 +26,7 @@ from ttc.zoo.commands import zoo
 if TYPE_CHECKING:
     from ttc.runtime.layout import Array
     from ttc.runtime.model import Model
+    from ttc.weights import Weights
 
 # 1 is a failed check, and 2 is also what click gives a wrong command line.
 _EXIT_CODES = {ttc.InvalidInputError: 2, ttc.UnsupportedError: 3, ttc.DeviceFaultError: 4}
@@ -67,10 +68,16 @@ def _unwinding_when_killed() -> Iterator[None]:
 
 
 def _shapes(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> Any:
+    names, shapes = [], []
     for text in texts:
-        if not re.fullmatch(r"([0-9]+([x,][0-9]+)*)?", text):
-            raise click.BadParameter(f"{text!r} is not a shape such as 8x128")
-    return [tuple(map(int, re.findall("[0-9]+", text))) for text in texts] or None
+        name, _is, sizes = text.rpartition("=")
+        if not re.fullmatch(r"([0-9]+([x,][0-9]+)*)?", sizes):
+            raise click.BadParameter(f"{text!r} is not a shape such as 8x128, or NAME=8x128")
+        names.append(name)
+        shapes.append(tuple(map(int, re.findall("[0-9]+", sizes))))
+    if any(names) and len({*names} - {""}) < len(names):
+        raise click.BadParameter("give each shape a name of its own, or none of them")
+    return dict(zip(names, shapes, strict=True)) if any(names) else shapes or None
 
 
 def _explain(reasons: str) -> None:
@@ -127,10 +134,10 @@ _compile_options = together(
     click.option(
         "--input-shape",
         "input_shapes",
-        metavar="8x128",
+        metavar="[NAME=]8x128",
         multiple=True,
         callback=_shapes,
-        help="For dynamic shapes: once for each argument, in order ('' for a scalar).",
+        help="For dynamic shapes: by name, or for each argument in order ('' for a scalar).",
     ),
     click.option("--entry", metavar="NAME", help="The function to compile."),
     click.option(
@@ -172,12 +179,14 @@ _tolerance_options = together(
 
 
 def _is_compiled(source: Path) -> bool:
+    from ttc.sources import format_of
+
     if source.suffix == ".ttc":
         return True
     if str(source) == "-" or not os.path.isfile(source) or not os.access(source, os.R_OK):
         return False
     with source.open("rb") as file:
-        return file.read(4) == b"PK\x03\x04"
+        return file.read(4) == b"PK\x03\x04" and format_of(source) is None
 
 
 def _chosen(given: dict[str, Any]) -> dict[str, Any]:
@@ -190,8 +199,18 @@ def _chosen(given: dict[str, Any]) -> dict[str, Any]:
     return saved | {name: given.pop(name) for name in NAMES if name in given}
 
 
-def _model(source: Path, **settings: Any) -> Model:
-    """Load a `.ttc`, or compile anything else. "-" is standard input."""
+def _module(source: Path, given: dict[str, Any]) -> object:
+    """Another framework's model is converted, which changes what is `given` with it."""
+    from ttc.compiler.frontend import reader
+    from ttc.sources import resolve
+
+    found = resolve(source, given.get("input_shapes"), given.get("weights"))
+    given.update(input_shapes=found.input_shapes, weights=found.weights)
+    return reader.fetch(found.module)
+
+
+def _model(source: Path, **settings: Any) -> tuple[Model, Weights | None]:
+    """Load a `.ttc`, or compile anything else. "-" is standard input. Also gives its weights."""
     from ttc import effects, executable
     from ttc.runtime.model import Options
     from ttc.terminal import showing_progress
@@ -201,9 +220,9 @@ def _model(source: Path, **settings: Any) -> Model:
     if not _is_compiled(source):
         options = applied(Options(), chosen, effects.flag)
         with showing_progress():
-            model = executable.compile_model(source, options, **given)
+            model = executable.compile_model(_module(source, given), options, **given)
         effects.warn(model, effects.flag)
-        return model
+        return model, given["weights"]
     model = executable.load_model(source)
     if model.parameters:
         given.pop("weights", None)
@@ -211,7 +230,7 @@ def _model(source: Path, **settings: Any) -> Model:
         if name in given or applied(model.options, {name: value}, effects.flag) != model.options:
             flag = effects.flag(name).replace("shapes", "shape")
             raise ttc.InvalidInputError(f"{source}: already compiled, so {flag} cannot change it")
-    return model
+    return model, settings["weights"]
 
 
 def _arrays(model: Model, inputs: Sequence[Path], seed: int) -> list[Array]:
@@ -267,7 +286,7 @@ def compile_command(source: Path, output: Path | None, **settings: Any) -> None:
     if output is None and str(source) == "-":
         raise click.UsageError("standard input needs -o FILE")
     _check_outputs([output], [source, settings["weights"]])
-    model = _model(source, **settings)
+    model, _ = _model(source, **settings)
     output = output or source.with_suffix(".ttc")
     ttc.Executable(model).save(output)
     programs = count_text(len(model.programs), "program")
@@ -303,11 +322,11 @@ def run(
     if locate and not check:
         raise click.UsageError("--locate needs --check")
     _check_outputs([outputs], [source, *inputs, settings["weights"]])
-    model = _model(source, **settings)
+    model, weights = _model(source, **settings)
     if locate and model.mesh:
         raise ttc.UnsupportedError(f"--locate follows one chip, and {model.name} has {model.chips}")
     arrays = _arrays(model, inputs, seed)
-    executable = ttc.Executable(model, settings["weights"])
+    executable = ttc.Executable(model, weights)
     with showing_progress():
         report = executable.profile(*arrays)
     if outputs is not None:
@@ -357,10 +376,10 @@ def profile(
     from ttc.terminal import showing_progress
 
     _check_outputs([trace, html], [source, *inputs, settings["weights"]])
-    model = _model(source, **settings)
+    model, weights = _model(source, **settings)
     arrays = _arrays(model, inputs, seed)
     with showing_progress():
-        executable = ttc.Executable(model, settings["weights"])
+        executable = ttc.Executable(model, weights)
         report = executable.profile(*arrays, timing_only=timing_only)
     _show(report, as_json, trace, html)
 
@@ -386,7 +405,6 @@ def tune(
 ) -> None:
     """Find the fastest format and fidelity of each weight that keeps the results accurate."""
     from ttc import effects, executable, tuning
-    from ttc.compiler.frontend import reader
     from ttc.runtime.model import Options
     from ttc.terminal import showing_progress
 
@@ -396,7 +414,7 @@ def tune(
         raise click.UsageError("tuning needs the weights bound: leave out --parameters")
     _check_outputs([output], [source, *inputs, settings["weights"]])
     given = {name: value for name, value in settings.items() if value is not None}
-    options, module = applied(Options(), _chosen(given), effects.flag), reader.fetch(source)
+    options, module = applied(Options(), _chosen(given), effects.flag), _module(source, given)
 
     def build(chosen: Options) -> Model:
         return executable.compile_model(module, chosen, **given)
@@ -509,7 +527,7 @@ def inspect(source: Path, program: str | None, with_source: bool, **settings: An
     """Show a model's buffers, steps, programs and kernels."""
     from ttc.describe import describe
 
-    model = _model(source, **settings)
+    model, _ = _model(source, **settings)
     say("\n".join(describe(model, program, with_source or program is not None)).lstrip("\n"))
 
 
@@ -518,7 +536,7 @@ def inspect(source: Path, program: str | None, with_source: bool, **settings: An
 @click.argument("folder", metavar="DIR", type=PATH)
 def export(source: Path, folder: Path, **settings: Any) -> None:
     """Write the kernels and a run.py for TT-NN, to run on a card."""
-    ttc.Executable(_model(source, **settings), settings["weights"]).export(folder)
+    ttc.Executable(*_model(source, **settings)).export(folder)
     say(f"Run it with: python {folder / 'run.py'} --inputs in.npz --outputs out.npz", err=True)
 
 

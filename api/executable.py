@@ -25,6 +25,7 @@ from ttc.runtime.parameters import Store, embedded, matched, use
 from ttc.runtime.recipes import Source
 from ttc.runtime.reports import Report
 from ttc.runtime.simulator import device_for
+from ttc.sources import InputShapes, resolve
 from ttc.weights import Weights, by_name
 
 if TYPE_CHECKING:
@@ -123,7 +124,7 @@ def compile(
     precision: str = "default",
     fidelity: str | Mapping[str, str] | None = None,
     *,
-    input_shapes: Sequence[Sequence[int]] | None = None,
+    input_shapes: InputShapes | None = None,
     entry: str | None = None,
     dump_ir: PathLike | None = None,
     weights: Weights | None = None,
@@ -135,7 +136,7 @@ def compile(
 ) -> Executable:
     """Compile a path, MLIR text or bytecode, or JAX's `Lowered` or `Exported`.
 
-    `input_shapes` fixes the shapes of a module with dynamic dimensions, one for each argument.
+    `input_shapes` fixes the shapes of a module with dynamic dimensions: in order, or by name.
     `entry` names the function to compile. `dump_ir` is a folder for the IR after each pass.
     `weights` binds arguments as constants, by name: a mapping, or a `.safetensors` or `.npz` file.
     `weight_dtype`, "bfp8_b" or "bfp4_b", stores the constants of matrix products in block float.
@@ -150,10 +151,12 @@ def compile(
     options = Options(target, opt_level, precision, activation_dtype=activation_dtype)
     options = applied(options, {"fidelity": fidelity, "weight_dtype": weight_dtype})
     options = applied(options, {"data_parallel": data_parallel})
-    given = input_shapes, entry, dump_ir, weights, autotune
-    model = compile_model(source, options, *given, parameters=parameters)
+    with as_errors():
+        found = resolve(source, input_shapes, weights)
+    given = found.input_shapes, entry, dump_ir, found.weights, autotune
+    model = compile_model(found.module, options, *given, parameters=parameters)
     effects.warn(model)
-    return Executable(model, weights)
+    return Executable(model, found.weights)
 
 
 def _time_alone(model: Model) -> float:
@@ -171,7 +174,7 @@ def _time_alone(model: Model) -> float:
 def compile_model(
     source: object,
     options: Options,
-    input_shapes: Sequence[Sequence[int]] | None = None,
+    input_shapes: InputShapes | None = None,
     entry: str | None = None,
     dump_ir: PathLike | None = None,
     weights: Weights | None = None,
@@ -191,7 +194,7 @@ def compile_model(
             reader.fetch(source),
             options,
             dump_ir=None if dump_ir is None else Path(dump_ir),
-            input_shapes=None if input_shapes is None else [tuple(s) for s in input_shapes],
+            input_shapes=input_shapes,
             entry=entry,
             explain=explain,
             stays_on_card=stays_on_card,

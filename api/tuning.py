@@ -26,6 +26,7 @@ from ttc.runtime.model import Launch, Model, Options
 from ttc.runtime.naming import dotted
 from ttc.runtime.reports.text import table
 from ttc.runtime.reports.units import count_text, time_text
+from ttc.sources import InputShapes, resolve
 from ttc.weights import Weights, with_weights
 
 Inputs = Callable[[Model], Sequence[object]]
@@ -217,7 +218,7 @@ def tune(
     correlation: float = 0.99,
     *,
     weights: Weights | None = None,
-    input_shapes: Sequence[Sequence[int]] | None = None,
+    input_shapes: InputShapes | None = None,
     entry: str | None = None,
     **options: Any,
 ) -> Tuning:
@@ -229,9 +230,10 @@ def tune(
     with as_errors():
         from ttc.compiler.frontend import reader
 
-        given = reader.fetch(source)
+        found = resolve(source, input_shapes, weights)
+        given = reader.fetch(found.module)
 
         def build(chosen: Options) -> Model:
-            return compile_model(given, chosen, input_shapes, entry, weights=weights)
+            return compile_model(given, chosen, found.input_shapes, entry, weights=found.weights)
 
         return search(build, applied(Options(), options), lambda _: inputs, correlation)

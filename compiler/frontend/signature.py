@@ -10,7 +10,7 @@ from jaxlib.mlir import ir
 from ttc.compiler.frontend import locations, mlir, reader
 from ttc.runtime.errors import InvalidInputError
 
-InputShapes = Sequence[Sequence[int] | None] | Mapping[int | str, Sequence[int]]
+InputShapes = Sequence[Sequence[int] | None] | Mapping[int | str, Sequence[int] | int]
 """A shape for each argument or for each dynamic one, or shapes by position or name."""
 
 _UNQUANTIZE = "func.func(stablehlo-legalize-quantized-op-to-qdq,stablehlo-legalize-quant-to-math)"
@@ -136,6 +136,7 @@ def _static_types(
         position = names.index(key) if key in names else key
         if not isinstance(position, int) or not 0 <= position < len(names):
             raise InvalidInputError(f"{origin}: there is no argument {key}: {', '.join(names)}")
+        shape = [shape] if isinstance(shape, int) else shape
         if not _fits(shape, old := declared[position]):
             raise InvalidInputError(f"{origin}: {names[position]} is {old}, not {list(shape)}")
         static[position] = ir.RankedTensorType.get(

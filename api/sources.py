@@ -1,0 +1,109 @@
+"""Recognises the models of other frameworks, and turns each into StableHLO and named weights."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ttc.runtime.errors import UnsupportedError
+from ttc.runtime.layout import Array
+from ttc.runtime.naming import Finder
+from ttc.weights import Weights, by_name
+
+InputShapes = Sequence[Sequence[int]] | Mapping[str, Sequence[int] | int]
+"""A shape for each argument, or shapes by argument and sizes by the name of their dimension."""
+
+_HEAD_BYTES = 256
+
+
+@dataclass(frozen=True)
+class Format:
+    converter: str
+    """The module whose `convert(source, input_shapes)` gives a `Converted`."""
+    extra: str
+    """That of ttc which it needs, and the package that this installs."""
+    type_name: str
+    """Of a model in memory."""
+    suffix: str
+    head: bytes
+    """A pattern on the first bytes of a file."""
+
+
+FORMATS: tuple[Format, ...] = ()
+
+
+@dataclass(frozen=True)
+class Converted:
+    module: Any
+    """What `jax.jit(f, keep_unused=True).lower` gives, or its MLIR module. Shapes are static."""
+    arguments: Sequence[str]
+    """The name of each of the module's arguments, weights included."""
+    results: Sequence[str]
+    weights: Mapping[int, Array]
+    """By the position of their argument."""
+    name: str = "main"
+    """Of the model, if it is not a file."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """What is left for the compiler."""
+
+    module: object
+    input_shapes: InputShapes | None
+    weights: Weights | None
+
+
+def format_of(source: object) -> Format | None:
+    """A pipe gives its bytes once, so it is never looked at."""
+    head, suffix = b"", None
+    if isinstance(source, bytes | bytearray | memoryview):
+        head = bytes(source[:_HEAD_BYTES])
+    elif isinstance(source, str | os.PathLike):
+        suffix = Path(source).suffix
+        if os.path.isfile(source) and os.access(source, os.R_OK):
+            with open(source, "rb") as file:
+                head = file.read(_HEAD_BYTES)
+    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(source).__mro__}
+    for each in FORMATS:
+        in_memory = any(home.startswith(each.extra) for home, n in kinds if n == each.type_name)
+        if in_memory or suffix == each.suffix or re.match(each.head, head, re.DOTALL):
+            return each
+    return None
+
+
+def resolve(source: object, input_shapes: InputShapes | None, weights: Weights | None) -> Source:
+    """The caller's `weights` take the place of the model's own. StableHLO passes unchanged."""
+    if (format := format_of(source)) is None:
+        return Source(source, input_shapes, weights)
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    origin = f"<{format.type_name}>" if path is None else str(path)
+    if find_spec(format.extra) is None:
+        raise UnsupportedError(f"{origin}: reading it needs: pip install 'ttc[{format.extra}]'")
+    made: Converted = import_module(format.converter).convert(path or source, input_shapes)
+    given, finder = {} if weights is None else by_name(weights), Finder(made.arguments)
+    taken = {n for key in given for n in ([key] if isinstance(key, int) else finder.positions(key))}
+    every = {n: array for n, array in made.weights.items() if n not in taken} | given
+    module = _named(made, origin, made.name if path is None else path.stem)
+    return Source(module, None, every if every or weights is not None else None)
+
+
+def _named(made: Converted, origin: str, name: str) -> object:
+    from jaxlib.mlir import ir
+
+    from ttc.compiler.frontend import mlir, reader
+
+    module = made.module if isinstance(made.module, ir.Module) else made.module.compiler_ir()
+    main = mlir.functions(module)["main"]
+    with module.context:
+        arguments = main.regions[0].blocks[0].arguments
+        for argument, text in zip(arguments, made.arguments, strict=True):
+            argument.set_location(ir.Location.name(text))
+        notes = ({"jax.result_info": ir.StringAttr.get(text)} for text in made.results)
+        main.attributes["res_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(each) for each in notes])
+    origin, name = (text.encode(errors="replace").decode() for text in (origin, name))
+    return reader.Input(mlir.bytecode(module), origin, name)
