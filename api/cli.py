@@ -10,7 +10,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -428,12 +428,58 @@ def tune(
         found.save(output)
 
 
-def _show(report: ttc.Report, as_json: bool, trace: Path | None, html: Path | None) -> None:
+def _save(report: ttc.Report, trace: Path | None, html: Path | None) -> None:
     if trace is not None:
         report.save_trace(trace)
     if html is not None:
         report.save_html(html)
+
+
+def _show(report: ttc.Report, as_json: bool, trace: Path | None, html: Path | None) -> None:
+    _save(report, trace, html)
     say(json.dumps(report.summary(), indent=2) if as_json else str(report))
+
+
+@main.command(context_settings={"allow_interspersed_args": False})
+@click.option("--target", type=choice("target"), help="[default: $TTC_TARGET, or p150]")
+@click.option(
+    "--strict/--no-strict", default=True, help="Refuse what TT-NN refuses.  [default: on]"
+)
+@click.option("--profile", "shows", is_flag=True, help="Print the profile when the script ends.")
+@click.option("--json", "summary", metavar="FILE", type=PATH, help="Write its figures as JSON.")
+@click.option("--trace", metavar="FILE", type=PATH, help="Write a trace for Perfetto.")
+@click.option("--html", metavar="FILE", type=PATH, help="Write a page that works offline.")
+@click.argument("file", type=PATH)
+@click.argument("args", nargs=-1, type=click.UNPROCESSED)
+def script(
+    target: str | None,
+    strict: bool,
+    shows: bool,
+    summary: Path | None,
+    trace: Path | None,
+    html: Path | None,
+    file: Path,
+    args: Sequence[str],
+) -> None:
+    """Run a Python script in which ttnn and ttl are ttc's. Options go before FILE."""
+    from ttc.runtime import files
+    from ttc.script import run as run_script
+
+    _check_outputs([summary, trace, html], [file])
+    if target:
+        os.environ["TTC_TARGET"] = target
+    if not (shows or summary or trace or html):
+        run_script(file, args, strict)
+        return
+    with ttc.profile() as report, chdir(Path.cwd()):
+        run_script(file, args, strict)
+    report.name = file.name
+    _save(report, trace, html)
+    if summary:
+        with files.replacing(summary) as output:
+            output.write(json.dumps(report.summary(), indent=2).encode())
+    if shows:
+        say(str(report))
 
 
 @main.command(context_settings={"allow_interspersed_args": False})

@@ -190,7 +190,10 @@ class ReadOp(MoveOp):
 
 @irdl_op_definition
 class WriteOp(MoveOp):
-    """`cb.write(tensor, buffer, indices, steps)`, as `block.store`. The block may then go."""
+    """`cb.write(tensor, buffer, indices, steps)`, as `block.store`. The block may then go.
+
+    One more argument may give the block's address, if it is not at the buffer's front.
+    """
 
     name = "cb.write"
     in_place = opt_prop_def(UnitAttr)
@@ -200,7 +203,7 @@ class WriteOp(MoveOp):
     def verify_(self) -> None:
         has_tensor = self.subjects and isinstance(self.subjects[0].type, TensorType)
         require(has_tensor, "it takes a tensor first")
-        self.verify_move(len(graph.shape_of(self.subjects[0])))
+        self.verify_move(len(graph.shape_of(self.subjects[0])), 1)
 
 
 class TileOp(ExprOp):

@@ -115,7 +115,8 @@ class ChannelOp(ExprOp):
     """`noc.channel(x, y)` is this core's end of the channel `number`.
 
     At the other end is the rectangle of cores that starts there and has `size`: one core, if this
-    end receives.
+    end receives. Two more arguments may give the addresses of its own semaphores: the sender's,
+    and the receivers'.
     """
 
     name = "noc.channel"
@@ -128,7 +129,7 @@ class ChannelOp(ExprOp):
     """The receivers say where they want a block. Otherwise it lands where the sender has it."""
 
     def verify_(self) -> None:
-        require(len(self.args) == len(self.size) == 2, "a rectangle has two sides")
+        require(len(self.args) in (2, 4) and len(self.size) == 2, "a rectangle has two sides")
         require(self.result_types == (ChannelType(),), "it gives a channel")
 
 

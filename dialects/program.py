@@ -276,6 +276,24 @@ class LookupOp(ExprOp):
 
 
 @irdl_op_definition
+class CommentOp(ExprOp):
+    """`program.comment<"add.py:12: ...">()` says where the ops after it were written."""
+
+    name = "program.comment"
+
+    def verify_(self) -> None:
+        text = self.template_text
+        require(text.isprintable() and not text.rstrip().endswith("\\"), "a comment is one line")
+
+
+@irdl_op_definition
+class PrintOp(ExprOp):
+    """`program.print<"i is {}">(i)` prints a line on the host."""
+
+    name = "program.print"
+
+
+@irdl_op_definition
 class LeaveOp(ExprOp):
     """`program.leave(a, b)` ends the kernel if `a >= b`. All kernels of a core must agree."""
 
@@ -324,6 +342,8 @@ Program = Dialect(
         KernelOp,
         LetOp,
         LookupOp,
+        CommentOp,
+        PrintOp,
         LeaveOp,
         HoldsOp,
         ScalarOp,

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from ttc.runtime import binary
 from ttc.runtime.errors import DeviceFaultError
+from ttc.runtime.lines import line_at
 from ttc.runtime.program import Kernel, Program
 
 Site = tuple[int, int, int, int, str, int]
@@ -17,6 +18,8 @@ _MOST_PLACES = 12
 
 def _place(kernel: Kernel, pc: int) -> tuple[str, str]:
     """The file and line, and that line's text if it is the kernel's own."""
+    if origin := line_at(kernel, pc):
+        return binary.printable(f"{origin.file}:{origin.number}"), origin.text
     found = binary.source_line(kernel.binary, pc)
     if found is None:
         return f"address {pc:#x}", ""

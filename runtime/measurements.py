@@ -33,6 +33,12 @@ DIRECTIONS = ("x", "y", "inject", "eject")
 _STALL = np.dtype(
     [("core", "i4"), ("processor", "u2"), ("cause", "u2"), ("begin", "f8"), ("end", "f8")]
 )
+_CALL = np.dtype(
+    [
+        *((name, "i4") for name in ("core", "kernel", "pc", "processor")),
+        *((name, "f8") for name in ("busy", "waiting")),
+    ]
+)
 
 
 class Link(NamedTuple):
@@ -137,6 +143,10 @@ class ProgramReport:
             Link(noc, (x, y), DIRECTIONS[direction], size)
             for noc, y, x, direction, size in np.column_stack([*places, carried]).tolist()
         ]
+
+    def calls(self) -> npt.NDArray[np.void]:
+        """The cycles of each call of a kernel in Python, if the launch had `timeline=True`."""
+        return np.frombuffer(self._result.calls(), _CALL)
 
     def timeline(self) -> list[Span]:
         """Each processor's work and stalls, in order. The launch must have had `timeline=True`."""

@@ -8,7 +8,7 @@ from ttc.hardware import costs
 from ttc.hardware.cards import Card
 from ttc.hardware.code_sizes import EMPTY_BYTES
 from ttc.hardware.formats import FIDELITIES, FORMATS
-from ttc.runtime import _engine, binary, limits
+from ttc.runtime import _engine, binary, limits, lines
 from ttc.runtime.errors import DeviceFaultError, InvalidInputError
 from ttc.runtime.limits import ROLES
 from ttc.runtime.measurements import Region
@@ -151,6 +151,7 @@ class Prepared:
         self._require(role in ROLES, f"a kernel has the unknown role {role}")
         self._require(config.fidelity in FIDELITIES, f"the fidelity {config.fidelity} is unknown")
         loaded = binary.load(card, placed.kernel.binary)
+        loaded.image.times_calls = bool(lines.origins(placed.kernel.source))
         stack_bytes = self._fit(placed.kernel)
         args = max(map(len, placed.args), default=0) + len(placed.common_args)
         self._limit(args, card.runtime_args, f"the {role} kernel has {{}} runtime arguments")

@@ -1,5 +1,6 @@
 """`@kernel`, and the ways to call one: on NumPy arrays, from JAX, and on `ttc.nn` tensors."""
 
+import copy
 import functools
 import operator
 import os
@@ -24,7 +25,7 @@ Grid = tuple[int, int]
 _CACHED = 64
 
 
-def _checked_grid(grid: Any) -> Grid:
+def checked_grid(grid: Any) -> Grid:
     try:
         columns, rows = map(operator.index, (grid.x, grid.y) if hasattr(grid, "x") else grid)
     except (TypeError, ValueError):
@@ -42,7 +43,8 @@ def _padded(array: Any, tensor: Tensor) -> Any:
     """Whole tiles: a lone row or column is repeated, and anything else is filled up with zeros."""
     shape = lower.padded_shape(tensor)
     array = jnp.atleast_2d(array)
-    sizes = [full if n == 1 else n for n, full in zip(array.shape, shape, strict=True)]
+    pairs = zip(array.shape, shape, strict=True)
+    sizes = [full if n == 1 and tensor.REPEATS else n for n, full in pairs]
     widths = [(0, full - n) for n, full in zip(sizes, shape, strict=True)]
     array = jnp.broadcast_to(array, sizes)
     return jnp.pad(array, widths) if tuple(sizes) != shape else array
@@ -56,11 +58,9 @@ def _trimmed(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 class Call:
     """A kernel whose constants and types are fixed, as a JAX function of its tensors."""
 
-    def __init__(self, function: Function, grid: Grid, arguments: Mapping[str, Any]) -> None:
-        self.__name__ = function.node.name
+    def __init__(self, name: str, lowered: lower.Lowered, arguments: Mapping[str, Any]) -> None:
+        self.__name__, self.lowered = name, lowered
         self.tensors = {k: v for k, v in arguments.items() if isinstance(v, Tensor)}
-        with as_errors():
-            self.lowered = lower.lower(function, grid, arguments)
         written = self.lowered.updated + self.lowered.replaced
         self.written = [name for name in self.tensors if name in written]
         self.executables: dict[str, executable.Executable] = {}
@@ -99,13 +99,13 @@ class Kernel:
         if not hasattr(function, "__code__"):
             raise InvalidInputError(f"@kernel takes a function, not {function!r}")
         functools.update_wrapper(self, function)
-        self._function, self.grid = function, _checked_grid(grid)
+        self._function, self.grid = function, checked_grid(grid)
         self._calls: dict[Hashable, Call] = {}
 
     def on(self, grid: Any) -> "Kernel":
         """The same kernel on another grid."""
-        other = Kernel(self._function, grid)
-        other._calls = self._calls
+        other = copy.copy(self)
+        other.grid = checked_grid(grid)
         return other
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -123,16 +123,31 @@ class Kernel:
 
     def compile(self, *args: Any, options: Mapping[str, Any] | None = None, **kwargs: Any) -> Any:
         """An `Executable` from the tensors to those that are written. See `ttc.compile`."""
-        return self._bind(args, kwargs)[0].compile(**options or {})
+        options = options or {}
+        return self._bind(args, kwargs, options.get("target"))[0].compile(**options)
 
-    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, list[Any]]:
+    def _grid(self, arguments: Mapping[str, Any], target: str | None) -> Grid:
+        return self.grid
+
+    def _described(self, name: str, value: Any) -> tuple[Tensor, Hashable]:
+        """What the function gets for a tensor, and all that it can learn from that."""
+        tensor = Tensor(name, tuple(value.shape), storage_of(value))
+        return tensor, (tensor.shape, tensor.storage)
+
+    def _lower(self, function: Function, grid: Grid, arguments: Mapping[str, Any]) -> lower.Lowered:
+        return lower.lower(function, grid, arguments)
+
+    def _bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], target: str | None = None
+    ) -> tuple[Call, list[Any]]:
         function = Function.of(self._function)
         try:
             bound = function.signature.bind(*args, **kwargs)
         except TypeError as error:
             raise function.place.error(f"{function.node.name}: {error}") from None
         bound.apply_defaults()
-        arguments, arrays, key = dict(bound.arguments), [], list[Any]([self.grid])
+        grid = self._grid(bound.arguments, target)
+        arguments, arrays, key = dict(bound.arguments), [], list[Any]([grid])
         for name, value in arguments.items():
             try:
                 if isinstance(value, int) and name in lower.addresses(function):
@@ -140,25 +155,28 @@ class Kernel:
                 if not _is_tensor(value):
                     key.append(fingerprint(value, self._function))
                     continue
-                tensor = arguments[name] = Tensor(name, tuple(value.shape), _storage(value))
-                if 0 in tensor.shape:
+                arguments[name], description = self._described(name, value)
+                if 0 in value.shape:
                     raise InvalidInputError("it is empty")
             except Error as error:
                 raise function.place.error(f"argument {name}: {error}", type(error)) from None
             arrays.append(value)
-            key.append((tensor.shape, tensor.storage))
+            key.append(description)
         key.append(fingerprint(self._function, self._function))
         try:
             call = self._calls.pop(tuple(key), None)
         except TypeError as error:
             raise function.place.error(f"arguments are tensors or constants: {error}") from None
-        call = self._calls[tuple(key)] = call or Call(function, self.grid, arguments)
+        if call is None:
+            with as_errors():
+                call = Call(function.node.name, self._lower(function, grid, arguments), arguments)
+        self._calls[tuple(key)] = call
         if len(self._calls) > _CACHED:
             del self._calls[next(iter(self._calls))]
         return call, arrays
 
 
-def _storage(tensor: Any) -> str:
+def storage_of(tensor: Any) -> str:
     """`ttc.nn` hands over its block floats as bfloat16."""
     if hasattr(tensor, "detach"):
         raise InvalidInputError("a torch tensor goes through ttc.nn.from_torch, or its numpy()")
@@ -208,4 +226,4 @@ def kernel(grid: Any = (1, 1)) -> Callable[[Callable[..., None]], Kernel]:
     """Make a kernel that runs on `grid = (columns, rows)` of cores."""
     if callable(grid):
         raise InvalidInputError("write @kernel(grid=(columns, rows)), with the parentheses")
-    return functools.partial(Kernel, grid=_checked_grid(grid))
+    return functools.partial(Kernel, grid=checked_grid(grid))

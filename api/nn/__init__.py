@@ -128,6 +128,7 @@ from ttc.nn._memory import (
 )
 from ttc.nn._mesh import (
     FabricConfig,
+    GetNumAvailableDevices,
     MeshCoordinate,
     MeshDevice,
     MeshShape,
@@ -184,6 +185,7 @@ __all__ = [
     "EmbeddingsType",
     "FabricConfig",
     "GeluVariant",
+    "GetNumAvailableDevices",
     "KernelDescriptor",
     "Layout",
     "LossReductionMode",

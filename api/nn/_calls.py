@@ -6,7 +6,7 @@ import sys
 import typing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from types import FrameType
 from typing import Any, NoReturn, TypeVar, cast
 
 from ttc.runtime.errors import Error, InvalidInputError, UnsupportedError
@@ -14,18 +14,25 @@ from ttc.runtime.errors import Error, InvalidInputError, UnsupportedError
 F = TypeVar("F", bound=Callable[..., Any])
 HINTS = ("queue_id", "cq_id", "sub_device_id", "sub_device_ids", "sub_core_grids")
 """These choose a queue or cores, and never change a result."""
-_HERE = str(Path(__file__).parent)
+_MACHINERY = ("ttc", "contextlib")
 
 
 class MissingError(UnsupportedError, AttributeError):
     """Also an AttributeError, so that `hasattr` works."""
 
 
+def _users_frame() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _MACHINERY:
+        frame = frame.f_back
+    return frame
+
+
 def refusing(namespace: str) -> Callable[[str], NoReturn]:
-    """The `__getattr__` of a module, for the parts of TT-NN that it lacks."""
+    """The `__getattr__` of a module, for the parts of TT-NN or TT-Lang that it lacks."""
 
     def refuse(name: str) -> NoReturn:
-        raise MissingError(f"{namespace}.{name} is not supported by ttc.nn")
+        raise MissingError(f"{namespace}.{name} is not supported by ttc")
 
     return refuse
 
@@ -46,17 +53,16 @@ def type_name(value: object) -> str:
 
 
 @contextmanager
-def placed(name: str) -> Iterator[None]:
+def placed(name: str, namespace: str = "ttnn") -> Iterator[None]:
     """Put the user's line before an error, and the name of the function that this line calls."""
     try:
         yield
     except Error as error:
-        frame, notes = sys._getframe(2), vars(error)
-        while frame.f_back and frame.f_code.co_filename.startswith(_HERE):
-            frame = frame.f_back
+        frame, notes = _users_frame(), vars(error)
         if notes.setdefault("placed", id(frame)) == id(frame):
             reason = notes.setdefault("reason", str(error))
-            error.args = (f"{frame.f_code.co_filename}:{frame.f_lineno}: ttnn.{name}: {reason}",)
+            place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+            error.args = (f"{place}: {namespace}.{name}: {reason}",)
         raise error.with_traceback(None) from error.__cause__
 
 

@@ -156,6 +156,9 @@ def get_num_devices() -> int:
     return system_of(None).chips
 
 
+GetNumAvailableDevices = GetNumPCIeDevices = get_num_devices
+
+
 @checked("reliability_mode", "num_planes")
 def set_fabric_config(config: FabricConfig) -> None:
     """The simulated fabric is always up, and each collective chooses its own routes."""

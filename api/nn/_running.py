@@ -19,11 +19,11 @@ from ttc.nn._mesh import MeshDevice
 from ttc.nn._moving import move, recorder
 from ttc.nn._tensor import TRACING, Tensor
 from ttc.nn._tracing import MESH_AXES, Graph, Spec, array_type, computed_as
-from ttc.runtime import layout, model
+from ttc.runtime import layout, lines, model
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.lost_nans import WatchfulLauncher
 from ttc.runtime.mesh_launcher import MeshLauncher
-from ttc.runtime.program import Buffer
+from ttc.runtime.program import Buffer, Program
 
 CACHED = 2048
 """How many traces a function keeps, and how many models a device."""
@@ -138,6 +138,10 @@ def _on_each_chip(
         for t in types
     ]
     return jax.shard_map(function, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False), whole
+
+
+def _is_python(program: Program) -> bool:
+    return any(lines.origins(placed.kernel.source) for placed in program.kernels)
 
 
 class Compiled:
@@ -292,7 +296,7 @@ class Compiled:
             replace(
                 p,
                 name=f"{self.name}_{n}" if numbered else self.name,
-                sources=(f"ttnn.{self.name}",),
+                sources=p.sources if _is_python(p) else (f"ttnn.{self.name}",),
             )
             for n, p in enumerate(built.programs, 1)
         )

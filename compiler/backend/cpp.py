@@ -36,6 +36,7 @@ _LOADING_INITS = {
 }
 """Those of the SFPU that do more than its common set-up, such as loading constants."""
 _CALLED = re.compile(r"\b(\w+)[<(]")
+_TEXT = re.compile(r'//.*|".*"')
 
 
 @cache
@@ -74,7 +75,7 @@ class Printer:
         self._block(self.kernel.body.block)
         body = "\n".join(self.lines)
         pieces = [f"void kernel_main() {{\n{body}\n}}\n"]
-        called = set(_CALLED.findall(body))
+        called = set(_CALLED.findall(_TEXT.sub("", body)))
         for name, helper in reversed(_helpers().items()):
             if not called.isdisjoint(_USES.get(name, [name])):
                 pieces.insert(0, helper)
@@ -110,6 +111,8 @@ class Printer:
                     f"#define MM_THROTTLE {level.data}  // Limits the card's power spikes."
                 )
             headers = {"api/compute/common.h", *(c.header for c in calls if c.dialect == "tile")}
+        if any(isinstance(op, program.PrintOp) for op in ops):
+            headers.add("api/debug/dprint.h")
         if any(call.name == "erf_tile" for call in calls):
             lines.append("#define INP_FLOAT32  // Selects the accurate erf.")
         lines += ["#include <cmath>"] * bool(self.definition.scalar) + ["#include <cstdint>"]
@@ -119,13 +122,15 @@ class Printer:
         self.lines.append(_INDENT * self.depth + text)
 
     def _declare(self, value: SSAValue) -> str:
-        name = hint = value.name_hint or "v"
-        count = 1
+        self.names[value] = self._unique(value.name_hint or "v")
+        return self.names[value]
+
+    def _unique(self, hint: str) -> str:
+        name, count = hint, 1
         while name in self.taken:
             count += 1
             name = f"{hint}_{count}"
         self.taken.append(name)
-        self.names[value] = name
         return name
 
     def _define(self, value: SSAValue, text: str) -> None:
@@ -233,8 +238,15 @@ class Printer:
             case CallOp():
                 self._api_call(op, args)
             case program.LookupOp():
-                self._line(f"static constexpr uint8_t kTable[] = {{{template}}};")
-                self._define(op.results[0], f"kTable[{args[0]}]")
+                table = self._unique("kTable")
+                self._line(f"static constexpr uint8_t {table}[] = {{{template}}};")
+                self._define(op.results[0], f"{table}[{args[0]}]")
+            case program.CommentOp():
+                self._line(f"// {template}")
+            case program.PrintOp():
+                text = re.sub(r'["?\\]|[^ -~]', lambda c: f"\\{ord(c[0]) % 128:03o}", template)
+                values = "".join(f", int32_t({arg})" for arg in args)
+                self._line(f'DPRINT("{text}\\n"{values});')
             case program.LeaveOp():
                 self._line(f"if ({args[0]} >= {args[1]}) return;")
             case program.LetOp():

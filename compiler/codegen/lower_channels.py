@@ -35,7 +35,7 @@ class End:
         """`numbers` are those of all the program's channels."""
         definition = kernel.parent_op()
         assert isinstance(definition, program.KernelsOp)
-        (x, y), (columns, rows) = op.args, (side.data for side in op.size)
+        (x, y, *own), (columns, rows) = op.args, (side.data for side in op.size)
         self.code, self.addressed = code, op.addressed is not None
         self.suffix = "_loopback_src" * (op.loopback is not None)
         self.cores, self.others = columns * rows, columns * rows - (op.includes_self is not None)
@@ -46,8 +46,11 @@ class End:
         far = [self._ask("get_common_arg_val", at, "far") for at in (x + columns - 1, y + rows - 1)]
         # NoC 1 runs the other way, and takes the far corner first.
         self.corners = self.near + far if kernel.role.data == "reader" else far + self.near
-        self.ready = self._ask("get_semaphore", 2 * numbers.index(op.number.data), "ready")
-        self.valid = self._ask("get_semaphore", 2 * numbers.index(op.number.data) + 1, "valid")
+        first = 2 * numbers.index(op.number.data)
+        self.ready, self.valid = own or (
+            self._ask("get_semaphore", first, "ready"),
+            self._ask("get_semaphore", first + 1, "valid"),
+        )
         self.one = self._ask("get_semaphore", 2 * len(numbers), "one")
         """Not `valid`, which a sender that also receives could clear before it has left."""
 

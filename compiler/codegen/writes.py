@@ -17,6 +17,7 @@ class Write(Move):
     def __init__(self, op: cb.WriteOp, memory: Memory) -> None:
         super().__init__(op, memory, "store" if op.in_place is None else "update")
         self.waits, self.exponents = op.waits is not None, None
+        self.place = op.numbers[len(self.sizes) :]
         if tensor_of(self.tensor).block_format and self.transfer.mode != "tile":
             is_possible = self.transfer.mode == "runs" and self.transfer.counts[2] == FACE
             require(is_possible and self.element_bytes == 1, "it would write a part of a block")
@@ -24,7 +25,7 @@ class Write(Move):
 
     def write(self) -> None:
         """Each tile leaves as soon as it is there, and all are in flight together."""
-        code, base = self.code, self.pointer("get_read_ptr")
+        code, [base] = self.code, self.place or [self.pointer("get_read_ptr")]
         with code.tiles(self.sizes) as point:
             number = linearize([*point.values()], [*self.sizes.values()])
             if self.waits:

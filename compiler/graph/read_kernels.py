@@ -8,6 +8,7 @@ where the passes from assign-dst on finish it, and refuses those that the card i
 """
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -18,12 +19,26 @@ from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from ttc.compiler.codegen.assign_dst import AssignDstPass
+from ttc.compiler.codegen.code import trip_count
 from ttc.compiler.codegen.insert_inits import InsertInitsPass
 from ttc.compiler.codegen.verify import TooLargeError, VerifyPass
 from ttc.dialects import cb, graph, noc, program, tile
+from ttc.dialects.calls import CallOp
+from ttc.dialects.index import Expr, var
 from ttc.dialects.layout import TILED, Layouts, verify_tensors
 from ttc.hardware.cards import CARDS
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
+
+
+def _bound_slots(module: ModuleOp) -> None:
+    """The text has no extents, and verify needs those of the loops over slots of DST."""
+    for loop in module.walk():
+        if isinstance(loop, scf.ForOp) and isinstance(loop.ub.owner, arith.ConstantOp):
+            counter = loop.body.block.args[0]
+            for op in {use.operation for use in counter.uses}:
+                if isinstance(op, CallOp) and "dst" in op.CALL.params:
+                    bounded: dict[Hashable, Expr] = {counter: var(counter, trip_count(loop))}
+                    op.args = [arg.substitute(bounded) for arg in op.args]
 
 
 def _parse(text: str, target: str) -> program.KernelsOp:
@@ -35,6 +50,7 @@ def _parse(text: str, target: str) -> program.KernelsOp:
         module = Parser(context, text).parse_module()
         module.verify()
         verify_tensors(module)
+        _bound_slots(module)
         definition = module.ops.first
         if not isinstance(definition, program.KernelsOp):
             raise InvalidInputError("@ttc.kernel must carry a program.kernels op")

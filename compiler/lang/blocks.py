@@ -4,12 +4,12 @@ import math
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from ttc.compiler.lang.indices import Index
-from ttc.compiler.lang.statements import Shape, Statement, current, tiles_of
+from ttc.compiler.lang.statements import Named, Shape, Statement, current, tiles_of
 from ttc.dialects import elements
 from ttc.hardware.formats import TILE
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
@@ -47,12 +47,12 @@ def _operator(fn: str, swapped: bool = False) -> Callable[["Block", Any], "Block
 
 
 @dataclass(eq=False, repr=False)
-class Block(Statement):
+class Block(Statement, Named):
     """A matrix of whole tiles. Its operators broadcast as NumPy's do."""
 
     op: str
-    """A function of `elements`, or one of: constant, scalar, origin, tiles, pop, variable, copy,
-    operand, transpose, matmul, reduce."""
+    """A function of `elements`, or one of: constant, scalar, origin, tiles, pop, reserve, variable,
+    copy, operand, transpose, view, repeat, matmul, reduce."""
     args: tuple["Block", ...]
     shape: Shape
     kind: str
@@ -131,11 +131,7 @@ class Block(Statement):
             return NotImplemented
         if self.shape[1] != other.shape[0] or self.shape[1] == 1:
             raise InvalidInputError(f"cannot multiply {self} by {other}")
-        if (self.kind, other.kind) != ("f32", "f32"):
-            raise UnsupportedError("the matrix unit multiplies floats: convert with astype()")
-        transposed = other.op == "transpose"
-        args = (self._operand(), (other.T if transposed else other)._operand())
-        return _math("matmul", args, (self.shape[0], other.shape[1]), "f32", transposed)
+        return matmul(self, other)
 
     def _operand(self) -> "Block":
         """This block as the matrix unit reads it, made once and outside loops that leave it be."""
@@ -161,7 +157,7 @@ class Block(Statement):
         if self.shape[axis] == 1:
             return source
         shape = (self.shape[0], 1) if axis % 2 else (1, self.shape[1])
-        return _math("reduce", (source,), shape, source.kind, (fn, axis % 2))
+        return _math("reduce", (source,), shape, source.kind, Reduction(fn, axis % 2))
 
     def sum(self, axis: int | None = None, keepdims: bool = True) -> "Block":
         return self._reduce("add", axis, keepdims)
@@ -188,6 +184,29 @@ class Assign(Statement):
 @dataclass(eq=False)
 class Advance(Statement):
     variable: Block
+
+
+class Product(NamedTuple):
+    """Of a matmul. A third operand is what its sums start from."""
+
+    transposed: bool
+    batch: int
+    """Each operand holds so many matrices, one below another."""
+
+
+class Reduction(NamedTuple):
+    fn: str
+    axis: int
+    within: bool = True
+    """Whether it also combines the elements of each tile, and not only whole tiles."""
+
+
+def matmul(a: Block, b: Block, batch: int = 1) -> Block:
+    if (a.kind, b.kind) != ("f32", "f32"):
+        raise UnsupportedError("the matrix unit multiplies floats: convert integers first")
+    transposed = b.op == "transpose" and batch == 1
+    args = (a._operand(), (b.T if transposed else b)._operand())
+    return _math("matmul", args, (a.shape[0], b.shape[1]), "f32", Product(transposed, batch))
 
 
 def _math(op: str, args: tuple[Block, ...], shape: Shape, kind: str, data: Any = None) -> Block:
@@ -276,7 +295,7 @@ def _rounding(fn: str) -> Callable[[Any], Block]:
     return lambda x: apply(fn, x) if kind_of(x) == "f32" else converted(x, kind_of(x))
 
 
-floor, ceil = map(_rounding, ("floor", "ceil"))
+floor, ceil, trunc, rint = map(_rounding, ("floor", "ceil", "trunc", "rint"))
 
 
 def maximum(a: Any, b: Any) -> Block:

@@ -1,22 +1,33 @@
 """Tensors, circular buffers and cores, as a kernel sees them."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from ttc.compiler.lang import blocks, indices
 from ttc.compiler.lang.blocks import Block, checked_shape, computed_as, dtype_named
 from ttc.compiler.lang.indices import Index, expr_of
-from ttc.compiler.lang.statements import ROLES, Place, Require, Shape, Statement, current, tiles_of
+from ttc.compiler.lang.statements import (
+    ROLES,
+    Named,
+    Place,
+    Require,
+    Shape,
+    Statement,
+    current,
+    tiles_of,
+)
 from ttc.dialects.index import Expr, linearize, unproven, var
 from ttc.hardware.formats import TILE
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 
-_MOVERS = ("reader", "writer")
+MOVERS = ("reader", "writer")
 
 
-def _span(key: Any, limit: int, what: str) -> tuple[Expr, int]:
+def span(key: Any, limit: int, what: str) -> tuple[Expr, int]:
     """The start and the length of an index, a slice or a range, which must lie below `limit`."""
     if isinstance(key, slice | range):
         start = expr_of(0 if key.start is None else key.start, what)
@@ -44,6 +55,13 @@ class Region:
     first: Expr
     stride: int
     shape: Shape
+    batch: tuple[tuple[int, int], ...] = ()
+    """For each outer dimension, how many such matrices there are and the step between them."""
+
+    def numbers(self, first: int) -> Iterator[int]:
+        steps = [*self.batch, *zip(tiles_of(self.shape), (self.stride, 1), strict=True)]
+        offsets = itertools.product(*(range(0, n * step, step) for n, step in steps))
+        return (first + sum(each) for each in offsets)
 
 
 @dataclass(eq=False)
@@ -103,6 +121,9 @@ class Tensor:
     argument: "Tensor | None" = None
     """The tensor that a `Buffer` is the first `limit` tiles of."""
 
+    REPEATS: ClassVar = True
+    """Whether a lone row or column is repeated all over its tiles, where zeros would be."""
+
     @property
     def whole(self) -> "Tensor":
         return self.argument or self
@@ -122,9 +143,9 @@ class Tensor:
         return math.prod(self.tiles) if self.limit is None else self.limit
 
     def _region(self, key: Any) -> Region:
-        current().expect("reading or writing a tensor", *_MOVERS)
+        current().expect("reading or writing a tensor", *MOVERS)
         if not isinstance(key, tuple):
-            first, columns = _span(key, self.n_tiles, f"a tile of {self.name}")
+            first, columns = span(key, self.n_tiles, f"a tile of {self.name}")
             rows = 1
         elif len(key) != len(self.tiles) or any(isinstance(part, slice) for part in key[:-2]):
             raise InvalidInputError(
@@ -133,7 +154,7 @@ class Tensor:
             )
         else:
             spans = [
-                _span(part, size, f"index {axis} of {self.name}")
+                span(part, size, f"index {axis} of {self.name}")
                 for axis, (part, size) in enumerate(zip(key, self.tiles, strict=True))
             ]
             first = linearize([start for start, _ in spans], self.tiles)
@@ -189,7 +210,7 @@ def _in_l1(block: Block) -> Block:
     return block if block.op == "pop" else Block("copy", (block,), block.shape, block.kind)
 
 
-class CircularBuffer:
+class CircularBuffer(Named):
     """A queue of `depth` blocks in each core's L1, from one of its functions to another.
 
     `shape` and `dtype` follow from what is pushed and where it is written, unless they are given.
@@ -254,7 +275,7 @@ class CircularBuffer:
 
         Each of those cores, apart from this one, calls `receive`.
         """
-        current().expect("send", *_MOVERS)
+        current().expect("send", *MOVERS)
         _moved(block, self)
         self._takes(block)
         (x, columns), (y, rows) = _cores(to)
@@ -262,7 +283,7 @@ class CircularBuffer:
 
     def receive(self, source: Any) -> None:
         """Wait for room, and add the block that the core `source = (x, y)` sends."""
-        current().expect("receive", *_MOVERS)
+        current().expect("receive", *MOVERS)
         self._claim("push")
         (x, columns), (y, rows) = _cores(source)
         if columns * rows > 1:
@@ -274,7 +295,7 @@ def _cores(key: Any) -> list[tuple[Expr, int]]:
     if not isinstance(key, tuple) or len(key) != 2:
         raise InvalidInputError(f"a core is a pair (x, y), not {key!r}")
     sides = zip(key, current().grid, "xy", strict=True)
-    return [_span(part, limit, f"a core's {axis}") for part, limit, axis in sides]
+    return [span(part, limit, f"a core's {axis}") for part, limit, axis in sides]
 
 
 def _unnamed(producer: str) -> CircularBuffer:
@@ -333,20 +354,20 @@ def iota(shape: Any, axis: int) -> Block:
 
 def reader(function: Any) -> Any:
     """Runs on the processor that usually brings tiles in."""
-    return _register("reader", function)
+    return register("reader", function)
 
 
 def compute(function: Any) -> Any:
     """Runs on the matrix and vector units."""
-    return _register("compute", function)
+    return register("compute", function)
 
 
 def writer(function: Any) -> Any:
     """Runs on the processor that usually sends tiles out."""
-    return _register("writer", function)
+    return register("writer", function)
 
 
-def _register(role: str, function: Any) -> Any:
+def register(role: str, function: Any) -> Any:
     recording = current()
     if recording.role is not None or role in recording.functions:
         raise InvalidInputError(f"a kernel has one @{role} function, defined in its own body")

@@ -6,12 +6,13 @@ No control flow depends on data, so one run in any order decides.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ttc.compiler.lang.blocks import Block
 from ttc.compiler.lang.buffers import CircularBuffer, Push, Receive, Send, Tensor, Write
 from ttc.compiler.lang.indices import evaluate
-from ttc.compiler.lang.plan import Plan
-from ttc.compiler.lang.statements import Branch, Loop, Require, Statement, tiles_of, walk
+from ttc.compiler.lang.plan import HELD, Plan
+from ttc.compiler.lang.statements import Branch, Loop, Require, Statement, walk
 from ttc.runtime.errors import Error, UnsupportedError
 
 Core = tuple[int, int]
@@ -28,8 +29,12 @@ class Wait:
 
 
 class Check:
+    NEVER: ClassVar = {"block": "pop never gets a block", "room": "push never has room"}
+
     def __init__(self, grid: tuple[int, int], plans: Mapping[str, Plan]) -> None:
-        self.grid, self.plans = grid, plans
+        self.plans = plans
+        self.titles: Mapping[str, str] = {role: f"the {role}" for role in plans}
+        self.cores = [(x, y) for y in range(grid[1]) for x in range(grid[0])]
         self.pushed: Counter[Queue] = Counter()
         self.popped: Counter[Queue] = Counter()
         self.last_push: dict[Queue, Statement] = {}
@@ -42,15 +47,14 @@ class Check:
             for plan in plans.values()
             for statement in walk(plan.body)
             if not isinstance(statement, Block)
-            or statement.op == "pop"
+            or statement.op in HELD
             or statement in plan.released
         }
 
     def run(self) -> None:
-        cores = [(x, y) for y in range(self.grid[1]) for x in range(self.grid[0])]
         running = {
             (core, role): self._play(plan.body, plan, role, core, {"x": core[0], "y": core[1]})
-            for core in cores
+            for core in self.cores
             for role, plan in self.plans.items()
         }
         waits: dict[tuple[Core, str], Wait] = {}
@@ -64,6 +68,9 @@ class Check:
                 else:
                     del running[key]
                     waits.pop(key, None)
+        self._finish()
+
+    def _finish(self) -> None:
         for queue, statement in self.last_push.items():
             if self.pushed[queue] != self.popped[queue]:
                 raise statement.place.error(f"pushes and pops differ: {self._counts(queue)}")
@@ -73,12 +80,15 @@ class Check:
         pushed, popped = self.pushed[queue], self.popped[queue]
         return f"on core {core}, {buffer} got {pushed} blocks and {popped} were popped"
 
+    def _owner(self, queue: Queue, end: str) -> str | None:
+        """The role that pushes or pops."""
+        return queue[1].ends.get(end)
+
     def _stuck(self, waits: Mapping[tuple[Core, str], Wait]) -> Error:
         for (core, _), wait in waits.items():
-            buffer = wait.queue[1]
-            other = buffer.ends.get("push" if wait.wants == "block" else "pop")
-            if wait.wants in ("block", "room") and (core, other) not in waits:
-                what = "pop never gets a block" if wait.wants == "block" else "push never has room"
+            other = self._owner(wait.queue, "push" if wait.wants == "block" else "pop")
+            if wait.wants in self.NEVER and (core, other) not in waits:
+                what = self.NEVER[wait.wants]
                 return wait.statement.place.error(f"this {what}: {self._counts(wait.queue)}")
         reasons = {
             "block": "a block of",
@@ -89,7 +99,8 @@ class Check:
         firsts: dict[Statement, str] = {}
         # A send or a receive is likelier to be at fault than what waits behind it.
         for (core, role), wait in sorted(waits.items(), key=lambda w: w[1].wants[:2] in "blro"):
-            what = f"the {role} of core {core} waits for {reasons[wait.wants]} {wait.queue[1]}"
+            what = f"{self.titles[role]} of core {core} waits for {reasons[wait.wants]}"
+            what += f" {wait.queue[1]}"
             firsts.setdefault(wait.statement, f"\n  line {wait.statement.place.line}: {what}")
         return next(iter(firsts)).place.error(f"the kernel would hang:{''.join(firsts.values())}")
 
@@ -99,14 +110,7 @@ class Check:
         for statement in body:
             if statement not in self._acting:
                 continue
-            if isinstance(statement, Block):
-                if statement.op == "pop":
-                    yield from self._pop(statement, (core, statement.data))
-                    self.popped[core, statement.data] += statement in plan.copied
-            elif isinstance(statement, Push):
-                yield from self._room(statement, (core, statement.buffer))
-                self._push(statement, (core, statement.buffer))
-            elif isinstance(statement, Loop):
+            if isinstance(statement, Loop):
                 for trip in range(evaluate(statement.trips, values)):
                     values[statement.counter] = trip
                     yield from self._play(statement.inner, plan, role, core, values)
@@ -119,18 +123,34 @@ class Check:
                         *(evaluate(e, values) for e in statement.shown)
                     )
                     raise statement.place.error(f"{message} (on core {core})")
-            elif isinstance(statement, Write):
-                region = statement.region
-                first, (rows, columns) = evaluate(region.first, values), tiles_of(region.shape)
-                for start in range(first, first + rows * region.stride, region.stride):
-                    self.written[region.tensor].update(range(start, start + columns))
-            elif isinstance(statement, Send):
-                yield from self._send(statement, role, core, values)
-            elif isinstance(statement, Receive):
-                yield from self._receive(statement, core, values)
+            else:
+                yield from self._act(statement, role, core, values)
             for block in plan.released.get(statement, ()):
-                if block.op == "pop" and block not in plan.copied:
-                    self.popped[core, block.data] += 1
+                if block.op in HELD:
+                    self._release(statement, block, role, core)
+
+    def _act(
+        self, statement: Statement, role: str, core: Core, values: dict[Hashable, int]
+    ) -> Iterator[Wait]:
+        match statement:
+            case Block(op="pop"):
+                yield from self._pop(statement, (core, statement.data))
+                self.popped[core, statement.data] += statement in self.plans[role].copied
+            case Push():
+                yield from self._room(statement, (core, statement.buffer))
+                self._push(statement, (core, statement.buffer))
+            case Write(region=region):
+                self.written[region.tensor].update(region.numbers(evaluate(region.first, values)))
+            case Send():
+                yield from self._send(statement, role, core, values)
+            case Receive():
+                yield from self._receive(statement, core, values)
+
+    def _release(self, statement: Statement, block: Block, role: str, core: Core) -> None:
+        if block.op == "reserve":
+            self._push(statement, (core, block.data))
+        elif block not in self.plans[role].copied:
+            self.popped[core, block.data] += 1
 
     def _pop(self, statement: Statement, queue: Queue) -> Iterator[Wait]:
         if self.pushed[queue] == self.popped[queue]:

@@ -2,14 +2,16 @@
 
 from xdsl.ir import SSAValue
 
+from ttc.compiler.dispatch.builder import number_of
 from ttc.compiler.lang.blocks import Advance, Assign, Block
 from ttc.compiler.lang.buffers import Push
+from ttc.compiler.lang.held import Store
 from ttc.compiler.lang.kernels import Buffer, Buffers, KernelWriter
 from ttc.compiler.lang.plan import Plan
 from ttc.compiler.lang.statements import Loop, Shape, Statement
 from ttc.compiler.lang.tile_math import DIMS, TileMath, cut, tiles
 from ttc.dialects import cb
-from ttc.dialects.block import ContractOp, FillOp, StageOp
+from ttc.dialects.block import ContractOp, EltwiseOp, FillOp, StageOp
 from ttc.dialects.index import Expr
 from ttc.hardware.formats import TILE
 
@@ -35,6 +37,11 @@ class Compute(KernelWriter):
             case Push():
                 with self.pushing(buffer := self.buffers.of(statement.buffer)):
                     self.copy(statement.value, buffer)
+            case Store(value=value) if value.op == "matmul" and value not in self.buffered:
+                self._matmul(value, self.buffered[statement.target])
+            case Store(target=target):
+                buffer = self.buffered[target]
+                self._map(statement.value, target.tiles, buffer, buffer.storage == "bf16")
             case Assign(variable=variable):
                 self.signal(buffer := self.buffered[variable], "reserve_back")
                 self._map(statement.value, variable.tiles, buffer)
@@ -67,14 +74,16 @@ class Compute(KernelWriter):
     def copy(self, block: Block, buffer: Buffer) -> None:
         self._map(block, block.tiles, buffer)
 
-    def _map(self, block: Block, shape: Shape, buffer: Buffer) -> None:
+    def _map(self, block: Block, shape: Shape, buffer: Buffer, in_bf16: bool = False) -> None:
         with self.code.loop(shape[0], "row") as row, self.code.loop(shape[1], "column") as column:
-            math = TileMath()
+            math = TileMath(in_bf16)
             value = self._value(block, (row, column), math, {})
             if block not in self.buffered or self.buffered[block].storage != buffer.storage:
                 # The packer would round ties away from zero.
                 if buffer.storage == "bf16":
                     value = math.convert(value, "f32")
+                if buffer.storage == "bf16" and (number := number_of(value)) is not None:
+                    value = math.splat(number, "bf16", DIMS)
                 value = math.convert(value, buffer.storage)
             value = math.guarded(value, self.shows_nan and buffer.storage != "bf16")
             self._pack(value, buffer, row * shape[1] + column, StageOp.over({}))
@@ -120,32 +129,58 @@ class Compute(KernelWriter):
             [source] = block.args
             unpack = self._unpack(source, _position(source, point[::-1]), DIMS[::-1])
             value = math.fit(math.leaf(unpack), DIMS)
+        elif block.op == "view":
+            position = block.data.substitute({"tile": _position(block, point)})
+            value = math.leaf(self._unpack(block.args[0], position))
+        elif block.op == "repeat":
+            # A column is repeated from the first row of its transpose.
+            is_column = block.data == DIMS[:1]
+            at = _position(source := block.args[0], point[::-1] if is_column else point)
+            value = math.repeated(math.leaf(self._unpack(source, at, block.data)))
+        elif math.in_bf16 and block.op in ("add", "sub", "mul") and self._are_bf16(block.args):
+            operands = [self._value(arg, point, math, known) for arg in block.args]
+            value = math.add(EltwiseOp, operands, "f32", (), DIMS, fn=block.op)
         else:
             args = [self._value(arg, point, math, known) for arg in block.args]
             if block.op in ("copy", "operand"):
                 value = args[0]
             elif block.op == "convert":
                 value = math.convert(math.convert(args[0], block.data), block.kind)
+            elif (
+                math.in_bf16
+                and (block.op, block.kind) == ("max", "f32")
+                and number_of(args[1]) == 0
+            ):
+                value = math.map("relu", args[0])
             else:
                 value = math.map(block.op, *args, dtype=block.kind)
         known[block] = value
         return value
 
+    def _are_bf16(self, blocks: tuple[Block, ...]) -> bool:
+        return all(
+            each in self.buffered and self.buffered[each].storage == "bf16" for each in blocks
+        )
+
     def _matmul(self, block: Block, buffer: Buffer, *resumes: Expr) -> None:
-        (lhs, rhs), (rows, columns), inner = block.args, block.tiles, block.args[0].tiles[1]
-        stage = StageOp.over({"i": rows, "j": columns, "k": inner}, *resumes)
-        i, j, k = stage.point.values()
-        right = (j * inner + k, ("j", "k")) if block.data else (k * columns + j, ("k", "j"))
-        operands = [self._unpack(lhs, i * inner + k, ("i", "k")), self._unpack(rhs, *right)]
+        (lhs, rhs, *initial), (transposed, batch) = block.args, block.data
+        rows, columns, inner = block.tiles[0] // batch, block.tiles[1], lhs.tiles[1]
+        sizes = {"b": batch} if batch > 1 else {}
+        stage = StageOp.over(sizes | {"i": rows, "j": columns, "k": inner}, *resumes)
+        *_, b, i, j, k = Expr(), *stage.point.values()
+        row, step = b * rows + i, b * inner + k
+        right = (j * inner + k, ("j", "k")) if transposed else (step * columns + j, ("k", "j"))
+        operands = [self._unpack(lhs, row * inner + k, ("i", "k")), self._unpack(rhs, *right)]
+        operands += [self._unpack(each, row * columns + j) for each in initial]
         product = ContractOp.make([op.results[0] for op in operands], [tiles("f32")], over=["k"])
-        pack = cb.PackOp.make([buffer.buffer, i * columns + j, product.result])
+        pack = cb.PackOp.make([buffer.buffer, row * columns + j, product.result])
         stage.body.block.add_ops([*operands, product, pack])
         self.code.add(stage)
 
     def _reduce(self, block: Block, buffer: Buffer) -> None:
-        [source], (fn, axis), math = block.args, block.data, TileMath()
+        [source], (fn, axis, within), math = block.args, block.data, TileMath()
         stage = StageOp.over({"kept": block.size_tiles, "k": source.tiles[axis]})
         kept, k = stage.point.values()
         value = self._value(source, (kept, k) if axis else (k, kept), math, {})
-        value = math.reduce(fn, value, "k", DIMS[axis])
+        value = math.reduce(fn, value, "k", DIMS[axis] if within else None)
         self._pack(math.guarded(value, self.shows_nan), buffer, kept, stage)

@@ -60,15 +60,18 @@ class Dataflow(KernelWriter):
     def _pointer(self, buffer: Buffer, end: str) -> Expr:
         return self.code.ask(f"get_{end}_ptr", buffer.buffer, hint="l1")
 
-    def _move(self, kind: type[cb.MoveOp], region: Region, buffer: Buffer) -> None:
+    def _move(self, kind: type[cb.MoveOp], region: Region, buffer: Buffer, *address: Expr) -> None:
         """The axis `across` runs on through all tiles, since a region may wrap around a row."""
         tensor, (rows, columns) = region.tensor, tiles_of(region.shape)
-        down = var("down", rows) * region.stride
+        outer = {f"batch{n}": pair for n, pair in enumerate(region.batch)}
+        outer["down"] = rows, region.stride
+        down = sum((var(axis, count) * step for axis, (count, step) in outer.items()), Expr())
         number = down + var("across", math.prod(tensor.tiles) - down.high)
         *batch, i, j = delinearize(number, tensor.tiles)
         access = Access.over([*batch, i * TILE + var("i", TILE), j * TILE + var("j", TILE)])
-        args: list[Arg] = [self.tensors[tensor], buffer.buffer, 0, self.index(region.first), 0, 0]
-        shape = _shape(down=rows, across=columns)
+        firsts = [*[Expr()] * len(outer), self.index(region.first), Expr(), Expr()]
+        args: list[Arg] = [self.tensors[tensor], buffer.buffer, *firsts, *address]
+        shape = _shape(**{axis: count for axis, (count, _) in outer.items()}, across=columns)
         self.code.add(kind.make(args, access=access, tiles=tiles(buffer.storage), shape=shape))
 
     def copy(self, block: Block, buffer: Buffer) -> None:

@@ -2,23 +2,26 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Block as Body
 from xdsl.ir import SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.lang.blocks import Block
 from ttc.compiler.lang.buffers import CircularBuffer
-from ttc.compiler.lang.indices import Product
-from ttc.compiler.lang.plan import Plan
-from ttc.compiler.lang.statements import Branch, Loop, Statement, tiles_of
+from ttc.compiler.lang.held import Release
+from ttc.compiler.lang.indices import Index, Lookup, Product, is_among
+from ttc.compiler.lang.plan import HELD, Plan
+from ttc.compiler.lang.statements import Branch, Loop, Print, Statement, tiles_of
 from ttc.dialects import calls, cb, program
 from ttc.dialects.index import Expr, Read, Var, var
+from ttc.runtime import lines
 
 
 def identifier(name: str) -> str:
@@ -66,7 +69,7 @@ class Buffers:
 
 class KernelWriter:
     def __init__(self, plan: Plan, buffers: Buffers, grid: tuple[int, int]) -> None:
-        self.plan, self.buffers = plan, buffers
+        self.plan, self.buffers, self.grid = plan, buffers, grid
         self.code = Code()
         self.buffered: dict[Block, Buffer] = {}
         self._spare: dict[Hashable, list[Buffer]] = defaultdict(list)
@@ -76,7 +79,11 @@ class KernelWriter:
         """`expr` in the values of this kernel."""
         values = dict(self._values)
         for atom in expr.atoms():
-            if isinstance(atom, Var | Read) and isinstance(atom.key, Product):
+            if isinstance(atom, Var) and isinstance(key := atom.key, Lookup):
+                position, table = self.index(key.position), ", ".join(map(str, key.table))
+                entry = self.code.pure(program.LookupOp, [position], i32, "entry", table)
+                values[key] = var(entry, atom.extent)
+            elif isinstance(atom, Var | Read) and isinstance(atom.key, Product):
                 factors = [self.code.named(self.index(f), "factor") for f in atom.key.factors]
                 op = program.ScalarOp.make(factors, [i32], fn="mul")
                 self.code.add(op)
@@ -108,24 +115,56 @@ class KernelWriter:
         self.signal(buffer, "pop_front")
         self._spare[buffer.tiles, buffer.storage, buffer.exact, buffer.depth].append(buffer)
 
+    def write(self, role: str, cores: Collection[tuple[int, int]]) -> None:
+        """The whole kernel, which only `cores` run."""
+        test = is_among(cores, self.grid)
+        with self.code.when(map(self.index, test.tests) if isinstance(test, Index) else ()):
+            self.run(self.plan.body)
+
     def run(self, body: list[Statement]) -> None:
+        said = None
         for statement in body:
-            if isinstance(statement, Loop):
+            before = self.code.block.last_op
+            self._write(statement)
+            for block in self.plan.released.get(statement, ()):
+                if block.op in HELD and block not in self.plan.copied:
+                    self._release(block)
+                else:
+                    self.give_back(self.buffered.pop(block))
+            if self.code.block.last_op is before:
+                continue
+            if said != (statement.place, statement.signposts):
+                text = lines.comment(*statement.place, statement.signposts)
+                point = (
+                    InsertPoint.after(before) if before else InsertPoint.at_start(self.code.block)
+                )
+                Rewriter.insert_op(program.CommentOp.make(template=text), point)
+            said = None if statement.bodies else (statement.place, statement.signposts)
+
+    def _write(self, statement: Statement) -> None:
+        match statement:
+            case Loop():
                 self.loop(statement)
-            elif isinstance(statement, Branch):
+            case Branch():
                 tests = [self.index(test) for test in statement.tests]
                 for holds, inner in zip((True, False), statement.bodies, strict=True):
                     with self.code.when(tests, holds):
                         self.run(inner)
-            elif isinstance(statement, Block) and statement.op == "pop":
+            case Block(op="pop"):
                 self._pop(statement)
-            else:
+            case Block(op="reserve"):
+                self.buffered[statement] = self.buffers.of(statement.data)
+                self.signal(self.buffered[statement], "reserve_back")
+            case Release() if statement.value not in self.plan.copied:
+                self._release(statement.value)
+            case Print():
+                values = list(map(self.index, statement.shown))
+                self.code.add(program.PrintOp.make(values, template=statement.pattern))
+            case _:
                 self.statement(statement)
-            for block in self.plan.released.get(statement, ()):
-                if block.op == "pop" and block not in self.plan.copied:
-                    self.signal(self.buffered.pop(block), "pop_front")
-                else:
-                    self.give_back(self.buffered.pop(block))
+
+    def _release(self, block: Block) -> None:
+        self.signal(self.buffered[block], "pop_front" if block.op == "pop" else "push_back")
 
     def loop(self, loop: Loop) -> None:
         trips, hint = self.index(loop.trips), f"{identifier(loop.counter.name)}_trip".lstrip("_")

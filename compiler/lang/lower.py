@@ -2,24 +2,26 @@
 
 import ast
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import copy_context
 from dataclasses import dataclass
+from functools import partial
 from string import digits
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block as Body
-from xdsl.ir import Region
+from xdsl.ir import Region as Bodies
 
 from ttc.compiler.codegen.lower_blocks import LowerBlocksPass
 from ttc.compiler.codegen.lower_channels import LowerChannelsPass
 from ttc.compiler.lang.blocks import Block
-from ttc.compiler.lang.buffers import DECLARED, Declared, Send, Tensor, Write
+from ttc.compiler.lang.buffers import DECLARED, Declared, Region, Send, Tensor, Write
 from ttc.compiler.lang.check import Check
 from ttc.compiler.lang.compute import Compute
 from ttc.compiler.lang.dataflow import Dataflow
+from ttc.compiler.lang.held import Copy, Elements
 from ttc.compiler.lang.interpreter import Function
 from ttc.compiler.lang.kernels import Buffers, KernelWriter, identifier
 from ttc.compiler.lang.plan import Plan, resolve_types
@@ -27,6 +29,8 @@ from ttc.compiler.lang.statements import RECORDING, ROLES, Recording, walk
 from ttc.dialects import graph, program
 from ttc.dialects.layout import TILED
 from ttc.hardware.formats import TILE
+
+Plans = Mapping[str, Plan]
 
 
 @dataclass(frozen=True)
@@ -55,32 +59,62 @@ def addresses(function: Function) -> set[str]:
     }
 
 
-def _record(function: Function, grid: tuple[int, int], arguments: Mapping[str, Any]) -> Recording:
-    RECORDING.set(recording := Recording(grid, function.place))
-    DECLARED.set(Declared())
-    function.run(dict(arguments))
-    for role in ROLES:
-        if (own := recording.functions.get(role)) is None:
-            continue
-        if not isinstance(own, Function) or own.signature.parameters:
-            place = getattr(own, "place", function.place)
-            raise place.error(f"@{role} takes a def inside the kernel, without parameters")
-        recording.role = role
-        with recording.inside(recording.kernels.setdefault(role, [])):
-            own()
-    resolve_types(recording, DECLARED.get())
-    return recording
+def record(function: Function, recording: Recording, arguments: Mapping[str, Any]) -> Plans:
+    """`arguments` has a `Tensor` for each tensor, and constants otherwise."""
+
+    def run() -> None:
+        RECORDING.set(recording)
+        DECLARED.set(Declared())
+        function.run(dict(arguments))
+        for role in ROLES:
+            if (own := recording.functions.get(role)) is None:
+                continue
+            if not isinstance(own, Function) or own.signature.parameters:
+                raise getattr(own, "place", function.place).error(
+                    f"@{recording.decorators[role]} takes a def inside the kernel, "
+                    "without parameters"
+                )
+            recording.role = role
+            with recording.inside(recording.kernels.setdefault(role, [])):
+                own()
+        resolve_types(recording, DECLARED.get())
+
+    copy_context().run(run)
+    return {role: Plan(recording.kernels[role]) for role in ROLES if role in recording.kernels}
 
 
 def lower(function: Function, grid: tuple[int, int], arguments: Mapping[str, Any]) -> Lowered:
-    """`arguments` has a `Tensor` for each tensor, and constants otherwise."""
-    recording = copy_context().run(_record, function, grid, arguments)
-    plans = {role: Plan(recording.kernels[role]) for role in ROLES if role in recording.kernels}
+    plans = record(function, Recording(grid, function.place), arguments)
     check = Check(grid, plans)
     check.run()
-    statements = [statement for plan in plans.values() for statement in walk(plan.body)]
-    written = {s.region.tensor for s in statements if isinstance(s, Write)}
-    read = {s.data.tensor for s in statements if isinstance(s, Block) and s.op == "tiles"}
+    sends = [s for plan in plans.values() for s in walk(plan.body) if isinstance(s, Send)]
+    return emit(function, grid, arguments, check, partial(Dataflow, sends=sends))
+
+
+def _moves(plans: Plans) -> Iterator[tuple[Tensor, bool]]:
+    """Each tensor that is moved, and whether it is written."""
+    for statement in (statement for plan in plans.values() for statement in walk(plan.body)):
+        match statement:
+            case Write(region=region):
+                yield region.tensor, True
+            case Block(op="tiles"):
+                yield statement.data.tensor, False
+            case Copy(other=Region(tensor=tensor) | Elements(tensor=tensor)):
+                yield tensor, not statement.fills
+
+
+def emit(
+    function: Function,
+    grid: tuple[int, int],
+    arguments: Mapping[str, Any],
+    check: Check,
+    dataflow: Callable[..., Dataflow],
+    semaphores: int = 0,
+    **properties: Any,
+) -> Lowered:
+    """`check` has run. `dataflow` writes the reader and the writer."""
+    plans, moves = check.plans, set(_moves(check.plans))
+    written, read = ({tensor for tensor, writes in moves if writes == w} for w in (True, False))
     if not written:
         raise function.place.error(f"{function.node.name} writes to no tensor")
     whole = {t for t in written - read if len(check.written[t]) == math.prod(t.tiles)}
@@ -94,28 +128,29 @@ def lower(function: Function, grid: tuple[int, int], arguments: Mapping[str, Any
     tensors = dict(zip(order, body.args, strict=True))
     for tensor, value in tensors.items():
         value.name_hint = f"{identifier(tensor.name).lstrip(digits)}_tensor"
-    sends = [statement for statement in statements if isinstance(statement, Send)]
     buffers, kernels = Buffers(body, plans), []
     for role, plan in plans.items():
         kernel: KernelWriter
         if role == "compute":
             kernel = Compute(plan, buffers, grid, any(t.storage != "bf16" for t in written))
         else:
-            kernel = Dataflow(plan, buffers, grid, tensors, sends)
-        kernel.run(plan.body)
+            kernel = dataflow(plan, buffers, grid, tensors)
+        kernel.write(role, check.cores)
         kernels.append(kernel.code.finish(role))
     body.add_ops(kernel for kernel in kernels if not kernel.body.block.is_empty)
     definition = program.KernelsOp.make(
-        regions=[Region(body)],
+        regions=[Bodies(body)],
         sym_name=identifier(function.node.name) or "kernel",
         grid=grid,
         sources=[f"{function.node.name} at {function.place}"],
         semaphores=0,
         checked=True,
+        **properties,
     )
     # The text is saved with a model's source, so it keeps to the kernel API, which does not change.
     module = ModuleOp([definition])
     for step in (LowerBlocksPass(), LowerChannelsPass()):
         step.apply(Context(), module)
+    definition.set(semaphores=max(semaphores, definition.semaphores.data))
     updated, inputs, replaced = (tuple(tensor.name for tensor in group) for group in groups)
     return Lowered(str(module), updated, inputs, replaced)

@@ -1,7 +1,8 @@
 """Decides which blocks reach L1, and when each is let go.
 
 A block stays in DST if one statement uses it, once for each of its tiles. Otherwise it is stored
-where it is defined, and released after the last statement of that body that needs it.
+where it is defined, and released after the last statement of that body that needs it, unless the
+kernel releases it itself.
 """
 
 from collections import defaultdict
@@ -9,12 +10,14 @@ from collections.abc import Iterator
 
 from ttc.compiler.lang.blocks import NAMES, Advance, Assign, Block, computed_as
 from ttc.compiler.lang.buffers import CircularBuffer, Declared
+from ttc.compiler.lang.held import Await, Copy, Release, Store, Use
 from ttc.compiler.lang.statements import Loop, Recording, Shape, Statement, walk
 
-_FREE = ("constant", "scalar", "origin", "transpose", "tiles", "lanes")
+_FREE = ("constant", "scalar", "origin", "transpose", "view", "tiles", "lanes")
 """As cheap to make again as to read."""
-_STORED = ("pop", "variable", "matmul", "reduce", "operand")
-_READS_L1 = ("transpose", "reduce")
+HELD = ("pop", "reserve")
+_STORED = (*HELD, "variable", "matmul", "reduce", "operand")
+_READS_L1 = ("transpose", "view", "repeat", "reduce")
 
 
 def resolve_types(recording: Recording, declared: Declared) -> None:
@@ -61,10 +64,22 @@ class Plan:
         self._parents = {
             id(inner): statement for statement in walk(body) for inner in statement.bodies
         }
+        self._choose_stores()
         self._find_users()
         self._prune(body)
+        self._order = {statement: n for n, statement in enumerate(walk(body))}
         self._find_sums()
         self._place_blocks()
+
+    def _choose_stores(self) -> None:
+        """A block that compute reads back before it pushes it gets only its last value."""
+        statements = list(walk(self.body))
+        stores = [s for s in statements if isinstance(s, Store)]
+        read = {s.value for s in statements if isinstance(s, Use) and not s.writes}
+        late = read.intersection(store.target for store in stores if store.is_last)
+        for store in stores:
+            if store.is_last != (store.target in late):
+                store.body[:] = [statement for statement in store.body if statement is not store]
 
     def _find_users(self) -> None:
         assignments = defaultdict(list)
@@ -85,7 +100,7 @@ class Plan:
         def is_live(statement: Statement) -> bool:
             if isinstance(statement, Assign | Advance):
                 return statement.variable in self.users
-            is_math = isinstance(statement, Block) and statement.op != "pop"
+            is_math = isinstance(statement, Block) and statement.op not in HELD
             return not is_math or statement in self.users
 
         body[:] = filter(is_live, body)
@@ -121,7 +136,10 @@ class Plan:
     def _place_blocks(self) -> None:
         blocks = [s for s in walk(self.body) if isinstance(s, Block)]
         for block in blocks:
-            only_multiplied = all(getattr(u, "op", "") == "operand" for u in self.users[block])
+            readers = (
+                u for u in self.users[block] if not isinstance(u, Use | Release | Copy | Await)
+            )
+            only_multiplied = all(getattr(user, "op", "") == "operand" for user in readers)
             if block.op == "pop" and block.data.storage == "f32" and not only_multiplied:
                 self.exact.add(block.data)
         stages: dict[Block, list[Statement]] = {}
@@ -140,6 +158,11 @@ class Plan:
             yield from known[user] if inline and isinstance(user, Block) else [user]
 
     def _needs_l1(self, block: Block, stages: list[Statement]) -> bool:
+        if self._outlives(block, stages):
+            return True
+        if block.op == "matmul" and len(stages) == 1 and isinstance(store := stages[0], Store):
+            is_direct = store.value is block and store.body is block.body
+            return not (is_direct and store.target.kind == "f32")
         if block.op == "operand":
             source = block.args[0]
             return source.op != "pop" or source.data in self.exact
@@ -155,6 +178,13 @@ class Plan:
             or _tiles(stages[0]) != block.tiles
         )
 
+    def _outlives(self, block: Block, stages: list[Statement]) -> bool:
+        """Whether the kernel pops what `block` is made of before those stages read it."""
+        sources = [arg.args[0] if arg.op == "operand" else arg for arg in block.args]
+        ends = (u for s in sources for u in self.users[s] if isinstance(u, Release))
+        last = max((self._order[stage] for stage in stages), default=0)
+        return any(self._order[block] < self._order[end] < last for end in ends)
+
     def _release(self, block: Block, stages: list[Statement]) -> None:
         positions = {statement: n for n, statement in enumerate(block.body)}
         if block.op == "variable":
@@ -165,10 +195,11 @@ class Plan:
             while stage not in positions:
                 stage = self._parents[id(stage.body)]
             last = max(last, positions[stage])
-        self.released[block.body[last]].append(block)
         between = walk(block.body[first + 1 : last + 1])
         if block.op == "pop" and any(_is_pop(statement, block.data) for statement in between):
             self.copied.add(block)
+        if block in self.copied or not any(isinstance(stage, Release) for stage in stages):
+            self.released[block.body[last]].append(block)
 
 
 def _tiles(stage: Statement) -> Shape:

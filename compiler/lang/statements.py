@@ -1,7 +1,7 @@
 """What a kernel does, as it is recorded from its Python source."""
 
 import linecache
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -33,17 +33,25 @@ class Place(NamedTuple):
         return error
 
 
+class Named:
+    """It takes the first name that it is assigned to."""
+
+    name: str
+
+
 class Statement:
     """It joins the open body as it is made."""
 
     place: Place
+    signposts: tuple[str, ...]
     body: list["Statement"]
 
     def __post_init__(self) -> None:
         recording = current()
-        self.place, self.body = recording.place, recording.bodies[-1]
+        self.place, self.signposts = recording.place, recording.signposts
+        self.body = recording.bodies[-1]
         for block in self.operands:
-            if not any(block.body is body for body in recording.bodies):
+            if not recording.is_open(block.body):
                 raise InvalidInputError(
                     f"the block from line {block.place.line} belongs to a loop, "
                     "a branch or a function that has ended"
@@ -103,6 +111,12 @@ class Require(Statement):
     shown: tuple[Expr, ...] = ()
 
 
+@dataclass(eq=False)
+class Print(Statement):
+    pattern: str
+    shown: tuple[Expr, ...]
+
+
 @dataclass
 class Recording:
     grid: tuple[int, int]
@@ -112,6 +126,14 @@ class Recording:
     """Those that are open. The first is that of the kernel's own function, which never runs."""
     functions: dict[str, Any] = field(default_factory=dict)
     kernels: dict[str, list[Statement]] = field(default_factory=dict)
+    decorators: Mapping[str, str] = field(default_factory=lambda: {role: role for role in ROLES})
+    """What marks the function of each role."""
+    signposts: tuple[str, ...] = ()
+    cells: dict[Any, Any] = field(default_factory=dict)
+    """The value of each `Cell`. Loops and branches carry these as they do names."""
+
+    def is_open(self, body: list[Statement]) -> bool:
+        return any(body is each for each in self.bodies)
 
     @contextmanager
     def inside(self, body: list[Statement], depth: int | None = None) -> Iterator[None]:
@@ -124,7 +146,7 @@ class Recording:
 
     def expect(self, what: str, *roles: str) -> str:
         if self.role is None or self.role not in roles:
-            places = " or ".join(f"@{role}" for role in roles)
+            places = " or ".join(dict.fromkeys(f"@{self.decorators[role]}" for role in roles))
             raise InvalidInputError(f"{what} belongs in a {places} function")
         return self.role
 
@@ -134,5 +156,5 @@ RECORDING: ContextVar[Recording] = ContextVar("recording")
 
 def current() -> Recording:
     if (recording := RECORDING.get(None)) is None:
-        raise InvalidInputError("this is part of the kernel language: use it inside a @kernel")
+        raise InvalidInputError("this is part of the kernel language: use it inside a kernel")
     return recording

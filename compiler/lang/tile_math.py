@@ -28,7 +28,9 @@ def tiles(dtype: str, dims: tuple[str, ...] = DIMS) -> block.TilesType:
 
 
 class TileMath(Builder):
-    def __init__(self) -> None:
+    def __init__(self, in_bf16: bool = False) -> None:
+        self.in_bf16 = in_bf16
+        """Whether each step may be as coarse as bf16, as in TT-Lang, and so use the matrix unit."""
         kind = IteratorType.PARALLEL
         axes = [AxisOp.make(axis=a, extent=TILE, tile_size=TILE, iterator_type=kind) for a in DIMS]
         super().__init__(
@@ -39,12 +41,15 @@ class TileMath(Builder):
         self.insert(op)
         return op.results[0]
 
-    def reduce(self, fn: str, value: SSAValue, over: str, dim: str) -> SSAValue:
-        """Across the tiles along `over` and within them along `dim`, repeated all along that."""
+    def reduce(self, fn: str, value: SSAValue, over: str, dim: str | None) -> SSAValue:
+        """Across the tiles along `over`, and within them along any `dim`, repeated along that."""
         dtype, dims = tiles_of(value).dtype, DIMS if dim == DIMS[0] else DIMS[::-1]
         total = self.add(block.ReduceAcrossOp, [value], dtype, (), DIMS, fn=fn, over=[over])
-        row = self.reduce_within(fn, self.fit(total, dims))
-        if dtype == "f32":
+        return self.repeated(self.reduce_within(fn, self.fit(total, dims))) if dim else total
+
+    def repeated(self, row: SSAValue) -> SSAValue:
+        """A tile's first row or element, all over it."""
+        if (dtype := tiles_of(row).dtype) == "f32":
             return self.fit(row, DIMS)
         # Repeating takes a float addition, so an integer goes in halves, as two floats' low bits.
         halves = []

@@ -44,6 +44,19 @@ Time Processor::time() const {
     return earliest;
 }
 
+void Processor::time_call() {
+    auto& times = call_times[pc];
+    for (u32 own = 0; own < (role == COMPUTE ? 3 : 1); own++) {
+        u32 thread = role + own;
+        Clock& spender = role == COMPUTE ? core->clocks[thread] : clock();
+        Time busy = spender.spent[BUSY], waiting = 0;
+        for (int cause = INPUT; cause < HANDOVER; cause++) waiting += spender.spent[cause];
+        CallTime& sum = times[own];
+        sum = {core->index, kernel_index, pc, thread, sum.busy + busy - std::exchange(spender.busy_in_calls, busy),
+               sum.waiting + waiting - std::exchange(spender.waiting_in_calls, waiting)};
+    }
+}
+
 bool Processor::catch_up() {
     Time at = time();
     if (at > machine->now && !machine->is_next(at)) return false;
@@ -163,6 +176,7 @@ Processor& Core::start(const KernelPlan& kernel, int kernel_index) {
     p.effects = p.quiet = 0;
     p.held_back = false;
     p.last_landing.clear();
+    p.call_times.clear();
     for (Traffic& traffic : p.traffic) traffic.incoming.clear(), traffic.outgoing.clear();
     if (p.role == COMPUTE) {
         tensix = {};
@@ -267,6 +281,10 @@ Result Machine::summarize() {
             result.cycles = std::max(result.cycles, clock.now);
             result.spent.insert(result.spent.end(), clock.spent, clock.spent + CAUSES);
         }
+        for (Processor& p : core->processors)
+            for (auto& [pc, times] : p.call_times)
+                for (CallTime& each : times)
+                    if (runs(p) && each.busy + each.waiting > 0) result.calls.push_back(each);
         result.counters.insert(result.counters.end(), core->counters, core->counters + COUNTERS);
     }
     for (int link : network.used_links) result.links.insert(result.links.end(), {double(link), network.links[link].bytes});

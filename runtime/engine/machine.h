@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <variant>
 
 #include "journal.h"
@@ -24,6 +25,13 @@ struct Stall {
     Time begin, end;
 };
 
+// A thread's time in the calls at one place, and in the instructions that lead up to them.
+struct CallTime {
+    i32 core, kernel;
+    u32 pc, thread;
+    Time busy, waiting;  // the latter without waits for the other compute threads
+};
+
 struct Clock {
     void work(Time cycles) {
         now += cycles;
@@ -40,6 +48,7 @@ struct Clock {
     Time now = 0, spent[CAUSES] = {};
     std::vector<Stall>* timeline = nullptr;
     int core = 0, thread = 0;
+    Time busy_in_calls = 0, waiting_in_calls = 0;
 };
 
 // What a data-movement processor has under way on one NoC.
@@ -116,6 +125,7 @@ struct alignas(64) Processor {
     bool catch_up();  // false if something else happens first
     void run();
     void reset_pipeline();
+    void time_call();  // the one at `pc`, which has just returned
 
     void check_owned(u32 address, u32 size, bool write, const char* what);
     u8* bytes(u32 address, u32 size, bool write, const char* what);  // of L1 or local memory, checked
@@ -140,6 +150,7 @@ struct alignas(64) Processor {
     u64 open_windows = 0;
     Traffic traffic[2];
     Window windows[2][64] = {};      // L1 known to be safe to load and to store
+    std::map<u32, std::array<CallTime, 3>> call_times;  // by pc, and thread of the kernel
     std::vector<Time> last_landing;  // at each node and for multicasts, to keep order when shuffled
 };
 
@@ -193,6 +204,7 @@ struct Result {
     std::vector<int> cores;
     std::vector<double> spent, counters, links, banks;
     std::vector<Stall> stalls;
+    std::vector<CallTime> calls;
 };
 
 class Fabric;

@@ -256,6 +256,7 @@ PYBIND11_MODULE(_engine, module) {
         .def_readwrite("matmul_phase", &Image::matmul_phase)
         .def_readwrite("stagger_period", &Image::stagger_period)
         .def_readwrite("stagger_cycles", &Image::stagger_cycles)
+        .def_readwrite("times_calls", &Image::times_calls)
         .def_readonly("call_sites", &Image::call_sites);
 
     py::class_<Plan>(module, "Plan")
@@ -295,6 +296,7 @@ PYBIND11_MODULE(_engine, module) {
         .def("counters", [](const Result& result) { return raw(result.counters); })
         .def("links", [](const Result& result) { return raw(result.links); })
         .def("banks", [](const Result& result) { return raw(result.banks); })
+        .def("calls", [](const Result& result) { return raw(result.calls); })
         .def("stalls", [](const Result& result) { return raw(result.stalls); });
 
     module.def("allocate_together", allocate_together);

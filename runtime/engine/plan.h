@@ -87,6 +87,7 @@ struct Image {
     // Precautions against power spikes: a throttled phase of a tile product, and a delay of odd rows.
     double matmul_phase = 0;
     u32 stagger_period = 0, stagger_cycles = 0;
+    bool times_calls = false;  // whether a launch with a timeline says what each call took
 };
 
 enum Role { READER, WRITER, COMPUTE, ROLES };

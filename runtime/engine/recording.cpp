@@ -179,7 +179,7 @@ Result Recordings::launch(Machine& machine, const Plan& plan, const std::vector<
     Result result = machine.simulate(plan, common_args);
     if (!(is_recordable_ = options.recorder && machine.printed.empty())) return result;
     Recording made = recorder.finish(result);
-    u64 bytes = made.constants.size() + result.stalls.size() * sizeof(Stall) +
+    u64 bytes = made.constants.size() + result.stalls.size() * sizeof(Stall) + result.calls.size() * sizeof(CallTime) +
                 (result.spent.size() + result.counters.size() + result.links.size() + key.size()) * sizeof(double);
     for (const Track& track : made.tracks) bytes += sizeof track + track.steps.size() * sizeof(Step);
     kept_.emplace(std::move(key), Kept{std::move(made), bytes, launches_});

@@ -120,6 +120,7 @@ static bool interpret(Processor& p, i64 budget) {
     const Instruction* run_start = i;  // instructions are counted a straight run at a time
     const u32 l1_load = timing.l1_load - 1, l1_store = timing.l1_store, mispredict = timing.mispredict;
     const bool coalesces = timing.coalesces_stores, moves_data = p.role != COMPUTE;
+    const bool times_calls = image.times_calls && p.machine->options.timeline;
     Pipeline& pipeline = p.pipeline;
     Recorder* const& recorder = p.machine->options.recorder;
     const u32 multiply = timing.multiply - 1, divide = timing.divide - 1;
@@ -210,6 +211,7 @@ call:
     settle();
     if (const Import& import = image.imports[trap]; !(recorder && import.is_recorded ? recorder->call(p, trap) : import.routine(p, import))) return false;
     if (!moves_data) fetch_call(p, image.imports[trap], i - code);
+    if (times_calls) p.time_call();
     run_start = ++i;  // the call itself is in the routine's cost
     goto* labels[i->op];
 jump:

@@ -15,6 +15,11 @@ from ttc.runtime.reports import analysis, page, text, trace
 from ttc.runtime.reports.analysis import Group
 from ttc.runtime.reports.chips import Chips
 
+_NOT_TTNN = (
+    "The time of each ttnn op is that of ttc's kernel for it, not of TT-NN's own. "
+    "To time TT-NN's, use ttc capture and ttc replay."
+)
+
 
 def _key(programs: Iterable[object]) -> tuple[int, ...]:
     return tuple(map(id, programs))
@@ -56,6 +61,7 @@ class Report:
         rows = [analysis.analyse(group) for group in self._groups.values()]
         total = self.device_ns
         estimated = sum(row.estimated_share * row.device_ns for row in rows)
+        has_ops = any(source.startswith("ttnn.") for row in rows for source in row.sources)
         return {
             "name": self.name,
             "target": ", ".join(sorted({g.first.card.name for g in self._groups.values()})),
@@ -65,6 +71,7 @@ class Report:
             "untraced_launches": sum(not program.traced for program in self.programs),
             "estimated_share": estimated / total if total else 0.0,
             "programs": list(map(asdict, rows)),
+            **({"note": _NOT_TTNN} if has_ops else {}),
         } | self._chips.summary()
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:

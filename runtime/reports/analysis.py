@@ -7,6 +7,7 @@ from ttc.hardware.costs import PEAK_PHASE_CYCLES
 from ttc.hardware.formats import FIDELITIES, TILE
 from ttc.runtime.measurements import CAUSES, PROCESSORS, MeshReport, ProgramReport
 from ttc.runtime.program import Program
+from ttc.runtime.reports.python import Figures, lines_and_signposts
 
 # A resource that is busy for less of the time than this is not called the limit.
 _SATURATED = 0.6
@@ -54,6 +55,8 @@ class Row:
     estimated_share: float
     limit: str
     advice: str
+    lines: Figures
+    signposts: Figures
 
 
 def core_count(card: Card) -> int:
@@ -88,6 +91,7 @@ def analyse(group: Group) -> Row:
         limit = _collective_limit(group.collective, launch) or limit
     moved = counters["bytes_read"].sum() + counters["bytes_written"].sum()
     buffers = sum({region.address: region.bytes for region in launch.l1_regions}.values())
+    lines, signposts = lines_and_signposts(launch, group.program)
     return Row(
         name=launch.name,
         sources=list(group.program.sources) if group.program else [],
@@ -108,6 +112,8 @@ def analyse(group: Group) -> Row:
         estimated_share=launch.estimated_share,
         limit=limit,
         advice=_advice(group, limit, matrix, vector),
+        lines=lines,
+        signposts=signposts,
     )
 
 

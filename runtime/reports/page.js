@@ -205,7 +205,7 @@ function choose(number) {
   document.querySelectorAll("#programs tbody tr").forEach((row, index) => row.setAttribute("aria-selected", index === number));
   show("name", `${program.name} is limited by ${program.limit}`);
   show("advice", program.advice);
-  show("sources", program.sources.join("\n"));
+  show("sources", [...program.sources, ...data.python[number], data.note ?? ""].join("\n"));
   show("kernels", Object.entries(detail.kernels).map(([role, source]) =>
     html("details", {}, html("summary", {}, role), html("pre", {}, source))));
   drawLaunches(number);

@@ -11,7 +11,7 @@ import numpy as np
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import FIDELITIES
 from ttc.runtime.measurements import CAUSES, PROCESSORS, ProgramReport
-from ttc.runtime.reports import analysis, floor
+from ttc.runtime.reports import analysis, floor, text
 from ttc.runtime.reports.analysis import Group
 from ttc.runtime.reports.trace import STATES
 
@@ -38,6 +38,7 @@ def render(
         "kinds": floor.KINDS,
         "cards": {group.first.card.name: _card(group.first.card) for group in groups},
         "details": [_details(group, group in longest) for group in groups],
+        "python": [list(text.python_tables(row)) for row in summary["programs"]],
         "order": [
             (numbers[group], launch.dispatch_ns, launch.device_ns, launch.chip, start)
             for launch, group, start in zip(launches[:_MAX_LAUNCHES], order, starts, strict=False)

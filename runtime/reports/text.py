@@ -40,6 +40,23 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield from (f"  {source}" for source in row["sources"][:_MAX_SOURCES])
         if (more := len(row["sources"]) - _MAX_SOURCES) > 0:
             yield f"  and {more} more"
+        yield from python_tables(row)
+    if note := summary.get("note"):
+        yield f"\n{note}"
+
+
+def python_tables(row: Mapping[str, Any]) -> Iterator[str]:
+    def cells(name: str, each: Mapping[str, Any]) -> list[str]:
+        return [name, each["kernel"], f"{each['cycles']:,}", f"{each['waiting_cycles']:,}"]
+
+    headings = ["kernel", "cycles", "waiting"]
+    if lines := row["lines"]:
+        rows = [["line", *headings], *(cells("{file}:{line}".format_map(e), e) for e in lines)]
+        texts = zip(table(rows, left=2), ["", *(each["text"] for each in lines)], strict=True)
+        yield from ("", *(f"  {figures}  {text}".rstrip() for figures, text in texts))
+    if signposts := row["signposts"]:
+        rows = [["signpost", *headings], *(cells(each["name"], each) for each in signposts)]
+        yield from ("", *(f"  {figures}" for figures in table(rows, left=2)))
 
 
 def _chips(summary: Mapping[str, Any]) -> Iterator[str]:

@@ -50,13 +50,14 @@ def test_the_template_is_right(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "message", "bodies"),
     [
-        (UNSUPPORTED, "cannot use `while`", {"compute": "while True: #;   pass"}),
+        (UNSUPPORTED, "cannot use `while`", {"compute": "while column: #;   pass"}),
+        (UNSUPPORTED, "unrolled more than", {"compute": "while True: #;   pass"}),
         (UNSUPPORTED, "cannot use `break`", {"compute": "for i in range(2):;   break #"}),
         (UNSUPPORTED, "cannot use `try`", {"compute": "try: #;   pass; finally:;   pass"}),
         (UNSUPPORTED, "cannot print", {"compute": "print(pop()) #"}),
-        (UNSUPPORTED, "cannot return", {"compute": "if column:;   return #"}),
+        (UNSUPPORTED, "cannot return", {"compute": "for i in range(2):;   return #"}),
         (UNSUPPORTED, "choose with where", {"compute": "if pop() > 0: #;   pass"}),
-        (UNSUPPORTED, "only as the kernel runs", {"reader": "push(x[[1, 0][column]]) #"}),
+        (UNSUPPORTED, "only as the kernel runs", {"reader": "push([x[1], x[0]][column]) #"}),
         (UNSUPPORTED, "k changes in place", {"compute": "k = [1]; if column: #;   k.append(2)"}),
         (
             UNSUPPORTED,

@@ -1,0 +1,55 @@
+"""TT-Lang 1.1.6 on the simulated card: `import ttc.ttl as ttl`. docs/ttlang.md is the manual."""
+
+from typing import Any as _Any
+
+from ttc.compiler.lang.ttl.buffers import DataflowBuffer
+from ttc.compiler.lang.ttl.buffers import Held as Block
+from ttc.compiler.lang.ttl.copies import GroupTransfer, Transfer, copy
+from ttc.compiler.lang.ttl.functions import MATH as _MATH
+from ttc.compiler.lang.ttl.lower import compute, datamovement, signpost
+from ttc.compiler.lang.ttl.nodes import grid_size, node
+from ttc.compiler.lang.ttl.pipes import End as _End
+from ttc.compiler.lang.ttl.pipes import Pipe, PipeNet
+from ttc.hardware.formats import TILE as _TILE
+from ttc.nn import ROW_MAJOR_LAYOUT, TILE_LAYOUT
+from ttc.nn._calls import refusing as _refusing
+from ttc.ttl import block, math
+from ttc.ttl._operation import Operation, operation
+
+__version__ = "1.1.6"
+TILE_SHAPE = (_TILE, _TILE)
+make_dataflow_buffer_like = DataflowBuffer
+
+# These serve only in annotations.
+SrcPipeIdentity = DstPipeIdentity = _End
+TensorBlock, CopyTransferHandler = Block, Transfer
+Size = Index = int
+Shape = NodeCoord = NodeRange = DstT = _Any
+
+__all__ = [
+    "ROW_MAJOR_LAYOUT",
+    "TILE_LAYOUT",
+    "TILE_SHAPE",
+    "Block",
+    "DataflowBuffer",
+    "GroupTransfer",
+    "Operation",
+    "Pipe",
+    "PipeNet",
+    "Transfer",
+    "block",
+    "compute",
+    "copy",
+    "datamovement",
+    "grid_size",
+    "make_dataflow_buffer_like",
+    "math",
+    "node",
+    "operation",
+    "signpost",
+]
+
+
+def __getattr__(name: str) -> _Any:
+    """The elementwise functions are here too."""
+    return _MATH.get(name) or _refusing("ttl")(name)

@@ -1,0 +1,5 @@
+"""TT-Lang, on the statements and the interpreter of `ttc.lang`.
+
+values.py, functions.py and shaping.py have its block expressions, buffers.py its dataflow buffers,
+and copies.py and pipes.py its transfers. check.py and dataflow.py extend their namesakes above.
+"""
