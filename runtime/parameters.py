@@ -1,5 +1,6 @@
 """Gives a compiled model its external parameters."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -69,6 +70,7 @@ class Store:
         self._buffers: dict[tuple[int, object], Buffer] = {}
         self._sources: dict[int, Source] = {}
         """Kept alive, since their identities are their addresses."""
+        self._made_from = defaultdict[int, set[tuple[int, object]]](set)
 
     def load(
         self, parts: Sequence[Launcher], model: Model, sources: Sequence[Source], read: bool = True
@@ -86,7 +88,16 @@ class Store:
                     sizes = layout.page_count(tensor), layout.page_bytes(tensor)
                     self._buffers[key] = part.device.allocate(*sizes)
                 loaded[partition][recipe.tensor] = self._buffers[key]
+                for op in recipe.operations:
+                    if op.kind == "parameter":
+                        self._made_from[id(sources[op.numbers[0]])].add(key)
         return loaded
+
+    def forget(self, source: Source) -> None:
+        """Drop the constants that were made from it."""
+        for key in self._made_from.pop(id(source), ()):
+            self._buffers.pop(key, None)
+        self._sources.pop(id(source), None)
 
 
 def use(parts: Sequence[Launcher], constants: Constants) -> None:

@@ -11,10 +11,11 @@ from ttc.models.sampling import Sampling
 from ttc.models.tasks import whole_blocks
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import Array, size_bytes
+from ttc.runtime.loaded import OnCard
 from ttc.runtime.model import Options
 from ttc.runtime.parameters import Constants, Store
 from ttc.runtime.reports import Report
-from ttc.zoo.loaded import Mode, OnCard
+from ttc.zoo.loaded import Mode
 from ttc.zoo.passes import Pass, Use, warn_of_patterns
 
 LONGEST_CHUNK = 1024

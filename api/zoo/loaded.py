@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ttc import profiling
-from ttc.runtime import estimate, layout, parameters, shards, specs
+from ttc.runtime import estimate, layout, loaded
 from ttc.runtime.layout import Array
-from ttc.runtime.mesh_launcher import MeshLauncher, launcher_for, parts_of
+from ttc.runtime.loaded import OnCard
 from ttc.runtime.model import Options
 from ttc.runtime.parameters import Constants, Store
 from ttc.runtime.program import Buffer, Device, Program
@@ -19,9 +19,6 @@ from ttc.runtime.recipes import Source
 from ttc.runtime.reports import Report
 from ttc.runtime.simulator import Simulator
 from ttc.zoo.stages import Stage
-
-OnCard = list[Buffer]
-"""A tensor's buffer on each partition."""
 
 
 class Mode(Enum):
@@ -50,8 +47,8 @@ class Loaded:
         start = time.perf_counter()
         self.stage, self.model = stage, stage.compile(options)
         self.compile_seconds = time.perf_counter() - start
-        self._launcher = launcher_for(self.model)
-        self._parts = parts_of(self._launcher)
+        self._loaded = loaded.Loaded(self.model)
+        self._parts = self._loaded.parts
         self._timed = estimate.float_programs(self.model)
 
     @property
@@ -69,40 +66,25 @@ class Loaded:
 
     def upload(self, arrays: Sequence[Any], first: int = 0) -> list[OnCard]:
         """The arguments from position `first` on."""
-        model, tensors = self.model, []
-        for position, array in enumerate(arrays, first):
-            spec, name = model.arguments[position], model.main.arguments[position]
-            (wide,) = specs.widen(spec.dtype, np.asarray(array))
-            each = shards.split(spec.sharding, wide) if spec.sharding else [wide]
-            tensors.append(
-                [part.upload(name, x) for part, x in zip(self._parts, each, strict=True)]
-            )
-        return tensors
+        return [self._loaded.upload(n, np.asarray(x)) for n, x in enumerate(arrays, first)]
 
     def empty(self, position: int, zeros: bool) -> OnCard:
         """Room for an argument."""
         name = self.model.main.arguments[position]
         tensor = self.model.tensors[name]
         sizes = layout.page_count(tensor), layout.page_bytes(tensor)
-        return [part.zeros(name) if zeros else part.device.allocate(*sizes) for part in self._parts]
+        return [[p.zeros(name) if zeros else p.device.allocate(*sizes) for p in self._parts]]
 
     def download(self, position: int, tensor: OnCard) -> Array:
-        spec, name = self.model.results[position], self.model.main.results[position]
-        each = [part.download(name, x) for part, x in zip(self._parts, tensor, strict=True)]
-        wide = shards.join(spec.sharding, spec.shape, each) if spec.sharding else each[0]
-        return specs.narrow(spec.dtype, [wide])
+        return self._loaded.download(position, tensor)
 
     def execute(
         self, constants: Constants, tensors: Sequence[OnCard], report: Report, mode: Mode
     ) -> list[OnCard]:
-        parameters.use(self._parts, constants)
         skipped = () if mode is Mode.MATH else self._timed
         recorder = profiling.recorder(report, without_math=skipped, traced=self.model.is_traceable)
         recorder = _OnFirstChip(**vars(recorder)) if mode is Mode.ESTIMATE else recorder
-        if isinstance(self._launcher, MeshLauncher):
-            results = self._launcher.execute([dict(enumerate(x)) for x in tensors], recorder)
-            return [[x[n] for n in range(len(x))] for x in results]
-        return [[x] for x in self._launcher.execute([x for [x] in tensors], recorder)]
+        return self._loaded.execute(constants, tensors, recorder)
 
     def run(self, arrays: Sequence[Any], report: Report, math: bool = True) -> list[Array]:
         constants, mode = self.load(Store(), read=math), Mode.MATH if math else Mode.TIMING
