@@ -3,7 +3,7 @@ PYTHONS ?= python3.11 python3.12 python3.13
 BIN := .venv/bin
 ENGINE := $(wildcard runtime/engine/*) api/plugin/trampoline.cpp hardware/kernel_api.py
 
-.PHONY: install demo test test-vendor test-install fuzz fuzz-engine lint
+.PHONY: install demo test test-extras test-vendor test-install fuzz fuzz-engine lint
 
 # Editors, mypy and import-linter follow imports through these links, which pyproject.toml names.
 LAYOUT := build/layout
@@ -23,7 +23,12 @@ demo: install
 	$(BIN)/ttc run build/mlp.ttc --check
 
 test: install
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 -m 'not extras'
+
+# PyTorch, transformers and ONNX are large, so their tests are apart.
+test-extras: install
+	$(BIN)/pip install --quiet 'torch==2.13.0' --editable '.[dev,torch,onnx]' transformers
+	$(BIN)/pytest -q -n 2 -m extras
 
 # TTNN_PYTHON is an interpreter that has ttnn 0.81.1 and a card or ttsim.
 test-vendor: install

@@ -33,7 +33,15 @@ class Format:
     """A pattern on the first bytes of a file."""
 
 
-FORMATS: tuple[Format, ...] = ()
+FORMATS = (
+    Format(
+        "ttc.torch._exported",
+        "torch",
+        "ExportedProgram",
+        ".pt2",
+        rb"PK\3\4.{26}[^/]*/(data|models)/",
+    ),
+)
 
 
 @dataclass(frozen=True)

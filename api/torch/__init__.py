@@ -1,22 +1,19 @@
 """The backend of `torch.compile(model, backend="ttc")`, which PyTorch finds by its entry point."""
 
 from collections.abc import Callable, Mapping, Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.failures import as_errors
+from ttc.runtime.errors import InvalidInputError
+from ttc.torch import _captured, _dynamo
+from ttc.torch._tensors import to_numpy
 
 if TYPE_CHECKING:
     from ttc.tuning import Tuning
 
 __all__ = ["backend", "tune"]
-
-_NO_TORCHAX = "torchax is missing: pip install '.[torch]'"
-
-# Else Dynamo, which runs before `backend` does, records PyTorch's fused CPU kernels for attention.
-torch.backends.mha.set_fastpath_enabled(False)
 
 
 def backend(
@@ -27,13 +24,9 @@ def backend(
 ) -> Callable[..., Any]:
     """`options` are those of `ttc.compile`: `target`, `precision` and so on."""
     # Dynamo wraps what a backend raises, or may fall back to the CPU, so errors wait for the call.
-    if find_spec("torchax") is None:
-        return _raising(UnsupportedError(_NO_TORCHAX))
     if mode not in (None, "default"):
         return _raising(InvalidInputError(f"ttc has no mode {mode!r}; give options instead"))
-    from ttc.torch._running import Graph
-
-    return Graph(graph, options or {}).__call__
+    return _captured.captured(graph, _dynamo.Origins.of(graph, example_inputs), options or {})
 
 
 def tune(
@@ -44,14 +37,12 @@ def tune(
     **options: Any,
 ) -> "Tuning":
     """As `ttc.tune`, for `model(*args, **kwargs)`. Its `options` suit `torch.compile`."""
-    if find_spec("torchax") is None:
-        raise UnsupportedError(_NO_TORCHAX)
-    from ttc.torch._running import Graph
+    from ttc.tuning import search
 
     calls = []
 
-    def capture(graph: Any, _: Sequence[Any]) -> Callable[..., Any]:
-        captured = Graph(graph, options)
+    def capture(graph: Any, examples: Sequence[Any]) -> Callable[..., Any]:
+        captured = _captured.Captured(graph, _dynamo.Origins.of(graph, examples), options)
 
         def call(*given: Any) -> Any:
             calls.append((captured, given))
@@ -61,10 +52,25 @@ def tune(
 
     with torch.no_grad():
         torch.compile(model, backend=capture, fullgraph=True, dynamic=False)(*args, **kwargs or {})
-    if not calls:
-        raise InvalidInputError("the model does nothing with tensors, so there is nothing to tune")
-    graph, given = calls[0]
-    return graph.tune(given, correlation)
+        if not calls:
+            raise InvalidInputError(
+                "the model does nothing with tensors, so there is nothing to tune"
+            )
+        captured, given = calls[0]
+        with as_errors():
+            static, tensors = captured.static(given)
+            static.function(tensors, trains=False)
+            if static.program is None or static.program.graph.random:
+                raise InvalidInputError("the model draws random numbers; is it in eval() mode?")
+            lowered, bound = static.program.lowered(tensors)
+            passed = [n for n in lowered.order if n not in bound]
+            inputs = [lowered.narrowed(n, to_numpy(tensors[n])) for n in passed]
+            return search(
+                lambda own: lowered.compile(own, bound),
+                captured.options,
+                lambda _: inputs,
+                correlation,
+            )
 
 
 def _raising(error: Exception) -> Callable[..., Any]:
@@ -72,3 +78,10 @@ def _raising(error: Exception) -> Callable[..., Any]:
         raise error
 
     return call
+
+
+# Dynamo runs before `backend` does. It would record PyTorch's fused CPU kernels for attention, and
+# leave recurrent layers to the CPU.
+torch.backends.mha.set_fastpath_enabled(False)
+torch._dynamo.config.allow_rnn = True
+_dynamo.watch(backend)

@@ -1,259 +1,191 @@
-"""Compiles a graph that Dynamo captured, once for each set of shapes and parameters."""
+"""Compiles a graph of ATen's ops, and runs it on the card."""
 
-import warnings
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
 import torch
-from torch._dynamo.symbolic_convert import InstructionTranslator
-from torch._dynamo.utils import graph_break_reasons
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
 
-import ttc
-from ttc import effects
+from ttc import effects, profiling
 from ttc.executable import compile_model
 from ttc.failures import as_errors
-from ttc.options import applied
-from ttc.runtime import specs
+from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import Array
-from ttc.runtime.model import Model, Options
-from ttc.torch._aten import Interpreter, dtype_name
-from ttc.torch._state import State
-
-_MAX_KEPT = 8
-_WIDE = (torch.float64, torch.complex128)
-
-
-def _to_numpy(tensor: Any) -> Array:
-    if tensor.device.type != "cpu" or tensor.layout != torch.strided:
-        kind = f"{tensor.layout} on {tensor.device}"
-        raise ttc.InvalidInputError(f"tensors must be dense and on the CPU, not {kind}")
-    flat = tensor.detach().resolve_conj().resolve_neg().reshape(-1)
-    raw = flat.clone(memory_format=torch.contiguous_format) if flat.stride(0) != 1 else flat
-    array: Array = raw.view(torch.uint8).numpy().view(dtype_name(tensor.dtype))
-    return array.reshape(tuple(tensor.shape))
+from ttc.runtime.loaded import Loaded, OnCard
+from ttc.runtime.model import Model, Options, TensorSpec
+from ttc.torch._interpreter import Graph, Interpreter, type_of
+from ttc.torch._ranges import Widths
+from ttc.torch._tensors import STORE, Copy, copy_of, to_numpy, to_torch
 
 
-def _to_torch(array: Array, like: Any) -> Any:
-    """With the strides of PyTorch's own result, on which later views may count."""
-    result = torch.empty_like(torch.empty_strided(like.shape, like.stride()), dtype=like.dtype)
-    if array.size:
-        raw = torch.from_numpy(np.array(array, dtype_name(like.dtype)).reshape(-1).view(np.uint8))
-        result.copy_(raw.view(like.dtype).reshape(like.shape))
-    return result
+@dataclass(frozen=True)
+class State:
+    """A parameter or a buffer of a module."""
+
+    name: str
+    is_parameter: bool
 
 
-def _is_wide(array: Array) -> bool:
-    return array.dtype == np.int64 and bool((array != array.astype(np.int32)).any())
+class Lowered:
+    """Takes the graph's arguments and then its random keys. Gives its results and conditions."""
+
+    def __init__(self, graph: Graph, widths: Widths, names: Mapping[int, str]) -> None:
+        self.types = [type_of(node.meta["val"], node in widths.wide) for node in graph.arguments]
+        self.types += [jax.ShapeDtypeStruct((len(graph.random), 2), np.uint32)] * bool(graph.random)
+        self.messages: list[str] = []
+        named = OrderedDict[str, Any]()
+        for n, kind in enumerate(self.types):
+            named[names[n] if n in names and names[n] not in named else f"input{n}"] = kind
+        # Only a whole argument of `jit` can be donated.
+        written = OrderedDict((key, named[key]) for n, key in enumerate(named) if n in graph.writes)
+        kept = OrderedDict(item for item in named.items() if item[0] not in written)
+        self.order = [list(named).index(key) for key in (*kept, *written)]
+        """The graph's position for each of the module's arguments."""
+
+        def forward(model: Any, state: Any) -> Any:
+            given = [(model if key in model else state)[key] for key in named]
+            interpreter = Interpreter(graph, widths, given.pop() if graph.random else None)
+            results = interpreter.results(*given)
+            self.messages = list(interpreter.conditions)
+            return [*results, *interpreter.conditions.values()]
+
+        with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+            self.source = jax.jit(forward, keep_unused=True, donate_argnums=1).lower(kept, written)
+
+    def compile(
+        self, options: Options, bound: Mapping[int, Array], external: Sequence[int] = ()
+    ) -> Model:
+        weights = {self.order.index(n): self.narrowed(n, array) for n, array in bound.items()}
+        positions = [self.order.index(n) for n in external]
+        return compile_model(self.source, options, weights=weights or None, parameters=positions)
+
+    def narrowed(self, position: int, array: Array) -> Array:
+        return array.astype(self.types[position].dtype, copy=False)
 
 
-class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
-    @staticmethod
-    def forward(ctx: Any, result: Any, *inputs: Any) -> Any:
-        return result.clone()
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> Any:
-        raise ttc.UnsupportedError("the ttc backend of torch.compile is for inference only")
-
-
-class _Specialised(torch.nn.Module):  # type: ignore[misc]
-    """The graph as a function of its tensors alone. Sizes and other numbers are fixed."""
-
-    def __init__(self, module: Any, args: Sequence[Any]) -> None:
-        super().__init__()
-        self.module = module
-        self._args = [(torch.is_tensor(arg), None if torch.is_tensor(arg) else arg) for arg in args]
-
-    def forward(self, *tensors: Any) -> Any:
-        given = iter(tensors)
-        args = [next(given) if is_tensor else arg for is_tensor, arg in self._args]
-        interpreter = torch.fx.Interpreter(self.module)
-        interpreter.extra_traceback = False
-        with torch.fx.traceback.preserve_node_meta():
-            return interpreter.run(*args)
-
-
-def _attention(query: Any, key: Any, value: Any, *args: Any, **settings: Any) -> Any:
-    """PyTorch's kernels round the weights to the type of the values, and its decomposition not."""
-    from torch._decomp.decompositions import scaled_dot_product_flash_attention_for_cpu as plain
-
-    _, weights = plain(query, key, value, *args, **settings)
-    result = weights @ value.repeat_interleave(query.shape[1] // value.shape[1], 1)
-    # Views that follow were traced for a result whose tokens lie outermost.
-    return result.permute(2, 0, 1, 3).contiguous().permute(1, 2, 0, 3), weights
-
-
-def _export(module: Any, args: Sequence[Any]) -> Any:
-    """The graph in ATen's core ops, with no mutation."""
-    tensors = tuple(arg.detach() for arg in args if torch.is_tensor(arg))
-    try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            exported = torch.export.export(_Specialised(module, args), tensors, strict=False)
-            table = torch.export.default_decompositions()
-            table[torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default] = _attention
-            return exported.run_decompositions(table)
-    except Exception as error:  # PyTorch's errors share no base.
-        first = str(error).strip().partition("\n")[0]
-        raise ttc.UnsupportedError(f"torch.export cannot trace the graph: {first}") from error
-
-
-class _Lowered:
-    def __init__(
-        self,
-        module: Any,
-        args: Sequence[Any],
-        names: Sequence[str | None],
-        wide: bool,
-    ) -> None:
-        """The tensors that have `names` are constants, unless the graph writes to them."""
-        exported = _export(module, args)
-        signature, graph = exported.graph_signature, exported.graph_module.graph
-        state = {**exported.state_dict, **exported.constants}
-        given = enumerate(arg for arg in args if torch.is_tensor(arg))
-        arrays, weights, self._positions = [], dict[int, Array](), dict[str, int]()
-        written = {s.target for s in signature.output_specs if s.kind != OutputKind.USER_OUTPUT}
-        self._passed, keys = [], list[str]()
-        for spec in signature.input_specs:
-            if spec.kind == InputKind.USER_INPUT:
-                position, tensor = next(given)
-                self._positions[spec.arg.name] = position
-                name = None if spec.arg.name in written else names[position]
-                self._passed.append(name is None)
-            else:
-                name, tensor = spec.target, state[spec.target]
-            arrays.append(_to_numpy(tensor))
-            keys.append(name if name and name not in keys else f"input{len(keys)}")
-            if name is not None:
-                weights[len(arrays) - 1] = arrays[-1]
-        self._specs = signature.output_specs
-        self._results = [getattr(x, "meta", {"val": x})["val"] for x in graph.output_node().args[0]]
-        values = torch.utils._pytree.tree_leaves([node.meta.get("val") for node in graph.nodes])
-        wide = wide or any(getattr(value, "dtype", None) in _WIDE for value in values)
-
-        def forward(model: Any) -> Any:
-            outputs = Interpreter(exported.graph_module).run(*model.values())
-            results = zip(outputs, self._results, strict=True)
-            return [result for result, like in results if torch.is_tensor(like)]
-
-        with jax.enable_x64(wide), jax.default_device(jax.devices("cpu")[0]):
-            types = jax.eval_shape(lambda *x: x, *arrays)
-            lowered = jax.jit(forward, keep_unused=True).lower(
-                OrderedDict(zip(keys, types, strict=True))
-            )
-        bound = {n: array.astype(types[n].dtype, copy=False) for n, array in weights.items()}
-        self._source, self._weights = lowered, bound or None
-
-    def compile(self, options: Options) -> Model:
-        return compile_model(self._source, options, weights=self._weights)
-
-    def inputs(self, model: Model, arrays: Sequence[Array]) -> list[Array]:
-        passed = (array for array, needed in zip(arrays, self._passed, strict=True) if needed)
-        pairs = zip(passed, specs.passed(model.arguments), strict=True)
-        return [array.astype(spec.dtype, copy=False) for array, spec in pairs]
-
-    def results(self, tensors: Sequence[Any], arrays: Sequence[Array]) -> list[Any]:
-        outputs = iter(arrays)
-        results = []
-        for spec, like in zip(self._specs, self._results, strict=True):
-            value = _to_torch(next(outputs), like) if torch.is_tensor(like) else like
-            if spec.kind == OutputKind.USER_OUTPUT:
-                results.append(value)
-                continue
-            with torch.no_grad():
-                tensors[self._positions[spec.target]].copy_(value)
-        return results
+def _is_external(state: State, like: Any) -> bool:
+    """A matrix among the buffers may be a mask, which the compiler does more with if it sees it."""
+    is_float = like.dtype in (torch.float32, torch.bfloat16) and like.numel() > 0
+    return is_float and (state.is_parameter or like.ndim < 2)
 
 
 class _Compiled:
-    def __init__(self, lowered: _Lowered, options: Options) -> None:
-        self._lowered, self.model = lowered, lowered.compile(options)
-        self._executable = ttc.Executable(self.model)
+    def __init__(self, lowered: Lowered, model: Model, constants: set[int]) -> None:
+        self.lowered, self.loaded = lowered, Loaded(model)
+        self.passed = [n for n in lowered.order if n not in constants]
 
-    def run(self, tensors: Sequence[Any], arrays: Sequence[Array]) -> list[Any]:
-        outputs = self._executable.run(*self._lowered.inputs(self.model, arrays))
-        return self._lowered.results(tensors, outputs)
+    def storage(self, spec: TensorSpec, names: Sequence[int]) -> Hashable:
+        """Equal where one model's buffers serve another."""
+        tensors = tuple(replace(self.loaded.model.tensors[n], name="") for n in names)
+        return *(id(part.device) for part in self.loaded.parts), spec.dtype, spec.sharding, tensors
 
+    def argument(self, position: int, array: Array, copy: Copy | None) -> OnCard:
+        spec, held = self.loaded.model.arguments[position], copy.buffers if copy else {}
+        key = self.storage(spec, self.loaded.arguments[position])
+        if key not in held:
+            narrow = self.lowered.narrowed(self.passed[position], array)
+            held[key] = self.loaded.upload(position, narrow)
+        return held.pop(key) if spec.donated else held[key]
 
-class Graph:
-    def __init__(self, module: Any, options: Mapping[str, Any]) -> None:
-        """Dynamo must be at work: only now can it say what it left out of the graph."""
-        self._module, self._options = module, dict(options)
-        self._compiled: dict[Hashable, _Compiled] = {}
-        self._break = _graph_break(module)
-        self._state = State(module)
+    def execute(self, arrays: Sequence[Array], copies: Mapping[int, Copy]) -> list[OnCard]:
+        """Also gives each result buffers that no other tensor has, or none."""
+        loaded, model = self.loaded, self.loaded.model
+        positions = [self.lowered.order[each.position] for each in model.parameters]
+        sources = [copies[n].parameter for n in positions]
+        try:
+            for source, n in zip(sources, positions, strict=True):
+                source.array = arrays[n]
+            constants = STORE.load(loaded.parts, model, sources)
+        finally:
+            for source in sources:
+                source.array = None
+        given = [self.argument(p, arrays[n], copies.get(n)) for p, n in enumerate(self.passed)]
+        self._shared = {
+            id(buffer)
+            for held, spec in zip(given, model.arguments, strict=True)
+            for tensor in held
+            for buffer in tensor
+            if not spec.donated
+        }
+        results = loaded.execute(constants, given, profiling.recorder(traced=model.is_traceable))
+        self._shared |= {id(buffer) for part in loaded.parts for buffer in part.constants.values()}
+        return results
 
-    def __call__(self, *args: Any) -> list[Any]:
-        with as_errors():
-            tensors = [arg for arg in args if torch.is_tensor(arg)]
-            arrays = [_to_numpy(tensor) for tensor in tensors]
-            results = self._find(args, tensors, arrays).run(tensors, arrays)
-        tracked = [tensor for tensor in tensors if tensor.requires_grad]
-        if not tracked or not torch.is_grad_enabled():
-            return results
-        return [_NoGradient.apply(x, *tracked) if torch.is_tensor(x) else x for x in results]
-
-    def tune(self, args: Sequence[Any], correlation: float) -> "ttc.Tuning":
-        from ttc.tuning import search
-
-        with as_errors():
-            arrays = [_to_numpy(arg) for arg in args if torch.is_tensor(arg)]
-            names, _ = self._state.weights(args, arrays)
-            lowered = _Lowered(self._module, args, names, any(map(_is_wide, arrays)))
-            options = applied(Options(), self._options)
-            return search(
-                lowered.compile, options, partial(lowered.inputs, arrays=arrays), correlation
-            )
-
-    def _find(self, args: Sequence[Any], tensors: list[Any], arrays: list[Array]) -> _Compiled:
-        names, sums = self._state.weights(args, arrays)
-        wide = any(map(_is_wide, arrays))
-        key = (
-            wide,
-            *((x.shape, x.stride(), x.dtype) if torch.is_tensor(x) else x for x in args),
-            *sums,
-        )
-        compiled = self._compiled.pop(key, None)
-        if compiled is None:
-            self._report_break()
-            options = applied(Options(), self._options)
-            compiled = _Compiled(_Lowered(self._module, args, names, wide), options)
-            # The pieces of a broken graph share their options, which need not suit each piece.
-            if self._break is None:
-                effects.warn(compiled.model)
-        if len(self._compiled) >= _MAX_KEPT:
-            del self._compiled[next(iter(self._compiled))]
-        self._compiled[key] = compiled
-        return compiled
-
-    def _report_break(self) -> None:
-        if self._break is None:
-            return
-        if "Dynamic shape operator" in self._break:
-            raise ttc.UnsupportedError(f"{self._break}: a result's shape depends on data")
-        warnings.warn(
-            f"{self._break}: this part runs in Python on the CPU, outside ttc; "
-            "torch.compile(fullgraph=True) makes that an error",
-            stacklevel=2,
-        )
+    def keep(self, position: int, tensor: Any, held: OnCard) -> None:
+        """A later run may overwrite a tensor's buffers, so they must be its alone."""
+        own = {id(buffer) for each in held for buffer in each}
+        if own.isdisjoint(self._shared):
+            key = self.storage(self.loaded.model.results[position], self.loaded.results[position])
+            copy_of(tensor, to_numpy(tensor)).buffers[key] = held
+        self._shared |= own
 
 
-def _graph_break(module: Any) -> str | None:
-    """Where and why Dynamo left code to run eagerly, next to this graph."""
-    reason = getattr(module, "compile_subgraph_reason", None)
-    if reason is None:
-        return None
-    if not reason.graph_break:
-        # A break that no op precedes shows only in the name of the code that follows it.
-        if "torch_dynamo_resume_in" not in InstructionTranslator.current_tx().f_code.co_name:
-            return None
-        if not graph_break_reasons:
-            return "graph break"
-        reason = graph_break_reasons[-1]
-    frames = reason.user_stack
-    where = f"{frames[-1].filename}:{frames[-1].lineno}: " if frames else ""
-    return f"{where}graph break ({reason.reason.strip().splitlines()[0]})"
+class Program:
+    """A graph as AOTAutograd calls it."""
+
+    def __init__(
+        self, graph: Graph, states: Mapping[int, State], options: Options, warns: bool
+    ) -> None:
+        """`states` are the arguments that may be constants."""
+        self.graph, self._options, self._warns = graph, options, warns
+        self._names = {n: state.name for n, state in states.items()}
+        constant = {n: state for n, state in states.items() if n not in graph.writes}
+        likes = [node.meta["val"] for node in graph.arguments]
+        self._external = [n for n, state in constant.items() if _is_external(state, likes[n])]
+        self._bound: dict[int, int | None] = dict.fromkeys(constant.keys() - set(self._external))
+        """The checksums of those whose values are compiled in."""
+        self._compiled: dict[Widths, _Compiled] = {}
+
+    def __call__(self, args: list[Any]) -> list[Any]:
+        with as_errors(), torch.no_grad():
+            # A token is passed as None.
+            tensors, graph = [torch.empty(0) if x is None else x for x in args], self.graph
+            args.clear()
+            if graph.is_empty:
+                return list(graph.outputs)
+            arrays = [to_numpy(tensor) for tensor in tensors]
+            copies = {n: copy_of(*pair) for n, pair in enumerate(zip(tensors, arrays, strict=True))}
+            compiled = self._find(tensors, arrays, copies)
+            if graph.random:
+                arrays.append(torch.randint(1 << 32, (len(graph.random), 2)).numpy())
+            held, nodes = compiled.execute(arrays, copies), graph.results
+            for n, message in enumerate(compiled.lowered.messages, len(nodes)):
+                if not compiled.loaded.download(n, held[n]):
+                    raise InvalidInputError(message)
+            made, targets = {}, {node: tensors[n] for n, node in graph.writes.items()}
+            for n, node in reversed(list(enumerate(nodes))):
+                value = to_torch(compiled.loaded.download(n, held[n]), node.meta["val"])
+                made[node] = targets.pop(node).copy_(value) if node in targets else value
+                compiled.keep(n, made[node], held[n])
+            return [made[x] if isinstance(x, Node) else x for x in graph.outputs]
+
+    def lowered(self, tensors: Sequence[Any]) -> tuple[Lowered, dict[int, Array]]:
+        """Also the value of each constant."""
+        constants = {n: to_numpy(tensors[n]) for n in (*self._bound, *self._external)}
+        return Lowered(self.graph, self._widths(tensors), self._names), constants
+
+    def _widths(self, tensors: Sequence[Any]) -> Widths:
+        return self.graph.ranges.widths(dict(zip(self.graph.arguments, tensors, strict=True)))
+
+    def _find(
+        self, tensors: Sequence[Any], arrays: Sequence[Array], copies: Mapping[int, Copy]
+    ) -> _Compiled:
+        # One that has had two values, as a cache or a counter does, becomes an argument.
+        same = [n for n, known in self._bound.items() if known in (None, copies[n].checksum)]
+        if len(same) < len(self._bound):
+            self._compiled.clear()
+        self._bound = {n: copies[n].checksum for n in same}
+        widths = self._widths(tensors)
+        for known, compiled in self._compiled.items():
+            if known.wide == widths.wide and known.unproven >= widths.unproven:
+                return compiled
+        lowered = Lowered(self.graph, widths, self._names)
+        model = lowered.compile(self._options, {n: arrays[n] for n in same}, self._external)
+        if self._warns:
+            effects.warn(model)
+        self._compiled[widths] = _Compiled(lowered, model, {*same, *self._external})
+        return self._compiled[widths]

@@ -1,7 +1,7 @@
 """The `sh` and `python` blocks of the README and the manual run, page by page in a new folder.
 
 - A block that needs a card is fenced as `console` or `py`, and is not run.
-- Lines that call `pip` or `make` are not run, nor Python blocks that import a missing extra.
+- Lines that call `pip` or `make` are not run, nor pages that import a missing extra.
 - The zoo's models run in their tiny variants, which need no download and have no `--chat`.
 - A command must succeed, but `--locate` may be shown on results that differ.
 """
@@ -11,7 +11,6 @@ import re
 import runpy
 import shlex
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import jax
@@ -45,8 +44,18 @@ def run_command(program, *args):
         assert program in ("pip", "make")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
+def extras_of(page):
+    code = "".join(block for _, block in blocks(page))
+    return re.findall(r"^import (?:.*, )?(torch|onnx)\b", code, re.M)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(p, marks=[pytest.mark.extras] * bool(extras_of(p))) for p in PAGES if blocks(p)],
+)
 def test_page(page, tmp_path, monkeypatch):
+    for name in extras_of(page):
+        pytest.importorskip(name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["python"])
     monkeypatch.setenv("JAX_PLATFORMS", os.environ["JAX_PLATFORMS"])  # `ttc zoo` sets it.
@@ -58,8 +67,6 @@ def test_page(page, tmp_path, monkeypatch):
                 if words := shlex.split(line, comments=True):
                     run_command(*words)
             continue
-        if re.search(r"^import .*\btorch\b", block, re.M) and not find_spec("torchax"):
-            pytest.skip("needs the torch extra")
         script = tmp_path / f"block{number}.py"
         script.write_text(block, "utf-8")
         with jax.default_device(jax.devices("ttc" if page == "jax" else "cpu")[0]):

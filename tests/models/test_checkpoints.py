@@ -128,6 +128,7 @@ def test_missing_keys_take_the_defaults_of_transformers(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", dict.fromkeys([*ZOO, *FAMILIES]))
+@pytest.mark.extras
 def test_the_defaults_are_those_of_transformers(name):
     architecture = FAMILIES.get(name) or ZOO[name]._architecture
     theirs = pytest.importorskip("transformers").AutoConfig.for_model(architecture.TYPE)
@@ -236,6 +237,7 @@ def test_a_failed_download(monkeypatch):
         ("vit", "ViTForImageClassification", {}),
     ],
 )
+@pytest.mark.extras
 def test_the_architecture_is_that_of_transformers(tmp_path, name, kind, change):
     torch, architecture = pytest.importorskip("torch"), pytest.importorskip("transformers")
     architecture = getattr(architecture, kind)

@@ -13,6 +13,7 @@ from ttc.models.sampling import Sampling
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.extras
 def test_the_family_is_that_of_transformers(name, tmp_path):
     torch = pytest.importorskip("torch")
     pytest.importorskip("transformers")

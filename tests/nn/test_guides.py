@@ -13,6 +13,7 @@ import ttc.nn as ttnn
 
 
 @pytest.mark.parametrize("name", ["float32", "bfloat16", "int32"])
+@pytest.mark.extras
 def test_torch_round_trip(device, name):
     torch = pytest.importorskip("torch")
     given = (100 * torch.randn(1, 3, 40, requires_grad=True)).to(getattr(torch, name))

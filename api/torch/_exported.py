@@ -1,0 +1,163 @@
+"""Converts an `ExportedProgram`, or the `.pt2` file of one."""
+
+import io
+import warnings
+import zipfile
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import jax
+import sympy
+import torch
+from torch._export.serde import serialize
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.export.pt2_archive._package import load_pt2
+from torch.fx import Node
+from torch.utils import _pytree
+
+from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.sources import Converted, InputShapes
+from ttc.torch._interpreter import Graph, Interpreter, type_of
+from ttc.torch._tensors import to_numpy
+from ttc.torch._tracing import specialised, traced
+
+
+def _load(source: Path | bytes) -> Any:
+    """Only the graph and its tensors. The classes around its inputs and outputs may be absent."""
+    origin = source if isinstance(source, Path) else "<input>"
+    with (
+        open(source, "rb") if isinstance(source, Path) else io.BytesIO(source) as file,
+        mock.patch.object(serialize, "treespec_loads", lambda _: _pytree.tree_structure(())),
+        mock.patch.object(
+            serialize, "deserialize_torch_artifact", lambda x: x if isinstance(x, dict) else {}
+        ),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        try:
+            # PyTorch's reader ignores the checksums.
+            if damaged := zipfile.ZipFile(file).testzip():
+                raise ValueError(f"the checksum of {damaged} is wrong")
+            file.seek(0)
+            programs = load_pt2(file).exported_programs
+        except Exception as error:  # PyTorch's errors share no base.
+            why = str(error).strip().partition("\n")[0]
+            raise InvalidInputError(
+                f"{origin} is damaged, or not from torch.export.save: {why}"
+            ) from None
+    if len(programs) != 1:
+        raise InvalidInputError(f"{origin} holds {len(programs)} exported programs, not one")
+    return next(iter(programs.values()))
+
+
+def _shapes(
+    exported: Any, inputs: Mapping[str, Any], given: InputShapes | None
+) -> dict[str, Sequence[int]]:
+    """Of each of the `inputs`, within what the program was exported for."""
+    declared = {
+        name: [(getattr(n, "node", None) and n.node.expr) or n for n in x.shape]
+        for name, x in inputs.items()
+    }
+    dynamic = [
+        name for name, sizes in declared.items() if not all(isinstance(n, int) for n in sizes)
+    ]
+    if given is not None and not isinstance(given, Mapping):
+        if len(given) not in (len(dynamic), len(inputs)):
+            raise InvalidInputError(
+                f"{len(given)} input shapes were given for {len(inputs)} arguments, "
+                f"of which {len(dynamic)} are dynamic"
+            )
+        given = dict(zip(dynamic if len(given) == len(dynamic) else inputs, given, strict=True))
+    equations = []
+    for name, shape in (given or {}).items():
+        if name not in inputs or isinstance(shape, int):
+            raise InvalidInputError(
+                f"there is no argument {name} with a shape: {', '.join(inputs)}"
+            )
+        pairs = list(zip(declared[name], shape, strict=False))
+        if len(shape) != len(declared[name]) or any(
+            isinstance(a, int) and a != b for a, b in pairs
+        ):
+            raise InvalidInputError(f"{name} is {declared[name]}, not {list(shape)}")
+        equations += [a - b for a, b in pairs if not isinstance(a, int)]
+    solutions = sympy.solve(equations, dict=True) if equations else [{}]
+    ranges = exported.range_constraints
+    if not solutions or any(size not in ranges.get(n, [size]) for n, size in solutions[0].items()):
+        limits = "".join(f", {r.lower} <= {n} <= {r.upper}" for n, r in ranges.items())
+        raise InvalidInputError(f"the input shapes do not fit {declared}{limits}")
+    shapes = {
+        name: [sympy.sympify(n).subs(solutions[0]) for n in declared[name]] for name in inputs
+    }
+    if missing := [
+        f"{n} is {declared[n]}" for n in dynamic if any(x.free_symbols for x in shapes[n])
+    ]:
+        raise InvalidInputError(
+            f"{', '.join(missing)}: give the sizes of dynamic dimensions with "
+            "--input-shape (input_shapes in Python)"
+        )
+    return {name: [int(size) for size in shape] for name, shape in shapes.items()}
+
+
+def convert(source: Any, input_shapes: InputShapes | None) -> Converted:
+    """A tensor that the program writes to is an argument, and its new value one more result."""
+    exported = _load(source) if isinstance(source, Path | bytes) else source
+    specs, state = exported.graph_signature.input_specs, exported.state_dict | exported.constants
+    likes = [node.meta.get("val") for node in exported.graph.find_nodes(op="placeholder")]
+    numbers = {n: like for n, like in enumerate(likes) if not torch.is_tensor(like)}
+    for n, like in numbers.items():
+        if not isinstance(like, int | float | str | None):
+            raise UnsupportedError(
+                f"the input {specs[n].arg.name} is neither a tensor nor a constant"
+            )
+    ports = {
+        spec.target or spec.arg.name: (spec, likes[n])
+        for n, spec in enumerate(specs)
+        if n not in numbers
+    }
+    inputs = {
+        name: like for name, (spec, like) in ports.items() if spec.kind == InputKind.USER_INPUT
+    }
+    shapes, names, graphs = _shapes(exported, inputs, input_shapes), list(ports), []
+    tensors = [
+        torch.empty(shapes[name], dtype=inputs[name].dtype)
+        if name in inputs
+        else state[name].detach()
+        for name in names
+    ]
+
+    def keep(module: Any) -> Any:
+        graphs.append(Graph(module))
+        return graphs.append
+
+    with torch.no_grad():
+        traced(specialised(exported.graph_module, numbers), tensors, keep, keep)
+    [graph] = graphs
+    outputs = exported.graph_signature.output_specs
+    written = {*graph.writes, *(names.index(s.target) for s in outputs if s.target in names)}
+    fixed = {n for n, name in enumerate(names) if name not in inputs and n not in written}
+    # Integers stay inside, where their values show what fits 32 bits.
+    inside = {n for n in fixed if tensors[n].dtype == torch.int64}
+    widths = graph.ranges.widths({graph.arguments[n]: tensors[n] for n in inside})
+    passed = [n for n in range(len(names)) if n not in inside]
+
+    def forward(model: Any) -> Any:
+        types = (type_of(x.meta["val"], x in widths.wide) for x in graph.arguments)
+        given = [
+            jax.numpy.asarray(to_numpy(tensors[n]), kind.dtype) if n in inside else model[names[n]]
+            for n, kind in enumerate(types)
+        ]
+        results = zip(Interpreter(graph, widths).results(*given), graph.results, strict=True)
+        return [x.astype(type_of(node.meta["val"], True).dtype) for x, node in results]
+
+    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        types = OrderedDict((names[n], type_of(tensors[n], True)) for n in passed)
+        lowered = jax.jit(forward, keep_unused=True).lower(types)
+    results = [
+        spec.arg.name if spec.kind == OutputKind.USER_OUTPUT else spec.target
+        for spec, node in zip(outputs, graph.outputs, strict=True)
+        if isinstance(node, Node)
+    ]
+    weights = {own: to_numpy(tensors[n]) for own, n in enumerate(passed) if n in fixed}
+    return Converted(lowered, list(types), [*results, *(names[n] for n in graph.writes)], weights)
