@@ -5,7 +5,6 @@ from typing import Any as _Any
 from ttc.compiler.lang.ttl.buffers import DataflowBuffer
 from ttc.compiler.lang.ttl.buffers import Held as Block
 from ttc.compiler.lang.ttl.copies import GroupTransfer, Transfer, copy
-from ttc.compiler.lang.ttl.functions import MATH as _MATH
 from ttc.compiler.lang.ttl.lower import compute, datamovement, signpost
 from ttc.compiler.lang.ttl.nodes import grid_size, node
 from ttc.compiler.lang.ttl.pipes import End as _End
@@ -51,5 +50,5 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Any:
-    """The elementwise functions are here too."""
-    return _MATH.get(name) or _refusing("ttl")(name)
+    """The functions of `math` are here too."""
+    return getattr(math, name) if name in math.__all__ else _refusing("ttl")(name)

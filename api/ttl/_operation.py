@@ -21,6 +21,9 @@ from ttc.nn._device import system_of
 from ttc.nn._tracing import Spec
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 
+_HINTS = {"options", "num_outs", "memory_space", "tiled"}
+"""These steer TT-Lang's own compiler, or repeat what the tensors say."""
+
 
 class Operation(Kernel):
     """On `ttnn` tensors it returns nothing. On other arrays it returns those that it writes."""
@@ -70,7 +73,7 @@ def operation(
     """`grid` is (columns, rows), or "full" for the card's. DST always has 32 bits."""
     fidelity = math_fidelity and str(getattr(math_fidelity, "name", math_fidelity)).lower()
     with placed("operation", "ttl"):
-        for name in others:
+        for name in sorted(others.keys() - _HINTS):
             raise UnsupportedError(f"the argument {name} is not supported")
         if hasattr(grid, "__code__") and grid.__name__ != "<lambda>":
             raise InvalidInputError("write @ttl.operation(), with the parentheses")

@@ -20,10 +20,11 @@ _BITWISE = ("and", "or", "xor", "shl", "shr")
 
 
 def dtype_named(dtype: Any) -> str:
-    """From a name, or a type of NumPy, JAX or `ttc.nn`."""
+    """From a name, or a type of NumPy, JAX, torch or `ttc.nn`."""
     name = getattr(dtype, "value", dtype)
     try:
-        return DTYPES[name if isinstance(name, str) else np.dtype(name).name]
+        is_named = isinstance(name, str) or str(name).startswith("torch.")
+        return DTYPES[str(name).removeprefix("torch.") if is_named else np.dtype(name).name]
     except (KeyError, TypeError):
         raise UnsupportedError(f"a kernel works on {', '.join(DTYPES)}, not {name}") from None
 

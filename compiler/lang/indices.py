@@ -216,7 +216,7 @@ def chosen(test: Index, yes: Any, no: Any) -> Index | int:
     return number(expr_of(no) + _times(flag, expr_of(yes) - expr_of(no)))
 
 
-def is_among(cores: Collection[tuple[int, int]], grid: tuple[int, int]) -> Index | bool:
+def is_among(cores: Collection[tuple[int, ...]], grid: tuple[int, int]) -> Index | bool:
     point = var("x", grid[0]), var("y", grid[1])
     sides = [range(min(side), max(side) + 1) for side in zip(*cores, strict=True)]
     if len(cores) == math.prod(map(len, sides)):

@@ -74,7 +74,8 @@ def _ordered(last: Operation) -> list[Operation]:
     heights: dict[Operation, int] = {}
     for op in filter(computes, last.parent.ops):
         heights[op] = 1 + max((heights.get(source, 0) for source in sources(op)), default=0)
-    order: dict[Operation, None] = {}
+    # The matrix unit adds a product to its slot, and only one that has just been acquired is zero.
+    order = {op: None for op in heights if isinstance(op, block.EltwiseOp)}
     todo = [last] if last in heights else []
     while todo:
         if waiting := [op for op in sources(todo[-1]) if op in heights and op not in order]:

@@ -132,7 +132,17 @@ def batched():
     return mapped, [a, b], [lambda x, y: ttl.math.reduce_sum(x @ y, dims=[0])], expected, 0.2
 
 
+def mixed():
+    """Several products and sums of the matrix unit share DST with the vector unit's."""
+    a, b = (np.round(normal(2, 64, 64) * 2)).astype(bfloat16)
+    function = lambda x, y: abs(x) + (x + y) + x * y - ttl.math.relu(y * x) * (x - y)  # noqa: E731
+    x, y = a.astype(np.float32), b.astype(np.float32)
+    expected = abs(x) + (x + y) + x * y - np.maximum(y * x, 0) * (x - y)
+    return mapped, [a, b], [function], expected.astype(bfloat16), 0
+
+
 CASES = {
+    "mixed": mixed,
     "matmul": matmul,
     "softmax": softmax,
     "batched": batched,

@@ -161,7 +161,7 @@ class Check(check.Check):
 
     def _legs(self, copy: Copy, core: Core, values: Values) -> list[Leg]:
         end = copy.other
-        return end.legs[*core, values[end.counter]] if isinstance(end, End) else []
+        return end.legs[*core, evaluate(end.trip, values)] if isinstance(end, End) else []
 
     def _deliver(self, copy: Copy, leg: Leg, core: Core) -> Iterator[Wait]:
         asking, arrived, cores = self._asking[leg], self._arrived[leg], leg.cores

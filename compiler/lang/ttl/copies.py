@@ -77,7 +77,7 @@ def copy(src: Any, dst: Any) -> Transfer:
     if isinstance(other, Argument):
         other = other[(slice(None),) * len(other.tiles)]
     if isinstance(other, Pipe):
-        raise InvalidInputError("copy with the pipe that if_src or if_dst gives to its function")
+        other = other._end(sends=not fills)
     if not isinstance(block, Held) or not isinstance(other, Slice | End):
         raise InvalidInputError(
             "ttl.copy goes between a block of a dataflow buffer, and a pipe or a slice of one of "

@@ -66,8 +66,8 @@ class Dataflow(dataflow.Dataflow):
         if self.pipes.are_words:
             self._clear_words(role)
         copies = (each for each in walk(self.plan.body) if isinstance(each, Copy) and each.fills)
-        ends = {each.other.routes: each.other for each in copies if isinstance(each.other, End)}
-        for end in ends.values() if self.pipes.buffered else ():
+        nets = dict.fromkeys(each.other.routes for each in copies if isinstance(each.other, End))
+        for end in (End(routes, sends=False) for routes in nets if self.pipes.buffered):
             test = is_among(end.routes.cores(False), self.grid)
             with self.code.when(map(self.index, test.tests if isinstance(test, Index) else ())):
                 trips = self.index(end.trips)

@@ -16,7 +16,7 @@ from ttc.compiler.lang.buffers import MOVERS
 from ttc.compiler.lang.check import Core
 from ttc.compiler.lang.indices import Index, is_among, lookup, number
 from ttc.compiler.lang.interpreter import call
-from ttc.compiler.lang.statements import Branch, Loop, Statement, current
+from ttc.compiler.lang.statements import Branch, Loop, Require, Statement, current
 from ttc.dialects.index import Expr, var
 from ttc.runtime.errors import InvalidInputError
 
@@ -49,12 +49,21 @@ class Pipe:
         self._sides = [[_range(p, w) for p in _parts(x)] for x, w in ((src, "src"), (dst, "dst"))]
         if any(isinstance(part, slice) for part in _parts(src)):
             raise InvalidInputError(f"a pipe comes from one node, not from {src}")
+        self._net: PipeNet | None = None
 
     def __class_getitem__(cls, _: object) -> type["Pipe"]:
         return cls
 
     def __repr__(self) -> str:
         return f"Pipe(src={self.src}, dst={self.dst})"
+
+    def _end(self, sends: bool) -> "End":
+        """For a kernel that names the pipe itself, and tests its node's coordinates."""
+        end = End((self._net or PipeNet([self]))._here(), sends, self)
+        end.body, test = current().bodies[-1], is_among({k[:2] for k in end.legs}, current().grid)
+        if isinstance(test, Index):
+            Require(test.tests, f"{self} does not {'start' if sends else 'end'} here")
+        return end
 
     def _rectangles(self, ranges: list[range], grid: Grid) -> list[tuple[range, range]]:
         limits = [grid[0] * grid[1]] if len(ranges) == 1 else [*grid, *[1] * (len(ranges) - 2)]
@@ -126,9 +135,11 @@ class Routes:
 class End:
     """A pipe, as the function of `if_src` or `if_dst` gets it."""
 
-    def __init__(self, routes: Routes, sends: bool) -> None:
+    def __init__(self, routes: Routes, sends: bool, only: Pipe | None = None) -> None:
         self.routes, self.sends = routes, sends
         self.legs = routes.outgoing if sends else routes.incoming
+        if only:
+            self.legs = {(*k[:2], 0): legs for k, legs in self.legs.items() if legs[0].pipe is only}
         self.counter, self.body = statements.Counter("pipe"), list[Statement]()
         counts = Counter(key[:2] for key in self.legs)
         self.point = var("x", routes.grid[0]), var("y", routes.grid[1])
@@ -176,6 +187,8 @@ class PipeNet:
         if len({len(side) for pipe in self.pipes for side in pipe._sides}) > 1:
             raise InvalidInputError("the nodes of a PipeNet must have equally many coordinates")
         self._routes: dict[Grid, Routes] = {}
+        for pipe in self.pipes:
+            pipe._net = self
 
     def __class_getitem__(cls, _: object) -> type["PipeNet"]:
         return cls

@@ -107,13 +107,6 @@ def reduce_max(expr: Any, dims: Any, shape: Any = None) -> Expression:
     return _reduce("max", "ttl.math.reduce_max", expr, dims, shape)
 
 
-def transpose(expr: Any) -> Expression:
-    source = tiled_value_of(expr, "ttl.block.transpose")
-    if len(source.shape) != 2:
-        raise InvalidInputError(f"a transpose takes two dimensions, not the shape {source.shape}")
-    return Expression(source.read().T, source.shape[::-1])
-
-
 def squeeze(expr: Any, dims: Any) -> Expression:
     source = tiled_value_of(expr, "ttl.block.squeeze")
     dims = _checked_dims(dims, len(source.shape))

@@ -213,8 +213,15 @@ def mapped(function: Callable[..., Any], *operands: Any) -> Expression:
     return Expression(on([v.block for v in values]), first.shape, True, reduced, on(rests))
 
 
-def matmul(a: Any, b: Any) -> Expression:
-    a, b = tiled_value_of(a, "@"), tiled_value_of(b, "@")
+def transpose(expr: Any) -> Expression:
+    source = tiled_value_of(expr, "a transpose")
+    if len(source.shape) != 2:
+        raise InvalidInputError(f"a transpose takes two dimensions, not the shape {source.shape}")
+    return Expression(source.read().T, source.shape[::-1])
+
+
+def matmul(a: Any, b: Any, *, transpose_rhs: bool = False) -> Expression:
+    a, b = tiled_value_of(a, "@"), transpose(b) if transpose_rhs else tiled_value_of(b, "@")
     rank = max(len(a.shape), len(b.shape))
     lhs, rhs = ((1,) * (rank - len(x.shape)) + x.shape for x in (a, b))
     batch = tuple(map(max, lhs[:-2], rhs[:-2]))
