@@ -75,7 +75,9 @@ def _ordered(last: Operation) -> list[Operation]:
     for op in filter(computes, last.parent.ops):
         heights[op] = 1 + max((heights.get(source, 0) for source in sources(op)), default=0)
     # The matrix unit adds a product to its slot, and only one that has just been acquired is zero.
-    order = {op: None for op in heights if isinstance(op, block.EltwiseOp)}
+    order: dict[Operation, None] = dict.fromkeys(
+        op for op in heights if isinstance(op, block.EltwiseOp)
+    )
     todo = [last] if last in heights else []
     while todo:
         if waiting := [op for op in sources(todo[-1]) if op in heights and op not in order]:
