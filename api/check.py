@@ -1,9 +1,10 @@
-"""Compares a model's results with those of XLA on the CPU. No result ever comes from here."""
+"""Compares a model's results with XLA's on the CPU, or onnxruntime's. No result comes from here."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ttc.runtime import shards, specs
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Mesh, Model
+from ttc.sources import ONNX_ATTRIBUTE, is_from_onnx, require
 from ttc.weights import with_weights
 
 # A few units in the last place of the narrowest float that the module computes with.
@@ -20,6 +22,7 @@ _F64 = 1e-9
 _BY_FIDELITY = {"lofi": 1e-1, "hifi2": 3e-2, "hifi3": 1e-2, "hifi4": 1e-2, None: 1e-2}
 _BY_FORMAT = {"bfp8_b": 3e-2, "bfp4_b": 0.3}
 _FAST_FUNCTIONS = 5e-2
+XLA = "XLA on the CPU"
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Comparison:
 
     wrong: int
     text: str
+    reference: str = XLA
 
 
 def check(
@@ -37,13 +41,43 @@ def check(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> list[Comparison]:
-    reference = Reference(model)
-    text, expected = reference.text, reference.run(with_weights(model, arrays))
+    every = with_weights(model, arrays)
+    if found := _by_onnxruntime(model, every):
+        name, (text, expected) = "onnxruntime", found
+    else:
+        reference = Reference(model)
+        name, text, expected = XLA, reference.text, reference.run(every)
     has_sums = bool(
         re.search(r"stablehlo\.(dot|conv\w+ion|reduce|fft|while|scatter|tri|cho)", text)
     )
     rtol = _default_rtol(model, text) if rtol is None else rtol
-    return [_compare(*pair, rtol, atol, has_sums) for pair in zip(outputs, expected, strict=True)]
+    made = (_compare(*pair, rtol, atol, has_sums) for pair in zip(outputs, expected, strict=True))
+    return [replace(each, reference=name) for each in made]
+
+
+def _by_onnxruntime(model: Model, arrays: Sequence[Array]) -> tuple[str, list[Array]] | None:
+    """The module's text and the results, if it came from an ONNX model that onnxruntime runs."""
+    if not is_from_onnx(model):
+        return None
+    from ttc.compiler.frontend import mlir, reader
+
+    with mlir.new_context():
+        module = reader.parse(reader.fetch(model.source)).operation
+        if ONNX_ATTRIBUTE not in module.attributes:
+            return None
+        data = np.asarray(memoryview(module.attributes[ONNX_ATTRIBUTE])).tobytes()
+        text = module.get_asm(large_elements_limit=16)
+    require("onnx", f"--check: {model.name} came from ONNX, so it", "onnxruntime")
+    from ttc.onnx import reference
+
+    try:
+        return text, reference.run(data, arrays)
+    except UnsupportedError as error:
+        warnings.warn(
+            f"onnxruntime cannot run {model.name}, so XLA runs ttc's StableHLO of it: {error}",
+            stacklevel=3,
+        )
+        return None
 
 
 def _default_rtol(model: Model, text: str) -> float:
@@ -63,6 +97,8 @@ def _default_rtol(model: Model, text: str) -> float:
 
 
 def _compare(got: Array, want: Array, rtol: float, atol: float | None, sums: bool) -> Comparison:
+    if got.shape != want.shape:
+        return Comparison(1, f"its shape should be {list(want.shape)}")
     kind = specs.plain_type(want.dtype.name).kind
     if kind in "fc":
         wide = np.complex128 if kind == "c" else np.float64

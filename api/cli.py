@@ -213,6 +213,7 @@ def _model(source: Path, **settings: Any) -> tuple[Model, Weights | None]:
     """Load a `.ttc`, or compile anything else. "-" is standard input. Also gives its weights."""
     from ttc import effects, executable
     from ttc.runtime.model import Options
+    from ttc.sources import stored_weights
     from ttc.terminal import showing_progress
 
     given = {name: value for name, value in settings.items() if value is not None}
@@ -230,13 +231,16 @@ def _model(source: Path, **settings: Any) -> tuple[Model, Weights | None]:
         if name in given or applied(model.options, {name: value}, effects.flag) != model.options:
             flag = effects.flag(name).replace("shapes", "shape")
             raise ttc.InvalidInputError(f"{source}: already compiled, so {flag} cannot change it")
-    return model, settings["weights"]
+    return model, stored_weights(settings["weights"])
 
 
 def _arrays(model: Model, inputs: Sequence[Path], seed: int) -> list[Array]:
     """Arguments too large for the card are refused before they can fill the host's memory."""
+    import numpy as np
+
     from ttc.runtime import estimate, files
     from ttc.runtime.reports.units import size_text
+    from ttc.sources import is_from_onnx
 
     card, needed = CARDS[model.options.target], estimate.footprint(model).argument_bytes
     if needed > (room := card.dram_banks * card.dram_bank_bytes):
@@ -244,7 +248,11 @@ def _arrays(model: Model, inputs: Sequence[Path], seed: int) -> list[Array]:
             f"{model.name}: its arguments take {size_text(needed)}, "
             f"and a {card.name} has {size_text(room)} of DRAM"
         )
-    return files.arguments_from(inputs, model.arguments, seed)
+    arrays = files.arguments_from(inputs, model.arguments, seed)
+    if inputs or not is_from_onnx(model):
+        return arrays
+    # Its int64 inputs are often masks or kinds of token, and ONNX allows no index out of range.
+    return [np.asarray(x % 2) if x.dtype in (np.int32, np.int64) else x for x in arrays]
 
 
 def _check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
@@ -267,7 +275,7 @@ def _check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]
 def main() -> None:
     """Compile JAX and StableHLO programs to Tenstorrent kernels, and run them on a simulated card.
 
-    MODEL is a StableHLO module ("-" for standard input) or a compiled .ttc file.
+    MODEL is a StableHLO module ("-" for standard input), an ONNX file or a compiled .ttc file.
     """
 
 
@@ -278,7 +286,7 @@ main.add_command(zoo)
 @click.option("-o", "--output", metavar="FILE", type=PATH, help="[default: MODEL, as .ttc]")
 @_compile_options
 def compile_command(source: Path, output: Path | None, **settings: Any) -> None:
-    """Compile a StableHLO module to a .ttc file."""
+    """Compile a model to a .ttc file."""
     from ttc.runtime.reports.units import count_text
 
     if _is_compiled(source):
@@ -297,7 +305,7 @@ def compile_command(source: Path, output: Path | None, **settings: Any) -> None:
 @main.command()
 @_data_options
 @click.option("--outputs", metavar="FILE", type=PATH, help="The .npz to write the results to.")
-@click.option("--check", is_flag=True, help="Compare with XLA on the CPU; exit 1 on a mismatch.")
+@click.option("--check", is_flag=True, help="Compare with XLA or onnxruntime; exit 1 if not alike.")
 @click.option("--locate", is_flag=True, help="With --check: find where accuracy is lost.")
 @_tolerance_options
 @_compile_options
@@ -313,7 +321,7 @@ def run(
     **settings: Any,
 ) -> None:
     """Run a model on the simulated card."""
-    from ttc.runtime import files, specs
+    from ttc.runtime import files, naming, specs
     from ttc.runtime.reports import text
     from ttc.terminal import showing_progress
 
@@ -329,16 +337,20 @@ def run(
     executable = ttc.Executable(model, weights)
     with showing_progress():
         report = executable.profile(*arrays)
+    names = naming.given_names([spec.name for spec in executable.results])
     if outputs is not None:
-        files.write_arrays(outputs, report.outputs)
+        files.write_arrays(outputs, report.outputs, names)
     data = "" if inputs or not arrays else f" (random inputs, seed {seed})"
     say(text.headline(report.summary()) + data)
-    heads = [f"result {position}: {spec.type}" for position, spec in enumerate(executable.results)]
+    heads = [
+        f"result {names[n] if names else n}: {x.type}" for n, x in enumerate(executable.results)
+    ]
     if not check:
         for head, array in zip(heads, report.outputs, strict=True):
             first = " ".join(map(str, array.flat[:4]))
             say(f"{head} {first}{' ...' * (array.size > 4)}")
         return
+    from ttc.check import XLA
     from ttc.check import check as compare
 
     if all(specs.plain_type(spec.dtype).kind not in "fc" for spec in executable.results):
@@ -352,10 +364,11 @@ def run(
         from ttc import locate as locating
 
         say("\n".join(locating.lines(locating.locate(model, arrays))))
+    reference = comparisons[0].reference if comparisons else XLA
     if any(comparison.wrong for comparison in comparisons):
-        say("error: the results differ from XLA's on the CPU", err=True)
+        say(f"error: the results differ from those of {reference}", err=True)
         sys.exit(1)
-    say("The results match XLA on the CPU.")
+    say(f"The results match {reference}.")
 
 
 @main.command()

@@ -25,7 +25,7 @@ from ttc.runtime.parameters import Store, embedded, matched, use
 from ttc.runtime.recipes import Source
 from ttc.runtime.reports import Report
 from ttc.runtime.simulator import device_for
-from ttc.sources import InputShapes, resolve
+from ttc.sources import InputShapes, resolve, stored_weights
 from ttc.weights import Weights, by_name
 
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ def compile(
     data_parallel: bool | str | Sequence[int | str] = False,
     parameters: str | Sequence[str | int] = (),
 ) -> Executable:
-    """Compile a path, MLIR text or bytecode, or JAX's `Lowered` or `Exported`.
+    """Compile a path, MLIR text or bytecode, JAX's `Lowered` or `Exported`, or a `ModelProto`.
 
     `input_shapes` fixes the shapes of a module with dynamic dimensions: in order, or by name.
     `entry` names the function to compile. `dump_ir` is a folder for the IR after each pass.
@@ -211,7 +211,8 @@ def load(path: PathLike, weights: Weights | None = None) -> Executable:
     model = load_model(Path(path))
     if weights is not None and not model.parameters:
         raise InvalidInputError(f"{path}: it has no external parameters, so it takes no weights")
-    return Executable(model, weights)
+    with as_errors():
+        return Executable(model, stored_weights(weights))
 
 
 def load_model(path: Path) -> Model:

@@ -2,15 +2,17 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ttc.runtime.errors import UnsupportedError
+from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.layout import Array
+from ttc.runtime.model import Model
 from ttc.runtime.naming import Finder
 from ttc.weights import Weights, by_name
 
@@ -33,7 +35,12 @@ class Format:
     """A pattern on the first bytes of a file."""
 
 
+# A ModelProto starts with its ir_version, which is field 1, and then the key of a later field.
+ONNX = Format(
+    "ttc.onnx", "onnx", "ModelProto", ".onnx", rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]"
+)
 FORMATS = (
+    ONNX,
     Format(
         "ttc.torch._exported",
         "torch",
@@ -42,6 +49,8 @@ FORMATS = (
         rb"PK\3\4.{26}[^/]*/(data|models)/",
     ),
 )
+ONNX_ATTRIBUTE = "ttc.onnx"
+"""Of a module, the model that it was converted from, whose weights are inputs. For `--check`."""
 
 
 @dataclass(frozen=True)
@@ -84,15 +93,43 @@ def format_of(source: object) -> Format | None:
     return None
 
 
+def is_from_onnx(model: Model) -> bool:
+    """Bytecode keeps names between zeros, so this needs no parser."""
+    return b"\0" + ONNX_ATTRIBUTE.encode() + b"\0" in model.source
+
+
+def require(extra: str, subject: str, *more_packages: str) -> None:
+    if not all(map(find_spec, (extra, *more_packages))):
+        raise UnsupportedError(f"{subject} needs an extra: pip install 'ttc[{extra}]'")
+
+
+def stored_weights(weights: Weights | None) -> Weights | None:
+    """Those of an ONNX file, for a saved model that has them as external parameters."""
+    if not isinstance(weights, str | os.PathLike) or format_of(weights) is not ONNX:
+        return weights
+    require(ONNX.extra, f"{weights}: reading it")
+    with _naming(str(weights)):
+        found: Weights = import_module(ONNX.converter).weights_of(Path(weights))
+    return found
+
+
+@contextmanager
+def _naming(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidInputError, UnsupportedError) as error:
+        raise type(error)(f"{origin}: {error}") from error.__cause__
+
+
 def resolve(source: object, input_shapes: InputShapes | None, weights: Weights | None) -> Source:
     """The caller's `weights` take the place of the model's own. StableHLO passes unchanged."""
     if (format := format_of(source)) is None:
         return Source(source, input_shapes, weights)
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     origin = f"<{format.type_name}>" if path is None else str(path)
-    if find_spec(format.extra) is None:
-        raise UnsupportedError(f"{origin}: reading it needs: pip install 'ttc[{format.extra}]'")
-    made: Converted = import_module(format.converter).convert(path or source, input_shapes)
+    require(format.extra, f"{origin}: reading it")
+    with _naming(origin):
+        made: Converted = import_module(format.converter).convert(path or source, input_shapes)
     given, finder = {} if weights is None else by_name(weights), Finder(made.arguments)
     taken = {n for key in given for n in ([key] if isinstance(key, int) else finder.positions(key))}
     every = {n: array for n, array in made.weights.items() if n not in taken} | given

@@ -16,7 +16,7 @@ def describe(op: Operation) -> str:
         return op.name
     name, place = op.location.desc.data, op.location.location
     if isinstance(place, FileLineColLoc):
-        return f"{name} at {place.filename.data}:{place.line.data}"
+        return f"{name} at {place.filename.data}" + f":{place.line.data}" * bool(place.line.data)
     return name
 
 

@@ -7,7 +7,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ttc.runtime import files
+from ttc.runtime import files, naming, specs
 from ttc.runtime.errors import Error, InvalidInputError, UnsupportedError
 from ttc.runtime.format import archive
 from ttc.runtime.launcher import Launcher
@@ -80,7 +80,9 @@ def main(folder: Path) -> None:
 
 def _run(folder: Path, args: argparse.Namespace) -> None:
     # Opening the device is slow, so bad input is found first.
-    arrays = files.arguments_from(args.inputs, read(folder).arguments, args.seed)
+    model = read(folder)
+    arrays = files.arguments_from(args.inputs, model.arguments, args.seed)
+    names = naming.given_names([spec.name for spec in specs.passed(model.results)])
     device = open_device(folder, args.device_id)
     import ttnn
 
@@ -89,6 +91,6 @@ def _run(folder: Path, args: argparse.Namespace) -> None:
     finally:
         ttnn.close_device(device)
     if args.outputs:
-        files.write_arrays(args.outputs, outputs)
-    for position, output in enumerate(outputs):
-        print(f"result {position}: {output.dtype.name}{list(output.shape)}")
+        files.write_arrays(args.outputs, outputs, names)
+    for name, output in zip(names or range(len(outputs)), outputs, strict=True):
+        print(f"result {name}: {output.dtype.name}{list(output.shape)}")

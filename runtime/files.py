@@ -79,7 +79,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise InvalidInputError(f"{path}: cannot write: {error.strerror or error}") from None
 
 
-def write_arrays(path: Path, arrays: Sequence[Array]) -> None:
+def write_arrays(path: Path, arrays: Sequence[Array], names: Sequence[str] = ()) -> None:
     """Write an `.npz`, or one array as an `.npy`. Types that these lack are widened."""
     if path.suffix == ".safetensors":
         raise InvalidInputError(f"{path}: results are written as .npz or .npy")
@@ -89,8 +89,14 @@ def write_arrays(path: Path, arrays: Sequence[Array]) -> None:
     with replacing(path) as file:
         if path.suffix == ".npy":
             np.save(file, plain[0])
-        else:
+        elif not names:
             np.savez(file, *plain)
+        else:
+            # `savez` would take some names, such as "file", for its own arguments.
+            with zipfile.ZipFile(file, "w") as archive:
+                for name, array in dict(zip(names, plain, strict=True)).items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array)
 
 
 def arguments_from(

@@ -43,6 +43,11 @@ def dotted(name: str) -> str:
     return ".".join(_path(name))
 
 
+def given_names(results: Sequence[str]) -> Sequence[str]:
+    """Those of a model's results, or none if they are only places in what a function returned."""
+    return () if all(re.fullmatch(r"(result\d*)?([.[].*)?", x) for x in results) else results
+
+
 def listed(names: Sequence[object]) -> str:
     more = len(names) - _MAX_LISTED
     return ", ".join(map(str, names[:_MAX_LISTED])) + (f" and {more} more" if more > 0 else "")

@@ -56,4 +56,7 @@ def _quoted(location: Any) -> str:
 
 
 def describe(place: Place | None, origin: str) -> str:
-    return f"{place[0]}:{place[1]}" if place and place[1] else origin
+    """A place without a line is no file, but a part of the model, such as a node of ONNX."""
+    if place is None or place[:2] == (origin, 0):
+        return origin
+    return f"{place[0]}:{place[1]}" if place[1] else f"{origin}: {place[0]}"

@@ -1,0 +1,39 @@
+"""Runs the model that a module was converted from with onnxruntime, for `--check`."""
+
+from collections.abc import Sequence
+
+import onnx
+import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+
+from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.runtime.layout import Array
+
+# onnxruntime refuses a later one by its number, even if the model uses nothing that is new.
+_NEWEST_IR = 10
+
+
+def run(data: bytes, arrays: Sequence[Array]) -> list[Array]:
+    """`arrays` include the weights."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    # Its fusions approximate, and so do its fastest products of 8-bit integers.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    session = None
+    try:
+        model, fed = onnx.load_from_string(data), {}
+        model.ir_version = min(model.ir_version, _NEWEST_IR)
+        for port, array in zip(model.graph.input, arrays, strict=True):
+            if array.dtype.isbuiltin == 1:
+                fed[port.name] = array
+            else:  # It takes no arrays of ml_dtypes.
+                model.graph.initializer.append(onnx.numpy_helper.from_array(array, port.name))
+        providers = ["CPUExecutionProvider"]
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
+        return list(session.run(None, fed))
+    except Exception as error:  # Its errors share no base.
+        why = str(error).strip().partition("\n")[0]
+        if session and isinstance(error, InvalidArgument):
+            raise InvalidInputError(f"--check: onnxruntime refuses these inputs: {why}") from None
+        raise UnsupportedError(why) from None
