@@ -14,8 +14,6 @@ from ttc.onnx import graphs
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.layout import Array
 
-_OLDEST_OPSET = 7
-"""Earlier ones broadcast by other rules, and are converted."""
 _LARGE_CONSTANT = 1024
 _NEVER_WEIGHTS = onnx.TensorProto.INT64, onnx.TensorProto.BOOL, onnx.TensorProto.STRING
 
@@ -39,9 +37,6 @@ def read(source: object) -> tuple[onnx.ModelProto, dict[str, Array]]:
     inputs = [port for port in model.graph.input if port.name not in stored]
     del model.graph.input[:]
     model.graph.input.extend(inputs)
-    model.ir_version = max(model.ir_version, 4)  # Until then, each initializer was an input too.
-    if graphs.opsets_of(model).get("", _OLDEST_OPSET) < _OLDEST_OPSET:
-        model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
     weights = {}
     for name, tensor in _taken(model):
         weights[name] = _array(tensor, path)

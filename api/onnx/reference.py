@@ -9,25 +9,27 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.layout import Array
 
-# onnxruntime refuses a later one by its number, even if the model uses nothing that is new.
-_NEWEST_IR = 10
+# onnxruntime refuses a later one by its number, and before 4 each initializer had to be an input.
+_IR_VERSION = 10
 
 
 def run(data: bytes, arrays: Sequence[Array]) -> list[Array]:
     """`arrays` include the weights."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    # Its fusions approximate, and so do its fastest products of 8-bit integers.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Without VNNI, its products with int8 overflow, unless it may rewrite them as constants.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.add_session_config_entry("session.x64quantprecision", "1")
     session = None
     try:
         model, fed = onnx.load_from_string(data), {}
-        model.ir_version = min(model.ir_version, _NEWEST_IR)
-        for port, array in zip(model.graph.input, arrays, strict=True):
-            if array.dtype.isbuiltin == 1:
+        model.ir_version = _IR_VERSION
+        for port, array in zip(list(model.graph.input), arrays, strict=True):
+            if array.dtype.isbuiltin == 1 and array.dtype.name != "int8":
                 fed[port.name] = array
-            else:  # It takes no arrays of ml_dtypes.
+            else:  # Nor can the types of ml_dtypes be fed to it.
+                model.graph.input.remove(port)
                 model.graph.initializer.append(onnx.numpy_helper.from_array(array, port.name))
         providers = ["CPUExecutionProvider"]
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)

@@ -18,6 +18,7 @@ from ttc.onnx.rules import (
     Tensor,
     Typed,
     Value,
+    axis_of,
     dtype_of,
     is_constant,
     is_float,
@@ -67,12 +68,24 @@ _BINARY: dict[str, Callable[..., Any]] = {
 }
 
 
-def _define(name: str, function: Callable[..., Any]) -> None:
-    rule(name)((lambda x: function(x)) if name in _UNARY else (lambda *xs: reduce(function, xs)))
+def _define_unary(name: str, function: Callable[..., Any]) -> None:
+    rule(name)(lambda x: function(x))
 
 
-for _entry in (_UNARY | _BINARY).items():
-    _define(*_entry)
+def _define_binary(name: str, function: Callable[..., Any]) -> None:
+    @rule(name)
+    def combine(*xs: Tensor, broadcast: Flag = 0, axis: int | None = None) -> Tensor:
+        """Before opset 7, `axis` said where the second operand's axes start among the first's."""
+        if broadcast and axis is not None:
+            (a, b), start = xs, axis_of(axis, xs[0].ndim)
+            xs = a, b.reshape(b.shape + (1,) * (a.ndim - start - b.ndim))
+        return reduce(function, xs)
+
+
+for _unary in _UNARY.items():
+    _define_unary(*_unary)
+for _binary in _BINARY.items():
+    _define_binary(*_binary)
 
 
 @rule("Mean")
@@ -130,7 +143,7 @@ def leaky_relu(x: Tensor, *, alpha: float) -> Tensor:
     return jnp.where(x < 0, x * alpha, x)
 
 
-@rule("PRelu")
+@rule("PRelu", since=7)
 def _prelu(x: Tensor, slope: Tensor) -> Tensor:
     return jnp.where(x < 0, x * slope, x)
 
@@ -157,7 +170,12 @@ def _quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
 
 @rule("Dropout")
 def _dropout(
-    x: Value, ratio: Peeked = 0.5, training_mode: Fixed | None = None, *, seed: int = 0
+    x: Value,
+    ratio: Peeked = 0.5,
+    training_mode: Fixed | None = None,
+    *,
+    seed: int = 0,
+    is_test: Literal[1] = 1,
 ) -> tuple[Tensor, Tensor]:
     if training_mode and not (is_constant(ratio) and ratio == 0):
         raise UnsupportedError("it draws random numbers in training mode; export the model in eval")

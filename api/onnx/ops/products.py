@@ -26,7 +26,15 @@ def _times(x: Tensor, factor: float) -> Tensor:
 
 @rule("Gemm")
 def _gemm(
-    a: Tensor, b: Tensor, c: Tensor = None, *, alpha: float, beta: float, transA: int, transB: int
+    a: Tensor,
+    b: Tensor,
+    c: Tensor = None,
+    *,
+    alpha: float,
+    beta: float,
+    transA: int,
+    transB: int,
+    broadcast: Flag = 1,
 ) -> Tensor:
     y = jnp.matmul(transposed(a, transA), transposed(b, transB))
     dtype = y.dtype

@@ -273,6 +273,7 @@ def _batch_norm(
     *,
     epsilon: float,
     momentum: float,
+    is_test: Literal[1] = 1,
     spatial: Literal[1] = 1,
     training_mode: Flag = 0,
 ) -> tuple[Tensor, ...]:

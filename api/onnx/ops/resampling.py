@@ -110,7 +110,7 @@ def _resize(
         outside = outside | along((at < 0) | (at > size - 1), axis, x.ndim) & is_cropped
         if mode == "nearest" or not count:
             # A quotient that should be whole, or a half, may miss it by a rounding error.
-            places = _NEAREST[nearest_mode](np.round(at, 9))
+            places = _NEAREST[nearest_mode](np.round(at, 9).astype(np.float32))
             y = take(y, np.clip(places, 0, size - 1).astype(np.int32), axis)
         else:
             width = max(1 / scale, 1) if antialias else 1
