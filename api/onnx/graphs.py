@@ -73,9 +73,30 @@ def reads(node: Node) -> list[str]:
     return list(filter(None, found))
 
 
+def _static(node: Node, makers: Mapping[str, Node]) -> Node:
+    """PyTorch exports `x[mask] = number` by way of shapes that depend on the mask."""
+
+    def through(name: str, op: str, *perms: list[int]) -> str:
+        maker = makers.get(name)
+        if maker is None or op_of(maker) != op or not maker.input:
+            return ""
+        return str(maker.input[0]) * all(list(x.ints) in perms for x in maker.attribute if perms)
+
+    if op_of(node) != "ScatterND" or len(node.input) != 3:
+        return node
+    x, indices, updates = node.input
+    mask = through(through(indices, "Transpose", [1, 0]), "NonZero")
+    value = through(through(updates, "Reshape") or updates, "Expand")
+    if not (mask and value):
+        return node
+    ports = {"input": [x, mask, value], "output": node.output, "attribute": node.attribute}
+    return Node(name=node.name, op_type=rules.MASKED_FILL, **ports)
+
+
 def ordered(graph: Graph) -> list[Node]:
     """The nodes that the outputs need, each after those it reads, and otherwise as stored."""
-    nodes = list(graph.node)
+    given = {name: node for node in graph.node for name in node.output if name}
+    nodes = [_static(node, given) for node in graph.node]
     makers = {name: n for n, node in enumerate(nodes) for name in node.output if name}
     if len(makers) < sum(bool(name) for node in nodes for name in node.output):
         twice = next(x for n, node in enumerate(nodes) for x in node.output if x and makers[x] != n)

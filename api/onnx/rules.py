@@ -24,6 +24,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 NEWEST_OPSET = 29
 """A later one may give an op another meaning."""
 MICROSOFT = "com.microsoft."
+MASKED_FILL = "ScatterND at NonZero"
 
 
 class Use(Enum):

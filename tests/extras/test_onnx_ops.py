@@ -140,6 +140,15 @@ def test_node(case):
     assert_same(converted(model, x), expected(model, x), 1e-4)
 
 
+def test_assignment_through_a_mask():
+    text = """g (float[2, 3, 4] x) => (float[2, 3, 4] y) {
+        mask = Less(x, half) found = NonZero(mask) places = Transpose<perm = [1, 0]>(found)
+        count = Shape<end = 1>(places) updates = Expand(half, count)
+        y = ScatterND(x, places, updates)
+    }"""
+    assert_same(converted(parsed(text, half=np.float32(0.5)), X), [np.maximum(X, 0.5)])
+
+
 def test_broadcasting_before_opset_7():
     text = "g (float[2, 3, 4] x) => (float[2, 3, 4] y) { y = Add<broadcast = 1, axis = 1>(x, w) }"
     assert_same(converted(parsed(text, 6, w=X[0, :, 0]), X), [X + X[0, :, :1]])

@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from ttc.onnx.rules import (
+    MASKED_FILL,
     Fixed,
     Int,
     Ints,
@@ -20,6 +21,7 @@ from ttc.onnx.rules import (
     rule,
     widened,
 )
+from ttc.runtime.errors import UnsupportedError
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 
@@ -127,6 +129,16 @@ def _scatter_nd(
     if not indices.shape[-1]:
         return _scatter(x[None], [np.zeros(indices.shape[:-1], np.int32)], updates, reduction)[0]
     return _scatter(x, _tuples(x, indices), updates, reduction)
+
+
+@rule(MASKED_FILL)
+def _masked_fill(
+    x: Tensor, mask: Tensor, value: Tensor, *, reduction: Literal["none"] = "none"
+) -> Tensor:
+    if value.size != 1 or mask.shape != x.shape[: mask.ndim]:
+        raise UnsupportedError("ttc needs one value for all places, and a mask of the data's shape")
+    mask = jnp.expand_dims(mask.astype(bool), range(mask.ndim, x.ndim))
+    return jnp.where(mask, value.reshape(()), x)
 
 
 @rule("TensorScatter")
