@@ -202,6 +202,10 @@ def cast(x: Tensor, dtype: np.dtype[Any], saturate: int = 1, round_mode: Roundin
     if is_small and (saturate or not dtype.name.startswith("float8")):
         most = float(ml_dtypes.finfo(dtype).max)
         x = jnp.clip(widened(x), -most, most)
+    elif is_float(x) and dtype.name in ("int2", "int4", "uint2", "uint4"):
+        # Out of range it is undefined, and ONNX's reference gives zero.
+        limits = ml_dtypes.iinfo(dtype)
+        x = jnp.where((x < limits.min) | (x > limits.max), 0, x)
     return x.astype(dtype)
 
 

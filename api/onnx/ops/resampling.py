@@ -3,22 +3,19 @@
 import math
 from collections.abc import Callable
 from functools import reduce
-from itertools import product
 from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ttc.interpolation import Taps, cubic_weight, grid_sample, linear, sampled, terms
 from ttc.onnx.ops.indexing import narrowed, take
 from ttc.onnx.ops.windows import Sizes, biased, kernel_of, sliding
 from ttc.onnx.rules import Fixed, Flag, Ints, Tensor, along, axes_of, is_float, rule, widened
 from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.layout import Array
 
-Taps = list[tuple[Tensor, Tensor]]
-"""Along one axis, the index and the weight of each element that a sample takes."""
 Coordinates = Literal[
     "half_pixel",
     "half_pixel_symmetric",
@@ -35,12 +32,6 @@ _NEAREST: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
-
-
-def _cubic(distance: Any, a: float, xp: Any) -> Any:
-    """Keys' kernel."""
-    d = xp.minimum(abs(distance), 2)
-    return xp.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
 
 
 def _coordinates(how: str, size: int, count: int, scale: float, crop: Array) -> Array:
@@ -63,8 +54,8 @@ def _interpolated(
     """`width` stretches the kernel, against aliasing."""
     size, reach = x.shape[axis], math.ceil((1 if cubic is None else 2) * width)
     places = np.floor(at) + np.arange(1 - reach, reach + 1)[:, None]
-    distance = (places - at) / width
-    weights = np.maximum(1 - abs(distance), 0) if cubic is None else _cubic(distance, cubic, np)
+    distance = abs(places - at) / width
+    weights = np.maximum(1 - distance, 0) if cubic is None else cubic_weight(distance, cubic, np)
     if exclude_outside:
         weights *= (places >= 0) & (places < size)
     weights /= np.where(weights.sum(0) == 0, 1, weights.sum(0))
@@ -132,28 +123,6 @@ def _upsample(x: Tensor, scales: Fixed, *, mode: Literal["nearest", "linear"]) -
     return x
 
 
-def _terms(image: Tensor, taps: list[Taps]) -> list[Tensor]:
-    """Of the samples of a [channel, ...], each as [*samples, channel]. Outside it are zeros."""
-    rows, terms = image.reshape(len(image), -1).T, []
-    for corner in product(*taps):
-        flat, inside, weight = 0, True, 1.0
-        for size, (index, own) in zip(image.shape[1:], corner, strict=True):
-            flat = flat * size + jnp.clip(index, 0, size - 1).astype(np.int32)
-            inside, weight = inside & (index >= 0) & (index < size), weight * own
-        term = jnp.take(rows, flat, 0, mode="clip") * jnp.asarray(weight)[..., None]
-        terms.append(jnp.where(jnp.asarray(inside)[..., None], term, 0))
-    return terms
-
-
-def _sampled(image: Tensor, taps: list[Taps]) -> Tensor:
-    return reduce(jnp.add, _terms(image, taps))
-
-
-def _linear(at: Tensor) -> Taps:
-    low = jnp.floor(at)
-    return [(low, 1 - (at - low)), (low + 1, at - low)]
-
-
 @rule("GridSample")
 def _grid_sample(
     x: Tensor,
@@ -163,27 +132,9 @@ def _grid_sample(
     mode: Literal["nearest", "linear", "bilinear", "cubic", "bicubic"],
     padding_mode: Literal["zeros", "border", "reflection"],
 ) -> Tensor:
-    def padded(at: Tensor, size: int) -> Tensor:
-        if padding_mode == "reflection" and size > 1:
-            edge, span = (0, size - 1) if align_corners else (0.5, size)
-            turns = jnp.floor((at + edge) / (2 * span))
-            at = span - jnp.abs(at + edge - turns * 2 * span - span) - edge
-        return at if padding_mode == "zeros" else jnp.clip(at, 0, size - 1)
-
-    def taps(unit: Tensor, size: int) -> Taps:
-        at = (unit + 1) / 2 * (size - 1) if align_corners else ((unit + 1) * size - 1) / 2
-        if mode == "nearest":
-            return [(jnp.round(padded(at, size)), 1.0)]
-        if mode.endswith("linear"):
-            return _linear(padded(at, size))
-        places = (jnp.floor(at) + n for n in range(-1, 3))
-        return [(padded(place, size), _cubic(place - at, -0.75, jnp)) for place in places]
-
-    def one(image: Tensor, points: Tensor) -> Tensor:
-        axes = zip(jnp.unstack(points, axis=-1)[::-1], image.shape[1:], strict=True)
-        return jnp.moveaxis(_sampled(image, [taps(*axis) for axis in axes]), -1, 0)
-
-    return jax.vmap(one)(widened(x), grid.astype(widened(x).dtype)).astype(x.dtype)
+    x, grid, dtype = widened(x), widened(grid), x.dtype
+    y = grid_sample(x, grid, mode.removeprefix("bi"), padding_mode, bool(align_corners))
+    return y.astype(dtype)
 
 
 @rule("RoiAlign")
@@ -209,16 +160,16 @@ def _roi_align(
     def taps(start: Tensor, end: Tensor, bins: int, size: int, axis: int) -> Taps:
         extent = end - start if is_centred else jnp.maximum(end - start, 1)
         steps = (lax.iota(boxes.dtype, bins * sampling_ratio) + 0.5) / (bins * sampling_ratio)
-        at = jnp.expand_dims(start[:, None] + steps * extent[:, None], axis)
+        at = jnp.expand_dims(start[:, None] + steps * extent[:, None], (0, axis))
         is_far = (at < -1) | (at > size)
-        return [(jnp.where(is_far, -1, i), w) for i, w in _linear(jnp.clip(at, 0, size - 1))]
+        return [(jnp.where(is_far, -1, i), w) for i, w in linear(jnp.clip(at, 0, size - 1))]
 
-    image = [(narrowed(batches, len(x))[:, None, None], 1.0)]
-    rows = taps(boxes[:, 1], boxes[:, 3], output_height, x.shape[2], 2)
-    columns = taps(boxes[:, 0], boxes[:, 2], output_width, x.shape[3], 1)
-    terms = _terms(widened(x).swapaxes(0, 1), [image, rows, columns])
+    image = [(narrowed(batches, len(x))[None, :, None, None], 1.0)]
+    rows = taps(boxes[:, 1], boxes[:, 3], output_height, x.shape[2], 3)
+    columns = taps(boxes[:, 0], boxes[:, 2], output_width, x.shape[3], 2)
+    parts = terms(x.swapaxes(0, 1)[None], [image, rows, columns])
     shape = len(rois), output_height, sampling_ratio, output_width, sampling_ratio, x.shape[1]
-    samples = reduce(jnp.add if mode == "avg" else jnp.maximum, terms).reshape(shape)
+    samples = reduce(jnp.add if mode == "avg" else jnp.maximum, parts).reshape(shape)
     y = samples.mean((2, 4)) if mode == "avg" else samples.max((2, 4))
     return jnp.moveaxis(y, -1, 1).astype(x.dtype)
 
@@ -242,17 +193,11 @@ def _deform_conv(
     axes, rank = sliding(x.shape[2:], kernel, strides, dilations, pads), len(kernel)
     counts, images = [axis.count for axis in axes], len(x) * offset_group
 
-    def one(image: Tensor, shifts: Tensor) -> Tensor:
-        taps = []
-        for n, (axis, shift) in enumerate(zip(axes, jnp.unstack(shifts, axis=rank), strict=True)):
-            others = [m for m in range(2 * rank) if m % rank != n]
-            taps.append(
-                _linear(shift + np.expand_dims(axis.places().T, others).astype(shift.dtype))
-            )
-        return jnp.moveaxis(_sampled(image, taps), -1, 0)
-
-    shifts = widened(offsets).reshape(images, *kernel, rank, *counts)
-    seen = jax.vmap(one)(widened(x).reshape(images, -1, *x.shape[2:]), shifts).astype(x.dtype)
+    shifts, lines = widened(offsets).reshape(images, *kernel, rank, *counts), []
+    for n, (axis, shift) in enumerate(zip(axes, jnp.unstack(shifts, axis=1 + rank), strict=True)):
+        others = [m for m in range(2 * rank) if m % rank != n]
+        lines.append(linear(shift + np.expand_dims(axis.places().T, others).astype(shift.dtype)))
+    seen = sampled(x.reshape(images, -1, *x.shape[2:]), lines).astype(x.dtype)
     seen = seen if mask is None else seen * mask.reshape(images, 1, *kernel, *counts)
     y = w.reshape(group, len(w) // group, -1) @ seen.reshape(len(x), group, -1, math.prod(counts))
     return biased(y.reshape(len(x), len(w), *counts), bias)

@@ -1,16 +1,13 @@
 """Resizing, adaptive pooling, and sampling at given points."""
 
-import itertools
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
-from jax import lax
 
+from ttc.interpolation import MODES, PADDINGS, grid_sample
 from ttc.torch._rules.registry import Call, gradients, rule, widened
 from ttc.torch._rules.windows import scattered
 
@@ -116,47 +113,8 @@ def _antialiased_backward(
     return _mixed(_mixed(gradient, 2, rows.T), 3, columns.T)
 
 
-def _inside(at: Any, size: int, padding: int, aligned: bool) -> Any:
-    """PyTorch's modes of padding are zeros, border and reflection."""
-    low, span = (0, size - 1) if aligned else (-0.5, size)
-    if padding == 2 and span:
-        at = abs(at - low)
-        at -= 2 * span * jnp.floor(at / (2 * span))
-        at = jnp.where(at > span, 2 * span - at, at) + low
-    return jnp.where(at <= 0, 0, jnp.where(at >= size - 1, size - 1, at)) if padding else at
-
-
-def _taps(at: Any, size: int, mode: int, padding: int, aligned: bool) -> list[tuple[Any, Any]]:
-    """Places and weights along one dimension. The modes are linear, nearest and cubic."""
-    at = (at + 1) / 2 * (size - 1) if aligned else ((at + 1) * size - 1) / 2
-    at = at if mode == 2 else _inside(at, size, padding, aligned)
-    if mode == 1:
-        return [(jnp.round(at), jnp.ones_like(at))]
-    first = jnp.floor(at)
-    t = at - first
-    if mode == 0:
-        return [(first, 1 - t), (first + 1, t)]
-    near = [(1.25 * d - 2.25) * d * d + 1 for d in (t, 1 - t)]
-    far = [((-0.75 * d + 3.75) * d - 6) * d + 3 for d in (t + 1, 2 - t)]
-    weights = enumerate([far[0], *near, far[1]], -1)
-    return [(_inside(first + n, size, padding, aligned), weight) for n, weight in weights]
-
-
-def _sampled(x: Any, grid: Any, *settings: Any) -> Any:
-    sizes, grid = x.shape[2:], widened(grid)
-    # With the channels last, each point takes one whole row.
-    pixels = jnp.moveaxis(x, 1, -1).reshape(x.shape[0], -1, x.shape[1])
-    lines = [_taps(grid[..., -1 - n], size, *settings) for n, size in enumerate(sizes)]
-    total = jnp.zeros((), grid.dtype)
-    for corner in itertools.product(*lines):
-        place, is_inside = jnp.zeros((), jnp.int32), jnp.ones((), bool)
-        for (at, _), size in zip(corner, sizes, strict=True):
-            place = place * size + jnp.clip(lax.stop_gradient(at), 0, size - 1).astype(jnp.int32)
-            is_inside &= (at >= 0) & (at < size)
-        rows = jax.vmap(lambda own, at: jnp.take(own, at, 0, mode="clip"))(pixels, place)
-        weight = reduce(jnp.multiply, (weight for _, weight in corner))
-        total += jnp.where(is_inside[..., None], rows * weight[..., None], 0)
-    return jnp.moveaxis(total, -1, 1)
+def _sampled(x: Any, grid: Any, mode: int, padding: int, aligned: bool) -> Any:
+    return grid_sample(x, widened(grid), MODES[mode], PADDINGS[padding], aligned)
 
 
 @rule("grid_sampler_2d grid_sampler_3d")
