@@ -46,7 +46,7 @@ FORMATS = (
         "torch",
         "ExportedProgram",
         ".pt2",
-        rb"PK\3\4.{26}[^/]*/(data|models)/",
+        rb"PK\x03\x04.{26}[^/]*/(data|models)/",
     ),
 )
 ONNX_ATTRIBUTE = "ttc.onnx"

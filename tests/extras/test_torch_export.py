@@ -85,6 +85,7 @@ def test_the_command_takes_a_file_and_names_damage(tmp_path):
     done = CliRunner().invoke(main, ["run", str(path), "--input-shape", "3x4", "--check"])
     assert done.exit_code == 0, done.output
     data = path.read_bytes()
+    assert ttc.compile(data, input_shapes=[(3, 4)]).arguments[0].name == "ids"
     flipped = bytearray(data)
     flipped[data.index(net.head.bias.detach().numpy().tobytes())] ^= 1
     for damaged in data[: len(data) // 2], flipped, b"":
