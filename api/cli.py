@@ -105,6 +105,11 @@ _compile_options = together(
         help="Store the bf16 tensors between programs in block float.",
     ),
     click.option(
+        "--spatial/--no-spatial",
+        default=None,
+        help="Run small programs as pipelines, in one launch, where that is faster.  [default: on]",
+    ),
+    click.option(
         "--data-parallel",
         metavar="[ARGUMENTS]",
         is_flag=False,

@@ -1,6 +1,7 @@
 """The text of `ttc inspect`."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ttc.runtime import layout
 from ttc.runtime.errors import InvalidInputError
@@ -34,6 +35,7 @@ def _overview(model: Model) -> Iterator[str]:
     yield (
         f"{model.name}: {options.target}, -O{options.opt_level}, "
         f"precision {options.precision}{fidelity}{weights}{activations}"
+        f"{'' if options.spatial else ', no pipelines'}"
     )
     yield from (f"  {option} of {pattern}: {value}" for option, pattern, value in options.patterns)
     for kind, specs in (("argument", model.arguments), ("result", model.results)):
@@ -92,6 +94,19 @@ def _program(index: int, program: Program, with_source: bool) -> Iterator[str]:
     yield f"program {index}: {program.name}, {cores} ({columns} x {rows}), {unit}"
     for source in program.sources:
         yield f"  from {source}"
+    if not program.stages:
+        yield from _contents(program, with_source)
+    for number, stage in enumerate(program.stages):
+        steps = ", ".join(f"{count} x {name}" for name, count in stage.steps)
+        x, y, columns, rows = stage.cores.ranges[0]
+        yield f"  stage {number}, {columns} x {rows} cores from ({x}, {y}): {steps}"
+        kernels = tuple(placed for placed in program.kernels if placed.cores == stage.cores)
+        buffers = tuple(placed for placed in program.buffers if placed.cores == stage.cores)
+        own = replace(program, kernels=kernels, buffers=buffers)
+        yield from (f"  {line}" for line in _contents(own, with_source))
+
+
+def _contents(program: Program, with_source: bool) -> Iterator[str]:
     for cb in (view for placed in program.buffers for view in placed.views):
         size = size_text(cb.pages * cb.page_bytes)
         yield f"  circular buffer {cb.index}: {cb.name}, {cb.pages} x {cb.format}, {size}"

@@ -133,6 +133,7 @@ def compile(
     activation_dtype: str | None = None,
     data_parallel: bool | str | Sequence[int | str] = False,
     parameters: str | Sequence[str | int] = (),
+    spatial: bool = True,
 ) -> Executable:
     """Compile a path, MLIR text or bytecode, JAX's `Lowered` or `Exported`, or a `ModelProto`.
 
@@ -147,10 +148,11 @@ def compile(
     of True, it may give the names or positions of the arguments whose first dimension that is.
     `parameters` are glob patterns on the names of arguments, or positions. Those become constants
     that a saved model does not hold. Their data comes from `weights`, here or in `load`.
+    `spatial=False` gives each program a launch of its own, where several could run as a pipeline.
     """
     options = Options(target, opt_level, precision, activation_dtype=activation_dtype)
     options = applied(options, {"fidelity": fidelity, "weight_dtype": weight_dtype})
-    options = applied(options, {"data_parallel": data_parallel})
+    options = applied(options, {"data_parallel": data_parallel, "spatial": spatial})
     with as_errors():
         found = resolve(source, input_shapes, weights)
     given = found.input_shapes, entry, dump_ir, found.weights, autotune

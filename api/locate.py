@@ -153,14 +153,18 @@ def locate(model: Model, arrays: Sequence[Array]) -> list[Loss]:
     """Compiles the model again, because a `.ttc` does not keep what each program means."""
     graphs: list[tuple[Imported, Mapping[str, func.FuncOp]]] = []
     ports = (*model.main.arguments, *model.main.results)
+    # What passes within a pipeline cannot be seen from outside.
+    has_pipelines = any(each.stages for each in model.programs)
     again = pipeline.compile_model(
         model.source,
-        model.options,
+        replace(model.options, spatial=False),
         weights=dict(bound_arrays(model).items()) or None,
         stays_on_card=not any(model.tensors[name].narrow for name in ports),
         on_programs=lambda *seen: graphs.append(seen),
     )
-    if (again.main, again.tensors) != (model.main, model.tensors):
+    if has_pipelines:
+        model = again
+    elif (again.main, again.tensors) != (model.main, model.tensors):
         raise UnsupportedError(f"--locate: another version of ttc compiled {model.name}")
     launcher = _Comparing(model, *graphs[0])
     launcher.run(arrays)

@@ -12,7 +12,7 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from ttc.compiler.pipeline import ABSORBED, PASSES
-from ttc.dialects import block, cb, dispatch, graph, layout, noc, program, tile
+from ttc.dialects import block, cb, dispatch, graph, layout, noc, pipeline, program, tile
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.model import Options
 
@@ -45,7 +45,7 @@ class Driver(xDSLOptMain):
 
     def register_all_dialects(self) -> None:
         own = [graph.Graph, layout.Layouts, dispatch.Dispatch, block.Blocks, program.Program]
-        own += [tile.dialect(), noc.dialect(), cb.dialect()]
+        own += [pipeline.Pipeline, tile.dialect(), noc.dialect(), cb.dialect()]
         for dialect in (builtin.Builtin, func.Func, arith.Arith, scf.Scf, *own):
             self.ctx.register_dialect(dialect.name, _giving(dialect))
 

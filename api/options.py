@@ -20,6 +20,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "fidelity": (*FIDELITIES, None),
     "weight_dtype": ("bfp8_b", "bfp4_b", None),
     "activation_dtype": ("bfp8_b", None),
+    "spatial": (True, False),
 }
 BY_NAME: dict[str, tuple[Any, ...]] = {
     "fidelity": tuple(FIDELITIES),
@@ -89,6 +90,8 @@ def applied(
         if name == "data_parallel":
             options = replace(options, data_parallel=_batched(value, spelled(name)))
             continue
+        if name == "spatial" and isinstance(value, str) and value.lower() in _SWITCH:
+            value = bool(_SWITCH[value.lower()])
         patterns = [each for each in options.patterns if each[0] != name]
         if name in BY_NAME and value is not None:
             pairs, value = list(_pairs(value, spelled(name))), None

@@ -35,9 +35,11 @@ from ttc.compiler.planning.narrow_tensors import NarrowTensorsPass
 from ttc.compiler.planning.place_tensors import PlaceTensorsPass
 from ttc.compiler.planning.set_layouts import SetLayoutsPass
 from ttc.compiler.planning.split_work import SplitWorkPass
+from ttc.compiler.spatial.form_pipelines import FormPipelinesPass
 from ttc.dialects.cb import buffers_of
 from ttc.dialects.dispatch import DispatchOp
 from ttc.dialects.layout import verify_tensors
+from ttc.dialects.pipeline import pipelines
 from ttc.dialects.program import Caller, definitions
 from ttc.hardware.cards import CARDS
 from ttc.hardware.formats import FIDELITIES
@@ -56,6 +58,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     AssignLayoutsPass,
     PlaceTensorsPass,
     *_PLANNING,
+    FormPipelinesPass,
     *codegen.PASSES,
 )
 ABSORBED = graph.ABSORBED | dispatch.ABSORBED | codegen.ABSORBED
@@ -63,6 +66,8 @@ ABSORBED = graph.ABSORBED | dispatch.ABSORBED | codegen.ABSORBED
 ABSORBED["stage-tensors"] = (SetLayoutsPass, *dispatch.PASSES, AssignLayoutsPass)
 
 _LARGE_SCALAR_ELEMENTS = 1 << 16
+_SHARES = (100, 80, 55)
+"""Of a core that a stage may plan to use, in percent: less after each overflow, and then none."""
 
 
 @contextmanager
@@ -166,22 +171,33 @@ class Lowering:
 
     def generate(self, build: Callable[[ModuleOp], T]) -> T:
         """What `build` makes of the kernels. A program's size is known only then."""
+        shares = list(_SHARES)
         while True:
+            kernels = self.module.clone()
             try:
-                self._run(codegen.PASSES, kernels := self.module.clone(), dump=True)
-                return build(kernels)
-            except TooLargeError:
-                large = [
-                    op
-                    for op in self.module.ops
-                    if isinstance(op, DispatchOp) and self._overflows(op)
-                ]
+                with remarks.collected() as reasons:
+                    self._run(
+                        [FormPipelinesPass] * bool(shares), kernels, True, share=max([0, *shares])
+                    )
+                self._run(codegen.PASSES, kernels, dump=True)
+                built = build(kernels)
+                remarks.extend(reasons)
+                return built
+            except TooLargeError as error:
+                stages = {name.data for op in pipelines(kernels) for name in op.kernels or ()}
+                large = [] if error.program in stages else self._large()
+                if stages and not large:
+                    shares.pop(0)
+                    continue
                 if fetchers := {op.sym_name.data for op in large if op.prefetch is not None}:
                     prefetch.remove(self.module, fetchers)
                     continue
                 room = self._room(kernels, large)
                 if not large or not all(self._split(op, room) for op in large):
                     raise
+
+    def _large(self) -> list[DispatchOp]:
+        return [op for op in self.module.ops if isinstance(op, DispatchOp) and self._overflows(op)]
 
     def _room(self, kernels: ModuleOp, large: list[DispatchOp]) -> int:
         """The L1 that tensors may grow to take: what the other programs leave, up to half."""

@@ -25,6 +25,11 @@ def add(subject: Operation | str, text: str) -> None:
         remarks.append(f"{subject if isinstance(subject, str) else describe(subject)}: {text}")
 
 
+def extend(collected: list[str]) -> None:
+    if (remarks := _remarks.get()) is not None:
+        remarks += collected
+
+
 @contextmanager
 def collected() -> Iterator[list[str]]:
     remarks: list[str] = []

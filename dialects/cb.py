@@ -175,6 +175,10 @@ class ReadOp(MoveOp):
     """So many of those cores take turns to send. They read their blocks at the same time."""
     prefetch = opt_prop_def(IntAttr)
     """Which of the loops that follow, counting from 0, reads `count` of its tiles in each trip."""
+    early = opt_prop_def(UnitAttr)
+    """In a step of a pipeline, it comes before the reads that may have to wait."""
+    held = opt_prop_def(UnitAttr)
+    """Its block is still in the buffer, if the stage has run this program before."""
 
     def verify_(self) -> None:
         has_tensor = self.subjects and isinstance(self.subjects[0].type, TensorType)

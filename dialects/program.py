@@ -41,6 +41,8 @@ from ttc.hardware.cards import Card
 
 UNROLL = "program.unroll"
 """The flag of an `scf.for` that the C++ compiler is to unroll."""
+EVERY_KERNEL = "program.every_kernel"
+"""The flag of an `scf.if` that all kernels of a core take alike."""
 
 
 class Role(StrEnum):
@@ -95,6 +97,25 @@ class Caller:
 class CallerAttr(RecordAttr[Caller]):
     name = "program.caller"
     RECORD: ClassVar = Caller
+
+
+@dataclass(frozen=True)
+class Reuse:
+    """How the program of a step of a pipeline may treat its tensors, which it names by number."""
+
+    early: tuple[int, ...] = ()
+    """Those that are there long before it, and that it may so read ahead."""
+    held: tuple[int, ...] = ()
+    """Those of them that are the same in all its steps, and may stay in L1."""
+    runs: int = 1
+    neighbours: int = 0
+    """1 if its cores run other programs too."""
+
+
+@irdl_attr_definition
+class ReuseAttr(RecordAttr[Reuse]):
+    name = "program.reuse"
+    RECORD: ClassVar = Reuse
 
 
 def main_block(module: ModuleOp) -> Block:
@@ -175,6 +196,7 @@ class Definition(Op):
     dst_in_bf16 = opt_prop_def(UnitAttr)
     prefetch = opt_prop_def(IntAttr)
     """The number of a tensor that it only copies to its last one, for the next launch."""
+    reuse = opt_prop_def(ReuseAttr)
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove(), NoTerminator(), SymbolOpInterface())
 
@@ -198,6 +220,8 @@ class KernelsOp(Definition):
     scalar = opt_prop_def(UnitAttr)
     """Whether tensor arithmetic runs on the RISC-V cores."""
     semaphores = prop_def(IntAttr)
+    cores = opt_prop_def(ArrayAttr[IntAttr])
+    """If it is a stage of a pipeline: the first x and y of its part of the grid, and its size."""
     dst_full_sync = opt_prop_def(UnitAttr)
     throttle = opt_prop_def(IntAttr)
     """The level of the vendor's MM_THROTTLE, which slows its matmuls."""
@@ -348,5 +372,5 @@ Program = Dialect(
         HoldsOp,
         ScalarOp,
     ],
-    [RoleAttr, CallerAttr],
+    [RoleAttr, CallerAttr, ReuseAttr],
 )

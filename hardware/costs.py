@@ -1,5 +1,6 @@
 """What each call costs, for the simulator's clock and the compiler's choices."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ttc.hardware.cards import Card
@@ -141,12 +142,24 @@ def matmul_phase(timing: Timing, throttle: int) -> float:
     return max(timing.matmul_phase, PEAK_PHASE_CYCLES / timing.throttled_shares[throttle])
 
 
-def dispatch_ns(timing: Timing, kernel_ns: float, code_bytes: int, lists: int, args: int) -> float:
+def dispatch_ns(
+    timing: Timing,
+    kernel_ns: float,
+    code_bytes: Sequence[int],
+    lists: int = 0,
+    args: int = 0,
+    buffer_groups: int = 1,
+) -> float:
     """What a launch adds to its kernels' time, among other launches in a trace.
 
     The dispatcher sends one program while another runs, so a long kernel hides all but the least
-    gap. `lists` is how many kernels of single cores have their own arguments, `args` in all.
+    gap. `code_bytes` has those of each group of cores that run the same kernels. `lists` is how
+    many kernels of single cores have their own arguments, `args` in all.
     """
-    sending = timing.dispatch_setup_ns + code_bytes * timing.dispatch_byte_ns
+    largest, *others = sorted(code_bytes, reverse=True) or [0]
+    sending = timing.dispatch_setup_ns + largest * timing.dispatch_byte_ns
+    sending += len(others) * timing.dispatch_kernel_group_ns
+    sending += sum(others) * timing.dispatch_group_byte_ns
+    sending += max(0, buffer_groups - 1) * timing.dispatch_buffer_group_ns
     sending += lists * timing.dispatch_list_ns + args * timing.dispatch_arg_ns
     return max(timing.dispatch_ns, sending - kernel_ns)

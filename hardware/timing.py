@@ -96,6 +96,12 @@ class Timing:
     dispatch_byte_ns: float = 0.027  # each byte of a core's code
     dispatch_list_ns: float = 9  # each kernel of each core that has arguments of its own
     dispatch_arg_ns: float = 0.02  # each of those arguments
+    # Each further group of cores with kernels of its own, and each byte of those, by the cases
+    # kernel_groups_1_cb_trace of pgm_dispatch_golden.json and its twin for Blackhole.
+    dispatch_kernel_group_ns: float = 980
+    dispatch_group_byte_ns: float = 0.014
+    # Each further group with circular buffers of its own. ESTIMATE: that the two add up.
+    dispatch_buffer_group_ns: float = 400
     # MEASURED: the host's time for a launch without a trace. It is the median of the 58 matmuls of
     # tt-metal's GEMM_FLOPS report that take over 1.5 times as long untraced: from 29 to 150 us.
     untraced_launch_ns: float = 56_000
@@ -141,6 +147,8 @@ WORMHOLE = replace(
     dispatch_byte_ns=0.06,
     dispatch_list_ns=3.3,
     dispatch_arg_ns=0.2,
+    dispatch_kernel_group_ns=1050,
+    dispatch_group_byte_ns=0.052,
 )
 
 

@@ -303,12 +303,10 @@ class Launcher(Runner[Buffer, LaunchFunction | None]):
         return inputs[: step.in_place] + new
 
     def _words(self, arguments: Arguments, operands: list[Buffer]) -> list[int]:
-        if arguments.name == "addresses":
-            return [buffer.buffer_address() for buffer in operands]
+        if arguments.name in ("addresses", "table"):
+            return arguments.of_launch(operands, self.device.noc_coordinates)
         if arguments not in self._coordinates:
-            place, is_x = self.device.noc_coordinates, arguments.name == "noc_x"
-            words = [place(n, 0)[0] if is_x else place(0, n)[1] for n in range(arguments.count)]
-            self._coordinates[arguments] = words
+            self._coordinates[arguments] = arguments.of_launch((), self.device.noc_coordinates)
         return self._coordinates[arguments]
 
     def _start(

@@ -189,6 +189,8 @@ class WatchfulLauncher(Launcher):
         if run is None or not run.is_watched or self._has_warned:
             return super()._start(step, operands, buffers, args, launch)
         overwrites = step.in_place > 0 or len({*map(self._key, operands)}) < len(operands)
+        # A later step of a pipeline may reuse any part of the L1 of an operand.
+        overwrites |= bool(self.model.programs[step.program].stages)
         with self.device.reserved(undoable=overwrites):
             super()._start(step, operands, buffers, args, launch)
             losses = self.device.losses()

@@ -214,6 +214,8 @@ class Options:
     """An option, a glob on weights' names, and the value that the option has for those."""
     data_parallel: str | None = field(default=None, metadata=OF_MESHES)
     """"auto", or the arguments to split along their batch, with commas between them."""
+    spatial: bool = True
+    """Whether neighbouring programs may run as one pipeline."""
 
 
 @dataclass(frozen=True)

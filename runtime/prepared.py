@@ -1,7 +1,8 @@
 """The chip's limits on a program, and the form in which the engine runs one."""
 
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ttc.hardware import costs
@@ -48,6 +49,20 @@ class Prepared:
         self.cores = len(program.cores)
         self.code_bytes = max(self._code_bytes.values(), default=0)
         self.check_args(0)
+        # A table of arguments goes to each reader and each writer.
+        table_bytes = 8 * sum(len(each.words) for each in program.arguments)
+        self._sent = [
+            self._code_bytes[core] + table_bytes for core in self._groups(program.kernels)
+        ]
+        self._buffer_groups = len(self._groups(program.buffers))
+
+    def _groups(self, parts: Iterable[PlacedKernel | PlacedBuffer]) -> list[int]:
+        """One core for each set of `parts` that some cores have."""
+        found = defaultdict[int, list[int]](list)
+        for number, placed in enumerate(parts):
+            for core in self._indices[placed.cores]:
+                found[core].append(number)
+        return list({tuple(numbers): core for core, numbers in found.items()}.values())
 
     def _limit(self, value: int, limit: int, what: str) -> None:
         if value > limit:
@@ -180,4 +195,5 @@ class Prepared:
 
     def dispatch_ns(self, kernel_ns: float) -> float:
         timing, args = self.card.timing, self._own_args.values()
-        return costs.dispatch_ns(timing, kernel_ns, self.code_bytes, len(args), sum(args))
+        own = len(args), sum(args)
+        return costs.dispatch_ns(timing, kernel_ns, self._sent, *own, self._buffer_groups)

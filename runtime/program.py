@@ -112,9 +112,37 @@ class Semaphore:
 class Arguments:
     """A run of the common runtime arguments that a launch gives the readers and the writers."""
 
-    name: Literal["addresses", "noc_x", "noc_y"]
+    name: Literal["addresses", "noc_x", "noc_y", "table"]
     """Of the launch's buffers, or of the card's first `count` columns or rows of workers."""
     count: int = 0
+    words: tuple[int, ...] = ()
+    """Those of a table."""
+    relocations: tuple[int, ...] = ()
+    """The positions of the words that number a buffer of the launch, and stand for its address."""
+
+    def of_launch(
+        self, buffers: Sequence["Buffer"], place: Callable[[int, int], tuple[int, int]]
+    ) -> list[int]:
+        """On a device that gives each core's NoC coordinates by `place`."""
+        if self.name == "noc_x":
+            return [place(n, 0)[0] for n in range(self.count)]
+        if self.name == "noc_y":
+            return [place(0, n)[1] for n in range(self.count)]
+        addresses, words = [buffer.buffer_address() for buffer in buffers], list(self.words)
+        for position in self.relocations:
+            words[position] = addresses[words[position]]
+        return words if self.name == "table" else addresses
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Cores of a pipeline that have kernels of their own. It only describes them, for reports."""
+
+    cores: Cores
+    steps: tuple[tuple[str, int], ...]
+    """Each program that they run, and how often."""
+    streams: tuple[tuple[int, int], ...] = ()
+    """Each stage whose results they read, and how many bytes those have."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +158,8 @@ class Program:
     """Whether tensor arithmetic runs on the RISC-V cores."""
     sources: tuple[str, ...] = ()
     """The source ops that were fused into it, each with its place."""
+    stages: tuple[Stage, ...] = ()
+    """If it is a pipeline."""
 
     @staticmethod
     def on_grid(
@@ -164,15 +194,7 @@ class Program:
         self, buffers: Sequence["Buffer"], place: Callable[[int, int], tuple[int, int]]
     ) -> list[int]:
         """Its `arguments`, on a device that gives each core's NoC coordinates by `place`."""
-        words: list[int] = []
-        for each in self.arguments:
-            if each.name == "addresses":
-                words += [buffer.buffer_address() for buffer in buffers]
-            elif each.name == "noc_x":
-                words += [place(n, 0)[0] for n in range(each.count)]
-            else:
-                words += [place(0, n)[1] for n in range(each.count)]
-        return words
+        return [word for each in self.arguments for word in each.of_launch(buffers, place)]
 
     @property
     def cores(self) -> set[tuple[int, int]]:

@@ -4,9 +4,9 @@
 
 Graph `n` depends on `n` alone, so `--seed n --graphs 1 --show` repeats and prints a failure.
 Level 1 takes layouts and plans at random, and not by their costs. Level 2 takes every other graph
-as if it were large. A NaN may be missing from a result only at default precision, and only with a
-warning. A sharded graph is compared with its form for one device, so XLA's partitioner has no
-part in the reference.
+as if it were large, and joins the launches of most into pipelines at random. A NaN may be missing
+from a result only at default precision, and only with a warning. A sharded graph is compared with
+its form for one device, so XLA's partitioner has no part in the reference.
 """
 
 import argparse
@@ -22,10 +22,11 @@ from itertools import islice
 import jax
 import numpy as np
 from compiled.layouts import any_layout
-from compiled.support import any_blocks, any_plan, as_if_large
+from compiled.support import any_blocks, any_pipeline, any_plan, as_if_large
 from frontend import oracle
 from frontend.reference import is_float, xla
-from random_edges import generate
+from random_edges import EdgeGenerator, generate
+from random_pipelines import PipelineGenerator
 from random_shardings import on_mesh
 
 import ttc
@@ -78,12 +79,14 @@ def run(text, arrays, seed, level, **options):
     planner = (any_plan, any_blocks)[seed % 2]
     plans, layouts = (planner(seed), any_layout(seed)) if int(level) == 1 else [nullcontext()] * 2
     plans = as_if_large() if int(level) == 2 and seed % 2 else plans
+    if int(level) == 2 and seed % 7 < 5:
+        layouts, plans = any_pipeline(seed), any_blocks(seed) if seed % 7 < 2 else plans
     with plans, layouts, warnings.catch_warnings(record=True, action="always") as caught:
         outputs = ttc.compile(text, opt_level=int(level), **options).run(*arrays)
     return outputs, any("a NaN was lost" in str(warning.message) for warning in caught)
 
 
-def failures(seed, levels=(0, 1, 2), show=False, sharded=False):
+def failures(seed, levels=(0, 1, 2), show=False, sharded=False, kind=EdgeGenerator):
     """What goes wrong with one graph. The level "graph" stands for the frontend alone."""
     precision = "highest" if seed % 4 == 3 else "default"
     if sharded:
@@ -92,7 +95,7 @@ def failures(seed, levels=(0, 1, 2), show=False, sharded=False):
         text, arrays, errors = generate(seed, precision, on_mesh(target))
     else:
         target = TARGETS[seed % len(TARGETS)]
-        text, arrays, errors = generate(seed, precision)
+        text, arrays, errors = generate(seed, precision, kind)
         plain = text
     if show:
         print(text)
@@ -126,11 +129,14 @@ def main():
     parser.add_argument("--levels", nargs="+", choices=["graph", *"012"], default=[*"012"])
     parser.add_argument("--show", action="store_true", help="print each module")
     parser.add_argument("--sharded", action="store_true", help="draw shardings and collectives")
+    parser.add_argument(
+        "--pipelines", action="store_true", help="draw chains, forks and loops of small launches"
+    )
     args = parser.parse_args()
     gc.set_threshold(100_000)  # Else a third of the time goes to scanning live IR.
-    matched = 0
+    matched, kind = 0, PipelineGenerator if args.pipelines else EdgeGenerator
     for done, seed in enumerate(range(args.seed, args.seed + args.graphs), 1):
-        found = list(failures(seed, args.levels, args.show, args.sharded))
+        found = list(failures(seed, args.levels, args.show, args.sharded, kind))
         matched += not found
         if done % 50 == 0 or done == args.graphs:
             found.append(f"{matched} of {done} graphs match")

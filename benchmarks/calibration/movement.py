@@ -207,5 +207,6 @@ def dispatch(row, timings):
     args = int(match[1]) if (match := re.search(r"(\d+)_rta", case)) else 0
     lists, code_bytes = 3 * cores if args else 0, processors * int(row["kernel_bytes"])
     kernel_ns = timing.kernel_start / card.clock_ghz
-    gap = costs.dispatch_ns(timing, kernel_ns, code_bytes, lists, lists * args)
+    groups = int(match[1]) if (match := re.search(r"cb_(\d+)g", case)) else 1
+    gap = costs.dispatch_ns(timing, kernel_ns, [code_bytes], lists, lists * args, groups)
     return kernel_ns + gap, float(row["ns_per_program"])

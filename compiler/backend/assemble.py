@@ -1,5 +1,6 @@
 """Builds every kernel of a lowered module, and gathers them with `@main`'s steps into a model."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -18,18 +19,24 @@ from ttc.compiler.planning.placement import l1_for_buffers, tensor_of
 from ttc.compiler.remarks import describe
 from ttc.dialects import cb, elements, graph, program
 from ttc.dialects.layout import BLOCK_FORMATS
+from ttc.dialects.pipeline import PipelineOp, pipelines
+from ttc.dialects.syntax import require
 from ttc.hardware.cards import CARDS, Card
 from ttc.hardware.systems import SYSTEMS, System
 from ttc.runtime import layout, limits, model, shards, specs, toolchain
 from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.program import (
+    Arguments,
     CircularBuffer,
     ComputeConfig,
+    Cores,
     Kernel,
     MeshProgram,
     Pages,
     Program,
     Role,
+    Semaphore,
+    Stage,
 )
 
 _ROLES: tuple[Role, ...] = ("reader", "compute", "writer")
@@ -62,7 +69,7 @@ def _check_fit(definition: program.KernelsOp, kernel: Kernel, card: Card) -> Non
         return
     name = definition.sym_name.data
     if definition.checked is None:
-        raise TooLargeError(f"program {name}: {excess}")
+        raise TooLargeError(excess, name)
     # No fusion made this program, so none can make it smaller.
     where = next((source.data for source in definition.sources or ()), name)
     raise UnsupportedError(f"{where}: on {card.name} {excess}")
@@ -70,6 +77,40 @@ def _check_fit(definition: program.KernelsOp, kernel: Kernel, card: Card) -> Non
 
 def build_programs(module: ModuleOp, options: model.Options) -> Iterator[Program]:
     """Raises TooLargeError if a kernel's binary shows that it would not fit its processor."""
+    built = {each.name: each for each in _build_definitions(module, options)}
+    for op in pipelines(module):
+        stages = [built.pop(name.data) for name in op.kernels or ()]
+        built[op.sym_name.data] = _pipeline(op, stages, CARDS[options.target])
+    yield from built.values()
+
+
+def _pipeline(op: PipelineOp, programs: Sequence[Program], card: Card) -> Program:
+    """From a program for each of its stages."""
+    ranges = [Cores((each,)) for each in op.stages]
+    placed = list(zip(programs, ranges, strict=True))
+    words, relocations = (tuple(n.data for n in each or ()) for each in (op.table, op.relocations))
+    stages = []
+    for number, cores in enumerate(ranges):
+        names = Counter(step.callee.data.rpartition("_step")[0] for step in op.steps_of(number))
+        streams = tuple((a, size) for a, b, size in op.floor.data.streams if b == number)
+        stages.append(Stage(cores, tuple(names.items()), streams))
+    semaphores = max(len(each.semaphores) for each in programs)
+    return Program(
+        op.sym_name.data,
+        tuple(replace(kernel, cores=cores) for each, cores in placed for kernel in each.kernels),
+        tuple(replace(buffer, cores=cores) for each, cores in placed for buffer in each.buffers),
+        tuple(Semaphore(id, Cores(op.stages)) for id in range(semaphores)),
+        (
+            Arguments("noc_x", card.grid[0]),
+            Arguments("noc_y", card.grid[1]),
+            Arguments("table", words=words, relocations=relocations),
+        ),
+        sources=tuple(source.data for source in op.sources or ()),
+        stages=tuple(stages),
+    )
+
+
+def _build_definitions(module: ModuleOp, options: model.Options) -> Iterator[Program]:
     card = CARDS[options.target]
     definitions = program.definitions(module)
     sources = [
@@ -132,6 +173,8 @@ class Steps:
             ops.remove(op)
             ops.insert(ops.index(launch), op)
         for op in ops:
+            is_defined = all(value in self.numbers for value in op.operands)
+            require(is_defined, f"{op.name} uses a value before its definition")
             inputs, outputs = self._numbered(op.operands), self._numbered(op.results)
             blocks = [self.block(region.block) for region in op.regions]
             match op:
@@ -157,6 +200,8 @@ class Steps:
                     self.weights.append(op)
                 case graph.ConstantOp():
                     self.constants.append(op)
+                case _:
+                    require(op is block.last_op, f"{op.name} is no step of a model")
         return model.Block(arguments, tuple(steps), self._numbered(graph.yielded(block)))
 
 

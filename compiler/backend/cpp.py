@@ -8,7 +8,7 @@ from importlib import resources
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import IntegerAttr, i64
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ttc.compiler.backend import expressions
 from ttc.compiler.backend.expressions import TYPES
@@ -16,6 +16,7 @@ from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import block, cb, elements, noc, program
 from ttc.dialects.calls import CallOp, ExprOp, as_value
 from ttc.dialects.index import Expr, Var, of
+from ttc.dialects.pipeline import TensorOp
 from ttc.dialects.syntax import require
 from ttc.hardware.instruction_counts import INSTRUCTIONS
 from ttc.hardware.kernel_api import CALLS, FROM_PACK
@@ -69,9 +70,16 @@ class Printer:
                 self._line(
                     f"constexpr uint32_t {self._declare(buffer.result)} = {buffer.index.data};"
                 )
-        for tensor in self.definition.body.block.args:
-            if tensor in used:
-                self._line(self._pages(tensor))
+        tensors = [tensor for tensor in self.definition.body.block.args if tensor in used]
+        own = (op.results[0] for op in ops if isinstance(op, TensorOp))
+        if grid := next(filter(None, (tensor_of(each).l1_grid for each in (*tensors, *own))), None):
+            self.taken.append(_GRID)
+            # A stage of a pipeline takes the coordinates of the card, and no others.
+            first = len(self.definition.body.block.args) + sum(self.definition.grid_size)
+            first *= self.definition.cores is None
+            self._line(f"const Grid<{grid[0]}, {grid[1]}> {_GRID}({first});")
+        for tensor in tensors:
+            self._line(self._pages(tensor, f"get_common_arg_val<uint32_t>({tensor.index})"))
         self._block(self.kernel.body.block)
         body = "\n".join(self.lines)
         pieces = [f"void kernel_main() {{\n{body}\n}}\n"]
@@ -82,17 +90,12 @@ class Printer:
                 called.update(_CALLED.findall(helper))
         return "\n\n".join([self._heading(ops, settings), *pieces])
 
-    def _pages(self, value: BlockArgument) -> str:
+    def _pages(self, value: SSAValue, base: str) -> str:
         tensor, name = tensor_of(value), self._declare(value)
-        base = f"get_common_arg_val<uint32_t>({value.index})"
         size = layout.page_bytes(tensor)
         if tensor.l1_grid is None:
             return f"const InterleavedAddrGen<true> {name}{{{base}, {size}}};"
         grid = "{}, {}".format(*tensor.l1_grid)
-        if _GRID not in self.taken:
-            self.taken.append(_GRID)
-            first = len(value.block.args) + sum(self.definition.grid_size)
-            self._line(f"const Grid<{grid}> {_GRID}({first});")
         if width := tensor.l1_shard_width:
             shape = f"{layout.tile_columns(tensor)}, {tensor.l1_shard // width}, {width}"
             return f"const L1Blocks<{size}, {shape}, {grid}> {name}{{{_GRID}, {base}}};"
@@ -251,6 +254,8 @@ class Printer:
                 self._line(f"if ({args[0]} >= {args[1]}) return;")
             case program.LetOp():
                 self._define(op.results[0], args[0])
+            case TensorOp():
+                self._line(self._pages(op.results[0], args[0]))
             case noc.AddressOp():
                 self._define(op.results[0], f"{args[0]}.get_noc_addr({args[1]}, {args[2]})")
             case noc.InterleavedOp():

@@ -30,7 +30,7 @@ def replace_dispatch(dispatch: DispatchOp, ops: Sequence[Operation]) -> program.
     for op in reversed(body.ops):
         body.block.erase_op(op)
     body.block.add_ops(ops)
-    keys = "sym_name", "grid", "sources", "fidelity", "dst_in_bf16", "prefetch"
+    keys = "sym_name", "grid", "sources", "fidelity", "dst_in_bf16", "prefetch", "reuse"
     kept = {key: dispatch.properties.get(key) for key in keys}
     definition = program.KernelsOp.make((), (), [body], semaphores=0, **kept)
     Rewriter.replace_op(dispatch, definition)

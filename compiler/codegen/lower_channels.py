@@ -46,12 +46,12 @@ class End:
         far = [self._ask("get_common_arg_val", at, "far") for at in (x + columns - 1, y + rows - 1)]
         # NoC 1 runs the other way, and takes the far corner first.
         self.corners = self.near + far if kernel.role.data == "reader" else far + self.near
-        first = 2 * numbers.index(op.number.data)
+        first = definition.semaphores.data + 2 * numbers.index(op.number.data)
         self.ready, self.valid = own or (
             self._ask("get_semaphore", first, "ready"),
             self._ask("get_semaphore", first + 1, "valid"),
         )
-        self.one = self._ask("get_semaphore", 2 * len(numbers), "one")
+        self.one = self._ask("get_semaphore", definition.semaphores.data + 2 * len(numbers), "one")
         """Not `valid`, which a sender that also receives could clear before it has left."""
 
     def _ask(self, name: str, arg: Expr | int, hint: str) -> Expr:
@@ -130,6 +130,6 @@ class LowerChannelsPass(ModulePass):
                 if role != "compute"
             }
             if numbers := sorted(set().union(*used.values())):
-                definition.set(semaphores=2 * len(numbers) + 1)
                 for kernel in filter(used.get, used):
                     _lower(kernel, numbers)
+                definition.set(semaphores=definition.semaphores.data + 2 * len(numbers) + 1)

@@ -47,6 +47,12 @@ class Node:
     halo: transfers.Halo | None = None
     band: Band | None = None
     """Its users take no tile outside this."""
+    is_early: bool = False
+    """Whether it is a load that a step of a pipeline makes while the steps before it run."""
+    is_held: bool = False
+    """Whether only the first of its steps makes it."""
+    is_repeated: bool = False
+    """Whether each of several steps does."""
 
     def sizes(self, plan: Plan) -> list[int]:
         """The tiles of its block along each axis. Overlapping windows share theirs."""
@@ -151,7 +157,7 @@ class Node:
     def prefetched_in(self) -> "Scope | None":
         """The sum that runs before this load is needed, during which it can be read."""
         scope = self.scope
-        if any(user.stage is None for user in self.users):
+        if self.is_early or any(user.stage is None for user in self.users):
             return None
         first = min(scope.items.index(scope.item_of(user)) for user in self.users)
         loops = [item for item in scope.items[:first] if isinstance(item, Scope)]
@@ -166,7 +172,7 @@ class Node:
             return 1
         if op.multicast or op.fill or self.halo or self.prefetched_in or tiles < 2 * _LEAST_PIECE:
             return 1
-        if self.scope.band or any(user.stage and user.stage.bands for user in self.users):
+        if self.is_early or self.scope.band or any(u.stage and u.stage.bands for u in self.users):
             return 1
         jumps = block.ExchangeOp | block.MaskOp
         if any(user.stage is None or isinstance(user.op, jumps) for user in self.users):
@@ -218,7 +224,7 @@ class Node:
         """The blocks in its circular buffer."""
         if isinstance(self.op, block.DstReduction) and self.is_carried:
             return 2
-        return 2 if self.transfer and self.scope.parent else 1
+        return 2 if self.is_repeated or (self.transfer and self.scope.parent) else 1
 
 
 @dataclass(eq=False)

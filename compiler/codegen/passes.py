@@ -5,6 +5,7 @@ from xdsl.passes import ModulePass
 from ttc.compiler.codegen.allocate_l1 import AllocateL1Pass
 from ttc.compiler.codegen.assign_dst import AssignDstPass
 from ttc.compiler.codegen.insert_inits import InsertInitsPass
+from ttc.compiler.codegen.join_steps import JoinStepsPass
 from ttc.compiler.codegen.lower_blocks import LowerBlocksPass
 from ttc.compiler.codegen.lower_channels import LowerChannelsPass
 from ttc.compiler.codegen.lower_prefetch import LowerPrefetchPass
@@ -20,6 +21,7 @@ _TO_KERNELS: tuple[type[ModulePass], ...] = (
     TileLoopsPass,
     SplitKernelsPass,
     LowerBlocksPass,
+    JoinStepsPass,
     LowerChannelsPass,
     LowerPrefetchPass,
 )

@@ -8,7 +8,7 @@ buffers.
 
 from collections.abc import Collection, Hashable
 
-from xdsl.ir import Operation
+from xdsl.ir import BlockArgument, Operation
 
 from ttc.compiler.codegen import epilogues, transfers
 from ttc.compiler.codegen.nodes import Node, Scope, Stage, underlying
@@ -88,7 +88,17 @@ class Schedule:
         self.needs_zeros = any(stage.needs_zeros for stage in stages)
         self.buffers = sum(node.buffered for node in self.nodes) + 2 * len(self.lengths)
         self.buffers += self.needs_zeros
-        self.from_pack = epilogues.issued_from_pack(stages)
+        reuse = dispatch.reuse.data if dispatch.reuse else None
+        self.is_step = reuse is not None
+        # The SFPU would be shared with the math thread of the next program.
+        is_alone = not (reuse and reuse.neighbours)
+        self.from_pack = epilogues.issued_from_pack(stages) if is_alone else None
+        for node in self.root.loads if reuse else ():
+            assert reuse is not None
+            numbers = {v.index for v in node.op.operands if isinstance(v, BlockArgument)}
+            node.is_early = numbers.issubset(reuse.early)
+            node.is_held = node.is_early and reuse.runs > 1 and numbers.issubset(reuse.held)
+            node.is_repeated = node.is_early and reuse.runs > 1 and not node.is_held
 
     def shares(self, band: Band, plan: Plan) -> Shares:
         if (key := (band, plan.key)) not in self._shares:

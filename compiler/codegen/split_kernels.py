@@ -19,7 +19,7 @@ from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, i32
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
@@ -28,7 +28,8 @@ from ttc.compiler.codegen.code import Code, trip_count
 from ttc.compiler.codegen.multicasts import Multicast
 from ttc.dialects import block, cb, noc, program
 from ttc.dialects.calls import Arg
-from ttc.dialects.index import Expr
+from ttc.dialects.index import Expr, var
+from ttc.dialects.pipeline import RepeatedOp
 from ttc.dialects.program import Role
 from ttc.dialects.syntax import require
 
@@ -110,7 +111,8 @@ class Dataflow(Kernel):
         reads = [op for op in _among(body.ops, cb.ReadOp) if _role(op) is self.role]
         for key in dict.fromkeys(_channel(read) for read in reads if read.senders):
             self._read_ahead(body, trip, [read for read in reads if _channel(read) == key])
-        for read in reads:
+        self._read_early([read for read in reads if read.early], trip)
+        for read in (read for read in reads if not read.early):
             code.call("cb_reserve_back", read.buffer.result, read.tile_count)
             address = self._pointer(read.buffer)
             if read.prefetch is None:
@@ -142,6 +144,17 @@ class Dataflow(Kernel):
                 code.add(copy := op.clone(self.values))
                 copy.set(waits=True)
                 code.call("cb_pop_front", op.buffer.result, op.tile_count)
+
+    def _read_early(self, reads: Sequence[cb.ReadOp], trip: Expr) -> None:
+        code = self.code
+        for read in reads:
+            code.call("cb_reserve_back", read.buffer.result, read.tile_count)
+        addresses = {read: self._pointer(read.buffer) for read in reads}
+        if held := {read: addresses.pop(read) for read in reads if read.held}:
+            with code.when([-var(code.pure(RepeatedOp, [], i32, "repeated"), 2)]):
+                self._fill(held, trip, pushes=False)
+            self._push(held)
+        self._fill(addresses, trip)
 
     def _pointer(self, buffer: cb.BufferOp) -> Expr:
         return self.code.ask("get_write_ptr", buffer.result, hint=f"{buffer.label.data}_l1")
@@ -221,7 +234,7 @@ class Dataflow(Kernel):
             code.add(noc.SendOp.make(args))
         return receiving
 
-    def _fill(self, addresses: Mapping[cb.ReadOp, Expr], trip: Expr) -> None:
+    def _fill(self, addresses: Mapping[cb.ReadOp, Expr], trip: Expr, pushes: bool = True) -> None:
         """What this core reads for itself is on its way while it waits for a sender."""
         code, groups = self.code, dict[Hashable, dict[cb.ReadOp, Expr]]()
         for read, address in addresses.items():
@@ -234,7 +247,7 @@ class Dataflow(Kernel):
             first, *_ = batch = list(reads)
             if first.count is None:
                 self._fetch(batch, addresses)
-                self._push(batch)
+                self._push(batch if pushes else ())
                 continue
             with code.loop(first.tile_count // first.count.data, "piece") as piece:
                 self._request(first, addresses[first], piece * first.count.data, first.count.data)
@@ -245,7 +258,7 @@ class Dataflow(Kernel):
             has_them = channel.is_sender(trip) if channel.senders == 1 else [Expr(-1)]
             with code.when(has_them, holds=False):
                 code.add(noc.WaitOp.make([ends[key]]))
-            self._push(sent)
+            self._push(sent if pushes else ())
 
     def _request(
         self, read: cb.ReadOp, address: Expr, first: Expr | None = None, count: int | None = None

@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ttc.dialects import program
+from ttc.dialects.pipeline import pipelines
 from ttc.hardware.cards import CARDS
 from ttc.hardware.costs import throttle_level
 
@@ -25,7 +26,13 @@ class ThrottleMatmulsPass(ModulePass):
     target: str = "p150"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for definition in program.definitions(op):
-            level = throttle_level(CARDS[self.target], math.prod(definition.grid_size))
+        definitions = {each.sym_name: each for each in program.definitions(op)}
+        cores = {name: math.prod(each.grid_size) for name, each in definitions.items()}
+        for each in pipelines(op):
+            stages = dict(zip(each.kernels or (), each.stages, strict=True))
+            busy = (w * h for name, (_, _, w, h) in stages.items() if definitions[name].multiplies)
+            cores |= dict.fromkeys(stages, sum(busy))
+        for name, definition in definitions.items():
+            level = throttle_level(CARDS[self.target], cores[name])
             if level and definition.multiplies:
                 definition.set(throttle=level)

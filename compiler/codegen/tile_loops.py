@@ -160,6 +160,7 @@ class TileLoops:
         by_writer = (early and 1 in plan.work_grid) or plan.writer_sends(side, self.grid, node.axes)
         by_writer |= not side and self._is_in_l1(node) and node.is_held_last(plan)
         read.set(kernel=Role.WRITER if by_writer else Role.READER)
+        read.set(early=node.is_early, held=node.is_held)
         read.set(index=isinstance(op, block.IndexOp), fill=op.properties.get("fill"))
         read.set(halo=node.halo.tap if node.halo else None, short_lines=node.short_lines(plan) > 0)
         if side:
@@ -199,7 +200,7 @@ class TileLoops:
         tiles = Counter[Scope]()
         for node in slow:
             read = reads[node]
-            if node in own or read.index or read.multicast or read.count:
+            if node in own or read.index or read.multicast or read.count or read.early:
                 continue
             if any(other.scope is node.scope and other.is_held_last(self.plan) for other in own):
                 continue

@@ -2,7 +2,8 @@
 
 Expects kernels as allocate-l1 leaves them, and changes nothing. Each circular buffer must be
 reserved, pushed and popped equally often, in amounts that divide it. DST slots, L1, the number of
-circular buffers and the code must be within the card's limits.
+circular buffers and the code must be within the card's limits. The channels of a pipeline must
+be unable to deadlock.
 """
 
 import math
@@ -21,6 +22,7 @@ from ttc.compiler.planning import placement
 from ttc.dialects import cb, program
 from ttc.dialects.calls import CallOp, as_value
 from ttc.dialects.index import Expr
+from ttc.dialects.pipeline import pipelines
 from ttc.hardware.cards import CARDS, Card
 from ttc.hardware.code_sizes import CODE_BYTES
 
@@ -34,6 +36,10 @@ _WORD_BYTES = 4
 class TooLargeError(VerifyException):
     """A program that is right, but needs more than the card has."""
 
+    def __init__(self, problem: str, program: str = "") -> None:
+        super().__init__(f"program {program}: {problem}" if program else problem)
+        self.program = program
+
 
 def _signals(block: Block) -> Counter[tuple[cb.BufferOp, str]]:
     """How many tiles each call on each buffer covers in one run of `block`."""
@@ -41,6 +47,8 @@ def _signals(block: Block) -> Counter[tuple[cb.BufferOp, str]]:
     for op in block.ops:
         if isinstance(op, scf.ForOp):
             totals.update({key: n * trip_count(op) for key, n in _signals(op.body.block).items()})
+        elif isinstance(op, scf.IfOp) and program.EVERY_KERNEL in op.attributes:
+            totals.update(_signals(op.true_region.block))
         elif isinstance(op, scf.IfOp):
             first, second = (_signals(r.block) if r.blocks else Counter() for r in op.regions)
             # What a branch both fills and empties, the other need not touch.
@@ -113,17 +121,20 @@ def code_bytes(definition: program.KernelsOp) -> int:
     return ops + _KERNEL_BYTES * (len(definition.kernels) + 2)
 
 
-def _verify_size(definition: program.KernelsOp, card: Card, l1_bytes: int) -> None:
+def _verify_size(definition: program.KernelsOp, card: Card, l1_bytes: int, words: int) -> None:
+    """The reader and the writer each get a table of so many `words`."""
     buffers = cb.buffers_of(definition)
     limits = {
         "bytes of L1": (sum(b.size_bytes for b in buffers), l1_bytes),
         "circular buffers": (len(buffers), card.circular_buffers),
         "semaphores": (definition.semaphores.data, card.semaphores),
-        "bytes of code": (code_bytes(definition), card.code_bytes),
+        "runtime arguments": (words + sum(card.grid), card.runtime_args),
+        "bytes of code": (code_bytes(definition) + 2 * _WORD_BYTES * words, card.code_bytes),
     }
     for what, (needed, limit) in limits.items():
         if needed > limit:
-            raise TooLargeError(f"it needs {needed} {what}, and {card.name} has {limit}")
+            problem = f"it needs {needed} {what}, and {card.name} has {limit}"
+            raise TooLargeError(problem, definition.sym_name.data)
 
 
 @dataclass(frozen=True)
@@ -133,11 +144,16 @@ class VerifyPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         card = CARDS[self.target]
+        tables: dict[object, int] = {}
+        for each in pipelines(op):
+            each.verify_()
+            tables |= dict.fromkeys(each.kernels or (), len(each.table or ()))
         for definition in program.definitions(op):
             try:
                 if definition.checked is None:
                     _verify_balance(definition)
                 _verify_dst(definition, card)
-                _verify_size(definition, card, placement.l1_for_buffers(op, card))
             except VerifyException as error:
-                raise type(error)(f"program {definition.sym_name.data}: {error}") from None
+                raise VerifyException(f"program {definition.sym_name.data}: {error}") from None
+            room = placement.l1_for_buffers(op, card)
+            _verify_size(definition, card, room, tables.get(definition.sym_name, 0))

@@ -2,7 +2,8 @@
 
 Expects `@main` as canonicalize leaves it. Leaves no product, in a loop of a known count, of a few
 rows that depend only on the counter with a matrix that never changes. A product of a concatenation
-is first made a sum of products, if one of those can then leave.
+is first made a sum of products, if one of those can then leave. Where it joins a loop's own state
+to the result of a layer below, the product of that is stored, to be a stage of a pipeline.
 
     graph.while(%zero, %h) {                          %all = graph.contract(%xs, %w[:n])
       %0 = graph.contract([%xs[%i], %h], %w)     =>   graph.while(%zero, %h) {
@@ -71,7 +72,10 @@ def _cut(value: SSAValue, dim: int) -> int | None:
 
 
 class Loop:
-    def __init__(self, outer: Builder, loop: graph.WhileOp, trips: int, lossy: bool) -> None:
+    def __init__(
+        self, outer: Builder, loop: graph.WhileOp, trips: int, lossy: bool, spatial: bool
+    ) -> None:
+        self.spatial = spatial
         self.outer, self.inner, self.body = outer, Builder(loop.body), loop.body
         self.trips, self.lossy, self.counters = trips, lossy, _counters(loop)
         self.precise = accuracy.precise(loop.body)
@@ -166,7 +170,11 @@ class Loop:
             return None
         letter = next((c for c in op.summed if _cut(varying, own.index(c))), next(iter(op.summed)))
         parts = self._parts(varying, own.index(letter))
-        if not any(self.is_scanned(part) for part, _ in parts):
+        is_hoisted = any(self.is_scanned(part) for part, _ in parts)
+        carried = [part in self.body.args for part, _ in parts]
+        is_aligned = not any(span.start % TILE for _, span in parts)
+        is_staged = self.spatial and is_aligned and any(carried) and not all(carried)
+        if not (is_hoisted or is_staged):
             return None
         # A lossy product has no more bits than a bf16.
         narrow = self.lossy and op.result not in self.precise
@@ -181,9 +189,12 @@ class Loop:
                 factor = self.outer.copy(self._outside(factor)) if span.start % TILE else factor
                 operands = [factor, part] if side else [part, factor]
                 term = build.add(graph.ContractOp, operands, shape, "f32", spec=op.spec)
+                if not is_hoisted and part not in self.body.args:
+                    term = build.convert(build.copy(build.convert(term, dtype)), "f32")
             total = term if total is None else build.map("add", total, term)
         assert total is not None
-        remarks.add(op, "its product of what the loop scans is made for all trips at once")
+        if is_hoisted:
+            remarks.add(op, "its product of what the loop scans is made for all trips at once")
         return build.convert(total, dtype_of(op.result))
 
     def _hoisted(
@@ -201,9 +212,9 @@ class Loop:
         return self.inner.view(every, access_of(shape, lambda at: [step, *at]), None, [counter])
 
 
-def _hoist(build: Builder, lossy: bool, op: Operation) -> None:
+def _hoist(build: Builder, lossy: bool, spatial: bool, op: Operation) -> None:
     if isinstance(op, graph.WhileOp) and op.trips is not None and op.trips.data >= _LEAST_TRIPS:
-        loop = Loop(build, op, op.trips.data, lossy)
+        loop = Loop(build, op, op.trips.data, lossy, spatial)
         loop.inner.rewrite(loop.visit)
 
 
@@ -213,10 +224,11 @@ class HoistProductsPass(ModulePass):
     opt_level: int = 2
     precision: str = "default"
     fidelity: str = "hifi4"
+    spatial: bool = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         lossy = self.precision == "fast" or FIDELITIES[self.fidelity] < EXACT_PHASES
         for block in blocks(program.main_block(op)) if self.opt_level else ():
             if any(isinstance(each, graph.WhileOp) for each in block.ops):
                 build = Builder(block)
-                build.rewrite(partial(_hoist, build, lossy))
+                build.rewrite(partial(_hoist, build, lossy, self.spatial and self.opt_level > 1))

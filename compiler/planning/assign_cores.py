@@ -66,6 +66,16 @@ def _beside_banks(
         parts[[first, second]] = parts[[second, first]]
 
 
+def lay_on_grid(dispatch: DispatchOp, card: Card) -> None:
+    plan = Plan.of(dispatch)
+    dispatch.set(grid=(grid := plan.grid(card.grid)))
+    for load in (op for op in dispatch.body.ops if isinstance(op, block.LoadOp)):
+        side = plan.shared_over(block.tiles_of(load.result).axes, grid)
+        # A single row costs less to read on every core than to send as whole tiles.
+        if side and len(block.tiles_of(load.result).dims) == 2:
+            load.set(multicast=side)
+
+
 @dataclass(frozen=True)
 class AssignCoresPass(ModulePass):
     name = "assign-cores"
@@ -75,16 +85,9 @@ class AssignCoresPass(ModulePass):
         cores = cores_of(op, CARDS[self.target])
         for dispatch in dispatches(op):
             card, plan = cores(dispatch.sym_name.data), Plan.of(dispatch)
-            grid = plan.grid(card.grid)
-            for load in (inner for inner in dispatch.body.ops if isinstance(inner, block.LoadOp)):
-                side = plan.shared_over(block.tiles_of(load.result).axes, grid)
-                # A single row costs less to read on every core than to send as whole tiles.
-                if side and len(block.tiles_of(load.result).dims) == 2:
-                    load.set(multicast=side)
+            lay_on_grid(dispatch, card)
             if strides := _local_strides(dispatch, plan, card):
-                grid = card.grid
-                dispatch.set(cores=_beside_banks(strides, plan, grid, card))
+                dispatch.set(grid=card.grid, cores=_beside_banks(strides, plan, card.grid, card))
                 remarks.add(
                     dispatch.sym_name.data, "each core is placed beside the banks that it reads"
                 )
-            dispatch.set(grid=grid)

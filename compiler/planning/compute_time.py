@@ -19,7 +19,7 @@ from ttc.hardware.formats import FORMATS, TILE
 from ttc.hardware.kernel_api import CALLS
 
 # Of code, fitted to the verifier's count.
-_KERNELS_BYTES = 7850
+KERNELS_BYTES = 7850
 _STAGE_BYTES = 1750
 _CALL_SHARE = 0.42
 _REPLAYS = ("matmul", "transpose", "reduce")
@@ -413,7 +413,7 @@ class ComputeTime:
         self._enter(schedule.root, {})
         parts = (part for t in self.stages.values() for part in (t.each, t.result, t.entry))
         calls = sum(part.code_bytes for part in parts)
-        self.code_bytes = _KERNELS_BYTES + _STAGE_BYTES * len(stages) + int(_CALL_SHARE * calls)
+        self.code_bytes = KERNELS_BYTES + _STAGE_BYTES * len(stages) + int(_CALL_SHARE * calls)
 
     def _enter(self, scope: Scope, settings: Settings) -> None:
         for item in scope.items:

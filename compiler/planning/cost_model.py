@@ -39,6 +39,11 @@ _SCALAR_ACCESS_CYCLES = 15
 _SCALAR_OP_CYCLES = 2
 _SLACK = 0.008
 _DRAM_PENALTY = 0.3
+_DRAM_BUSY = 1.15  # The banks are seldom all at work.
+# The shares of a step's early loads that count against its plan, though other steps may hide them.
+_EXPOSED = 0.25
+_EXPOSED_ONCE = 0.05
+_RIVALS = 3  # About so many stages wait for what one of them takes of DRAM.
 
 
 def launch_cycles(card: Card) -> float:
@@ -93,6 +98,13 @@ class Estimate(NamedTuple):
     """The sides on which senders might do better to take turns."""
 
 
+class Loading(NamedTuple):
+    """The cycles that a step's early loads take."""
+
+    core: float
+    dram: float
+
+
 class Costs:
     """The figures of one schedule that no block size changes, with its tensors in given places."""
 
@@ -116,11 +128,14 @@ class Costs:
         loads: dict[Scope, list[Move]] = defaultdict(list)
         needs: dict[Stage | Scope, list[Move]] = defaultdict(list)
         for node in (node for scope in schedule.root.walk() for node in scope.loads):
+            if node.is_early:
+                continue
             later = is_direct(node, card, own.get(node)) and node.prefetched_in
             loads[later or node.scope].append(moves[node])
             if users := [node.scope.item_of(user) for user in node.users if user.stage]:
                 needs[min(users, key=node.scope.items.index)].append(moves[node])
         stores_are_slow = any(m.transfer.is_slow and not m.is_load for m in moves.values())
+        self._early = [move for node, move in moves.items() if node.is_early]
         slow = (move for node, move in moves.items() if move.transfer.is_slow and node in own)
         halved = (move for move in slow if move.transfer.is_picked or not move.staging)
         self.work = Work(compute, moves, loads, needs, set() if stores_are_slow else set(halved))
@@ -168,16 +183,46 @@ class Costs:
             if plan.senders(plan.shared_over(n.axes, grid), n.scope.trips(plan)) > 1
         ]
 
+    def _dram_cycles(self, move: Move, plan: Plan) -> float:
+        if move.tensor is None or move.shard:
+            return 0
+        node, grid, scope = move.node, plan.grid(self.card.grid), move.node.scope
+        side = plan.shared_over(node.axes, grid) if move.is_sharable else None
+        tiles = node.tiles(plan) * (
+            plan.work_grid[side is Side.OUTER] if side else math.prod(plan.work_grid)
+        )
+        while scope.parent:
+            tiles, scope = tiles * scope.trips(plan), scope.parent
+        return (move.fetches(tiles) if move.misses else tiles) * move.bank * _DRAM_BUSY
+
+    def dram_cycles(self, plan: Plan) -> float:
+        """What all but the early loads take of the banks."""
+        moves = (move for node, move in self.work.moves.items() if not node.is_early)
+        return sum(self._dram_cycles(move, plan) for move in moves)
+
+    def loading(self, plan: Plan, with_held: bool) -> Loading:
+        moves = [move for move in self._early if with_held or not move.node.is_held]
+        core, grid = float(bool(moves)) * round_trip(self.card), plan.grid(self.card.grid)
+        for move in moves:
+            is_sent = move.is_sharable and plan.shared_over(move.node.axes, grid)
+            each = max(move.issue, move.own_link) + (move.own_link if is_sent else 0)
+            core += move.node.tiles(plan) * each + round_trip(self.card) * bool(is_sent)
+        return Loading(core, sum(self._dram_cycles(move, plan) for move in moves))
+
     def estimate(self, plan: Plan) -> Estimate:
         compute, ghz = self.compute.total(plan), self.card.clock_ghz
         timeline = Timeline(self.work, plan, self.card)
         cycles, use = timeline.total(compute)
         cycles += self.start
         # The verifier's count of the code is a bound, and about twice what is sent.
-        cycles += dispatch_ns(self.card.timing, cycles / ghz, self.code_bytes // 2, 0, 0) * ghz
+        cycles += dispatch_ns(self.card.timing, cycles / ghz, [self.code_bytes // 2]) * ghz
         # Of two plans with the same bottleneck, the one that loads the rest less is held up less.
         cycles += _SLACK * (compute + use.reader + use.writer + use.shared + use.banks)
         penalty = self._in_dram + _DRAM_PENALTY * use.banks
+        if self.schedule.is_step:
+            each, once = (self.loading(plan, with_held) for with_held in (False, True))
+            penalty += _EXPOSED * each.core + _EXPOSED_ONCE * sum(once)
+            penalty += _RIVALS * (each.dram + self.dram_cycles(plan))
         slow = tuple(sorted(timeline.slow_senders))
         return Estimate(cycles + math.prod(plan.work_grid) / 2, penalty, slow)
 

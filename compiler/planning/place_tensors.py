@@ -83,7 +83,8 @@ def addresses(
     for later, earlier in sorted(replaced.items()):
         first = firsts[later] = firsts[earlier]
         size, life = spans.pop(later)
-        spans[first] = size, range(spans[first][1].start, life.stop)
+        before = spans[first][1]
+        spans[first] = size, range(before.start, max(before.stop, life.stop))
     taken: dict[int, list[tuple[int, int]]] = defaultdict(list)
     offsets, total = [0] * len(tensors), 0
     for number, (size, life) in sorted(spans.items(), key=lambda pair: -pair[1][0]):
@@ -94,7 +95,10 @@ def addresses(
     return [offsets[first] for first in firsts], total
 
 
-def offsets_in(main: Block) -> tuple[dict[SSAValue, int], int]:
+def offsets_in(
+    main: Block, slacks: Mapping[program.LaunchOp, int] = {}
+) -> tuple[dict[SSAValue, int], int]:
+    """What a launch of `slacks` reads keeps its place for so many more ops."""
     # A result of the model outlives the run, so it has a buffer of its own.
     lifetimes, results = Lifetimes(main), set(graph.yielded(main))
     values = [v for launch in lifetimes.launches for v in launch.outputs if v not in results]
@@ -108,9 +112,22 @@ def offsets_in(main: Block) -> tuple[dict[SSAValue, int], int]:
         for operand in lifetimes.replaced(launch)
         if operand in numbers and operand.type == result.type
     }
-    sizes = [(layout.l1_bytes(placement.tensor_of(v)), lifetimes.of(v)) for v in values]
+    lives: dict[SSAValue, range] = {value: lifetimes.of(value) for value in values}
+    for launch, slack in slacks.items():
+        for value in filter(lives.__contains__, launch.inputs):
+            end = max(lives[value].stop, lifetimes.positions[launch] + 1 + slack)
+            lives[value] = range(lives[value].start, end)
+    sizes = [(layout.l1_bytes(placement.tensor_of(v)), life) for v, life in lives.items()]
     found, size = addresses(sizes, replaced)
     return dict(zip(values, found, strict=True)), size
+
+
+def write(module: ModuleOp, offsets: Mapping[SSAValue, int], size: int) -> None:
+    for launch in {value.owner for value in offsets}:
+        assert isinstance(launch, program.LaunchOp)
+        launch.set(offsets=[offsets.get(value, 0) for value in launch.outputs])
+    if size:
+        module.attributes[placement.L1_BYTES] = IntAttr(size)
 
 
 @dataclass(frozen=True)
@@ -118,9 +135,4 @@ class PlaceTensorsPass(ModulePass):
     name = "place-tensors"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        offsets, size = offsets_in(program.main_block(op))
-        for launch in {value.owner for value in offsets}:
-            assert isinstance(launch, program.LaunchOp)
-            launch.set(offsets=[offsets.get(value, 0) for value in launch.outputs])
-        if size:
-            op.attributes[placement.L1_BYTES] = IntAttr(size)
+        write(op, *offsets_in(program.main_block(op)))

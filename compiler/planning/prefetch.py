@@ -61,12 +61,17 @@ def add(before: LaunchOp, launch: LaunchOp, weight: SSAValue) -> SSAValue:
     return copy
 
 
+def drop(op: LaunchOp) -> None:
+    """Undo `add`. The programs are made to match by `lay_out`."""
+    op.outputs[-1].replace_all_uses_with(op.inputs[-1])
+    op.operands, op.results = op.operands[:-1], op.results[:-1]
+    op.prefetches = None
+    op.set(offsets=[each.data for each in op.offsets or ()][:-1])
+
+
 def remove(module: ModuleOp, names: Collection[str]) -> None:
     """The launches of these programs leave the next weight in DRAM."""
     for op in program.main_block(module).walk():
         if isinstance(op, LaunchOp) and op.program_name in names:
-            op.outputs[-1].replace_all_uses_with(op.inputs[-1])
-            op.operands, op.results = op.operands[:-1], op.results[:-1]
-            op.prefetches = None
-            op.set(offsets=[each.data for each in op.offsets or ()][:-1])
+            drop(op)
     lay_out(module, {})

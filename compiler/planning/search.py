@@ -154,6 +154,11 @@ class Space:
                 yield boundary, *limits
             yield boundary, 1, self.cores
 
+    def divisions_near(self, plan: Plan) -> list[Division]:
+        inner = [self.outputs.index(axis) for axis in plan.inner]
+        boundary = min(inner, default=len(self.outputs) - 1)
+        return [d for d in self._divisions() if d[0] in (boundary, len(self.outputs))]
+
     def _starts(self) -> Iterator[dict[str, int]]:
         """Reductions in short blocks, which suits a product, and whole, which suits a softmax."""
         for longest in (_SHORT_BLOCK, math.inf) if self.reduced else (_SHORT_BLOCK,):
@@ -206,7 +211,7 @@ class Space:
         tiles = plan.tiles(self.outputs) * math.prod(plan.trips)
         if is_sound and (self._repeats(plan) or 0.9 * self._rate * tiles > limit):
             return False
-        costs = self._costs_of(plan, shards)
+        costs = self.costs_of(plan, shards)
         compute = costs.compute.total(plan)
         self._rate = min(self._rate or math.inf, compute / tiles)
         if is_sound and (costs.schedule.recomputes or costs.least + compute > limit):
@@ -254,7 +259,7 @@ class Space:
             self._schedules[loops] = ComputeTime(schedule, self.card, self.phases)
         return self._schedules[loops]
 
-    def _costs_of(self, plan: Plan, shards: Shards) -> Costs:
+    def costs_of(self, plan: Plan, shards: Shards) -> Costs:
         compute = self.compute_time(plan)
         widths = {node: node.width(plan) for node in compute.schedule.in_rows}
         if (key := (compute, shards, *widths.values())) not in self._costs:
@@ -271,7 +276,7 @@ class Space:
     def _estimate(self, plan: Plan, shards: Shards) -> tuple[Estimate, int, bool]:
         if self.dispatch.unit.data is Unit.SCALAR:
             return scalar_estimate(self.dispatch, plan, self.card, self._tensors(shards)), 0, False
-        costs = self._costs_of(plan, shards)
+        costs = self.costs_of(plan, shards)
         cycles, penalty, slow = costs.estimate(plan)
         buffers = costs.schedule.buffers + len(costs.read_ahead(plan))
         too_long = costs.code_bytes > _CODE_SHARE * self.card.code_bytes
@@ -314,8 +319,17 @@ class Search:
 
     def ranked(self, shards: Shards, l1_bytes: int) -> list[Option]:
         """The best plans that the search met, fastest first. Only the first may not fit."""
+        return self._with_dst(self._explore(shards, l1_bytes), shards, l1_bytes)
+
+    def near(self, plan: Plan, shards: Shards, l1_bytes: int) -> Option:
+        """The best plan of its one dispatch that divides the axes as `plan` does, or all as one."""
+        [space] = self.spaces
+        found = {o.plan.key: o for o in space.explore(shards, l1_bytes, space.divisions_near(plan))}
+        return self._with_dst(sorted(found.values(), key=_score)[:1], shards, l1_bytes)[0]
+
+    def _with_dst(self, found: list[Option], shards: Shards, l1_bytes: int) -> list[Option]:
         options = []
-        for rank, option in enumerate(self._explore(shards, l1_bytes)):
+        for rank, option in enumerate(found):
             space, halved = option.space, replace(option.plan, dst=Dst.HALF)
             is_tiled = option.dispatch.unit.data is Unit.TILE
             if is_tiled and space.compute_time(option.plan).schedule.needs_whole_dst:

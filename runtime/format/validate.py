@@ -16,7 +16,7 @@ from ttc.runtime.model import (
     blocks_of,
     inputs_of,
 )
-from ttc.runtime.program import PlacedBuffer, PlacedKernel, Program, Semaphore
+from ttc.runtime.program import PlacedBuffer, PlacedKernel, Program, Semaphore, Stage
 
 _MAX_RANK = 64
 _MAX_PAGES = 1 << 32
@@ -75,8 +75,8 @@ def _is_grid(grid: tuple[int, int]) -> bool:
 
 def _check_program(program: Program) -> None:
     name = program.name
-    parts: list[PlacedKernel | PlacedBuffer | Semaphore]
-    parts = [*program.kernels, *program.buffers, *program.semaphores]
+    parts: list[PlacedKernel | PlacedBuffer | Semaphore | Stage]
+    parts = [*program.kernels, *program.buffers, *program.semaphores, *program.stages]
     for placed in parts:
         ranges = placed.cores.ranges
         fits = all(_is_grid((x + w, y + h)) and w and h for x, y, w, h in ranges)
@@ -90,6 +90,13 @@ def _check_program(program: Program) -> None:
         all(each.value < 1 << 32 for each in program.semaphores), f"{name} has too large a value"
     )
     _require(all(each.count <= _MAX_GRID for each in program.arguments), f"{name} has no such grid")
+    for each in program.arguments:
+        _require(all(word < 1 << 32 for word in each.words), f"{name} has too large an argument")
+        is_once = len(set(each.relocations)) == len(each.relocations)
+        is_inside = max(each.relocations, default=-1) < len(each.words)
+        _require(is_once and is_inside, f"{name} has an impossible table")
+    sources = (source for stage in program.stages for source, _ in stage.streams)
+    _require(max(sources, default=-1) < len(program.stages), f"{name} has a stream from no stage")
     for buffer in program.buffers:
         _require(bool(buffer.views), f"{name} has a buffer that is no circular buffer")
         _require(buffer.address is None, f"{name} has a buffer at a fixed address")
@@ -173,6 +180,9 @@ class _Scope:
             _require(step.program < len(self._model.programs), f"no program {step.program}")
             _require(count <= len(step.inputs), "a launch overwrites more than it has")
             self._alike(step.inputs[:count], step.outputs[:count])
+            tables = self._model.programs[step.program].arguments
+            last = max((each.words[n] for each in tables for n in each.relocations), default=-1)
+            _require(last < len(step.inputs + step.outputs[count:]), "a launch lacks a buffer")
         elif isinstance(step, Collective):
             mesh, members = self._model.mesh, [n for group in step.groups for n in group]
             _require(step.program < len(mesh.programs if mesh else ()), "no such mesh program")

@@ -1,12 +1,13 @@
 """From a launch's measurements to how well it uses the card, and what limits it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ttc.hardware.cards import Card
 from ttc.hardware.costs import PEAK_PHASE_CYCLES
 from ttc.hardware.formats import FIDELITIES, TILE
 from ttc.runtime.measurements import CAUSES, PROCESSORS, MeshReport, ProgramReport
-from ttc.runtime.program import Program
+from ttc.runtime.program import Program, Stage
 from ttc.runtime.reports.python import Figures, lines_and_signposts
 
 # A resource that is busy for less of the time than this is not called the limit.
@@ -30,6 +31,20 @@ class Group:
     launches: int = 0
     device_ns: float = 0
     dram_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class StageRow:
+    """A stage of a pipeline."""
+
+    cores: tuple[int, int, int, int]
+    """The first x and y, then the columns and rows."""
+    steps: dict[str, int]
+    streams: list[tuple[int, int]]
+    """Each stage whose results it reads, and their bytes in one launch."""
+    busy: float
+    """The share of the launch for which its busiest processor works."""
+    is_slowest: bool
 
 
 @dataclass(frozen=True)
@@ -57,6 +72,7 @@ class Row:
     advice: str
     lines: Figures
     signposts: Figures
+    stages: list[StageRow]
 
 
 def core_count(card: Card) -> int:
@@ -92,6 +108,15 @@ def analyse(group: Group) -> Row:
     moved = counters["bytes_read"].sum() + counters["bytes_written"].sum()
     buffers = sum({region.address: region.bytes for region in launch.l1_regions}.values())
     lines, signposts = lines_and_signposts(launch, group.program)
+    if group.program and group.program.stages:
+        # Each stage has buffers of its own, from the same address on.
+        buffers = max(region.address + region.bytes for region in launch.l1_regions) - card.l1_base
+    stages = _stages(launch, group.program.stages if group.program else ())
+    advice = _advice(group, limit, matrix, vector)
+    for number, stage in enumerate(stages):
+        if stage.is_slowest and len(stages) > 1:
+            names = ", ".join(stage.steps)
+            advice = f"Its slowest stage is {number}, which runs {names}. {advice}"
     return Row(
         name=launch.name,
         sources=list(group.program.sources) if group.program else [],
@@ -111,10 +136,27 @@ def analyse(group: Group) -> Row:
         roofline_share=floor_ns / launch.device_ns,
         estimated_share=launch.estimated_share,
         limit=limit,
-        advice=_advice(group, limit, matrix, vector),
         lines=lines,
         signposts=signposts,
+        advice=advice,
+        stages=stages,
     )
+
+
+def _stages(launch: ProgramReport, stages: Sequence[Stage]) -> list[StageRow]:
+    working = launch.cycles[..., CAUSES.index("busy")].max(axis=1, initial=0)
+    by_core = dict(zip(launch.core_coordinates, working.tolist(), strict=True))
+    busy = [max(by_core.get(core, 0) for core in stage.cores) for stage in stages]
+    return [
+        StageRow(
+            stage.cores.ranges[0],
+            dict(stage.steps),
+            list(stage.streams),
+            busy[number] / max(launch.kernel_cycles, 1),
+            number == busy.index(max(busy)),
+        )
+        for number, stage in enumerate(stages)
+    ]
 
 
 def _share(launch: ProgramReport, processors: tuple[str, ...], causes: tuple[str, ...]) -> float:

@@ -5,6 +5,7 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const ACCENT = "var(--accent)", IDLE = "var(--idle)", LINE = "var(--line)";
 const STATE_COLOURS = ["#2f9e6e", "#f0b429", "#e8743b", "#4c9be8", "#2b5fb0", "#c45ab3", "#aab4c2"];
 const NOC_COLOURS = ["#1d8fe0", "#ec6a2c"];
+const STAGE = "#2f9e6e", SLOWEST = "#d6336c";
 const NODE_LABELS = { dram: "DRAM", ethernet: "ETH", pcie: "PCIe", arc: "ARC" };
 
 function fill(node, attributes, children) {
@@ -81,6 +82,31 @@ function drawTable() {
   show("programs", table(columns, data.programs, (number) => ({ tabindex: 0, onfocus: () => choose(number), onclick: () => choose(number) })));
 }
 
+function drawStages(stages, atX, atY, margin) {
+  const frames = stages.map(({ cores: [x, y, columns, rows] }) =>
+    [atX(x) - margin, atY(y) - margin, atX(x + columns - 1) + margin, atY(y + rows - 1) + margin]);
+  return stages.flatMap((stage, number) => {
+    const [left, top, right, bottom] = frames[number], colour = stage.is_slowest ? SLOWEST : STAGE;
+    const steps = Object.entries(stage.steps).map(([name, count]) => `${count} x ${name}`).join(", ");
+    const streams = stage.streams.flatMap(([source, bytes]) => {
+      // Those that go down bend to the right of the cores, and those that go up bend further.
+      const [, above, start, below] = frames[source], y1 = (above + below) / 2, y2 = (top + bottom) / 2;
+      const bend = Math.max(start, right) + 14 * Math.abs(number - source) + (source < number ? 14 : 34);
+      return [
+        svg("path", { class: "stream", d: `M ${start} ${y1} C ${bend} ${y1}, ${bend} ${y2}, ${right + 8} ${y2}`, fill: "none", stroke: STAGE, "stroke-width": 3 },
+          tip(`stage ${source} to stage ${number}: ${size(bytes)}`)),
+        svg("path", { d: `M ${right} ${y2} l 10 -6 v 12 z`, fill: STAGE }),
+      ];
+    });
+    return [
+      box(left, top, right - left, bottom - top, "none", `stage ${number}, ${percent(stage.busy)} busy: ${steps}`,
+        { class: "stage", rx: 6, stroke: colour, "stroke-width": 3 }),
+      label(left, top - 2, `stage ${number}${stage.is_slowest ? ", the slowest" : ""}`, "start", `fill: ${colour}; font-size: 10px; font-weight: 600`),
+      ...streams,
+    ];
+  });
+}
+
 function drawFloor(detail, chosenCore) {
   const card = data.cards[detail.card], step = 46, side = 30, margin = 38;
   const at = (index) => margin + index * step, shapes = [], ports = {};
@@ -120,6 +146,7 @@ function drawFloor(detail, chosenCore) {
     shapes.push(label(at(x), at(y) + 4, String(Math.round(100 * use)), "middle",
       `fill: var(--${use > 0.6 ? "panel" : "ink"})`));
   });
+  shapes.push(...drawStages(detail.stages, (x) => at(card.worker_x[x]), (y) => at(card.worker_y[y]), side / 2 + 4));
   for (let x = 0; x < width; x++) shapes.push(label(at(x), 10, String(x), "middle"));
   for (let y = 0; y < height; y++) shapes.push(label(6, at(y) + 4, String(y), "middle"));
   const picture = canvas(at(width) - 20, at(height) - 20, shapes);
@@ -127,6 +154,7 @@ function drawFloor(detail, chosenCore) {
   show("floor", picture, legend([
     [ACCENT, "% of the time that a core's busiest processor works"], [NOC_COLOURS[0], "NoC 0, right and down"],
     [NOC_COLOURS[1], "NoC 1, up and left"], [null, "A wider link carries more. Click a core for its timeline."],
+    ...(detail.stages.length ? [[STAGE, "a stage, and its streams to others"], [SLOWEST, "the slowest stage"]] : []),
   ]));
 }
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import FIDELITIES
-from ttc.runtime.measurements import CAUSES, PROCESSORS, ProgramReport
+from ttc.runtime.measurements import CAUSES, PROCESSORS, ProgramReport, Region
+from ttc.runtime.program import Program
 from ttc.runtime.reports import analysis, floor, text
 from ttc.runtime.reports.analysis import Group
 from ttc.runtime.reports.trace import STATES
@@ -37,8 +38,11 @@ def render(
         "states": [STATES[cause] for cause in CAUSES],
         "kinds": floor.KINDS,
         "cards": {group.first.card.name: _card(group.first.card) for group in groups},
-        "details": [_details(group, group in longest) for group in groups],
         "python": [list(text.python_tables(row)) for row in summary["programs"]],
+        "details": [
+            _details(group, group in longest) | {"stages": row["stages"]}
+            for group, row in zip(groups, summary["programs"], strict=True)
+        ],
         "order": [
             (numbers[group], launch.dispatch_ns, launch.device_ns, launch.chip, start)
             for launch, group, start in zip(launches[:_MAX_LAUNCHES], order, starts, strict=False)
@@ -89,12 +93,24 @@ def _details(group: Group, in_full: bool) -> dict[str, Any]:
         ],
         "links": [(link.noc, *link.node, link.direction, link.bytes) for link in launch.links],
         "banks": launch.bank_bytes.tolist(),
-        "regions": launch.l1_regions,
+        "regions": _regions(group, slowest),
         "l1_tensor_bytes": launch.l1_tensor_bytes,
-        "kernels": {p.kernel.role: p.kernel.source for p in group.program.kernels}
-        if group.program
-        else {},
+        "kernels": _kernels(group.program) if group.program else {},
     }
+
+
+def _kernels(program: Program) -> dict[str, str]:
+    stages = {stage.cores: f" of stage {n}" for n, stage in enumerate(program.stages)}
+    return {p.kernel.role + stages.get(p.cores, ""): p.kernel.source for p in program.kernels}
+
+
+def _regions(group: Group, core: int) -> Sequence[Region]:
+    """Of a pipeline, only those of that core's stage."""
+    launch, program = group.first, group.program
+    if not (program and program.stages):
+        return launch.l1_regions
+    pairs = zip(launch.l1_regions, program.buffers, strict=True)
+    return [region for region, placed in pairs if launch.core_coordinates[core] in placed.cores]
 
 
 def _timelines(launch: ProgramReport, cores: set[tuple[int, int]]) -> dict[Any, list[str]]:

@@ -37,6 +37,7 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield from _chips(summary)
     for row in rows:
         yield f"\n{row['name']}{' (scalar code)' * row['scalar']}: {row['advice']}"
+        yield from (_stage(*each) for each in enumerate(row["stages"]))
         yield from (f"  {source}" for source in row["sources"][:_MAX_SOURCES])
         if (more := len(row["sources"]) - _MAX_SOURCES) > 0:
             yield f"  and {more} more"
@@ -57,6 +58,14 @@ def python_tables(row: Mapping[str, Any]) -> Iterator[str]:
     if signposts := row["signposts"]:
         rows = [["signpost", *headings], *(cells(each["name"], each) for each in signposts)]
         yield from ("", *(f"  {figures}" for figures in table(rows, left=2)))
+
+
+def _stage(number: int, stage: Mapping[str, Any]) -> str:
+    x, y, columns, rows = stage["cores"]
+    steps = ", ".join(f"{count} x {name}" for name, count in stage["steps"].items())
+    streams = "".join(f"; {size_text(size)} from stage {n}" for n, size in stage["streams"])
+    cores = f"{columns} x {rows} cores from ({x}, {y})"
+    return f"  stage {number}, {cores}, {stage['busy']:.0%} busy: {steps}{streams}"
 
 
 def _chips(summary: Mapping[str, Any]) -> Iterator[str]:

@@ -66,7 +66,7 @@ def test_the_public_interface_is_what_the_manual_says():
     assert parameters(ttc.compile) == (
         "source target opt_level precision fidelity "
         "input_shapes entry dump_ir weights weight_dtype autotune activation_dtype data_parallel "
-        "parameters"
+        "parameters spatial"
     )
     assert parameters(ttc.Executable.profile) == "self arrays timing_only"
     assert " ".join(sorted(cli.main.commands)) == (

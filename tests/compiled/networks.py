@@ -13,6 +13,7 @@ from ttc.runtime.model import Options
 FASTEST = {
     "weight_dtype": "bfp8_b",
     "activation_dtype": "bfp8_b",
+    "spatial": True,
     "fidelity": "lofi",
     "precision": "fast",
 }

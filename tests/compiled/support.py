@@ -11,6 +11,7 @@ import numpy as np
 import ttc
 from ttc.compiler.graph import split_batch
 from ttc.compiler.planning import prefetch, search
+from ttc.compiler.spatial import form_pipelines, partition, steps
 from ttc.dialects.block import Side
 from ttc.executable import compile_model
 from ttc.runtime.model import Options
@@ -22,15 +23,17 @@ def normal(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 
 
-def compiled(function, *arrays, **options):
-    return ttc.compile(jax.jit(function, keep_unused=True).lower(*arrays), **options)
+def compiled(function, *arrays, spatial=False, **options):
+    """Without pipelines unless a test asks, since they would hide what each program is and does."""
+    lowered = jax.jit(function, keep_unused=True).lower(*arrays)
+    return ttc.compile(lowered, spatial=spatial, **options)
 
 
-def explained(function, *arrays, **options):
+def explained(function, *arrays, spatial=False, **options):
     """The model, and the reasons that `--explain` gives for it."""
     reasons = []
     lowered = jax.jit(function).lower(*arrays)
-    model = compile_model(lowered, Options(**options), explain=reasons.append)
+    model = compile_model(lowered, Options(spatial=spatial, **options), explain=reasons.append)
     return model, "".join(reasons)
 
 
@@ -71,7 +74,10 @@ def any_blocks(seed):
                 return [option]
         return ranked(self, shards, l1_bytes)
 
-    return mock.patch.object(search.Search, "ranked", at_random)
+    def near(self, _, *limits):
+        return at_random(self, *limits)[0]
+
+    return mock.patch.multiple(search.Search, ranked=at_random, near=near)
 
 
 @contextlib.contextmanager
@@ -81,6 +87,43 @@ def as_if_large():
         mock.patch.multiple(split_batch, TILE=1, FACE=1, _room=lambda card: 0),
         mock.patch.object(split_batch.Launches, "spilled", lambda self, n, parts: 1e12 / parts),
         mock.patch.object(prefetch, "delay", lambda *_: -1e6),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def any_pipeline(seed):
+    """Join launches at random, on any stage that has room, whatever it costs."""
+    offers, add = partition.Timetable._offers, partition.Timetable.add
+    chooser = random.Random(seed)
+
+    def in_any_order(self, step):
+        return [(chooser.random(), *offer[1:]) for offer in offers(self, step)]
+
+    def at_any_cost(self, step):
+        if is_added := add(self, step):
+            self.cycles[-1] = chooser.random() * (1 + len(self.cycles) * (seed % 2))
+        return is_added
+
+    with (
+        mock.patch.multiple(partition.Timetable, _offers=in_any_order, add=at_any_cost),
+        mock.patch.object(form_pipelines, "_SLACKS", chooser.choice([(), (1,), (12, 3)])),
+        mock.patch.object(steps, "LONGEST_NS", 1e9),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def on_separate_stages():
+    """Deal the steps of a pipeline out to three stages in turn, as if more stages cost nothing."""
+    offers = partition.Timetable._offers
+
+    def in_turns(self, step):
+        return [offer for offer in offers(self, step) if offer[2] == len(self.placed) % 3]
+
+    with (
+        mock.patch.object(partition.Timetable, "_offers", in_turns),
+        mock.patch.object(partition, "dispatch_ns", lambda *_, **__: 1000),
     ):
         yield
 

@@ -78,3 +78,13 @@ dispatch.func @f() {plan = #dispatch.plan<blocks = [1], work_grid = [1, 2], inne
   dispatch.axis "k"() {extent = 64, iterator_type = reduction, tile_size = 32}
 }
 // CHECK: only parallel axes are divided among cores
+
+// -----
+// The paths of a fork each wait for the other.
+pipeline.func @p() {floor = #pipeline.floor<stages = [[0, 0, 1, 1], [0, 1, 1, 1]]>} do {
+^bb0(%t: tensor<4xf32>):
+  pipeline.step "f"(%t) {stage = 0, known = #pipeline.operands<>}
+  pipeline.step "g"(%t) {stage = 1, known = #pipeline.operands<waits = [[0, 0, 2]]>}
+  pipeline.step "h"(%t) {stage = 0, known = #pipeline.operands<waits = [[0, 1, 1]]>}
+}
+// CHECK: it could deadlock: step 1 waits for 2 steps of stage 0, which has 1 before it

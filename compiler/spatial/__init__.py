@@ -1,0 +1,1 @@
+"""Spatial dataflow: which launches become one pipeline, and where each of them runs."""

@@ -1,0 +1,207 @@
+"""Joins neighbouring launches into pipelines, where the cost model finds that faster.
+
+Expects launches of planned dispatches, as assign-cores leaves them. Leaves one launch of a
+`pipeline.func` for each run of them that it joins, whose steps have dispatches of their own,
+planned for the cores of their stage. A chain, independent branches and an unrolled loop are all
+such runs. The tensors in L1 get new addresses, so that a step can run ahead of its consumers.
+
+    %0 = program.launch @f(%x)         %0, %1 = program.launch @pipeline1(%x)
+    %1 = program.launch @g(%0)   =>    pipeline.func @pipeline1() {floor = ...} do {
+                                         pipeline.step "f_step1"(%x, %0) {stage = 0}
+                                         pipeline.step "g_step2"(%0, %1) {stage = 1, waits ...}
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.ir import Block, Region, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ttc.compiler import remarks
+from ttc.compiler.dispatch.builder import dispatches
+from ttc.compiler.graph.builder import blocks
+from ttc.compiler.planning import assign_cores, place_tensors, placement, prefetch
+from ttc.compiler.planning.set_layouts import lay_out
+from ttc.compiler.spatial.channels import Access, Channels
+from ttc.compiler.spatial.partition import Choice, Limits, Placed, partition
+from ttc.compiler.spatial.steps import CHANNEL_BYTES, Steps
+from ttc.compiler.spatial.tensors import Tensors, offset_of
+from ttc.dialects import elements, graph, pipeline, program
+from ttc.dialects.dispatch import DispatchOp
+from ttc.dialects.pipeline import Floor, FloorAttr, Operands, OperandsAttr, PipelineOp, StepOp
+from ttc.dialects.program import LaunchOp, ReuseAttr
+from ttc.hardware.cards import CARDS, Card
+from ttc.runtime import layout
+
+_SLACKS = (12, 6, 3, 1)
+"""By how many ops a tensor outlives its last use, if L1 has room. So far a stage may run ahead."""
+
+
+def _make_room(module: ModuleOp, choices: Sequence[Choice], spare_bytes: int) -> None:
+    main, most = program.main_block(module), placement.l1_tensor_bytes(module) + spare_bytes
+    launches = {each.step.launch for choice in choices for each in choice.placed}
+    for slack in _SLACKS:
+        offsets, size = place_tensors.offsets_in(main, dict.fromkeys(launches, slack))
+        if size <= most:
+            place_tensors.write(module, offsets, size)
+            return
+
+
+def _constants(tensors: Sequence[SSAValue]) -> Iterator[tuple[int, int]]:
+    for number, value in enumerate(tensors):
+        is_integer = not graph.shape_of(value) and graph.dtype_of(value) == "i32"
+        if is_integer and isinstance(op := value.owner, graph.ConstantOp):
+            yield number, elements.to_word(op.value.data, "i32")
+
+
+class Outliner:
+    def __init__(self, module: ModuleOp) -> None:
+        self.module, self.main = module, program.main_block(module)
+        self._bodies: dict[Hashable, DispatchOp] = {}
+        self._pipelines: dict[Hashable, PipelineOp] = {}
+
+    def _body(self, placed: Placed, tensors: Sequence[SSAValue], shares: bool) -> DispatchOp:
+        body, types = placed.body, [value.type for value in tensors]
+        if (key := (body, shares, *types)) not in self._bodies:
+            copy = self._bodies[key] = body.dispatch.clone()
+            for argument, type in zip(copy.body.block.args, types, strict=True):
+                if argument.type != type:
+                    Rewriter.replace_value_with_new_type(argument, type)
+            copy.sym_name = StringAttr(f"{copy.sym_name.data}_step{len(self._bodies)}")
+            copy.reuse = ReuseAttr(replace(placed.step.kind.reuse, neighbours=int(shares)))
+            body.plan.write(copy)
+            assign_cores.lay_on_grid(copy, body.card)
+            self.module.body.block.add_op(copy)
+        return self._bodies[key]
+
+    def outline(self, choice: Choice) -> PipelineOp:
+        launches = [each.step.launch for each in choice.placed]
+        tensors = Tensors(launches, set(graph.yielded(self.main)))
+        used = sorted({each.stage for each in choice.placed})
+        kinds = Counter(stage for stage, _ in {(p.stage, p.step.kind) for p in choice.placed})
+        body, channels = Block(arg_types=[value.type for value in tensors.buffers]), Channels()
+        makers: dict[object, int] = {}
+        streams, sources = Counter[tuple[int, int]](), dict[StringAttr, None]()
+        for each, launch in zip(choice.placed, launches, strict=True):
+            values, stage = placement.tensors_of(launch), used.index(each.stage)
+            dispatch = self._body(each, values, shares=kinds[each.stage] > 1)
+            sources |= dict.fromkeys(dispatch.sources or ())
+            accesses = [
+                Access(
+                    tensors.place(value),
+                    not launch.overwritten <= n < len(launch.inputs),
+                    n < launch.overwritten,
+                )
+                for n, value in enumerate(values)
+            ]
+            known = OperandsAttr(Operands(channels.add(stage, accesses), tuple(_constants(values))))
+            operands = [body.args[tensors.number(value)] for value in values]
+            body.add_op(StepOp.make(operands, callee=dispatch.sym_name, stage=stage, known=known))
+            for value in dict.fromkeys(launch.inputs[launch.overwritten :]):
+                if (maker := makers.pop((value, stage), stage)) != stage:
+                    streams[maker, stage] += layout.size_bytes(placement.tensor_of(value))
+            makers |= dict.fromkeys(itertools.product(launch.outputs, range(len(used))), stage)
+        floor = Floor(_ranges(choice, used), tuple((*k, n) for k, n in sorted(streams.items())))
+        made = PipelineOp.make(
+            regions=[Region(body)],
+            sym_name=f"pipeline{len(self._pipelines) + 1}",
+            floor=FloorAttr(floor),
+            sources=[source.data for source in sources],
+        )
+        steps = ((*op.properties.values(), *map(body.args.index, op.tensors)) for op in made.steps)
+        found = self._pipelines.setdefault((floor, body.arg_types, *steps), made)
+        if found is made:
+            self.module.body.block.add_op(made)
+        self._replace(launches, tensors, found)
+        return found
+
+    def _replace(self, launches: list[LaunchOp], tensors: Tensors, callee: PipelineOp) -> None:
+        results = [*tensors.overwritten, *tensors.made]
+        offsets = [0] * len(tensors.overwritten) + list(map(offset_of, tensors.made))
+        launch = LaunchOp.make(
+            [*tensors.overwritten, *tensors.read],
+            [value.type for value in results],
+            callee=SymbolRefAttr(callee.sym_name),
+            in_place=len(tensors.overwritten) or None,
+            offsets=offsets if any(offsets) else None,
+        )
+        Rewriter.insert_op(launch, InsertPoint.after(launches[-1]))
+        outputs = dict(zip(map(tensors.number, results), launch.outputs, strict=True))
+        for op in reversed(launches):
+            Rewriter.replace_op(op, [], [outputs[tensors.number(value)] for value in op.outputs])
+
+
+def _ranges(choice: Choice, used: Sequence[int]) -> tuple[pipeline.Range, ...]:
+    """Each stage has rows of its own, so that its multicasts cross no other's.
+
+    Reads come down the columns, so a narrow stage takes those that the others use the least.
+    """
+    ranges, loads = [], [0] * choice.placed[0].body.card.grid[0]
+    for stage in used:
+        grids = [each.body.grid for each in choice.placed if each.stage == stage]
+        columns, rows = map(max, zip(*grids, strict=True))
+        sums = [sum(loads[x : x + columns]) for x in range(len(loads) - columns + 1)]
+        x = sums.index(min(sums))
+        loads[x : x + columns] = [load + rows for load in loads[x : x + columns]]
+        ranges.append((x, sum(choice.rows[:stage]), columns, rows))
+    return tuple(ranges)
+
+
+def _costs(choice: Choice, card: Card) -> str:
+    joined, alone = (cycles / card.clock_ghz / 1e3 for cycles in (choice.cycles, choice.alone))
+    return f"estimated at {joined:.2f} us as a pipeline, and at {alone:.2f} us one by one"
+
+
+def _span(choice: Choice) -> str:
+    first, last = (choice.placed[at].step.kind.source.sym_name.data for at in (0, -1))
+    return f"{len(choice.placed)} launches from {first} to {last}"
+
+
+@dataclass(frozen=True)
+class FormPipelinesPass(ModulePass):
+    name = "form-pipelines"
+    target: str = "p150"
+    opt_level: int = 2
+    fidelity: str = "hifi4"
+    spatial: bool = True
+    share: int = 100
+    """The percentage of a core's code space and circular buffers that a stage may plan to use."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        main, card = program.main_block(op), CARDS[self.target]
+        if not self.spatial or self.opt_level < 2:
+            return
+        if sum(isinstance(each, LaunchOp) for each in main.walk()) < 2:
+            return
+        steps, room = Steps(op, card, self.fidelity), placement.l1_for_buffers(op, card)
+        limits = Limits(steps.card, room - CHANNEL_BYTES, self.share / 100)
+        choices: list[Choice] = []
+        for stretch in [each for body in blocks(main) for each in steps.stretches(body)]:
+            chosen, nearest = partition(stretch, limits)
+            choices += chosen
+            if nearest and not chosen:
+                remarks.add(_span(nearest), f"not joined: {_costs(nearest, card)}")
+        if not choices:
+            return
+        for each in (each for choice in choices for each in choice.placed):
+            if each.step.launch.prefetches:
+                prefetch.drop(each.step.launch)
+        lay_out(op, {})
+        if placement.may_use_l1(op):
+            spare = min(CHANNEL_BYTES, *(room - kind.l1_bytes for kind in steps.kinds))
+            _make_room(op, choices, max(0, spare))
+        outliner = Outliner(op)
+        for choice in choices:
+            made = outliner.outline(choice)
+            sizes = ", ".join(f"{columns} x {rows}" for _, _, columns, rows in made.stages)
+            text = f"joins {_span(choice)} on stages of {sizes} cores, {_costs(choice, card)}"
+            remarks.add(made.sym_name.data, text)
+        launched = {each.program_name for each in main.walk() if isinstance(each, LaunchOp)}
+        for dispatch in dispatches(op):
+            if dispatch.reuse is None and dispatch.sym_name.data not in launched:
+                Rewriter.erase_op(dispatch)

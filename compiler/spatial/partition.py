@@ -1,0 +1,233 @@
+"""Cuts a stretch of launches into pipelines, and deals each one's steps out to stages."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import permutations
+from typing import NamedTuple
+
+from ttc.compiler.planning.compute_time import KERNELS_BYTES
+from ttc.compiler.spatial.steps import Body, Kind, Step
+from ttc.dialects.pipeline import MOST_STEPS
+from ttc.hardware.cards import Card
+from ttc.hardware.costs import dispatch_ns
+
+MOST_STAGES = 5
+"""Each takes a semaphore on all cores, and over a microsecond to dispatch."""
+_MOST_WORDS = 3000
+_MOST_DRAM_BYTES = 1 << 27
+_STEP_BYTES = 1200  # Of code, as the verifier counts it: a step's arguments, waits and signal.
+_STEP_CYCLES = 150
+_SIGNAL_CYCLES = 450  # To a stage's first core, and from there by a multicast.
+_NEW_BODY_CYCLES = 1500  # What a second copy of a program must gain, for the code that it takes.
+_LEAST_GAIN = 0.06
+"""Of the time alone. Both are estimates, and only those of single launches are fitted."""
+_STARTS = 2
+_LONG = 12
+
+Rows = tuple[int, ...]
+"""How many rows of cores each stage may take."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    card: Card
+    l1_bytes: int
+    share: float = 1
+    """Of the code and of the circular buffers that a core has room for."""
+
+
+def _code_bytes(bodies: Iterable[Body]) -> int:
+    return KERNELS_BYTES + sum(body.code_bytes - KERNELS_BYTES + _STEP_BYTES for body in bodies)
+
+
+@dataclass
+class Stage:
+    rows: int
+    bodies: dict[Kind, Body] = field(default_factory=dict)
+    refused: set[Kind] = field(default_factory=set)
+    code_bytes: int = 0
+    steps: int = 0
+    started: float = 0
+    """When its last step did. Its reader is free from then on."""
+    free: float = 0
+
+    def body_for(self, kind: Kind, limits: Limits, stages: int) -> Body | None:
+        if kind in self.bodies or kind in self.refused:
+            return self.bodies.get(kind)
+        body = kind.body(self.rows, limits.l1_bytes)
+        if body and self._admits(self.bodies | {kind: body}, limits, stages):
+            return body
+        self.refused.add(kind)
+        return None
+
+    @staticmethod
+    def _admits(bodies: Mapping[Kind, Body], limits: Limits, stages: int) -> bool:
+        card = limits.card
+        settings: set[Hashable] = {each.settings(own) for each, own in bodies.items()}
+        phases = {each.exact_phases for each in bodies} - {None}
+        least = max(each.least_phases for each in bodies)
+        if len(settings) > 1 or len(phases) > 1 or any(n and n < least for n in phases):
+            return False
+        channels = frozenset().union(*(each.channels for each in bodies.values()))
+        return (
+            _code_bytes(bodies.values()) <= limits.share * card.code_bytes
+            and sum(each.buffers for each in bodies.values())
+            <= limits.share * card.circular_buffers
+            and sum(each.l1_bytes for each in bodies.values()) <= limits.share * limits.l1_bytes
+            and 2 + stages + 2 * len(channels) <= card.semaphores
+        )
+
+
+class Placed(NamedTuple):
+    step: Step
+    stage: int
+    body: Body
+
+
+class Timetable:
+    """Gives each step in turn to the stage that would finish it first."""
+
+    def __init__(self, rows: Rows, limits: Limits) -> None:
+        self.rows, self.limits, self.stages = rows, limits, [Stage(count) for count in rows]
+        self.placed: list[Placed] = []
+        self.cycles: list[float] = []
+        """Of a launch that has only the steps up to each."""
+        self._ends: dict[object, float] = {}
+        self._dram_free = self._end = 0.0
+        self._words = self._new_bytes = 0
+        card = limits.card
+        self._dram_rate = card.dram_banks * card.timing.dram_bytes
+
+    def _offers(self, step: Step) -> Iterator[tuple[float, float, int, float, float, Body]]:
+        kind, limits = step.kind, self.limits
+        ends = (self._ends[op] for op in step.producers if op in self._ends)
+        ready = max(ends, default=-_SIGNAL_CYCLES) + _SIGNAL_CYCLES
+        is_placed = any(kind in stage.bodies for stage in self.stages)
+        for number, stage in enumerate(self.stages):
+            body, known = stage.body_for(kind, limits, len(self.stages)), kind in stage.bodies
+            if body and stage.steps < MOST_STEPS:
+                loading = body.loading if known else body.first_loading
+                loaded = max(stage.started + loading.core, self._dram_at(stage, loading.dram))
+                start = max(ready, stage.free, loaded)
+                end = start + body.latency + _STEP_CYCLES
+                cost = end + _NEW_BODY_CYCLES * (is_placed and not known)
+                yield cost, stage.free, number, start, end, body
+
+    def _dram_at(self, stage: Stage, cycles: float) -> float:
+        return max(self._dram_free, stage.started) + cycles if cycles else 0
+
+    def add(self, step: Step) -> bool:
+        """Whether it still fits."""
+        # Its addresses, and for each result a count of each stage that may still read its place.
+        results = len(step.launch.outputs) - step.launch.overwritten
+        self._words += len(step.tensors) - len(step.kind.reuse.held) + results * len(self.stages)
+        self._new_bytes += step.new_bytes
+        if self._words > _MOST_WORDS * self.limits.share or self._new_bytes > _MOST_DRAM_BYTES:
+            return False
+        if (offer := min(self._offers(step), default=None, key=lambda each: each[:3])) is None:
+            return False
+        _, _, number, start, end, body = offer
+        stage = self.stages[number]
+        loading = body.loading if step.kind in stage.bodies else body.first_loading
+        self._dram_free = max(self._dram_free, self._dram_at(stage, loading.dram)) + body.dram
+        stage.bodies[step.kind], stage.started, stage.free = body, start, end
+        stage.code_bytes, card = _code_bytes(stage.bodies.values()), self.limits.card
+        if max(each.code_bytes for each in self.stages) + 8 * self._words > card.code_bytes:
+            return False
+        stage.steps += 1
+        self._ends[step.launch], self._end = end, max(self._end, end, self._dram_free)
+        self.placed.append(Placed(step, number, body))
+        used = [each for each in self.stages if each.steps]
+        cycles = self._end + card.timing.kernel_start
+        # The verifier's count of the code is a bound, and about twice what is sent.
+        sent = [each.code_bytes // 2 + 8 * self._words for each in used]
+        gap = dispatch_ns(card.timing, cycles / card.clock_ghz, sent, buffer_groups=len(used))
+        # The launch after it no longer finds its weight in L1.
+        self.cycles.append(cycles + gap * card.clock_ghz + step.fetched_bytes / self._dram_rate)
+        return True
+
+
+class Choice(NamedTuple):
+    placed: list[Placed]
+    rows: Rows
+    cycles: float
+
+    @property
+    def alone(self) -> float:
+        return sum(each.step.kind.alone for each in self.placed)
+
+
+def _timetable(steps: Sequence[Step], rows: Rows, limits: Limits) -> Timetable:
+    timetable = Timetable(rows, limits)
+    for step in steps:
+        if not timetable.add(step):
+            break
+    return timetable
+
+
+def _even_shares(rows: int) -> list[Rows]:
+    counts = range(1, max(1, min(MOST_STAGES, rows // 2)) + 1)
+    return [tuple((rows + n) // count for n in reversed(range(count))) for count in counts]
+
+
+def _balanced(choice: Choice, limits: Limits) -> Choice:
+    """Rows go from one stage to another for as long as that gains."""
+    steps = [each.step for each in choice.placed]
+    while len(steps) >= _LONG:
+        rivals, busy = [choice], Counter[int]()
+        for each in choice.placed:
+            busy[each.stage] += round(each.body.latency)
+        for giver, taker in permutations(range(len(choice.rows)), 2):
+            if choice.rows[giver] > 1 and busy[taker] == max(busy.values()):
+                rows = tuple(r + (n == taker) - (n == giver) for n, r in enumerate(choice.rows))
+                if len((found := _timetable(steps, rows, limits)).placed) == len(steps):
+                    rivals.append(Choice(found.placed, rows, found.cycles[-1]))
+        if (best := min(rivals, key=lambda each: each.cycles)) is choice:
+            break
+        choice = best
+    return choice
+
+
+def partition(steps: Sequence[Step], limits: Limits) -> tuple[list[Choice], Choice | None]:
+    """The pipelines with which the stretch takes the least time, and the best that was weighed.
+
+    It is a shortest path. A pipeline starts only at the first few launches of each program, where
+    another gains the most by ending, and where no other reaches.
+    """
+    least = [0.0] + [math.inf] * len(steps)
+    last: dict[int, tuple[int, Timetable]] = {}
+    starts, ends, reach = Counter[Kind](), set[int](), 0
+    nearest, ratio = None, math.inf
+    for at, step in enumerate(steps):
+        if least[at] + step.kind.alone <= least[at + 1]:
+            least[at + 1] = least[at] + step.kind.alone
+            last.pop(at + 1, None)
+        if starts[step.kind] >= _STARTS and at not in ends and at < reach:
+            continue
+        starts[step.kind] += 1
+        gains = [(0.0, at)]
+        for rows in _even_shares(limits.card.grid[1]):
+            timetable, alone = _timetable(steps[at:], rows, limits), 0.0
+            for end, cycles in enumerate(timetable.cycles, at + 1):
+                alone += steps[end - 1].kind.alone
+                if end > at + 1 and cycles / alone < ratio:
+                    nearest, ratio = (timetable, end - at), cycles / alone
+                if end > at + 1 and cycles < (1 - _LEAST_GAIN) * alone:
+                    gains.append((alone - cycles, end))
+                    if least[at] + cycles < least[end]:
+                        least[end], last[end] = least[at] + cycles, (at, timetable)
+        ends.add(end := max(gains)[1])
+        reach = max(reach, end)
+    chosen, end = [], len(steps)
+    while end:
+        at, found = last.get(end, (end - 1, None))
+        if found:
+            chosen.append(_balanced(_first(found, end - at), limits))
+        end = at
+    return chosen[::-1], _first(*nearest) if nearest else None
+
+
+def _first(timetable: Timetable, count: int) -> Choice:
+    return Choice(timetable.placed[:count], timetable.rows, timetable.cycles[count - 1])
