@@ -30,7 +30,7 @@ _HOST_IS_FULL = "the host has too little memory to hold what the simulated card'
 
 
 class MemoryStats(NamedTuple):
-    """Of DRAM, over all banks."""
+    """Of DRAM or of L1, over all banks."""
 
     bytes_in_use: int
     peak_bytes_in_use: int
@@ -199,12 +199,13 @@ class Simulator:
         columns, rows = buffer.grid
         return [y * self.card.grid[0] + x for y in range(rows) for x in range(columns)]
 
-    def memory_stats(self) -> MemoryStats:
-        dram, banks = self._machine.dram_stats(), self.card.dram_banks
+    def memory_stats(self, of_l1: bool = False) -> MemoryStats:
+        bank = self._machine.l1_stats() if of_l1 else self._machine.dram_stats()
+        banks = self.card.grid[0] * self.card.grid[1] if of_l1 else self.card.dram_banks
         used, peak, limit, largest = (
-            banks * dram[name] for name in ("used", "peak", "capacity", "largest")
+            banks * bank[name] for name in ("used", "peak", "capacity", "largest")
         )
-        return MemoryStats(used, peak, limit, largest, dram["count"])
+        return MemoryStats(used, peak, limit, largest, bank["count"])
 
     def noc_coordinates(self, x: int, y: int) -> tuple[int, int]:
         columns, rows = self.card.grid

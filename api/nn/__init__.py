@@ -2,14 +2,20 @@
 
 import typing as _typing
 
+from ttc.hardware.formats import TILE as TILE_SIZE
 from ttc.nn import (
     _algebra,
     _backward,
     _calls,
+    _debugging,
+    _device,
     _movement,
     _pointwise,
+    _refusals,
+    device,
     experimental,
     kv_cache,
+    model_preprocessing,
     transformer,
 )
 from ttc.nn._collectives import (
@@ -28,6 +34,7 @@ from ttc.nn._configs import (
     GeluVariant,
     LossReductionMode,
     MatmulMultiCoreReuseMultiCast1DProgramConfig,
+    MatmulMultiCoreReuseMultiCastDRAMShardedProgramConfig,
     MatmulMultiCoreReuseMultiCastProgramConfig,
     MatmulMultiCoreReuseProgramConfig,
     SDPAProgramConfig,
@@ -38,27 +45,55 @@ from ttc.nn._configs import (
 )
 from ttc.nn._conversion import (
     as_tensor,
+    assign,
     clone,
+    copy,
+    copy_device_to_host_tensor,
+    copy_host_to_device_tensor,
     deallocate,
     dump_tensor,
     from_device,
     from_numpy,
     from_torch,
+    get_memory_config,
+    interleaved_to_sharded,
+    is_sharded,
+    is_tensor_storage_on_device,
     load_tensor,
+    move,
     reallocate,
+    reshard,
     sharded_to_interleaved,
+    tilize,
+    tilize_with_val_padding,
+    tilize_with_zero_padding,
     to_device,
+    to_dtype,
     to_layout,
     to_memory_config,
     to_numpy,
     to_torch,
     typecast,
+    untilize,
+    untilize_with_unpadding,
 )
-from ttc.nn._cores import CoreCoord, CoreGrid, CoreRange, CoreRangeSet, corerange_to_cores
+from ttc.nn._cores import (
+    CoreCoord,
+    CoreGrid,
+    CoreRange,
+    CoreRangeSet,
+    corerange_to_cores,
+    grid_to_cores,
+    num_cores_to_corerangeset,
+    split_work_to_cores,
+)
 from ttc.nn._creation import (
     allocate_tensor_on_device,
+    allocate_tensor_on_host,
     arange,
     empty,
+    empty_like,
+    from_buffer,
     full,
     full_like,
     ones,
@@ -66,6 +101,14 @@ from ttc.nn._creation import (
     rand,
     zeros,
     zeros_like,
+)
+from ttc.nn._debugging import (
+    CONFIG,
+    get_fallback_function,
+    get_golden_function,
+    manage_config,
+    register_post_operation_hook,
+    register_pre_operation_hook,
 )
 from ttc.nn._descriptors import (
     NOC,
@@ -86,7 +129,21 @@ from ttc.nn._descriptors import (
     WriterConfigDescriptor,
     cb_descriptor_from_sharded_tensor,
 )
-from ttc.nn._device import Arch, Device, close_device, open_device, synchronize_device
+from ttc.nn._device import (
+    Arch,
+    Device,
+    DispatchCoreAxis,
+    DispatchCoreConfig,
+    DispatchCoreType,
+    close_device,
+    event_synchronize,
+    get_arch_name,
+    manage_device,
+    open_device,
+    record_event,
+    synchronize_device,
+    wait_for_event,
+)
 from ttc.nn._distributing import (
     ConcatMesh2dToTensor,
     ConcatMeshToTensor,
@@ -126,6 +183,7 @@ from ttc.nn._memory import (
     TensorMemoryLayout,
     create_sharded_memory_config,
 )
+from ttc.nn._memory_reports import dump_device_memory_state, get_memory_view
 from ttc.nn._mesh import (
     FabricConfig,
     GetNumAvailableDevices,
@@ -140,7 +198,8 @@ from ttc.nn._mesh import (
     set_fabric_config,
 )
 from ttc.nn._printing import set_printoptions
-from ttc.nn._tensor import Shape, Tensor, TensorAccessorArgs
+from ttc.nn._tensor import Shape, StorageType, Tensor, TensorAccessorArgs, TensorSpec, Tile
+from ttc.nn._traces import begin_trace_capture, end_trace_capture, execute_trace, release_trace
 from ttc.nn._vision import MaxPool2d, avg_pool2d, conv2d, global_avg_pool2d, max_pool2d, upsample
 from ttc.nn.kv_cache import fill_cache, update_cache
 
@@ -153,8 +212,11 @@ uint32 = DataType.UINT32
 uint16 = DataType.UINT16
 ROW_MAJOR_LAYOUT = Layout.ROW_MAJOR
 TILE_LAYOUT = Layout.TILE
+CreateDevice, CloseDevice = open_device, close_device
+SetDefaultDevice, GetDefaultDevice = _device.set_default_device, _device.get_default_device
 
 __all__ = [
+    "CONFIG",
     "DRAM_MEMORY_CONFIG",
     "L1_BLOCK_SHARDED_MEMORY_CONFIG",
     "L1_HEIGHT_SHARDED_MEMORY_CONFIG",
@@ -164,11 +226,13 @@ __all__ = [
     "NOC_MODE",
     "ROW_MAJOR_LAYOUT",
     "TILE_LAYOUT",
+    "TILE_SIZE",
     "Arch",
     "BlackholeComputeKernelConfig",
     "BufferType",
     "CBDescriptor",
     "CBFormatDescriptor",
+    "CloseDevice",
     "ComputeConfigDescriptor",
     "ConcatMesh2dToTensor",
     "ConcatMeshToTensor",
@@ -178,19 +242,25 @@ __all__ = [
     "CoreRange",
     "CoreRangeSet",
     "CoreType",
+    "CreateDevice",
     "DataMovementConfigDescriptor",
     "DataMovementProcessor",
     "DataType",
     "Device",
+    "DispatchCoreAxis",
+    "DispatchCoreConfig",
+    "DispatchCoreType",
     "EmbeddingsType",
     "FabricConfig",
     "GeluVariant",
+    "GetDefaultDevice",
     "GetNumAvailableDevices",
     "KernelDescriptor",
     "Layout",
     "LossReductionMode",
     "MathFidelity",
     "MatmulMultiCoreReuseMultiCast1DProgramConfig",
+    "MatmulMultiCoreReuseMultiCastDRAMShardedProgramConfig",
     "MatmulMultiCoreReuseMultiCastProgramConfig",
     "MatmulMultiCoreReuseProgramConfig",
     "MaxPool2d",
@@ -209,16 +279,20 @@ __all__ = [
     "RuntimeArgs",
     "SDPAProgramConfig",
     "SemaphoreDescriptor",
+    "SetDefaultDevice",
     "Shape",
     "ShardOrientation",
     "ShardSpec",
     "ShardStrategy",
     "ShardTensor2dMesh",
     "ShardTensorToMesh",
+    "StorageType",
     "Tensor",
     "TensorAccessorArgs",
     "TensorMemoryLayout",
+    "TensorSpec",
     "TensorToMesh",
+    "Tile",
     "Topology",
     "UnaryOpType",
     "UnaryWithParam",
@@ -230,9 +304,12 @@ __all__ = [
     "all_gather",
     "all_reduce",
     "allocate_tensor_on_device",
+    "allocate_tensor_on_host",
     "arange",
     "as_tensor",
+    "assign",
     "avg_pool2d",
+    "begin_trace_capture",
     "bfloat4_b",
     "bfloat8_b",
     "bfloat16",
@@ -243,18 +320,28 @@ __all__ = [
     "close_mesh_device",
     "concat_mesh_to_tensor_composer",
     "conv2d",
+    "copy",
+    "copy_device_to_host_tensor",
+    "copy_host_to_device_tensor",
     "corerange_to_cores",
     "create_mesh_composer",
     "create_mesh_device",
     "create_mesh_mapper",
     "create_sharded_memory_config",
     "deallocate",
+    "device",
     "distribute_tensor",
+    "dump_device_memory_state",
     "dump_tensor",
     "empty",
+    "empty_like",
+    "end_trace_capture",
+    "event_synchronize",
+    "execute_trace",
     "experimental",
     "fill_cache",
     "float32",
+    "from_buffer",
     "from_device",
     "from_host_shards",
     "from_numpy",
@@ -262,16 +349,30 @@ __all__ = [
     "full",
     "full_like",
     "generic_op",
+    "get_arch_name",
     "get_device_tensors",
+    "get_fallback_function",
+    "get_golden_function",
+    "get_memory_config",
+    "get_memory_view",
     "get_num_devices",
     "global_avg_pool2d",
+    "grid_to_cores",
     "init_device_compute_kernel_config",
     "int32",
+    "interleaved_to_sharded",
+    "is_sharded",
+    "is_tensor_storage_on_device",
     "jit",
     "kv_cache",
     "load_tensor",
+    "manage_config",
+    "manage_device",
     "max_pool2d",
     "mesh_partition",
+    "model_preprocessing",
+    "move",
+    "num_cores_to_corerangeset",
     "ones",
     "ones_like",
     "open_device",
@@ -279,14 +380,24 @@ __all__ = [
     "point_to_point",
     "rand",
     "reallocate",
+    "record_event",
     "reduce_scatter",
+    "register_post_operation_hook",
+    "register_pre_operation_hook",
+    "release_trace",
     "replicate_tensor_to_mesh_mapper",
+    "reshard",
     "set_fabric_config",
     "set_printoptions",
     "shard_tensor_to_mesh_mapper",
     "sharded_to_interleaved",
+    "split_work_to_cores",
     "synchronize_device",
+    "tilize",
+    "tilize_with_val_padding",
+    "tilize_with_zero_padding",
     "to_device",
+    "to_dtype",
     "to_layout",
     "to_memory_config",
     "to_numpy",
@@ -295,8 +406,11 @@ __all__ = [
     "typecast",
     "uint16",
     "uint32",
+    "untilize",
+    "untilize_with_unpadding",
     "update_cache",
     "upsample",
+    "wait_for_event",
     "zeros",
     "zeros_like",
 ]
@@ -306,6 +420,10 @@ _OPS = _pointwise.OPS | _algebra.OPS | _movement.OPS | _backward.OPS
 _getitem = _OPS.pop("getitem")
 __all__.extend(_OPS)
 globals().update(_OPS)
+
+_watcher = _debugging.Watcher()
+_calls.BEFORE += _refusals.check, _watcher.before
+_calls.AFTER.append(_watcher.after)
 
 
 def __getattr__(name: str) -> _typing.Any:

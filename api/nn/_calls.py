@@ -6,6 +6,7 @@ import sys
 import typing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -15,6 +16,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 HINTS = ("queue_id", "cq_id", "sub_device_id", "sub_device_ids", "sub_core_grids")
 """These choose a queue or cores, and never change a result."""
 _MACHINERY = ("ttc", "contextlib")
+
+BEFORE: list[Callable[[str, tuple[Any, ...], dict[str, Any]], object]] = []
+"""Each is given the name and the arguments of every call that the user's own code makes."""
+AFTER: list[Callable[[str, tuple[Any, ...], dict[str, Any], Any], object]] = []
+"""Likewise, and the result."""
+_is_inside = ContextVar("is_inside", default=False)
 
 
 class MissingError(UnsupportedError, AttributeError):
@@ -66,6 +73,32 @@ def placed(name: str, namespace: str = "ttnn") -> Iterator[None]:
         raise error.with_traceback(None) from error.__cause__
 
 
+@contextmanager
+def observing(observers: list[Any], observer: Callable[..., object]) -> Iterator[None]:
+    observers.append(observer)
+    try:
+        yield
+    finally:
+        observers.remove(observer)
+
+
+def invoked(
+    name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """The calls that a public function or an observer makes in turn are not observed."""
+    is_users, token = not _is_inside.get(), _is_inside.set(True)
+    try:
+        with placed(name):
+            for before in BEFORE * is_users:
+                before(name, args, kwargs)
+            result = function(*args, **kwargs)
+            for after in AFTER * is_users:
+                after(name, args, kwargs, result)
+            return result
+    finally:
+        _is_inside.reset(token)
+
+
 def _own_classes(annotation: Any) -> tuple[type, ...]:
     """The classes that an annotation allows, if they are all of this package."""
     classes = typing.get_args(annotation) or (annotation,)
@@ -82,26 +115,28 @@ def checked(*hints: str, name: str = "") -> Callable[[F], F]:
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         classes = {key: _own_classes(p.annotation) for key, p in parameters.items()}
 
+        def run(*args: Any, **kwargs: Any) -> Any:
+            for key in () if takes_any else [key for key in kwargs if key not in parameters]:
+                if kwargs.pop(key) is not None and key not in (*HINTS, *hints):
+                    raise UnsupportedError(f"the argument {key} is not supported")
+            try:
+                arguments = signature.bind(*args, **kwargs).arguments
+            except TypeError as error:
+                raise InvalidInputError(str(error)) from None
+            for key, value in arguments.items():
+                if classes[key] and not isinstance(value, classes[key]):
+                    wanted = classes[key][0].__name__
+                    raise InvalidInputError(
+                        f"{key} must be a ttnn.{wanted}, not {type_name(value)}"
+                    )
+            try:
+                return function(*args, **kwargs)
+            except (TypeError, ValueError, IndexError, ArithmeticError) as error:
+                raise InvalidInputError(str(error).partition("\n")[0]) from error
+
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            with placed(name or function.__name__):
-                for key in () if takes_any else [key for key in kwargs if key not in parameters]:
-                    if kwargs.pop(key) is not None and key not in (*HINTS, *hints):
-                        raise UnsupportedError(f"the argument {key} is not supported")
-                try:
-                    arguments = signature.bind(*args, **kwargs).arguments
-                except TypeError as error:
-                    raise InvalidInputError(str(error)) from None
-                for key, value in arguments.items():
-                    if classes[key] and not isinstance(value, classes[key]):
-                        wanted = classes[key][0].__name__
-                        raise InvalidInputError(
-                            f"{key} must be a ttnn.{wanted}, not {type_name(value)}"
-                        )
-                try:
-                    return function(*args, **kwargs)
-                except (TypeError, ValueError, IndexError, ArithmeticError) as error:
-                    raise InvalidInputError(str(error).partition("\n")[0]) from error
+            return invoked(name or function.__name__, run, args, kwargs)
 
         return cast(F, call)
 

@@ -75,8 +75,17 @@ class MatmulMultiCoreReuseMultiCastProgramConfig(Config):
     )
 
 
-MatmulMultiCoreReuseMultiCast1DProgramConfig = MatmulMultiCoreReuseMultiCastProgramConfig
-MatmulMultiCoreReuseProgramConfig = MatmulMultiCoreReuseMultiCastProgramConfig
+class MatmulMultiCoreReuseMultiCast1DProgramConfig(MatmulMultiCoreReuseMultiCastProgramConfig):
+    pass
+
+
+class MatmulMultiCoreReuseProgramConfig(MatmulMultiCoreReuseMultiCastProgramConfig):
+    pass
+
+
+class MatmulMultiCoreReuseMultiCastDRAMShardedProgramConfig(Config):
+    USED: ClassVar = {"fused_activation": None}
+    HINTS = "in0_block_w per_core_M per_core_N"
 
 
 class SDPAProgramConfig(Config):

@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ import numpy.typing as npt
 
 from ttc.nn import _formats as formats
 from ttc.nn._calls import checked, require, type_name
+from ttc.nn._cores import whole_grid
 from ttc.nn._device import Device
 from ttc.nn._distributing import MeshToTensor, TensorToMesh, distribute_tensor
 from ttc.nn._formats import BLOCK_FLOATS, Array, DataType, Layout
 from ttc.nn._jit import eager
-from ttc.nn._memory import L1_MEMORY_CONFIG, MemoryConfig
-from ttc.nn._tensor import TRACING, Tensor
+from ttc.nn._memory import L1_MEMORY_CONFIG, BufferType, MemoryConfig, ShardSpec
+from ttc.nn._tensor import TRACING, Tensor, TensorSpec, Tile
 from ttc.nn._tracing import Spec, current
 from ttc.runtime import files
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
@@ -52,12 +54,12 @@ def from_numpy(
     layout: Layout | None = None,
     device: Device | None = None,
     memory_config: MemoryConfig | None = None,
+    tile: Tile | None = None,
     pad_value: float | None = None,
     mesh_mapper: TensorToMesh | None = None,
 ) -> Tensor:
     if pad_value:
         raise UnsupportedError("tiles are padded with zeros, so pad_value must be 0")
-    require(device is not None or memory_config is None, "a memory_config needs a device")
     layout = layout or formats.default_layout(dtype)
     if mesh_mapper is None:
         tensor = Tensor(array, dtype, device, layout, memory_config)
@@ -70,8 +72,14 @@ def from_numpy(
 
 
 @checked()
-def from_torch(tensor: Any, dtype: DataType | None = None, **options: Any) -> Tensor:
-    """Takes the options of `from_numpy`."""
+def from_torch(
+    tensor: Any, dtype: DataType | None = None, *, spec: TensorSpec | None = None, **options: Any
+) -> Tensor:
+    """Takes the options of `from_numpy`, or a `spec` for them."""
+    if spec is not None:
+        require(spec.shape == tuple(tensor.shape), f"the spec is for {list(spec.shape)}")
+        dtype = spec.dtype
+        options |= {"layout": spec.layout, "memory_config": spec.memory_config}
     is_torch = isinstance(tensor, getattr(sys.modules.get("torch"), "Tensor", ()))
     require(is_torch, f"expected a torch tensor, not {type_name(tensor)}: see from_numpy")
     name = str(tensor.dtype).removeprefix("torch.")
@@ -192,9 +200,15 @@ def to_layout(
 
 @checked()
 def to_memory_config(
-    tensor: Tensor, memory_config: MemoryConfig, dtype: DataType | None = None
+    tensor: Tensor,
+    memory_config: MemoryConfig,
+    dtype: DataType | None = None,
+    *,
+    output_tensor: Tensor | None = None,
 ) -> Tensor:
     require(tensor._device, "the tensor is on the host")
+    if output_tensor is not None:
+        return copy(tensor, output_tensor)
     return _restored("to_memory_config", tensor, config=memory_config, dtype=dtype)
 
 
@@ -232,3 +246,148 @@ def reallocate(tensor: Tensor, memory_config: MemoryConfig | None = None) -> Ten
 @checked()
 def deallocate(tensor: Tensor, force: bool = True) -> None:
     tensor.deallocate()
+
+
+@checked()
+def to_dtype(tensor: Tensor, dtype: DataType) -> Tensor:
+    require(tensor._device is None, "the tensor is on the device: see typecast")
+    layout = Layout.TILE if dtype in BLOCK_FLOATS else None
+    return _restored("to_dtype", tensor, dtype=dtype, layout=layout)
+
+
+def _relayout(name: str, layout: Layout) -> Callable[..., Tensor]:
+    @checked("use_multicore", "use_low_perf", "use_pack_untilize", name=name)
+    def relayout(
+        input_tensor: Tensor,
+        *,
+        memory_config: MemoryConfig | None = None,
+        dtype: DataType | None = None,
+        output_dtype: DataType | None = None,
+    ) -> Tensor:
+        return to_layout(input_tensor, layout, dtype or output_dtype, memory_config)
+
+    return relayout
+
+
+tilize = _relayout("tilize", Layout.TILE)
+tilize_with_zero_padding = _relayout("tilize_with_zero_padding", Layout.TILE)
+untilize = _relayout("untilize", Layout.ROW_MAJOR)
+
+
+@checked()
+def tilize_with_val_padding(
+    input_tensor: Tensor, output_tensor_shape: Sequence[int], pad_value: float, **options: Any
+) -> Tensor:
+    """Padding is no part of a tensor's shape, and here it is zeros up to the next whole tile."""
+    tiled = tilize(input_tensor, **options)
+    if tiled.padded_shape != output_tensor_shape or (
+        pad_value and tiled.shape != tiled.padded_shape
+    ):
+        raise UnsupportedError(
+            f"tiles are padded with zeros to {list(tiled.padded_shape)}: see pad"
+        )
+    return tiled
+
+
+@checked()
+def untilize_with_unpadding(
+    input_tensor: Tensor, output_tensor_end: Sequence[int], **options: Any
+) -> Tensor:
+    """`output_tensor_end` is the index of the last element that is kept."""
+    kept = tuple(slice(end + 1) for end in output_tensor_end)
+    return untilize(input_tensor[kept[-len(input_tensor.shape) :]], **options)
+
+
+@checked("keep_l1_aligned")
+def interleaved_to_sharded(
+    input_tensor: Tensor, *sharding: Any, output_dtype: DataType | None = None, **named: Any
+) -> Tensor:
+    """To a `sharded_memory_config`, or to `grid, shard_shape, shard_scheme, shard_orientation`."""
+    given = [*sharding, *named.values()]
+    if isinstance(given[0], MemoryConfig):
+        return to_memory_config(input_tensor, given[0], *given[1:] or [output_dtype])
+    names = ("grid", "shard_shape", "shard_scheme", "shard_orientation")
+    named |= zip(names, sharding, strict=False)
+    require(named.keys() == set(names), f"give a sharded_memory_config, or {', '.join(names)}")
+    grid, shape, scheme, orientation = (named[name] for name in names)
+    spec = ShardSpec(whole_grid(grid), shape, orientation)
+    return to_memory_config(input_tensor, MemoryConfig(scheme, BufferType.L1, spec), output_dtype)
+
+
+@checked()
+def reshard(
+    input_tensor: Tensor, output_memory_config: MemoryConfig, output_tensor: Tensor | None = None
+) -> Tensor:
+    return to_memory_config(input_tensor, output_memory_config, output_tensor=output_tensor)
+
+
+def _copy(source: Tensor, target: Tensor) -> Tensor:
+    graph = current()
+    return graph.overwrite(target, graph.restored(source, dtype=target.dtype))
+
+
+_copy_op = eager(_copy, "copy")
+
+
+@checked()
+def copy(input_a: Tensor, input_b: Tensor) -> Tensor:
+    """From the first into the second."""
+    return input_b if input_a is input_b else _copy_op(input_a, input_b)
+
+
+@checked()
+def assign(
+    input_tensor: Tensor,
+    output_tensor: Tensor | None = None,
+    *,
+    memory_config: MemoryConfig | None = None,
+    dtype: DataType | None = None,
+) -> Tensor:
+    if output_tensor is not None:
+        return copy(input_tensor, output_tensor)
+    return clone(input_tensor, dtype=dtype, memory_config=memory_config)
+
+
+@checked()
+def move(input_tensor: Tensor, memory_config: MemoryConfig | None = None) -> Tensor:
+    return reallocate(input_tensor, memory_config)
+
+
+def _require_alike(host: Tensor, other: Tensor) -> None:
+    require(host._device is None, "the host's tensor is on the device")
+    kinds = [f"{t.dtype.value} {list(t.shape)} in {t.layout.name}" for t in (host, other)]
+    require(kinds[0] == kinds[1], "the host has {}, and the device {}".format(*kinds))
+
+
+@checked()
+def copy_host_to_device_tensor(host_tensor: Tensor, device_tensor: Tensor, cq_id: Any = 0) -> None:
+    _require_alike(host_tensor, device_tensor)
+    device_tensor._on_device._require_no_capture("write to a tensor")
+    sources, targets = host_tensor._parts, device_tensor._parts
+    require(len(sources) in (1, len(targets)), f"{len(sources)} shards do not fit {len(targets)}")
+    for target, source in zip(targets, cycle(sources)):
+        target._stored.write(source._contents())
+
+
+@checked()
+def copy_device_to_host_tensor(
+    device_tensor: Tensor, host_tensor: Tensor, blocking: bool = True
+) -> None:
+    _require_alike(host_tensor, device_tensor)
+    fetched = device_tensor.cpu()
+    host_tensor._units, host_tensor._shards = fetched._units, fetched._shards
+
+
+@checked()
+def get_memory_config(tensor: Tensor) -> MemoryConfig | None:
+    return None if tensor._device is None else tensor.memory_config()
+
+
+@checked()
+def is_sharded(tensor: Tensor) -> bool:
+    return tensor.is_sharded()
+
+
+@checked()
+def is_tensor_storage_on_device(tensor: Tensor) -> bool:
+    return tensor._device is not None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ttc.runtime.errors import InvalidInputError
 
@@ -85,3 +85,56 @@ def corerange_to_cores(
         by_column = [CoreCoord(x, y) for x in xs for y in ys]
         cores += sorted(by_column, key=lambda core: core.y) if row_wise else by_column
     return cores[:max_cores]
+
+
+def whole_grid(grid: CoreCoord | CoreGrid | CoreRangeSet) -> CoreRangeSet:
+    if isinstance(grid, CoreRangeSet):
+        return grid
+    return CoreRangeSet([CoreRange(CoreCoord(0, 0), CoreCoord(grid.x - 1, grid.y - 1))])
+
+
+def _ranges_of(cores: list[CoreCoord], row_wise: bool) -> CoreRangeSet:
+    """Runs along a row or a column, of which equal ones side by side are joined."""
+    ranges = [CoreRange(core, core) for core in cores]
+    for dx, dy in ((1, 0), (0, 1))[:: 1 if row_wise else -1]:
+        joined: list[CoreRange] = []
+        for each in ranges:
+            if joined:
+                (x0, y0), (x1, y1) = joined[-1].start, joined[-1].end
+                start, end = ((x1 + 1, y0), y1) if dx else ((x0, y1 + 1), x1)
+                if each.start == start and each.end[1 - dy] == end:
+                    each = CoreRange(joined.pop().start, each.end)
+            joined.append(each)
+        ranges = joined
+    return CoreRangeSet(ranges)
+
+
+def num_cores_to_corerangeset(
+    target_num_cores: int, grid_size: CoreCoord, row_wise: bool = False
+) -> CoreRangeSet:
+    cores = corerange_to_cores(whole_grid(grid_size), target_num_cores, row_wise)
+    if len(cores) != target_num_cores:
+        raise InvalidInputError(f"a grid of {tuple(grid_size)} has no {target_num_cores} cores")
+    return _ranges_of(cores, row_wise)
+
+
+def grid_to_cores(*args: Any, row_wise: bool = False) -> list[CoreCoord]:
+    """From `(count, columns, rows)`, or from `(first, last)`. `row_wise` may follow either."""
+    if isinstance(args[0], CoreCoord):
+        first, last, row_wise, *_ = (*args, row_wise)
+        return corerange_to_cores(CoreRangeSet([CoreRange(first, last)]), None, row_wise)
+    count, columns, rows, row_wise, *_ = (*args, row_wise)
+    return corerange_to_cores(whole_grid(CoreCoord(columns, rows)), count, row_wise)
+
+
+def split_work_to_cores(
+    core_grid: CoreCoord | CoreRangeSet, units_to_divide: int, row_wise: bool = False
+) -> tuple[int, CoreRangeSet, CoreRangeSet, CoreRangeSet, int, int]:
+    """How many cores work, which ones, those with more work and the rest, and each one's units."""
+    cores = corerange_to_cores(whole_grid(core_grid), units_to_divide, row_wise)
+    if units_to_divide < 1 or not cores:
+        raise InvalidInputError(f"cannot split {units_to_divide} units over {core_grid}")
+    each, more = divmod(units_to_divide, len(cores))
+    groups = (cores, cores[:more], cores[more:]) if more else (cores, cores, [])
+    every, first, second = (_ranges_of(group, row_wise) for group in groups)
+    return len(cores), every, first, second, each + bool(more), each if more else 0

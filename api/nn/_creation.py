@@ -1,5 +1,6 @@
 """The ops that make new tensors."""
 
+import functools
 import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from ttc.nn._defining import define
 from ttc.nn._device import Device
 from ttc.nn._formats import DataType, Layout, default_layout
 from ttc.nn._memory import DRAM_MEMORY_CONFIG, MemoryConfig
-from ttc.nn._tensor import TRACING, Tensor
+from ttc.nn._tensor import TRACING, Tensor, TensorSpec
 from ttc.nn._tracing import Spec, current
 from ttc.runtime.errors import UnsupportedError
 
@@ -83,6 +84,19 @@ def ones_like(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return full_like(tensor, 1, *args, **kwargs)
 
 
+def _or_spec(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`(spec, mesh_device)` may stand for all arguments."""
+
+    def call(*args: Any, **kwargs: Any) -> Tensor:
+        spec, *rest = (*args, *kwargs.values(), None)
+        if not isinstance(spec, TensorSpec):
+            return function(*args, **kwargs)
+        return function(spec.shape, spec.dtype, spec.layout, rest[0], spec.memory_config)
+
+    return functools.wraps(function)(call)
+
+
+@_or_spec
 @checked()
 def allocate_tensor_on_device(
     shape: Sequence[int],
@@ -94,6 +108,37 @@ def allocate_tensor_on_device(
     return Spec(tuple(shape), dtype, layout, memory_config or DRAM_MEMORY_CONFIG).allocate(
         mesh_device
     )
+
+
+@_or_spec
+@checked()
+def allocate_tensor_on_host(
+    shape: Sequence[int],
+    dtype: DataType,
+    layout: Layout,
+    mesh_device: Device,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    return full(shape, 0, dtype, layout)
+
+
+@checked()
+def from_buffer(
+    buffer: Sequence[float],
+    shape: Sequence[int],
+    dtype: DataType,
+    device: Device,
+    layout: Layout | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    return Tensor(
+        buffer, tuple(shape), dtype, layout or default_layout(dtype), device, memory_config
+    )
+
+
+@checked()
+def empty_like(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return full_like(tensor, 0, *args, **kwargs)
 
 
 @checked()

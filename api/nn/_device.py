@@ -2,7 +2,9 @@
 
 import os
 import weakref
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
@@ -15,7 +17,18 @@ from ttc.runtime.reports import Report
 from ttc.runtime.simulator import Simulator
 
 Arch = Enum("Arch", "WORMHOLE_B0 BLACKHOLE")
+DispatchCoreType = Enum("DispatchCoreType", "WORKER ETH")
+DispatchCoreAxis = Enum("DispatchCoreAxis", "ROW COL")
+_default: list["Device | None"] = [None]
 _devices = weakref.WeakSet["Device"]()
+
+
+@dataclass(frozen=True)
+class DispatchCoreConfig:
+    """The simulated card has the same workers whichever cores dispatch."""
+
+    type: DispatchCoreType | None = None
+    axis: DispatchCoreAxis | None = None
 
 
 class Device:
@@ -29,6 +42,10 @@ class Device:
         self._tensors = weakref.WeakSet[Any]()
         self._launchers: dict[int, Any] = {}
         """The program cache: the models that have run here, with their constants."""
+        self._caches_programs = self._allows_misses = True
+        self._capture: Any = None
+        """The trace that launches go to instead of running."""
+        self._traces: dict[int, Any] = {}
         _devices.add(self)
         self._casts_have_lost_nan = False
         self._profiling = False
@@ -53,7 +70,12 @@ class Device:
         meshes = {mesh for chip in self._members or [self] for mesh in chip._meshes}
         return [device._profile for device in {self, *meshes} if device._profiling]
 
+    def _require_no_capture(self, action: str) -> None:
+        if any(device._capture is not None for device in (self, *self._meshes)):
+            raise InvalidInputError(f"the host cannot {action} while a trace is captured")
+
     def _close(self) -> None:
+        self._capture, self._traces = None, {}
         for tensor in list(self._tensors):
             tensor.deallocate()
         self._launchers.clear()
@@ -61,6 +83,12 @@ class Device:
 
     def id(self) -> int:
         return self._chip
+
+    def get_num_devices(self) -> int:
+        return 1
+
+    def get_device_ids(self) -> list[int]:
+        return [self._chip]
 
     def arch(self) -> Arch:
         return Arch.BLACKHOLE if self._card.arch == "blackhole" else Arch.WORMHOLE_B0
@@ -83,12 +111,17 @@ class Device:
         return sum(len(launcher.model.programs) for launcher in loaded)
 
     def enable_program_cache(self) -> None:
-        """Nothing to do: the cache is always on, since nothing in it can go stale."""
+        self._caches_programs = True
+
+    def set_program_cache_misses_allowed(self, allowed: bool) -> None:
+        self._allows_misses = allowed
 
     def clear_program_cache(self) -> None:
         self._launchers.clear()
 
-    disable_and_clear_program_cache = clear_program_cache
+    def disable_and_clear_program_cache(self) -> None:
+        self._caches_programs = False
+        self._launchers.clear()
 
 
 def tensor_at(address: int) -> Any:
@@ -111,7 +144,7 @@ def system_of(target: str | None) -> System:
     return SYSTEMS[target]
 
 
-@checked("l1_small_size", "trace_region_size", "num_command_queues")
+@checked("l1_small_size", "trace_region_size", "num_command_queues", "dispatch_core_config")
 def open_device(
     device_id: int = 0,
     *,
@@ -149,3 +182,50 @@ def close_device(device: Device) -> None:
 def synchronize_device(device: Device) -> None:
     """A launch returns when it has ended, so this only checks that the device is open."""
     device._open  # noqa: B018
+
+
+@contextmanager
+def manage_device(device_id: int = 0) -> Iterator[Device]:
+    device = open_device(device_id)
+    try:
+        yield device
+    finally:
+        close_device(device)
+
+
+@checked(name="SetDefaultDevice")
+def set_default_device(device: Device | None = None) -> None:
+    _default[0] = device
+
+
+def get_default_device() -> Device | None:
+    return _default[0]
+
+
+@checked()
+def get_arch_name() -> str:
+    """Of the card that TTC_TARGET names."""
+    return "blackhole" if system_of(None).card.arch == "blackhole" else "wormhole_b0"
+
+
+@dataclass(frozen=True)
+class Event:
+    """All queues are one, whose work has ended when a call returns. So every event has happened."""
+
+    device: Device
+
+
+@checked()
+def record_event(device: Device, cq_id: int = 0) -> Event:
+    synchronize_device(device)
+    return Event(device)
+
+
+@checked()
+def wait_for_event(cq_id: int, mesh_event: Event) -> None:
+    synchronize_device(mesh_event.device)
+
+
+@checked()
+def event_synchronize(mesh_event: Event) -> None:
+    synchronize_device(mesh_event.device)

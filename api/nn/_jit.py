@@ -8,7 +8,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from ttc.nn._calls import F, placed, type_name
+from ttc.nn._calls import F, invoked, placed, type_name
 from ttc.nn._configs import Config
 from ttc.nn._running import CACHED, Compiled
 from ttc.nn._tensor import TRACING, Tensor
@@ -63,10 +63,12 @@ def eager(function: F, name: str | None = None) -> F:
     """The op that `function` adds to the graph."""
     label = name or function.__name__
 
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return call(_ops, label, function, args, kwargs)
+
     @functools.wraps(function)
     def op(*args: Any, **kwargs: Any) -> Any:
-        with placed(label):
-            return call(_ops, label, function, args, kwargs)
+        return invoked(label, run, args, kwargs)
 
     op.__name__ = op.__qualname__ = label
     return cast(F, op)

@@ -21,6 +21,7 @@ from ttc.nn._descriptors import (
     UnpackToDestMode,
 )
 from ttc.nn._tensor import Tensor
+from ttc.nn._traces import enqueue
 from ttc.runtime import descriptors, toolchain
 from ttc.runtime.errors import DeviceFaultError, InvalidInputError, UnsupportedError
 from ttc.runtime.program import (
@@ -45,6 +46,8 @@ def generic_op(io_tensors: Sequence[Tensor], program_descriptor: ProgramDescript
     devices = {tensor._stored.device for tensor in io_tensors}
     if len(devices) != 1:
         raise InvalidInputError("generic_op needs tensors, all of them on one device")
+    if any(tensor.is_sharded() and tensor._stored.in_dram for tensor in io_tensors):
+        raise UnsupportedError("generic_op takes tensors that are sharded only in L1")
     (simulator,), device = devices, io_tensors[0]._parts[0]._device
     assert device is not None
     buffers = tuple(map(_buffer, program_descriptor.cbs))
@@ -54,12 +57,20 @@ def generic_op(io_tensors: Sequence[Tensor], program_descriptor: ProgramDescript
     )
     kernels = _kernels(simulator.card, program_descriptor.kernels, buffers)
     program = Program("generic_op", kernels, buffers, semaphores)
-    # As on a card, kernels can reach any tensor whose address they are given.
-    live = [tensor._storage.buffer for tensor in list(device._tensors) if tensor._storage]
-    reports = [*profiling._open.values(), *device._reports]
-    measured = simulator.launch(program, live, timeline=bool(reports))
-    for report in reports:
-        report._add(measured, program)
+
+    def launch(_: object) -> None:
+        # As on a card, kernels can reach any tensor whose address they are given.
+        stored = {id(t._storage): t._storage for t in list(device._tensors) if t._storage}
+        reports = [*profiling._open.values(), *device._reports]
+        live = [storage.buffer for storage in stored.values()]
+        measured = simulator.launch(program, live, timeline=bool(reports))
+        for report in reports:
+            report._add(measured, program)
+
+    queue = io_tensors[0]._on_device
+    enqueue(queue, launch, io_tensors, [])
+    for tensor in io_tensors if queue._capture else ():
+        queue._capture.pin(tensor)
     return io_tensors[-1]
 
 

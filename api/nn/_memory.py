@@ -9,9 +9,10 @@ import numpy as np
 
 from ttc.hardware.formats import TILE
 from ttc.nn._calls import checked
-from ttc.nn._cores import CoreCoord, CoreGrid, CoreRange, CoreRangeSet, corerange_to_cores
+from ttc.nn._cores import CoreCoord, CoreGrid, CoreRangeSet, corerange_to_cores, whole_grid
 from ttc.nn._formats import Layout, Units
-from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.nn._strict import demand
+from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.program import Buffer
 from ttc.runtime.simulator import Simulator
 
@@ -42,6 +43,9 @@ class ShardSpec:
     def orientation(self) -> ShardOrientation:
         return self.shard_orientation
 
+    def num_cores(self) -> int:
+        return self.grid.num_cores()
+
 
 @dataclass(frozen=True)
 class MemoryConfig:
@@ -51,6 +55,10 @@ class MemoryConfig:
 
     def is_sharded(self) -> bool:
         return self.memory_layout is not TensorMemoryLayout.INTERLEAVED
+
+    @property
+    def interleaved(self) -> bool:
+        return not self.is_sharded()
 
 
 DRAM_MEMORY_CONFIG = MemoryConfig()
@@ -72,7 +80,7 @@ def completed(
     down, across = splits[config.memory_layout.name.removesuffix("_SHARDED")]
     high = -(-math.prod(batch) * -(-height // unit) // down) * unit
     wide = width if across == unit == 1 else -(-width // (across * TILE)) * TILE
-    cores = CoreRangeSet([CoreRange(CoreCoord(0, 0), CoreCoord(columns - 1, rows - 1))])
+    cores = whole_grid(CoreCoord(columns, rows))
     return MemoryConfig(config.memory_layout, config.buffer_type, ShardSpec(cores, (high, wide)))
 
 
@@ -84,9 +92,7 @@ def create_sharded_memory_config(
     orientation: ShardOrientation | None = None,
     use_height_and_width_as_shard_shape: bool = False,
 ) -> MemoryConfig:
-    if isinstance(core_grid, CoreGrid):
-        last = CoreCoord(core_grid.x - 1, core_grid.y - 1)
-        core_grid = CoreRangeSet([CoreRange(CoreCoord(0, 0), last)])
+    core_grid = whole_grid(core_grid)
     orientation = orientation or ShardOrientation.ROW_MAJOR
     by_rows = orientation is ShardOrientation.ROW_MAJOR
     count, (x, y) = core_grid.num_cores(), core_grid.bounding_box().grid_size()
@@ -115,6 +121,9 @@ class Storage:
         height, width, unit_bytes = shape
         self.in_dram = config.buffer_type is BufferType.DRAM
         shard = self._shard_shape(config, layout) if config.is_sharded() else (height, width)
+        if self.in_dram:
+            # Which bank has which page matters only to hand-written kernels, which refuse it.
+            shard = height, width
         self.page_units = 1 if layout is Layout.TILE else shard[1]
         self.page_bytes = self.page_units * unit_bytes
         alignment = device.card.dram_alignment if self.in_dram else _L1_ALIGNMENT
@@ -151,14 +160,21 @@ class Storage:
         self.buffer = buffer or device.allocate_l1(grid, self.bytes_per_core)
 
     def _shard_shape(self, config: MemoryConfig, layout: Layout) -> tuple[int, int]:
-        if self.in_dram:
-            raise UnsupportedError("tensors can be sharded only in L1")
         if config.shard_spec is None:
             raise InvalidInputError("a sharded MemoryConfig needs a ShardSpec")
         unit, (height, width) = TILE if layout is Layout.TILE else 1, config.shard_spec.shape
         if min(height, width) < 1 or height % unit or width % unit:
             raise InvalidInputError(f"a shard of {height} x {width} is not whole tiles or rows")
-        return height // unit, width // unit
+        shard = height // unit, width // unit
+        if config.memory_layout is TensorMemoryLayout.HEIGHT_SHARDED:
+            fits = shard[1] == self.shape[1] or (unit == 1 and shard[1] > self.shape[1])
+            demand(
+                fits, f"height shards {self.shape[1] * unit} wide, as the tensor is, not {width}"
+            )
+        if config.memory_layout is TensorMemoryLayout.WIDTH_SHARDED:
+            whole = self.shape[0] * unit
+            demand(height == whole, f"width shards {whole} high, as the tensor is, not {height}")
+        return shard
 
     def write(self, units: Units) -> None:
         spare = self.pages_across * self.page_units - self.shape[1]

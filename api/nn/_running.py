@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import jax
@@ -17,7 +18,9 @@ from ttc.nn._formats import BLOCK_FLOATS, DataType, Layout
 from ttc.nn._memory import DRAM_MEMORY_CONFIG, L1_MEMORY_CONFIG
 from ttc.nn._mesh import MeshDevice
 from ttc.nn._moving import move, recorder
+from ttc.nn._strict import RefusedError
 from ttc.nn._tensor import TRACING, Tensor
+from ttc.nn._traces import enqueue
 from ttc.nn._tracing import MESH_AXES, Graph, Spec, array_type, computed_as
 from ttc.runtime import layout, lines, model
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
@@ -192,19 +195,22 @@ class Compiled:
                     "a tensor that is written to is both an argument and taken from elsewhere"
                 )
         if device is not None:
-            targets = [spec.allocate(device) for _, spec in self.outputs[: len(self.new)]]
-            real.update(zip(map(id, self.new), targets, strict=True))
-            targets += [inputs[value] for value in self.changed]
-            for (value, _), target in zip(self.outputs, targets, strict=True):
-                if value in inputs:
-                    move(inputs[value], target)
-            if self.computed:
-                self._run(
-                    device, [inputs[v] for v in self.read], [targets[n] for n in self.computed]
-                )
+            made = [spec.allocate(device) for _, spec in self.outputs[: len(self.new)]]
+            real.update(zip(map(id, self.new), made, strict=True))
+            enqueue(device, partial(self._launch, device), list(inputs.values()), made)
         for tensor in graph.freed:
             real.get(id(tensor), tensor).deallocate()
         return self.tree.unflatten([real.get(id(result), result) for result in self.results])
+
+    def _launch(self, device: Device, tensors: list[Tensor]) -> None:
+        """`tensors` are the inputs, and then the new results."""
+        inputs = dict(zip(self.graph.inputs, tensors, strict=False))
+        targets = tensors[len(inputs) :] + [inputs[value] for value in self.changed]
+        for (value, _), target in zip(self.outputs, targets, strict=True):
+            if value in inputs:
+                move(inputs[value], target)
+        if self.computed:
+            self._run(device, [inputs[v] for v in self.read], [targets[n] for n in self.computed])
 
     def _run(self, device: Device, inputs: list[Tensor], targets: list[Tensor]) -> None:
         chips = tuple(chip.id() for chip in device._members if self.graph.mesh_shape)
@@ -213,7 +219,11 @@ class Compiled:
             self.models[key] = self._compile(*key)
         built = self.models[key]
         if (launcher := device._launchers.get(id(built))) is None:
-            launcher = device._launchers[id(built)] = _load(built, device)
+            if not device._allows_misses:
+                raise RefusedError("the program cache has missed, and misses are not allowed")
+            launcher = _load(built, device)
+            if device._caches_programs:
+                device._launchers[id(built)] = launcher
             if len(device._launchers) > CACHED:
                 del device._launchers[next(iter(device._launchers))]
         staged = []
@@ -278,11 +288,10 @@ class Compiled:
             body, types = _on_each_chip(function, types, graph.mesh_shape)
         jitted = jax.jit(body, keep_unused=True, donate_argnums=donated)
         (columns, rows), most = graph.grid or (1, 1), CARDS[target].grid
-        if not (0 < columns <= most[0] and 0 < rows <= most[1]):
-            raise InvalidInputError(
-                f"{target} has {most[0]} x {most[1]} cores, not {columns} x {rows}"
-            )
-        caller = Caller(tuple(map(Place, places)), l1_bytes, graph.grid if self.name else None)
+        if min(columns, rows) < 1:
+            raise InvalidInputError(f"there is no grid of {columns} x {rows} cores")
+        grid = (min(columns, most[0]), min(rows, most[1])) if graph.grid and self.name else None
+        caller = Caller(tuple(map(Place, places)), l1_bytes, grid)
         options = model.Options(target, fidelity=graph.fidelity)
         with as_errors(), executable._compiling:
             lowered = jitted.trace(*types).lower(lowering_platforms=("cpu",))

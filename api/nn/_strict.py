@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ttc.runtime.errors import InvalidInputError
+
 _modes = [False]
+
+
+class RefusedError(InvalidInputError, RuntimeError):
+    """Also a RuntimeError, which is what a script expects of TT-NN."""
 
 
 @contextmanager
@@ -17,3 +23,8 @@ def mode(strict: bool) -> Iterator[None]:
 
 def is_on() -> bool:
     return _modes[-1]
+
+
+def demand(condition: object, what: str) -> None:
+    if is_on() and not condition:
+        raise RefusedError(f"TT-NN needs {what} (--no-strict lifts this)")

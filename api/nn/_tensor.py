@@ -4,20 +4,22 @@ import math
 import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
+from enum import Enum
 from importlib import import_module
 from itertools import cycle, zip_longest
 from typing import Any, cast
 
 import numpy.typing as npt
 
-from ttc.hardware.formats import TILE
+from ttc.hardware.formats import FACE, FORMATS, TILE
 from ttc.nn import _formats as formats
 from ttc.nn import _printing as printing
 from ttc.nn._calls import checked, placed, require
 from ttc.nn._device import Device
 from ttc.nn._formats import Array, DataType, Layout, Units
-from ttc.nn._memory import DRAM_MEMORY_CONFIG, MemoryConfig, Storage
-from ttc.runtime.errors import InvalidInputError
+from ttc.nn._memory import DRAM_MEMORY_CONFIG, BufferType, MemoryConfig, Storage
+from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.program import Buffer
 
 TRACING: ContextVar[Any] = ContextVar("tracing", default=None)
@@ -40,6 +42,37 @@ class Shape(tuple[int, ...]):
 
     def __repr__(self) -> str:
         return f"Shape({list(self)})"
+
+
+StorageType = Enum("StorageType", "HOST DEVICE")
+
+
+class Tile:
+    def __init__(self, tile_shape: Sequence[int] = (TILE, TILE), transpose_tile: bool = False):
+        if list(tile_shape) != [TILE, TILE] or transpose_tile:
+            raise UnsupportedError(f"a tile is {TILE} x {TILE}, and not transposed")
+        self.tile_shape, self.face_shape, self.num_faces = [TILE, TILE], [FACE, FACE], 4
+
+    def get_tile_size(self, dtype: DataType) -> int:
+        return FORMATS[dtype.value].tile_bytes
+
+
+@dataclass(init=False)
+class TensorSpec:
+    shape: Shape
+    dtype: DataType
+    layout: Layout
+    memory_config: MemoryConfig
+
+    def __init__(
+        self, shape: Sequence[int], dtype: DataType, layout: Layout, *memory: Any, **named: Any
+    ) -> None:
+        """Then a `buffer_type`, or a `memory_layout`, a `shard_spec` and a `buffer_type`."""
+        self.shape, self.dtype, self.layout = Shape(shape), dtype, layout
+        names = ("memory_layout", "shard_spec", "buffer_type")
+        if memory and isinstance(memory[0], BufferType):
+            names = names[::-1]
+        self.memory_config = MemoryConfig(**dict(zip(names, memory, strict=False)), **named)
 
 
 class Address(int):
@@ -175,6 +208,29 @@ class Tensor:
         *batch, rows, columns = (1,) * (2 - len(self.shape)) + self.shape
         return Shape((*batch, rows + -rows % TILE, columns + -columns % TILE))
 
+    @property
+    def spec(self) -> TensorSpec:
+        return TensorSpec(self.shape, self.dtype, self.layout, **vars(self._config))
+
+    @property
+    def tile(self) -> Tile:
+        return Tile()
+
+    def get_tile(self) -> Tile:
+        return Tile()
+
+    def get_dtype(self) -> DataType:
+        return self.dtype
+
+    def get_layout(self) -> Layout:
+        return self.layout
+
+    def storage_type(self) -> StorageType:
+        return StorageType.HOST if self._device is None else StorageType.DEVICE
+
+    def element_size(self) -> int:
+        return max(FORMATS[self.dtype.value].tile_bytes // TILE**2, 1)
+
     def volume(self) -> int:
         return math.prod(self.padded_shape)
 
@@ -189,7 +245,10 @@ class Tensor:
                 "mesh_composer, or take one of get_device_tensors",
             )
             return self._shards[0]._contents()
-        return self._stored.read() if self._units is None else self._units
+        if self._units is not None:
+            return self._units
+        self._on_device._require_no_capture("read a tensor")
+        return self._stored.read()
 
     @checked(name="Tensor.to")
     def to(self, device: Device | Layout, mem_config: MemoryConfig | None = None) -> "Tensor":
@@ -203,7 +262,7 @@ class Tensor:
             part._stored.write(units)
         return moved
 
-    def cpu(self) -> "Tensor":
+    def cpu(self, blocking: bool = True, cq_id: int | None = None) -> "Tensor":
         if self._shards:
             return Tensor._of_shards([shard.cpu() for shard in self._shards])
         moved = Tensor._blank(self.shape, self.dtype, self.layout)
@@ -297,7 +356,7 @@ class Tensor:
 class TensorAccessorArgs:
     def __init__(self, tensor: Tensor) -> None:
         stored = tensor._stored
-        self._args = [tensor.is_sharded() | stored.in_dram << 1, stored.stride]
+        self._args = [(stored.shard is not None) | stored.in_dram << 1, stored.stride]
         if stored.shard is not None:
             device, columns = stored.device, stored.device.card.grid[0]
             places = (device.noc_coordinates(i % columns, i // columns) for i in stored.owners)

@@ -7,6 +7,11 @@ import jax.numpy as jnp
 
 from ttc.nn._algebra import product
 from ttc.nn._calls import checked, refusing, require
+from ttc.nn._decoding import (
+    chunked_scaled_dot_product_attention,
+    paged_scaled_dot_product_attention_decode,
+    scaled_dot_product_attention_decode,
+)
 from ttc.nn._defining import Array, define, op
 from ttc.nn._tensor import Tensor
 from ttc.nn.kv_cache import position, scalar
@@ -14,9 +19,12 @@ from ttc.nn.kv_cache import position, scalar
 __all__ = [
     "attention_softmax",
     "attention_softmax_",
+    "chunked_scaled_dot_product_attention",
     "concatenate_heads",
+    "paged_scaled_dot_product_attention_decode",
     "rotary_embedding",
     "scaled_dot_product_attention",
+    "scaled_dot_product_attention_decode",
     "split_query_key_value_and_split_heads",
 ]
 __getattr__ = refusing("ttnn.transformer")

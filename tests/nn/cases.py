@@ -590,3 +590,78 @@ add(
     mode="bilinear",
     tolerance=BF16,
 )
+
+
+def decoded(q, k, v, positions):
+    """`q` is [users, heads, rows, head size], and `positions` [users, rows]."""
+    k, v = (np.repeat(t, q.shape[1] // t.shape[1], 1) for t in (k, v))
+    age = np.asarray(positions)[:, None, :, None] - np.arange(k.shape[2])
+    scores = q @ k.swapaxes(2, 3) / np.sqrt(q.shape[-1])
+    return softmax(np.where(age >= 0, scores, -np.inf)) @ v
+
+
+def unpaged(cache):
+    return cache[PAGES].swapaxes(1, 2).reshape(2, cache.shape[1], -1, cache.shape[3])
+
+
+def decode(q, k, v):
+    return decoded(q[0, :, :, None], k, v, POSITIONS[:, None])[None, :, :, 0]
+
+
+def paged_step(ttnn, q, k, v, prompt, table, positions):
+    ttnn.experimental.paged_fill_cache(v, prompt, table, batch_idx=1)
+    return ttnn.transformer.paged_scaled_dot_product_attention_decode(
+        q, k, v, table, cur_pos_tensor=positions
+    )
+
+
+def paged_step_reference(q, k, v, prompt, *_):
+    v = unpaged(v)
+    v[1, :, :32] = prompt[0]
+    return decode(q, unpaged(k), v)
+
+
+PAGES, POSITIONS = np.array([[2, 0], [3, 1]], np.int32), np.array([5, 40], np.int32)
+add(
+    "transformer.scaled_dot_product_attention_decode",
+    decode,
+    *(normal(1, 2, 4, 32), normal(2, 2, 64, 32), normal(2, 2, 64, 32)),
+    cur_pos=POSITIONS.tolist(),
+    tolerance=0.02,
+)
+add(
+    "transformer.paged_scaled_dot_product_attention_decode",
+    paged_step_reference,
+    *(normal(1, 2, 4, 32), normal(4, 2, 32, 32), normal(4, 2, 32, 32), normal(1, 2, 32, 32)),
+    *(Rows(PAGES), Rows(POSITIONS)),
+    call=paged_step,
+    tolerance=0.02,
+)
+add(
+    "transformer.chunked_scaled_dot_product_attention",
+    lambda q, k, v, _: decoded(q, unpaged(k), unpaged(v), [np.arange(32, 64)]),
+    *(normal(2, 4, 32, 32), normal(4, 2, 32, 32), normal(4, 2, 32, 32), Rows(PAGES), 32),
+    tolerance=0.02,
+)
+
+
+def paged_update(ttnn, cache, token, table, positions):
+    cores = ttnn.CoreGrid(x=2, y=1)
+    config = ttnn.create_sharded_memory_config((64, 32), cores, ttnn.ShardStrategy.HEIGHT)
+    token = ttnn.to_memory_config(token, config)
+    return ttnn.experimental.paged_update_cache(
+        cache, token, update_idxs_tensor=positions, page_table=table
+    )
+
+
+def paged_update_reference(cache, token, *_):
+    cache[1, :, 8] = token[0, 1]
+    return cache
+
+
+add(
+    "experimental.paged_update_cache",
+    paged_update_reference,
+    *(normal(4, 2, 32, 32), normal(1, 2, 2, 32), Rows(PAGES), Rows(np.array([-1, 40], np.int32))),
+    call=paged_update,
+)

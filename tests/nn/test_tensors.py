@@ -254,7 +254,7 @@ INVALID, UNSUPPORTED = ttc.InvalidInputError, ttc.UnsupportedError
         (INVALID, "must be a config", lambda x: ttnn.exp(x, compute_kernel_config="LoFi")),
         (INVALID, "real numbers", lambda x: ttnn.from_numpy([1j], ttnn.float32)),
         (INVALID, "does not fit", lambda x: ttnn.exp(x, output_tensor=x[:3])),
-        (INVALID, "11 x 10 cores", lambda x: ttnn.exp(x, core_grid=ttnn.CoreGrid(x=12, y=1))),
+        (INVALID, "0 x 1 cores", lambda x: ttnn.exp(x, core_grid=ttnn.CoreGrid(x=0, y=1))),
         (INVALID, "different devices", lambda x: x + x.to(ttnn.open_device())),
         (INVALID, "from 0 to 39, not 40", lambda x: ttnn.update_cache(x, x, 40)),
         (INVALID, "must be a GeluVariant", lambda x: ttnn.gelu(x, variant="tanh")),
@@ -270,7 +270,7 @@ INVALID, UNSUPPORTED = ttc.InvalidInputError, ttc.UnsupportedError
         (INVALID, "arange: .*zero", lambda x: ttnn.arange(0, 5, 0)),
         (UNSUPPORTED, "ones: the argument tile", lambda x: ttnn.ones([2], tile=16)),
         (UNSUPPORTED, "argument global_cb", lambda x: ttnn.matmul(x, x, global_cb=1)),
-        (UNSUPPORTED, "argument tile", lambda x: ttnn.from_numpy([1], tile=1)),
+        (INVALID, "must be a ttnn.Tile", lambda x: ttnn.from_numpy([1], tile=1)),
         (UNSUPPORTED, "no activation 'swirl'", lambda x: ttnn.exp(x, activations=["swirl"])),
     ],
 )  # fmt: skip
@@ -283,8 +283,8 @@ def test_an_error_names_the_line(device, kind, message, call):
 def test_what_is_missing_says_so():
     assert not hasattr(ttnn, "all_to_all_dispatch")
     assert {name for name in vars(ttnn) if name[0] != "_"} == set(ttnn.__all__)
-    with pytest.raises(UNSUPPORTED, match=r"ttnn\.experimental\.paged_fill_cache is not supported"):
-        ttnn.experimental.paged_fill_cache  # noqa: B018
+    with pytest.raises(UNSUPPORTED, match=r"ttnn\.experimental\.deepseek_router is not supported"):
+        ttnn.experimental.deepseek_router  # noqa: B018
     with pytest.raises(UNSUPPORTED, match="padding_mode"):
         ttnn.Conv2dConfig(padding_mode="replicate")
 

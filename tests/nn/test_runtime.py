@@ -1,0 +1,99 @@
+"""Traces, the program cache, memory reports and the helpers that scripts call on the host."""
+
+import numpy as np
+import pytest
+
+import ttc
+import ttc.nn as ttnn
+
+ONES = np.ones((32, 32), np.float32)
+
+
+def tiles(array, device=None, **options):
+    return ttnn.from_numpy(array, ttnn.bfloat16, layout=ttnn.TILE_LAYOUT, device=device, **options)
+
+
+def test_a_trace_runs_on_what_its_tensors_hold_by_then(device):
+    x, total = tiles(ONES, device), tiles(0 * ONES, device)
+    with ttc.profile() as report:
+        trace = ttnn.begin_trace_capture(device, cq_id=0)
+        double = x + x
+        y = double + x
+        ttnn.deallocate(double)
+        ttnn.copy(total + y, total)
+        with pytest.raises(ttc.InvalidInputError, match="cannot read a tensor while a trace"):
+            y.to_numpy()
+        ttnn.end_trace_capture(device, trace, cq_id=0)
+    assert not report.summary()["programs"]
+    for value in (2, 5):
+        ttnn.copy_host_to_device_tensor(tiles(value * ONES), x)
+        ttnn.execute_trace(device, trace, cq_id=0, blocking=False)
+        np.testing.assert_array_equal(y.to_numpy(), 3 * value * ONES)
+    np.testing.assert_array_equal(total.to_numpy(), 21 * ONES)
+
+    spec = x.spec
+    ttnn.deallocate(x)
+    with pytest.raises(ttc.InvalidInputError, match="has been deallocated"):
+        ttnn.execute_trace(device, trace)
+    heir = ttnn.allocate_tensor_on_device(spec, device)
+    ttnn.copy_host_to_device_tensor(tiles(ONES), heir)
+    ttnn.execute_trace(device, trace)
+    np.testing.assert_array_equal(y.to_numpy(), 3 * ONES)
+    ttnn.release_trace(device, trace)
+    with pytest.raises(ttc.InvalidInputError, match="has no trace"):
+        ttnn.execute_trace(device, trace)
+
+
+def test_the_program_cache(device):
+    x, y = tiles(ONES, device), tiles(ONES, device)
+    x + y
+    device.set_program_cache_misses_allowed(False)
+    y + x
+    assert device.num_program_cache_entries() == 1
+    device.disable_and_clear_program_cache()
+    with pytest.raises(RuntimeError, match="misses are not allowed"):
+        x + y
+    device.set_program_cache_misses_allowed(True)
+    x + y
+    assert device.num_program_cache_entries() == 0
+
+
+def test_memory_reports(device, tmp_path, monkeypatch):
+    x = tiles(ONES, device, memory_config=ttnn.L1_MEMORY_CONFIG)
+    view = ttnn.get_memory_view(device, ttnn.BufferType.L1)
+    assert (view.num_banks, view.total_bytes_allocated_per_bank) == (
+        device.core_grid.num_cores,
+        2048,
+    )
+    assert view.total_bytes_free_per_bank == view.total_bytes_per_bank - 2048
+    monkeypatch.chdir(tmp_path)
+    ttnn.dump_device_memory_state(device, "a_")
+    table = tmp_path / "generated/reports/a_detailed_memory_usage.csv"
+    assert table.read_text().splitlines()[1:] == [f"L1,{x.buffer_address()},2048"]
+
+
+def test_hooks_see_only_the_users_calls_and_results_are_compared(device):
+    x, y, seen = tiles(np.eye(32), device), tiles(ONES / 2**8, device), []
+    with ttnn.register_post_operation_hook(lambda op, *_: seen.append(op)):
+        ttnn.to_numpy(x + y)
+    assert [op.python_fully_qualified_name for op in seen] == ["ttnn.add", "ttnn.to_numpy"]
+    with ttnn.manage_config("enable_comparison_mode", True):
+        x + y
+        with pytest.warns(RuntimeWarning, match="ttnn.add: its correlation"):
+            ttnn.add(tiles(np.eye(32) / 4, device), y, dtype=ttnn.int32)
+
+
+def test_work_is_split_as_in_ttnn():
+    def corners(cores):
+        return [(*each.start, *each.end) for each in cores.ranges()]
+
+    count, *sets, more, fewer = ttnn.split_work_to_cores(ttnn.CoreCoord(3, 2), 8, True)
+    assert (count, more, fewer) == (6, 2, 1)
+    assert list(map(corners, sets)) == [
+        [(0, 0, 2, 1)],
+        [(0, 0, 1, 0)],
+        [(2, 0, 2, 0), (0, 1, 2, 1)],
+    ]
+    some = ttnn.num_cores_to_corerangeset(5, ttnn.CoreCoord(3, 2))
+    assert corners(some) == [(0, 0, 1, 1), (2, 0, 2, 0)]
+    assert ttnn.grid_to_cores(3, 3, 2) == [(0, 0), (0, 1), (1, 0)]
