@@ -32,6 +32,7 @@ from ttc.compiler.planning.assign_cores import AssignCoresPass
 from ttc.compiler.planning.assign_layouts import AssignLayoutsPass
 from ttc.compiler.planning.compress_activations import CompressActivationsPass
 from ttc.compiler.planning.narrow_tensors import NarrowTensorsPass
+from ttc.compiler.planning.page_ports import PagePortsPass
 from ttc.compiler.planning.place_tensors import PlaceTensorsPass
 from ttc.compiler.planning.set_layouts import SetLayoutsPass
 from ttc.compiler.planning.split_work import SplitWorkPass
@@ -57,6 +58,7 @@ PASSES: tuple[type[ModulePass], ...] = (
     CompressActivationsPass,
     AssignLayoutsPass,
     PlaceTensorsPass,
+    PagePortsPass,
     *_PLANNING,
     FormPipelinesPass,
     *codegen.PASSES,

@@ -9,6 +9,7 @@ from xdsl.ir import Attribute, Dialect, Operation
 from xdsl.irdl import irdl_attr_definition
 
 from ttc.dialects.syntax import EnumAttr, RecordAttr, require
+from ttc.hardware.paging import Paging
 
 
 class Order(StrEnum):
@@ -100,6 +101,8 @@ class Layout:
     narrow: Narrow = Narrow.NONE
     shard_width: int = 0
     """If a shard is a block of tiles instead, its columns."""
+    paging: Paging | None = None
+    """Where its bytes really are, if it is a caller's that programs take for one in DRAM."""
 
 
 TILED = Layout(Order.TILED)

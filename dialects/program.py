@@ -38,6 +38,7 @@ from ttc.dialects.calls import ExprOp
 from ttc.dialects.graph import FidelityAttr
 from ttc.dialects.syntax import EnumAttr, Op, PureOp, RecordAttr, require
 from ttc.hardware.cards import Card
+from ttc.hardware.paging import Paging
 
 UNROLL = "program.unroll"
 """The flag of an `scf.for` that the C++ compiler is to unroll."""
@@ -79,6 +80,8 @@ class Caller:
     """The most columns and rows that a program may run on."""
     pinned: tuple[int, ...] = ()
     """The positions of the external parameters that it shares between models."""
+    pagings: tuple[Paging, ...] = ()
+    """For each of `places`, its pages, if they may not be as the model would have them."""
 
     def mark(self, module: ModuleOp) -> None:
         module.attributes[CallerAttr.name] = CallerAttr(self)

@@ -134,12 +134,36 @@ def _parse_value(parser: AttrParser, kind: Any) -> Any:
         if rest != [...] and len(items) != 1 + len(rest):
             parser.raise_error(f"expected {1 + len(rest)} items")
         return tuple(items)
+    if dataclasses.is_dataclass(kind):
+        return _parse_record(parser, kind, getattr(kind, "__name__", ""))
     if issubclass(kind, StrEnum):
         return _parse_member(parser, kind)
     return parser.parse_integer(allow_boolean=False) if kind is int else parser.parse_identifier()
 
 
-def _format_value(value: object) -> str:
+def _parse_record(parser: AttrParser, record: Any, name: str) -> Any:
+    kinds = typing.get_type_hints(record)
+
+    def parse_entry() -> tuple[str, Any]:
+        key = parser.parse_keyword_in(kinds)
+        parser.parse_punctuation("=")
+        return key, _parse_value(parser, kinds[key])
+
+    entries = dict(parser.parse_comma_separated_list(parser.Delimiter.ANGLE, parse_entry))
+    for field in dataclasses.fields(record):
+        if field.default is dataclasses.MISSING and field.name not in entries:
+            parser.raise_error(f"{name} needs {field.name}")
+    return record(**entries)
+
+
+def _format_value(value: Any) -> str:
+    if dataclasses.is_dataclass(value):
+        entries = [
+            f"{field.name} = {_format_value(item)}"
+            for field in dataclasses.fields(value)
+            if (item := getattr(value, field.name)) != field.default
+        ]
+        return f"<{', '.join(entries)}>"
     return f"[{', '.join(map(_format_value, value))}]" if isinstance(value, tuple) else str(value)
 
 
@@ -171,26 +195,10 @@ class RecordAttr(Data[R]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> R:
-        kinds = typing.get_type_hints(cls.RECORD)
-
-        def parse_entry() -> tuple[str, Any]:
-            key = parser.parse_keyword_in(kinds)
-            parser.parse_punctuation("=")
-            return key, _parse_value(parser, kinds[key])
-
-        entries = dict(parser.parse_comma_separated_list(parser.Delimiter.ANGLE, parse_entry))
-        for field in dataclasses.fields(cls.RECORD):
-            if field.default is dataclasses.MISSING and field.name not in entries:
-                parser.raise_error(f"#{cls.name} needs {field.name}")
-        return typing.cast(R, cls.RECORD(**entries))
+        return typing.cast(R, _parse_record(parser, cls.RECORD, f"#{cls.name}"))
 
     def print_parameter(self, printer: Printer) -> None:
-        entries = [
-            f"{field.name} = {_format_value(value)}"
-            for field in dataclasses.fields(self.RECORD)
-            if (value := getattr(self.data, field.name)) != field.default
-        ]
-        printer.print_string(f"<{', '.join(entries)}>")
+        printer.print_string(_format_value(self.data))
 
 
 def attribute(value: Property) -> Attribute:

@@ -1,10 +1,12 @@
 """Writes a model as a folder that runs on Tenstorrent's own stack, with no ttc installed."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from ttc.hardware import paging
 from ttc.hardware.cards import GLOBAL_SEMAPHORE_BYTES
 from ttc.hardware.systems import SYSTEMS
 from ttc.runtime import files
@@ -99,9 +101,9 @@ def _members(model: Model) -> archive.Members:
     members[archive.MANIFEST] = json.dumps(manifest).encode()
     members["run.py"] = _RUN.encode()
     members[f"{_PACKAGE}/__init__.py"] = b""
-    for module in _MODULES:
-        text = (Path(__file__).parent / f"{module}.py").read_bytes()
-        members[f"{_PACKAGE}/{module}.py"] = text.replace(
-            b"from ttc.runtime", f"from {_PACKAGE}".encode()
+    paths = {module: Path(__file__).parent / f"{module}.py" for module in _MODULES}
+    for module, path in (paths | {"paging": Path(paging.__file__)}).items():
+        members[f"{_PACKAGE}/{module}.py"] = re.sub(
+            rb"from ttc\.(runtime|hardware)", f"from {_PACKAGE}".encode(), path.read_bytes()
         )
     return members

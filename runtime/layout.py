@@ -147,6 +147,19 @@ def from_cores(tensor: Tensor, cores: Pages) -> Pages:
     return held[places(tensor, np.arange(page_count(tensor)))]
 
 
+def from_buffer(tensor: Tensor, held: Pages) -> Pages:
+    """The pages of a tensor, from the words of its buffer as a device gives them."""
+    if (paging := tensor.paging) is None:
+        return from_cores(tensor, held) if tensor.l1_grid else held
+    data, size = held.view(np.uint8), paging.page_bytes
+    if paging.l1_grid:
+        cores, slots = paging.places(np.arange(paging.pages))
+        data = data[cores[:, None], slots[:, None] * size + np.arange(size)]
+    flat = data[:, :size].reshape(-1)
+    flat = np.pad(flat, (0, size_bytes(tensor) - flat.size))
+    return flat.view(np.uint32).reshape(page_count(tensor), -1)
+
+
 def _matrix(tensor: Tensor) -> tuple[int, int, int, int]:
     """Rows and columns, then the same padded to tiles."""
     rows, columns = squeezed(tensor.shape)[-2:]

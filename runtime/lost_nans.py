@@ -73,9 +73,7 @@ def _storage(tensor: Tensor, buffer: Buffer) -> Buffer:
 
 def _elements(tensor: Tensor, pages: Pages) -> Array:
     """The bits of the real elements, with all NaNs alike."""
-    values = blocks.from_pages(
-        tensor, layout.from_cores(tensor, pages) if tensor.l1_grid else pages
-    )
+    values = blocks.from_pages(tensor, layout.from_buffer(tensor, pages))
     bits = values.view(f"u{values.itemsize}")
     is_nan = bits & 0x7FFF > 0x7F80 if tensor.dtype == "bf16" else values != values
     return np.where(is_nan, np.iinfo(bits.dtype).max, bits)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ttc.hardware.paging import Paging
 from ttc.runtime.program import MeshProgram, Pages, Program
 
 OF_MESHES = {"of_meshes": True}
@@ -37,6 +38,13 @@ class Tensor:
     """If a shard is a block of tiles, its columns. Blocks lie on the grid as in the tensor."""
     name: str = ""
     """For a constant, that of the bound matrix which it was made from."""
+    paging: Paging | None = field(default=None, repr=False, metadata=OF_MESHES)
+    """Where its bytes are instead of DRAM's pages, if it is a tensor of `ttc.nn`."""
+
+    @property
+    def cores(self) -> tuple[int, int] | None:
+        """The grid whose L1 holds it."""
+        return self.paging.l1_grid if self.paging else self.l1_grid
 
 
 @dataclass(frozen=True)

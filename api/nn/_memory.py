@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
 from ttc.hardware.formats import TILE
+from ttc.hardware.paging import Paging
 from ttc.nn._calls import checked
 from ttc.nn._cores import CoreCoord, CoreGrid, CoreRangeSet, corerange_to_cores, whole_grid
 from ttc.nn._formats import Layout, Units
@@ -158,6 +161,31 @@ class Storage:
             self.cores = indices[down * (across[-1] + 1) + across]
         self.bytes_per_core = pages_per_core * self.stride
         self.buffer = buffer or device.allocate_l1(grid, self.bytes_per_core)
+
+    @cached_property
+    def paging(self) -> Paging | None:
+        """Its pages, if a program can address them as it would its own."""
+        card = self.device.card
+        if self.pages > 1 and self.stride != self.page_bytes:
+            return None
+        if self.pages_across * self.page_units != self.shape[1]:
+            return None
+        plain = Paging(self.pages, self.page_bytes, None if self.in_dram else card.grid)
+        if self.shard is None:
+            return plain
+        first = self.owners[0] % card.grid[0], self.owners[0] // card.grid[0]
+        for step in ((1, 0), (0, 1)):
+            pitch = step[0] + step[1] * card.grid[0]
+            ahead = (owner == self.owners[0] + n * pitch for n, owner in enumerate(self.owners))
+            room = card.grid[step[1]] - first[step[1]]
+            line = min(sum(takewhile(bool, ahead)), room)
+            paging = replace(
+                plain, shard=self.shard, across=self.pages_across, first=first, line=line, step=step
+            )
+            cores, _ = paging.places(np.arange(self.pages))
+            if np.array_equal(cores, self.cores):
+                return paging
+        return None
 
     def _shard_shape(self, config: MemoryConfig, layout: Layout) -> tuple[int, int]:
         if config.shard_spec is None:

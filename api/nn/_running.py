@@ -6,23 +6,22 @@ from functools import partial
 from typing import Any, cast
 
 import jax
-import jax.numpy as jnp
 
 from ttc import executable
 from ttc.compiler.assignment import Assignment
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
-from ttc.hardware.formats import TILE
+from ttc.hardware.paging import Paging
 from ttc.nn._device import Device
-from ttc.nn._formats import BLOCK_FLOATS, DataType, Layout
-from ttc.nn._memory import DRAM_MEMORY_CONFIG, L1_MEMORY_CONFIG
+from ttc.nn._formats import BLOCK_FLOATS
 from ttc.nn._mesh import MeshDevice
 from ttc.nn._moving import move, recorder
+from ttc.nn._ports import Port
 from ttc.nn._strict import RefusedError
 from ttc.nn._tensor import TRACING, Tensor
 from ttc.nn._traces import enqueue
-from ttc.nn._tracing import MESH_AXES, Graph, Spec, array_type, computed_as
-from ttc.runtime import layout, lines, model
+from ttc.nn._tracing import MESH_AXES, Graph, Spec
+from ttc.runtime import lines, model
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.lost_nans import WatchfulLauncher
 from ttc.runtime.mesh_launcher import MeshLauncher
@@ -32,58 +31,8 @@ CACHED = 2048
 """How many traces a function keeps, and how many models a device."""
 # A model is compiled for the L1 that tensors leave it, in steps, so that few versions are needed.
 _L1_STEP = 1 << 16
-
-
-def _port_shape(spec: Spec) -> tuple[int, ...]:
-    """A shape that the compiler lays out as TT-NN does a tile tensor: its own, or padded."""
-    *batch, rows, columns = (1, 1, *spec.shape)
-    if min(rows, columns) > 1 and layout.default_layout(spec.shape) == "tiled":
-        return spec.shape
-    return _padded_shape((*batch[2:], rows, columns))
-
-
-def _padded_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return *shape[:-2], *(size + -size % TILE for size in shape[-2:])
-
-
-def _port_type(spec: Spec) -> jax.ShapeDtypeStruct:
-    """The compiler's only 16-bit type carries uint16 too."""
-    dtype = DataType.BFLOAT16 if spec.dtype is DataType.UINT16 else spec.dtype
-    return jax.ShapeDtypeStruct(_port_shape(spec), array_type(dtype))
-
-
-def _from_port(array: Any, spec: Spec) -> Any:
-    *_, rows, columns = (1, 1, *spec.shape)
-    if array.shape != spec.shape:
-        array = array[..., :rows, :columns].reshape(spec.shape)
-    return jax.lax.bitcast_convert_type(array, array_type(spec.dtype))
-
-
-def _to_port(array: Any, spec: Spec) -> Any:
-    array = jax.lax.bitcast_convert_type(array, _port_type(spec).dtype)
-    # Padding shares its exponent with real values, so in a block format it must be zero.
-    is_block = spec.dtype in BLOCK_FLOATS
-    if _port_shape(spec) == spec.shape and not is_block:
-        return array
-    array = jnp.atleast_2d(array)
-    shape = _padded_shape(array.shape)
-    if not is_block:
-        pairs = zip(array.shape, shape, strict=True)
-        array = jnp.broadcast_to(array, [full if size == 1 else size for size, full in pairs])
-    widths = [(0, full - size) for size, full in zip(array.shape, shape, strict=True)]
-    return jnp.pad(array, widths) if array.shape != shape else array
-
-
-def _place(spec: Spec) -> str:
-    if spec.dtype in BLOCK_FLOATS:
-        return spec.dtype.value
-    return "l1" if spec.config == L1_MEMORY_CONFIG and spec.layout is Layout.TILE else "dram"
-
-
-def _as_model_has_it(spec: Spec, tensor: model.Tensor) -> Spec:
-    dtype = spec.dtype if tensor.block_format else computed_as(spec.dtype)
-    config = L1_MEMORY_CONFIG if tensor.l1_grid else DRAM_MEMORY_CONFIG
-    return Spec(spec.shape, dtype, Layout.TILE, config)
+Key = tuple[str, int, tuple[int, ...]]
+"""The card, the L1 that tensors take, and the chips if one model is for them all."""
 
 
 class _Launcher(WatchfulLauncher):
@@ -179,7 +128,7 @@ class Compiled:
         ]
         read = {value for step in graph.steps for value in step.inputs}
         self.read = [value for value in graph.inputs if value in read]
-        self.models: dict[tuple[str, int, tuple[int, ...]], model.Model] = {}
+        self.models: dict[Key, tuple[model.Model, list[Port]]] = {}
 
     def __call__(self, arguments: Sequence[Tensor]) -> Any:
         graph = self.graph
@@ -216,8 +165,10 @@ class Compiled:
         chips = tuple(chip.id() for chip in device._members if self.graph.mesh_shape)
         key = (device._card.name, -(-device._l1_taken // _L1_STEP) * _L1_STEP, chips)
         if key not in self.models:
-            self.models[key] = self._compile(*key)
-        built = self.models[key]
+            self.models[key] = self._with_ports(key, list(map(Port.of, (*inputs, *targets))))
+        built, ports = self.models[key]
+        numbers = (*built.main.arguments, *built.main.results)
+        specs = [p.as_model_has_it(built.tensors[n]) for p, n in zip(ports, numbers, strict=True)]
         if (launcher := device._launchers.get(id(built))) is None:
             if not device._allows_misses:
                 raise RefusedError("the program cache has missed, and misses are not allowed")
@@ -227,16 +178,11 @@ class Compiled:
             if len(device._launchers) > CACHED:
                 del device._launchers[next(iter(device._launchers))]
         staged = []
-        for tensor, number in zip(inputs, built.main.arguments, strict=True):
-            spec = _as_model_has_it(Spec.of(tensor), built.tensors[number])
+        for tensor, spec in zip(inputs, specs, strict=False):
             staged.append(tensor if spec == Spec.of(tensor) else spec.allocate(device))
             if staged[-1] is not tensor:
                 move(tensor, staged[-1])
-        results = built.main.results
-        specs = [
-            _as_model_has_it(Spec.of(target), built.tensors[number])
-            for target, number in zip(targets, results, strict=True)
-        ]
+        results, specs = built.main.results, specs[len(inputs) :]
         direct = {
             number: target
             for target, spec, number in zip(targets, specs, results, strict=True)
@@ -259,30 +205,56 @@ class Compiled:
                     result._allocate(part._on_device, spec.config, buffer)
                     move(result, part)
 
-    def _compile(self, target: str, l1_bytes: int, chips: tuple[int, ...]) -> model.Model:
-        """With `chips`, as one model for them all."""
+    def _with_ports(self, key: Key, ports: list[Port]) -> tuple[model.Model, list[Port]]:
+        """The model, and its ports: `ports`, but for those that it cannot use where they are."""
+        transposes = self.graph.transposes
+        ports = [
+            Port(port.spec) if is_updated or key[2] or (port.is_flat and transposes) else port
+            for port, is_updated in zip(ports, self._updated(), strict=True)
+        ]
+        while True:
+            built = self._compile(*key, ports)
+            tensors = (built.tensors[n] for n in (*built.main.arguments, *built.main.results))
+            # A move can take rows to tiles, but not to a vector.
+            kept = [
+                Port(port.spec) if port.is_flat and not tensor.paging else port
+                for port, tensor in zip(ports, tensors, strict=True)
+            ]
+            if kept == ports:
+                return built, ports
+            ports = kept
+
+    def _updated(self) -> list[bool]:
+        """For each port, whether its tensor is both read and written.
+
+        That cannot wait for its result: it is updated, or copied to.
+        """
+        written = [None] * len(self.new) + self.changed
+        values = (*self.read, *(written[number] for number in self.computed))
+        return [value in self.read and value in self.changed for value in values]
+
+    def _compile(
+        self, target: str, l1_bytes: int, chips: tuple[int, ...], ports: list[Port]
+    ) -> model.Model:
         from ttc.compiler import pipeline
         from ttc.dialects.program import Caller, Place
 
-        graph = self.graph
-        specs = [Spec.of(graph.inputs[value]) for value in self.read]
-        outputs = [self.outputs[number] for number in self.computed]
+        graph, count, updated = self.graph, len(self.read), self._updated()
 
         def function(*arrays: jax.Array) -> list[jax.Array]:
-            values = dict(zip(self.read, map(_from_port, arrays, specs), strict=True))
-            results = graph.evaluate(values, [value for value, _ in outputs])
-            return list(map(_to_port, results, (spec for _, spec in outputs)))
+            values = dict(zip(self.read, map(Port.unpacked, ports, arrays), strict=True))
+            results = graph.evaluate(values, [self.outputs[n][0] for n in self.computed])
+            return list(map(Port.packed, ports[count:], results))
 
         function.__name__ = self.function_name
-        # What is both read and written cannot wait for its result: it is updated, or copied to.
-        updated = [n for n, value in enumerate(self.read) if value in self.changed]
-        places = [_place(spec) for spec in specs]
-        for number in self.computed:
-            place, changed = _place(self.outputs[number][1]), number - len(self.new)
-            waits = changed < 0 or self.changed[changed] not in self.read
-            places.append(place if place == "l1" and waits else "dram")
-        donated = [n for n in updated if specs[n].dtype not in BLOCK_FLOATS]
-        types = list(map(_port_type, specs))
+        places = [port.place for port in ports[:count]] + [
+            "l1" if port.place == "l1" and not is_updated else "dram"
+            for port, is_updated in zip(ports[count:], updated[count:], strict=True)
+        ]
+        donated = [
+            n for n in range(count) if updated[n] and ports[n].spec.dtype not in BLOCK_FLOATS
+        ]
+        types = [port.type for port in ports[:count]]
         body: Callable[..., Any] = function
         if graph.mesh_shape:
             body, types = _on_each_chip(function, types, graph.mesh_shape)
@@ -291,7 +263,8 @@ class Compiled:
         if min(columns, rows) < 1:
             raise InvalidInputError(f"there is no grid of {columns} x {rows} cores")
         grid = (min(columns, most[0]), min(rows, most[1])) if graph.grid and self.name else None
-        caller = Caller(tuple(map(Place, places)), l1_bytes, grid)
+        pagings = tuple(port.paging or Paging() for port in ports)
+        caller = Caller(tuple(map(Place, places)), l1_bytes, grid, pagings=pagings)
         options = model.Options(target, fidelity=graph.fidelity)
         with as_errors(), executable._compiling:
             lowered = jitted.trace(*types).lower(lowering_platforms=("cpu",))

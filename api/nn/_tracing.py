@@ -168,6 +168,13 @@ class Graph:
         """A program has one, so a graph takes the highest that any of its products asks for."""
         return max(self.fidelities, key=FIDELITIES.__getitem__, default=None)
 
+    @property
+    def transposes(self) -> bool:
+        """Whether an op moves the last dimension, which in rows goes an element at a time."""
+        equations = (each for step in self.steps for each in step.jaxpr.eqns)
+        orders = (each.params["permutation"] for each in equations if "permutation" in each.params)
+        return any(order[-1] != len(order) - 1 for order in orders)
+
     def evaluate(self, values: dict[int, Any], wanted: Sequence[int]) -> list[jax.Array]:
         """From the arrays of the inputs to those of `wanted`."""
         uses = Counter([*wanted, *(value for step in self.steps for value in set(step.inputs))])

@@ -129,7 +129,7 @@ def _build_definitions(module: ModuleOp, options: model.Options) -> Iterator[Pro
             _check_fit(op, kernel, card)
         buffers = {_circular_buffer(each): each.unpack_to_dest for each in cb.buffers_of(op)}
         exact = tuple(buffer.index for buffer, is_exact in buffers.items() if is_exact)
-        grids = {tensor_of(arg).l1_grid for arg in op.body.block.args}
+        grids = {tensor_of(arg).cores for arg in op.body.block.args}
         is_wide, full_sync = op.dst_in_bf16 is None, op.dst_full_sync is not None
         yield Program.on_grid(
             op.sym_name.data,

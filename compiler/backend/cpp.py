@@ -21,6 +21,7 @@ from ttc.dialects.syntax import require
 from ttc.hardware.instruction_counts import INSTRUCTIONS
 from ttc.hardware.kernel_api import CALLS, FROM_PACK
 from ttc.hardware.library_sizes import SETS_ERRNO
+from ttc.hardware.paging import Paging
 from ttc.runtime import layout, limits
 
 _INDENT = "    "
@@ -51,6 +52,18 @@ def _dtype(value: SSAValue) -> str:
     return elements.NAMES[value.type]
 
 
+def _generator(paging: Paging, base: str) -> tuple[str, str]:
+    """The type that finds a caller's pages, and its fields."""
+    if paging.l1_grid is None:
+        return "InterleavedAddrGen<true>", f"{base}, {paging.page_bytes}"
+    name, numbers = "L1Pages", [1]
+    if paging.shard:
+        name = "L1Shards"
+        numbers = [paging.across, *paging.shard, *paging.first, paging.line, paging.step[1]]
+    listed = ", ".join(map(str, [paging.page_bytes, *numbers, *paging.l1_grid]))
+    return f"{name}<{listed}>", f"{_GRID}, {base}"
+
+
 class Printer:
     def __init__(self, definition: program.KernelsOp, kernel: program.KernelOp) -> None:
         self.definition, self.kernel = definition, kernel
@@ -72,7 +85,7 @@ class Printer:
                 )
         tensors = [tensor for tensor in self.definition.body.block.args if tensor in used]
         own = (op.results[0] for op in ops if isinstance(op, TensorOp))
-        if grid := next(filter(None, (tensor_of(each).l1_grid for each in (*tensors, *own))), None):
+        if grid := next(filter(None, (tensor_of(each).cores for each in (*tensors, *own))), None):
             self.taken.append(_GRID)
             # A stage of a pipeline takes the coordinates of the card, and no others.
             first = len(self.definition.body.block.args) + sum(self.definition.grid_size)
@@ -93,6 +106,12 @@ class Printer:
     def _pages(self, value: SSAValue, base: str) -> str:
         tensor, name = tensor_of(value), self._declare(value)
         size = layout.page_bytes(tensor)
+        if paging := tensor.paging:
+            kind, fields = _generator(paging, base)
+            if tensor.layout == "row_major":
+                kind = f"Rows<{kind}, {size}, {paging.page_bytes}, {paging.pages}>"
+                fields = f"{{{fields}}}"
+            return f"const {kind} {name}{{{fields}}};"
         if tensor.l1_grid is None:
             return f"const InterleavedAddrGen<true> {name}{{{base}, {size}}};"
         grid = "{}, {}".format(*tensor.l1_grid)
@@ -136,8 +155,8 @@ class Printer:
         self.taken.append(name)
         return name
 
-    def _define(self, value: SSAValue, text: str) -> None:
-        self._line(f"const {TYPES[_dtype(value)]} {self._declare(value)} = {text};")
+    def _define(self, value: SSAValue, text: str, kind: str = "") -> None:
+        self._line(f"const {kind or TYPES[_dtype(value)]} {self._declare(value)} = {text};")
 
     def _block(self, block: Block) -> None:
         for op in block.ops:
@@ -257,7 +276,10 @@ class Printer:
             case TensorOp():
                 self._line(self._pages(op.results[0], args[0]))
             case noc.AddressOp():
-                self._define(op.results[0], f"{args[0]}.get_noc_addr({args[1]}, {args[2]})")
+                tensor = tensor_of(op.operands[0])
+                is_in_rows = tensor.paging and tensor.layout == "row_major"
+                address = f"{args[0]}.get_noc_addr({args[1]}, {args[2]})"
+                self._define(op.results[0], address, "auto" if is_in_rows else "")
             case noc.InterleavedOp():
                 pages = f"InterleavedAddrGen<true>{{{args[0]}, {args[1]}}}"
                 self.names[op.results[0]] = f"{pages}.get_noc_addr({args[2]}, {args[3]})"

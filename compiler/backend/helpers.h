@@ -135,6 +135,41 @@ template <uint32_t kPageBytes, uint32_t kAcross, uint32_t kHeight, uint32_t kWid
     }
 };
 
+// The same for a caller's shards. They lie on lines of kLine cores from (kX, kY): columns if kDown.
+template <uint32_t kPageBytes, uint32_t kAcross, uint32_t kHeight, uint32_t kWidth, uint32_t kX, uint32_t kY, uint32_t kLine, bool kDown, uint32_t kColumns, uint32_t kRows> struct L1Shards {
+    const Grid<kColumns, kRows>& grid;
+    uint32_t base;
+    uint64_t get_noc_addr(uint32_t page, uint32_t byte) const {
+        const uint32_t row = page / kAcross, column = page % kAcross;
+        const uint32_t shard = row / kHeight * ((kAcross + kWidth - 1) / kWidth) + column / kWidth;
+        const uint32_t line = shard / kLine, along = shard % kLine, slot = row % kHeight * kWidth + column % kWidth;
+        return ::get_noc_addr(grid.x[kX + (kDown ? line : along)], grid.y[kY + (kDown ? along : line)], base + slot * kPageBytes + byte);
+    }
+};
+
+// A caller's kCount rows, taken as one run of bytes in pages of kPageBytes. A transfer is cut at
+// the end of each row, and stops at the end of the last.
+template <typename Pages, uint32_t kPageBytes, uint32_t kRowBytes, uint32_t kCount> struct Rows {
+    Pages rows;
+    struct Address {
+        const Pages& rows;
+        uint32_t row, byte;
+        template <bool kWrites> void transfer(uint32_t l1, uint32_t size) {
+            for (; size && row < kCount; ++row, byte = 0) {
+                const uint32_t part = size < kRowBytes - byte ? size : kRowBytes - byte;
+                if constexpr (kWrites) noc_async_write(l1, rows.get_noc_addr(row, byte), part);
+                else noc_async_read(rows.get_noc_addr(row, byte), l1, part);
+                l1 += part, size -= part;
+            }
+        }
+        friend void noc_async_read(Address from, uint32_t l1, uint32_t size) { from.template transfer<false>(l1, size); }
+        friend void noc_async_write(uint32_t l1, Address to, uint32_t size) { to.template transfer<true>(l1, size); }
+    };
+    Address get_noc_addr(uint32_t page, uint32_t byte) const {
+        return {rows, (page * kPageBytes + byte) / kRowBytes, (page * kPageBytes + byte) % kRowBytes};
+    }
+};
+
 // Single elements of a tensor. Loads go through a few lines of kSpan elements, kept in L1. Adjacent
 // stores leave as one write, from a place in L1 that is in line with their target modulo 16, as the
 // NoC demands.

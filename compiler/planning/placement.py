@@ -25,17 +25,17 @@ def tensor_of(value: SSAValue) -> Tensor:
     layout, shape = graph.layout_of(value), graph.shape_of(value)
     order, block_format = str(layout.order), layout.block_format and str(layout.block_format)
     tensor = Tensor(graph.dtype_of(value), shape, order, block_format, layout.l1_grid, layout.shard)
-    if layout.narrow is Narrow.NONE and not layout.shard_width:
+    if layout.narrow is Narrow.NONE and not layout.shard_width and not layout.paging:
         return tensor
     narrow = None if layout.narrow is Narrow.NONE else str(layout.narrow)
-    return replace(tensor, narrow=narrow, l1_shard_width=layout.shard_width)
+    return replace(tensor, narrow=narrow, l1_shard_width=layout.shard_width, paging=layout.paging)
 
 
 def type_of(tensor: Tensor) -> Attribute:
     block_format = DataFormat(tensor.block_format) if tensor.block_format else None
     narrow = Narrow(tensor.narrow or Narrow.NONE)
     grid, shard, width = tensor.l1_grid, tensor.l1_shard, tensor.l1_shard_width
-    layout = Layout(Order(tensor.layout), block_format, grid, shard, narrow, width)
+    layout = Layout(Order(tensor.layout), block_format, grid, shard, narrow, width, tensor.paging)
     return graph.tensor_type(tensor.shape, tensor.dtype, layout)
 
 

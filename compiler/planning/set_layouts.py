@@ -53,7 +53,9 @@ def _match_prefetch(dispatch: DispatchOp, launch: program.LaunchOp) -> None:
         dispatch.prefetch = None
 
 
-def _specialised(callee: func.FuncOp | DispatchOp, launch: program.LaunchOp, name: str) -> None:
+def _specialised(
+    callee: func.FuncOp | program.Definition, launch: program.LaunchOp, name: str
+) -> None:
     copy = callee.clone()
     if isinstance(copy, DispatchOp):
         _match_prefetch(copy, launch)
@@ -71,15 +73,19 @@ def _specialised(callee: func.FuncOp | DispatchOp, launch: program.LaunchOp, nam
     callee.parent.insert_op_before(copy, callee)
 
 
-def lay_out(module: ModuleOp, tensors: Mapping[SSAValue, Tensor]) -> None:
-    """Give values of `@main` these layouts, and each program a copy for each way it is launched."""
+def lay_out(module: ModuleOp, tensors: Mapping[SSAValue, Tensor], kernels: bool = False) -> None:
+    """Give values of `@main` these layouts, and each program a copy for each way it is launched.
+
+    With `kernels`, that goes for the programs of a user's own kernels too.
+    """
     main = program.main_block(module)
     entry = main.parent_op()
     assert entry is not None
     _retype(entry, list(tensors), [placement.type_of(tensor) for tensor in tensors.values()])
-    callees: dict[str, Sequence[func.FuncOp | DispatchOp]] = dict(variants(module))
+    callees: dict[str, Sequence[func.FuncOp | program.Definition]] = dict(variants(module))
     functions = (op for op in module.ops if isinstance(op, func.FuncOp) and op is not entry)
     callees |= {op.sym_name.data: [op] for op in functions}
+    callees |= {op.sym_name.data: [op] for op in program.definitions(module) if kernels}
     taken = {op.sym_name.data for op in module.ops if isinstance(op, program.Definition)}
     taken.update(callees)
     names: dict[Hashable, str] = {}

@@ -53,7 +53,8 @@ def test_ops_read_and_write_every_memory(device, config, layout):
     x = normal(2, 96, 128)
     moved = ttnn.to_memory_config(put(x, device, layout=layout), config)
     equal(moved.to_numpy(), x)
-    result = ttnn.neg(moved)
+    result, report = launched(lambda: ttnn.neg(moved))
+    assert [program.name for program in report.programs] == ["neg"]
     assert (result.memory_config(), result.layout) == (config, layout)
     equal(result.to_numpy(), -x)
     equal(ttnn.to_memory_config(result, DRAM).to_numpy(), -x)
