@@ -2,9 +2,11 @@
 
 import copy
 import functools
+import itertools
 import operator
 import os
 import sys
+import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -23,6 +25,9 @@ from ttc.runtime.errors import Error, InvalidInputError
 
 Grid = tuple[int, int]
 _CACHED = 64
+_numbers = itertools.count()
+KERNELS = weakref.WeakValueDictionary[int, "Kernel"]()
+"""By number, since only constants pass from Dynamo's trace to code that really runs."""
 
 
 def checked_grid(grid: Any) -> Grid:
@@ -92,7 +97,7 @@ class Call:
 class Kernel:
     """Calling it returns the tensors that it writes: one, or a tuple in the parameters' order.
 
-    A `ttc.nn` tensor or a NumPy array is also changed in place. Other arguments are constants.
+    All but JAX's are also changed in place. Other arguments are constants.
     """
 
     def __init__(self, function: Callable[..., None], grid: Any) -> None:
@@ -101,24 +106,28 @@ class Kernel:
         functools.update_wrapper(self, function)
         self._function, self.grid = function, checked_grid(grid)
         self._calls: dict[Hashable, Call] = {}
+        self._register()
+
+    def _register(self) -> None:
+        self._number = next(_numbers)
+        KERNELS[self._number] = self
 
     def on(self, grid: Any) -> "Kernel":
         """The same kernel on another grid."""
         other = copy.copy(self)
         other.grid = checked_grid(grid)
+        other._register()
         return other
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        call, arrays = self._bind(args, kwargs)
         results: list[Any]
-        if any(type(array).__module__.startswith("ttc.nn") for array in arrays):
-            from ttc.nn._jit import call_kernel
+        torch = sys.modules.get("torch")
+        if torch and any(isinstance(each, torch.Tensor) for each in (*args, *kwargs.values())):
+            from ttc.torch import _kernels
 
-            results = call_kernel(call, arrays, list(map(list(call.tensors).index, call.written)))
-        elif any(isinstance(array, jax.Array) for array in arrays):
-            results = _from_jax(call, arrays)
+            results = _kernels.call(self._number, args, kwargs)
         else:
-            results = _from_numpy(call, arrays)
+            results = _run(*self._bind(args, kwargs))
         return results[0] if len(results) == 1 else tuple(results)
 
     def compile(self, *args: Any, options: Mapping[str, Any] | None = None, **kwargs: Any) -> Any:
@@ -176,10 +185,17 @@ class Kernel:
         return call, arrays
 
 
+def _run(call: Call, arrays: list[Any]) -> list[Any]:
+    if any(type(array).__module__.startswith("ttc.nn") for array in arrays):
+        from ttc.nn._jit import call_kernel
+
+        return call_kernel(call, arrays, list(map(list(call.tensors).index, call.written)))
+    is_jax = any(isinstance(array, jax.Array) for array in arrays)
+    return (_from_jax if is_jax else from_numpy)(call, arrays)
+
+
 def storage_of(tensor: Any) -> str:
     """`ttc.nn` hands over its block floats as bfloat16."""
-    if hasattr(tensor, "detach"):
-        raise InvalidInputError("a torch tensor goes through ttc.nn.from_torch, or its numpy()")
     is_block_float = str(getattr(tensor.dtype, "value", "")).endswith("_b")
     return "bf16" if is_block_float else dtype_named(tensor.dtype)
 
@@ -204,7 +220,7 @@ def _from_jax(call: Call, arrays: list[Any]) -> list[jax.Array]:
     return list(jax.jit(call)(*arrays))
 
 
-def _from_numpy(call: Call, arrays: list[Any]) -> list[Any]:
+def from_numpy(call: Call, arrays: list[Any]) -> list[Any]:
     target = os.environ.get("TTC_TARGET") or "p150"
     if target not in call.executables:
         call.executables[target] = call.compile(target=target)

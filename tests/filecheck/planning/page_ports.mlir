@@ -14,9 +14,11 @@ builtin.module attributes {program.caller = #program.caller<pagings = [
     %updated = program.launch @update(%cache) {in_place = 1} : !tiles
     func.return %y, %updated : !tiles, !tiles
   }
-  program.kernels @f(%x: !rows, %blocks: !tiles, %y: !tiles) {grid = [1, 1], semaphores = 0} do {
+  program.kernels @f() {grid = [1, 1], semaphores = 0} do {
+  ^bb0(%a: !rows, %b: !tiles, %c: !tiles):
   }
-  program.kernels @update(%cache: !tiles) {grid = [1, 1], semaphores = 0} do {
+  program.kernels @update() {grid = [1, 1], semaphores = 0} do {
+  ^bb0(%a: !tiles):
   }
 }
 
@@ -24,4 +26,5 @@ builtin.module attributes {program.caller = #program.caller<pagings = [
 // CHECK:      @main(%x: {{.*}}paging = <pages = 64, page_bytes = 128>>>, %blocks: tensor<64x64xbf16, #layout.tensor<order = tiled>>, %cache: tensor<64x64xbf16, #layout.tensor<order = tiled>>)
 // CHECK-NEXT: launch @f({{.*}}shard = [1, 2], across = 2, line = 2>
 // CHECK-NEXT: launch @update(%cache) {in_place = 1} : tensor<64x64xbf16, #layout.tensor<order = tiled>>
-// CHECK:      program.kernels @f({{.*}}pages = 64{{.*}}line = 2
+// CHECK:      program.kernels @f
+// CHECK-NEXT: pages = 64{{.*}}line = 2
