@@ -7,6 +7,8 @@ from torch import nn
 
 import ttc
 import ttc.nn as ttnn
+from ttc import ttl
+from ttc.compiler.lang.ttl.functions import MATH
 from ttc.nn.model_preprocessing import fold_batch_norm2d_into_conv2d, preprocess_model_parameters
 
 pytestmark = pytest.mark.usefixtures("fresh_torch")
@@ -70,3 +72,35 @@ def test_golden_and_fallback_functions():
     result = ttnn.get_fallback_function(ttnn.neg)(ttnn.from_torch(x))
     assert result.device() is None
     torch.testing.assert_close(ttnn.to_torch(result), -x)
+
+
+F = nn.functional
+_NAMES = {"logp1": "log1p", "recip": "reciprocal", "max": "maximum", "min": "minimum"}
+_WITH_NUMBERS = {
+    "pow": ((3,), lambda x: x**3),
+    "rsub": ((2,), lambda x: 2 - x),
+    "relu_max": ((0.5,), lambda x: x.clamp(0, 0.5)),
+    "relu_min": ((0.5,), lambda x: x.clamp(0.5)),
+    "leaky_relu": ((0.1,), lambda x: F.leaky_relu(x, 0.1)),
+    "prelu": ((0.1,), lambda x: F.leaky_relu(x, 0.1)),
+    "elu": ((2.0,), lambda x: F.elu(x, 2)),
+    "celu": ((2.0, 0.5), lambda x: F.celu(x, 2)),
+    "softplus": ((2.0, 0.5, 1.0), lambda x: F.softplus(x, 2, 1)),
+    "hardtanh": ((-0.5, 0.25), lambda x: x.clamp(-0.5, 0.25)),
+    "clamp": ((-0.5, 0.25), lambda x: x.clamp(-0.5, 0.25)),
+    "threshold": ((0.5, 7.0), lambda x: x.masked_fill(x > 0.5, 7)),
+    "round": ((1,), lambda x: x.round(decimals=1)),
+    "typecast": ((torch.bfloat16,), lambda x: x.bfloat16()),
+}
+
+
+@pytest.mark.parametrize("name", MATH)
+def test_a_function_of_ttl_math(name):
+    x, y = torch.rand(2, 32, 32, generator=torch.Generator().manual_seed(0)) * 1.9 - 0.95
+    x, y[0] = x + 2 * (name in ("log", "sqrt", "rsqrt", "acosh")), x[0]
+    own = _NAMES.get(name, name)
+    numbers, reference = _WITH_NUMBERS.get(name) or ((), getattr(torch, own, 0) or getattr(F, own))
+    count = 1 + (name in ("add", "sub", "mul", "div", "max", "min", "gt", "lt", "eq", "ne"))
+    function = getattr(ttl.math, name)
+    result = mapped(x, y, 0 * x, lambda a, b: function(*(a, b)[:count], *numbers))
+    torch.testing.assert_close(result, reference(*(x, y)[:count]).float(), rtol=1e-4, atol=1e-5)

@@ -3,6 +3,7 @@
 import runpy
 import textwrap
 
+import jax
 import numpy as np
 import pytest
 from lang.cases import assert_close, normal
@@ -157,3 +158,11 @@ def test_the_error_names_the_line(tmp_path, message, bodies):
     lines = (tmp_path / "wrong.py").read_text().splitlines()
     [line] = [number for number, text in enumerate(lines, 1) if text.endswith("#")]
     assert str(raised.value).startswith(f"{tmp_path / 'wrong.py'}:{line}: ")
+
+
+def test_under_jax_jit():
+    def f(x):
+        return mapped(x + 1, x, jax.ShapeDtypeStruct(x.shape, x.dtype), lambda a, b: a * b) - 1
+
+    x = normal(32, 32)
+    assert_close(jax.jit(f)(jax.device_put(x, jax.devices("ttc")[0])), (x + 1) * x - 1, 1e-6)
