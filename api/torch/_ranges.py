@@ -6,6 +6,7 @@ least and the greatest element of each argument in the call at hand.
 
 import math
 import operator
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -37,6 +38,7 @@ _FINDING = """
 """
 """Their results after the first, or their only one, are places in the first operand."""
 SELECTING, FINDING = set(_SELECTING.split()), set(_FINDING.split())
+_REPLACING = re.compile(r"new_.*|.*_like|zero|fill|copy_?")
 _NOT_VALUES = ("index", "indices", "mask", "condition", "pred")
 _INDEXED = ("embedding", "gather", "index_select", "index_add", "index_copy", "index_reduce")
 
@@ -250,7 +252,8 @@ def _derived(node: Node, known: Mapping[Node, list[Range]]) -> list[Range]:
         return limits
     given, first = arguments(node), None
     if name not in ("argmax", "argmin", "multinomial") and (not is_float or _bounds(node)):
-        operands = values_of(node)
+        # Some take only its shape from their first operand.
+        operands = values_of(node)[bool(_REPLACING.fullmatch(name)) :]
         x = [known[v][0] if isinstance(v, Node) else (v.real, v.real) for v in operands]
         first = _bounded(name, given, x) or (None if is_float else _computed(node, given, x))
     found = [first or _ANY] * len(limits)

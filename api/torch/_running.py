@@ -1,6 +1,6 @@
 """Compiles a graph of ATen's ops, and runs it on the card."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -91,8 +91,10 @@ class _Compiled:
             held[key] = self.loaded.upload(position, narrow)
         return held.pop(key) if spec.donated else held[key]
 
-    def execute(self, arrays: Sequence[Array], copies: Mapping[int, Copy]) -> list[OnCard]:
-        """Also gives each result buffers that no other tensor has, or none."""
+    def execute(
+        self, arrays: Sequence[Array], copies: Mapping[int, Copy]
+    ) -> tuple[list[OnCard], list[bool]]:
+        """Also whether each result has its buffers to itself, for a later run to overwrite."""
         loaded, model = self.loaded, self.loaded.model
         positions = [self.lowered.order[each.position] for each in model.parameters]
         sources = [copies[n].parameter for n in positions]
@@ -104,24 +106,15 @@ class _Compiled:
             for source in sources:
                 source.array = None
         given = [self.argument(p, arrays[n], copies.get(n)) for p, n in enumerate(self.passed)]
-        self._shared = {
-            id(buffer)
-            for held, spec in zip(given, model.arguments, strict=True)
-            for tensor in held
-            for buffer in tensor
-            if not spec.donated
-        }
-        results = loaded.execute(constants, given, profiling.recorder(traced=model.is_traceable))
-        self._shared |= {id(buffer) for part in loaded.parts for buffer in part.constants.values()}
-        return results
+        results = loaded.execute(constants, given, profiling.recorder(model=model))
+        kept = [x for x, spec in zip(given, model.arguments, strict=True) if not spec.donated]
+        kept.append([list(part.constants.values()) for part in loaded.parts])
+        owners = Counter(id(buffer) for held in (*kept, *results) for x in held for buffer in x)
+        return results, [all(owners[id(b)] == 1 for x in held for b in x) for held in results]
 
     def keep(self, position: int, tensor: Any, held: OnCard) -> None:
-        """A later run may overwrite a tensor's buffers, so they must be its alone."""
-        own = {id(buffer) for each in held for buffer in each}
-        if own.isdisjoint(self._shared):
-            key = self.storage(self.loaded.model.results[position], self.loaded.results[position])
-            copy_of(tensor, to_numpy(tensor)).buffers[key] = held
-        self._shared |= own
+        key = self.storage(self.loaded.model.results[position], self.loaded.results[position])
+        copy_of(tensor, to_numpy(tensor)).buffers[key] = held
 
 
 class Program:
@@ -152,7 +145,7 @@ class Program:
             compiled = self._find(tensors, arrays, copies)
             if graph.random:
                 arrays.append(torch.randint(1 << 32, (len(graph.random), 2)).numpy())
-            held, nodes = compiled.execute(arrays, copies), graph.results
+            (held, is_alone), nodes = compiled.execute(arrays, copies), graph.results
             for n, message in enumerate(compiled.lowered.messages, len(nodes)):
                 if not compiled.loaded.download(n, held[n]):
                     raise InvalidInputError(message)
@@ -160,7 +153,8 @@ class Program:
             for n, node in reversed(list(enumerate(nodes))):
                 value = to_torch(compiled.loaded.download(n, held[n]), node.meta["val"])
                 made[node] = targets.pop(node).copy_(value) if node in targets else value
-                compiled.keep(n, made[node], held[n])
+                if is_alone[n]:
+                    compiled.keep(n, made[node], held[n])
             return [made[x] if isinstance(x, Node) else x for x in graph.outputs]
 
     def lowered(self, tensors: Sequence[Any]) -> tuple[Lowered, dict[int, Array]]:

@@ -95,6 +95,7 @@ def test_weights_are_constants_until_a_gradient_is_taken():
             lambda x, h, *weights: torch.gru(x, h, weights, True, 1, 0.0, True, False, False)[0],
             [(3, 2, 4), (1, 2, 2), (6, 4), (6, 2), (6,), (6,)],
         ),
+        (lambda x: torch.linalg.slogdet(x)[1], [(2, 3, 3)]),
         (lambda x: x[x[:, 0] > 0] * 2, [(6, 3)]),
     ],
 )

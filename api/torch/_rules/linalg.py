@@ -140,19 +140,25 @@ def _inverse(out: Call, a: Any, is_checked: bool) -> Any:
     return _solve(out, a, identity, True, is_checked)[::3]
 
 
+def _for_determinant(out: Call, a: Any) -> Any:
+    """The formulas of the gradients expect the factors of the transpose where LAPACK's would be."""
+    is_transposed = out.operand(0).is_contiguous() and not jnp.iscomplexobj(a)
+    return _lu_factor(out, a.mT if is_transposed else a)[:2]
+
+
 def _signed_diagonal(lu: Any, swaps: Any) -> Any:
     return jnp.where(swaps == jnp.arange(1, lu.shape[-1] + 1), 1, -1) * _diagonal(lu)
 
 
 @_accurate("_linalg_det")
 def _det(out: Call, a: Any) -> Any:
-    lu, swaps, _ = _lu_factor(out, a)
+    lu, swaps = _for_determinant(out, a)
     return _signed_diagonal(lu, swaps).prod(-1), lu, swaps
 
 
 @_accurate("_linalg_slogdet")
 def _slogdet(out: Call, a: Any) -> Any:
-    lu, swaps, _ = _lu_factor(out, a)
+    lu, swaps = _for_determinant(out, a)
     factors = _signed_diagonal(lu, swaps)
     return jnp.sign(factors).prod(-1), jnp.log(abs(factors)).sum(-1), lu, swaps
 

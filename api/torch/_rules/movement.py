@@ -10,7 +10,7 @@ from jax import lax
 
 from ttc.runtime.errors import UnsupportedError
 from ttc.torch._rules.pointwise import converted
-from ttc.torch._rules.registry import Call, rule
+from ttc.torch._rules.registry import Call, gradients, rule
 
 
 @rule("alias clone detach lift_fresh lift_fresh_copy _to_copy _lazy_clone")
@@ -194,6 +194,11 @@ def _reflection_pad(out: Call, x: Any, padding: Sequence[int]) -> Any:
 @rule("replication_pad1d replication_pad2d replication_pad3d")
 def _replication_pad(out: Call, x: Any, padding: Sequence[int]) -> Any:
     return _edge_pad(x, padding, "edge")
+
+
+@rule("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward")
+def _replication_pad_backward(out: Call, gradient: Any, x: Any, padding: Sequence[int]) -> Any:
+    return gradients(lambda own: _edge_pad(own, padding, "edge"), gradient, x)[0]
 
 
 @rule("diagonal")

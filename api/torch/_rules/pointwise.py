@@ -118,10 +118,9 @@ _EXACT: dict[str, Callable[..., Any]] = {
 }
 """One operation each, whose result is rounded once in any type."""
 _COMPOSITE: dict[str, Callable[..., Any]] = {
-    **{name: getattr(jnp, name) for name in ("exp2", "log2", "log10", "cbrt", "hypot", "fmod")},
+    **{name: getattr(jnp, name) for name in ("exp2", "log2", "log10", "cbrt", "hypot")},
     **{name: getattr(jnp, name) for name in ("tan", "sinh", "cosh", "asin", "acos", "atan")},
-    **{name: getattr(jnp, name) for name in ("asinh", "acosh", "atanh", "atan2", "remainder")},
-    "floor_divide": jnp.floor_divide,
+    **{name: getattr(jnp, name) for name in ("asinh", "acosh", "atanh", "atan2")},
     "fma": lambda x, y, z: x * y + z,
     "erfc": lax.erfc,
     "erfcx": _erfcx,
@@ -179,12 +178,23 @@ def _sub(out: Call, x: Any, y: Any, alpha: Any = 1) -> Any:
     return x - (y if alpha == 1 else y * scale)
 
 
+def _divided(out: Call, x: Any, y: Any, widen: bool = True) -> Any:
+    if jnp.issubdtype(out.dtype, jnp.integer) and (hasattr(y, "dtype") or not y):
+        out.require(y != 0, "an integer is divided by zero")
+    return jnp.broadcast_arrays(*_promoted(out.dtype, (x, y), widen))
+
+
 @rule("div div.Tensor_mode div.Scalar_mode prims::div")
 def _div(out: Call, x: Any, y: Any, rounding: str | None = None) -> Any:
-    x, y = jnp.broadcast_arrays(*_promoted(out.dtype, (x, y), widen=rounding is not None))
+    x, y = _divided(out, x, y, widen=rounding is not None)
     if rounding == "floor":
         return jnp.floor_divide(x, y)
     return _rounding(jnp.trunc)(lax.div(x, y)) if rounding else lax.div(x, y)
+
+
+rule("floor_divide")(lambda out, x, y: _div(out, x, y, "floor"))
+rule("fmod prims::fmod")(lambda *given: jnp.fmod(*_divided(*given)))
+rule("remainder prims::remainder")(lambda *given: jnp.remainder(*_divided(*given)))
 
 
 @rule("pow prims::pow")
