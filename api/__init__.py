@@ -17,13 +17,16 @@ from ttc.runtime.errors import (
 from ttc.runtime.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from ttc.advice import advise
     from ttc.executable import Executable, compile, load
     from ttc.profiling import profile
     from ttc.replaying import replay
     from ttc.runtime.reports import Report
+    from ttc.runtime.reports.comparison import Comparison
     from ttc.tuning import Tuning, tune
 
 __all__ = [
+    "Comparison",
     "DeviceFaultError",
     "Error",
     "Executable",
@@ -32,6 +35,7 @@ __all__ = [
     "Report",
     "Tuning",
     "UnsupportedError",
+    "advise",
     "compile",
     "load",
     "profile",
@@ -41,6 +45,8 @@ __all__ = [
 
 # JAX imports this package in every process, to find the plugin, so the rest loads on first use.
 _HOMES = {
+    "Comparison": "ttc.runtime.reports.comparison",
+    "advise": "ttc.advice",
     "Executable": "ttc.executable",
     "Report": "ttc.runtime.reports",
     "Tuning": "ttc.tuning",

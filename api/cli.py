@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 # 1 is a failed check, and 2 is also what click gives a wrong command line.
 _EXIT_CODES = {ttc.InvalidInputError: 2, ttc.UnsupportedError: 3, ttc.DeviceFaultError: 4}
 _BUG = 70
+_MOST_TENSORS_ADVISED = 128
 
 
 class _Group(click.Group):
@@ -379,8 +380,14 @@ def run(
 @main.command()
 @_data_options
 @_profile_options
+@click.option(
+    "--advise/--no-advise",
+    default=None,
+    help="Compile and time other options, and list those that gain.  [default: for a small model]",
+)
 @_compile_options
 def profile(
+    advise: bool | None,
     source: Path,
     inputs: Sequence[Path],
     seed: int,
@@ -399,7 +406,42 @@ def profile(
     with showing_progress():
         executable = ttc.Executable(model, weights)
         report = executable.profile(*arrays, timing_only=timing_only)
+        is_small = len(model.tensors) <= _MOST_TENSORS_ADVISED and not as_json
+        if is_advised := is_small if advise is None else advise:
+            ttc.advise(report)
     _show(report, as_json, trace, html)
+    if not as_json and not report.advice and advise is not False:
+        none = "No other format, card or number of chips is predicted to save 3%."
+        say(
+            "\n"
+            + (
+                none
+                if is_advised
+                else "--advise predicts the gain of other formats, cards and chips."
+            )
+        )
+
+
+@main.command()
+@click.argument("old", type=PATH)
+@click.argument("new", type=PATH)
+@click.option("--html", metavar="FILE", type=PATH, help="Write a page that works offline.")
+def compare(old: Path, new: Path, html: Path | None) -> None:
+    """Compare two profiles, each as `ttc profile --json` printed it."""
+    _check_outputs([html], [old, new])
+    comparison = ttc.Comparison(old, new)
+    if html is not None:
+        comparison.save_html(html)
+    say(str(comparison))
+
+
+@main.command()
+def doctor() -> None:
+    """Report versions, extras, the cache and the vendor's stack, and try the simulator."""
+    from ttc.doctor import findings
+
+    for subject, found in findings():
+        say(f"{subject:16}{found}")
 
 
 @main.command()

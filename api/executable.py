@@ -26,6 +26,7 @@ from ttc.runtime.recipes import Source
 from ttc.runtime.reports import Report
 from ttc.runtime.simulator import device_for
 from ttc.sources import InputShapes, resolve, stored_weights
+from ttc.terminal import showing_progress
 from ttc.weights import Weights, by_name
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class Executable:
     def run(self, *arrays: object) -> list[Array]:
         """Run on the simulated card."""
         with as_errors():
-            return self._launcher.run(arrays, profiling.recorder(traced=self._model.is_traceable))
+            return self._launcher.run(arrays, profiling.recorder(model=self._model))
 
     def profile(self, *arrays: object, timing_only: bool = False) -> Report:
         """Run on the simulated card, and predict the time of each launch.
@@ -77,9 +78,7 @@ class Executable:
                 without_math = estimate.float_programs(model)
         report = Report(model.name)
         with as_errors():
-            recorder = profiling.recorder(
-                report, without_math=without_math, traced=model.is_traceable
-            )
+            recorder = profiling.recorder(report, without_math=without_math, model=model)
             outputs = self._launcher.run(arrays, recorder)
         report.outputs = [] if timing_only else outputs
         return report
@@ -188,7 +187,7 @@ def compile_model(
     caller: "Caller | None" = None,
 ) -> Model:
     check(options)
-    with as_errors(), _compiling:
+    with as_errors(), _compiling, showing_progress() as activity:
         from ttc.compiler import pipeline
         from ttc.compiler.frontend import reader
 
@@ -199,6 +198,7 @@ def compile_model(
             input_shapes=input_shapes,
             entry=entry,
             explain=explain,
+            progress=activity.compiling if activity else None,
             stays_on_card=stays_on_card,
             assignment=assignment,
             caller=caller,

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ttc.runtime.mesh_simulator import MeshSimulator
+from ttc.runtime.model import Model
 from ttc.runtime.program import Beside, Buffer, Device, MeshProgram, Program
 from ttc.runtime.reports import Report
 from ttc.runtime.simulator import Simulator
@@ -31,6 +32,7 @@ class Recorder:
     reports: Sequence[Report]
     without_math: Container[int]
     traced: bool
+    """Otherwise each launch waits for the host."""
     activity: Activity | None
 
     def __call__(
@@ -77,12 +79,15 @@ class Recorder:
 
 
 def recorder(
-    *also: Report, without_math: Container[int] = (), traced: bool = True
+    *also: Report, without_math: Container[int] = (), model: Model | None = None
 ) -> Recorder | None:
     """For the open reports and for `also`, if there are any.
 
-    `without_math` holds the `id` of each program that is only timed. Unless `traced`, each launch
-    waits for the host.
+    `without_math` holds the `id` of each program that is only timed. `model` is about to run.
     """
     reports = [*_open.values(), *also]
-    return Recorder(reports, without_math, traced, Activity.shown) if reports else None
+    if not reports:
+        return None
+    for report in reports:
+        report._begin(model)
+    return Recorder(reports, without_math, model is None or model.is_traceable, Activity.shown)

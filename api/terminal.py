@@ -1,6 +1,7 @@
-"""What only a terminal shows: the progress of a long run."""
+"""What only a terminal shows: the progress of a long compilation or run."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,6 +27,9 @@ class Activity:
         self._launches = 0
         self._done_ns = self._current_ns = 0.0
 
+    def compiling(self, stage: str, done: float) -> None:
+        self._doing = f"compiling [{'#' * round(20 * done):20}] {stage}"
+
     def launching(self, card: Card, program: Program) -> Callable[[float, list[int]], None]:
         self._doing, self._grid = f"running {program.name}", card.grid
         self._running = {y * card.grid[0] + x for x, y in program.cores}
@@ -40,12 +44,9 @@ class Activity:
         self._done_ns, self._current_ns = self._done_ns + device_ns, 0.0
 
     def __rich__(self) -> Any:
-        from rich.console import Group
         from rich.text import Text
 
         seconds = time.monotonic() - self._start
-        if seconds < _QUIET_SECONDS:
-            return Group()
         (columns, rows), running = self._grid, self._running
         text = Text(f"{seconds:.0f} s: {ascii(self._doing)[1:-1]}", no_wrap=True)
         if rows:
@@ -60,17 +61,23 @@ class Activity:
 
 
 @contextmanager
-def showing_progress() -> Iterator[None]:
-    if not sys.stderr.isatty():
-        yield
+def showing_progress() -> Iterator[Activity | None]:
+    if Activity.shown or not (sys.stderr and sys.stderr.isatty()):
+        yield Activity.shown
         return
     from rich.console import Console
     from rich.live import Live
 
     Activity.shown = activity = Activity()
     console = Console(stderr=True)
+    live = Live(activity, console=console, transient=True, redirect_stdout=sys.stdout.isatty())
+    # A JAX script compiles many small programs, which should not make the cursor flicker.
+    later = threading.Timer(_QUIET_SECONDS, live.start, [True])
     try:
-        with Live(activity, console=console, transient=True, redirect_stdout=sys.stdout.isatty()):
-            yield
+        later.start()
+        yield activity
     finally:
         Activity.shown = None
+        later.cancel()
+        later.join()
+        live.stop()

@@ -99,6 +99,7 @@ def compile_model(
     weights: Weights | None = None,
     parameters: External = (),
     explain: Callable[[str], object] | None = None,
+    progress: Callable[[str, float], object] | None = None,
     timer: autotune.Timer | None = None,
     caller: Caller | None = None,
     stays_on_card: bool = False,
@@ -130,7 +131,7 @@ def compile_model(
     if caller is not None:
         caller.mark(imported.module)
         pin(imported, caller.pinned)
-    lowering = Lowering(imported.module, options, dump_ir)
+    lowering = Lowering(imported.module, options, dump_ir, progress)
     try:
         with remarks.collected() as reasons:
             lowering.plan(timer)
@@ -149,7 +150,15 @@ def compile_model(
 
 
 class Lowering:
-    def __init__(self, module: ModuleOp, options: Options, dump_ir: Path | None = None) -> None:
+    def __init__(
+        self,
+        module: ModuleOp,
+        options: Options,
+        dump_ir: Path | None = None,
+        progress: Callable[[str, float], object] | None = None,
+    ) -> None:
+        """`progress` is told each stage that starts, and the share of the passes that are done."""
+        self._progress = progress or (lambda *_: None)
         self.module, self.options, self.dump_ir = module, options, dump_ir
         self.functions: dict[str, FuncOp] = {}
         """As fusion left them."""
@@ -182,6 +191,7 @@ class Lowering:
                         [FormPipelinesPass] * bool(shares), kernels, True, share=max([0, *shares])
                     )
                 self._run(codegen.PASSES, kernels, dump=True)
+                self._progress("building the kernels", 1)
                 built = build(kernels)
                 remarks.extend(reasons)
                 return built
@@ -240,6 +250,8 @@ class Lowering:
         settings = {k: v for k, v in vars(self.options).items() if v is not None} | more
         for kind in kinds:
             own = {f.name: settings[f.name] for f in dataclasses.fields(kind) if f.name in settings}
+            if dump:
+                self._progress(kind.name, PASSES.index(kind) / len(PASSES))
             kind(**own).apply(Context(), module)
             if dump:
                 _dump(module, self.dump_ir, f"{PASSES.index(kind) + 1:02}-{kind.name}")

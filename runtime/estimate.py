@@ -15,12 +15,15 @@ class Cost:
     device_ns: float = 0
     dram_bytes: int = 0
     launches: int = 0
+    estimated_ns: float = 0
+    """The part that rests on costs for which no measurement is published."""
 
     def plus(self, other: "Cost", times: int = 1) -> "Cost":
         return Cost(
             self.device_ns + times * other.device_ns,
             self.dram_bytes + times * other.dram_bytes,
             self.launches + times * other.launches,
+            self.estimated_ns + times * other.estimated_ns,
         )
 
 
@@ -53,7 +56,8 @@ def cost(launcher: Launcher | MeshLauncher) -> Cost:
     def measure(device: Any, program: Program, *arguments: object) -> None:
         report = device.launch(program, *arguments, timing_only=id(program) in without_math)
         report = report if traced else report.untraced()
-        measured.append(Cost(report.device_ns, report.dram_bytes, 1))
+        estimated_ns = report.estimated_share * report.device_ns
+        measured.append(Cost(report.device_ns, report.dram_bytes, 1, estimated_ns))
 
     def of_collective(step: Collective, beside: Step | None = None) -> Cost:
         assert isinstance(launcher, MeshLauncher)

@@ -4,6 +4,7 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -19,6 +20,7 @@ from ttc.runtime.model import (
     Host,
     Launch,
     Model,
+    Origin,
     Step,
     While,
     blocks_of,
@@ -34,6 +36,9 @@ HostFunction = Callable[[list[Array]], list[Array]]
 
 LaunchFunction = Callable[[Device, Program, Sequence[Buffer], Sequence[int]], object]
 """Takes the place of the device's own `launch`, to measure it."""
+
+origins = ContextVar[tuple[tuple[Origin, int], ...]]("origins", default=())
+"""Those of the step that is being launched."""
 
 
 @dataclass(frozen=True)
@@ -294,12 +299,15 @@ class Launcher(Runner[Buffer, LaunchFunction | None]):
             operands = inputs + new
             args = [word for each in program.arguments for word in self._words(each, operands)]
             buffers = [b.whole if isinstance(b, L1Part) else b for b in operands]
+            origins.set(step.origins)
             with L1_LOCK:
                 self._start(step, operands, buffers, args, launch)
         except Error as error:
             sources = "".join(f"\n  from {source}" for source in program.sources[:8])
             error.args = (f"{error}\n  in program {program.name}{sources}",)
             raise
+        finally:
+            origins.set(())
         return inputs[: step.in_place] + new
 
     def _words(self, arguments: Arguments, operands: list[Buffer]) -> list[int]:

@@ -125,6 +125,16 @@ class Recipe:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The op of the user's program that a launch is put down to."""
+
+    source: str
+    """Its name and its line."""
+    scope: str = ""
+    """The modules that it lies in, outermost first, with slashes between."""
+
+
+@dataclass(frozen=True)
 class Launch:
     """The program's buffers are `inputs`, then those `outputs` that are new.
 
@@ -136,6 +146,8 @@ class Launch:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     in_place: int = 0
+    origins: tuple[tuple[Origin, int], ...] = ()
+    """Each with its share of the launch, which the compiler estimates if there are several."""
 
 
 @dataclass(frozen=True)

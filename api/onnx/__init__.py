@@ -1,5 +1,6 @@
 """Turns an ONNX model into StableHLO, by tracing a JAX rule for each node."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -95,7 +96,10 @@ def _checked(port: onnx.ValueInfoProto, value: Any) -> Any:
 
 def _name_nodes(module: Any, labels: list[str]) -> None:
     """Each op gets its node as its place. Those of JAX's shared functions take their caller's."""
-    places = [ir.Location.file(label, 0, 0) for label in labels]
+    # Exporters name a node after the modules that it lies in, as in /encoder/layer.0/MatMul.
+    stacks = (re.sub(r"\.(?=\d)", "/", label.partition(" (")[0]) for label in labels)
+    pairs = zip(stacks, labels, strict=True)
+    places = [ir.Location.name(stack, ir.Location.file(label, 0, 0)) for stack, label in pairs]
 
     def visit(op: Any) -> Any:
         found = SCOPE.findall(getattr(op.location, "name_str", ""))

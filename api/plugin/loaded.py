@@ -34,7 +34,6 @@ class Loaded:
         self.program = model.mesh.partitioned if model.mesh and is_sharded else model.source
         self._arguments = [shards.local(s) if is_sharded else s for s in model.arguments]
         self.results = [_type_of(shards.local(s) if is_sharded else s) for s in model.results]
-        self._is_traceable = model.is_traceable
         self._callbacks = callbacks.used_by(model)
         store.save_if_asked(model)
 
@@ -54,7 +53,7 @@ class Loaded:
     def run(self, arguments: Sequence[Arrays], kept: Container[int]) -> Sequence[Arrays]:
         """Donated arguments are deleted, except those at the positions in `kept`."""
         self._check(arguments)
-        launcher, recorder = self._launcher, profiling.recorder(traced=self._is_traceable)
+        launcher, recorder = self._launcher, profiling.recorder(model=self.model)
         parts = launcher.parts if isinstance(launcher, MeshLauncher) else [launcher]
         if len(parts) > len(arguments):
             given = zip(self._arguments, arguments[0], strict=True)

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
@@ -16,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 from ttc.runtime.errors import UnsupportedError
 from ttc.torch import _rules
-from ttc.torch._lines import located, place_in
+from ttc.torch._lines import located, modules_of, place_in
 from ttc.torch._ranges import Ranges, Widths, arguments, indices_of, name_of, values_of
 from ttc.torch._rules.registry import dtype_name
 from ttc.torch._tensors import to_numpy
@@ -110,6 +111,8 @@ class Graph:
 
 
 def type_of(like: Any, is_wide: bool) -> Any:
+    if like.dtype == torch.complex32 or not hasattr(jnp, dtype_name(like.dtype)):
+        raise UnsupportedError(f"ttc has no type for {like.dtype}")
     is_narrow = like.dtype == torch.int64 and not is_wide
     return jax.ShapeDtypeStruct(tuple(like.shape), "int32" if is_narrow else dtype_name(like.dtype))
 
@@ -143,7 +146,8 @@ class Interpreter:
                 like, value = node.meta.get("val"), values[node.args[0]][node.args[1]]
                 values[node] = None if like is None else self._conformed(node, value, like)
             elif node.op == "call_function" and name_of(node) not in _TRACE_TIME:
-                values[node] = _placed(node)(lambda node=node: self._result(node, values))
+                with jax.named_scope(scope) if (scope := modules_of(node)) else nullcontext():
+                    values[node] = _placed(node)(lambda node=node: self._result(node, values))
         return values
 
     def _result(self, node: Node, values: Mapping[Node, Any]) -> Any:
@@ -185,6 +189,7 @@ class Interpreter:
             not self.widths.wide.isdisjoint(own)
             or any(getattr(like, "dtype", None) in _WIDE for like in likes)
             or not name_of(node)
+            or node.target._overloadname == "dtype"
             or any(isinstance(x, int) and abs(x) >= 1 << 31 for x in values_of(node))
         )
 

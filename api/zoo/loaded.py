@@ -82,7 +82,7 @@ class Loaded:
         self, constants: Constants, tensors: Sequence[OnCard], report: Report, mode: Mode
     ) -> list[OnCard]:
         skipped = () if mode is Mode.MATH else self._timed
-        recorder = profiling.recorder(report, without_math=skipped, traced=self.model.is_traceable)
+        recorder = profiling.recorder(report, without_math=skipped, model=self.model)
         recorder = _OnFirstChip(**vars(recorder)) if mode is Mode.ESTIMATE else recorder
         return self._loaded.execute(constants, tensors, recorder)
 

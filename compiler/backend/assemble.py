@@ -16,7 +16,7 @@ from ttc.compiler.codegen.verify import TooLargeError
 from ttc.compiler.collectives import collective_program
 from ttc.compiler.frontend.entry import Imported
 from ttc.compiler.planning.placement import l1_for_buffers, tensor_of
-from ttc.compiler.remarks import describe
+from ttc.compiler.remarks import describe, origins_of
 from ttc.dialects import cb, elements, graph, program
 from ttc.dialects.layout import BLOCK_FORMATS
 from ttc.dialects.pipeline import PipelineOp, pipelines
@@ -180,7 +180,8 @@ class Steps:
             match op:
                 case program.LaunchOp():
                     number = self.programs[op.program_name]
-                    steps.append(model.Launch(number, inputs, outputs, op.overwritten))
+                    origins = origins_of(op.location)
+                    steps.append(model.Launch(number, inputs, outputs, op.overwritten, origins))
                 case graph.WhileOp() if op.trips is not None:
                     steps.append(model.While(inputs, outputs, blocks[0], trips=op.trips.data))
                 case graph.WhileOp():

@@ -55,11 +55,14 @@ class Interpreter:
         self._over: Shape | None = None
         """In a region on scalars, the shape that stands for a scalar."""
         self._place: Place | None = None
+        self._modules: tuple[str, ...] = ()
+        self._outer_modules: tuple[str, ...] = ()
+        """Those around the call of the current function, to which its own names are relative."""
         self._expanding = False
         self._sizes: dict[str, int] = {}
         self._refused: dict[str, None] = {}
         self._types: dict[Any, list[Type]] = {}
-        self._locations: dict[tuple[str, Place | None], LocationAttr] = {}
+        self._locations: dict[tuple[object, ...], LocationAttr] = {}
         self._expansions: dict[tuple[str, ...], Any] = {}
 
     def types(self, mlir_type: Any) -> list[Type]:
@@ -105,10 +108,13 @@ class Interpreter:
         function = self._functions[name]
         self._check(function, f"@{name}", attributes.unknown_of_function(function))
         self._calls.append(name)
+        outer = self._outer_modules, self._modules
+        self._outer_modules = self._modules
         try:
             return self.run(function.regions[0], args)
         finally:
             self._calls.pop()
+            self._outer_modules, self._modules = outer
 
     def _check(self, op: Any, label: str, unknown: Iterable[str]) -> None:
         """Refuse the `unknown` attributes of an op that no rule sees."""
@@ -166,9 +172,11 @@ class Interpreter:
 
     def _locate(self, op: Any, name: str) -> None:
         self._place = locations.find(op.location, self._origin) or self._place
-        if (key := (name, self._place)) not in self._locations:
+        self._modules = self._outer_modules + locations.scope_of(op.location)
+        if (key := (name, self._place, self._modules)) not in self._locations:
             file, line, column = self._place or (self._origin, 0, 0)
-            place = FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(column))
+            place: LocationAttr = FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(column))
+            place = NameLoc(StringAttr("/".join(self._modules)), place) if self._modules else place
             self._locations[key] = NameLoc(StringAttr(name), place)
         builder.current().location = self._locations[key]
 

@@ -9,6 +9,12 @@ from jaxlib.mlir import ir
 Place = tuple[str, int, int]
 """A file, a line and a column."""
 
+_CALL = re.compile(r"\b(p?jit|shard_map|pmap)\([^()]*\)")
+_TRANSFORM = re.compile(r"\b(?:jvp|transpose|vmap)\(([^()]*)\)")
+_OF_JAX = re.compile(
+    r"while|body|cond|branch_\d+_fun|closed_call|checkpoint|rematted_computation|shard_map|.*->.*"
+)
+
 
 def _frames(location: Any) -> Iterator[Any]:
     pending, seen = [location], set()
@@ -40,6 +46,22 @@ def find(location: Any, origin: str) -> Place | None:
             return place
         chosen = chosen or place
     return chosen
+
+
+def scope_of(location: Any) -> tuple[str, ...]:
+    """The user's modules in JAX's name stack, which ends with the name of the primitive."""
+    names = [_quoted(each) for each in _nested(location)]
+    stack = _CALL.sub("", max(names, key=lambda name: name.count("/"), default=""))
+    while _TRANSFORM.search(stack):
+        stack = _TRANSFORM.sub(r"\1", stack)
+    parts = stack.split("/")[:-1]
+    return tuple(part for part in parts if part and not _OF_JAX.fullmatch(part))
+
+
+def _nested(location: Any) -> Iterator[Any]:
+    while isinstance(location, ir.NameLoc):
+        yield location
+        location = location.child_loc
 
 
 def name_of(location: Any) -> str | None:

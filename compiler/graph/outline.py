@@ -1,16 +1,18 @@
 """Moves ops that are to share a program into a function."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+from xdsl.dialects.builtin import LocationAttr, ModuleOp, SymbolRefAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ttc.compiler.graph import indexing
 from ttc.compiler.graph.indexing import FREE_OPS, HEAVY_OPS
-from ttc.compiler.remarks import describe
+from ttc.compiler.graph.regroup import space_of
+from ttc.compiler.remarks import describe, weighed
 from ttc.dialects import graph, program
 from ttc.dialects.syntax import attribute, attributes
 from ttc.hardware.formats import FIDELITIES
@@ -44,7 +46,7 @@ class Outliner:
         types = [value.type for value in outputs]
         callee, in_place = SymbolRefAttr(self.functions[key]), len(targets) or None
         launch = program.LaunchOp.make([*targets, *inputs], types, callee=callee, in_place=in_place)
-        launch.location = root.location
+        launch.location = _location(members)
         return launch
 
     def _contents(
@@ -113,6 +115,14 @@ class Outliner:
         name = re.sub(r"[^A-Za-z0-9_]", "_", "_".join(words))[:48]
         self.names[name] += 1
         return f"{name}_{self.names[name]}"
+
+
+def _location(members: Sequence[Operation]) -> LocationAttr:
+    """A profile puts a launch's time down to its products, or else to its last heavy op."""
+    products = [op for op in members if isinstance(op, graph.ContractOp)]
+    if len(products) > 1:
+        return weighed([(op, math.prod(space_of(op).shape)) for op in products])
+    return (products or [op for op in members if isinstance(op, HEAVY_OPS)] or members)[-1].location
 
 
 def _signature(op: Operation, numbers: dict[SSAValue, int]) -> Hashable:

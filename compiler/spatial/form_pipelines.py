@@ -117,10 +117,11 @@ class Outliner:
         found = self._pipelines.setdefault((floor, body.arg_types, *steps), made)
         if found is made:
             self.module.body.block.add_op(made)
-        self._replace(launches, tensors, found)
+        launch = self._replace(launches, tensors, found)
+        launch.location = remarks.weighed([(p.step.launch, p.body.latency) for p in choice.placed])
         return found
 
-    def _replace(self, launches: list[LaunchOp], tensors: Tensors, callee: PipelineOp) -> None:
+    def _replace(self, launches: list[LaunchOp], tensors: Tensors, callee: PipelineOp) -> LaunchOp:
         results = [*tensors.overwritten, *tensors.made]
         offsets = [0] * len(tensors.overwritten) + list(map(offset_of, tensors.made))
         launch = LaunchOp.make(
@@ -134,6 +135,7 @@ class Outliner:
         outputs = dict(zip(map(tensors.number, results), launch.outputs, strict=True))
         for op in reversed(launches):
             Rewriter.replace_op(op, [], [outputs[tensors.number(value)] for value in op.outputs])
+        return launch
 
 
 def _ranges(choice: Choice, used: Sequence[int]) -> tuple[pipeline.Range, ...]:

@@ -2,18 +2,22 @@
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ttc.runtime import files
+from ttc.runtime import files, launcher
 from ttc.runtime.layout import Array
 from ttc.runtime.measurements import MeshReport, ProgramReport
+from ttc.runtime.model import Model, Origin
 from ttc.runtime.program import MeshProgram, Program
 from ttc.runtime.reports import analysis, page, text, trace
-from ttc.runtime.reports.analysis import Group
+from ttc.runtime.reports.analysis import Advice, Group
 from ttc.runtime.reports.chips import Chips
+from ttc.runtime.reports.origins import by_line, by_module
 
 _NOT_TTNN = (
     "The time of each ttnn op is that of ttc's kernel for it, not of TT-NN's own. "
@@ -37,6 +41,11 @@ class Report:
         self._order: list[Group] = []
         self._starts: list[float] = []
         self._chips = Chips()
+        self.advice: list[Advice] = []
+        """What `ttc.advise` has found."""
+        self._spent = defaultdict[Origin, float](float)
+        self._runs: list[tuple[Model | None, float]] = []
+        """Each model that has followed another, and when."""
 
     @property
     def device_ns(self) -> float:
@@ -71,6 +80,9 @@ class Report:
             "untraced_launches": sum(not program.traced for program in self.programs),
             "estimated_share": estimated / total if total else 0.0,
             "programs": list(map(asdict, rows)),
+            "modules": by_module(self._spent),
+            "source_lines": by_line(self._spent),
+            "advice": list(map(asdict, self.advice)),
             **({"note": _NOT_TTNN} if has_ops else {}),
         } | self._chips.summary()
 
@@ -90,6 +102,19 @@ class Report:
         )
         with files.replacing(Path(path)) as file:
             file.write(html.encode())
+
+    def _begin(self, model: Model | None) -> None:
+        if not self._runs or self._runs[-1][0] is not model:
+            self._runs.append((model, self.device_ns))
+
+    def _models(self) -> list[tuple[Model, float]]:
+        """Each that has run, with its time."""
+        models, times = dict[int, Model](), defaultdict[int, float](float)
+        for (model, start), (_, end) in pairwise([*self._runs, (None, self.device_ns)]):
+            if model is not None:
+                models[id(model)] = model
+                times[id(model)] += end - start
+        return [(model, times[key]) for key, model in models.items()]
 
     def _has_seen(self, *programs: Program | MeshProgram) -> bool:
         return _key(programs) in self._groups
@@ -120,6 +145,12 @@ class Report:
             group.launches += 1
             group.device_ns += launch.device_ns
             group.dram_bytes += launch.dram_bytes
+            sources = group.program.sources if group.program else ()
+            fallback = Origin(sources[0] if sources else launch.name)
+            every = launcher.origins.get() or ((fallback, 1),)
+            total = max(sum(weight for _, weight in every), 1)
+            for origin, weight in every:
+                self._spent[origin] += launch.device_ns * weight / total
         self.programs.append(launch)
         self._order.append(group)
         self._starts.append(self._chips.add(launch))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ttc.hardware.cards import Card
 from ttc.hardware.costs import PEAK_PHASE_CYCLES
@@ -73,6 +74,20 @@ class Row:
     lines: Figures
     signposts: Figures
     stages: list[StageRow]
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A change of options, and what the whole run is predicted to take with it."""
+
+    flags: str
+    options: dict[str, Any]
+    """The same, for `ttc.compile` and `torch.compile`."""
+    device_ns: float
+    gain: float
+    """The share of the time that it saves."""
+    estimated_share: float
+    price: str
 
 
 def core_count(card: Card) -> int:

@@ -55,7 +55,7 @@ function drawLaunches(chosen) {
 
 function table(columns, items, attributes = () => ({})) {
   const rows = items.map((item, number) =>
-    html("tr", attributes(number), Object.values(columns).map((cell) => html("td", {}, String(cell(item))))));
+    html("tr", attributes(number), Object.values(columns).map((cell) => html("td", {}, cell(item)))));
   const headings = html("tr", {}, Object.keys(columns).map((name) => html("th", {}, name)));
   return html("table", {}, html("thead", {}, headings), html("tbody", {}, rows));
 }
@@ -72,9 +72,45 @@ function drawChips() {
   }, data.links));
 }
 
+function drawOrigins() {
+  const figures = { time: (r) => time(r.device_ns), share: (r) => percent(r.device_ns / data.device_ns) };
+  const tables = {
+    changes: [data.advice, {
+      change: (a) => a.flags, price: (a) => a.price, predicted: (a) => time(a.device_ns), saves: (a) => percent(a.gain),
+      "on estimated costs": (a) => percent(a.estimated_share),
+    }],
+    modules: [data.modules, { module: (r) => "    ".repeat(r.depth) + r.own_name + (r.count > 1 ? ` (\u00d7${r.count})` : ""), ...figures }],
+    source_lines: [data.source_lines, { source: (r) => r.name, ...figures }],
+  };
+  for (const [id, [rows, columns]] of Object.entries(tables)) {
+    if (rows.length) show(id, table(columns, rows));
+    else document.getElementById(id).parentNode.remove();
+  }
+}
+
+function drawComparison({ old, new: fresh, ...tables }) {
+  const change = (before, after) => (before && after ? `${after < before ? "" : "+"}${percent(after / before - 1)}` : "");
+  const side = (p) => `${p.name} on a simulated ${p.target}, with ${p.launches} launches and ${size(p.dram_bytes)} of DRAM traffic`;
+  document.title = `${old.name} and ${fresh.name}: ttc compare`;
+  show("title", `${time(old.device_ns)} to ${time(fresh.device_ns)} predicted: ${change(old.device_ns, fresh.device_ns)}`);
+  show("totals", `Old: ${side(old)}. New: ${side(fresh)}.`);
+  const sections = Object.entries(tables).filter(([, rows]) => rows.length).map(([name, rows]) => {
+    const longest = rows.reduce((most, r) => Math.max(most, r.old_ns, r.new_ns), 1);
+    const bars = (r) => svg("svg", { viewBox: "0 0 200 14", style: "width: 200px; display: inline" },
+      box(0, 0, (200 * r.old_ns) / longest, 6, "var(--dim)"), box(0, 8, (200 * r.new_ns) / longest, 6, ACCENT));
+    const columns = {
+      [name.replace("_", " ")]: (r) => r.name, old: (r) => (r.old_ns ? time(r.old_ns) : "-"), new: (r) => (r.new_ns ? time(r.new_ns) : "-"),
+      change: (r) => change(r.old_ns, r.new_ns), "old above new": bars,
+    };
+    return html("section", { class: "wide" }, html("div", { class: "scroll names" }, table(columns, rows)));
+  });
+  document.querySelector("main").replaceChildren(...sections);
+}
+
 function drawTable() {
   const columns = {
     program: (p) => p.name, limit: (p) => p.limit, runs: (p) => p.launches, time: (p) => time(p.device_ns),
+    "on estimated costs": (p) => percent(p.estimated_share),
     share: (p) => percent(p.device_ns / data.device_ns), cores: (p) => p.cores,
     matrix: (p) => percent(p.matrix_use), vector: (p) => percent(p.vector_use), DRAM: (p) => size(p.dram_bytes),
     NoC: (p) => size(p.noc_bytes), L1: (p) => size(p.l1_bytes), roofline: (p) => percent(p.roofline_share),
@@ -242,14 +278,19 @@ function choose(number) {
   drawMemory(detail);
 }
 
-document.title = `${data.name}: ttc profile`;
-show("title", `${data.name}: ${time(data.device_ns)} predicted`);
-if (data.programs.length) {
+if (!data.comparison) {
+  document.title = `${data.name}: ttc profile`;
+  show("title", `${data.name}: ${time(data.device_ns)} predicted`);
+}
+if (data.comparison) {
+  drawComparison(data.comparison);
+} else if (data.programs.length) {
   show("totals", `Simulated ${data.target}. Launches: ${data.launches}` +
     (data.untraced_launches ? ` (${data.untraced_launches} without a trace)` : "") + `. DRAM traffic: ${size(data.dram_bytes)}. ` +
     `${percent(data.estimated_share)} of the time rests on estimated costs.` +
     (data.chips ? ` Collectives take ${time(data.collective_ns)} that nothing hides.` : ""));
   drawTable();
+  drawOrigins();
   drawChips();
   choose(data.programs.reduce((best, p, number) => (p.device_ns > data.programs[best].device_ns ? number : best), 0));
 } else {

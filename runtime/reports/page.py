@@ -48,6 +48,10 @@ def render(
             for launch, group, start in zip(launches[:_MAX_LAUNCHES], order, starts, strict=False)
         ],
     }
+    return filled(data)
+
+
+def filled(data: Mapping[str, Any]) -> str:
     # With no "<" in it, no name can end the script element.
     escaped = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
     template, script = (

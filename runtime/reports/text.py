@@ -11,6 +11,10 @@ _HEADINGS = (
 )
 _MAX_SOURCES = 12
 _MAX_LINKS = 16
+_MAX_PROGRAMS = 20
+_FEW_SOURCES = 3
+_MAX_EXPLAINED = 8
+_WEAK = 0.5
 
 
 def headline(summary: Mapping[str, Any]) -> str:
@@ -32,10 +36,20 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
         f"{size_text(summary['dram_bytes'])} of DRAM traffic; "
         f"{summary['estimated_share']:.0%} of the time rests on estimated costs\n"
     )
+    yield from _origins(summary)
+    longest = sorted(rows, key=lambda row: -row["device_ns"])
+    rows, rest = (
+        (longest[:_MAX_PROGRAMS], longest[_MAX_PROGRAMS:]) if rows[_MAX_PROGRAMS:] else (rows, [])
+    )
     yield from table([_HEADINGS, *(_cells(row, summary["device_ns"]) for row in rows)], left=2)
+    if rest:
+        left = time_text(sum(row["device_ns"] for row in rest))
+        yield f"and {len(rest)} shorter programs, {left} in all"
+    if any(row["estimated_share"] > _WEAK for row in rows):
+        yield f"~ Over {_WEAK:.0%} of it rests on costs for which no measurement is published."
     if "chips" in summary:
         yield from _chips(summary)
-    for row in rows:
+    for row in longest[:_MAX_EXPLAINED] if rows[_MAX_EXPLAINED:] else rows:
         yield f"\n{row['name']}{' (scalar code)' * row['scalar']}: {row['advice']}"
         yield from (_stage(*each) for each in enumerate(row["stages"]))
         yield from (f"  {source}" for source in row["sources"][:_MAX_SOURCES])
@@ -44,6 +58,40 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield from python_tables(row)
     if note := summary.get("note"):
         yield f"\n{note}"
+    yield from _advice(summary["advice"])
+
+
+def _origins(summary: Mapping[str, Any]) -> Iterator[str]:
+    """For a model with more than a few launches."""
+
+    def cells(name: str, row: Mapping[str, Any]) -> list[str]:
+        share = row["device_ns"] / summary["device_ns"]
+        return [name, time_text(row["device_ns"]), f"{share:.0%}"]
+
+    headings = "time", "share"
+    shown = [row for row in summary["modules"] if row["device_ns"] >= summary["device_ns"] / 100]
+    if shown[1:]:
+        names = (
+            "  " * r["depth"] + r["own_name"] + f" (x{r['count']})" * (r["count"] > 1)
+            for r in shown
+        )
+        yield from (*table([("module", *headings), *map(cells, names, shown)], left=1), "")
+    if len(summary["source_lines"]) > _FEW_SOURCES:
+        rows = (cells(row["name"], row) for row in summary["source_lines"][:_MAX_SOURCES])
+        yield from (*table([("source", *headings), *rows], left=1), "")
+
+
+def _advice(found: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    rows = [("change", "price", "predicted", "saves", "on estimated costs")]
+    for each in found:
+        figures = (
+            time_text(each["device_ns"]),
+            f"{each['gain']:.0%}",
+            f"{each['estimated_share']:.0%}",
+        )
+        rows.append((each["flags"], each["price"], *figures))
+    if found:
+        yield from ("", *table(rows, left=2))
 
 
 def python_tables(row: Mapping[str, Any]) -> Iterator[str]:
@@ -95,7 +143,7 @@ def _cells(row: Mapping[str, Any], total_ns: float) -> list[str]:
         row["name"],
         row["limit"],
         str(row["launches"]),
-        time_text(row["device_ns"]),
+        "~" * (row["estimated_share"] > _WEAK) + time_text(row["device_ns"]),
         f"{row['device_ns'] / total_ns:.0%}",
         str(row["cores"]),
         *(f"{row[name]:.0%}" for name in ("matrix_use", "vector_use")),

@@ -239,3 +239,10 @@ def test_an_export_stands_alone_with_the_simulated_kernels(tmp_path):
     command = [sys.executable, "-c", alone, "--inputs", "in.npz"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stderr.startswith("error: cannot open a card through TT-NN")
+
+
+def test_the_doctor_reports_the_installation(monkeypatch, tmp_path):
+    monkeypatch.setenv("TTNN_PYTHON", str(tmp_path / "none"))
+    found = CliRunner().invoke(cli.main, ["doctor"], catch_exceptions=False)
+    assert found.exit_code == 0 and f"jax {jax.__version__}" in found.output
+    assert "TTNN_PYTHON does not run" in found.output and "the right result" in found.output

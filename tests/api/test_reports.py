@@ -142,18 +142,88 @@ class Page(HTMLParser):
         self.text += data * (self.tags[-1:] != ["script"])
 
 
-def test_the_page_draws_the_chip_and_keeps_names_as_text(saved, tmp_path):
+def in_browser(path):
+    """The document once its script has run."""
     browser = shutil.which("chromium") or shutil.which("google-chrome")
     if browser is None:
         pytest.skip("needs Chromium")
-    summary = json.loads(invoke("profile", saved, "--json", "--html", tmp_path / "p.html"))
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
     flags += " disable-component-update disable-sync dump-dom" + " no-sandbox" * (os.geteuid() == 0)
-    command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}/b"]
-    done = subprocess.run(
-        [*command, (tmp_path / "p.html").as_uri()], capture_output=True, timeout=120
+    command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={path}.d"]
+    return subprocess.run(
+        [*command, path.as_uri()], capture_output=True, timeout=120
+    ).stdout.decode()
+
+
+def layers(x, *weights):
+    for n, w in enumerate(weights):
+        with jax.named_scope(f"block_{n}"):
+            with jax.named_scope("up"):
+                y = jax.nn.relu(x @ w)
+            with jax.named_scope(NAME.replace("/", "")):
+                x = jnp.einsum("ij,kj->ik", y, w)
+    with jax.named_scope("head"):
+        return jnp.cumsum(x, 0)
+
+
+@pytest.fixture(scope="module")
+def layered():
+    arrays = ones(*[(128, 128)] * 4)
+    lowered = jax.jit(layers).lower(*arrays)
+    return [ttc.compile(lowered, spatial=each).profile(*arrays) for each in (False, True)]
+
+
+def test_time_is_grouped_by_module_and_line_also_inside_a_pipeline(layered):
+    assert len(layered[1].programs) < len(layered[0].programs)
+    for report in layered:
+        summary = report.summary()
+        rows = [(row["own_name"][:8], row["depth"], row["count"]) for row in summary["modules"]]
+        assert rows == [("block_*", 0, 3), ("up", 1, 1), ("<script>", 1, 1), ("head", 0, 1)]
+        for table in [r for r in summary["modules"] if not r["depth"]], summary["source_lines"]:
+            assert sum(row["device_ns"] for row in table) == pytest.approx(report.device_ns)
+        line = f"stablehlo.dot_general at {__file__}:{layers.__code__.co_firstlineno + 4}"
+        assert line in [row["name"] for row in summary["source_lines"]]
+        assert "block_* (x3)" in str(report)
+
+
+def test_two_profiles_are_compared_in_the_terminal_and_on_a_page(layered, tmp_path):
+    paths = tmp_path / "old.json", tmp_path / "new.json"
+    for path, report, encoding in zip(paths, layered, ("utf-8-sig", "utf-16"), strict=True):
+        path.write_text(json.dumps(report.summary()), encoding)
+    printed = invoke("compare", *paths, "--html", tmp_path / "c.html")
+    change = f"{layered[1].device_ns / layered[0].device_ns - 1:+.0%}"
+    assert printed.splitlines()[3].endswith(change) and "block_*.up" in printed
+    assert "\x1b" not in printed
+    page = Page(in_browser(tmp_path / "c.html"))
+    assert f"predicted: {change}" in page.text and "onerror=alert(1)" in page.text
+    assert "img" not in page.tags and page.tags.count("script") == 2
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"[1]", b"{}", b'{"name": "x", "target": 1, "device_ns": null}']
+)
+def test_what_is_no_profile_is_refused(content, tmp_path):
+    (path := tmp_path / "p.json").write_bytes(content)
+    with pytest.raises(ttc.InvalidInputError, match=r"p\.json: not what ttc profile"):
+        ttc.Comparison(path, path)
+
+
+def test_advice_gives_the_gain_that_it_predicts():
+    arrays = ones((32, 1024), (1024, 1024))
+    lowered, weights = jax.jit(lambda x, w: x @ w).lower(*arrays), {"w": arrays[1]}
+    report = ttc.compile(lowered, target="n150", weights=weights).profile(
+        arrays[0], timing_only=True
     )
-    text = done.stdout.decode()
+    advice = ttc.advise(report)
+    assert {"--weight-dtype bfp8_b", "--target p150"} <= {each.flags for each in advice}
+    assert advice[0].gain == max(each.gain for each in advice) and advice[0].flags in str(report)
+    followed = ttc.compile(lowered, weights=weights, **{"target": "n150"} | advice[0].options)
+    assert followed.profile(arrays[0]).device_ns == pytest.approx(advice[0].device_ns, rel=0.01)
+
+
+def test_the_page_draws_the_chip_and_keeps_names_as_text(saved, tmp_path):
+    summary = json.loads(invoke("profile", saved, "--json", "--html", tmp_path / "p.html"))
+    text = in_browser(tmp_path / "p.html")
     page = Page(text)
     longest = max(summary["programs"], key=lambda row: row["device_ns"])
     counts = [page.classes.count(name) for name in ("worker", "dram", "used")]
@@ -161,6 +231,7 @@ def test_the_page_draws_the_chip_and_keeps_names_as_text(saved, tmp_path):
     assert page.tags.count("svg") == 6 and '="NaN' not in text
     assert f"{longest['name']} is limited by" in page.text and "void kernel_main()" in page.text
     assert "img" not in page.tags and page.tags.count("script") == 2
+    assert summary["source_lines"][0]["name"] in page.text
 
 
 def test_an_empty_profile_has_every_form(tmp_path):

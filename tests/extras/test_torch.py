@@ -23,6 +23,7 @@ def test_a_convolutional_net_runs_on_the_card():
         got = compiled(net.eval(), target="n150")(x)
     torch.testing.assert_close(got, net(x), rtol=0, atol=5e-3)
     assert report.summary()["target"] == "n150"
+    assert {"0", "5"} <= {row["name"] for row in report.summary()["modules"]}
 
 
 def test_attention_on_int64_tokens_and_a_changing_length():
@@ -124,6 +125,11 @@ def test_small_int64_is_not_scalar_code():
     with ttc.profile() as report:
         assert torch.equal(compiled(positions)(mask), positions(mask))
     assert not any(program.scalar for program in report.programs)
+
+
+def test_a_division_of_integers_by_zero_is_an_error():
+    with pytest.raises(ttc.InvalidInputError, match="divided by zero"):
+        compiled(torch.remainder)(torch.arange(3), torch.arange(3))
 
 
 def test_an_index_out_of_bounds_is_an_error():
