@@ -122,7 +122,8 @@ def _location(members: Sequence[Operation]) -> LocationAttr:
     products = [op for op in members if isinstance(op, graph.ContractOp)]
     if len(products) > 1:
         return weighed([(op, math.prod(space_of(op).shape)) for op in products])
-    return (products or [op for op in members if isinstance(op, HEAVY_OPS)] or members)[-1].location
+    heavy = [op for op in members if isinstance(op, HEAVY_OPS)]
+    return [members[-1], *heavy, *products][-1].location
 
 
 def _signature(op: Operation, numbers: dict[SSAValue, int]) -> Hashable:

@@ -5,6 +5,7 @@ import struct
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,6 +52,7 @@ def test_damaged_builds_of_real_kernels_give_errors(monkeypatch):
 
 def test_a_cpu_without_avx2_gives_the_same_bits():
     if not _engine.use_avx2(True):
+        assert not {"avx2", "fma"} <= set(Path("/proc/cpuinfo").read_text().split())
         pytest.skip("this CPU runs only one of the two builds")
     wide = [Trial(seed, sound=True).run() for seed in range(300)]
     try:
