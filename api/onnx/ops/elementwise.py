@@ -150,7 +150,8 @@ def _prelu(x: Tensor, slope: Tensor) -> Tensor:
 
 @rule("Gelu", MICROSOFT + "Gelu")
 def _gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
-    return jax.nn.gelu(x, approximate == "tanh")
+    # JAX's exact one goes by way of erfc, which takes half as long again.
+    return jax.nn.gelu(x) if approximate == "tanh" else x * 0.5 * (1 + lax.erf(x * 0.5**0.5))
 
 
 @rule(MICROSOFT + "BiasGelu")
