@@ -58,15 +58,20 @@ def from_numpy(
     pad_value: float | None = None,
     mesh_mapper: TensorToMesh | None = None,
 ) -> Tensor:
-    if pad_value:
-        raise UnsupportedError("tiles are padded with zeros, so pad_value must be 0")
     layout = layout or formats.default_layout(dtype)
+
+    def converted(part: npt.ArrayLike) -> Tensor:
+        tensor = Tensor(part, dtype, layout=layout)
+        if pad_value:
+            tensor._units = formats.encode(formats.as_array(part), tensor.dtype, layout, pad_value)
+        return tensor
+
     if mesh_mapper is None:
-        tensor = Tensor(array, dtype, device, layout, memory_config)
+        tensor = converted(array)
     else:
         parts = mesh_mapper.shards(formats.as_array(array))
-        tensor = Tensor._of_shards([Tensor(part, dtype, layout=layout) for part in parts])
-        tensor = tensor if device is None else tensor.to(device, memory_config)
+        tensor = Tensor._of_shards(list(map(converted, parts)))
+    tensor = tensor if device is None else tensor.to(device, memory_config)
     # A traced function keeps this tensor for all its calls, so it gets a copy to change or free.
     return clone(tensor) if device is not None and TRACING.get() else tensor
 
@@ -278,14 +283,12 @@ untilize = _relayout("untilize", Layout.ROW_MAJOR)
 def tilize_with_val_padding(
     input_tensor: Tensor, output_tensor_shape: Sequence[int], pad_value: float, **options: Any
 ) -> Tensor:
-    """Padding is no part of a tensor's shape, and here it is zeros up to the next whole tile."""
+    """Padding is no part of a tensor's shape, and here it ends at the next whole tile."""
     tiled = tilize(input_tensor, **options)
-    if tiled.padded_shape != output_tensor_shape or (
-        pad_value and tiled.shape != tiled.padded_shape
-    ):
-        raise UnsupportedError(
-            f"tiles are padded with zeros to {list(tiled.padded_shape)}: see pad"
-        )
+    sizes = zip(output_tensor_shape[::-1], tiled.padded_shape[::-1], strict=False)
+    require(all(asked >= own for asked, own in sizes), f"{list(tiled.padded_shape)} is the least")
+    if pad_value and tiled.shape != output_tensor_shape:
+        raise UnsupportedError("tiles are padded with zeros: see pad")
     return tiled
 
 

@@ -86,15 +86,16 @@ def _check_range(array: Array, element: np.dtype[Any]) -> None:
             )
 
 
-def encode(array: Array, dtype: DataType, layout: Layout) -> Units:
-    """Rounds once, ties to even. Tiles are padded with zeros."""
+def encode(array: Array, dtype: DataType, layout: Layout, pad_value: float = 0) -> Units:
+    """Rounds once, ties to even."""
     shape = units_shape(array.shape, dtype, layout)
     if not dtype.is_float:
         _check_range(array, _element(dtype))
     values = np.array(array, _element(dtype), order="C", ndmin=2)
     if layout is Layout.TILE:
         values = values.reshape(-1, *values.shape[-2:])
-        padded = np.pad(values, [(0, 0), *((0, -size % TILE) for size in values.shape[1:])])
+        widths = [(0, 0), *((0, -size % TILE) for size in values.shape[1:])]
+        padded = np.pad(values, widths, constant_values=pad_value)
         faces = padded.reshape(shape[0], 2, FACE, shape[1], 2, FACE).transpose(0, 3, 1, 4, 2, 5)
         values = np.ascontiguousarray(faces)
         if dtype in BLOCK_FLOATS:

@@ -325,5 +325,5 @@ def _rotary(call: Call) -> None:
 
 @rule("conv2d")
 def _conv2d(call: Call) -> None:
-    for name in ("device", "batch_size", "input_height", "input_width"):
+    for name in ("batch_size", "input_height", "input_width"):
         demand(call.get(name) is not None, f"the argument {name}")

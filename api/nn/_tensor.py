@@ -272,6 +272,12 @@ class Tensor:
     def to_numpy(self) -> Array:
         return formats.decode(self._contents(), self.shape, self.dtype, self.layout)
 
+    def to_torch_with_padded_shape(self) -> Any:
+        """The padding of an op's result is unspecified."""
+        whole = Tensor._blank(self.padded_shape, self.dtype, self.layout)
+        whole._units = self._contents()
+        return whole.to_torch()
+
     def to_list(self) -> Any:
         return self.to_numpy().tolist()
 
