@@ -23,7 +23,8 @@ from ttc.compiler import remarks
 from ttc.compiler.graph import estimates, indexing
 from ttc.compiler.graph.builder import Builder, access_of, identity
 from ttc.compiler.graph.constants import Constants
-from ttc.compiler.graph.fuse_ops import FuseOpsPass, Fuser, Group
+from ttc.compiler.graph.fuse_ops import FuseOpsPass
+from ttc.compiler.graph.groups import Fuser, Group
 from ttc.compiler.graph.regroup import Compute, space_of
 from ttc.dialects import elements, graph, program
 from ttc.dialects.graph import Shape, dtype_of, shape_of
