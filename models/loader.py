@@ -18,7 +18,8 @@ PathLike = str | os.PathLike[str]
 DTYPES = ("bfloat16", "float32")
 # With any of these, transformers builds other layers than the architecture's own.
 _UNIMPLEMENTED = ("quantization_config", "pruned_heads", "per_layer_config")
-_MOST_LAYERS = 1000
+_MOST_PARTS = 1000
+_COUNTS = {"num_hidden_layers": "layers", "n_layer": "layers", "num_local_experts": "experts"}
 
 
 @dataclass(frozen=True)
@@ -124,11 +125,11 @@ class Loader:
         given = {key: value for key, value in config.items() if value or key not in _UNIMPLEMENTED}
         refused = (key for key in _UNIMPLEMENTED if key not in architecture.READS)
         checkpoint.require("config.json", given, {**architecture.FIXED, **dict.fromkeys(refused)})
-        for key, usual in architecture.DEFAULTS.items():
+        for key, usual in {"head_dim": None, **architecture.DEFAULTS}.items():
             if key == "eos_token_id":  # Also a list, or null.
                 continue
-            value = config[key]
-            if key == "sliding_window":
+            value = config.get(key)
+            if key in ("sliding_window", "head_dim"):
                 fits = value is None or (type(value) is int and value > 0)
             elif key == "max_window_layers":
                 fits = type(value) is int
@@ -138,10 +139,11 @@ class Loader:
                 fits = type(value) is type(usual) and (type(value) is not int or value > 0)
             if not fits:
                 raise ModelError(f"{origin}: {key} in config.json cannot be {value!r}")
-        if (depth := config.get("num_hidden_layers", config.get("n_layer", 0))) > _MOST_LAYERS:
-            raise ModelError(
-                f"{origin}: config.json has {depth} layers; the most is {_MOST_LAYERS}"
-            )
+        for key, things in _COUNTS.items():
+            if key in architecture.DEFAULTS and config[key] > _MOST_PARTS:
+                raise ModelError(
+                    f"{origin}: config.json has {config[key]} {things}; the most is {_MOST_PARTS}"
+                )
         for whole, part in architecture.MULTIPLES.items():
             if config[whole] % config[part]:
                 raise ModelError(f"{origin}: {whole} in config.json is no multiple of {part}")

@@ -100,7 +100,7 @@ class Checkpoint:
             found = json.loads((self.folder / name).read_bytes())
         except OSError as error:
             raise ModelError(f"{self.origin}: cannot read {name}: {error.strerror}") from None
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise ModelError(f"{self.origin}: {name} is not JSON: {error}") from None
         if not isinstance(found, kind):
             wanted = "object" if kind is dict else "array"

@@ -91,6 +91,8 @@ def test_a_model_that_does_not_fit_says_what_would(command):
         ({"model_type": "gemma2"}, "model_type in config.json is 'gemma2'; only gpt2, llama"),
         ({"hidden_act": "gelu"}, "hidden_act in config.json is 'gelu'"),
         ({"model_type": "falcon", "alibi": True}, "alibi in config.json is True"),
+        ({"head_dim": 1.5}, "head_dim in config.json cannot be 1.5"),
+        ({"model_type": "mixtral", "num_local_experts": 10**12}, "experts; the most is 1000"),
         ({"sliding_window": "all"}, "sliding_window in config.json cannot be 'all'"),
         ({"quantization_config": {"quant_method": "awq"}}, "quantization_config in config.json"),
         ({"max_position_embeddings": 64}, "at most 64 tokens, not 128"),
