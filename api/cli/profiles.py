@@ -1,0 +1,82 @@
+"""The commands that say where the time goes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+import ttc
+from ttc.cli.files import (
+    arrays_for,
+    check_outputs,
+    model_of,
+    show_report,
+)
+from ttc.cli.options import compile_options, data_options, profile_options
+from ttc.commands import PATH, say
+
+_MOST_TENSORS_ADVISED = 128
+
+
+@click.command()
+@data_options
+@profile_options
+@click.option(
+    "--advise/--no-advise",
+    default=None,
+    help="Compile and time other options, and list those that gain.  [default: for a small model]",
+)
+@compile_options
+def profile(
+    advise: bool | None,
+    source: Path,
+    inputs: Sequence[Path],
+    seed: int,
+    as_json: bool,
+    trace: Path | None,
+    html: Path | None,
+    timing_only: bool,
+    **settings: Any,
+) -> None:
+    """Predict a model's time, and show where it goes."""
+    from ttc.terminal import showing_progress
+
+    check_outputs([trace, html], [source, *inputs, settings["weights"]])
+    model, weights = model_of(source, **settings)
+    arrays = arrays_for(model, inputs, seed)
+    with showing_progress():
+        executable = ttc.Executable(model, weights)
+        report = executable.profile(*arrays, timing_only=timing_only)
+        is_small = len(model.tensors) <= _MOST_TENSORS_ADVISED and not as_json
+        if is_advised := is_small if advise is None else advise:
+            ttc.advise(report)
+    show_report(report, as_json, trace, html)
+    if not as_json and not report.advice and advise is not False:
+        none = "No other format, card or number of chips is predicted to save 3%."
+        say(
+            "\n"
+            + (
+                none
+                if is_advised
+                else "--advise predicts the gain of other formats, cards and chips."
+            )
+        )
+
+
+@click.command()
+@click.argument("old", type=PATH)
+@click.argument("new", type=PATH)
+@click.option("--html", metavar="FILE", type=PATH, help="Write a page that works offline.")
+def compare(old: Path, new: Path, html: Path | None) -> None:
+    """Compare two profiles, each as `ttc profile --json` printed it."""
+    check_outputs([html], [old, new])
+    comparison = ttc.Comparison(old, new)
+    if html is not None:
+        comparison.save_html(html)
+    say(str(comparison))
+
+
+COMMANDS = profile, compare
