@@ -61,7 +61,7 @@ def _unwinding_when_killed() -> Iterator[None]:
 def main() -> None:
     """Compile models to Tenstorrent kernels, and run them on a simulated card.
 
-    MODEL is a StableHLO module ("-" for standard input), an ONNX or .pt2 file, or a compiled .ttc file.
+    MODEL is a StableHLO module ("-" for standard input), or a .onnx, .pt2 or .ttc file.
     """
 
 
