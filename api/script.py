@@ -4,11 +4,12 @@ A command has `ttc script FILE`, pytest has `-p ttc.script`, a notebook has `%lo
 and any other program has `with ttc.script.resolved():`.
 """
 
+import ast
 import runpy
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -22,7 +23,8 @@ from ttc.runtime.errors import Error, InvalidInputError, UnsupportedError
 __all__ = ["resolved"]
 
 _PACKAGES = {"ttnn": "ttc.nn", "ttl": "ttc.ttl"}
-_MACHINERY = ("ttc", "runpy", "importlib", "contextlib", "jax")
+_MACHINERY = ("ttc", "runpy", "importlib", "contextlib", "jax", "ast")
+_CREATING = ("from_torch", "from_numpy", "rand", "empty", "zeros", "ones", "full")
 
 
 class _MissingModuleError(UnsupportedError, ModuleNotFoundError):
@@ -73,6 +75,30 @@ def resolved(strict: bool = True) -> Iterator[None]:
         sys.modules.update(real)
 
 
+def _implies_a_device(path: Path) -> bool:
+    """Whether it imports `ttl` and names no device, as only TT-Lang's simulator allows."""
+    nodes = list(ast.walk(ast.parse(path.read_bytes(), path)))
+    fields = ("id", "attr", "arg", "name", "module")
+    names = {str(getattr(node, field, "")).lower() for node in nodes for field in fields}
+    return "ttl" in names and not any("device" in name for name in names)
+
+
+@contextmanager
+def _implied_device() -> Iterator[None]:
+    """New tensors are on it, and are tiles unless the call says otherwise."""
+    from ttc import nn
+    from ttc.nn._calls import BEFORE, observing
+
+    def complete(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        if name in _CREATING:
+            kwargs.setdefault("device", device)
+            if not any(isinstance(each, nn.Layout) for each in args):
+                kwargs.setdefault("layout", nn.TILE_LAYOUT)
+
+    with nn.manage_device() as device, observing(BEFORE, complete):
+        yield
+
+
 def _users_frames(error: BaseException) -> traceback.StackSummary:
     return traceback.StackSummary.extract(
         (frame, line)
@@ -89,7 +115,7 @@ def run(path: Path, args: Sequence[str], strict: bool) -> None:
     sys.argv = [str(path), *args]
     sys.path.insert(0, str(path.resolve().parent))
     try:
-        with resolved(strict):
+        with resolved(strict), _implied_device() if _implies_a_device(path) else nullcontext():
             runpy.run_path(str(path.absolute()), run_name="__main__")
     except SystemExit as stop:
         if stop.code:

@@ -1,4 +1,4 @@
-"""TT-Lang 1.1.6 on the simulated card: `import ttc.ttl as ttl`. docs/ttlang.md is the manual."""
+"""TT-Lang 1.1.6 on the simulated card: `import ttc.ttl as ttl`. docs/script.md is the manual."""
 
 from typing import Any as _Any
 

@@ -65,3 +65,11 @@ def test_pytest_takes_it_as_a_plugin(pytester):
     pytester.makeconftest("import ttnn")
     pytester.makepyfile("import ttl\ndef test_it(device): assert device.core_grid.x > 1")
     pytester.runpytest_inprocess("-p", "ttc.script").assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize(
+    ("imports", "words"), [("ttl, ttnn", "DEVICE TILE"), ("ttnn", "HOST ROW_MAJOR")]
+)
+def test_a_script_for_tt_langs_simulator_needs_no_device(tmp_path, imports, words):
+    text = f"import {imports}\nx = ttnn.ones((2, 2))\nprint(x.storage_type().name, x.layout.name)"
+    assert run(tmp_path, text).output == f"{words}\n"
