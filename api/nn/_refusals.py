@@ -162,13 +162,13 @@ def _blocks(call: Call) -> None:
     depth = config.in0_block_w
     demand(depth and k % depth == 0, f"in0_block_w ({depth}) to divide the {k} tiles of K")
     high, wide = config.out_block_h or config.per_core_M, config.out_block_w or config.per_core_N
-    sub_high, sub_wide = config.out_subblock_h, config.out_subblock_w
+    sub_high, sub_wide = config.out_subblock_h or 1, config.out_subblock_w or 1
     for core, block, sub in (
         (config.per_core_M, high, sub_high),
         (config.per_core_N, wide, sub_wide),
     ):
         demand(
-            core and sub and core % block == block % sub == 0,
+            core and core % block == block % sub == 0,
             f"a subblock ({sub}) that divides the block ({block}), and that a core's part ({core})",
         )
     is_wide = getattr(call.get("compute_kernel_config"), "fp32_dest_acc_en", False)
