@@ -162,6 +162,8 @@ class Interpreter:
             schema = _schema(node, frame.opsets)
             if rule := self._rule(node, frame, schema):
                 return self._by_rule(rule, node, schema, frame, scope, musts)
+            for each in node.attribute:
+                rules.check_choice(each.name, _value(each), ops.CHOICES.get(each.name, ()))
             if any(arg is _REFUSED for arg in args):
                 return [_REFUSED] * len(node.output)
         return self._call(node, function, schema, frame, args, musts)

@@ -84,9 +84,13 @@ class Rule:
         for name, value in attributes.items():
             if name not in self.named:
                 raise UnsupportedError(f"ttc does not know the attribute {name}")
-            if (choices := self.named[name].choices) and value not in choices:
-                known = ", ".join(map(repr, choices))
-                raise UnsupportedError(f"{name} is {value!r}, and ttc knows only {known}")
+            check_choice(name, value, self.named[name].choices)
+
+
+def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if choices and value not in choices:
+        known = ", ".join(map(repr, choices))
+        raise UnsupportedError(f"{name} is {value!r}, and ttc knows only {known}")
 
 
 _RULES: dict[str, list[Rule]] = defaultdict(list)

@@ -4,6 +4,7 @@ A sequence is a Python list, so its length is known at compile time. A missing o
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -60,10 +61,10 @@ class _UncountedError(UnsupportedError):
     """A loop's condition may end it."""
 
 
-def _counted(trips: int, carried: list[Any], body: Subgraph, can_end: bool) -> tuple[Any, ...]:
+def _counted(trips: int, carried: list[Any], body: Subgraph) -> tuple[Any, ...]:
     def step(state: tuple[Tensor, list[Any]], _: None) -> tuple[Any, list[Any]]:
         goes_on, *results = body(state[0].astype(np.int64), np.array(True), *state[1])
-        if can_end and not (is_constant(goes_on) and goes_on.all()):
+        if trips and not (is_constant(goes_on) and goes_on.all()):
             raise _UncountedError
         return (state[0] + 1, _alike(carried, results[: len(carried)])), results[len(carried) :]
 
@@ -78,21 +79,22 @@ def _conditional(limit: Any, first: Any, carried: list[Any], body: Subgraph) -> 
             raise UnsupportedError(
                 "the length of its scan outputs depends on the data of the inputs"
             )
-        goes_on = np.array(True) if first is None else goes_on.reshape(())
-        return state[0] + 1, goes_on, _alike(carried, results)
+        return state[0] + 1, goes_on.reshape(()), _alike(carried, results)
 
-    start = np.int64(0), np.array(True) if first is None else first.reshape(()), carried
+    start = np.int64(0), first.reshape(()), carried
     return tuple(lax.while_loop(lambda x: x[1] & (limit is None or x[0] < limit), step, start)[2])
 
 
-def _unrolled(limit: Any, first: Any, carried: list[Any], body: Subgraph) -> tuple[Any, ...] | None:
+def _unrolled(
+    limit: Any, goes_on: Any, carried: list[Any], body: Subgraph
+) -> tuple[Any, ...] | None:
     """None unless the number of trips proves to be known, and small."""
-    goes_on, count, rows = np.array(True) if first is None else first, len(carried), list[Any]()
+    count, rows = len(carried), list[Any]()
     while is_constant(goes_on) and len(rows) <= _MAX_UNROLLED:
         if not goes_on.item() or len(rows) == limit:
             return *carried, *map(jnp.stack, zip(*rows, strict=True))
-        condition, *results = body(np.array(len(rows), np.int64), goes_on, *carried)
-        goes_on, carried = goes_on if first is None else condition, results[:count]
+        goes_on, *results = body(np.array(len(rows), np.int64), goes_on, *carried)
+        carried = results[:count]
         rows.append(results[count:])
     return None
 
@@ -101,27 +103,23 @@ def _unrolled(limit: Any, first: Any, carried: list[Any], body: Subgraph) -> tup
 def _loop(
     limit: Value = None, first: Value = None, *given: Value, body: Subgraph
 ) -> tuple[Any, ...]:
-    """It stays a loop, unless a shape in it depends on the trip."""
-    carried, limit = list(given), None if limit is None else limit.reshape(())
-    is_known = limit is None or is_constant(limit)
-    if limit is not None and is_known:
-        limit = max(int(limit), 0)
+    """It stays a loop, unless a shape in it depends on the trip.
+
+    As in onnxruntime, the body's condition counts even if there is no first one.
+    """
+    carried, first = list(given), np.array(True) if first is None else first
     if is_constant(first) and not first.item():
-        limit, first, is_known = 0, None, True
+        limit = 0
+    elif limit is not None:
+        limit = max(limit.item(), 0) if is_constant(limit) else limit.reshape(())
     try:
-        if (
-            is_known
-            and limit is not None
-            and limit < 2**31
-            and (first is None or is_constant(first))
-        ):
-            try:
-                return _counted(limit, carried, body, first is not None and limit > 0)
-            except _UncountedError:
-                pass
+        if isinstance(limit, int) and limit < 2**31 and is_constant(first):
+            with suppress(_UncountedError):
+                return _counted(limit, carried, body)
         return _conditional(limit, first, carried, body)
     except UnsupportedError:
-        if not is_known or (results := _unrolled(limit, first, carried, body)) is None:
+        results = _unrolled(limit, first, carried, body) if isinstance(limit, int | None) else None
+        if results is None:
             raise
         return results
 
