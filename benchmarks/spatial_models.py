@@ -62,8 +62,12 @@ def encoder(width, layers, heads):
     return sizes | {"num_hidden_layers": layers, "num_attention_heads": heads}
 
 
-def bert(*sizes):
-    return of_torch(hf.BertModel(hf.BertConfig(**encoder(*sizes))), torch.randint(9000, (1, 128)))
+def bert(*sizes, tokens):
+    return of_torch(hf.BertModel(hf.BertConfig(**encoder(*sizes))), torch.randint(9000, (1, tokens)))
+
+
+def gpt2():
+    return of_torch(hf.GPT2Model(hf.GPT2Config(use_cache=False)), torch.randint(9000, (1, 32)))
 
 
 def picture(model):
@@ -74,9 +78,11 @@ RESNET_18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128,
 MODELS = {
     "flax_gru": lambda: recurrent(nn.GRUCell),
     "flax_lstm": lambda: recurrent(nn.OptimizedLSTMCell),
-    "bert_mini": lambda: bert(256, 4, 4),
-    "minilm_l6": lambda: bert(384, 6, 12),
-    "bert_base": lambda: bert(768, 12, 12),
+    "bert_tiny_32": lambda: bert(128, 2, 2, tokens=32),
+    "bert_mini_128": lambda: bert(256, 4, 4, tokens=128),
+    "minilm_l6_32": lambda: bert(384, 6, 12, tokens=32),
+    "bert_base_32": lambda: bert(768, 12, 12, tokens=32),
+    "gpt2_32": gpt2,
     "deit_tiny": lambda: picture(hf.ViTModel(hf.ViTConfig(**encoder(192, 12, 3)))),
     "resnet_18": lambda: picture(hf.ResNetModel(hf.ResNetConfig(**RESNET_18))),
 }
@@ -88,7 +94,7 @@ def main():
     parser.add_argument("--target", default="p150")
     args = parser.parse_args()
     headings = "one by one us", "launches", "spatial us", "launches", "speed-up", "correlation"
-    print(f"{'':12}", *(f"{heading:>14}" for heading in (*headings, "CPU s")))
+    print(f"{'':14}", *(f"{heading:>14}" for heading in (*headings, "CPU s")))
     for name in (name for name in MODELS if re.search(args.match, name)):
         torch.manual_seed(0)
         (run, expected), cells, times, seconds = MODELS[name](), [], [], []
@@ -100,7 +106,7 @@ def main():
             cells += [f"{report.device_ns / 1e3:.1f}", len(report.programs)]
         correlation = np.corrcoef(output.ravel(), expected.ravel())[0, 1]
         cells += [f"{times[0] / times[1]:.2f}", f"{correlation:.4f}", ", ".join(seconds)]
-        print(f"{name:12}", *(f"{cell:>14}" for cell in cells), flush=True)
+        print(f"{name:14}", *(f"{cell:>14}" for cell in cells), flush=True)
 
 
 if __name__ == "__main__":

@@ -159,6 +159,21 @@ class Space:
         boundary = min(inner, default=len(self.outputs) - 1)
         return [d for d in self._divisions() if d[0] in (boundary, len(self.outputs))]
 
+    def variations(
+        self, plan: Plan, divisions: Sequence[Division], shards: Shards, l1_bytes: int
+    ) -> Iterator[Option]:
+        """Of a plan for more cores: its blocks, with whole reductions too, in the best division."""
+        blocks = dict(plan.blocks)
+        whole = blocks | {a: sizes[-1] for a, sizes in self.sizes.items() if a in self.reduced}
+
+        def fit(division: Division) -> tuple[int, bool]:
+            found = self._plan(blocks, division)
+            return math.prod(found.trips), found.work_grid != plan.work_grid
+
+        division = min(divisions, key=fit)
+        for each in (blocks, whole)[: 1 + (blocks != whole)]:
+            yield self.option(self._plan(each, division), division, shards, l1_bytes)
+
     def _starts(self) -> Iterator[dict[str, int]]:
         """Reductions in short blocks, which suits a product, and whole, which suits a softmax."""
         for longest in (_SHORT_BLOCK, math.inf) if self.reduced else (_SHORT_BLOCK,):
@@ -321,11 +336,16 @@ class Search:
         """The best plans that the search met, fastest first. Only the first may not fit."""
         return self._with_dst(self._explore(shards, l1_bytes), shards, l1_bytes)
 
-    def near(self, plan: Plan, shards: Shards, l1_bytes: int) -> Option:
-        """The best plan of its one dispatch that divides the axes as `plan` does, or all as one."""
+    def near(self, plan: Plan, shards: Shards, l1_bytes: int, widely: bool) -> Option:
+        """The best plan of its one dispatch that divides the axes as `plan` does, or all as one.
+
+        Unless it searches `widely`, `plan` keeps its blocks but for those of its reductions.
+        """
         [space] = self.spaces
-        found = {o.plan.key: o for o in space.explore(shards, l1_bytes, space.divisions_near(plan))}
-        return self._with_dst(sorted(found.values(), key=_score)[:1], shards, l1_bytes)[0]
+        divisions = space.divisions_near(plan)
+        found = space.explore(shards, l1_bytes, divisions) if widely else ()
+        found = [*found, *space.variations(plan, divisions, shards, l1_bytes)]
+        return self._with_dst([min(found, key=_score)], shards, l1_bytes)[0]
 
     def _with_dst(self, found: list[Option], shards: Shards, l1_bytes: int) -> list[Option]:
         options = []

@@ -25,7 +25,10 @@ LONGEST_NS = 45_000
 """Of a longer launch, a pipeline could spare only a few percent."""
 CHANNEL_BYTES = 1 << 16
 """Of each core's L1, for the further slots of the tensors that pass between steps."""
-_SLOWER = 1.5  # With more compute than this many launches of its own, a step is not searched.
+_SLOWER = 1.2  # With more compute than this many launches of its own, a step is not planned.
+# A search takes a tenth of a second. It pays for a program that runs often, or that mostly waits.
+_MANY_RUNS = 4
+_BRIEF_NS = 6000
 _ELEMENTWISE_PHASES = 3
 
 
@@ -82,6 +85,7 @@ class Kind:
         self._shards: Shards = tuple(
             Shard.of(placement.tensor_of(v)) for v in operands(launches[0])
         )
+        self._is_worth_a_search = self.runs >= _MANY_RUNS or self.alone < _BRIEF_NS * card.clock_ghz
         self._bodies: dict[tuple[int, int], Body | None] = {}
 
     @property
@@ -106,7 +110,7 @@ class Kind:
     def _search(self, card: Card, l1_bytes: int) -> Body | None:
         dispatch = _as_step(self.source, self.reuse)
         search = Search([dispatch], card, self.fidelity)
-        option = search.near(self.plan, self._shards, l1_bytes)
+        option = search.near(self.plan, self._shards, l1_bytes, self._is_worth_a_search)
         if not option.score.is_sound:
             return None
         plan, costs = option.plan, option.space.costs_of(option.plan, self._shards)
@@ -175,7 +179,7 @@ def _as_step(source: DispatchOp, reuse: Reuse) -> DispatchOp:
     """A copy without what planning has added."""
     copy = source.clone()
     copy.plan = copy.grid = copy.cores = None
-    copy.reuse = ReuseAttr(reuse)
+    copy.reuse = ReuseAttr(replace(reuse, neighbours=1))
     if copy.prefetch is not None:
         body = copy.body.block
         body.erase_arg(body.args[-1])

@@ -74,8 +74,8 @@ def any_blocks(seed):
                 return [option]
         return ranked(self, shards, l1_bytes)
 
-    def near(self, _, *limits):
-        return at_random(self, *limits)[0]
+    def near(self, plan, shards, l1_bytes, widely):
+        return at_random(self, shards, l1_bytes)[0]
 
     return mock.patch.multiple(search.Search, ranked=at_random, near=near)
 
