@@ -63,6 +63,10 @@ class PipelineGenerator(Generator):
         self.pool.append(Item(ys))
         return states[-1]
 
+    def repeated(self, x):
+        weight = self.whole(x.shape[-1], x.shape[-1])
+        return lax.fori_loop(0, self.choose(2, 7), lambda _, y: self.layer(y, weight=weight), x)
+
     def batches(self, x):
         first, second = (self.whole(x.shape[-1], x.shape[-1]) for _ in range(2))
 
@@ -84,7 +88,7 @@ class PipelineGenerator(Generator):
         ]
         for _ in range(self.choose(1, 2, 2, 3)):
             at = self.random.randrange(len(heads))
-            heads[at] = self.choose(self.chain, self.fork, self.loop, self.batches)(heads[at])
+            heads[at] = self.choose(self.chain, self.fork, self.loop, self.repeated, self.batches)(heads[at])
             if self.choose(True, False, False):
                 self.pool.append(Item(heads[at]))
         return [*map(Item, heads), *self.pool]

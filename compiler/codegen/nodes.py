@@ -211,6 +211,8 @@ class Node:
         tiles = self.tiles(plan)
         if self.is_streamed and (chunk := self.chunk(plan)) < tiles:
             return 2 * chunk
+        if self.is_early and self.scope.parent:
+            return tiles * self.scope.trips(plan)
         return tiles * self.depth
 
     @property

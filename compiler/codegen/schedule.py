@@ -20,6 +20,7 @@ from ttc.dialects import block
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, Dst
 from ttc.dialects.index import variables
+from ttc.dialects.program import Reuse
 
 
 def loops_of(plan: Plan) -> tuple[tuple[str, ...], tuple[str, ...], frozenset[str]]:
@@ -93,8 +94,14 @@ class Schedule:
         # The SFPU would be shared with the math thread of the next program.
         is_alone = not (reuse and reuse.neighbours)
         self.from_pack = epilogues.issued_from_pack(stages) if is_alone else None
-        for node in self.root.loads if reuse else ():
-            assert reuse is not None
+        if reuse:
+            self._find_early(reuse)
+
+    def _find_early(self, reuse: Reuse) -> None:
+        """A step's buffers have room for all that it loads once, or in a sum of the root."""
+        loops = (item for item in self.root.items if isinstance(item, Scope))
+        sums = (loop for loop in loops if loop.role == "reduced" and not loop.band)
+        for node in (node for scope in (self.root, *sums) for node in scope.loads):
             numbers = {v.index for v in node.op.operands if isinstance(v, BlockArgument)}
             node.is_early = numbers.issubset(reuse.early)
             node.is_held = node.is_early and reuse.runs > 1 and numbers.issubset(reuse.held)

@@ -67,11 +67,16 @@ class Kernel:
                 self.code.add(op.clone(self.values))
 
     def copy_loop(self, loop: scf.ForOp) -> None:
+        with self.inside(loop) as trip:
+            self.deal(loop.body.block, trip)
+
+    @contextmanager
+    def inside(self, loop: scf.ForOp) -> Iterator[Expr]:
         [counter] = loop.body.block.args
         with self.code.loop(trip_count(loop), counter.name_hint or "trip") as trip:
             self.values[counter] = self.code.block.args[0] if trip.terms else self.code.constant(0)
             self.copy_indices(loop.body.block)
-            self.deal(loop.body.block, trip)
+            yield trip
 
     def needed(self, body: Block) -> list[Expr]:
         """The conditions for this trip to have any work."""
@@ -111,7 +116,8 @@ class Dataflow(Kernel):
         reads = [op for op in _among(body.ops, cb.ReadOp) if _role(op) is self.role]
         for key in dict.fromkeys(_channel(read) for read in reads if read.senders):
             self._read_ahead(body, trip, [read for read in reads if _channel(read) == key])
-        self._read_early([read for read in reads if read.early], trip)
+        if isinstance(body.parent_op(), program.ScheduleOp):
+            self._read_early(body, trip)
         for read in (read for read in reads if not read.early):
             code.call("cb_reserve_back", read.buffer.result, read.tile_count)
             address = self._pointer(read.buffer)
@@ -145,8 +151,12 @@ class Dataflow(Kernel):
                 copy.set(waits=True)
                 code.call("cb_pop_front", op.buffer.result, op.tile_count)
 
-    def _read_early(self, reads: Sequence[cb.ReadOp], trip: Expr) -> None:
-        code = self.code
+    def _early(self, ops: Iterable[Operation]) -> list[cb.ReadOp]:
+        return [op for op in _among(ops, cb.ReadOp) if op.early and _role(op) is self.role]
+
+    def _read_early(self, body: Block, trip: Expr) -> None:
+        """Those of a loop come in a copy of it, ahead of all that may have to wait."""
+        code, reads = self.code, self._early(body.ops)
         for read in reads:
             code.call("cb_reserve_back", read.buffer.result, read.tile_count)
         addresses = {read: self._pointer(read.buffer) for read in reads}
@@ -155,6 +165,9 @@ class Dataflow(Kernel):
                 self._fill(held, trip, pushes=False)
             self._push(held)
         self._fill(addresses, trip)
+        for loop in (op for op in _among(body.ops, scf.ForOp) if self._early(op.body.ops)):
+            with self.inside(loop) as inner:
+                self._read_early(loop.body.block, inner)
 
     def _pointer(self, buffer: cb.BufferOp) -> Expr:
         return self.code.ask("get_write_ptr", buffer.result, hint=f"{buffer.label.data}_l1")

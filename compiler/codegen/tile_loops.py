@@ -166,7 +166,7 @@ class TileLoops:
         if side:
             line = cb.Multicast.ROW if by_writer else cb.Multicast.COLUMN
             read.set(multicast=cb.Multicast.ALL if 1 in plan.work_grid else line)
-            if (senders := plan.senders(side, node.scope.trips(plan))) > 1:
+            if (senders := plan.senders(side, node.scope.trips(plan))) > 1 and not node.is_early:
                 read.set(senders=senders)
         elif (loop := node.prefetched_in) and cost_model.is_direct(node, self.card):
             loops = [item for item in node.scope.items if isinstance(item, Scope)]

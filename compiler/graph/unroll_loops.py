@@ -1,7 +1,8 @@
 """Repeats the launches of a short loop body, and works out its counters ahead of time.
 
 Expects launches, as insert-copies leaves them. Leaves no loop of a known count whose few launches
-include one that only counts. The trips share their programs, and what they pass on can be in L1.
+include one that only counts, or are so small that they could be a pipeline. The trips share
+their programs, and what they pass on can be in L1.
 
     graph.while(%zero, %x) {trips = 2} {           %0 = program.launch @step(%zero, %x)
       %0 = program.launch @step(%i, %y)       =>   %one = graph.constant "1"()
@@ -9,6 +10,7 @@ include one that only counts. The trips share their programs, and what they pass
     }
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -28,6 +30,8 @@ from ttc.dialects.syntax import erase_unused
 
 _SHORT_BODY = 12  # In a longer one, a launch more is of no account.
 _MOST_LAUNCHES = 2048
+_MOST_STEPS = 512  # Each takes a few milliseconds to compile.
+_SMALL_RESULT = 1 << 18
 
 Functions = Mapping[str, func.FuncOp]
 
@@ -65,15 +69,24 @@ def _fold(op: LaunchOp, function: func.FuncOp) -> None:
     Rewriter.replace_op(op, constants, [constant.result for constant in constants])
 
 
-def _unroll(loop: graph.WhileOp, functions: Functions) -> None:
+def _is_small(op: LaunchOp, functions: Functions) -> bool:
+    sizes = (math.prod(graph.shape_of(value)) for value in op.results)
+    return op.program_name in functions and max(sizes, default=0) <= _SMALL_RESULT
+
+
+def _unroll(loop: graph.WhileOp, functions: Functions, spatial: bool) -> None:
     *body, last = loop.body.ops
-    if loop.trips is None or not all(isinstance(op, LaunchOp) for op in body):
+    launches = [op for op in body if isinstance(op, LaunchOp)]
+    if loop.trips is None or len(launches) < len(body):
         return
-    if len(body) > _SHORT_BODY or len(body) * loop.trips.data > _MOST_LAUNCHES:
+    if len(body) > _SHORT_BODY or (count := len(body) * loop.trips.data) > _MOST_LAUNCHES:
         return
-    if not any(_counts(op, functions) for op in body):
+    if any(_counts(op, functions) for op in body):
+        remarks.add(loop, "unrolled, because its counter would take a launch in each trip")
+    elif spatial and count <= _MOST_STEPS and all(_is_small(op, functions) for op in launches):
+        remarks.add(loop, "unrolled, so that its trips can share a launch")
+    else:
         return
-    remarks.add(loop, "unrolled, because its counter would take a launch in each trip")
     carried, made = list(loop.initial), list[Operation]()
     for _ in range(loop.trips.data):
         values = dict[SSAValue, SSAValue](zip(loop.body.args, carried, strict=True))
@@ -90,6 +103,7 @@ def _unroll(loop: graph.WhileOp, functions: Functions) -> None:
 class UnrollLoopsPass(ModulePass):
     name = "unroll-loops"
     opt_level: int = 2
+    spatial: bool = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main = program.main_block(op)
@@ -99,7 +113,7 @@ class UnrollLoopsPass(ModulePass):
             return
         functions = {f.sym_name.data: f for f in op.ops if isinstance(f, func.FuncOp)}
         for loop in loops:
-            _unroll(loop, functions)
+            _unroll(loop, functions, self.spatial)
         erase_unused(main)
         used = {each.program_name for each in main.walk() if isinstance(each, LaunchOp)}
         for name in functions.keys() - used - {"main"}:

@@ -158,7 +158,7 @@ class Costs:
         self._other: list[tuple[Node, int]] = []
         for node in (node for node in schedule.nodes if node.buffered):
             staging = moves[node].staging if node in moves else 0
-            if node.halo or node.is_streamed:
+            if node.halo or node.is_streamed or node.is_early:
                 self._other.append((node, staging))
             else:
                 self._plain[node.axes] += node.depth * node.tile_bytes + staging
@@ -175,7 +175,7 @@ class Costs:
             return []
         grid, nodes = (
             plan.grid(self.card.grid),
-            [n for n, m in self.work.moves.items() if m.is_sharable],
+            [n for n, m in self.work.moves.items() if m.is_sharable and not n.is_early],
         )
         return [
             n
@@ -202,11 +202,14 @@ class Costs:
 
     def loading(self, plan: Plan, with_held: bool) -> Loading:
         moves = [move for move in self._early if with_held or not move.node.is_held]
-        core, grid = float(bool(moves)) * round_trip(self.card), plan.grid(self.card.grid)
+        trip, grid = round_trip(self.card), plan.grid(self.card.grid)
+        core = trip * bool(moves)
         for move in moves:
-            is_sent = move.is_sharable and plan.shared_over(move.node.axes, grid)
-            each = max(move.issue, move.own_link) + (move.own_link if is_sent else 0)
-            core += move.node.tiles(plan) * each + round_trip(self.card) * bool(is_sent)
+            node = move.node
+            is_sent = bool(move.is_sharable and plan.shared_over(node.axes, grid))
+            each = max(move.issue, move.own_link) + move.own_link * is_sent
+            waits = is_sent + bool(node.scope.parent)
+            core += node.scope.trips(plan) * (node.tiles(plan) * each + waits * trip)
         return Loading(core, sum(self._dram_cycles(move, plan) for move in moves))
 
     def estimate(self, plan: Plan) -> Estimate:

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import permutations
 from typing import NamedTuple
 
 from ttc.compiler.planning.compute_time import KERNELS_BYTES
@@ -18,10 +17,11 @@ MOST_STAGES = 5
 _MOST_WORDS = 3000
 _MOST_DRAM_BYTES = 1 << 27
 _STEP_BYTES = 1200  # Of code, as the verifier counts it: a step's arguments, waits and signal.
+_CODE_SHARE = 0.87  # The estimate of each program counts functions that they have in common.
 _STEP_CYCLES = 150
 _SIGNAL_CYCLES = 450  # To a stage's first core, and from there by a multicast.
 _NEW_BODY_CYCLES = 1500  # What a second copy of a program must gain, for the code that it takes.
-_LEAST_GAIN = 0.06
+_LEAST_GAIN = 0.04
 """Of the time alone. Both are estimates, and only those of single launches are fitted."""
 _STARTS = 2
 _LONG = 12
@@ -39,7 +39,8 @@ class Limits:
 
 
 def _code_bytes(bodies: Iterable[Body]) -> int:
-    return KERNELS_BYTES + sum(body.code_bytes - KERNELS_BYTES + _STEP_BYTES for body in bodies)
+    own = sum(body.code_bytes - KERNELS_BYTES + _STEP_BYTES for body in bodies)
+    return KERNELS_BYTES + round(_CODE_SHARE * own)
 
 
 @dataclass
@@ -120,9 +121,9 @@ class Timetable:
 
     def add(self, step: Step) -> bool:
         """Whether it still fits."""
-        # Its addresses, and for each result a count of each stage that may still read its place.
+        # Its addresses, and for each result the irregular counts of those who read its place.
         results = len(step.launch.outputs) - step.launch.overwritten
-        self._words += len(step.tensors) - len(step.kind.reuse.held) + results * len(self.stages)
+        self._words += len(step.tensors) - len(step.kind.reuse.held) + results * (1 + len(self.stages) // 2)
         self._new_bytes += step.new_bytes
         if self._words > _MOST_WORDS * self.limits.share or self._new_bytes > _MOST_DRAM_BYTES:
             return False
@@ -172,21 +173,21 @@ def _even_shares(rows: int) -> list[Rows]:
     return [tuple((rows + n) // count for n in reversed(range(count))) for count in counts]
 
 
+def _shares(rows: int, most: int, stages: int) -> Iterator[Rows]:
+    """Each way to share out all `rows` among at most so many stages, from the largest down."""
+    if not rows:
+        yield ()
+    for first in range(min(rows, most) if stages else 0, 1, -1):
+        yield from ((first, *rest) for rest in _shares(rows - first, first, stages - 1))
+
+
 def _balanced(choice: Choice, limits: Limits) -> Choice:
-    """Rows go from one stage to another for as long as that gains."""
-    steps = [each.step for each in choice.placed]
-    while len(steps) >= _LONG:
-        rivals, busy = [choice], Counter[int]()
-        for each in choice.placed:
-            busy[each.stage] += round(each.body.latency)
-        for giver, taker in permutations(range(len(choice.rows)), 2):
-            if choice.rows[giver] > 1 and busy[taker] == max(busy.values()):
-                rows = tuple(r + (n == taker) - (n == giver) for n, r in enumerate(choice.rows))
-                if len((found := _timetable(steps, rows, limits)).placed) == len(steps):
-                    rivals.append(Choice(found.placed, rows, found.cycles[-1]))
-        if (best := min(rivals, key=lambda each: each.cycles)) is choice:
-            break
-        choice = best
+    """A long pipeline is worth trying with uneven stages, which give its slow steps more cores."""
+    steps, total = [each.step for each in choice.placed], limits.card.grid[1]
+    for rows in _shares(total, total, MOST_STAGES) if len(steps) >= _LONG else ():
+        found = _timetable(steps, rows, limits)
+        if len(found.placed) == len(steps) and found.cycles[-1] < choice.cycles:
+            choice = _first(found, len(steps))
     return choice
 
 

@@ -51,7 +51,7 @@ def saved(tmp_path_factory):
     def function(x):
         return jax.lax.scan(lambda y, _: (jnp.tanh(y @ x), None), x, length=3)[0]
 
-    model = compile_model(jax.jit(function).lower(*ones((96, 96))), Options())
+    model = compile_model(jax.jit(function).lower(*ones((96, 96))), Options(spatial=False))
     programs = tuple(replace(p, name=NAME + p.name, sources=(NAME,)) for p in model.programs)
     path = tmp_path_factory.mktemp("profile") / "m.ttc"
     ttc.Executable(replace(model, name=NAME, programs=programs)).save(path)
