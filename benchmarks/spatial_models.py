@@ -63,7 +63,9 @@ def encoder(width, layers, heads):
 
 
 def bert(*sizes, tokens):
-    return of_torch(hf.BertModel(hf.BertConfig(**encoder(*sizes))), torch.randint(9000, (1, tokens)))
+    return of_torch(
+        hf.BertModel(hf.BertConfig(**encoder(*sizes))), torch.randint(9000, (1, tokens))
+    )
 
 
 def gpt2():

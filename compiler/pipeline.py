@@ -187,9 +187,8 @@ class Lowering:
             kernels = self.module.clone()
             try:
                 with remarks.collected() as reasons:
-                    self._run(
-                        [FormPipelinesPass] * bool(shares), kernels, True, share=max([0, *shares])
-                    )
+                    if shares:
+                        self._run([FormPipelinesPass], kernels, dump=True, share=shares[0])
                 self._run(codegen.PASSES, kernels, dump=True)
                 self._progress("building the kernels", 1)
                 built = build(kernels)

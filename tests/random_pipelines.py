@@ -88,7 +88,9 @@ class PipelineGenerator(Generator):
         ]
         for _ in range(self.choose(1, 2, 2, 3)):
             at = self.random.randrange(len(heads))
-            heads[at] = self.choose(self.chain, self.fork, self.loop, self.repeated, self.batches)(heads[at])
+            heads[at] = self.choose(self.chain, self.fork, self.loop, self.repeated, self.batches)(
+                heads[at]
+            )
             if self.choose(True, False, False):
                 self.pool.append(Item(heads[at]))
         return [*map(Item, heads), *self.pool]

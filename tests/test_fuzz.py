@@ -27,6 +27,11 @@ def test_parts_of_a_batch_that_read_a_statistic_of_a_stored_value():
     assert list(fuzz.failures(3173, [2])) == []
 
 
+def test_a_random_pipeline_matches_xla(monkeypatch):
+    monkeypatch.setenv("TTC_SHUFFLE", "1")
+    assert list(fuzz.failures(2, [2], kind=fuzz.PipelineGenerator)) == []
+
+
 @pytest.mark.parametrize("seed", [1, 2])
 def test_a_sharded_graph_matches_xla(seed):
     assert list(fuzz.failures(seed, ("graph", 2), sharded=True)) == []

@@ -75,9 +75,9 @@ class Loop:
     def __init__(
         self, outer: Builder, loop: graph.WhileOp, trips: int, lossy: bool, spatial: bool
     ) -> None:
-        self.spatial = spatial
         self.outer, self.inner, self.body = outer, Builder(loop.body), loop.body
         self.trips, self.lossy, self.counters = trips, lossy, _counters(loop)
+        self.spatial = spatial
         self.precise = accuracy.precise(loop.body)
         self.is_fixed, self.is_scanned = cache(self._is_fixed), cache(self._is_scanned)
 

@@ -11,9 +11,8 @@ such runs. The tensors in L1 get new addresses, so that a step can run ahead of 
                                          pipeline.step "g_step2"(%0, %1) {stage = 1, waits ...}
 """
 
-import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -27,7 +26,7 @@ from ttc.compiler.dispatch.builder import dispatches
 from ttc.compiler.graph.builder import blocks
 from ttc.compiler.planning import assign_cores, place_tensors, placement, prefetch
 from ttc.compiler.planning.set_layouts import lay_out
-from ttc.compiler.spatial.channels import Access, Channels
+from ttc.compiler.spatial.channels import Channels
 from ttc.compiler.spatial.partition import Choice, Limits, Placed, partition
 from ttc.compiler.spatial.steps import CHANNEL_BYTES, Steps
 from ttc.compiler.spatial.tensors import Tensors, offset_of
@@ -83,37 +82,29 @@ class Outliner:
         launches = [each.step.launch for each in choice.placed]
         tensors = Tensors(launches, set(graph.yielded(self.main)))
         used = sorted({each.stage for each in choice.placed})
+        stages = [used.index(each.stage) for each in choice.placed]
         kinds = Counter(stage for stage, _ in {(p.stage, p.step.kind) for p in choice.placed})
         body, channels = Block(arg_types=[value.type for value in tensors.buffers]), Channels()
-        makers: dict[object, int] = {}
-        streams, sources = Counter[tuple[int, int]](), dict[StringAttr, None]()
-        for each, launch in zip(choice.placed, launches, strict=True):
-            values, stage = placement.tensors_of(launch), used.index(each.stage)
+        sources: dict[StringAttr, None] = {}
+        for each, launch, stage in zip(choice.placed, launches, stages, strict=True):
+            values = placement.tensors_of(launch)
             dispatch = self._body(each, values, shares=kinds[each.stage] > 1)
             sources |= dict.fromkeys(dispatch.sources or ())
-            accesses = [
-                Access(
-                    tensors.place(value),
-                    not launch.overwritten <= n < len(launch.inputs),
-                    n < launch.overwritten,
-                )
-                for n, value in enumerate(values)
-            ]
-            known = OperandsAttr(Operands(channels.add(stage, accesses), tuple(_constants(values))))
+            waits = channels.add(stage, tensors.accesses(launch))
+            known = OperandsAttr(Operands(waits, tuple(_constants(values))))
             operands = [body.args[tensors.number(value)] for value in values]
             body.add_op(StepOp.make(operands, callee=dispatch.sym_name, stage=stage, known=known))
-            for value in dict.fromkeys(launch.inputs[launch.overwritten :]):
-                if (maker := makers.pop((value, stage), stage)) != stage:
-                    streams[maker, stage] += layout.size_bytes(placement.tensor_of(value))
-            makers |= dict.fromkeys(itertools.product(launch.outputs, range(len(used))), stage)
-        floor = Floor(_ranges(choice, used), tuple((*k, n) for k, n in sorted(streams.items())))
+        floor = Floor(_ranges(choice, used), _streams(dict(zip(launches, stages, strict=True))))
         made = PipelineOp.make(
             regions=[Region(body)],
             sym_name=f"pipeline{len(self._pipelines) + 1}",
             floor=FloorAttr(floor),
             sources=[source.data for source in sources],
         )
-        steps = ((*op.properties.values(), *map(body.args.index, op.tensors)) for op in made.steps)
+        positions: dict[SSAValue, int] = {arg: arg.index for arg in body.args}
+        steps = (
+            (*op.properties.values(), *(positions[v] for v in op.tensors)) for op in made.steps
+        )
         found = self._pipelines.setdefault((floor, body.arg_types, *steps), made)
         if found is made:
             self.module.body.block.add_op(made)
@@ -152,6 +143,15 @@ def _ranges(choice: Choice, used: Sequence[int]) -> tuple[pipeline.Range, ...]:
         loads[x : x + columns] = [load + rows for load in loads[x : x + columns]]
         ranges.append((x, sum(choice.rows[:stage]), columns, rows))
     return tuple(ranges)
+
+
+def _streams(stages: Mapping[LaunchOp, int]) -> tuple[tuple[int, int, int], ...]:
+    sizes = Counter[tuple[int, int]]()
+    read = {(v, stage) for op, stage in stages.items() for v in op.inputs[op.overwritten :]}
+    for value, stage in read:
+        if isinstance(value.owner, LaunchOp) and (maker := stages.get(value.owner, stage)) != stage:
+            sizes[maker, stage] += layout.size_bytes(placement.tensor_of(value))
+    return tuple((*ends, size) for ends, size in sorted(sizes.items()))
 
 
 def _costs(choice: Choice, card: Card) -> str:

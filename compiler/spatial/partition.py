@@ -123,7 +123,9 @@ class Timetable:
         """Whether it still fits."""
         # Its addresses, and for each result the irregular counts of those who read its place.
         results = len(step.launch.outputs) - step.launch.overwritten
-        self._words += len(step.tensors) - len(step.kind.reuse.held) + results * (1 + len(self.stages) // 2)
+        self._words += (
+            len(step.tensors) - len(step.kind.reuse.held) + results * (1 + len(self.stages) // 2)
+        )
         self._new_bytes += step.new_bytes
         if self._words > _MOST_WORDS * self.limits.share or self._new_bytes > _MOST_DRAM_BYTES:
             return False

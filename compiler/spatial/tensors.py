@@ -6,7 +6,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, OpResult, SSAValue
 
 from ttc.compiler.planning import placement
-from ttc.compiler.spatial.channels import Place
+from ttc.compiler.spatial.channels import Access, Place
 from ttc.dialects.program import LaunchOp
 from ttc.runtime import layout
 
@@ -64,6 +64,13 @@ class Tensors:
     def number(self, value: SSAValue) -> int:
         return self._numbers[self._firsts.get(value, value)]
 
-    def place(self, value: SSAValue) -> Place:
+    def accesses(self, launch: LaunchOp) -> list[Access]:
+        read = range(launch.overwritten, len(launch.inputs))
+        return [
+            Access(self._place(value), writes=n not in read, updates=n < launch.overwritten)
+            for n, value in enumerate(placement.tensors_of(launch))
+        ]
+
+    def _place(self, value: SSAValue) -> Place:
         first = self._firsts.get(value, value)
         return self._aliases.get(first) or self._own_place(first)

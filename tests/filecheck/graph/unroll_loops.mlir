@@ -23,8 +23,23 @@ func.func @main(%xs: tensor<3x64x64xf32>, %start: !row) -> !row {
 // CHECK-NEXT: func.return
 
 // -----
-// A loop with no counter would gain nothing.
+// A loop with no counter gains only by a pipeline, and so only if its launches are small.
 !row = tensor<64x64xf32>
+func.func @main(%start: !row) -> !row {
+  %y = graph.while(%start) {trips = 2} : !row do {
+  ^bb0(%x: !row):
+    %0 = graph.map "exp"(%x) : !row
+    graph.yield(%0)
+  }
+  func.return %y : !row
+}
+// CHECK:      func.func @main
+// CHECK-NEXT: program.launch
+// CHECK-NEXT: program.launch
+// CHECK-NEXT: func.return
+
+// -----
+!row = tensor<1024x1024xf32>
 func.func @main(%start: !row) -> !row {
   %y = graph.while(%start) {trips = 3} : !row do {
   ^bb0(%x: !row):
