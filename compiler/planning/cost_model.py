@@ -195,10 +195,9 @@ class Costs:
             tiles, scope = tiles * scope.trips(plan), scope.parent
         return (move.fetches(tiles) if move.misses else tiles) * move.bank * _DRAM_BUSY
 
-    def dram_cycles(self, plan: Plan) -> float:
-        """What all but the early loads take of the banks."""
-        moves = (move for node, move in self.work.moves.items() if not node.is_early)
-        return sum(self._dram_cycles(move, plan) for move in moves)
+    def traffic(self, plan: Plan) -> float:
+        """What all but the early loads take of the banks, or of the busiest link."""
+        return Timeline(self.work, plan, self.card).total(self.compute.total(plan))[1].shared
 
     def loading(self, plan: Plan, with_held: bool) -> Loading:
         moves = [move for move in self._early if with_held or not move.node.is_held]
@@ -225,7 +224,7 @@ class Costs:
         if self.schedule.is_step:
             each, once = (self.loading(plan, with_held) for with_held in (False, True))
             penalty += _EXPOSED * each.core + _EXPOSED_ONCE * sum(once)
-            penalty += _RIVALS * (each.dram + self.dram_cycles(plan))
+            penalty += _RIVALS * (each.dram + use.banks)
         slow = tuple(sorted(timeline.slow_senders))
         return Estimate(cycles + math.prod(plan.work_grid) / 2, penalty, slow)
 

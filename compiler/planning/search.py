@@ -343,8 +343,8 @@ class Search:
         """
         [space] = self.spaces
         divisions = space.divisions_near(plan)
-        found = space.explore(shards, l1_bytes, divisions) if widely else ()
-        found = [*found, *space.variations(plan, divisions, shards, l1_bytes)]
+        found = list(space.explore(shards, l1_bytes, divisions) if widely else ())
+        found += space.variations(plan, divisions, shards, l1_bytes)
         return self._with_dst([min(found, key=_score)], shards, l1_bytes)[0]
 
     def _with_dst(self, found: list[Option], shards: Shards, l1_bytes: int) -> list[Option]:

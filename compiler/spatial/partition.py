@@ -134,7 +134,7 @@ class Timetable:
         _, _, number, start, end, body = offer
         stage = self.stages[number]
         loading = body.loading if step.kind in stage.bodies else body.first_loading
-        self._dram_free = max(self._dram_free, self._dram_at(stage, loading.dram)) + body.dram
+        self._dram_free = max(self._dram_free, self._dram_at(stage, loading.dram)) + body.traffic
         stage.bodies[step.kind], stage.started, stage.free = body, start, end
         stage.code_bytes, card = _code_bytes(stage.bodies.values()), self.limits.card
         if max(each.code_bytes for each in self.stages) + 8 * self._words > card.code_bytes:

@@ -41,8 +41,8 @@ class Body:
     card: Card
     latency: float
     """From when all that it waits for is there, to its last store."""
-    dram: float
-    """What it takes of DRAM meanwhile."""
+    traffic: float
+    """What it takes meanwhile of the banks and links, which all stages share."""
     loading: Loading
     """Of what it reads ahead."""
     first_loading: Loading
@@ -119,7 +119,7 @@ class Kind:
             plan,
             card,
             latency=option.estimate.cycles - costs.least,
-            dram=costs.dram_cycles(plan),
+            traffic=costs.traffic(plan),
             loading=costs.loading(plan, with_held=False),
             first_loading=costs.loading(plan, with_held=True),
             l1_bytes=costs.l1_bytes(plan),
