@@ -7,11 +7,16 @@ from ttc.nn import (
     _algebra,
     _backward,
     _calls,
+    _complex,
     _debugging,
     _device,
+    _indexing,
+    _moreh,
     _movement,
     _pointwise,
+    _random,
     _refusals,
+    _vision,
     device,
     experimental,
     kv_cache,
@@ -28,6 +33,8 @@ from ttc.nn._collectives import (
     reduce_scatter,
 )
 from ttc.nn._configs import (
+    BcastOpDim,
+    BcastOpMath,
     BlackholeComputeKernelConfig,
     Conv2dConfig,
     EmbeddingsType,
@@ -228,6 +235,8 @@ __all__ = [
     "TILE_LAYOUT",
     "TILE_SIZE",
     "Arch",
+    "BcastOpDim",
+    "BcastOpMath",
     "BlackholeComputeKernelConfig",
     "BufferType",
     "CBDescriptor",
@@ -416,7 +425,8 @@ __all__ = [
 ]
 
 # The regular ops come from tables.
-_OPS = _pointwise.OPS | _algebra.OPS | _movement.OPS | _backward.OPS
+_OPS = _pointwise.OPS | _algebra.OPS | _movement.OPS | _backward.OPS | _complex.OPS
+_OPS |= _indexing.OPS | _moreh.OPS | _random.OPS | _vision.OPS
 _getitem = _OPS.pop("getitem")
 __all__.extend(_OPS)
 globals().update(_OPS)

@@ -6,10 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
+from ttc.hardware.formats import TILE
 from ttc.nn._calls import require
 from ttc.nn._defining import Array, Function, activated, define, is_float
-from ttc.nn._formats import Layout
+from ttc.nn._formats import DataType, Layout
+from ttc.nn._jit import eager
 
 
 def product(subscripts: str, a: Array, b: Array) -> Array:
@@ -51,6 +54,29 @@ def matmul(
     return linear(input_tensor_a, input_tensor_b, None, transpose_a, transpose_b, activation)
 
 
+def addmm(
+    input_tensor: Array,
+    mat1_tensor: Array,
+    mat2_tensor: Array,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+) -> Array:
+    result = alpha * linear(mat1_tensor, mat2_tensor)
+    return result + beta * input_tensor.astype(result.dtype) if beta else result
+
+
+def matmul_batched_weights(
+    input_tensor_a: Array,
+    input_tensors_b: Sequence[Array],
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    activation: Any = None,
+) -> list[Array]:
+    return [
+        matmul(input_tensor_a, b, transpose_a, transpose_b, activation) for b in input_tensors_b
+    ]
+
+
 def _reduction(reduce: Function, spreads: bool = False) -> Function:
     def reduction(
         x: Array,
@@ -86,6 +112,42 @@ def topk(
     return [jnp.moveaxis(result, -1, dim) for result in (ordered(values), indices)]
 
 
+def sort(x: Array, dim: int = -1, descending: bool = False, stable: bool = False) -> list[Array]:
+    return topk(x, x.shape[dim], dim, descending)
+
+
+def _cumulative(scan: Function) -> Function:
+    return lambda x, dim, reverse_order=False: scan(x, range(x.ndim)[dim], reverse_order)
+
+
+def ema(x: Array, alpha: float) -> Array:
+    """A moving average along the last axis. As TT-NN's kernel does, it starts from zero."""
+    steps = jnp.full_like(x, alpha), (1 - alpha) * x
+    return lax.associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), steps, axis=-1)[1]
+
+
+def moe(x: Array, expert_mask_tensor: Array, topk_mask_tensor: Array, k: int = 32) -> Array:
+    """The share of expert 0, among the best `k`."""
+    scores, experts = lax.top_k(x + expert_mask_tensor, k)
+    return (softmax(scores + topk_mask_tensor) * (experts == 0)).sum(-1, keepdims=True)
+
+
+def var_hw(x: Array) -> Array:
+    """As in TT-NN, the sum is divided by the size of whole tiles."""
+    padded = math.prod(size + -size % TILE for size in x.shape[-2:])
+    return x.var((-2, -1), keepdims=True) * (math.prod(x.shape[-2:]) / padded)
+
+
+def _masked_softmax(
+    x: Array, scale: float | None = None, mask: Array | None = None, is_causal_mask: bool = False
+) -> Array:
+    """`is_causal_mask` only says that the mask has a row for each query."""
+    scores = x if scale is None else x * scale
+    if mask is not None and not is_causal_mask and mask.shape[-2] == TILE != x.shape[-2]:
+        mask = mask[..., :1, :]
+    return softmax(scores if mask is None else scores + mask)
+
+
 def softmax(x: Array, dim: int = -1) -> Array:
     return jax.nn.softmax(x, dim)
 
@@ -103,7 +165,7 @@ def _scaled(x: Array, weight: Array | None, bias: Array | None) -> Array:
     return x if bias is None else x + _channels(bias, x.shape[-1], "bias")
 
 
-def _normalised(x: Array, axes: tuple[int, ...], epsilon: float, centres: bool = True) -> Array:
+def normalised(x: Array, axes: tuple[int, ...], epsilon: float, centres: bool = True) -> Array:
     x = x - x.mean(axes, keepdims=True) if centres else x
     return x * jax.lax.rsqrt(jnp.square(x).mean(axes, keepdims=True) + epsilon)
 
@@ -117,9 +179,71 @@ def _norm(centres: bool) -> Function:
         residual_input_tensor: Array | None = None,
     ) -> Array:
         x = x if residual_input_tensor is None else x + residual_input_tensor
-        return _scaled(_normalised(x, (-1,), epsilon, centres), weight, bias)
+        return _scaled(normalised(x, (-1,), epsilon, centres), weight, bias)
 
     return norm
+
+
+def _statistics(centres: bool) -> Function:
+    def before_gather(x: Array, residual_input_tensor: Array | None = None) -> Array:
+        """The sum of squares, then perhaps the sum, each in the first column of a tile."""
+        x = x if residual_input_tensor is None else x + residual_input_tensor
+        sums = (each.sum(-1, keepdims=True) for each in [jnp.square(x), x][: 1 + centres])
+        return jnp.concatenate([jnp.where(jnp.arange(TILE) == 0, each, 0) for each in sums], -1)
+
+    return before_gather
+
+
+def _gathered_norm(centres: bool) -> Function:
+    def after_gather(
+        x: Array,
+        stats: Array,
+        epsilon: float = 1e-12,
+        weight: Array | None = None,
+        bias: Array | None = None,
+    ) -> Array:
+        """`stats` has those of every chip, side by side."""
+        means = stats[..., ::TILE].reshape(*x.shape[:-1], -1, 1 + centres).mean(-2) / x.shape[-1]
+        mean = means[..., 1:] if centres else 0
+        return _scaled((x - mean) * lax.rsqrt(means[..., :1] - mean**2 + epsilon), weight, bias)
+
+    return after_gather
+
+
+def _batch_norm(
+    input: Array,
+    running_mean: Array | None = None,
+    running_var: Array | None = None,
+    training: bool = False,
+    eps: float = 1e-5,
+    momentum: float = 0.1,
+    weight: Array | None = None,
+    bias: Array | None = None,
+) -> list[Array]:
+    """The result, then the running statistics as training leaves them."""
+    x, others = input, (0, *range(2, input.ndim))
+    shape = (1, -1, *[1] * (x.ndim - 2))
+    if training:
+        mean, variance = x.mean(others, keepdims=True), x.var(others, keepdims=True)
+    else:
+        require(running_mean is not None and running_var is not None, "give the running statistics")
+        mean, variance = (jnp.reshape(each, shape) for each in (running_mean, running_var))
+    y = (x - mean) * lax.rsqrt(variance + eps)
+    y = y if weight is None else y * weight.reshape(shape)
+    moved = (
+        old + momentum * (new.reshape(old.shape) - old) if training and old is not None else None
+        for old, new in ((running_mean, mean), (running_var, variance))
+    )
+    return [y if bias is None else y + bias.reshape(shape), *moved]
+
+
+_batch_norm_op = define(
+    "batch_norm", _batch_norm, outputs=("output_tensor", "running_mean", "running_var")
+)
+
+
+def batch_norm(input: Any, **options: Any) -> Any:
+    return _batch_norm_op(input, **options)[0]
 
 
 def group_norm(
@@ -133,16 +257,40 @@ def group_norm(
     channels = x.shape[-1]
     require(channels % num_groups == 0, f"{channels} channels do not make {num_groups} groups")
     groups = x.reshape(x.shape[0], -1, num_groups, channels // num_groups)
-    return _scaled(_normalised(groups, (1, 3), epsilon).reshape(x.shape), weight, bias)
+    return _scaled(normalised(groups, (1, 3), epsilon).reshape(x.shape), weight, bias)
 
 
+_MASKED = (
+    "scale_mask_softmax scale_mask_softmax_in_place scale_causal_mask_hw_dims_softmax_in_place"
+)
 OPS = {
-    **{f.__name__: define(f.__name__, f, widens=False, multiplies=True) for f in (matmul, linear)},
+    **{
+        f.__name__: define(f.__name__, f, widens=False, multiplies=True)
+        for f in (matmul, linear, addmm, matmul_batched_weights)
+    },
+    **{f.__name__: define(f.__name__, f) for f in (ema, moe, sort, var_hw)},
+    **{
+        f"{name}_norm_{when}_all_gather": define(
+            f"{name}_norm_{when}_all_gather",
+            function(centres=name == "layer"),
+            hints=("recip_tensor", "use_2d_core_grid"),
+            dtype=DataType.BFLOAT16 if when == "pre" else None,
+        )
+        for name in ("layer", "rms")
+        for when, function in (("pre", _statistics), ("post", _gathered_norm))
+    },
+    **{name: define(name, _masked_softmax, in_place="place" in name) for name in _MASKED.split()},
+    "batch_norm": eager(batch_norm),
+    "outer": define("outer", lambda a, b: a[..., None] * b[..., None, :]),
+    "std_hw": define("std_hw", lambda x: jnp.sqrt(var_hw(x))),
+    "normalize_hw": define("normalize_hw", lambda x: normalised(x, (-2, -1), 0)),
+    "normalize_global": define("normalize_global", lambda x: normalised(x, (*range(x.ndim),), 0)),
+    "cumprod": define("cumprod", _cumulative(lax.cumprod)),
     **{n: define(n, _reduction(getattr(jnp, n))) for n in ("sum", "mean", "max", "min", "prod")},
     **{name: define(name, _reduction(getattr(jnp, name), True)) for name in ("std", "var")},
     "argmax": define("argmax", argmax, layout=Layout.ROW_MAJOR, hints=("enable_secondary_dm",)),
     "topk": define("topk", topk),
-    "cumsum": define("cumsum", lambda x, dim: jnp.cumsum(x, dim)),
+    "cumsum": define("cumsum", _cumulative(lax.cumsum), hints=("disable_compensated_sum",)),
     "softmax": define("softmax", softmax),
     "softmax_in_place": define("softmax_in_place", softmax, in_place=True),
     "layer_norm": define("layer_norm", _norm(centres=True), hints=("recip_tensor",)),

@@ -10,17 +10,26 @@ import jax.numpy as jnp
 from ttc.nn import _movement as movement
 from ttc.nn import _pointwise as pointwise
 from ttc.nn._calls import require
+from ttc.nn._complex import OF_COMPLEX, ComplexTensor
+from ttc.nn._configs import GeluVariant
 from ttc.nn._defining import FUNCTIONS, Array, Function, define
 
 _UNARY = (
     "acos acosh asin asinh atan atanh celu cos cosh elu erf erfc exp exp2 expm1 gelu "
     "hardsigmoid hardswish leaky_relu log log10 log1p log2 log_sigmoid neg reciprocal relu relu6 "
-    "rsqrt sigmoid silu sin sinh softplus softsign sqrt square tan tanh tanhshrink"
+    "rsqrt sigmoid silu sin sinh softplus softsign sqrt square tan tanh tanhshrink "
+    "ceil deg2rad digamma erfinv floor frac hardshrink i0 lgamma multigammaln rad2deg selu sign "
+    "trunc"
 )
 _BINARY = (
     "add addalpha atan2 div hypot ldexp logaddexp logaddexp2 mul rsub squared_difference sub "
-    "subalpha xlogy"
+    "subalpha xlogy fmod remainder"
 )
+
+
+def _like(gradient: Array, result: Array) -> Array:
+    require(gradient.shape == result.shape, f"the gradient must be {list(result.shape)}")
+    return gradient.astype(result.dtype)
 
 
 def _backward(forward: Function, count: int, first: int = 0) -> Function:
@@ -34,14 +43,13 @@ def _backward(forward: Function, count: int, first: int = 0) -> Function:
         grad_tensor: Array, are_required_outputs: Sequence[bool] = (), **arguments: Any
     ) -> Any:
         names = list(signature.parameters)[first : first + count]
-        names = [name for name in names if isinstance(arguments[name], jax.Array)]
+        names = [name for name in names if isinstance(arguments[name], jax.Array | ComplexTensor)]
         result, pull = jax.vjp(
             lambda *values: forward(**arguments | dict(zip(names, values, strict=True))),
             *(arguments[name] for name in names),
         )
-        require(grad_tensor.shape == result.shape, f"the gradient must be {list(result.shape)}")
         wanted = are_required_outputs or [True] * len(names)
-        gradients = pull(grad_tensor.astype(result.dtype))
+        gradients = pull(jax.tree.map(_like, grad_tensor, result))
         return [g if wants else None for g, wants in zip(gradients, wanted, strict=True)]
 
     gradient, required, _ = inspect.signature(backward).parameters.values()
@@ -62,11 +70,76 @@ def _embedding_bw(
     return gradient.reshape(1, 1, -1, rows.shape[-1])
 
 
-_FUNCTIONS = {
+def _abs(x: Any) -> Array:
+    """Unlike JAX's, this has the slope 0 at 0."""
+    return FUNCTIONS["abs"](x) if isinstance(x, ComplexTensor) else x * jnp.sign(x)
+
+
+def _within(x: Array, min: Any = None, max: Any = None) -> Array:
+    """It has the slope of a clamp, which counts as 1 at the ends."""
+    return x * ((min is None or x >= min) & (max is None or x <= max))
+
+
+def _logit_within(x: Array, eps: float = 0.0) -> Array:
+    return FUNCTIONS["logit"](jnp.where((x >= eps) & (x <= 1 - eps), x, 0.5))
+
+
+def _bias_gelu(
+    a: Array, b: Any = None, variant: GeluVariant = GeluVariant.Accurate, approximate: str = "none"
+) -> Array:
+    require(approximate in ("none", "tanh"), f"approximate is none or tanh, not {approximate!r}")
+    return FUNCTIONS["gelu"](a + b, GeluVariant.Tanh if approximate == "tanh" else variant)
+
+
+def _power_bw(for_negatives: float) -> Function:
+    """TT-NN gives no slope below zero, and its `rpow_bw` is that of `pow` too."""
+
+    def backward(grad_tensor: Array, x: Array, exponent: float) -> list[Array]:
+        if exponent == 0:
+            return [jnp.zeros_like(x)]
+        slope = exponent * FUNCTIONS["pow"](x, exponent - 1)
+        return [jnp.where(x < 0, for_negatives, grad_tensor * slope)]
+
+    return backward
+
+
+def _prod_bw(grad_tensor: Array, x: Array, dim: int | None = None) -> list[Array]:
+    result, pull = jax.vjp(lambda x: x.prod(dim, keepdims=True), x)
+    return list(pull(grad_tensor.reshape(result.shape)))
+
+
+def _assign_bw(
+    grad_tensor: Array,
+    a: Array,
+    b: Array = None,
+    are_required_outputs: Sequence[bool] = (True,) * 2,
+) -> list[Array]:
+    return [grad_tensor if wants else None for wants in are_required_outputs][: 1 + (b is not None)]
+
+
+_FUNCTIONS: dict[str, Function] = {
+    **{name: _backward(function, 1) for name, function in OF_COMPLEX.items() if name[:3] != "is_"},
+    **dict.fromkeys(("clamp", "clip"), _backward(_within, 1)),
+    **dict.fromkeys(("fill", "fill_zero", "round"), _backward(lambda x: jnp.zeros_like(x), 1)),
+    "assign": _assign_bw,
+    "bias_gelu": _backward(_bias_gelu, 2),
+    "div_no_nan": _backward(lambda x, scalar: x * (scalar and 1 / scalar), 1),
+    "hardtanh": _backward(lambda x, min=-1.0, max=1.0: x * ((x > min) & (x < max)), 1),
+    "logit": _backward(lambda x: FUNCTIONS["logit"](x), 1),
+    "logiteps": _backward(_logit_within, 1),
+    "polygamma": _backward(lambda x, n: FUNCTIONS["polygamma"](x, n), 1),
+    "pow": _power_bw(jnp.inf),
+    "rpow": _power_bw(jnp.nan),
+    "prod": _prod_bw,
+    "rdiv": _backward(
+        lambda x, scalar, rounding_mode=None: FUNCTIONS["divide"](scalar, x, rounding_mode), 1
+    ),
+    "repeat": _backward(lambda x, shape: jnp.tile(x, tuple(shape)), 1),
+    "softshrink": _backward(lambda x, lambd=0.5: FUNCTIONS["hardshrink"](x, lambd), 1),
+    "threshold": _backward(lambda x, min, max: FUNCTIONS["threshold"](x, min, max), 1),
     **{name: _backward(FUNCTIONS[name], 1) for name in _UNARY.split()},
     **{name: _backward(FUNCTIONS[name], 2) for name in _BINARY.split()},
-    # Unlike JAX's, this has the slope 0 at 0.
-    "abs": _backward(lambda x: x * jnp.sign(x), 1),
+    "abs": _backward(_abs, 1),
     "max": _backward(pointwise.BINARY["maximum"], 2),
     "min": _backward(pointwise.BINARY["minimum"], 2),
     "concat": _backward(lambda a, b, dim=0: jnp.concatenate([a, b], dim), 2),
@@ -75,5 +148,8 @@ _FUNCTIONS = {
     "addcmul": _backward(lambda a, b, c, alpha: FUNCTIONS["addcmul"](a, b, c, alpha), 3),
     "where": _backward(FUNCTIONS["where"], 2, first=1),
 }
-OPS = {f"{name}_bw": define(f"{name}_bw", function) for name, function in _FUNCTIONS.items()}
+OPS = {
+    f"{name}_bw": define(f"{name}_bw", function, outputs=("input_grad", "other_grad"))
+    for name, function in _FUNCTIONS.items()
+}
 OPS["embedding_bw"] = define("embedding_bw", _embedding_bw, like=("output_gradient_tensor",))

@@ -32,11 +32,15 @@ _POSITIONS = {
     **dict.fromkeys(("input_tensor_c", "input_c"), 2),
 }
 _SYNONYMS = {
-    "optional_output_tensor": "output_tensor",
-    "optional_tensor": "output_tensor",
+    **dict.fromkeys(
+        ("optional_output_tensor", "optional_tensor", "out", "output"), "output_tensor"
+    ),
+    "input_a_grad": "input_grad",
+    "input_b_grad": "other_grad",
     "compute_config": "compute_kernel_config",
     "input_tensors": "tensors",
-    **dict.fromkeys(("other_tensor", "scalar", "value"), "b"),
+    **dict.fromkeys(("other_tensor", "scalar", "value", "value1", "bias"), "b"),
+    "value2": "c",
     **{f"{side}s": f"slice_{side}" for side in ("start", "end", "step")},
 }
 _SHARED = [
@@ -94,8 +98,11 @@ class Definition:
     """The parameters whose first tensor the result takes after. By default, all of them."""
     hints: Sequence[str] = ()
     layout: Layout | None = None
+    dtype: DataType | None = None
     multiplies: bool = False
     in_place: bool = False
+    outputs: Sequence[str] = ()
+    """The arguments that may give a tensor for each of its results. A result may be None."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         arguments, shared = self._bind(args, kwargs)
@@ -106,9 +113,11 @@ class Definition:
         model = next(leaf for leaf in (*models, *tensors) if isinstance(leaf, Tensor))
         if not model.dtype.is_float:
             leaves = [_whole(leaf, model.dtype) for leaf in leaves]
-        targets = jax.tree.leaves(tensors[0] if self.in_place else shared.get("output_tensor"))
-        require(all(isinstance(t, Tensor) for t in targets), "output_tensor must be a tensor")
-        graph, trees = current(), []
+        together = None if "output_tensor" in self.outputs else shared.get("output_tensor")
+        whole = jax.tree.leaves(tensors[0] if self.in_place else together)
+        targets = whole or [(arguments | shared).get(name) for name in self.outputs]
+        require(all(isinstance(t, Tensor | None) for t in targets), "an output must be a tensor")
+        graph, trees, places = current(), [], list[int]()
         self._configure(graph, shared)
 
         def function(*arrays: Array) -> list[Array]:
@@ -117,20 +126,29 @@ class Definition:
             for position, side in enumerate("ab"[: len(values)]):
                 if activations := shared.get(f"input_tensor_{side}_activations"):
                     values[position] = activated(values[position], activations)
-            results, shape = jax.tree.flatten(
-                self.function(**dict(zip(arguments, values, strict=True)))
-            )
+            made = self.function(**dict(zip(arguments, values, strict=True)))
+            results, shape = jax.tree.flatten(made)
             trees.append(shape)
+            every = jax.tree.leaves(made, lambda result: result is None)
+            places.extend(n for n, result in enumerate(every) if result is not None)
             fused = getattr(shared.get("program_config"), "fused_activation", None)
             return [activated(activated(r, fused), shared.get("activations")) for r in results]
 
         def specs(results: Sequence[Array]) -> list[Spec]:
-            if not targets:
-                return [self._spec(result, model, shared) for result in results]
-            require(len(targets) == len(results), f"there are {len(results)} results")
-            require(shared.get("dtype") in (None, targets[0].dtype), "dtype is not the output's")
-            pairs = zip(results, targets, strict=True)
-            return [Spec(r.shape, t.dtype, t.layout, t.memory_config()) for r, t in pairs]
+            require(len(whole) in (0, len(results)), f"there are {len(results)} results")
+            return list(map(spec, results, places))
+
+        def target(place: int) -> Tensor | None:
+            return targets[place] if place < len(targets) else None
+
+        def spec(result: Array, place: int) -> Spec:
+            if (given := target(place)) is None:
+                own = place < len(self.outputs) and shared.get(
+                    f"{self.outputs[place]}_memory_config"
+                )
+                return self._spec(result, model, shared | {"memory_config": own} if own else shared)
+            require(shared.get("dtype") in (None, given.dtype), "dtype is not the output's")
+            return Spec(result.shape, given.dtype, given.layout, given.memory_config())
 
         try:
             results = graph.record(function, tensors, specs, self.widens, "dtype" in shared)
@@ -138,7 +156,8 @@ class Definition:
             shapes = ", ".join(str(list(tensor.shape)) for tensor in tensors)
             reason = str(error).strip().partition("\n")[0]
             raise InvalidInputError(f"{reason} (the tensors are {shapes})") from None
-        return trees[0].unflatten(list(map(graph.overwrite, targets, results)) or results)
+        pairs = zip(map(target, places), results, strict=True)
+        return trees[0].unflatten([r if t is None else graph.overwrite(t, r) for t, r in pairs])
 
     def _bind(self, args: Any, kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         signature, own, shared = inspect.signature(self.function), {}, {}
@@ -149,7 +168,7 @@ class Definition:
                 own[name] = value
             elif _POSITIONS.get(name, len(operands)) < len(operands):
                 own[operands[_POSITIONS[name]]] = value
-            elif name in _SHARED:
+            elif name in _SHARED or name.removesuffix("_memory_config") in self.outputs:
                 shared[name] = value
             elif value is not None and name not in (*_HINTS, *self.hints):
                 raise UnsupportedError(f"the argument {given} is not supported")
@@ -181,7 +200,7 @@ class Definition:
         else:
             name = "float32" if is_float(result) else result.dtype.name.replace("64", "32")
             dtype = DataType(name)
-        dtype = shared.get("dtype") or dtype
+        dtype = shared.get("dtype") or self.dtype or dtype
         layout = shared.get("output_layout") or self.layout or model.layout
         if dtype in BLOCK_FLOATS and layout is not Layout.TILE and not shared.get("dtype"):
             dtype = DataType.BFLOAT16

@@ -6,10 +6,11 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from ttc.nn._calls import checked, require
 from ttc.nn._defining import Array, Function, define, is_float
-from ttc.nn._formats import Layout
+from ttc.nn._formats import BLOCK_FLOATS, DataType, Layout
 from ttc.nn._tensor import Tensor
 
 
@@ -67,8 +68,58 @@ def embedding(x: Array, weight: Array, padding_idx: int | None = None) -> Array:
     return table.at[indices.astype(jnp.int32)].get(mode="clip")
 
 
+def chunk(x: Array, chunks: int, dim: int) -> list[Array]:
+    require(chunks > 0, "chunks must be positive")
+    return split(x, -(-x.shape[dim] // chunks), dim)
+
+
+def narrow(x: Array, dim: int, start: int, length: int) -> Array:
+    start += x.shape[dim] * (start < 0)
+    return lax.slice_in_dim(x, start, start + length, axis=dim)
+
+
+def expand(x: Array, output_shape: Sequence[int]) -> Array:
+    own = (1,) * (len(output_shape) - x.ndim) + x.shape
+    sizes = zip(own, output_shape, strict=True)
+    return jnp.broadcast_to(x, [old if new == -1 else new for old, new in sizes])
+
+
+def fill_rm(
+    N: int, C: int, H: int, W: int, hOnes: int, wOnes: int, any: Array, val_hi: float, val_lo: float
+) -> Array:
+    is_high = (jnp.arange(H)[:, None] < hOnes) & (jnp.arange(W) < wOnes)
+    return jnp.broadcast_to(jnp.where(is_high, val_hi, val_lo).astype(any.dtype), (N, C, H, W))
+
+
+def _fill_ones_rm(N: int, C: int, H: int, W: int, hOnes: int, wOnes: int, any: Array) -> Array:
+    return fill_rm(N, C, H, W, hOnes, wOnes, any, 1, 0)
+
+
+def _reinterpreted(x: Array, to: DataType) -> Array:
+    require(to not in BLOCK_FLOATS, "block floats have no bits of their own")
+    require(x.itemsize == np.dtype(to.value).itemsize, f"{to.value} has another width")
+    return lax.bitcast_convert_type(x, to.value)
+
+
+_bitcast = define("bitcast", _reinterpreted, widens=False)
+
+
+@checked()
+def bitcast(input_tensor: Tensor, dtype: DataType, **options: Any) -> Any:
+    return _bitcast(input_tensor, dtype, dtype=dtype, **options)
+
+
 _FUNCTIONS: dict[str, Function] = {
+    "chunk": chunk,
     "concat": concat,
+    "expand": expand,
+    # No result here depends on what a tile's padding holds.
+    "fill_implicit_tile_padding": lambda x, fill_value: x,
+    "fill_ones_rm": _fill_ones_rm,
+    "fill_rm": fill_rm,
+    "narrow": narrow,
+    "reshape_on_device": lambda x, W, Z, Y, X: x.reshape(W, Z, Y, X),
+    "roll": lambda x, shifts, dim=None: jnp.roll(x, shifts, dim),
     "getitem": getitem,
     "pad": pad,
     "permute": lambda x, dims: jnp.transpose(x, tuple(dims)),
@@ -79,17 +130,19 @@ _FUNCTIONS: dict[str, Function] = {
     "stack": lambda tensors, dim=0: jnp.stack(tensors, dim),
     "transpose": lambda x, dim1, dim2: jnp.swapaxes(x, dim1, dim2),
 }
+_PADDING = "pad_value", "skip_padding_fill"
 # A tensor on the host can be given another shape too.
 _RESHAPES: dict[str, Function] = {
     "reshape": lambda x, shape: x.reshape(shape),
     "squeeze": squeeze,
+    "view": lambda x, shape: x.reshape(shape),
     "unsqueeze": lambda x, dim: x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), dim).shape),
     "unsqueeze_to_4D": lambda x: x.reshape((1,) * (4 - x.ndim) + x.shape),
 }
 
 
 def _anywhere(name: str, function: Function) -> Function:
-    on_device = define(name, function, widens=False, hints=("reshape_tile_mode",))
+    on_device = define(name, function, widens=False, hints=(*_PADDING, "reshape_tile_mode"))
 
     @checked(name=name)
     def reshape(input_tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -115,7 +168,11 @@ def _embed(
 
 
 OPS = {
-    **{name: define(name, function, widens=False) for name, function in _FUNCTIONS.items()},
+    **{
+        name: define(name, function, widens=False, hints=_PADDING)
+        for name, function in _FUNCTIONS.items()
+    },
     **{name: _anywhere(name, function) for name, function in _RESHAPES.items()},
+    "bitcast": bitcast,
     "embedding": _embed,
 }

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ttc import interpolation
 from ttc.nn._calls import checked, require
 from ttc.nn._configs import Conv2dConfig
 from ttc.nn._conversion import from_numpy
@@ -18,6 +19,7 @@ from ttc.nn._defining import Array, activated, define, is_float, op
 from ttc.nn._device import Device
 from ttc.nn._formats import DataType, Layout
 from ttc.nn._tensor import TRACING, Tensor
+from ttc.runtime.errors import UnsupportedError
 
 Sizes = int | Sequence[int]
 
@@ -106,6 +108,7 @@ def _convolve(
     groups: int,
     prepared: bool,
     activation: Any,
+    spread: Sequence[int] = (1, 1),
 ) -> Array:
     matrix = weight if prepared else _as_matrix(weight)
     filters = matrix.reshape(*(axis.kernel for axis in axes), shape[-1] // groups, -1)
@@ -115,6 +118,7 @@ def _convolve(
         filters.astype(dtype),
         [axis.stride for axis in axes],
         [axis.padding for axis in axes],
+        lhs_dilation=spread,
         rhs_dilation=[axis.dilation for axis in axes],
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         feature_group_count=groups,
@@ -127,7 +131,12 @@ def _convolve(
 
 
 _conv2d = define(
-    "conv2d", _convolve, widens=False, multiplies=True, layout=Layout.TILE, hints=("slice_config",)
+    "conv2d",
+    _convolve,
+    widens=False,
+    multiplies=True,
+    layout=Layout.TILE,
+    hints=("slice_config", "dram_slice_config"),
 )
 
 
@@ -151,6 +160,7 @@ def conv2d(
     conv_config: Conv2dConfig | None = None,
     return_output_dim: bool = False,
     return_weights_and_bias: bool = False,
+    _spread: Sequence[int] = (1, 1),
     **options: Any,
 ) -> Any:
     """Gives [1, 1, batch * height * width, out_channels].
@@ -163,7 +173,8 @@ def conv2d(
     given = (batch_size, input_height, input_width)
     require(all(given) or x.shape.rank == 4, "give batch_size, input_height and input_width")
     shape = (*(size or x.shape[axis] for axis, size in enumerate(given)), in_channels)
-    axes = _axes(shape[1:3], kernel_size, stride, dilation, padding)
+    image = [(size - 1) * step + 1 for size, step in zip(shape[1:3], _spread, strict=True)]
+    axes = _axes(image, kernel_size, stride, dilation, padding)
     size = tuple(axis.steps for axis in axes)
     require(
         groups > 0 and in_channels % groups == out_channels % groups == 0,
@@ -184,12 +195,68 @@ def conv2d(
         weight, prepared = upload(matrix, config["weights_dtype"] or weight.dtype), True
     if bias is not None and not bias._device:
         bias = upload(bias.to_numpy().reshape(1, 1, 1, -1), bias.dtype)
-    settings = (shape, axes, groups, prepared, config["activation"])
+    settings = (shape, axes, groups, prepared, config["activation"], _spread)
     result = _conv2d(x, weight, bias, *settings, output_layout=config["output_layout"], **options)
     if config["deallocate_activation"]:
         x.deallocate()
     extras = [size] * return_output_dim + [(weight, bias)] * return_weights_and_bias
     return (result, *extras) if extras else result
+
+
+@checked()
+def conv1d(
+    *,
+    weight_tensor: Tensor,
+    input_length: int,
+    kernel_size: int,
+    stride: int = 1,
+    padding: Sizes = 0,
+    dilation: int = 1,
+    return_output_dim: bool = False,
+    **options: Any,
+) -> Any:
+    """`conv2d` of images that have one row. The weight may lack that axis."""
+    if weight_tensor.shape.rank == 3:
+        weight_tensor = weight_tensor.reshape(*weight_tensor.shape[:2], 1, kernel_size)
+    sides = (padding, padding) if isinstance(padding, int) else tuple(padding)
+    made = conv2d(
+        weight_tensor=weight_tensor,
+        input_height=1,
+        input_width=input_length,
+        kernel_size=(1, kernel_size),
+        stride=(1, stride),
+        padding=(0, 0, *sides),
+        dilation=(1, dilation),
+        return_output_dim=return_output_dim,
+        **options,
+    )
+    return (made[0], made[1][1], *made[2:]) if return_output_dim else made
+
+
+@checked()
+def conv_transpose2d(
+    *,
+    weight_tensor: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sequence[int] = (0, 0),
+    dilation: Sizes = 1,
+    groups: int = 1,
+    mirror_kernel: bool = True,
+    **options: Any,
+) -> Any:
+    """The weight is [in, out / groups, height, width], or what `return_weights_and_bias` gave."""
+    weight = weight_tensor
+    if weight.layout is not Layout.TILE or weight.shape[2:] == _pair(kernel_size):
+        array = weight.to_numpy()[..., :: -1 if mirror_kernel else 1, :: -1 if mirror_kernel else 1]
+        array = array.reshape(groups, -1, *array.shape[1:]).swapaxes(1, 2)
+        weight = Tensor(array.reshape(-1, *array.shape[2:]), weight.dtype)
+    axes = zip(_axes((1, 1), kernel_size, 1, dilation, padding), output_padding, strict=True)
+    sides = [a.span - 1 + n for a, more in axes for n in (-a.padding[0], more - a.padding[1])]
+    require(min(sides) >= 0, "the padding must be less than the kernel's span")
+    options |= {"kernel_size": kernel_size, "dilation": dilation, "groups": groups}
+    return conv2d(weight_tensor=weight, padding=sides, _spread=_pair(stride), **options)
 
 
 def _pool(x: Array, start: float, combine: Any, axes: list[_Axis]) -> Array:
@@ -210,6 +277,7 @@ _POOL_HINTS = (
     "reallocate_halo_output",
     "config_tensor_in_dram",
     "deallocate_input",
+    "reallocate_output",
 )
 
 
@@ -251,6 +319,105 @@ def avg_pool2d(
     divisors = np.outer(down, across)[..., None].astype(np.float32)
     divisor = divisor_override or (divisors if np.ptp(divisors) else divisors.item(0))
     return _flat(_pool(x, 0, lax.add, axes) / divisor)
+
+
+def _adaptive(reduce: Any) -> Any:
+    def pool(
+        input_tensor: Array,
+        batch_size: int,
+        input_h: int,
+        input_w: int,
+        channels: int,
+        output_size: Sizes,
+    ) -> Array:
+        x = _images(input_tensor, batch_size, input_h, input_w, channels)
+        for axis, count in enumerate(_pair(output_size), 1):
+            size = x.shape[axis]
+            if size % count == 0:
+                x = reduce(x.reshape(*x.shape[:axis], count, -1, *x.shape[axis + 1 :]), axis + 1)
+                continue
+            bounds = ((n * size // count, -(-(n + 1) * size // count)) for n in range(count))
+            x = jnp.stack(
+                [reduce(lax.slice_in_dim(x, *at, axis=axis), axis) for at in bounds], axis
+            )
+        return _flat(x)
+
+    return pool
+
+
+def _fold(
+    input: Array,
+    stride_h: int,
+    stride_w: int,
+    use_transpose_as_fold: bool = False,
+    output_shape: Any = None,
+    padding: Sequence[int] = (0, 0),
+    grid_size: Any = None,
+    override_memory_config: Any = None,
+    collapse_output: bool = False,
+) -> Array:
+    """Each patch's pixels become channels. `padding` may end with that of the channels."""
+    if use_transpose_as_fold or output_shape or override_memory_config:
+        raise UnsupportedError("use_transpose_as_fold and its settings are not supported")
+    sides = [n for n in padding for _ in range(2)] if len(padding) == 2 else list(padding)
+    x = jnp.pad(input, [(0, 0), sides[:2], sides[2:4], sides[4:] or (0, 0)])
+    batch, height, width, channels = x.shape
+    x = x.reshape(batch, height // stride_h, stride_h, width // stride_w, stride_w * channels)
+    x = x.swapaxes(2, 3).reshape(batch, height // stride_h, width // stride_w, -1)
+    return _flat(x) if collapse_output else x
+
+
+def _grid_sample(
+    input_tensor: Array,
+    grid: Array,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
+    use_precomputed_grid: bool = False,
+    batch_output_channels: bool = False,
+) -> Array:
+    """The last axis of the grid may hold several points."""
+    require(mode in ("nearest", "bilinear"), f"mode is nearest or bilinear, not {mode!r}")
+    require(padding_mode in interpolation.PADDINGS, f"there is no padding_mode {padding_mode!r}")
+    if use_precomputed_grid:
+        raise UnsupportedError("use_precomputed_grid is not supported")
+    x, points = jnp.moveaxis(input_tensor, -1, 1), grid.reshape(*grid.shape[:2], -1, 2)
+    y = interpolation.grid_sample(x, points, mode.removeprefix("bi"), padding_mode, align_corners)
+    y = jnp.moveaxis(y, 1, -1)
+    return y.reshape(*grid.shape[:3], -1) if batch_output_channels else y
+
+
+def _rotate(
+    input_tensor: Array,
+    angle: float,
+    center: Sequence[float] | None = None,
+    fill: float = 0.0,
+    expand: bool = False,
+    interpolation_mode: str = "nearest",
+) -> Array:
+    """Counter-clockwise, in degrees. The centre is (x, y), from the image's corner."""
+    require(interpolation_mode in ("nearest", "bilinear"), "the modes are nearest and bilinear")
+    require(not expand, "as in TT-NN, expand must be False")
+    batch, height, width, _ = input_tensor.shape
+    middle = complex(*(center or (width / 2, height / 2))) - (0.5 + 0.5j)
+    pixels = np.arange(width) + 1j * np.arange(height)[:, None]
+    at = (pixels - middle) * np.exp(1j * math.radians(angle)) + middle
+    grid = np.stack([(2 * at.real + 1) / width - 1, (2 * at.imag + 1) / height - 1], -1)
+    grid = jnp.broadcast_to(grid.astype(np.float32), (batch, *grid.shape))
+    return _grid_sample(input_tensor - fill, grid, interpolation_mode) + fill
+
+
+OPS = {
+    **{
+        name: define(name, _adaptive(reduce), layout=Layout.ROW_MAJOR, hints=_POOL_HINTS)
+        for name, reduce in (("adaptive_avg_pool2d", jnp.mean), ("adaptive_max_pool2d", jnp.max))
+    },
+    "conv1d": conv1d,
+    "conv_transpose2d": conv_transpose2d,
+    "fold": define("fold", _fold, widens=False, layout=Layout.ROW_MAJOR),
+    "grid_sample": define("grid_sample", _grid_sample),
+    "rotate": define("rotate", _rotate),
+}
 
 
 class MaxPool2d:

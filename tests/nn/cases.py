@@ -665,3 +665,26 @@ add(
     *(normal(4, 2, 32, 32), normal(1, 2, 2, 32), Rows(PAGES), Rows(np.array([-1, 40], np.int32))),
     call=paged_update,
 )
+
+# TT-NN runs the first two only on sharded tensors, and on ttsim its means of rows are wrong.
+add(
+    "matmul_batched_weights",
+    lambda x, a, b: [x @ a, x @ b],
+    *(normal(32, 64), normal(64, 32), normal(64, 32)),
+    call=lambda t, x, *weights: t.matmul_batched_weights(x, weights),
+    tolerance=BF16,
+)
+add(
+    "scale_causal_mask_hw_dims_softmax_in_place",
+    lambda x, mask: softmax(x / 2 + mask),
+    *(normal(2, 1, 32, 64), normal(1, 1, 32, 64)),
+    call=lambda t, x, mask: t.scale_causal_mask_hw_dims_softmax_in_place(x, 0.5, mask),
+    tolerance=2 * BF16,
+)
+add(
+    "moreh_layer_norm:rows",
+    lambda x, *_: [x.mean(-1), (x.var(-1) + 1e-5) ** -0.5],
+    *(normal(2, 32, 64) + 4, normal(2, 32), normal(2, 32)),
+    call=lambda t, x, mean, rstd: t.moreh_layer_norm(x, 1, mean=mean, rstd=rstd)[1:],
+    tolerance=2 * BF16,
+)

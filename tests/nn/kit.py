@@ -29,7 +29,7 @@ def normal(*shape):
     return uniform(-2, 2, *shape)
 
 
-def add(name, reference, *inputs, call=None, tolerance=0.0, **options):
+def add(name, reference, *inputs, call=None, tolerance=0.0, table=CASES, **options):
     """`name` is the op's, then perhaps a colon and a label. Trailing numbers are arguments."""
     arrays = [x for x in inputs if isinstance(x, np.ndarray | Rows)]
     rest = inputs[len(arrays) :]
@@ -40,7 +40,7 @@ def add(name, reference, *inputs, call=None, tolerance=0.0, **options):
             op = getattr(op, part)
         return op(*tensors, *rest, **options)
 
-    CASES[name] = Case(call or plain, reference, arrays, tolerance)
+    table[name] = Case(call or plain, reference, arrays, tolerance)
 
 
 def special(name):
@@ -69,10 +69,18 @@ def softmax(x, axis=-1):
     return shares / shares.sum(axis, keepdims=True)
 
 
-def run(ttnn, device, name, float_type):
+def _tensors(result):
+    if type(result).__name__ == "ComplexTensor":
+        return [result.real, result.imag]
+    if isinstance(result, list | tuple):
+        return [tensor for each in result for tensor in _tensors(each)]
+    return [] if result is None else [result]
+
+
+def run(ttnn, device, name, float_type, table=CASES):
     """The results of a case, each as its values, its dtype's name and its layout's."""
     tensors = []
-    for given in CASES[name].inputs:
+    for given in table[name].inputs:
         array = getattr(given, "array", given)
         dtype = float_type if array.dtype.kind == "f" else getattr(ttnn, array.dtype.name)
         array = array.astype(np.float32) if array.dtype.kind == "f" else array
@@ -81,14 +89,14 @@ def run(ttnn, device, name, float_type):
         tensors.append(
             tensor if getattr(given, "on_host", False) else ttnn.to_device(tensor, device)
         )
-    results = CASES[name].call(ttnn, *tensors)
+    results = _tensors(table[name].call(ttnn, *tensors))
     return [
         (
             np.array(result.cpu().to_list(), np.float64).reshape(tuple(result.shape)),
             result.dtype.name,
             result.layout.name,
         )
-        for result in (results if isinstance(results, list | tuple) else [results])
+        for result in results
     ]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from nn import cases, kit
+from vendor import nn_cases
 
 import ttc.nn as ttnn
 
@@ -21,13 +22,30 @@ def test_op(device, name):
         np.testing.assert_allclose(actual, expected, rtol, atol, strict=True)
 
 
+def test_results_go_to_the_tensors_that_are_given(device):
+    ones = np.ones((1, 2, 32, 32), np.float32)
+    x, two, mean, out = (
+        ttnn.from_numpy(array, layout=ttnn.TILE_LAYOUT, device=device)
+        for array in (ones, 2 * ones, 0 * ones[..., :1, :1], 0 * ones)
+    )
+    first, second = ttnn.mul_bw(two, two, x, are_required_outputs=[False, True], other_grad=out)
+    assert first is None
+    assert second is out
+    assert (ttnn.to_numpy(out) == 4).all()
+    assert ttnn.batch_norm(two, running_mean=mean, training=True, momentum=0.25, output=out) is out
+    assert ttnn.to_numpy(mean).ravel().tolist() == [0.5, 0.5]
+    assert not ttnn.to_numpy(out).any()
+
+
 def test_no_op_lacks_a_case():
     spaces = {"transformer.": ttnn.transformer, "kv_cache.": ttnn.kv_cache}
     ops = {prefix + name for prefix, space in spaces.items() for name in space.__all__}
-    assert ops | ttnn._OPS.keys() <= {name.partition(":")[0] for name in cases.CASES}
+    assert ops | ttnn._OPS.keys() <= {
+        name.partition(":")[0] for name in cases.CASES | nn_cases.CASES
+    }
 
 
 def test_the_manual_lists_every_op():
     page = (Path(__file__).parents[2] / "docs/nn.md").read_text("utf-8")
     words = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", page))))
-    assert {name.removesuffix("_bw") for name in ttnn._OPS} <= words
+    assert {re.sub("^moreh_|_bw$", "", name) for name in ttnn._OPS} <= words
