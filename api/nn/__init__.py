@@ -13,6 +13,7 @@ from ttc.nn import (
     _indexing,
     _moreh,
     _movement,
+    _optimisers,
     _pointwise,
     _random,
     _refusals,
@@ -426,7 +427,7 @@ __all__ = [
 
 # The regular ops come from tables.
 _OPS = _pointwise.OPS | _algebra.OPS | _movement.OPS | _backward.OPS | _complex.OPS
-_OPS |= _indexing.OPS | _moreh.OPS | _random.OPS | _vision.OPS
+_OPS |= _indexing.OPS | _moreh.OPS | _optimisers.OPS | _random.OPS | _vision.OPS
 _getitem = _OPS.pop("getitem")
 __all__.extend(_OPS)
 globals().update(_OPS)
