@@ -49,7 +49,7 @@ def _origin(location: Attribute) -> Origin:
     if isinstance(place, NameLoc):
         scope, place = place.desc.data, place.location
     if isinstance(place, FileLineColLoc):
-        name += f" at {place.filename.data}:{place.line.data}"
+        name += f" at {place.filename.data}" + f":{place.line.data}" * bool(place.line.data)
     return Origin(name, scope)
 
 
