@@ -1,7 +1,7 @@
 """A graph that Dynamo captured. It is traced and compiled for each set of sizes that it meets."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -37,22 +37,26 @@ class _Static:
     def function(self, tensors: Sequence[Any], trains: bool) -> Callable[..., Any]:
         if trains not in self._functions:
             frozen = {n: s for n, s in self._states.items() if not tensors[n].requires_grad}
+            is_careful = (self._options.precision, self._options.fidelity) == ("default", None)
             self._functions[trains] = traced(
-                self._module, tensors, self._for_inference, partial(self._program, frozen, False)
+                self._module,
+                tensors,
+                self._for_inference,
+                lambda module: self._program(Graph(module, guards_kinks=is_careful), frozen),
+                lambda module: self._program(Graph(module), frozen),
             )
         return self._functions[trains]
 
     def _for_inference(self, module: Any) -> Program:
-        self.program = self._program(self._states, self._warns, module)
+        self.program = self._program(Graph(module), self._states, self._warns)
         return self.program
 
-    def _program(self, states: Mapping[int, State], warns: bool, module: Any) -> Program:
-        graph = Graph(module)
+    def _program(self, graph: Graph, states: Mapping[int, State], warns: bool = False) -> Program:
         origins = enumerate(node.meta.get("desc") for node in graph.arguments)
-        own = {
-            n: states[x.idx] for n, x in origins if isinstance(x, PlainAOTInput) and x.idx in states
-        }
-        return Program(graph, own, self._options, warns)
+        given = ((n, x.idx) for n, x in origins if isinstance(x, PlainAOTInput))
+        return Program(
+            graph, {n: states[at] for n, at in given if at in states}, self._options, warns
+        )
 
 
 class _Deferred(torch.autograd.Function):  # type: ignore[misc]

@@ -132,7 +132,7 @@ def convert(source: Any, input_shapes: InputShapes | None) -> Converted:
         return graphs.append
 
     with torch.no_grad():
-        traced(specialised(exported.graph_module, numbers), tensors, keep, keep)
+        traced(specialised(exported.graph_module, numbers), tensors, keep, keep, keep)
     [graph] = graphs
     outputs = exported.graph_signature.output_specs
     written = {*graph.writes, *(names.index(s.target) for s in outputs if s.target in names)}

@@ -1,9 +1,11 @@
 """Turns a graph of ATen's ops, with static shapes, into a JAX function."""
 
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -24,6 +26,7 @@ from ttc.torch._tensors import to_numpy
 
 _WIDE = (torch.float64, torch.complex128, torch.uint64)
 _TRACE_TIME = ("_assert_tensor_metadata", "_assert_scalar", "sym_constrain_range_for_size")
+_KINKS = re.compile(r"relu|hardtanh|clamp\w*|m(ax|in)imum|[gl][te]|\w*max_pool\w*")
 _MOST_FOLDED = 1 << 22
 
 
@@ -88,10 +91,18 @@ def _drop_tokens(graph: Any) -> None:
         graph.erase_node(node)
 
 
+def _before_kinks(graph: Any) -> set[Node]:
+    found = set[Node]()
+    for node in reversed(graph.nodes):
+        if node in found or _KINKS.fullmatch(name_of(node)):
+            found.update(node.all_input_nodes)
+    return found
+
+
 class Graph:
     """A functional graph, but that it may end by copying values into its arguments."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, guards_kinks: bool = False) -> None:
         self.module, graph = module, module.graph
         _drop_tokens(graph)
         self.arguments: list[Node] = graph.find_nodes(op="placeholder")
@@ -101,6 +112,7 @@ class Graph:
         """By the position of the argument."""
         self.random = [node for node in graph.nodes if _is_random(node)]
         self.is_empty = not self.results and not any(map(name_of, graph.nodes))
+        self.decisive = _before_kinks(graph) if guards_kinks else set()
         self.constants = _constants(module)
         self.ranges = Ranges(graph, self.constants)
 
@@ -238,7 +250,10 @@ class Interpreter:
                 self.keys[self.graph.random.index(node)], impl="threefry2x32"
             )
 
-        return rule(_rules.Call(node, key, lambda *x: self._require(node, *x)), *operands)
+        return rule(
+            _rules.Call(node, key, partial(self._require, node), node in self.graph.decisive),
+            *operands,
+        )
 
     def _require(self, node: Node, condition: Any, message: str) -> None:
         message = located(node.meta.get("stack_trace"), f"{name_of(node)}: {message}")

@@ -45,9 +45,9 @@ def specialised(module: Any, numbers: Mapping[int, Any]) -> Any:
 
 
 def traced(
-    module: Any, tensors: Sequence[Any], inference: Compiler, training: Compiler
+    module: Any, tensors: Sequence[Any], inference: Compiler, forward: Compiler, backward: Compiler
 ) -> Callable[..., Any]:
-    """`training` compiles both the forward and the backward graph, if gradients are needed."""
+    """The graph goes to `inference` unless gradients are needed."""
 
     def boxed(compiler: Compiler) -> Callable[..., Any]:
         def compile(graph: Any, _: Any) -> Any:
@@ -65,7 +65,8 @@ def traced(
             function: Callable[..., Any] = aot_module_simplified(
                 module,
                 tensors,
-                fw_compiler=boxed(training),
+                fw_compiler=boxed(forward),
+                bw_compiler=boxed(backward),
                 inference_compiler=boxed(inference),
                 partition_fn=min_cut_rematerialization_partition,
                 decompositions=_rules.decompositions(),

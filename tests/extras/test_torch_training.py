@@ -65,6 +65,13 @@ def test_an_optimiser_may_be_compiled_too():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+def test_a_relu_takes_the_side_that_it_does_in_f32():
+    """The two terms differ only past the matrix unit's bits."""
+    x = torch.tensor([[1 + 2**-14, -1], [1, -1 - 2**-14]], requires_grad=True)
+    torch.compile(lambda x: (x @ torch.ones(2, 64)).relu(), backend="ttc")(x).sum().backward()
+    assert x.grad.tolist() == [[64, 64], [0, 0]]
+
+
 def test_weights_are_constants_until_a_gradient_is_taken():
     net, x = nn.Linear(64, 64), torch.randn(8, 64)
     fast = torch.compile(net, backend="ttc", options={"weight_dtype": "bfp4_b"})
@@ -96,6 +103,17 @@ def test_weights_are_constants_until_a_gradient_is_taken():
             [(3, 2, 4), (1, 2, 2), (6, 4), (6, 2), (6,), (6,)],
         ),
         (lambda x: torch.linalg.slogdet(x)[1], [(2, 3, 3)]),
+        (lambda v, g: torch._weight_norm(v, g, 2).sin(), [(3, 4, 5), (1, 1, 5)]),
+        (
+            lambda table, weights: F.embedding_bag(
+                torch.tensor([1, 0, 3, 1]),
+                table,
+                torch.tensor([0, 3]),
+                mode="sum",
+                per_sample_weights=weights,
+            ),
+            [(4, 3), (4,)],
+        ),
         (lambda x: x[x[:, 0] > 0] * 2, [(6, 3)]),
     ],
 )

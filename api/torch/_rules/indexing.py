@@ -255,8 +255,13 @@ def _histc(out: Call, x: Any, bins: int, low: Any, high: Any) -> Any:
     return (places[:, None] == jnp.arange(bins)).sum(0)
 
 
+def _bag_of(index: Any, offsets: Any, padding: int, count: int) -> Any:
+    """It is `count` for the indices that belong to none."""
+    bag = _counted(offsets, lax.iota(offsets.dtype, index.size), right=True) - 1
+    return jnp.where(index == padding, count, bag)
+
+
 def _bags(table: Any, index: Any, bag: Any, count: int, mode: int, weights: Any) -> Any:
-    """`bag` is `count` for the indices that belong to none."""
     rows = widened(table.at[index].get(**_UNWRAPPED))
     rows = rows if weights is None else rows * weights[:, None]
     empty = jnp.zeros((count, table.shape[1]), rows.dtype)
@@ -277,8 +282,7 @@ def _embedding_bag(
     padding: int,
 ) -> Any:
     count = out.shape[0]
-    bag = _counted(offsets, lax.iota(offsets.dtype, index.size), right=True) - 1
-    bag = jnp.where(index == padding, count, bag)
+    bag = _bag_of(index, offsets, padding, count)
     result = _bags(table, index, bag, count, mode, weights)
 
     def greatest() -> Any:
@@ -292,6 +296,14 @@ def _embedding_bag(
     return result, *unused, greatest
 
 
+@rule("_embedding_bag_per_sample_weights_backward")
+def _bag_weights_backward(
+    out: Call, gradient: Any, table: Any, index: Any, offsets: Any, *rest: Any
+) -> Any:
+    bag = _bag_of(index, offsets, rest[-1], len(gradient))
+    return (table[index] * gradient.at[bag].get(mode="fill", fill_value=0)).sum(-1)
+
+
 @rule("_embedding_bag_backward")
 def _embedding_bag_backward(
     out: Call, gradient: Any, index: Any, offsets: Any, *settings: Any
@@ -302,8 +314,7 @@ def _embedding_bag_backward(
     zeros = jnp.zeros(out.shape, gradient.dtype)
     if mode == 2:
         return zeros.at[greatest, jnp.arange(out.shape[1])].add(gradient, mode="drop")
-    bag = _counted(offsets, lax.iota(offsets.dtype, index.size), right=True) - 1
-    bag = jnp.where(index == padding, len(gradient), bag)
+    bag = _bag_of(index, offsets, padding, len(gradient))
     return gradients(lambda x: _bags(x, index, bag, len(gradient), mode, weights), gradient, zeros)[
         0
     ]

@@ -77,7 +77,8 @@ def _zeta(x: Any, q: Any) -> Any:
     x, q = jnp.broadcast_arrays(x, q)
     part = jnp.where(q > 0, q, q - jnp.floor(q))
     before = jnp.power(-1.0, x) * (lax.zeta(x, 1 - part) - lax.zeta(x, 1 - q))
-    return lax.zeta(x, part) + jnp.where((q > 0) | (part == 0), 0, before)
+    value = lax.zeta(x, part) + jnp.where(q > 0, 0, before)
+    return jnp.where((x == 1) | ((part == 0) & (x > 1)), jnp.inf, value)
 
 
 _EXACT: dict[str, Callable[..., Any]] = {
@@ -230,6 +231,11 @@ def _gelu(out: Call, x: Any, approximate: str) -> Any:
     if approximate == "tanh":
         return jax.nn.gelu(x, approximate=True)
     return x * 0.5 * (1 + lax.erf(x * math.sqrt(0.5)))
+
+
+@rule("hardshrink_backward softshrink_backward")
+def _shrink_backward(out: Call, gradient: Any, x: Any, least: float) -> Any:
+    return jnp.where(abs(x) <= least, 0, gradient)
 
 
 @rule("angle")

@@ -1,7 +1,7 @@
 """Matrix products, convolutions and attention."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,9 +14,20 @@ from ttc.torch._rules.reductions import safe_softmax
 from ttc.torch._rules.registry import Call, each, gradients, rule, widened
 
 
+def _product(out: Call, multiply: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
+    """With the matrix unit's 11 bits, enough relus would flip to put a gradient 5% off.
+
+    A product that decides them is therefore three, of the operands' leading bits and the rest.
+    """
+    if not (out.is_decisive and x.dtype == y.dtype == jnp.float32):
+        return multiply(x, y)
+    leading, other = (lax.reduce_precision(each, 8, 7) for each in (x, y))
+    return multiply(leading, other) + multiply(leading, y - other) + multiply(x - leading, y)
+
+
 @rule("mm bmm mv dot _int_mm")
 def _matmul(out: Call, x: Any, y: Any) -> Any:
-    return jnp.matmul(x, y, preferred_element_type=out.dtype)
+    return _product(out, partial(jnp.matmul, preferred_element_type=out.dtype), x, y)
 
 
 def _added(out: Call, bias: Any, product: Any, beta: Any, alpha: Any) -> Any:
@@ -28,7 +39,7 @@ def _added(out: Call, bias: Any, product: Any, beta: Any, alpha: Any) -> Any:
 
 @rule("addmm baddbmm")
 def _addmm(out: Call, bias: Any, x: Any, y: Any, beta: Any, alpha: Any) -> Any:
-    return _added(out, bias, x @ y, beta, alpha)
+    return _added(out, bias, _matmul(out, x, y), beta, alpha)
 
 
 @rule("addbmm")
@@ -89,7 +100,7 @@ def _convolve(
 
 @rule("convolution")
 def _convolution(out: Call, x: Any, weight: Any, bias: Any, *settings: Any) -> Any:
-    result = _convolve(x, weight, *settings)
+    result = _product(out, lambda a, b: _convolve(a, b, *settings), x, weight)
     return result if bias is None else result + bias[(..., *[None] * (weight.ndim - 2))]
 
 

@@ -87,6 +87,16 @@ def _batch_norm(out: Call, x: Any, *operands: Any) -> Any:
     return x if shift is None else x + shift, mean.ravel(), inverse.ravel()
 
 
+@rule("_weight_norm_interface_backward")
+def _weight_norm_backward(out: Call, gradient: Any, x: Any, scale: Any, _: Any, dim: int) -> Any:
+    others = tuple(n for n in range(x.ndim) if n != dim)
+
+    def normalised(own: Any, size: Any) -> Any:
+        return own * size * lax.rsqrt(jnp.square(own).sum(others, keepdims=True))
+
+    return gradients(normalised, gradient, widened(x), widened(scale))
+
+
 @rule("_softmax")
 def _softmax(out: Call, x: Any, dim: int, _: Any) -> Any:
     return jax.nn.softmax(widened(x), _axes(x, dim))

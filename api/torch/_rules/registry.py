@@ -38,6 +38,8 @@ class Call:
     """Gives a random key that is new in each run."""
     require: Callable[[Any, str], None]
     """Makes a run fail with the message unless the condition holds everywhere."""
+    is_decisive: bool = False
+    """Whether its result decides on which side of a kink a gradient is taken."""
 
     @property
     def like(self) -> Any:
