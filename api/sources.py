@@ -100,7 +100,7 @@ def is_from_onnx(model: Model) -> bool:
 
 def require(extra: str, subject: str, *more_packages: str) -> None:
     if not all(map(find_spec, (extra, *more_packages))):
-        raise UnsupportedError(f"{subject} needs an extra: pip install 'ttc[{extra}]'")
+        raise UnsupportedError(f"{subject} needs an extra: pip install '.[{extra}]'")
 
 
 def stored_weights(weights: Weights | None) -> Weights | None:

@@ -245,7 +245,7 @@ def test_a_damaged_file_gets_an_error_of_ours(tmp_path):
 
 def test_without_the_extra(path, monkeypatch):
     monkeypatch.setattr(sources, "find_spec", lambda _: None)
-    assert "pip install 'ttc[onnx]'" in command("compile", path, code=3)
+    assert "pip install '.[onnx]'" in command("compile", path, code=3)
 
 
 def test_int64_never_wraps():
