@@ -8,6 +8,7 @@ from ttc.nn import (
     _backward,
     _calls,
     _complex,
+    _configs,
     _debugging,
     _device,
     _indexing,
@@ -45,6 +46,7 @@ from ttc.nn._configs import (
     MatmulMultiCoreReuseMultiCastDRAMShardedProgramConfig,
     MatmulMultiCoreReuseMultiCastProgramConfig,
     MatmulMultiCoreReuseProgramConfig,
+    MinimalMatmulConfig,
     SDPAProgramConfig,
     UnaryOpType,
     UnaryWithParam,
@@ -208,7 +210,17 @@ from ttc.nn._mesh import (
 from ttc.nn._printing import set_printoptions
 from ttc.nn._tensor import Shape, StorageType, Tensor, TensorAccessorArgs, TensorSpec, Tile
 from ttc.nn._traces import begin_trace_capture, end_trace_capture, execute_trace, release_trace
-from ttc.nn._vision import MaxPool2d, avg_pool2d, conv2d, global_avg_pool2d, max_pool2d, upsample
+from ttc.nn._vision import (
+    MaxPool2d,
+    avg_pool2d,
+    conv2d,
+    global_avg_pool2d,
+    max_pool2d,
+    prepare_conv_bias,
+    prepare_conv_transpose2d_weights,
+    prepare_conv_weights,
+    upsample,
+)
 from ttc.nn.kv_cache import fill_cache, update_cache
 
 float32 = DataType.FLOAT32
@@ -220,6 +232,9 @@ uint32 = DataType.UINT32
 uint16 = DataType.UINT16
 ROW_MAJOR_LAYOUT = Layout.ROW_MAJOR
 TILE_LAYOUT = Layout.TILE
+SoftmaxDefaultProgramConfig = SoftmaxShardedMultiCoreProgramConfig = _configs.NormProgramConfig
+LayerNormDefaultProgramConfig = LayerNormShardedMultiCoreProgramConfig = _configs.NormProgramConfig
+prepare_conv_transpose2d_bias = prepare_conv_bias
 CreateDevice, CloseDevice = open_device, close_device
 SetDefaultDevice, GetDefaultDevice = _device.set_default_device, _device.get_default_device
 
@@ -266,6 +281,8 @@ __all__ = [
     "GetDefaultDevice",
     "GetNumAvailableDevices",
     "KernelDescriptor",
+    "LayerNormDefaultProgramConfig",
+    "LayerNormShardedMultiCoreProgramConfig",
     "Layout",
     "LossReductionMode",
     "MathFidelity",
@@ -281,6 +298,7 @@ __all__ = [
     "MeshMapperConfig",
     "MeshShape",
     "MeshToTensor",
+    "MinimalMatmulConfig",
     "PlacementReplicate",
     "PlacementShard",
     "ProgramDescriptor",
@@ -296,6 +314,8 @@ __all__ = [
     "ShardStrategy",
     "ShardTensor2dMesh",
     "ShardTensorToMesh",
+    "SoftmaxDefaultProgramConfig",
+    "SoftmaxShardedMultiCoreProgramConfig",
     "StorageType",
     "Tensor",
     "TensorAccessorArgs",
@@ -388,6 +408,10 @@ __all__ = [
     "open_device",
     "open_mesh_device",
     "point_to_point",
+    "prepare_conv_bias",
+    "prepare_conv_transpose2d_bias",
+    "prepare_conv_transpose2d_weights",
+    "prepare_conv_weights",
     "rand",
     "reallocate",
     "record_event",

@@ -92,6 +92,11 @@ def _reduction(reduce: Function, spreads: bool = False) -> Function:
     return reduction
 
 
+def prod(x: Array, dim: Any = None, keepdim: bool = False, dims: Any = None) -> Array:
+    """The form with `dims` keeps them."""
+    return _reduction(jnp.prod)(x, dim if dims is None else dims, keepdim or dims is not None)
+
+
 def argmax(x: Array, dim: int | None = None, keepdim: bool = False) -> Array:
     return jnp.argmax(x, dim, keepdims=keepdim).astype(jnp.uint32)
 
@@ -263,7 +268,7 @@ def group_norm(
 _MASKED = (
     "scale_mask_softmax scale_mask_softmax_in_place scale_causal_mask_hw_dims_softmax_in_place"
 )
-OPS = {
+OPS: dict[str, Function] = {
     **{
         f.__name__: define(f.__name__, f, widens=False, multiplies=True)
         for f in (matmul, linear, addmm, matmul_batched_weights)
@@ -286,7 +291,8 @@ OPS = {
     "normalize_hw": define("normalize_hw", lambda x: normalised(x, (-2, -1), 0)),
     "normalize_global": define("normalize_global", lambda x: normalised(x, (*range(x.ndim),), 0)),
     "cumprod": define("cumprod", _cumulative(lax.cumprod)),
-    **{n: define(n, _reduction(getattr(jnp, n))) for n in ("sum", "mean", "max", "min", "prod")},
+    **{n: define(n, _reduction(getattr(jnp, n))) for n in ("sum", "mean", "max", "min")},
+    "prod": define("prod", prod),
     **{name: define(name, _reduction(getattr(jnp, name), True)) for name in ("std", "var")},
     "argmax": define("argmax", argmax, layout=Layout.ROW_MAJOR, hints=("enable_secondary_dm",)),
     "topk": define("topk", topk),

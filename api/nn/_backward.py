@@ -15,7 +15,7 @@ from ttc.nn._configs import GeluVariant
 from ttc.nn._defining import FUNCTIONS, Array, Function, define
 
 _UNARY = (
-    "acos acosh asin asinh atan atanh celu cos cosh elu erf erfc exp exp2 expm1 gelu "
+    "acos acosh asin asinh atan atanh celu cos cosh elu erf erfc exp exp2 expm1 "
     "hardsigmoid hardswish leaky_relu log log10 log1p log2 log_sigmoid neg reciprocal relu relu6 "
     "rsqrt sigmoid silu sin sinh softplus softsign sqrt square tan tanh tanhshrink "
     "ceil deg2rad digamma erfinv floor frac hardshrink i0 lgamma multigammaln rad2deg selu sign "
@@ -123,6 +123,12 @@ _FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("fill", "fill_zero", "round"), _backward(lambda x: jnp.zeros_like(x), 1)),
     "assign": _assign_bw,
     "bias_gelu": _backward(_bias_gelu, 2),
+    "gelu": _backward(
+        lambda x, variant=GeluVariant.Accurate, approximate="none": _bias_gelu(
+            x, 0, variant, approximate
+        ),
+        1,
+    ),
     "div_no_nan": _backward(lambda x, scalar: x * (scalar and 1 / scalar), 1),
     "hardtanh": _backward(lambda x, min=-1.0, max=1.0: x * ((x > min) & (x < max)), 1),
     "logit": _backward(lambda x: FUNCTIONS["logit"](x), 1),

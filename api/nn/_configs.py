@@ -111,3 +111,20 @@ class Conv2dConfig(Config):
         "enable_act_double_buffer enable_weights_double_buffer full_inner_dim force_split_reader "
         "enable_kernel_stride_folding enable_activation_reuse override_output_sharding_config"
     )
+
+
+class MinimalMatmulConfig(Config):
+    USED: ClassVar = {"compute_with_storage_grid_size": None}
+    HINTS = "M_block_size K_block_size N_block_size subblock_h subblock_w"
+
+
+class NormProgramConfig(Config):
+    """Of softmax and of the norms."""
+
+    USED: ClassVar = {"compute_with_storage_grid_size": None, "inplace": False}
+    HINTS = "subblock_w block_h block_w legacy_reduction legacy_rsqrt use_welford"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "inplace" and value:
+            raise UnsupportedError("a norm cannot work in place: give inplace=False")
+        super().__setattr__(name, value)

@@ -167,7 +167,7 @@ def _embed(
     return _embedding(input_tensor, weight, output_layout=layout or weight.layout, **options)
 
 
-OPS = {
+OPS: dict[str, Function] = {
     **{
         name: define(name, function, widens=False, hints=_PADDING)
         for name, function in _FUNCTIONS.items()

@@ -167,7 +167,7 @@ def conv2d(
 
     The weight is [out, in / groups, height, width], or what `return_weights_and_bias` gave.
     """
-    x, weight, bias = input_tensor, weight_tensor, bias_tensor
+    x, weight, bias, groups = input_tensor, weight_tensor, bias_tensor, groups or 1
     config, device = vars(conv_config or Conv2dConfig()), device or x._on_device
     x = x if x._device else x.to(device)
     given = (batch_size, input_height, input_width)
@@ -194,7 +194,7 @@ def conv2d(
         matrix = weight.to_numpy() if prepared else _as_matrix(weight.to_numpy())
         weight, prepared = upload(matrix, config["weights_dtype"] or weight.dtype), True
     if bias is not None and not bias._device:
-        bias = upload(bias.to_numpy().reshape(1, 1, 1, -1), bias.dtype)
+        bias = prepare_conv_bias(bias_tensor=bias, device=device)
     settings = (shape, axes, groups, prepared, config["activation"], _spread)
     result = _conv2d(x, weight, bias, *settings, output_layout=config["output_layout"], **options)
     if config["deallocate_activation"]:
@@ -233,6 +233,50 @@ def conv1d(
     return (made[0], made[1][1], *made[2:]) if return_output_dim else made
 
 
+def _as_forward(weight: Tensor, groups: int, mirror_kernel: bool) -> Tensor:
+    """A transposed convolution's weight, as that of the plain one which does its work."""
+    array = weight.to_numpy()[..., :: -1 if mirror_kernel else 1, :: -1 if mirror_kernel else 1]
+    array = array.reshape(groups, -1, *array.shape[1:]).swapaxes(1, 2)
+    return Tensor(array.reshape(-1, *array.shape[2:]), weight.dtype)
+
+
+@checked()
+def prepare_conv_weights(
+    *,
+    weight_tensor: Tensor,
+    device: Device,
+    weights_format: str = "OIHW",
+    conv_config: Conv2dConfig | None = None,
+    **_: Any,
+) -> Tensor:
+    """For `conv2d` only. Its form does not depend on the other arguments of the convolution."""
+    require(weights_format == "OIHW", f"the format must be OIHW, not {weights_format}")
+    array = weight_tensor.to_numpy()
+    dtype = vars(conv_config or Conv2dConfig())["weights_dtype"] or weight_tensor.dtype
+    matrix = _as_matrix(array[:, :, None] if array.ndim == 3 else array)
+    return from_numpy(matrix, dtype, layout=Layout.TILE, device=device)
+
+
+@checked()
+def prepare_conv_transpose2d_weights(
+    *,
+    weight_tensor: Tensor,
+    weights_format: str = "IOHW",
+    groups: int = 1,
+    mirror_kernel: bool = True,
+    **options: Any,
+) -> Tensor:
+    require(weights_format == "IOHW", f"the format must be IOHW, not {weights_format}")
+    forward = _as_forward(weight_tensor, groups, mirror_kernel)
+    return prepare_conv_weights(weight_tensor=forward, **options)
+
+
+@checked()
+def prepare_conv_bias(*, bias_tensor: Tensor, device: Device, **_: Any) -> Tensor:
+    row = bias_tensor.to_numpy().reshape(1, 1, 1, -1)
+    return from_numpy(row, bias_tensor.dtype, layout=Layout.TILE, device=device)
+
+
 @checked()
 def conv_transpose2d(
     *,
@@ -249,9 +293,7 @@ def conv_transpose2d(
     """The weight is [in, out / groups, height, width], or what `return_weights_and_bias` gave."""
     weight = weight_tensor
     if weight.layout is not Layout.TILE or weight.shape[2:] == _pair(kernel_size):
-        array = weight.to_numpy()[..., :: -1 if mirror_kernel else 1, :: -1 if mirror_kernel else 1]
-        array = array.reshape(groups, -1, *array.shape[1:]).swapaxes(1, 2)
-        weight = Tensor(array.reshape(-1, *array.shape[2:]), weight.dtype)
+        weight = _as_forward(weight, groups, mirror_kernel)
     axes = zip(_axes((1, 1), kernel_size, 1, dilation, padding), output_padding, strict=True)
     sides = [a.span - 1 + n for a, more in axes for n in (-a.padding[0], more - a.padding[1])]
     require(min(sides) >= 0, "the padding must be less than the kernel's span")

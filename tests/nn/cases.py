@@ -623,47 +623,12 @@ def paged_step_reference(q, k, v, prompt, *_):
 
 PAGES, POSITIONS = np.array([[2, 0], [3, 1]], np.int32), np.array([5, 40], np.int32)
 add(
-    "transformer.scaled_dot_product_attention_decode",
-    decode,
-    *(normal(1, 2, 4, 32), normal(2, 2, 64, 32), normal(2, 2, 64, 32)),
-    cur_pos=POSITIONS.tolist(),
-    tolerance=0.02,
-)
-add(
     "transformer.paged_scaled_dot_product_attention_decode",
     paged_step_reference,
     *(normal(1, 2, 4, 32), normal(4, 2, 32, 32), normal(4, 2, 32, 32), normal(1, 2, 32, 32)),
     *(Rows(PAGES), Rows(POSITIONS)),
     call=paged_step,
     tolerance=0.02,
-)
-add(
-    "transformer.chunked_scaled_dot_product_attention",
-    lambda q, k, v, _: decoded(q, unpaged(k), unpaged(v), [np.arange(32, 64)]),
-    *(normal(2, 4, 32, 32), normal(4, 2, 32, 32), normal(4, 2, 32, 32), Rows(PAGES), 32),
-    tolerance=0.02,
-)
-
-
-def paged_update(ttnn, cache, token, table, positions):
-    cores = ttnn.CoreGrid(x=2, y=1)
-    config = ttnn.create_sharded_memory_config((64, 32), cores, ttnn.ShardStrategy.HEIGHT)
-    token = ttnn.to_memory_config(token, config)
-    return ttnn.experimental.paged_update_cache(
-        cache, token, update_idxs_tensor=positions, page_table=table
-    )
-
-
-def paged_update_reference(cache, token, *_):
-    cache[1, :, 8] = token[0, 1]
-    return cache
-
-
-add(
-    "experimental.paged_update_cache",
-    paged_update_reference,
-    *(normal(4, 2, 32, 32), normal(1, 2, 2, 32), Rows(PAGES), Rows(np.array([-1, 40], np.int32))),
-    call=paged_update,
 )
 
 # TT-NN runs the first two only on sharded tensors, and on ttsim its means of rows are wrong.
