@@ -85,7 +85,7 @@ def advise(report: Report) -> list[Advice]:
                     saved[change] += scale * (before.device_ns - after.device_ns)
                     estimated[change] += scale * (after.estimated_ns - before.estimated_ns)
     total, weak = report.device_ns, report.summary()["estimated_share"] * report.device_ns
-    report.advice = [
+    report._advice = [
         Advice(
             " ".join(
                 effects.flag(name) + f" {value}" * (value is not True) for name, value in change[0]
@@ -99,4 +99,4 @@ def advise(report: Report) -> list[Advice]:
         for change in sorted(saved, key=lambda each: -saved[each])
         if saved[change] >= _LEAST_GAIN * total
     ]
-    return report.advice
+    return report._advice

@@ -54,7 +54,7 @@ def profile(
         if is_advised := is_small if advise is None else advise:
             ttc.advise(report)
     show_report(report, as_json, trace, html)
-    if not as_json and not report.advice and advise is not False:
+    if not as_json and not report._advice and advise is not False:
         none = "No other format, card or number of chips is predicted to save 3%."
         say(
             "\n"

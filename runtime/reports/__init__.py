@@ -41,7 +41,7 @@ class Report:
         self._order: list[Group] = []
         self._starts: list[float] = []
         self._chips = Chips()
-        self.advice: list[Advice] = []
+        self._advice: list[Advice] = []
         """What `ttc.advise` has found."""
         self._spent = defaultdict[Origin, float](float)
         self._runs: list[tuple[Model | None, float]] = []
@@ -82,7 +82,7 @@ class Report:
             "programs": list(map(asdict, rows)),
             "modules": by_module(self._spent),
             "source_lines": by_line(self._spent),
-            "advice": list(map(asdict, self.advice)),
+            "advice": list(map(asdict, self._advice)),
             **({"note": _NOT_TTNN} if has_ops else {}),
         } | self._chips.summary()
 

@@ -55,8 +55,8 @@ def test_the_public_interface_is_what_the_manual_says():
         return " ".join(inspect.signature(function).parameters)
 
     assert public(ttc) == (
-        "DeviceFaultError Error Executable InternalError InvalidInputError Report Tuning "
-        "UnsupportedError compile load profile replay tune"
+        "Comparison DeviceFaultError Error Executable InternalError InvalidInputError Report "
+        "Tuning UnsupportedError advise compile load profile replay tune"
     )
     assert all(getattr(ttc, name) for name in ttc.__all__)
     assert public(ttc.Executable) == "arguments export profile results run save"
@@ -70,7 +70,8 @@ def test_the_public_interface_is_what_the_manual_says():
     )
     assert parameters(ttc.Executable.profile) == "self arrays timing_only"
     assert " ".join(sorted(cli.main.commands)) == (
-        "capture compile devices export inspect opt profile replay run tune zoo"
+        "capture compare compile devices doctor export inspect opt profile replay run script "
+        "tune zoo"
     )
 
 

@@ -78,5 +78,7 @@ class HostDevice:
         count = getattr(function, "nin", 1)
         operands = [buffer.pages.view(np.int32) for buffer in buffers]
         operands[count % len(operands)][...] = function(*operands[:count])
-        untraced = SimpleNamespace(device_ns=1000.0, dram_bytes=count)
-        return SimpleNamespace(device_ns=10.0 * count, dram_bytes=count, untraced=lambda: untraced)
+        untraced = SimpleNamespace(device_ns=1000.0, dram_bytes=count, estimated_share=0)
+        return SimpleNamespace(
+            device_ns=10.0 * count, dram_bytes=count, estimated_share=0.5, untraced=lambda: untraced
+        )

@@ -100,7 +100,12 @@ def test_a_fault_names_the_source_and_holds_no_memory():
 
 @pytest.mark.parametrize(
     ("main", "cost"),
-    [(CHAIN, (100, 10, 10)), (COUNTED, (60, 6, 3)), (UNTIL, (2000, 3, 2)), (SWITCH, (1000, 1, 1))],
+    [
+        (CHAIN, (100, 10, 10, 50)),
+        (COUNTED, (60, 6, 3, 30)),
+        (UNTIL, (2000, 3, 2)),
+        (SWITCH, (1000, 1, 1)),
+    ],
 )
 def test_the_cost_counts_known_trips_and_the_dearest_branch(main, cost):
     """The last two cannot be traced, so each of their launches waits for the host."""
