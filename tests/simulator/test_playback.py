@@ -179,7 +179,9 @@ def test_a_decoding_step_follows_its_position_and_still_warns(monkeypatch):
             (result,) = executable.run(*inputs(position))
         return result.tobytes(), report.device_ns
 
-    executable, device = ttc.compile(jax.jit(step).lower(*inputs(0))), device_for(P150)
+    # As one pipeline, it would read the cache that it writes, which a recording cannot.
+    executable = ttc.compile(jax.jit(step).lower(*inputs(0)), spatial=False)
+    device = device_for(P150)
     positions, before = [0, 1, 2, 31, 32, 63], playbacks(device)
     played = [run(position) for position in positions]
     assert playbacks(device) >= before + 4
