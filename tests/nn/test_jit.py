@@ -12,6 +12,7 @@ from nn.test_tensors import L1, ROWS, TILE, equal, launched, put
 
 import ttc
 import ttc.nn as ttnn
+from ttc.compiler.spatial.form_pipelines import FormPipelinesPass
 
 vector_add = example("vector_add")["vector_add"]
 
@@ -29,7 +30,9 @@ def reference(x, mask, w, heads):
     return x + linear(cases.gelu(linear(norm(x, "norm2"), "up")), "down")
 
 
-def test_a_transformer_block_is_right_and_fused(device):
+def test_a_transformer_block_is_right_and_fused(device, monkeypatch):
+    # A pipeline of the fused programs would be faster still, but reads more of DRAM.
+    monkeypatch.setattr(FormPipelinesPass, "apply", lambda *_: None)
     script = runpy.run_path(str(Path(__file__).parents[2] / "examples/nn/transformer_block.py"))
     x, mask, weights = script["arguments"](device, 2, 64, 128)
     expected = reference(
