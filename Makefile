@@ -27,12 +27,12 @@ wheel:
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir build/dist .
 
 test: install
-	$(BIN)/pytest -q -n 2 -m 'not extras'
+	$(BIN)/pytest -q -n 2 -m 'not extras and not slow'
 
-# PyTorch, transformers and ONNX are large, so their tests are apart.
+# PyTorch, transformers and ONNX are large, so their tests are apart, with the slowest of the rest.
 test-extras: install
 	$(BIN)/pip install --quiet 'torch==2.13.0' --editable '.[dev,torch,onnx]' transformers
-	$(BIN)/pytest -q -n 2 -m extras
+	$(BIN)/pytest -q -n 2 -m 'extras or slow'
 
 # TTNN_PYTHON is an interpreter that has ttnn 0.81.1 and a card or ttsim.
 test-vendor: install

@@ -49,10 +49,11 @@ def extras_of(page):
     return re.findall(r"^import (?:.*, )?(torch|onnx)\b", code, re.M)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [pytest.param(p, marks=[pytest.mark.extras] * bool(extras_of(p))) for p in PAGES if blocks(p)],
-)
+def marks_of(page):
+    return [pytest.mark.extras] * bool(extras_of(page)) + [pytest.mark.slow] * (page == "models")
+
+
+@pytest.mark.parametrize("page", [pytest.param(p, marks=marks_of(p)) for p in PAGES if blocks(p)])
 def test_page(page, tmp_path, monkeypatch):
     for name in extras_of(page):
         pytest.importorskip(name)

@@ -145,7 +145,13 @@ def case(name):
     return text, arrays, xla(text, *arrays)
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+FACTORISATIONS = ("solve", "lu_", "cholesky", "qr", "eigh", "svd")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.slow] * n.startswith(FACTORISATIONS)) for n in PROGRAMS],
+)
 def test_program_matches_xla(run, name):
     text, arrays, expected = case(name)
     assert_matches(run(text, *arrays, precision="highest"), expected, 2e-4)

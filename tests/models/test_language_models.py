@@ -67,6 +67,7 @@ def command(tmp_path, monkeypatch):
 _SMALL = {"model_type": "mistral", **FAMILIES["mistral"][1]}
 
 
+@pytest.mark.slow
 def test_an_estimate_is_the_speed_of_a_run_on_two_chips(command):
     words = "--target", "p300", "--context", "32", "--batch", "2"
     found = json.loads(command("estimate", _SMALL, *words, "--json").stdout)
@@ -78,6 +79,7 @@ def test_an_estimate_is_the_speed_of_a_run_on_two_chips(command):
     assert found["longest_context"] == 128 and found["first_token_ms"] > 0
 
 
+@pytest.mark.slow
 def test_a_model_that_does_not_fit_says_what_would(command):
     large = _SMALL | {"num_hidden_layers": 64, "intermediate_size": 1 << 18}
     done = command("run", large, "--variant", "random", "--target", "n150", "--prompt", "x")

@@ -24,6 +24,7 @@ def command(tmp_path, monkeypatch):
 
 # GPT-2 and Llama have tests of their own below.
 @pytest.mark.parametrize("name", ["smollm2", "bitnet", "bert", "minilm", "resnet50", "vit"])
+@pytest.mark.slow
 def test_survey(command, tmp_path, name):
     done = command("zoo", "survey", name, "--variant", "tiny", "--batch", "2", "-o", "out.jsonl")
     record = json.loads(done.stdout)

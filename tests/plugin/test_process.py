@@ -65,6 +65,7 @@ def test_interrupts_exceptions_and_exit_do_not_end_the_process_early(script):
     assert script(text, code=7).stdout == "unwound\ninterrupted [2. 2. 2.]\n"
 
 
+@pytest.mark.slow
 def test_the_flax_example_follows_the_cpu(card):
     pytest.importorskip("flax")
     pytest.importorskip("optax")

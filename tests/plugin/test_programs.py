@@ -60,6 +60,7 @@ LINALG = {
 
 
 @pytest.mark.parametrize("name", LINALG)
+@pytest.mark.slow
 def test_linear_algebra(card, name):
     follows_the_cpu(card, jax.jit(LINALG[name]), SQUARE)
 
