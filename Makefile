@@ -31,7 +31,7 @@ test: install
 
 # PyTorch, transformers and ONNX are large, so their tests are apart, with the slowest of the rest.
 test-extras: install
-	$(BIN)/pip install --quiet 'torch==2.13.0' --editable '.[dev,torch,onnx]' transformers
+	$(BIN)/pip install --quiet 'torch==2.13.0' --editable '.[dev,torch,onnx]' transformers onnx-ir
 	$(BIN)/pytest -q -n 2 -m 'extras or slow'
 
 # TTNN_PYTHON is an interpreter that has ttnn 0.81.1 and a card or ttsim.

@@ -6,7 +6,6 @@ import pytest
 from extras.onnx_helpers import RANDOM, assert_same, converted, expected, ints, normal, parsed
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
-from onnxruntime.quantization import matmul_nbits_quantizer
 
 import ttc
 
@@ -240,6 +239,9 @@ def test_what_onnxruntime_quantizes(tmp_path, form, written):
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_weights_of_4_bits(symmetric):
     text = "g (int64[3] i) => (float[3, 8] y) { x = Gather(table, i) y = MatMul(x, w) }"
+    pytest.importorskip("onnx_ir")
+    from onnxruntime.quantization import matmul_nbits_quantizer
+
     quantizer = matmul_nbits_quantizer.MatMulNBitsQuantizer(
         parsed(text, 21, table=normal(5, 48), w=normal(48, 8)),
         block_size=16,
