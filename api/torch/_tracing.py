@@ -10,9 +10,11 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
     DynamicOutputShapeException,
+    FakeTensorMode,
     unset_fake_temporarily,
 )
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from ttc.runtime.errors import Error, UnsupportedError
 from ttc.torch import _rules
@@ -59,6 +61,13 @@ def traced(
 
         return compile
 
+    nodes = (
+        node for each in module.modules() if hasattr(each, "graph") for node in each.graph.nodes
+    )
+    if any(node.target is torch.ops.higher_order.while_loop for node in nodes):
+        # PyTorch traces it only where sizes could be symbolic.
+        mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True)
+        tensors = [mode.from_tensor(tensor) for tensor in tensors]
     try:
         # With oneDNN, an LSTM on packed sequences would become its own ops.
         with warnings.catch_warnings(action="ignore"), torch.backends.mkldnn.flags(enabled=False):

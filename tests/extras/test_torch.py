@@ -188,6 +188,16 @@ def test_types_and_values_are_pytorchs(function, x):
     torch.testing.assert_close(compiled(function)(x), function(x), rtol=0, atol=0)
 
 
+def test_a_loop_runs_until_its_condition_fails():
+    def doubled(x):
+        return torch.while_loop(
+            lambda n, y: y.sum() < 20, lambda n, y: (n + 1, y * 2), (x[0].long(), x)
+        )
+
+    trips, last = torch.compile(doubled, backend="ttc", fullgraph=True)(torch.tensor([0.0, 3.0]))
+    assert (trips, last.tolist()) == (3, [0, 24])
+
+
 def test_writes_to_arguments_reach_the_caller():
     def bump(x):
         x[1:] += 1
