@@ -3,7 +3,7 @@ PYTHONS ?= python3.11 python3.12 python3.13
 BIN := .venv/bin
 ENGINE := $(wildcard runtime/engine/*) api/plugin/trampoline.cpp hardware/kernel_api.py
 
-.PHONY: install demo wheel test test-extras test-vendor test-install fuzz fuzz-engine lint
+.PHONY: install demo test test-extras test-vendor test-install fuzz fuzz-engine lint
 
 # Editors, mypy and import-linter follow imports through these links, which pyproject.toml names.
 LAYOUT := build/layout
@@ -21,10 +21,6 @@ demo: install
 	$(BIN)/python examples/mlp.py build/mlp.mlir
 	$(BIN)/ttc compile build/mlp.mlir -o build/mlp.ttc
 	$(BIN)/ttc run build/mlp.ttc --check
-
-# For any Linux of this CPU with glibc 2.28 or later, and this version of Python.
-wheel:
-	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir build/dist .
 
 test: install
 	$(BIN)/pytest -q -n 2 -m 'not extras and not slow'
