@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ttc import effects, profiling
+from ttc.compiler.input_shapes import InputShapes
 from ttc.failures import as_errors
 from ttc.hardware.cards import CARDS
 from ttc.hardware.systems import SYSTEMS
@@ -25,7 +26,7 @@ from ttc.runtime.parameters import Store, embedded, matched, use
 from ttc.runtime.recipes import Source
 from ttc.runtime.reports import Report
 from ttc.runtime.simulator import device_for
-from ttc.sources import InputShapes, resolve, stored_weights
+from ttc.sources import resolve, stored_weights
 from ttc.terminal import showing_progress
 from ttc.weights import Weights, by_name
 

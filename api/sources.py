@@ -10,14 +10,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from ttc.compiler.input_shapes import InputShapes
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Model
 from ttc.runtime.naming import Finder
 from ttc.weights import Weights, by_name
-
-InputShapes = Sequence[Sequence[int]] | Mapping[str, Sequence[int] | int]
-"""A shape for each argument, or shapes by argument and sizes by the name of their dimension."""
 
 _HEAD_BYTES = 256
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ttc.check import Reference
+from ttc.compiler.input_shapes import InputShapes
 from ttc.executable import Executable, PathLike, compile_model
 from ttc.failures import as_errors
 from ttc.options import BY_NAME, CHOICES, applied
@@ -26,7 +27,7 @@ from ttc.runtime.model import Launch, Model, Options
 from ttc.runtime.naming import dotted
 from ttc.runtime.reports.text import table
 from ttc.runtime.reports.units import count_text, time_text
-from ttc.sources import InputShapes, resolve
+from ttc.sources import resolve
 from ttc.weights import Weights, with_weights
 
 Inputs = Callable[[Model], Sequence[object]]

@@ -12,11 +12,12 @@ import onnx
 from google.protobuf.message import DecodeError
 from jaxlib.mlir import ir
 
+from ttc.compiler.input_shapes import InputShapes
 from ttc.onnx import graphs, reading, rules, shapes
 from ttc.onnx.interpreter import FAILURES, SCOPE, Interpreter, RefusedError
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.layout import Array
-from ttc.sources import ONNX_ATTRIBUTE, Converted, InputShapes
+from ttc.sources import ONNX_ATTRIBUTE, Converted
 
 _MAX_LISTED = 50
 

@@ -4,7 +4,7 @@ import io
 import warnings
 import zipfile
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -18,8 +18,9 @@ from torch.export.pt2_archive._package import load_pt2
 from torch.fx import Node
 from torch.utils import _pytree
 
+from ttc.compiler.input_shapes import UNNAMED, InputShapes, Shape, applied, static
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
-from ttc.sources import Converted, InputShapes
+from ttc.sources import Converted
 from ttc.torch._interpreter import Graph, Interpreter, type_of
 from ttc.torch._tensors import to_numpy
 from ttc.torch._tracing import specialised, traced
@@ -27,7 +28,6 @@ from ttc.torch._tracing import specialised, traced
 
 def _load(source: Path | bytes) -> Any:
     """Only the graph and its tensors. The classes around its inputs and outputs may be absent."""
-    origin = source if isinstance(source, Path) else "<input>"
     with (
         open(source, "rb") if isinstance(source, Path) else io.BytesIO(source) as file,
         mock.patch.object(serialize, "treespec_loads", lambda _: _pytree.tree_structure(())),
@@ -44,60 +44,39 @@ def _load(source: Path | bytes) -> Any:
             programs = load_pt2(file).exported_programs
         except Exception as error:  # PyTorch's errors share no base.
             why = str(error).strip().partition("\n")[0]
-            raise InvalidInputError(
-                f"{origin} is damaged, or not from torch.export.save: {why}"
-            ) from None
+            raise InvalidInputError(f"damaged, or not from torch.export.save: {why}") from None
     if len(programs) != 1:
-        raise InvalidInputError(f"{origin} holds {len(programs)} exported programs, not one")
+        raise InvalidInputError(f"it holds {len(programs)} exported programs, not one")
     return next(iter(programs.values()))
 
 
 def _shapes(
     exported: Any, inputs: Mapping[str, Any], given: InputShapes | None
-) -> dict[str, Sequence[int]]:
-    """Of each of the `inputs`, within what the program was exported for."""
-    declared = {
-        name: [(getattr(n, "node", None) and n.node.expr) or n for n in x.shape]
-        for name, x in inputs.items()
-    }
-    dynamic = [
-        name for name, sizes in declared.items() if not all(isinstance(n, int) for n in sizes)
+) -> dict[str, Shape]:
+    """Of each of the `inputs`, within what the program was exported for.
+
+    Its dimensions are expressions of symbols, and have lost the names that the user gave them.
+    """
+    names = list(inputs)
+    declared = [[sympy.sympify(n) for n in x.shape] for x in inputs.values()]
+
+    def known(values: Mapping[Any, Any]) -> list[tuple[int | str, ...]]:
+        shapes = ([size.subs(values) for size in shape] for shape in declared)
+        return [tuple(int(n) if n.is_Integer else UNNAMED for n in shape) for shape in shapes]
+
+    equations = [
+        size - wanted
+        for shape, asked in zip(declared, applied(names, known({}), given), strict=True)
+        for size, wanted in zip(shape, asked or (), strict=True)
+        if wanted != UNNAMED and size.free_symbols
     ]
-    if given is not None and not isinstance(given, Mapping):
-        if len(given) not in (len(dynamic), len(inputs)):
-            raise InvalidInputError(
-                f"{len(given)} input shapes were given for {len(inputs)} arguments, "
-                f"of which {len(dynamic)} are dynamic"
-            )
-        given = dict(zip(dynamic if len(given) == len(dynamic) else inputs, given, strict=True))
-    equations = []
-    for name, shape in (given or {}).items():
-        if name not in inputs or isinstance(shape, int):
-            raise InvalidInputError(
-                f"there is no argument {name} with a shape: {', '.join(inputs)}"
-            )
-        pairs = list(zip(declared[name], shape, strict=False))
-        if len(shape) != len(declared[name]) or any(
-            isinstance(a, int) and a != b for a, b in pairs
-        ):
-            raise InvalidInputError(f"{name} is {declared[name]}, not {list(shape)}")
-        equations += [a - b for a, b in pairs if not isinstance(a, int)]
     solutions = sympy.solve(equations, dict=True) if equations else [{}]
     ranges = exported.range_constraints
     if not solutions or any(size not in ranges.get(n, [size]) for n, size in solutions[0].items()):
+        shapes = ", ".join(f"{name}{shape}" for name, shape in zip(names, declared, strict=True))
         limits = "".join(f", {r.lower} <= {n} <= {r.upper}" for n, r in ranges.items())
-        raise InvalidInputError(f"the input shapes do not fit {declared}{limits}")
-    shapes = {
-        name: [sympy.sympify(n).subs(solutions[0]) for n in declared[name]] for name in inputs
-    }
-    if missing := [
-        f"{n} is {declared[n]}" for n in dynamic if any(x.free_symbols for x in shapes[n])
-    ]:
-        raise InvalidInputError(
-            f"{', '.join(missing)}: give the sizes of dynamic dimensions with "
-            "--input-shape (input_shapes in Python)"
-        )
-    return {name: [int(size) for size in shape] for name, shape in shapes.items()}
+        raise InvalidInputError(f"the input shapes do not fit {shapes}{limits}")
+    return dict(zip(names, static(names, known(solutions[0])), strict=True))
 
 
 def convert(source: Any, input_shapes: InputShapes | None) -> Converted:

@@ -14,6 +14,7 @@ from ttc.compiler.frontend.dtypes import BY_NAME, Array
 from ttc.compiler.frontend.interpreter import Interpreter
 from ttc.compiler.frontend.rules import read_types
 from ttc.compiler.frontend.values import Value, nodes_of
+from ttc.compiler.input_shapes import InputShapes
 from ttc.dialects.syntax import attribute
 from ttc.hardware.systems import SYSTEMS
 from ttc.runtime import shards
@@ -57,7 +58,7 @@ def translate(
     *,
     precision: str = "default",
     fidelity: str = "hifi4",
-    input_shapes: signature.InputShapes | None = None,
+    input_shapes: InputShapes | None = None,
     entry: str | None = None,
     placement: Placement | None = None,
 ) -> Imported:

@@ -1,17 +1,14 @@
 """Gives a module one entry function, `main`, with static shapes and the caller's arguments."""
 
 import re
-import warnings
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxlib.mlir import ir
 
+from ttc.compiler import input_shapes
 from ttc.compiler.frontend import locations, mlir, reader
+from ttc.compiler.input_shapes import UNNAMED, Declared, InputShapes
 from ttc.runtime.errors import InvalidInputError
-
-InputShapes = Sequence[Sequence[int] | None] | Mapping[int | str, Sequence[int] | int]
-"""A shape for each argument or for each dynamic one, or shapes by position or name."""
 
 _UNQUANTIZE = "func.func(stablehlo-legalize-quantized-op-to-qdq,stablehlo-legalize-quant-to-math)"
 
@@ -24,12 +21,7 @@ def prepare(
     _make_main(module, entry, origin)
     _match_caller(mlir.functions(module)["main"], given)
     names, declared = names_of(mlir.functions(module)["main"]), list(type_of(module).inputs)
-    static = _static_types(names, declared, shapes or {}, origin)
-    if shapes and static == declared:
-        warnings.warn(
-            "--input-shape (input_shapes in Python) had no effect: no argument has a dynamic shape",
-            stacklevel=2,
-        )
+    static = _static_types(names, declared, shapes, origin)
     try:
         if static != declared or not all(map(_is_static, type_of(module).results)):
             module = _refined(module, static, origin)
@@ -119,44 +111,25 @@ def _is_static(mlir_type: Any) -> bool:
     return not isinstance(mlir_type, ir.ShapedType) or bool(mlir_type.has_static_shape)
 
 
+def _declared(mlir_type: Any) -> Declared:
+    if not isinstance(mlir_type, ir.ShapedType):
+        return ()
+    return tuple(UNNAMED if n < 0 else n for n in mlir_type.shape) if mlir_type.has_rank else None
+
+
 def _static_types(
-    names: list[str], declared: list[Any], shapes: InputShapes, origin: str
+    names: list[str], declared: list[Any], given: InputShapes | None, origin: str
 ) -> list[Any]:
-    dynamic = [position for position, old in enumerate(declared) if not _is_static(old)]
-    if not isinstance(shapes, Mapping):
-        if len(shapes) not in (len(dynamic), len(names)):
-            raise InvalidInputError(
-                f"{origin}: {len(shapes)} input shapes were given for {len(names)} arguments, "
-                f"of which {len(dynamic)} are dynamic"
-            )
-        positions = dynamic if len(shapes) == len(dynamic) else range(len(names))
-        shapes = {n: shape for n, shape in zip(positions, shapes, strict=True) if shape is not None}
-    static = list(declared)
-    for key, shape in shapes.items():
-        position = names.index(key) if key in names else key
-        if not isinstance(position, int) or not 0 <= position < len(names):
-            raise InvalidInputError(f"{origin}: there is no argument {key}: {', '.join(names)}")
-        shape = [shape] if isinstance(shape, int) else shape
-        if not _fits(shape, old := declared[position]):
-            raise InvalidInputError(f"{origin}: {names[position]} is {old}, not {list(shape)}")
-        static[position] = ir.RankedTensorType.get(
-            list(shape), old.element_type, loc=ir.Location.unknown()
-        )
-    if missing := [f"{names[n]} is {declared[n]}" for n in dynamic if not _is_static(static[n])]:
-        raise InvalidInputError(
-            f"{origin}: {', '.join(missing)}: give the sizes of dynamic dimensions with "
-            "--input-shape (input_shapes in Python)"
-        )
-    return static
-
-
-def _fits(shape: Sequence[int], declared: Any) -> bool:
-    if not isinstance(declared, ir.ShapedType) or not all(0 <= size < 2**31 for size in shape):
-        return False
-    if not declared.has_rank:
-        return True
-    pairs = zip(declared.shape, shape, strict=False)
-    return bool(declared.rank == len(shape)) and all(old < 0 or old == new for old, new in pairs)
+    try:
+        shapes = input_shapes.applied(names, list(map(_declared, declared)), given)
+        pairs = zip(declared, input_shapes.static(names, shapes), strict=True)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{origin}: {error}") from None
+    nowhere = ir.Location.unknown()
+    return [
+        old if _is_static(old) else ir.RankedTensorType.get([*new], old.element_type, loc=nowhere)
+        for old, new in pairs
+    ]
 
 
 def _refined(module: Any, static: list[Any], origin: str) -> Any:

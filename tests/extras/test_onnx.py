@@ -120,13 +120,13 @@ def test_one_shape_fixes_a_named_dimension(shapes):
     ("shapes", "message"),
     [
         (None, r"x is \[batch, 64\], mask is \[batch\]: .* --input-shape batch=1"),
-        ({"bach": 3}, "no input or dimension is called bach; there are x, mask, batch"),
+        ({"bach": 3}, "no argument or dimension bach; there are x, mask, batch"),
         ({"x": (3, 63)}, r"x is \[batch, 64\], not \[3, 63\]"),
         ({"batch": 2, "x": (3, 64)}, r"x is \[2, 64\], not \[3, 64\]"),
         ({"batch": (2, 3)}, "batch is a dimension"),
         ({"batch": -1}, "cannot be -1"),
         ({"batch": "3"}, "cannot be '3'"),
-        ([(3, 64)], "1 input shapes were given for 2 inputs"),
+        ([(3, 64)], "1 input shapes were given for 2 arguments"),
         ([(3, 64), (2,)], r"masked \(Mul\) of float32\[3, 64\], float32\[2, 1\]: .*shapes"),
     ],
 )

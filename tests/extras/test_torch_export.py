@@ -47,7 +47,7 @@ def test_weights_go_by_their_names():
 @pytest.mark.parametrize(
     ("shapes", "message"),
     [
-        (None, "--input-shape"),
+        (None, "--input-shape ids=1x4"),
         ([(3, 5)], "not \\[3, 5\\]"),
         ([(65, 4)], "<= 64"),
         ({"x": (1,)}, "no argument x"),
@@ -90,5 +90,5 @@ def test_the_command_takes_a_file_and_names_damage(tmp_path):
     flipped[data.index(net.head.bias.detach().numpy().tobytes())] ^= 1
     for damaged in data[: len(data) // 2], flipped, b"":
         path.write_bytes(damaged)
-        with pytest.raises(ttc.InvalidInputError, match=r"tagger\.pt2 is damaged"):
+        with pytest.raises(ttc.InvalidInputError, match=r"tagger\.pt2: damaged"):
             ttc.compile(path, input_shapes=[(3, 4)])

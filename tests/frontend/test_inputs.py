@@ -251,8 +251,8 @@ def test_input_shapes(polymorphic, shapes):
 @pytest.mark.parametrize(
     ("shapes", "message"),
     [
-        (None, r"tensor<\?x3xf32>: give .* --input-shape"),
-        ([(2, 4)], r"tensor<\?x3xf32>, not \[2, 4\]"),
+        (None, r"is \[\?, 3\]: give .* --input-shape \w+=1x3"),
+        ([(2, 4)], r"is \[\?, 3\], not \[2, 4\]"),
         ([(3, 3)], "the input shapes do not fit"),
         ([(2, 3)] * 3, "3 input shapes were given for 2 arguments"),
         ({"y": (2, 3)}, "no argument y"),
