@@ -132,8 +132,8 @@ def is_float(x: Tensor) -> bool:
     return bool(jnp.issubdtype(x.dtype, jnp.floating))
 
 
-def widened(x: Tensor) -> Tensor:
-    """As a float of at least 32 bits."""
+def as_float(x: Tensor) -> Tensor:
+    """Of at least 32 bits. Integers become floats too."""
     return x if x.dtype == np.float64 else x.astype(np.float32)
 
 

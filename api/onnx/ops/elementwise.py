@@ -18,12 +18,12 @@ from ttc.onnx.rules import (
     Tensor,
     Typed,
     Value,
+    as_float,
     axis_of,
     dtype_of,
     is_constant,
     is_float,
     rule,
-    widened,
 )
 from ttc.runtime.errors import UnsupportedError
 
@@ -104,7 +104,7 @@ def _pow(x: Tensor, y: Peeked) -> Tensor:
         return jnp.broadcast_to(x ** int(n), np.broadcast_shapes(x.shape, y.shape))
     y = jnp.asarray(y)
     if is_float(x):
-        x, kind = widened(x) if y.dtype != x.dtype else x, x.dtype
+        x, kind = as_float(x) if y.dtype != x.dtype else x, x.dtype
         return jnp.power(x, y.astype(x.dtype)).astype(kind)
     if is_float(y):
         exact = jnp.power(x.astype(np.float64), y.astype(np.float64))
@@ -129,7 +129,7 @@ def _bit_shift(x: Tensor, y: Tensor, *, direction: Literal["LEFT", "RIGHT"]) -> 
 
 @rule("IsInf")
 def _is_inf(x: Tensor, *, detect_negative: Flag, detect_positive: Flag) -> Tensor:
-    x = widened(x)
+    x = as_float(x)
     return (x == np.inf) & bool(detect_positive) | (x == -np.inf) & bool(detect_negative)
 
 
@@ -202,7 +202,7 @@ def cast(x: Tensor, dtype: np.dtype[Any], saturate: int = 1, round_mode: Roundin
     is_small = dtype.name.startswith(("float4", "float6_", "float8"))
     if is_small and (saturate or not dtype.name.startswith("float8")):
         most = float(ml_dtypes.finfo(dtype).max)
-        x = jnp.clip(widened(x), -most, most)
+        x = jnp.clip(as_float(x), -most, most)
     elif is_float(x) and dtype.name in ("int2", "int4", "uint2", "uint4"):
         # Out of range it is undefined, and ONNX's reference gives zero.
         limits = ml_dtypes.iinfo(dtype)

@@ -15,11 +15,11 @@ from ttc.onnx.rules import (
     Peeked,
     Tensor,
     along,
+    as_float,
     axis_of,
     is_constant,
     is_float,
     rule,
-    widened,
 )
 from ttc.runtime.errors import UnsupportedError
 
@@ -105,7 +105,7 @@ def _gather_nd(x: Tensor, indices: Peeked, *, batch_dims: int = 0) -> Tensor:
 
 def _scatter(x: Tensor, places: list[Tensor], updates: Tensor, reduction: Reduction) -> Tensor:
     if reduction == "mean":
-        wide = (widened(each) if is_float(x) else each.astype(np.int64) for each in (x, updates))
+        wide = (as_float(each) if is_float(x) else each.astype(np.int64) for each in (x, updates))
         total = _scatter(next(wide), places, next(wide), "add")
         count = _scatter(jnp.ones_like(total), places, jnp.ones(updates.shape, total.dtype), "add")
         return (total / count if is_float(x) else total // count).astype(x.dtype)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ttc.onnx.rules import MICROSOFT, Flag, Int, Tensor, axis_of, is_float, rule, widened
+from ttc.onnx.rules import MICROSOFT, Flag, Int, Tensor, as_float, axis_of, is_float, rule
 
 
 @rule("MatMul")
@@ -65,7 +65,7 @@ def _einsum(*xs: Tensor, equation: str) -> Tensor:
 
 @rule("Det")
 def _det(x: Tensor) -> Tensor:
-    return jnp.linalg.det(widened(x)).astype(x.dtype)
+    return jnp.linalg.det(as_float(x)).astype(x.dtype)
 
 
 @rule("DFT")
@@ -73,7 +73,7 @@ def _dft(
     x: Tensor, length: Int | None = None, axis: Int = -2, *, inverse: Flag, onesided: Flag
 ) -> Tensor:
     """The last axis holds the real and the imaginary part, or only the first."""
-    axis, parts = axis_of(axis, x.ndim), jnp.unstack(widened(x), axis=-1)
+    axis, parts = axis_of(axis, x.ndim), jnp.unstack(as_float(x), axis=-1)
     signal = parts[0] if len(parts) == 1 else lax.complex(*parts)
     if inverse and onesided:
         return jnp.fft.irfft(signal, length, axis)[..., None].astype(x.dtype)

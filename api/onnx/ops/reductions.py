@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ttc.jax_ops import extreme
 from ttc.onnx.ops.movement import flatten
 from ttc.onnx.rules import (
     MICROSOFT,
@@ -17,23 +18,16 @@ from ttc.onnx.rules import (
     Ints,
     Tensor,
     along,
+    as_float,
     axes_of,
     axis_of,
     dtype_of,
     is_float,
     rule,
-    widened,
 )
 
 Axes = tuple[int, ...]
 Stash = Literal[1, 11, 16]
-
-
-def extremes(x: Tensor) -> tuple[Any, Any]:
-    """The least and the greatest value of its type."""
-    if x.dtype == bool:
-        return False, True
-    return (-np.inf, np.inf) if is_float(x) else (jnp.iinfo(x.dtype).min, jnp.iinfo(x.dtype).max)
 
 
 def _sum(x: Tensor, axes: Axes) -> Tensor:
@@ -47,15 +41,15 @@ def _mean(x: Tensor, axes: Axes) -> Tensor:
 
 
 def _real(x: Tensor) -> Tensor:
-    return widened(x) if is_float(x) else x.astype(np.float64)
+    return as_float(x) if is_float(x) else x.astype(np.float64)
 
 
 _REDUCTIONS: dict[str, Callable[[Tensor, Axes], Tensor]] = {
     "Sum": _sum,
     "Mean": _mean,
     "Prod": lambda x, axes: jnp.prod(x, axes, promote_integers=False),
-    "Max": lambda x, axes: jnp.max(x, axes, initial=None if x.size else extremes(x)[0]),
-    "Min": lambda x, axes: jnp.min(x, axes, initial=None if x.size else extremes(x)[1]),
+    "Max": lambda x, axes: jnp.max(x, axes, initial=None if x.size else extreme(x.dtype, -1)),
+    "Min": lambda x, axes: jnp.min(x, axes, initial=None if x.size else extreme(x.dtype, 1)),
     "L1": lambda x, axes: _sum(jnp.abs(x), axes),
     "L2": lambda x, axes: jnp.sqrt(_sum(jnp.square(_real(x)), axes)),
     "SumSquare": lambda x, axes: _sum(jnp.square(x), axes),
@@ -93,7 +87,7 @@ def _global_max_pool(x: Tensor) -> Tensor:
 
 
 def _norm(x: Tensor, p: int, axes: Axes) -> Tensor:
-    total = jnp.sum(jnp.abs(widened(x)) ** p, axes, keepdims=True)
+    total = jnp.sum(jnp.abs(as_float(x)) ** p, axes, keepdims=True)
     return total if p == 1 else jnp.sqrt(total) if p == 2 else total ** (1 / p)
 
 
@@ -105,7 +99,7 @@ def _global_lp_pool(x: Tensor, *, p: int) -> Tensor:
 @rule("LpNormalization")
 def _lp_normalization(x: Tensor, *, p: Literal[1, 2], axis: int) -> Tensor:
     norm = _norm(x, p, (axis,))
-    return jnp.where(norm == 0, 0, widened(x) / norm).astype(x.dtype)
+    return jnp.where(norm == 0, 0, as_float(x) / norm).astype(x.dtype)
 
 
 def _define_search(name: str, function: Callable[..., Tensor]) -> None:
@@ -156,7 +150,7 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
 
 def _log_softmax(x: Tensor, axis: int) -> Tensor:
     """The greatest term of the sum is left out, so that a result near zero keeps its digits."""
-    shifted = widened(x) - widened(x).max(axis, keepdims=True)
+    shifted = as_float(x) - as_float(x).max(axis, keepdims=True)
     others = jnp.where(shifted == 0, 0, jnp.exp(shifted)).sum(axis, keepdims=True)
     ties = (shifted == 0).sum(axis, shifted.dtype, keepdims=True) - 1
     return (shifted - jnp.log1p(others + ties)).astype(x.dtype)
@@ -197,7 +191,7 @@ def _from(axis: int, x: Tensor) -> Axes:
 
 
 def _stashed(x: Tensor, stash_type: int) -> Tensor:
-    return x.astype(np.float64) if dtype_of(stash_type) == np.float64 else widened(x)
+    return x.astype(np.float64) if dtype_of(stash_type) == np.float64 else as_float(x)
 
 
 @rule("LayerNormalization")
@@ -242,7 +236,7 @@ def _skip_layer_norm(
 
 @rule("InstanceNormalization")
 def _instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
-    y, _, _ = _standardized(widened(x), _spatial(x), epsilon)
+    y, _, _ = _standardized(as_float(x), _spatial(x), epsilon)
     return _scaled(y, along(scale, 1, x.ndim), along(bias, 1, x.ndim), x.dtype)
 
 
@@ -278,12 +272,12 @@ def _batch_norm(
     training_mode: Flag = 0,
 ) -> tuple[Tensor, ...]:
     def channels(vector: Tensor) -> Tensor:
-        return along(vector, 1, x.ndim).astype(widened(x).dtype) if x.ndim > 1 else vector
+        return along(vector, 1, x.ndim).astype(as_float(x).dtype) if x.ndim > 1 else vector
 
     if not training_mode:
-        y = (widened(x) - channels(mean)) * lax.rsqrt(channels(variance) + epsilon)
+        y = (as_float(x) - channels(mean)) * lax.rsqrt(channels(variance) + epsilon)
         return (_scaled(y, channels(scale), channels(bias), x.dtype),)
-    y, *seen = _standardized(widened(x), (0, *_spatial(x)), epsilon)
+    y, *seen = _standardized(as_float(x), (0, *_spatial(x)), epsilon)
     running = (
         old * momentum + new.ravel().astype(old.dtype) * (1 - momentum)
         for old, new in zip((mean, variance), seen, strict=True)
@@ -295,5 +289,5 @@ def _batch_norm(
 def _lrn(x: Tensor, *, size: int, alpha: float, beta: float, bias: float) -> Tensor:
     window, padding = [1] * x.ndim, [(0, 0)] * x.ndim
     window[1], padding[1] = size, ((size - 1) // 2, size // 2)
-    total = lax.reduce_window(jnp.square(widened(x)), 0.0, lax.add, window, [1] * x.ndim, padding)
-    return (widened(x) / (bias + alpha / size * total) ** beta).astype(x.dtype)
+    total = lax.reduce_window(jnp.square(as_float(x)), 0.0, lax.add, window, [1] * x.ndim, padding)
+    return (as_float(x) / (bias + alpha / size * total) ** beta).astype(x.dtype)

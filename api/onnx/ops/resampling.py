@@ -12,7 +12,7 @@ from jax import lax
 from ttc.interpolation import Taps, cubic_weight, grid_sample, linear, sampled, terms
 from ttc.onnx.ops.indexing import narrowed, take
 from ttc.onnx.ops.windows import Sizes, biased, kernel_of, sliding
-from ttc.onnx.rules import Fixed, Flag, Ints, Tensor, along, axes_of, is_float, rule, widened
+from ttc.onnx.rules import Fixed, Flag, Ints, Tensor, along, as_float, axes_of, is_float, rule
 from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.layout import Array
 
@@ -92,7 +92,7 @@ def _resize(
         sizes = (factors * old + 0.5).astype(int).tolist()
     is_cropped = coordinate_transformation_mode == "tf_crop_and_resize"
     crops = np.reshape(roi, (2, len(old))).T if is_cropped else [np.arange(2)] * len(old)  # type: ignore[arg-type]
-    y, outside = x if mode == "nearest" else widened(x), np.zeros((), bool)
+    y, outside = x if mode == "nearest" else as_float(x), np.zeros((), bool)
     for axis, count, scale, crop in zip(chosen, sizes, factors.tolist(), crops, strict=True):
         size = x.shape[axis]
         if count == size and scale == 1 and tuple(crop) == (0, 1):
@@ -132,7 +132,7 @@ def _grid_sample(
     mode: Literal["nearest", "linear", "bilinear", "cubic", "bicubic"],
     padding_mode: Literal["zeros", "border", "reflection"],
 ) -> Tensor:
-    x, grid, dtype = widened(x), widened(grid), x.dtype
+    x, grid, dtype = as_float(x), as_float(grid), x.dtype
     y = grid_sample(x, grid, mode.removeprefix("bi"), padding_mode, bool(align_corners))
     return y.astype(dtype)
 
@@ -155,7 +155,7 @@ def _roi_align(
     if sampling_ratio <= 0:
         raise UnsupportedError("with sampling_ratio=0, the number of samples depends on the boxes")
     is_centred = coordinate_transformation_mode == "half_pixel"
-    boxes = widened(rois) * spatial_scale - 0.5 * is_centred
+    boxes = as_float(rois) * spatial_scale - 0.5 * is_centred
 
     def taps(start: Tensor, end: Tensor, bins: int, size: int, axis: int) -> Taps:
         extent = end - start if is_centred else jnp.maximum(end - start, 1)
@@ -193,7 +193,7 @@ def _deform_conv(
     axes, rank = sliding(x.shape[2:], kernel, strides, dilations, pads), len(kernel)
     counts, images = [axis.count for axis in axes], len(x) * offset_group
 
-    shifts, lines = widened(offsets).reshape(images, *kernel, rank, *counts), []
+    shifts, lines = as_float(offsets).reshape(images, *kernel, rank, *counts), []
     for n, (axis, shift) in enumerate(zip(axes, jnp.unstack(shifts, axis=1 + rank), strict=True)):
         others = [m for m in range(2 * rank) if m % rank != n]
         lines.append(linear(shift + np.expand_dims(axis.places().T, others).astype(shift.dtype)))

@@ -1,7 +1,6 @@
 """Convolutions and pooling. A tensor is [batch, channel, ...]."""
 
 import math
-from dataclasses import dataclass
 from itertools import product
 from typing import Any, Literal
 
@@ -9,43 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ttc.onnx.ops.reductions import extremes
-from ttc.onnx.rules import Flag, Ints, Tensor, along, rule, widened
+from ttc.jax_ops import Axis, extreme, padded, pooled, tap_of, window_sizes
+from ttc.onnx.rules import Flag, Ints, Tensor, along, as_float, rule
 from ttc.runtime.errors import UnsupportedError
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
 Sizes = list[int] | None
-
-
-@dataclass(frozen=True)
-class Axis:
-    """How a window slides along one axis."""
-
-    size: int
-    taps: int
-    stride: int
-    dilation: int
-    low: int
-    high: int
-    beyond: int = 0
-    """The padding that `ceil_mode` adds, which never counts as elements."""
-
-    @property
-    def span(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
-
-    @property
-    def padding(self) -> tuple[int, int]:
-        return self.low, self.high + self.beyond
-
-    @property
-    def count(self) -> int:
-        return (self.size + sum(self.padding) - self.span) // self.stride + 1
-
-    def places(self) -> Any:
-        """Of each window's taps, in the input."""
-        starts = np.arange(self.count) * self.stride - self.low
-        return starts[:, None] + np.arange(self.taps) * self.dilation
 
 
 def _halves(total: int, auto_pad: str) -> tuple[int, int]:
@@ -77,14 +45,13 @@ def sliding(
     for n, (size, taps, stride, dilation) in enumerate(
         zip(sizes, kernel, strides, dilations, strict=True)
     ):
-        span, low, high, beyond = (taps - 1) * dilation + 1, pads[n], pads[rank + n], 0
+        axis = Axis(size, taps, stride, dilation, pads[n], pads[rank + n])
         if auto_pad.startswith("SAME"):
-            low, high = _halves(max((size - 1) // stride * stride + span - size, 0), auto_pad)
+            total = max((size - 1) // stride * stride + axis.span - size, 0)
+            axis = Axis(size, taps, stride, dilation, *_halves(total, auto_pad))
         elif ceil_mode:
-            last = -(-(size + low + high - span) // stride) * stride
-            last -= stride * (last >= size + low)  # No window starts in the padding at the end.
-            beyond = last + span - (size + low + high)
-        axes.append(Axis(size, taps, stride, dilation, low, high, beyond))
+            axis = axis.rounded_up()
+        axes.append(axis)
     return axes
 
 
@@ -155,14 +122,8 @@ def _conv_transpose(
     return biased(convolve(x, w, axes, group, lhs_dilation=spread), bias)
 
 
-def _pooled(x: Tensor, initial: Any, function: Any, axes: list[Axis]) -> Tensor:
-    every = [Axis(size, 1, 1, 1, 0, 0) for size in x.shape[:2]] + axes
-    taps, strides, padding, dilations = zip(
-        *((each.taps, each.stride, each.padding, each.dilation) for each in every), strict=True
-    )
-    return lax.reduce_window(
-        x, np.array(initial, x.dtype), function, taps, strides, padding, window_dilation=dilations
-    )
+def _summed(x: Tensor, axes: list[Axis]) -> Tensor:
+    return pooled(x, np.zeros((), x.dtype), lax.add, axes)
 
 
 @rule("AveragePool")
@@ -185,12 +146,8 @@ def average_pool(
             "ONNX and onnxruntime differ on a dilated window that ceil_mode lets overhang, "
             "with count_include_pad"
         )
-    total, counts = _pooled(widened(x), 0, lax.add, axes), np.ones(())
-    for n, axis in enumerate(axes, 2):
-        low, high = (-axis.low, axis.size + axis.high) if count_include_pad else (0, axis.size)
-        own = np.sum((axis.places() >= low) & (axis.places() < high), 1)
-        counts = counts * (own[0] if len(set(own)) == 1 else along(own, n, x.ndim))
-    return (total / np.maximum(counts, 1).astype(total.dtype)).astype(x.dtype)
+    total, counts = _summed(as_float(x), axes), window_sizes(axes, bool(count_include_pad))
+    return (total / counts.astype(total.dtype)).astype(x.dtype)
 
 
 @rule("LpPool")
@@ -206,18 +163,7 @@ def _lp_pool(
     ceil_mode: Flag = 0,
 ) -> Tensor:
     axes = sliding(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    return (_pooled(jnp.abs(widened(x)) ** p, 0, lax.add, axes) ** (1 / p)).astype(x.dtype)
-
-
-def _tap(x: Tensor, fill: Any, axes: list[Axis], tap: tuple[int, ...]) -> Tensor:
-    """What one tap of every window sees."""
-    padded = lax.pad(x, np.array(fill, x.dtype), [(0, 0, 0)] * 2 + [(*a.padding, 0) for a in axes])
-    starts = (n * axis.dilation for n, axis in zip(tap, axes, strict=True))
-    spans = (
-        slice(start, start + (axis.count - 1) * axis.stride + 1, axis.stride)
-        for start, axis in zip(starts, axes, strict=True)
-    )
-    return padded[:, :, *spans]
+    return (_summed(jnp.abs(as_float(x)) ** p, axes) ** (1 / p)).astype(x.dtype)
 
 
 @rule("MaxPool")
@@ -234,14 +180,15 @@ def _max_pool(
     storage_order: Flag = 0,
 ) -> tuple[Tensor, ...]:
     axes = sliding(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    y = _pooled(x, extremes(x)[0], lax.max, axes)
+    y = pooled(x, extreme(x.dtype, -1), lax.max, axes)
     if outputs == 1:
         return (y,)
     order = (0, 1, *(range(x.ndim - 1, 1, -1) if storage_order else range(2, x.ndim)))
     places = lax.iota(np.int32, x.size).reshape([x.shape[n] for n in order]).transpose(order)
     indices = jnp.full(y.shape, -1, np.int32)
+    x, places = padded(x, 0, axes), padded(places, -1, axes)
     for tap in reversed(list(product(*map(range, kernel_shape)))):
-        seen, at = _tap(x, 0, axes, tap), _tap(places, -1, axes, tap)
+        seen, at = tap_of(x, axes, tap), tap_of(places, axes, tap)
         indices = jnp.where((at >= 0) & ((seen == y) | (seen != seen)), at, indices)
     return y, indices.astype(np.int64)
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ttc.jax_ops import extreme
 from ttc.runtime.errors import UnsupportedError
 from ttc.torch._rules.pointwise import converted
-from ttc.torch._rules.reductions import extreme
 from ttc.torch._rules.registry import Call, gradients, rule, widened
 
 _COMBINERS = {"sum": "add", "add": "add", "mean": "add", "amax": "max", "amin": "min"}

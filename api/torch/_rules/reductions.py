@@ -7,22 +7,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from ttc.torch._rules.pointwise import converted
 from ttc.torch._rules.registry import Call, Rule, gradients, rule, widened
 
 Dims = Sequence[int] | int | None
-
-
-def extreme(dtype: Any, sign: int) -> Any:
-    """The greatest or the least value of a type."""
-    if dtype == np.bool_:
-        return np.asarray(sign > 0)
-    if jnp.issubdtype(dtype, jnp.integer):
-        return np.asarray(jnp.iinfo(dtype).max if sign > 0 else jnp.iinfo(dtype).min, dtype)
-    return np.asarray(sign * np.inf, dtype)
 
 
 def _axes(x: Any, dims: Dims) -> tuple[int, ...]:
