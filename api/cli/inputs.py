@@ -1,15 +1,13 @@
-"""From a command's paths to models and arrays, and from reports to its outputs."""
+"""From a command's paths to models and arrays."""
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ttc
-from ttc.commands import say
 from ttc.hardware.cards import CARDS
 from ttc.options import NAMES, applied, read
 
@@ -94,30 +92,3 @@ def arrays_for(model: Model, inputs: Sequence[Path], seed: int) -> list[Array]:
         return arrays
     # Its int64 inputs are often masks or kinds of token, and ONNX allows no index out of range.
     return [np.asarray(x % 2) if x.dtype in (np.int32, np.int64) else x for x in arrays]
-
-
-def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
-    """Before the work, which can take minutes."""
-    existing = [path for path in inputs if path and os.path.exists(path)]
-    given = [path for path in outputs if path]
-    for output in given:
-        if str(output) == "-":
-            raise ttc.InvalidInputError("an output needs a path; standard output is /dev/stdout")
-        if os.path.isfile(output) and any(map(output.samefile, existing)):
-            raise ttc.InvalidInputError(f"{output}: the output would replace an input")
-        if given.count(output) > 1:
-            raise ttc.InvalidInputError(f"{output}: two outputs would go to this file")
-        if not os.path.isdir(output.parent):
-            raise ttc.InvalidInputError(f"{output}: cannot write: its folder does not exist")
-
-
-def save_report(report: ttc.Report, trace: Path | None, html: Path | None) -> None:
-    if trace is not None:
-        report.save_trace(trace)
-    if html is not None:
-        report.save_html(html)
-
-
-def show_report(report: ttc.Report, as_json: bool, trace: Path | None, html: Path | None) -> None:
-    save_report(report, trace, html)
-    say(json.dumps(report.summary(), indent=2) if as_json else str(report))

@@ -11,15 +11,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import ttc
-from ttc.cli.files import (
-    arrays_for,
-    check_outputs,
-    is_compiled,
-    model_of,
-    module_of,
-    take_options,
-)
+from ttc.cli.inputs import arrays_for, is_compiled, model_of, module_of, take_options
 from ttc.cli.options import compile_options, data_options, tolerance_options
+from ttc.cli.outputs import check_outputs
 from ttc.commands import PATH, say
 from ttc.options import applied
 

@@ -9,13 +9,9 @@ from typing import Any
 import click
 
 import ttc
-from ttc.cli.files import (
-    arrays_for,
-    check_outputs,
-    model_of,
-    show_report,
-)
+from ttc.cli.inputs import arrays_for, model_of
 from ttc.cli.options import compile_options, data_options, profile_options
+from ttc.cli.outputs import check_outputs, show_report
 from ttc.commands import PATH, say
 
 _MOST_TENSORS_ADVISED = 128

@@ -13,12 +13,8 @@ from typing import Any
 import click
 
 import ttc
-from ttc.cli.files import (
-    check_outputs,
-    save_report,
-    show_report,
-)
 from ttc.cli.options import profile_options, tolerance_options
+from ttc.cli.outputs import check_outputs, save_report, show_report
 from ttc.commands import PATH, choice, say
 
 
