@@ -378,6 +378,11 @@ class Access:
     def exprs(self) -> tuple[Expr, ...]:
         return self.index + self.guard
 
+    def is_identity(self, shape: Sequence[int]) -> bool:
+        """Whether it takes all of a tensor of `shape`, as it is."""
+        is_whole = [dim.extent for dim in self.domain] == list(shape) and not self.guard
+        return is_whole and self.index == tuple(map(of, self.domain))
+
     def at(
         self, point: Sequence[Expr], read: Reader | None = None
     ) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:

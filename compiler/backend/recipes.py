@@ -55,11 +55,6 @@ def _shape(access: Access) -> tuple[int, ...]:
     return tuple(dim.extent for dim in access.domain)
 
 
-def _changes_nothing(access: Access, shape: tuple[int, ...]) -> bool:
-    same = _shape(access) == shape and access.index == tuple(map(index.of, access.domain))
-    return same and not access.guard
-
-
 class _Writer:
     def __init__(self, data: WeightData, parameters: Mapping[str, model.Operation]) -> None:
         self.data, self.parameters = data, parameters
@@ -75,7 +70,7 @@ class _Writer:
 
     def _view(self, source: int, access: Access | None, fill: str = "0") -> int:
         given = list(self.operations)[source]
-        if access is None or _changes_nothing(access, given.shape):
+        if access is None or access.is_identity(given.shape):
             return source
         names = {dim.key: f"d{number}" for number, dim in enumerate(access.domain)}
         at, guard = (tuple(_text(e, names) for e in part) for part in (access.index, access.guard))

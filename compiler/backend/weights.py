@@ -12,7 +12,6 @@ from ttc.compiler.graph.evaluate import arranged, execute
 from ttc.compiler.planning.placement import tensor_of
 from ttc.compiler.remarks import describe
 from ttc.dialects import elements, graph
-from ttc.dialects.index import Access, of
 from ttc.runtime import blocks, layout
 from ttc.runtime.layout import Array
 from ttc.runtime.program import Pages
@@ -53,14 +52,9 @@ def _check_range(op: Operation, args: Sequence[Array], results: Sequence[Array])
         warnings.warn(f"{describe(op)}: a product of constants overflows; {advice}", stacklevel=2)
 
 
-def _is_identity(access: Access, shape: tuple[int, ...]) -> bool:
-    is_whole = tuple(dim.extent for dim in access.domain) == shape and not access.guard
-    return is_whole and access.index == tuple(map(of, access.domain))
-
-
 def pages_of(op: graph.WeightOp, data: Array) -> Pages:
     tensor = tensor_of(op.result)
-    if op.access is not None and not _is_identity(op.access.data, data.shape):
+    if op.access is not None and not op.access.data.is_identity(data.shape):
         data = arranged(op, data)
     return blocks.pack(tensor, data, op.bits.data if op.bits else 0)
 

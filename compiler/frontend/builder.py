@@ -16,7 +16,7 @@ from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ArrayAttr, IntAttr, LocationAttr, UnknownLoc
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ttc.compiler.frontend import folding
 from ttc.compiler.frontend.dtypes import NUMPY, Array
@@ -73,12 +73,12 @@ class Node:
     def to(self, dtype: str) -> "Node":
         if self.dtype in elements.INTEGERS and dtype.lstrip("u") == self.dtype.lstrip("u"):
             return self.bitcast(dtype)
-        return self if dtype == self.dtype else _map("convert", (self,), dtype)
+        return self if dtype == self.dtype else mapped("convert", (self,), dtype)
 
     def bitcast(self, dtype: str) -> "Node":
         if self.fn == "bitcast" and self.dtype != "bf16":
             return self.args[0].bitcast(dtype)
-        return self if dtype == self.dtype else _map("bitcast", (self,), dtype)
+        return self if dtype == self.dtype else mapped("bitcast", (self,), dtype)
 
 
 @dataclass
@@ -191,7 +191,7 @@ def _emit(
     return node
 
 
-def _node(value: SSAValue) -> Node:
+def node_of(value: SSAValue) -> Node:
     return Node(graph.shape_of(value), graph.dtype_of(value), value)
 
 
@@ -199,7 +199,7 @@ def argument(shape: Shape, dtype: str) -> Node:
     """A new argument of the current block."""
     block = current().block
     value = block.insert_arg(graph.tensor_type(shape, dtype), len(block.args))
-    return full(shape, 0, dtype) if 0 in shape else _node(value)
+    return full(shape, 0, dtype) if 0 in shape else node_of(value)
 
 
 def full(shape: Shape, value: float | Array, dtype: str) -> Node:
@@ -262,7 +262,7 @@ def _map_by_partition(fn: str, args: Sequence[Node], dtype: str) -> Node | None:
     )
 
 
-def _map(fn: str, args: tuple[Node, ...], dtype: str) -> Node:
+def mapped(fn: str, args: tuple[Node, ...], dtype: str) -> Node:
     shape = args[0].shape
     if 0 in shape:
         return full(shape, 0, dtype)
@@ -303,12 +303,12 @@ def apply(fn: str, *args: Node | float) -> Node:
     dtype = elements.result_type(fn, nodes[0].dtype)
     if nodes[0].dtype == "bf16" and current().precision == "highest":
         return apply(fn, *(node.to("f32") for node in nodes)).to(dtype)
-    return _map(fn, nodes, dtype)
+    return mapped(fn, nodes, dtype)
 
 
 def select(condition: Node, chosen: Node | float, other: Node | float) -> Node:
     nodes = _alike((chosen, other), condition.shape)
-    return _map("select", (spread(condition, nodes[0].shape), *nodes), nodes[0].dtype)
+    return mapped("select", (spread(condition, nodes[0].shape), *nodes), nodes[0].dtype)
 
 
 @cache
@@ -401,7 +401,7 @@ def _computed(node: Node, at: Sequence[Expr], depth: int) -> Expr | None:
     return None if y is None or index.reads([y]) else folding.on_indices(node.fn, x, y)
 
 
-def _access(
+def access_of(
     shape: Shape, at: Sequence[Expr], guard: Sequence[Expr], first: int
 ) -> tuple[Access, list[Node]]:
     """The access, and the tensors that it reads as the operands from `first` on."""
@@ -457,7 +457,7 @@ def view(
             return by_partition(np.array(picked), source.dtype, shape)
     if not guard and shape == source.shape and list(at) == point(shape):
         return source
-    access, tensors = _access(shape, at, guard, 1)
+    access, tensors = access_of(shape, at, guard, 1)
     return _emit(graph.ViewOp, [source, *tensors], shape, source.dtype, access=access, fill=literal)
 
 
@@ -508,94 +508,3 @@ def collective(
 ) -> Node:
     table = ArrayAttr(ArrayAttr(map(IntAttr, group)) for group in groups)
     return _emit(graph.CollectiveOp, [source], shape, source.dtype, kind=kind, groups=table)
-
-
-Body = Callable[[list[Node]], Sequence[Node]]
-
-
-@dataclass(frozen=True)
-class Traced:
-    """A region that no op owns yet."""
-
-    region: Region
-    arguments: list[Node]
-    results: Sequence[Node]
-    nodes: list[Node]
-    """The results of its pure ops, in order."""
-
-    @property
-    def is_elementwise(self) -> bool:
-        kinds = graph.ConstantOp, graph.IotaOp, graph.MapOp, graph.ViewOp, graph.YieldOp
-        return all(isinstance(op, kinds) for op in self.region.ops)
-
-    def inline(self, arguments: Sequence[Node]) -> list[Node]:
-        """Emit an elementwise region again on `arguments`, so that what is constant folds."""
-        new, builder = dict(zip(self.arguments, arguments, strict=True)), current()
-        outer = builder.location
-        for node in self.nodes:
-            op = use(node).owner
-            assert isinstance(op, Operation)
-            builder.location = op.location
-            new[node] = _again(op, node, tuple(new.get(arg, arg) for arg in node.args))
-        builder.location = outer
-        return [new.get(result, result) for result in self.results]
-
-
-def _again(op: Operation, node: Node, args: tuple[Node, ...]) -> Node:
-    if isinstance(op, graph.IotaOp):
-        return iota(node.shape, op.access.data.index[0])
-    if isinstance(op, graph.ViewOp):
-        at, guard = op.access.data.at(point(node.shape), lambda n, at: read(args[cast(int, n)], at))
-        fill = folding.literal(op.fill.data if op.fill else "0", node.dtype)
-        return view(args[0], node.shape, at, guard, Node((), node.dtype, data=fill))
-    return _map(node.fn, args, node.dtype) if isinstance(op, graph.MapOp) else node
-
-
-def trace(body: Body, like: Sequence[Node] = ()) -> Traced:
-    """Build `body` as a region, whose arguments have the types of `like`."""
-    builder = current()
-    outer = builder.block, builder.emitted
-    builder.block, builder.emitted = Block(), {}
-    try:
-        arguments = [argument(node.shape, node.dtype) for node in like]
-        results = body(arguments)
-        builder.append(graph.YieldOp.make([use(result) for result in results]))
-        return Traced(Region(builder.block), arguments, results, list(builder.emitted.values()))
-    finally:
-        builder.block, builder.emitted = outer
-
-
-def emit_with_regions(
-    kind: type[Op],
-    operands: Sequence[Node],
-    like: Sequence[Node],
-    regions: Sequence[Traced],
-    **given: Property | None,
-) -> list[Node]:
-    """Emit an op whose results have the types of `like`."""
-    types = [graph.tensor_type(node.shape, node.dtype) for node in like]
-    op = kind.make([use(node) for node in operands], types, [r.region for r in regions], **given)
-    current().append(op)
-    return [_node(result) for result in op.results]
-
-
-def scatter(
-    targets: Sequence[Node],
-    updates: Sequence[Node],
-    at: Sequence[Expr],
-    guard: Sequence[Expr] = (),
-    combine: Body | None = None,
-    unique: bool = False,
-) -> list[Node]:
-    shape, guard = updates[0].shape, index.unproven(guard)
-    if 0 in shape + targets[0].shape or any(bound.high < 0 for bound in guard):
-        return list(targets)
-    if not (guard or combine) and shape == targets[0].shape and list(at) == point(shape):
-        return list(updates)
-    operands = [*targets, *updates]
-    access, tensors = _access(shape, at, guard, len(operands))
-    regions = [trace(combine, [Node((), node.dtype) for node in operands])] if combine else []
-    operands += tensors
-    return emit_with_regions(
-        graph.ScatterOp, operands, targets, regions, access=access, unique=unique
-    )

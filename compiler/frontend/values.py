@@ -9,6 +9,7 @@ import numpy as np
 from ttc.compiler.frontend import builder, casts, complex_math, dtypes, real_math
 from ttc.compiler.frontend.builder import Node, point
 from ttc.compiler.frontend.dtypes import BOOL, BY_STORAGE_TYPE, NUMPY, Array, DType
+from ttc.compiler.frontend.regions import scatter
 from ttc.dialects import index
 from ttc.dialects.graph import Shape
 from ttc.dialects.index import Expr
@@ -254,7 +255,7 @@ def _assembled(pieces: Sequence[Value], dim: int, shape: Shape) -> Value:
         at = point(group.shape)
         at[dim] += start
         pairs = zip(whole.parts, group.parts, strict=True)
-        [whole] = regrouped([builder.scatter([x], [new], at)[0] for x, new in pairs], [whole])
+        [whole] = regrouped([scatter([x], [new], at)[0] for x, new in pairs], [whole])
         start += group.shape[dim]
     return whole
 

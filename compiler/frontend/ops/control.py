@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ttc.compiler.frontend import builder, values
-from ttc.compiler.frontend.builder import Node, Traced
+from ttc.compiler.frontend.builder import Node
 from ttc.compiler.frontend.dtypes import I32, TOKEN
+from ttc.compiler.frontend.regions import Traced, emit_with_regions, scatter, trace
 from ttc.compiler.frontend.rules import RULES, Function, Source, rule
 from ttc.compiler.frontend.values import Value, nodes_of, regrouped
 from ttc.dialects import elements, graph
@@ -107,8 +108,8 @@ def _is_short(body: Traced, trips: int) -> bool:
 
 def loop(condition: Function, body: Function, initial: Sequence[Value]) -> list[Value]:
     nodes = _occupied(initial)
-    test = builder.trace(lambda state: nodes_of(condition(*_filled(state, initial))), nodes)
-    step = builder.trace(lambda state: _occupied(body(*_filled(state, initial))), nodes)
+    test = trace(lambda state: nodes_of(condition(*_filled(state, initial))), nodes)
+    step = trace(lambda state: _occupied(body(*_filled(state, initial))), nodes)
     trips = _trips(nodes, test, step)
     if trips is not None:
         test.region.drop_all_references()
@@ -118,7 +119,7 @@ def loop(condition: Function, body: Function, initial: Sequence[Value]) -> list[
         step.region.drop_all_references()
         return _filled(nodes, initial)
     regions = [test, step] if trips is None else [step]
-    results = builder.emit_with_regions(graph.WhileOp, nodes, nodes, regions, trips=trips)
+    results = emit_with_regions(graph.WhileOp, nodes, nodes, regions, trips=trips)
     return _filled(results, initial)
 
 
@@ -148,7 +149,7 @@ def _scan(op: Source, *args: Value) -> list[Value]:
             place = builder.point(row.shape)
             place.insert(dim, at)
             pairs = zip(whole.parts, row.parts, strict=True)
-            written = (builder.scatter([x], [new], place)[0] for x, new in pairs)
+            written = (scatter([x], [new], place)[0] for x, new in pairs)
             results[n] = Value(whole.dtype, tuple(written))
         return results
 
@@ -195,10 +196,8 @@ def _case(op: Source, index: Value) -> list[Value]:
         return results
 
     def traced(branch: Function) -> Traced:
-        return builder.trace(lambda _: _occupied(branch()))
+        return trace(lambda _: _occupied(branch()))
 
     like = [values.full(shape, 0, dtype) for shape, dtype in op.types]
     regions = [traced(branch) for branch in branches]
-    return _filled(
-        builder.emit_with_regions(graph.CaseOp, [index.node], _occupied(like), regions), like
-    )
+    return _filled(emit_with_regions(graph.CaseOp, [index.node], _occupied(like), regions), like)

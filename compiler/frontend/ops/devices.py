@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from ttc.compiler.frontend import builder, values
+from ttc.compiler.frontend import values
+from ttc.compiler.frontend.regions import emit_with_regions
 from ttc.compiler.frontend.rules import Source, rule
 from ttc.compiler.frontend.values import Value, nodes_of, regrouped
 from ttc.dialects import graph
@@ -42,7 +43,7 @@ def _host(op: Source, *xs: Value) -> list[Value]:
     """What ttc's JAX backend lowers callbacks to."""
     like = [values.full(shape, 0, dtype) for shape, dtype in op.types]
     key = op["backend_config"].value
-    results = builder.emit_with_regions(graph.HostOp, nodes_of(xs), nodes_of(like), (), key=key)
+    results = emit_with_regions(graph.HostOp, nodes_of(xs), nodes_of(like), (), key=key)
     return regrouped(results, like)
 
 

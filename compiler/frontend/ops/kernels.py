@@ -2,7 +2,8 @@
 
 from xdsl.dialects.builtin import SymbolRefAttr
 
-from ttc.compiler.frontend import builder, mlir, values
+from ttc.compiler.frontend import mlir, values
+from ttc.compiler.frontend.regions import emit_with_regions
 from ttc.compiler.frontend.rules import Source, rule
 from ttc.compiler.frontend.values import Value, nodes_of, regrouped
 from ttc.dialects import program
@@ -17,7 +18,7 @@ def _kernel(op: Source, *xs: Value) -> list[Value]:
     for position, alias in enumerate(map(mlir.stablehlo.OutputOperandAlias, aliases)):
         if alias.operand_index != position or alias.output_tuple_indices not in ([], [position]):
             raise UnsupportedError("output_operand_aliases must pair operands and results in order")
-    results = builder.emit_with_regions(
+    results = emit_with_regions(
         program.LaunchOp,
         nodes_of(xs),
         nodes_of(like),

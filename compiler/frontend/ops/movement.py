@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ttc.compiler.frontend import builder, mlir, values
+from ttc.compiler.frontend import builder, mlir, regions, values
 from ttc.compiler.frontend.builder import Node, point, read
 from ttc.compiler.frontend.ops import collectives
 from ttc.compiler.frontend.ops.reduction import COMMUTATIVE, known_function, reduce
@@ -242,14 +242,14 @@ def scatter(
 ) -> list[Value]:
     if combine is None:
         pairs = zip(nodes_of(targets), nodes_of(updates), strict=True)
-        written = [builder.scatter([x], [new], at, guard, unique=unique)[0] for x, new in pairs]
+        written = [regions.scatter([x], [new], at, guard, unique=unique)[0] for x, new in pairs]
         return regrouped(written, targets)
 
     def body(nodes: list[Node]) -> list[Node]:
         return nodes_of(combine(*regrouped(nodes, [*targets, *updates])))
 
     return regrouped(
-        builder.scatter(nodes_of(targets), nodes_of(updates), at, guard, body), targets
+        regions.scatter(nodes_of(targets), nodes_of(updates), at, guard, body), targets
     )
 
 

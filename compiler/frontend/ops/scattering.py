@@ -16,6 +16,7 @@ from ttc.compiler.frontend.dtypes import F32, I32
 from ttc.compiler.frontend.ops.reduction import reduce
 from ttc.compiler.frontend.ops.scanning import scan
 from ttc.compiler.frontend.ops.sorting import sort
+from ttc.compiler.frontend.regions import scatter
 from ttc.compiler.frontend.values import Value, compute, where
 from ttc.dialects import index
 from ttc.dialects.block import PAGE
@@ -150,7 +151,7 @@ def scatter_windows(
         if fn != "second" and not (fn == "add" and _is_zero(target)):
             rows = compute(fn, target.view(shape, inside).widened(), rows)
         parts = zip(target.parts, rows.to(target.dtype).parts, strict=True)
-        new = (builder.scatter([x], [y], inside, guard, unique=True)[0] for x, y in parts)
+        new = (scatter([x], [y], inside, guard, unique=True)[0] for x, y in parts)
         return Value(target.dtype, tuple(new))
 
     size, width = shape[0], rows.size // shape[0]
@@ -182,9 +183,7 @@ def scatter_windows(
         # A place without a window names some other row, since they would all wait for one.
         missing = Value.of(builder.iota((count,), point((count,))[0] % size - size)).node
         numbers = [values.iota(shape[:1], 0).node]
-        [found] = builder.scatter(
-            [missing], numbers, [place.clamp(0, count - 1)], [place], unique=True
-        )
+        [found] = scatter([missing], numbers, [place.clamp(0, count - 1)], [place], unique=True)
         number = read(found, source[:1])
         number = (number - number.clamp(-1, 0) * size).clamp(0, size - 1)
         new = rows.stored().view(target.shape, [number, *source[1:]])

@@ -17,6 +17,7 @@ from ttc.compiler.frontend.ops import bitonic
 from ttc.compiler.frontend.ops.bitonic import CORES, LAUNCH_CYCLES
 from ttc.compiler.frontend.ops.control import repeat
 from ttc.compiler.frontend.ops.reduction import reduce
+from ttc.compiler.frontend.regions import scatter
 from ttc.compiler.frontend.rules import MAX_ELEMENTS
 from ttc.compiler.frontend.values import Value, where
 from ttc.dialects import index
@@ -138,7 +139,7 @@ def _by_rank(given: Sequence[Value], keys: int, count: int) -> list[Value]:
         target, inside = [row, place.clamp(0, count - 1)], [count - 1 - place]
         blanks = (builder.full((batch, count), 0, x.node.dtype) for x in given)
         return [
-            Value(x.dtype, (*builder.scatter([blank], [x.node], target, inside, unique=True),))
+            Value(x.dtype, (*scatter([blank], [x.node], target, inside, unique=True),))
             for blank, x in zip(blanks, given, strict=True)
         ]
     # Few bits are the quicker to repeat.

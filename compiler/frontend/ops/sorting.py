@@ -11,6 +11,7 @@ from ttc.compiler.frontend.builder import Node, point, read
 from ttc.compiler.frontend.dtypes import NUMPY
 from ttc.compiler.frontend.ops import selecting
 from ttc.compiler.frontend.ops.selecting import Before
+from ttc.compiler.frontend.regions import trace
 from ttc.compiler.frontend.rules import Source, rule
 from ttc.compiler.frontend.values import Value, where
 from ttc.dialects import index
@@ -242,7 +243,7 @@ def _key(before: Before, xs: Sequence[Value]) -> tuple[Value, bool] | None:
         tests.extend(before(*pair).node for pair in ((a, b), (a, a), (b, b)))
         return []
 
-    builder.trace(probe, nodes * 2).region.drop_all_references()
+    trace(probe, nodes * 2).region.drop_all_references()
     mixed, left, right = tests
     if mixed.fn not in ("lt", "gt") or Value.of(mixed.args[0]).dtype.kind == "float":
         return None
