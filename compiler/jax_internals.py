@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import callback, checkify, compilation_cache, compiler, debugging, xla_bridge
+from jax._src import callback, checkify, compilation_cache, compiler, config, debugging, xla_bridge
 from jax._src.interpreters import mlir
 from jax._src.lax import linalg
 from jax._src.lib import lapack, xla_client
@@ -211,3 +211,8 @@ def _load(
         options.env_option_overrides = list(xla_flags.items())
         on = xla_client.DeviceList(tuple(devices))
         return text, devices[0].client.compile_and_load(module, on, options)
+
+
+def innermost_lines() -> Any:
+    """In this context, lowering gives an op only its own line, and not those of its callers."""
+    return config.traceback_in_locations_limit(1)

@@ -21,7 +21,7 @@ from torch.utils import _pytree
 from ttc.compiler.input_shapes import UNNAMED, InputShapes, Shape, applied, static
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.sources import Converted
-from ttc.torch._interpreter import Graph, Interpreter, type_of
+from ttc.torch._interpreter import Graph, Interpreter, lower, type_of
 from ttc.torch._tensors import to_numpy
 from ttc.torch._tracing import specialised, traced
 
@@ -130,9 +130,8 @@ def convert(source: Any, input_shapes: InputShapes | None) -> Converted:
         results = zip(Interpreter(graph, widths).results(*given), graph.results, strict=True)
         return [x.astype(type_of(node.meta["val"], True).dtype) for x, node in results]
 
-    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-        types = OrderedDict((names[n], type_of(tensors[n], True)) for n in passed)
-        lowered = jax.jit(forward, keep_unused=True).lower(types)
+    types = OrderedDict((names[n], type_of(tensors[n], True)) for n in passed)
+    lowered = lower(forward, types)
     results = [
         spec.arg.name if spec.kind == OutputKind.USER_OUTPUT else spec.target
         for spec, node in zip(outputs, graph.outputs, strict=True)

@@ -1,11 +1,13 @@
 """Turns a graph of ATen's ops, with static shapes, into a JAX function."""
 
 import operator
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -13,10 +15,13 @@ import jax
 import jax.numpy as jnp
 import torch
 from jax import lax
+from jax.extend.source_info_util import register_exclusion
 from torch.fx import Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
+from ttc import jax_ops
+from ttc.compiler.jax_internals import innermost_lines
 from ttc.runtime.errors import UnsupportedError
 from ttc.torch import _rules
 from ttc.torch._lines import located, modules_of, place_in
@@ -29,6 +34,15 @@ _TRACE_TIME = ("_assert_tensor_metadata", "_assert_scalar", "sym_constrain_range
 _KINKS = re.compile(r"relu|hardtanh|clamp\w*|m(ax|in)imum|[gl][te]|\w*max_pool\w*")
 _MOST_FOLDED = 1 << 22
 
+# The line that JAX records for an op is then the one that `_placed` gives, and not its rule's.
+register_exclusion(f"{Path(__file__).parent}{os.sep}")
+register_exclusion(jax_ops.__file__)
+
+
+def lower(function: Callable[..., Any], *types: Any, **settings: Any) -> Any:
+    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]), innermost_lines():
+        return jax.jit(function, keep_unused=True, **settings).lower(*types)
+
 
 def _call(function: Any) -> Any:
     return function()
@@ -36,8 +50,7 @@ def _call(function: Any) -> Any:
 
 def _placed(node: Node) -> Callable[..., Any]:
     """`_call` as if it stood on the node's line, which JAX then records for profiles and errors."""
-    if (place := place_in(node.meta.get("stack_trace"))) is None:
-        return _call
+    place = place_in(node.meta.get("stack_trace")) or (f"<{node.name}>", 1)
     code = _call.__code__.replace(co_filename=place[0], co_firstlineno=max(place[1] - 1, 0))
     return FunctionType(code, {})
 

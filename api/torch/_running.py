@@ -17,7 +17,7 @@ from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import Array
 from ttc.runtime.loaded import Loaded, OnCard
 from ttc.runtime.model import Model, Options, TensorSpec
-from ttc.torch._interpreter import Graph, Interpreter, type_of
+from ttc.torch._interpreter import Graph, Interpreter, lower, type_of
 from ttc.torch._ranges import Widths
 from ttc.torch._tensors import STORE, Copy, copy_of, to_numpy, to_torch
 
@@ -53,8 +53,7 @@ class Lowered:
             self.messages = list(interpreter.conditions)
             return [*results, *interpreter.conditions.values()]
 
-        with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-            self.source = jax.jit(forward, keep_unused=True, donate_argnums=1).lower(kept, written)
+        self.source = lower(forward, kept, written, donate_argnums=1)
 
     def compile(
         self, options: Options, bound: Mapping[int, Array], external: Sequence[int] = ()

@@ -24,6 +24,7 @@ def test_a_convolutional_net_runs_on_the_card():
     torch.testing.assert_close(got, net(x), rtol=0, atol=5e-3)
     assert report.summary()["target"] == "n150"
     assert {"0", "5"} <= {row["name"] for row in report.summary()["modules"]}
+    assert not any("_rules" in row["name"] for row in report.summary()["source_lines"])
 
 
 def test_attention_on_int64_tokens_and_a_changing_length():
