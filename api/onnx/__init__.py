@@ -1,7 +1,6 @@
 """Turns an ONNX model into StableHLO, by tracing a JAX rule for each node."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -44,7 +43,7 @@ def convert(source: object, input_shapes: InputShapes | None) -> Converted:
         if not all(isinstance(name, str) for name in (*names[0], *names[1], model.graph.name)):
             raise ValueError("a name is not UTF-8")
     with module.context, ir.Location.unknown():
-        _name_nodes(module, list(interpreter.labels))
+        _name_nodes(module, interpreter.modules)
         data = np.frombuffer(model.SerializeToString(), np.uint8)
         module.operation.attributes[ONNX_ATTRIBUTE] = ir.DenseElementsAttr.get(data, signless=False)
     bound = dict(enumerate(weights.values(), len(inputs)))
@@ -95,12 +94,12 @@ def _checked(port: onnx.ValueInfoProto, value: Any) -> Any:
     return value
 
 
-def _name_nodes(module: Any, labels: list[str]) -> None:
+def _name_nodes(module: Any, modules: Mapping[str, str]) -> None:
     """Each op gets its node as its place. Those of JAX's shared functions take their caller's."""
-    # Exporters name a node after the modules that it lies in, as in /encoder/layer.0/MatMul.
-    stacks = (re.sub(r"\.(?=\d)", "/", label.partition(" (")[0]) for label in labels)
-    pairs = zip(stacks, labels, strict=True)
-    places = [ir.Location.name(stack, ir.Location.file(label, 0, 0)) for stack, label in pairs]
+    places = [
+        ir.Location.name(f"{path}/node", ir.Location.file(label, 0, 0))
+        for label, path in modules.items()
+    ]
 
     def visit(op: Any) -> Any:
         found = SCOPE.findall(getattr(op.location, "name_str", ""))

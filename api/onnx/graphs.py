@@ -1,5 +1,6 @@
 """What can be told from a graph without running it."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -25,6 +26,17 @@ def op_of(node: Node) -> str:
 def label(node: Node) -> str:
     """A node without a name goes by that of its result."""
     return f"{node.name or next(filter(None, node.output), '')} ({op_of(node)})"
+
+
+def modules_of(node: Node, label: str) -> str:
+    """With slashes between. Dynamo's exporter notes them, and others name a node after them.
+
+    The note is `['', 'layer', 'layer.0', 'matmul']`, and such a name `/layer.0/MatMul`.
+    """
+    notes = {each.key: each.value for each in node.metadata_props}
+    if scopes := re.findall("'([^']*)'", str(notes.get("pkg.torch.onnx.name_scopes", "")))[:-1]:
+        return str(scopes[-1].replace(".", "/"))
+    return re.sub(r"\.(?=\d)", "/", label.partition(" (")[0]).rpartition("/")[0]
 
 
 def opsets_of(holder: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:

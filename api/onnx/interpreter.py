@@ -98,6 +98,8 @@ class Interpreter:
         self._calls: list[onnx.FunctionProto] = []
         self._count = 0
         self.labels: dict[str, int] = {}
+        self.modules: dict[str, str] = {}
+        """Those that each label's node lies in, with slashes between."""
 
     def run(self, *args: Any) -> list[Any]:
         return self._graph(self._model.graph, Frame(graphs.opsets_of(self._model)), {}, (), *args)
@@ -132,6 +134,7 @@ class Interpreter:
     @contextmanager
     def _blaming(self, node: Node, frame: Frame, scope: Mapping[str, Any]) -> Iterator[None]:
         label = frame.label(node)
+        self.modules.setdefault(label, graphs.modules_of(node, label))
         try:
             with jax.named_scope(f"node#{self.labels.setdefault(label, len(self.labels))}#"):
                 yield

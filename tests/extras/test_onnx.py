@@ -8,6 +8,7 @@ from extras.onnx_helpers import RANDOM, assert_same, converted, expected, ints, 
 
 import ttc
 from ttc import cli, sources
+from ttc.onnx import graphs
 
 X, MASK = normal(3, 64), np.array([1, 0, 1])
 
@@ -56,6 +57,13 @@ def test_a_proto_keeps_its_names_and_is_not_changed():
     report = exe.profile(X, MASK)
     assert_same(report.outputs, expected(model, X, MASK), 1e-3)
     assert "dot_general at /dense/MatMul (MatMul)\n" in str(report)
+
+
+def test_modules_come_from_the_names_and_notes_of_either_exporter():
+    node = onnx.helper.make_node("Relu", [], [], "/encoder/layer.0/Relu")
+    assert graphs.modules_of(node, graphs.label(node)) == "/encoder/layer/0"
+    node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value="['', 'a', 'a.1.b', 'relu']")
+    assert graphs.modules_of(node, graphs.label(node)) == "a/1/b"
 
 
 def test_commands(path, tmp_path):
