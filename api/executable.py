@@ -26,7 +26,7 @@ from ttc.runtime.parameters import Store, embedded, matched, use
 from ttc.runtime.recipes import Source
 from ttc.runtime.reports import Report
 from ttc.runtime.simulator import device_for
-from ttc.sources import resolve, stored_weights
+from ttc.sources import Dynamic, resolve, stored_weights
 from ttc.terminal import showing_progress
 from ttc.weights import Weights, by_name
 
@@ -43,8 +43,10 @@ _compiling = AwaitedLock()
 class Executable:
     """A compiled model. `ttc.compile` and `ttc.load` make one."""
 
-    def __init__(self, model: Model, weights: Weights | None = None) -> None:
-        self._model = model
+    def __init__(
+        self, model: Model, weights: Weights | None = None, dynamic: Dynamic | None = None
+    ) -> None:
+        self._model, self._dynamic = model, dynamic
         with as_errors():
             is_given = model.parameters and weights is not None
             self._sources = matched(model, by_name(weights or {})) if is_given else None
@@ -78,6 +80,7 @@ class Executable:
             else:
                 without_math = estimate.float_programs(model)
         report = Report(model.name)
+        report._dynamic = self._dynamic
         with as_errors():
             recorder = profiling.recorder(report, without_math=without_math, model=model)
             outputs = self._launcher.run(arrays, recorder)
@@ -158,7 +161,8 @@ def compile(
     given = found.input_shapes, entry, dump_ir, found.weights, autotune
     model = compile_model(found.module, options, *given, parameters=parameters)
     effects.warn(model)
-    return Executable(model, found.weights)
+    dynamic = Dynamic(source, input_shapes, entry) if input_shapes else None
+    return Executable(model, found.weights, dynamic)
 
 
 def _time_alone(model: Model) -> float:

@@ -73,6 +73,15 @@ class Source:
     weights: Weights | None
 
 
+@dataclass(frozen=True)
+class Dynamic:
+    """A model whose shapes the caller fixed, and which can so be compiled for others."""
+
+    source: object
+    input_shapes: InputShapes
+    entry: str | None
+
+
 def format_of(source: object) -> Format | None:
     """A pipe gives its bytes once, so it is never looked at."""
     head, suffix = b"", None

@@ -15,6 +15,8 @@ from ttc.cli.outputs import check_outputs, show_report
 from ttc.commands import PATH, say
 
 _MOST_TENSORS_ADVISED = 128
+_NO_GAIN = "\nNo other format, card or number of chips is predicted to save 3%."
+_NOT_TRIED = "\n--advise predicts the gain of other formats, batches, cards and chips."
 
 
 @click.command()
@@ -38,28 +40,24 @@ def profile(
     **settings: Any,
 ) -> None:
     """Predict a model's time, and show where it goes."""
+    from ttc.sources import Dynamic
     from ttc.terminal import showing_progress
 
     check_outputs([trace, html], [source, *inputs, settings["weights"]])
     model, weights = model_of(source, **settings)
     arrays = arrays_for(model, inputs, seed)
+    # A pipe gives its bytes once.
+    shapes = settings["input_shapes"] if source.is_file() else None
+    dynamic = Dynamic(source, shapes, settings["entry"]) if shapes else None
     with showing_progress():
-        executable = ttc.Executable(model, weights)
+        executable = ttc.Executable(model, weights, dynamic)
         report = executable.profile(*arrays, timing_only=timing_only)
         is_small = len(model.tensors) <= _MOST_TENSORS_ADVISED and not as_json
         if is_advised := is_small if advise is None else advise:
             ttc.advise(report)
     show_report(report, as_json, trace, html)
     if not as_json and not report._advice and advise is not False:
-        none = "No other format, card or number of chips is predicted to save 3%."
-        say(
-            "\n"
-            + (
-                none
-                if is_advised
-                else "--advise predicts the gain of other formats, cards and chips."
-            )
-        )
+        say(_NO_GAIN if is_advised else _NOT_TRIED)
 
 
 @click.command()

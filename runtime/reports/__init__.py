@@ -43,6 +43,8 @@ class Report:
         self._chips = Chips()
         self._advice: list[Advice] = []
         """What `ttc.advise` has found."""
+        self._dynamic: Any = None
+        """With which it can try another batch, if the report is of one model that has any."""
         self._spent = defaultdict[Origin, float](float)
         self._runs: list[tuple[Model | None, float]] = []
         """Each model that has followed another, and when."""

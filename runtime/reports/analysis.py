@@ -85,7 +85,7 @@ class Advice:
     """The same, for `ttc.compile` and `torch.compile`."""
     device_ns: float
     gain: float
-    """The share of the time that it saves."""
+    """The share of the time that it saves, for each sample."""
     estimated_share: float
     price: str
 

@@ -15,7 +15,7 @@ import pytest
 from click.testing import CliRunner
 
 import ttc
-from ttc import cli, terminal
+from ttc import advice, cli, terminal
 from ttc.executable import compile_model
 from ttc.hardware.cards import CARDS
 from ttc.runtime import estimate
@@ -214,11 +214,11 @@ def test_advice_gives_the_gain_that_it_predicts():
     report = ttc.compile(lowered, target="n150", weights=weights).profile(
         arrays[0], timing_only=True
     )
-    advice = ttc.advise(report)
-    assert {"--weight-dtype bfp8_b", "--target p150"} <= {each.flags for each in advice}
-    assert advice[0].gain == max(each.gain for each in advice) and advice[0].flags in str(report)
-    followed = ttc.compile(lowered, weights=weights, **{"target": "n150"} | advice[0].options)
-    assert followed.profile(arrays[0]).device_ns == pytest.approx(advice[0].device_ns, rel=0.01)
+    found = ttc.advise(report)
+    assert {"--weight-dtype bfp8_b", "--target p150"} <= {each.flags for each in found}
+    assert found[0].gain == max(each.gain for each in found) and found[0].flags in str(report)
+    followed = ttc.compile(lowered, weights=weights, **{"target": "n150"} | found[0].options)
+    assert followed.profile(arrays[0]).device_ns == pytest.approx(found[0].device_ns, rel=0.01)
 
 
 def test_the_page_draws_the_chip_and_keeps_names_as_text(saved, tmp_path):
@@ -272,3 +272,21 @@ def test_a_terminal_shows_progress_and_the_cores(saved, monkeypatch):
     last = text.decode().rpartition(f"{len(report.programs)} launches done")[2]
     assert last.count("# ") == report.programs[-1].cores and "\x1b[2J" not in text.decode()
     assert last.count("# ") + last.count(". ") == np.prod(CARDS["p150"].grid)
+
+
+def test_advice_names_a_batch_and_a_sharding(monkeypatch):
+    monkeypatch.setattr(advice, "_of_formats", lambda _: ())
+    monkeypatch.setattr(advice, "_MORE_CHIPS", {})
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 1024"), "bfloat16")
+    exported = jax.export.export(jax.jit(jnp.negative))(rows)
+
+    def profiled(**options):
+        executable = ttc.compile(exported, "p300", **{"input_shapes": [(512, 1024)]} | options)
+        return executable.profile(*ones(executable.arguments[0].shape), timing_only=True)
+
+    report = profiled()
+    found = {each.flags: each for each in ttc.advise(report)}
+    for flags, runs in (("--input-shape 2048x1024", 4), ("--data-parallel", 1)):
+        followed = profiled(**found[flags].options).device_ns
+        assert followed == pytest.approx(found[flags].device_ns, rel=0.01)
+        assert 1 - followed / runs / report.device_ns == pytest.approx(found[flags].gain, abs=0.01)
