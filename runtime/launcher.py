@@ -41,6 +41,16 @@ origins = ContextVar[tuple[tuple[Origin, int], ...]]("origins", default=())
 """Those of the step that is being launched."""
 
 
+@contextmanager
+def put_down_to(own: tuple[tuple[Origin, int], ...]) -> Iterator[None]:
+    """A launch that runs beside a collective keeps its own."""
+    token = origins.set(origins.get() or own)
+    try:
+        yield
+    finally:
+        origins.reset(token)
+
+
 @dataclass(frozen=True)
 class Lifetimes:
     """The tensors of a block to drop as each step starts, and as it ends."""
@@ -299,15 +309,12 @@ class Launcher(Runner[Buffer, LaunchFunction | None]):
             operands = inputs + new
             args = [word for each in program.arguments for word in self._words(each, operands)]
             buffers = [b.whole if isinstance(b, L1Part) else b for b in operands]
-            origins.set(step.origins)
-            with L1_LOCK:
+            with L1_LOCK, put_down_to(step.origins):
                 self._start(step, operands, buffers, args, launch)
         except Error as error:
             sources = "".join(f"\n  from {source}" for source in program.sources[:8])
             error.args = (f"{error}\n  in program {program.name}{sources}",)
             raise
-        finally:
-            origins.set(())
         return inputs[: step.in_place] + new
 
     def _words(self, arguments: Arguments, operands: list[Buffer]) -> list[int]:

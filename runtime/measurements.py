@@ -148,13 +148,20 @@ class ProgramReport:
         """The cycles of each call of a kernel in Python, if the launch had `timeline=True`."""
         return np.frombuffer(self._result.calls(), _CALL)
 
-    def timeline(self) -> list[Span]:
-        """Each processor's work and stalls, in order. The launch must have had `timeline=True`."""
+    def timeline(self, only: int | None = None) -> list[Span]:
+        """Each processor's work and stalls, in order. The launch must have had `timeline=True`.
+
+        `only` is the position of one core.
+        """
+        cores = list(zip(self._result.cores, self.cycles.sum(axis=2).tolist(), strict=True))
+        every = np.frombuffer(self._result.stalls(), _STALL)
+        if only is not None:
+            cores, every = [cores[only]], every[every["core"] == cores[only][0]]
         stalls: dict[tuple[int, int], list[tuple[int, float, float]]] = {}
-        for core, processor, *stall in np.frombuffer(self._result.stalls(), _STALL).tolist():
+        for core, processor, *stall in every.tolist():
             stalls.setdefault((core, processor), []).append(tuple(stall))
         spans, rate = [], self.card.clock_ghz
-        for core, ends in zip(self._result.cores, self.cycles.sum(axis=2).tolist(), strict=True):
+        for core, ends in cores:
             place = self._coordinates(core)
             for processor, (name, last) in enumerate(zip(PROCESSORS, ends, strict=True)):
                 now = 0.0

@@ -11,7 +11,7 @@ from typing import Protocol, cast
 from ttc.hardware.systems import SYSTEMS
 from ttc.runtime import layout, shards
 from ttc.runtime.errors import Error, InvalidInputError
-from ttc.runtime.launcher import L1_LOCK, HostFunction, LaunchFunction, Runner
+from ttc.runtime.launcher import L1_LOCK, HostFunction, LaunchFunction, Runner, put_down_to
 from ttc.runtime.layout import Array
 from ttc.runtime.lost_nans import WatchfulLauncher, pass_on, watching
 from ttc.runtime.measurements import MeshReport
@@ -164,7 +164,7 @@ class MeshLauncher(Runner[Shards, _Active]):
             pass_on(tensor, ends, partial(self.mesh.launch, program, buffers))
 
         def start(beside: Mapping[int, Beside]) -> None:
-            with _naming(program), L1_LOCK:
+            with _naming(program), L1_LOCK, put_down_to(step.origins):
                 if active.launch is None:
                     self.mesh.launch(program, buffers, beside)
                 else:

@@ -190,6 +190,7 @@ class Collective:
     outputs: tuple[int]
     overlaps: bool = False
     """Whether the next step is a launch on other cores, and the two run as one program."""
+    origins: tuple[tuple[Origin, int], ...] = ()
 
 
 Step = Launch | While | Case | Host | Collective

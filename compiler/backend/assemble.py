@@ -192,11 +192,12 @@ class Steps:
                     steps.append(model.Host(op.key.data, inputs, outputs))
                 case graph.CollectiveOp():
                     overlaps = op in partners
-                    key = op.kind, op.groups, op.source.type, op.location, overlaps
+                    key = op.kind, op.groups, op.source.type, describe(op), overlaps
                     fresh = len(self.collectives), op, overlaps
                     number, *_ = self.collectives.setdefault(key, fresh)
                     ends = (inputs[0],), (outputs[0],)
-                    steps.append(model.Collective(number, op.members, *ends, overlaps))
+                    origins = origins_of(op.location)
+                    steps.append(model.Collective(number, op.members, *ends, overlaps, origins))
                 case graph.WeightOp():
                     self.weights.append(op)
                 case graph.ConstantOp():

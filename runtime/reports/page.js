@@ -7,6 +7,9 @@ const STATE_COLOURS = ["#2f9e6e", "#f0b429", "#e8743b", "#4c9be8", "#2b5fb0", "#
 const NOC_COLOURS = ["#1d8fe0", "#ec6a2c"];
 const STAGE = "#2f9e6e", SLOWEST = "#d6336c";
 const NODE_LABELS = { dram: "DRAM", ethernet: "ETH", pcie: "PCIe", arc: "ARC" };
+// The programs in their table's order. If it has to scroll, the longest come first.
+const listed = [...(data.programs ?? []).keys()];
+if (listed.length > 10) listed.sort((a, b) => data.programs[b].device_ns - data.programs[a].device_ns);
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -36,20 +39,27 @@ function size(bytes) {
   return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB"][power]}`;
 }
 
-function drawLaunches(chosen) {
-  const chips = data.chips?.map((each) => each.chip) ?? [], left = chips.length ? 56 : 0, step = chips.length > 8 ? 14 : 24;
+function drawLaunches() {
+  const chips = data.chips ? [...new Set(data.order.map(([, , , chip]) => chip))].sort((a, b) => a - b) : [];
+  const left = chips.length ? 56 : 0, step = chips.length > 8 ? 14 : 24;
   const total = Math.max(...data.order.map(([, , ns, , start]) => start + ns)), scale = (1200 - left) / total;
-  const bars = data.order.map(([number, dispatch, ns, chip, start]) => {
-    const text = `${data.programs[number].name}: ${time(ns)}`, x = left + start * scale, y = step * Math.max(chips.indexOf(chip), 0);
-    return [
-      box(x, y + step / 4, dispatch * scale, step / 3, LINE, `dispatch: ${time(dispatch)}`),
-      box(x + dispatch * scale, y, (ns - dispatch) * scale, step - 4, data.details[number].collective ? NOC_COLOURS[1] : ACCENT, text,
-        { class: "pick", opacity: number === chosen ? 1 : 0.35, onclick: () => choose(number) }),
-    ];
-  });
-  const which = data.order.length < data.launches ? `the first ${data.order.length} launches` : "launches";
+  // One path holds all the launches of a program, so that thousands of them draw at once.
+  const outlines = data.programs.map(() => ""), bar = (x, y, width, height) => `M${x} ${y}h${width}v${height}h${-width}z`;
+  let dispatches = "";
+  for (const [number, dispatch, ns, chip, start] of data.order) {
+    const x = left + start * scale, y = step * Math.max(chips.indexOf(chip), 0);
+    dispatches += bar(x, y + step / 4, dispatch * scale, step / 3);
+    outlines[number] += bar(x + dispatch * scale, y, (ns - dispatch) * scale, step - 4);
+  }
+  const bars = data.programs.map((program, number) =>
+    svg("path", { class: "pick launch", d: outlines[number], fill: data.details[number].collective ? NOC_COLOURS[1] : ACCENT, onclick: () => choose(number) },
+      tip(`${program.name}: ${time(program.device_ns / program.launches)} a launch`)));
+  const launches = data.chips?.filter((c) => chips.includes(c.chip)).reduce((sum, c) => sum + c.launches, 0) ?? data.launches;
+  const which = (data.order.length < launches ? `the first ${data.order.length} launches` : "launches") +
+    (chips.length < data.chips?.length ? ` of ${chips.length} of the ${data.chips.length} chips` : "");
   const bottom = step * Math.max(chips.length, 1) + 10, names = chips.map((chip, row) => label(0, step * (row + 0.6), `chip ${chip}`));
-  show("launches", canvas(1200, bottom + 8, bars, names, label(1200, bottom, time(total), "end"),
+  show("launches", canvas(1200, bottom + 8, svg("path", { d: dispatches, fill: LINE }, tip("dispatch")), bars, names,
+    label(1200, bottom, time(total), "end"),
     label(0, bottom, `${which} in order, each after its dispatch${chips.length ? "; collectives are orange" : ""}`)));
 }
 
@@ -69,7 +79,7 @@ function drawChips() {
   show("links", table({
     chips: (l) => `${l.chip} to ${l.neighbour}`, link: (l) => l.link, sent: (l) => size(l.bytes), packets: (l) => l.packets,
     busy: (l) => percent(l.use),
-  }, data.links));
+  }, [...data.links].sort((a, b) => b.use - a.use)));
 }
 
 function drawOrigins() {
@@ -115,7 +125,8 @@ function drawTable() {
     matrix: (p) => percent(p.matrix_use), vector: (p) => percent(p.vector_use), DRAM: (p) => size(p.dram_bytes),
     NoC: (p) => size(p.noc_bytes), L1: (p) => size(p.l1_bytes), roofline: (p) => percent(p.roofline_share),
   };
-  show("programs", table(columns, data.programs, (number) => ({ tabindex: 0, onfocus: () => choose(number), onclick: () => choose(number) })));
+  show("programs", table(columns, listed.map((number) => data.programs[number]),
+    (row) => ({ tabindex: 0, onfocus: () => choose(listed[row]), onclick: () => choose(listed[row]) })));
 }
 
 function drawStages(stages, atX, atY, margin) {
@@ -266,13 +277,13 @@ function drawMemory(detail) {
 
 function choose(number) {
   const program = data.programs[number], detail = data.details[number];
-  document.querySelectorAll("#programs tbody tr").forEach((row, index) => row.setAttribute("aria-selected", index === number));
+  document.querySelectorAll("#programs tbody tr").forEach((row, index) => row.setAttribute("aria-selected", listed[index] === number));
   show("name", `${program.name} is limited by ${program.limit}`);
   show("advice", program.advice);
-  show("sources", [...program.sources, ...data.python[number], data.note ?? ""].join("\n"));
+  show("sources", [...data.places[number], ...data.python[number], data.note ?? ""].join("\n"));
   show("kernels", Object.entries(detail.kernels).map(([role, source]) =>
     html("details", {}, html("summary", {}, role), html("pre", {}, source))));
-  drawLaunches(number);
+  document.querySelectorAll(".launch").forEach((bars, index) => bars.setAttribute("opacity", index === number ? 1 : 0.35));
   drawCore(detail, detail.slowest);
   drawRoofline(number);
   drawMemory(detail);
@@ -289,6 +300,7 @@ if (data.comparison) {
     (data.untraced_launches ? ` (${data.untraced_launches} without a trace)` : "") + `. DRAM traffic: ${size(data.dram_bytes)}. ` +
     `${percent(data.estimated_share)} of the time rests on estimated costs.` +
     (data.chips ? ` Collectives take ${time(data.collective_ns)} that nothing hides.` : ""));
+  drawLaunches();
   drawTable();
   drawOrigins();
   drawChips();

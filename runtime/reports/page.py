@@ -1,8 +1,9 @@
 """The HTML report: page.html, with the figures as JSON and page.js to draw them."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from ttc.runtime.reports.trace import STATES
 _SAMPLES = 400
 # The longest programs have a timeline for every core, and the others for their slowest.
 _PROGRAMS_IN_FULL = 8
-_MAX_LAUNCHES = 4000
+_MAX_LAUNCHES = 6000
 
 
 def render(
@@ -31,6 +32,12 @@ def render(
 ) -> str:
     numbers = {group: number for number, group in enumerate(groups)}
     longest = sorted(groups, key=lambda group: -group.device_ns)[:_PROGRAMS_IN_FULL]
+    chips = _drawn_chips(launches)
+    bars = (
+        (numbers[group], round(launch.dispatch_ns), round(launch.device_ns), launch.chip, round(at))
+        for launch, group, at in zip(launches, order, starts, strict=True)
+        if launch.chip in chips
+    )
     data = {
         **summary,
         "processors": PROCESSORS,
@@ -38,17 +45,22 @@ def render(
         "states": [STATES[cause] for cause in CAUSES],
         "kinds": floor.KINDS,
         "cards": {group.first.card.name: _card(group.first.card) for group in groups},
+        "places": [text.by_place(row["sources"]) for row in summary["programs"]],
         "python": [list(text.python_tables(row)) for row in summary["programs"]],
         "details": [
             _details(group, group in longest) | {"stages": row["stages"]}
             for group, row in zip(groups, summary["programs"], strict=True)
         ],
-        "order": [
-            (numbers[group], launch.dispatch_ns, launch.device_ns, launch.chip, start)
-            for launch, group, start in zip(launches[:_MAX_LAUNCHES], order, starts, strict=False)
-        ],
+        "order": list(islice(bars, _MAX_LAUNCHES)),
     }
     return filled(data)
+
+
+def _drawn_chips(launches: Sequence[ProgramReport]) -> set[int]:
+    """As many as can have all their launches drawn, evenly spaced, and at least one."""
+    chips = sorted({launch.chip for launch in launches})
+    count = max(1, _MAX_LAUNCHES * len(chips) // max(len(launches), 1))
+    return set(chips[:: max(1, math.ceil(len(chips) / count))])
 
 
 def filled(data: Mapping[str, Any]) -> str:
@@ -78,8 +90,7 @@ def _details(group: Group, in_full: bool) -> dict[str, Any]:
     launch = group.first
     cycles = max(launch.kernel_cycles, 1)
     slowest = int(launch.cycles.sum(axis=2).max(axis=1).argmax()) if launch.cores else 0
-    shown = launch.core_coordinates if in_full else launch.core_coordinates[slowest : slowest + 1]
-    timelines = _timelines(launch, set(shown))
+    timelines = _timelines(launch, None if in_full or not launch.cores else slowest)
     return {
         "card": launch.card.name,
         "collective": group.collective is not None,
@@ -117,14 +128,14 @@ def _regions(group: Group, core: int) -> Sequence[Region]:
     return [region for region, placed in pairs if launch.core_coordinates[core] in placed.cores]
 
 
-def _timelines(launch: ProgramReport, cores: set[tuple[int, int]]) -> dict[Any, list[str]]:
+def _timelines(launch: ProgramReport, only: int | None) -> dict[Any, list[str]]:
     """For each core and processor, a digit of CAUSES at evenly spaced moments."""
     moments = (np.arange(_SAMPLES) + 0.5) * launch.kernel_ns / _SAMPLES
+    cores = launch.core_coordinates if only is None else [launch.core_coordinates[only]]
     timelines = {core: [""] * len(PROCESSORS) for core in cores}
-    for (core, processor), track in groupby(launch.timeline(), key=lambda span: span[:2]):
-        if core in cores:
-            spans = list(track)
-            found = np.searchsorted([span.end_ns for span in spans], moments).tolist()
-            causes = (CAUSES.index(spans[index].cause) for index in found if index < len(spans))
-            timelines[core][PROCESSORS.index(processor)] = "".join(map(str, causes))
+    for (core, processor), track in groupby(launch.timeline(only), key=lambda span: span[:2]):
+        spans = list(track)
+        found = np.searchsorted([span.end_ns for span in spans], moments).tolist()
+        causes = (CAUSES.index(spans[index].cause) for index in found if index < len(spans))
+        timelines[core][PROCESSORS.index(processor)] = "".join(map(str, causes))
     return timelines

@@ -1,5 +1,6 @@
 """A report's summary, for the terminal."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,9 @@ _HEADINGS = (
     *("matrix", "vector", "DRAM", "NoC", "L1", "roofline"),
 )
 _MAX_SOURCES = 12
-_MAX_LINKS = 16
+_MAX_LINKS = 8
+_MAX_CHIPS = 8
+_MAX_PLACES = 6
 _MAX_PROGRAMS = 20
 _FEW_SOURCES = 3
 _MAX_EXPLAINED = 8
@@ -52,13 +55,25 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
     for row in longest[:_MAX_EXPLAINED] if rows[_MAX_EXPLAINED:] else rows:
         yield f"\n{row['name']}{' (scalar code)' * row['scalar']}: {row['advice']}"
         yield from (_stage(*each) for each in enumerate(row["stages"]))
-        yield from (f"  {source}" for source in row["sources"][:_MAX_SOURCES])
-        if (more := len(row["sources"]) - _MAX_SOURCES) > 0:
+        places = by_place(row["sources"])
+        yield from (f"  {place}" for place in places[:_MAX_PLACES])
+        if (more := len(places) - _MAX_PLACES) > 0:
             yield f"  and {more} more"
         yield from python_tables(row)
     if note := summary.get("note"):
         yield f"\n{note}"
     yield from _advice(summary["advice"])
+
+
+def by_place(sources: Sequence[str]) -> list[str]:
+    """One line for all the ops of a place."""
+    ops = defaultdict[str, list[str]](list)
+    for op, found, place in (source.partition(" at ") for source in sources):
+        ops[found + place if found else op].append(op * bool(found))
+    return [
+        ", ".join([first, *(op.rpartition(".")[2] for op in more if op)]) + place
+        for place, (first, *more) in ops.items()
+    ]
 
 
 def _origins(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -123,9 +138,14 @@ def _chips(summary: Mapping[str, Any]) -> Iterator[str]:
         f"hides, {exposed / summary['device_ns']:.0%} of the time.\n"
     )
     rows = [["chip", "launches", "time", "in collectives", "waiting for others", "DRAM"]]
-    for chip in summary["chips"]:
-        counts = (str(chip[name]) for name in ("chip", "launches"))
-        rows.append([*counts, *(time_text(chip[t]) for t in times), size_text(chip["dram_bytes"])])
+    chips = {str(chip["chip"]): chip for chip in summary["chips"]}
+    if len(chips) > _MAX_CHIPS:
+        columns = {key: sorted(chip[key] for chip in chips.values()) for key in chips[min(chips)]}
+        ranks = {"least": 0, "median": len(chips) // 2, "most": -1}
+        chips = {name: {k: own[n] for k, own in columns.items()} for name, n in ranks.items()}
+    for name, chip in chips.items():
+        figures = str(chip["launches"]), *(time_text(chip[t]) for t in times)
+        rows.append([name, *figures, size_text(chip["dram_bytes"])])
     yield from table(rows, left=1)
     links = sorted(summary["links"], key=lambda link: -link["use"])
     rows = [["Ethernet link", "sent", "packets", "busy"]]

@@ -7,6 +7,8 @@ from ttc.runtime.measurements import PROCESSORS, ProgramReport
 from ttc.runtime.reports.analysis import Group
 
 Event = dict[str, Any]
+_Span = tuple[tuple[int, int], str, str, float, float]
+"""A core, a processor, a name, and when it begins and ends."""
 
 STATES = {
     "busy": "busy",
@@ -17,6 +19,8 @@ STATES = {
     "semaphore": "waits on a semaphore",
     "handover": "waits for another compute thread",
 }
+# Perfetto holds a trace in the browser's memory.
+_MOST_CORE_SLICES = 200_000
 
 
 def events(
@@ -24,41 +28,44 @@ def events(
 ) -> Iterator[Event]:
     """Process 0 holds the launches, and each core is a process with a thread for each processor.
 
-    Only a program's first launch shows its stalls. In later ones a processor has one slice.
+    Only a program's first launch shows its stalls and sources. In later ones a processor has
+    one slice, until there are too many.
     """
     yield _name("process", 0, 0, "launches (predicted)")
     chips = sorted({launch.chip for launch in launches})
     if len(chips) > 1:
         yield from (_name("thread", 0, chip, f"chip {chip}") for chip in chips)
     processes: dict[tuple[int, tuple[int, int]], int] = {}
-    detailed: set[Group] = set()
+    detailed, room = set[Group](), _MOST_CORE_SLICES
     for launch, group, now in zip(launches, groups, starts, strict=True):
-        chip = launch.chip
-        for core in launch.core_coordinates:
-            if (chip, core) not in processes:
+        chip, start = launch.chip, now + launch.dispatch_ns
+        yield _slice(0, chip, "dispatch", now, start)
+        spans, args = list[_Span](), {}
+        if launch is group.first and group not in detailed:
+            spans = [(*span[:2], STATES[span.cause], *span[3:]) for span in launch.timeline()]
+            args = {"args": {"sources": list(group.program.sources) if group.program else []}}
+            detailed.add(group)
+        elif room > 0:
+            spans = _whole_spans(launch)
+            room -= len(spans)
+        yield _slice(0, chip, launch.name, start, now + launch.device_ns) | args
+        for core, name, state, begin, end in spans:
+            if (process := processes.get((chip, core))) is None:
                 process = processes[chip, core] = len(processes) + 1
                 where = f"chip {chip}, " * (len(chips) > 1)
                 yield _name("process", process, 0, f"{where}core {core}")
-                for name in PROCESSORS:
-                    yield _name("thread", process, _thread(process, name), name)
-        start = now + launch.dispatch_ns
-        yield _slice(0, chip, "dispatch", now, start)
-        sources = {"sources": list(group.program.sources) if group.program else []}
-        yield _slice(0, chip, launch.name, start, now + launch.device_ns) | {"args": sources}
-        if group in detailed or launch is not group.first:
-            ends = (launch.cycles.sum(axis=2) / launch.card.clock_ghz).tolist()
-            spans = [
-                (core, name, launch.name, 0.0, end)
-                for core, row in zip(launch.core_coordinates, ends, strict=True)
-                for name, end in zip(PROCESSORS, row, strict=True)
-                if end
-            ]
-        else:
-            spans = [(*span[:2], STATES[span.cause], *span[3:]) for span in launch.timeline()]
-            detailed.add(group)
-        for core, name, state, begin, end in spans:
-            process = processes[chip, core]
+                yield from (_name("thread", process, _thread(process, n), n) for n in PROCESSORS)
             yield _slice(process, _thread(process, name), state, start + begin, start + end)
+
+
+def _whole_spans(launch: ProgramReport) -> list[_Span]:
+    ends = (launch.cycles.sum(axis=2) / launch.card.clock_ghz).tolist()
+    return [
+        (core, name, launch.name, 0.0, end)
+        for core, row in zip(launch.core_coordinates, ends, strict=True)
+        for name, end in zip(PROCESSORS, row, strict=True)
+        if end
+    ]
 
 
 def _thread(process: int, processor: str) -> int:

@@ -47,6 +47,20 @@ def test_a_sharded_module_takes_whole_arrays_and_is_saved(tmp_path):
         assert shown in result.output, result.output
 
 
+def test_collectives_count_for_their_modules_and_layers_share_a_program():
+    def layers(x):
+        for n in range(2):
+            with jax.named_scope(f"layer_{n}"):
+                x = x - x.mean(0)
+        return x
+
+    x = np.ones((64, 32), np.float32)
+    executable = ttc.compile(jax.jit(layers).lower(x), "p300", 1, data_parallel=True)
+    summary = executable.profile(x).summary()
+    assert all(row["name"].startswith("layer_") for row in summary["modules"])
+    assert [row["launches"] for row in summary["programs"] if "gather" in row["name"]] == [2]
+
+
 def test_a_lost_nan_is_followed_to_other_chips():
     def masked(x, w, keeps):
         return jnp.where(keeps, x @ w, 0)
