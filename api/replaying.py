@@ -55,7 +55,7 @@ def replay(
     `strict` makes a fault of each hazard that the chip may survive.
     """
     with as_errors():
-        folder = Path(path)
+        folder = Path(path).parent if Path(path).name == capture.MANIFEST else Path(path)
         found = capture.load(folder)
         if check and timing_only:
             raise InvalidInputError("a replay for timing only has no results to check")

@@ -39,7 +39,7 @@ def record(
     folder = folder.resolve()
     _check_replaceable(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    partial = folder.with_name(files.partial_name())
+    partial, old = (folder.with_name(files.partial_name()) for _ in range(2))
     try:
         (partial / "data").mkdir(parents=True)
         with tempfile.TemporaryDirectory(prefix="ttc-") as scratch:
@@ -52,10 +52,16 @@ def record(
         made = capture.load(partial)
         _check_replaceable(folder)
         if folder.exists():
-            shutil.rmtree(folder)
+            folder.rename(old)
         partial.rename(folder)
+    except OSError as error:
+        raise InvalidInputError(f"{folder}: cannot write: {error.strerror}") from None
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        # The earlier capture is removed only once the new one stands in its place.
+        if old.exists() and not folder.exists():
+            old.rename(folder)
+        for left in (partial, old):
+            shutil.rmtree(left, ignore_errors=True)
     return made
 
 
@@ -111,8 +117,10 @@ def _run(
     # A copy, since the modules beside the original would hide the script's own.
     recorder = shutil.copy(_HERE / "recorder.py", scratch)
     status = subprocess.call([*interpreter, recorder, scratch / "settings.json", *command])
+    if (scratch / "errno").exists():
+        raise OSError(number := int((scratch / "errno").read_text()), os.strerror(number))
     if (scratch / "error").exists():
-        raise UnsupportedError((scratch / "error").read_text())
+        raise UnsupportedError((scratch / "error").read_text("utf-8"))
     if status or not (scratch / "record.json").exists():
         ending = f"died of signal {-status}" if status < 0 else f"ended with status {status}"
         raise InvalidInputError(f"{command[0]} {ending}, so nothing was captured")

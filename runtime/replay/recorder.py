@@ -93,9 +93,9 @@ class Recorder:
         self._watch(self.ttnn._ttnn.device.CreateDevice)
         self._watch(self.ttnn._ttnn.multi_device.open_mesh_device)
 
-    def fail(self, message: str) -> NoReturn:
+    def fail(self, message: str, file: str = "error") -> NoReturn:
         """No exception can leave a callback, and the script must not go on unrecorded."""
-        (self.scratch / "error").write_text(message)
+        (self.scratch / file).write_text(message, "utf-8", "replace")
         sys.stdout.flush()
         os._exit(1)
 
@@ -373,7 +373,11 @@ class Recorder:
             return None
         self._contents[memory, address] = (number, name)
         if not (path := self.folder / "data" / name).exists():
-            path.write_bytes(zlib.compress(data, 1))
+            try:
+                path.write_bytes(zlib.compress(data, 1))
+            except OSError as error:
+                path.unlink(missing_ok=True)  # The scratch folder may be on the same full disk.
+                self.fail(str(error.errno), "errno")
         return name
 
     def finish(self) -> None:

@@ -5,6 +5,7 @@ import hashlib
 import json
 import sys
 import zlib
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -14,7 +15,7 @@ from simulator.kit import tilize
 
 import ttc
 from ttc import cli
-from ttc.runtime.replay import capture, comparing, tensors
+from ttc.runtime.replay import capture, capturing, comparing, tensors
 
 READER = """void kernel_main() {
     InterleavedAddrGen<true> from{get_arg_val<uint32_t>(0), get_tile_size(0)};
@@ -285,6 +286,23 @@ def test_a_failed_capture_changes_nothing(folder, tmp_path):
     assert "is not a program" in message("no-python", folder.path, script)
     assert "no such script" in message(sys.executable, folder.path, tmp_path / "none.py")
     assert "is not a capture" in message(sys.executable, tmp_path, script)
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(28, "No space left on device")])
+def test_a_capture_that_is_stopped_last_keeps_the_earlier_one(folder, tmp_path, monkeypatch, error):
+    before, rename = sorted(folder.save().parent.rglob("*")), Path.rename
+    chip = {"arch": "blackhole", "grid": (11, 10), "dram_banks": 8}
+    monkeypatch.setattr(capturing, "_run", lambda *_: folder.capture | {"chip": chip})
+
+    def stop(path, target):
+        if target == folder.path and not any((path / "data").iterdir()):
+            raise error
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", stop)
+    with pytest.raises((KeyboardInterrupt, ttc.InvalidInputError)):
+        capturing.record(sys.executable, [__file__], folder.path)
     assert sorted(tmp_path.rglob("*")) == before
 
 
