@@ -14,7 +14,7 @@ import sympy
 import torch
 from torch._export.serde import serialize
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.export.pt2_archive._package import load_pt2
+from torch.export.pt2_archive import _package
 from torch.fx import Node
 from torch.utils import _pytree
 
@@ -26,6 +26,17 @@ from ttc.torch._tensors import to_numpy
 from ttc.torch._tracing import specialised, traced
 
 
+def _check(archive: zipfile.ZipFile) -> None:
+    names = archive.namelist()
+    if any("/data/aotinductor/" in f"/{name}" for name in names):
+        raise UnsupportedError("it holds AOTInductor's machine code: use torch.export.save")
+    if "serialized_exported_program.json" in names:
+        raise UnsupportedError("it has PyTorch's earlier format: load it, and save it again")
+    # PyTorch's reader ignores the checksums.
+    if damaged := archive.testzip():
+        raise ValueError(f"the checksum of {damaged} is wrong")
+
+
 def _load(source: Path | bytes) -> Any:
     """Only the graph and its tensors. The classes around its inputs and outputs may be absent."""
     with (
@@ -34,14 +45,17 @@ def _load(source: Path | bytes) -> Any:
         mock.patch.object(
             serialize, "deserialize_torch_artifact", lambda x: x if isinstance(x, dict) else {}
         ),
+        # One that was exported on a GPU needs none.
+        mock.patch.object(serialize, "deserialize_device", lambda _: torch.device("cpu")),
+        mock.patch.object(_package, "deserialize_device", lambda _: torch.device("cpu")),
         warnings.catch_warnings(action="ignore"),
     ):
         try:
-            # PyTorch's reader ignores the checksums.
-            if damaged := zipfile.ZipFile(file).testzip():
-                raise ValueError(f"the checksum of {damaged} is wrong")
+            _check(zipfile.ZipFile(file))
             file.seek(0)
-            programs = load_pt2(file).exported_programs
+            programs = _package.load_pt2(file).exported_programs
+        except UnsupportedError:
+            raise
         except Exception as error:  # PyTorch's errors share no base.
             why = str(error).strip().partition("\n")[0]
             raise InvalidInputError(f"damaged, or not from torch.export.save: {why}") from None

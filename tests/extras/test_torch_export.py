@@ -1,5 +1,7 @@
 """`ExportedProgram` and `.pt2` files as sources."""
 
+import zipfile
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from click.testing import CliRunner
 from torch import nn
 
 import ttc
+from ttc import sources
 from ttc.cli import main
 
 pytestmark = pytest.mark.usefixtures("fresh_torch")
@@ -92,3 +95,26 @@ def test_the_command_takes_a_file_and_names_damage(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(ttc.InvalidInputError, match=r"tagger\.pt2: damaged"):
             ttc.compile(path, input_shapes=[(3, 4)])
+
+
+def test_a_file_from_a_gpu_loads_and_other_archives_are_named(tmp_path):
+    class Masked(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) + torch.arange(4, device=x.device)
+
+    torch.export.save(torch.export.export(Masked(4, 4), (torch.ones(2, 4),)), tmp_path / "m.pt2")
+    with zipfile.ZipFile(tmp_path / "m.pt2") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+
+    def repacked(members):
+        with zipfile.ZipFile(tmp_path / "other.pt2", "w") as archive:
+            for name, data in members.items():
+                archive.writestr(name, data)
+        return sources.resolve(tmp_path / "other.pt2", None, None)
+
+    on_gpu = {n: x.replace(b'"cpu"', b'"cuda"') for n, x in members.items() if n.endswith(".json")}
+    assert repacked(members).weights.keys() == repacked(members | on_gpu).weights.keys()
+    with pytest.raises(ttc.UnsupportedError, match="AOTInductor"):
+        repacked(members | {"m/data/aotinductor/model/code.so": b""})
+    torch.save({}, tmp_path / "m.pt")
+    assert "use torch.export.save" in CliRunner().invoke(main, ["run", f"{tmp_path}/m.pt"]).output
