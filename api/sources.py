@@ -12,6 +12,7 @@ from typing import Any
 
 from ttc.compiler.input_shapes import InputShapes
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.runtime.files import refuse_pointer
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Model
 from ttc.runtime.naming import Finder
@@ -130,6 +131,8 @@ def _naming(origin: str) -> Iterator[None]:
 
 def resolve(source: object, input_shapes: InputShapes | None, weights: Weights | None) -> Source:
     """The caller's `weights` take the place of the model's own. StableHLO passes unchanged."""
+    if isinstance(source, str | os.PathLike):
+        refuse_pointer(Path(source))
     if (format := format_of(source)) is None:
         return Source(source, input_shapes, weights)
     path = Path(source) if isinstance(source, str | os.PathLike) else None

@@ -2,9 +2,11 @@
 
 import json
 import math
+import os
 import re
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from statistics import NormalDist
@@ -25,6 +27,7 @@ _FILES = [
     "modules.json",
     "*Pooling/config.json",
     "tokenizer_config.json",
+    "special_tokens_map.json",
     "model*.safetensors",
     "model.safetensors.index.json",
     "tokenizer.json",
@@ -34,6 +37,7 @@ _FILES = [
 _QUANTILES = np.array([NormalDist().inv_cdf((n + 0.5) / 256) for n in range(256)], np.float32)
 _FLOATS = ("F64", "F32", "F16", "BF16")
 _INDEX = "model.safetensors.index.json"
+_LFS_POINTER = b"version https://git-lfs"
 
 
 @lru_cache(maxsize=4)  # Projections that are joined are read in turns.
@@ -65,17 +69,24 @@ class Checkpoint:
 
     @cached_property
     def _files(self) -> dict[str, tuple[Path, str]]:
-        """Each tensor's file and stored name. An index leaves out the files of earlier saves."""
-        paths = set(self.folder.glob("model*.safetensors"))
-        found: dict[str, tuple[Path, str]] = {}
-        if (self.folder / _INDEX).is_file() and self.folder / "model.safetensors" not in paths:
-            listed = self.read_json(_INDEX).get("weight_map")
-            if not isinstance(listed, dict):
+        """Each tensor's file and stored name. As in transformers, earlier saves are left out."""
+        paths, listed = set(self.folder.glob("model*.safetensors")), {}
+        if (whole := self.folder / "model.safetensors") in paths:
+            paths = {whole}
+        elif os.path.lexists(self.folder / _INDEX):
+            if not isinstance(given := self.read_json(_INDEX).get("weight_map"), dict):
                 raise ModelError(f"{self.origin}: {_INDEX} has no weight_map")
-            paths = {self.folder / Path(str(name)).name for name in listed.values()}
+            listed = {name: self.folder / Path(str(file)).name for name, file in given.items()}
+            paths = set(listed.values())
+        found: dict[str, tuple[Path, str]] = {}
         for path in sorted(paths):
             with self._open(path) as file:
-                found |= {self._plain(name): (path, name) for name in file.offset_keys()}
+                names = [name for name in file.offset_keys() if listed.get(name, path) == path]
+            for name in names:
+                if (first := found.setdefault(self._plain(name), (path, name))[0]) != path:
+                    raise ModelError(
+                        f"{self.origin}: {first.name} and {path.name} both hold {name}"
+                    )
         if not found:
             raise ModelError(f"{self.origin}: there is no model.safetensors")
         return found
@@ -101,6 +112,7 @@ class Checkpoint:
         except OSError as error:
             raise ModelError(f"{self.origin}: cannot read {name}: {error.strerror}") from None
         except (ValueError, RecursionError) as error:
+            self._refuse_pointer(self.folder / name)
             raise ModelError(f"{self.origin}: {name} is not JSON: {error}") from None
         if not isinstance(found, kind):
             wanted = "object" if kind is dict else "array"
@@ -149,8 +161,16 @@ class Checkpoint:
         safetensors = optional("safetensors")
         try:
             return safetensors.safe_open(path, "numpy")
-        except (OSError, safetensors.SafetensorError) as error:
+        except (OSError, ValueError, safetensors.SafetensorError) as error:
+            self._refuse_pointer(path)
             raise ModelError(f"{self.origin}: cannot read {path.name}: {error}") from None
+
+    def _refuse_pointer(self, path: Path) -> None:
+        with suppress(OSError, ValueError), path.open("rb") as file:
+            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise ModelError(
+                    f"{self.origin}: {path.name} is only a pointer of Git LFS: run git lfs pull"
+                )
 
     @staticmethod
     def _plain(name: str) -> str:

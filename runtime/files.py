@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import mmap
 import os
 import re
@@ -11,6 +12,7 @@ import tokenize
 import warnings
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -35,6 +37,9 @@ _DAMAGED_HEADER = (
     tokenize.TokenError,
 )
 PARTIAL = re.compile(r"\.[0-9a-f]{16}\.partial")
+_LFS_POINTER = b"version https://git-lfs"
+_INDEX = ".safetensors.index.json"
+_MAX_HEADER_BYTES = 100_000_000  # As in the format's own library.
 
 # The format's own library returns tensors in no order, and no f8 for NumPy.
 _SAFETENSORS = {
@@ -43,10 +48,19 @@ _SAFETENSORS = {
     "C64": "complex64",
     "F8_E4M3": "float8_e4m3fn",
     "F8_E5M2": "float8_e5m2",
+    "F8_E8M0": "float8_e8m0fnu",
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
+
+
+def refuse_pointer(path: Path) -> None:
+    """A clone without Git LFS has a few lines of text in place of each large file."""
+    if os.path.isfile(path) and os.access(path, os.R_OK):
+        with path.open("rb") as file:
+            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise InvalidInputError(f"{path}: only a pointer of Git LFS: run git lfs pull")
 
 
 def partial_name() -> str:
@@ -129,6 +143,7 @@ def read_named(path: Path) -> dict[str, Array]:
 
 
 def _named(path: Path, lazy: bool) -> dict[str, Any]:
+    refuse_pointer(path)
     try:
         with path.open("rb") as opened:
             file = opened if opened.seekable() else io.BytesIO(opened.read())
@@ -168,24 +183,59 @@ class Mapped:
 
 
 def open_named(path: Path) -> Mapping[str, Array | Mapped]:
-    """As `read_named`, but `.safetensors` stay on disk. A folder is all of those in it."""
-    if os.path.isdir(path):
-        found: dict[str, Array | Mapped] = {}
-        for each in sorted(path.glob("*.safetensors")):
-            if twice := found.keys() & (own := open_named(each)).keys():
-                raise InvalidInputError(f"{path}: two of its files hold {min(twice)}")
-            found |= own
-        if not found:
-            raise InvalidInputError(f"{path}: this folder has no .safetensors file")
-        return found
-    return _named(path, lazy=True)
+    """As `read_named`, but `.safetensors` stay on disk. Shards come by their folder or index."""
+    if not (os.path.isdir(path) or path.name.endswith(_INDEX)):
+        return _named(path, lazy=True)
+    found: dict[str, Array | Mapped] = {}
+    for shard, names in _shards(path).items():
+        own = _named(shard, lazy=True)
+        if missing := names - own.keys():
+            raise InvalidInputError(f"{shard}: it lacks {min(missing)}, which the index puts there")
+        if twice := found.keys() & (names or own.keys()):
+            raise InvalidInputError(f"{path}: two of its files hold {min(twice)}")
+        found |= {name: own[name] for name in own if name in names or not names}
+    return found
+
+
+def _shards(path: Path) -> dict[Path, set[str]]:
+    """Each with the names that an index lists for it.
+
+    A folder may also hold earlier saves and other variants, and is read as transformers does.
+    """
+    if not path.is_dir():
+        return _listed(path)
+    if os.path.lexists(whole := path / "model.safetensors"):
+        return {whole: set()}
+    indices = sorted(path.glob(f"[!.]*{_INDEX}"))
+    if (usual := path / f"model{_INDEX}") in indices or len(indices) == 1:
+        return _listed(usual if usual in indices else indices[0])
+    if not (every := sorted(path.glob("[!.]*.safetensors"))):
+        raise InvalidInputError(f"{path}: this folder has no .safetensors file")
+    return {each: set() for each in every}
+
+
+def _listed(index: Path) -> dict[Path, set[str]]:
+    shards = defaultdict[Path, set[str]](set)
+    try:
+        for name, file in json.loads(index.read_bytes())["weight_map"].items():
+            shards[index.with_name(file)].add(name)
+    except OSError as error:
+        raise InvalidInputError(f"{index}: cannot read: {error.strerror}") from None
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        cause = "it has no weight_map" if isinstance(error, KeyError) else error
+        raise InvalidInputError(f"{index}: not an index of shards: {cause}") from None
+    return shards
 
 
 def _read_safetensors(whole: bytes | mmap.mmap) -> dict[str, Array]:
     header_end = 8 + int.from_bytes(whole[:8], "little")
+    if header_end > min(len(whole), 8 + _MAX_HEADER_BYTES):
+        raise ValueError(f"its header claims {header_end - 8:,} of its {len(whole):,} bytes")
     header, data = json.loads(whole[8:header_end]), memoryview(whole)[header_end:]
     header.pop("__metadata__", None)
     spans = sorted(entry["data_offsets"] for entry in header.values())
+    if spans and (lacking := spans[-1][1] - len(data)) > 0:
+        raise ValueError(f"it is cut short by {lacking:,} bytes")
     if [0, *(end for _, end in spans)] != [*(start for start, _ in spans), len(data)]:
         raise ValueError("its arrays do not fill it exactly")
     arrays = {}
@@ -195,6 +245,11 @@ def _read_safetensors(whole: bytes | mmap.mmap) -> dict[str, Array]:
         if (dtype := _SAFETENSORS.get(entry["dtype"])) is None:
             raise ValueError(f"{name} has the unknown type {entry['dtype']}")
         stored = np.dtype("V2" if dtype == "bfloat16" else dtype)
+        if (
+            min(entry["shape"], default=0) < 0
+            or math.prod(entry["shape"]) * stored.itemsize != end - start
+        ):
+            raise ValueError(f"{name} has {end - start} bytes, which are not {entry['shape']}")
         array = np.frombuffer(data[start:end], stored).reshape(entry["shape"])
         arrays[name] = specs.narrow(dtype, [array.view(np.uint16)]) if stored == "V2" else array
     return arrays

@@ -12,6 +12,7 @@ from onnx import external_data_helper, helper, numpy_helper
 
 from ttc.onnx import graphs
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.runtime.files import refuse_pointer
 from ttc.runtime.layout import Array
 
 _LARGE_CONSTANT = 1024
@@ -133,5 +134,6 @@ def _folder(tensor: onnx.TensorProto, path: Path | None) -> str:
         raise InvalidInputError(f"{place}, which is outside the model's folder")
     if not file.is_file():
         raise InvalidInputError(f"{place}, and there is no such file beside the model")
+    refuse_pointer(file)
     entries[0].value = file.name
     return str(file.parent)

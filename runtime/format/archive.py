@@ -57,6 +57,7 @@ def _write(members: Members, file: BinaryIO) -> None:
 
 
 def load(path: Path) -> Model:
+    files.refuse_pointer(path)
     try:
         with path.open("rb") as file:
             return read(file, str(path))
@@ -77,6 +78,10 @@ def read(file: BinaryIO, place: str) -> Model:
             # `zipfile` puts no bound on what the other methods unpack.
             if any(entry.compress_type not in _METHODS for entry in entries):
                 raise ValueError("a member is neither stored nor deflated")
+            if any(entry.filename.endswith("/data.pkl") for entry in entries):
+                raise InvalidInputError(
+                    f"{place}: torch.save wrote it, and it holds no graph: use torch.export.save"
+                )
 
             def member(name: str) -> bytes:
                 with archive.open(name) as opened:

@@ -125,6 +125,7 @@ def _check_mesh(model: Model) -> None:
     if mesh := model.mesh:
         _require(1 < len(mesh.chips) == len(set(mesh.chips)), "each partition needs its own chip")
         _require(mesh.replicas > 0 and not model.chips % mesh.replicas, "the replicas are uneven")
+        _require(all(program.chips for program in mesh.programs), "a collective has no chip")
         for each in (each for program in mesh.programs for each in program.chips):
             _check_program(each.program)
             kernels = each.program.kernels

@@ -264,3 +264,37 @@ def test_the_architecture_is_that_of_transformers(tmp_path, name, kind, change):
     if name == "bert":
         got, expected = got[1:], expected[:, 1]
     np.testing.assert_allclose(got[0], expected, atol=1e-4)
+
+
+def test_a_chat_has_the_special_tokens_of_its_template_and_no_others(folder):
+    first, rest = (
+        {"SpecialToken": {"id": "a", "type_id": 0}},
+        {"Sequence": {"id": "A", "type_id": 0}},
+    )
+    adds = {"type": "TemplateProcessing", "single": [first, rest], "pair": [first, rest]}
+    adds["special_tokens"] = {"a": {"id": "a", "ids": [2], "tokens": ["a"]}}
+    write_json(folder / "tokenizer.json", _TOKENIZER | {"post_processor": adds})
+    write_json(folder / "tokenizer_config.json", {"bos_token": {"content": "a", "lstrip": False}})
+    template = "{{ bos_token }} {% for m in messages %}{{ m.content }}{% break %}{% endfor %}"
+    (folder / "chat_template.jinja").write_text(template, "utf-8-sig")
+    tokenizer = ZOO["gpt2"].load_model(folder=folder, lazy=True).tokenizer
+    assert tokenizer.encode("cat") == tokenizer.encode(tokenizer.chat("cat")) == [2, 3]
+    (folder / "chat_template.jinja").write_text("{{ raise_exception('no users') }}")
+    with pytest.raises(ModelError, match="template fails: no users"):
+        tokenizer.chat("cat")
+
+
+def test_the_files_of_other_saves_are_never_mixed_in(folder):
+    def bias():
+        return ZOO["gpt2"].load_model(folder=folder).weights["ln_f.bias"].tolist()
+
+    want, shards = bias(), sorted(folder.glob("*.safetensors"))
+    safetensors.save_file({"ln_f.bias": np.zeros(64, "f")}, folder / "model.old.safetensors")
+    with pytest.raises(ModelError, match=r"model\.old\.safetensors both hold ln_f\.bias"):
+        bias()
+    listed = {name: path.name for path in shards for name in safetensors.load_file(path)}
+    write_json(folder / "model.safetensors.index.json", {"weight_map": listed})
+    assert bias() == want
+    shards[0].write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(ModelError, match="git lfs pull"):
+        bias()

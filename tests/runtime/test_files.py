@@ -177,3 +177,53 @@ def test_links_and_pipes_are_written_through(tmp_path):
     assert (tmp_path / "target").read_bytes() == os.read(reading, 9) == b"new"
     os.close(reading)
     os.close(writing)
+
+
+@pytest.fixture
+def shards(tmp_path):
+    """As Hugging Face's cache has them, beside an earlier save and macOS's hidden files."""
+    (folder := tmp_path / "snap shot é").mkdir()
+    for name, file in ("a", "model-1"), ("b", "model-2"), ("a", "model-old"):
+        blob = safetensors(tmp_path / file, {name: ("I32", np.int32([len(file)]))})
+        (folder / f"{file}.safetensors").symlink_to(blob)
+    (folder / "._model-1.safetensors").write_bytes(b"\0\5")
+    listed = {"weight_map": {"a": "model-1.safetensors", "b": "model-2.safetensors"}}
+    index = folder / "model.safetensors.index.json"
+    index.write_text(json.dumps(listed, indent=1), "utf-8-sig", newline="\r\n")
+    return index
+
+
+def test_shards_are_those_of_the_index(shards):
+    for path in shards, shards.parent:
+        assert {k: x[()].item() for k, x in files.open_named(path).items()} == {"a": 7, "b": 7}
+    shards.unlink()
+    with pytest.raises(ttc.InvalidInputError, match="two of its files hold a"):
+        files.open_named(shards.parent)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data: None, "cannot read"),
+        (lambda data: data[:-3], "cut short by 3 bytes"),
+        (lambda data: b"\xff" * 8 + data[8:], "its header claims"),
+        (lambda data: data.replace(b'"b"', b'"c"'), "lacks b"),
+        (lambda data: data.replace(b" [1]", b"[-1]"), r"b has 4 bytes, which are not \[-1\]"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
+)
+def test_a_damaged_shard_is_named(shards, change, message):
+    shard = shards.with_name("model-2.safetensors")
+    data = change(shard.read_bytes())
+    shard.resolve().unlink() if data is None else shard.write_bytes(data)
+    with pytest.raises(ttc.InvalidInputError, match=rf"model-2\.safetensors: .*{message}"):
+        files.open_named(shards.parent)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "[]", "{}", '{"weight_map": {"a": "../x"}}', "[" * 9999], ids=range(5)
+)
+def test_a_damaged_index_is_named(shards, text):
+    shards.write_text(text)
+    with pytest.raises(ttc.InvalidInputError, match=r"index\.json: not an index of shards"):
+        files.open_named(shards.parent)
