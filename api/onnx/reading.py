@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
+from ttc.compiler.frontend.rules import MAX_ELEMENTS
 from ttc.onnx import graphs
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.files import refuse_pointer
@@ -109,6 +110,10 @@ def _dense(sparse: onnx.SparseTensorProto, path: Path | None) -> onnx.TensorProt
 
 def scattered(values: Array, indices: Array, shape: list[int]) -> Array:
     """A sparse tensor's indices are flat, or a row of coordinates for each value."""
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise UnsupportedError(
+            f"a sparse tensor of {shape} has more than {MAX_ELEMENTS:,} elements"
+        )
     array = np.zeros(shape, values.dtype)
     array[np.unravel_index(indices, shape) if indices.ndim == 1 else tuple(indices.T)] = values
     return array

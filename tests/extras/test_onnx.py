@@ -8,7 +8,7 @@ from extras.onnx_helpers import RANDOM, assert_same, converted, expected, ints, 
 
 import ttc
 from ttc import cli, sources
-from ttc.onnx import graphs
+from ttc.onnx import graphs, reading
 
 X, MASK = normal(3, 64), np.array([1, 0, 1])
 
@@ -166,6 +166,11 @@ def test_a_model_and_its_data_may_be_links_into_one_folder(path, tmp_path):
     for name in ("layer.onnx", "data.bin"):
         (tmp_path / "snapshot" / name).symlink_to(path.parent / name)
     assert_same(converted(tmp_path / "snapshot/layer.onnx", X, MASK), expected(layer(), X, MASK))
+
+
+def test_a_sparse_tensor_past_the_limit_is_never_filled():
+    with pytest.raises(ttc.UnsupportedError, match="more than 2,147,483,647 elements"):
+        reading.scattered(np.ones(1), ints(0), [1 << 20, 1 << 20])
 
 
 def test_external_data_that_is_missing_or_short(path):
