@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ttc.runtime import files, specs
+from ttc.runtime import array_files, specs
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Model
@@ -18,7 +18,7 @@ Weights = str | os.PathLike[str] | Mapping[Any, object]
 def by_name(weights: Weights) -> dict[str | int, Any]:
     """Open a file or a folder, or flatten nested mappings and lists."""
     if isinstance(weights, str | os.PathLike):
-        return dict(files.open_named(Path(weights)).items())
+        return dict(array_files.open_named(Path(weights)).items())
     if not isinstance(weights, Mapping):
         kind = type(weights).__name__
         raise InvalidInputError(f"weights must be a file or a mapping of names, not a {kind}")

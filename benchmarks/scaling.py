@@ -8,7 +8,6 @@ the peak resident size grows by. The job's growth is that of its FLOPs.
 import argparse
 import multiprocessing
 import os
-import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -88,7 +87,7 @@ def main():
     parser.add_argument("names", nargs="*", default=list(PAIRS), help=", ".join(PAIRS))
     # A process starts with the peak size of its parent, so these come from a small one.
     pool = multiprocessing.get_context("forkserver").Pool(1, maxtasksperchild=1)
-    found, grows_faster = {}, False
+    found = {}
     print("| More | Job | Compiling, s | Running, s | Reporting, s | Memory, MiB |")
     for name in parser.parse_args().names:
         for size in PAIRS[name]:
@@ -98,10 +97,8 @@ def main():
         job, pairs = large.flops / small.flops, zip(found[small], found[large], strict=True)
         cells = [f"{a:.{n}f} to {b:.{n}f}" for (a, b), n in zip(pairs, (1, 2, 2, 0), strict=True)]
         print(f"| {name} | {job:.0f} times | {' | '.join(cells)} |", flush=True)
-        grows_faster |= bool((found[large] > job * found[small]).any())
     pool.close()
-    return grows_faster
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -17,6 +17,7 @@ from ttc.runtime.model import Model
 # The launcher that drives the simulator drives the card too, so these modules go along.
 _PACKAGE = "ttc_runtime"
 _MODULES = (
+    "array_files",
     "blocks",
     "errors",
     "exported",

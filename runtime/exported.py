@@ -7,7 +7,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ttc.runtime import files, naming, specs
+from ttc.runtime import array_files, naming, specs
 from ttc.runtime.errors import Error, InvalidInputError, UnsupportedError
 from ttc.runtime.format import archive
 from ttc.runtime.launcher import Launcher
@@ -81,7 +81,7 @@ def main(folder: Path) -> None:
 def _run(folder: Path, args: argparse.Namespace) -> None:
     # Opening the device is slow, so bad input is found first.
     model = read(folder)
-    arrays = files.arguments_from(args.inputs, model.arguments, args.seed)
+    arrays = array_files.arguments_from(args.inputs, model.arguments, args.seed)
     names = naming.given_names([spec.name for spec in specs.passed(model.results)])
     device = open_device(folder, args.device_id)
     import ttnn
@@ -91,6 +91,6 @@ def _run(folder: Path, args: argparse.Namespace) -> None:
     finally:
         ttnn.close_device(device)
     if args.outputs:
-        files.write_arrays(args.outputs, outputs, names)
+        array_files.write_arrays(args.outputs, outputs, names)
     for name, output in zip(names or range(len(outputs)), outputs, strict=True):
         print(f"result {name}: {output.dtype.name}{list(output.shape)}")

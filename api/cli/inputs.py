@@ -77,7 +77,7 @@ def arrays_for(model: Model, inputs: Sequence[Path], seed: int) -> list[Array]:
     """Arguments too large for the card are refused before they can fill the host's memory."""
     import numpy as np
 
-    from ttc.runtime import estimate, files
+    from ttc.runtime import array_files, estimate
     from ttc.runtime.reports.units import size_text
     from ttc.sources import is_from_onnx
 
@@ -87,7 +87,7 @@ def arrays_for(model: Model, inputs: Sequence[Path], seed: int) -> list[Array]:
             f"{model.name}: its arguments take {size_text(needed)}, "
             f"and a {card.name} has {size_text(room)} of DRAM"
         )
-    arrays = files.arguments_from(inputs, model.arguments, seed)
+    arrays = array_files.arguments_from(inputs, model.arguments, seed)
     if inputs or not is_from_onnx(model):
         return arrays
     # Its int64 inputs are often masks or kinds of token, and ONNX allows no index out of range.

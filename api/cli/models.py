@@ -60,7 +60,7 @@ def run(
     **settings: Any,
 ) -> None:
     """Run a model on the simulated card."""
-    from ttc.runtime import files, naming, specs
+    from ttc.runtime import array_files, naming, specs
     from ttc.runtime.reports import text
     from ttc.terminal import showing_progress
 
@@ -78,7 +78,7 @@ def run(
         report = executable.profile(*arrays)
     names = naming.given_names([spec.name for spec in executable.results])
     if outputs is not None:
-        files.write_arrays(outputs, report.outputs, names)
+        array_files.write_arrays(outputs, report.outputs, names)
     data = "" if inputs or not arrays else f" (random inputs, seed {seed})"
     say(text.headline(report.summary()) + data)
     heads = [

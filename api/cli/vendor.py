@@ -101,7 +101,7 @@ def replay(
     **settings: Any,
 ) -> None:
     """Run captured launches of TT-NN on the simulated card."""
-    from ttc.runtime import files
+    from ttc.runtime import array_files
     from ttc.runtime.replay.capture import MANIFEST
     from ttc.terminal import showing_progress
 
@@ -113,7 +113,7 @@ def replay(
     if outputs is not None:
         if not report.outputs:
             raise ttc.InvalidInputError(f"{outputs}: this replay has no results to write")
-        files.write_arrays(outputs, report.outputs)
+        array_files.write_arrays(outputs, report.outputs)
     show_report(report, as_json, trace, html)
     if not settings["check"]:
         return

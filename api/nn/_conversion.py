@@ -21,7 +21,7 @@ from ttc.nn._jit import eager
 from ttc.nn._memory import L1_MEMORY_CONFIG, BufferType, MemoryConfig, ShardSpec
 from ttc.nn._tensor import TRACING, Tensor, TensorSpec, Tile
 from ttc.nn._tracing import Spec, current
-from ttc.runtime import files
+from ttc.runtime import array_files, files
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 
 PathLike = str | os.PathLike[str]
@@ -165,7 +165,7 @@ def dump_tensor(file_name: PathLike, tensor: Tensor) -> None:
 
 @checked()
 def load_tensor(file_name: PathLike, *, device: Device | None = None) -> Tensor:
-    fields = files.read_named(Path(file_name))
+    fields = array_files.read_named(Path(file_name))
     try:
         dtype, layout = DataType(str(fields["dtype"])), Layout(str(fields["layout"]))
         tensor = Tensor._blank(tuple(map(int, fields["shape"])), dtype, layout)

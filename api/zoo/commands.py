@@ -104,7 +104,7 @@ def _sampling(settings: dict[str, Any]) -> Sampling:
 
 @click.group()
 def zoo() -> None:
-    """Run pretrained models."""
+    """Run pretrained models, and size language models."""
     os.environ["JAX_PLATFORMS"] = "cpu"  # JAX only traces the models, and checks the results.
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

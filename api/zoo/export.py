@@ -8,7 +8,7 @@ import numpy as np
 
 from ttc import models
 from ttc.models.errors import optional
-from ttc.runtime import files
+from ttc.runtime import array_files, files
 from ttc.runtime.errors import InvalidInputError
 from ttc.zoo import stages
 from ttc.zoo.generation import context_for
@@ -44,5 +44,5 @@ def write(request: Request, kind: str, module: Path) -> tuple[Path, Path, Path]:
         file.write(stage.lower().as_text(debug_info=True).encode())
     with files.replacing(paths[1]) as file:
         file.write(serialize(model.weights))
-    files.write_arrays(paths[2], [np.asarray(leaf) for leaf in jax.tree.leaves(stage.inputs)])
+    array_files.write_arrays(paths[2], [np.asarray(leaf) for leaf in jax.tree.leaves(stage.inputs)])
     return paths

@@ -25,8 +25,8 @@ class Group:
     first: ProgramReport
     program: Program | None
     collective: MeshReport | None = None
-    known_by: object = None
-    """Kept, so that nothing else gets the same `id`."""
+    kept: object = None
+    """The programs whose `id`s are its key, so that nothing else gets those."""
     chips: dict[int, ProgramReport] = field(default_factory=dict)
     """The first launch on each."""
     launches: int = 0

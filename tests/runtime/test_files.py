@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ttc
-from ttc.runtime import files
+from ttc.runtime import array_files, files
 
 
 def safetensors(path, tensors):
@@ -25,15 +25,15 @@ def safetensors(path, tensors):
 def test_arrays_come_in_the_order_of_the_files(tmp_path):
     np.savez_compressed(tmp_path / "a b.npz", z=1, a=2)
     np.save(tmp_path / "é.npy", np.asfortranarray(np.array([[1, 2], [3, 4]], ">i4")))
-    arrays = files.read_arrays([tmp_path / "a b.npz", tmp_path / "é.npy"])
+    arrays = array_files.read_arrays([tmp_path / "a b.npz", tmp_path / "é.npy"])
     assert [array.tolist() for array in arrays] == [1, 2, [[1, 2], [3, 4]]]
 
 
 def test_safetensors_are_matched_by_name_or_sorted(tmp_path):
     tensors = {"w10": ("BF16", np.array([1.5], "bfloat16")), "w9": ("I16", np.int16([[3]]))}
     path = safetensors(tmp_path / "w.safetensors", tensors)
-    assert [array.dtype.name for array in files.read_arrays([path])] == ["int16", "bfloat16"]
-    assert [a.tolist() for a in files.read_arrays([path], ["w10", "w9"])] == [[1.5], [[3]]]
+    assert [array.dtype.name for array in array_files.read_arrays([path])] == ["int16", "bfloat16"]
+    assert [a.tolist() for a in array_files.read_arrays([path], ["w10", "w9"])] == [[1.5], [[3]]]
 
 
 def test_shards_are_placed_by_the_paths_of_their_arguments(tmp_path):
@@ -44,7 +44,7 @@ def test_shards_are_placed_by_the_paths_of_their_arguments(tmp_path):
     np.save(tmp_path / "x.npy", [0])
     paths = [tmp_path / "x.npy", shard(w2=2, w10=10), shard(w11=11)]
     names = ["params['w10']", "params['w11']", "params['w2']", "x"]
-    assert [array.item() for array in files.read_arrays(paths, names)] == [10, 11, 2, 0]
+    assert [array.item() for array in array_files.read_arrays(paths, names)] == [10, 11, 2, 0]
 
 
 def read(tmp_path, contents, names):
@@ -52,7 +52,7 @@ def read(tmp_path, contents, names):
     paths = [tmp_path / f"{number}.npz" for number in range(len(contents))]
     for path, arrays in zip(paths, contents, strict=True):
         np.savez(path, **arrays)
-    return [array.item() for array in files.read_arrays(paths, names.split())]
+    return [array.item() for array in array_files.read_arrays(paths, names.split())]
 
 
 @pytest.mark.filterwarnings("error")
@@ -114,13 +114,13 @@ def test_arrays_come_through_a_pipe(tmp_path):
     reading, writing = os.pipe()
     os.write(writing, (tmp_path / "a.npz").read_bytes())
     os.close(writing)
-    assert files.read_arrays([Path(f"/dev/fd/{reading}")]) == [7]
+    assert array_files.read_arrays([Path(f"/dev/fd/{reading}")]) == [7]
     os.close(reading)
 
 
 def test_types_that_npz_lacks_are_widened(tmp_path):
     arrays = [np.ones(2, dtype) for dtype in ("bfloat16", "float8_e5m2", "int4", "float16")]
-    files.write_arrays(tmp_path / "out", arrays)
+    array_files.write_arrays(tmp_path / "out", arrays)
     written = {name: array.dtype.name for name, array in np.load(tmp_path / "out").items()}
     assert written == {"arr_0": "float32", "arr_1": "float32", "arr_2": "int8", "arr_3": "float16"}
 
@@ -128,7 +128,7 @@ def test_types_that_npz_lacks_are_widened(tmp_path):
 def test_pickles_are_refused(tmp_path):
     np.savez(tmp_path / "a.npz", np.array([{}], object))
     with pytest.raises(ttc.InvalidInputError, match=r"a\.npz: not a readable"):
-        files.read_arrays([tmp_path / "a.npz"])
+        array_files.read_arrays([tmp_path / "a.npz"])
 
 
 @pytest.mark.parametrize("name", ["a.npz", "a.npy", "a.safetensors"])
@@ -142,14 +142,14 @@ def test_a_damaged_file_gives_an_error_or_arrays(tmp_path, name):
     for size in range(len(whole)):
         (tmp_path / name).write_bytes(whole[:size])
         with pytest.raises(ttc.InvalidInputError, match=name):
-            files.read_arrays([tmp_path / name])
+            array_files.read_arrays([tmp_path / name])
     generator = random.Random(0)
     for _ in range(300):
         data = bytearray(whole)
         data[generator.randrange(len(data))] = generator.choice(b"\0\xff\n-9(['{ ")
         (tmp_path / name).write_bytes(data)
         with contextlib.suppress(ttc.InvalidInputError):
-            assert len(files.read_arrays([tmp_path / name])) <= 1
+            assert len(array_files.read_arrays([tmp_path / name])) <= 1
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(28, "No space left on device")])
@@ -164,7 +164,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, error):
 
 def test_a_replaced_file_stays_private(tmp_path):
     (tmp_path / "a.npz").touch(0o600)
-    files.write_arrays(tmp_path / "a.npz", [])
+    array_files.write_arrays(tmp_path / "a.npz", [])
     assert (tmp_path / "a.npz").stat().st_mode & 0o777 == 0o600
 
 
@@ -195,10 +195,13 @@ def shards(tmp_path):
 
 def test_shards_are_those_of_the_index(shards):
     for path in shards, shards.parent:
-        assert {k: x[()].item() for k, x in files.open_named(path).items()} == {"a": 7, "b": 7}
+        assert {k: x[()].item() for k, x in array_files.open_named(path).items()} == {
+            "a": 7,
+            "b": 7,
+        }
     shards.unlink()
     with pytest.raises(ttc.InvalidInputError, match="two of its files hold a"):
-        files.open_named(shards.parent)
+        array_files.open_named(shards.parent)
 
 
 @pytest.mark.parametrize(
@@ -217,7 +220,7 @@ def test_a_damaged_shard_is_named(shards, change, message):
     data = change(shard.read_bytes())
     shard.resolve().unlink() if data is None else shard.write_bytes(data)
     with pytest.raises(ttc.InvalidInputError, match=rf"model-2\.safetensors: .*{message}"):
-        files.open_named(shards.parent)
+        array_files.open_named(shards.parent)
 
 
 @pytest.mark.parametrize(
@@ -226,4 +229,4 @@ def test_a_damaged_shard_is_named(shards, change, message):
 def test_a_damaged_index_is_named(shards, text):
     shards.write_text(text)
     with pytest.raises(ttc.InvalidInputError, match=r"index\.json: not an index of shards"):
-        files.open_named(shards.parent)
+        array_files.open_named(shards.parent)

@@ -71,13 +71,13 @@ def compared(xs: Sequence[Value], fills: Sequence[int], before: Before) -> list[
     batch, size = xs[0].shape
     padded = 1 << (size - 1).bit_length()
     # As many rows of the batch as pad it by at most a quarter.
-    lanes = max(n for n in (1 << bit for bit in range(11)) if -batch % n * 4 <= batch)
-    across = min(lanes, TILE)
-    down = lanes // across
+    per_tile = max(n for n in (1 << bit for bit in range(11)) if -batch % n * 4 <= batch)
+    across = min(per_tile, TILE)
+    down = per_tile // across
     rows = min(padded, TILE // down)
     columns = min(padded // rows, TILE // across)
     digits = padded // rows // columns, rows, columns
-    shape = -(-batch // lanes), digits[0], rows * down, columns * across
+    shape = -(-batch // per_tile), digits[0], rows * down, columns * across
     at = point(shape)
     # The digits of a position, lowest first, are a tile's number, its row and its column.
     own, strides = (at[1], at[2] // down, at[3] // across), (1, down, across)
@@ -98,7 +98,7 @@ def compared(xs: Sequence[Value], fills: Sequence[int], before: Before) -> list[
         state = [where(takes, *pair) for pair in zip(partners, state, strict=True)]
     row, position = point((batch, size))
     far, near, tile = index.delinearize(position, digits[::-1])
-    at = [row // lanes, tile, near * down + row // across % down, far * across + row % across]
+    at = [row // per_tile, tile, near * down + row // across % down, far * across + row % across]
     return [x.stored().view((batch, size), at) for x in state]
 
 
