@@ -46,6 +46,8 @@ class System:
     fabric: FabricTiming = BLACKHOLE_FABRIC
     is_torus: bool = False
     """Whether links also join the two ends of each row and column."""
+    is_measured: bool = True
+    """Whether times of its links are published. If not, it takes those of a system like it."""
 
     @property
     def name(self) -> str:
@@ -99,11 +101,11 @@ class System:
 
 _SEVERAL = (
     # Of the two links, dispatch takes one to reach the chip that has no PCIe.
-    System(CARDS["n300"], (1, 2), 1, WORMHOLE_FABRIC),
+    System(CARDS["n300"], (1, 2), 1, WORMHOLE_FABRIC, is_measured=False),
     System(CARDS["t3k"], (2, 4), 1, WORMHOLE_FABRIC),
     System(CARDS["galaxy"], (8, 4), 4, GALAXY_FABRIC, is_torus=True),
     System(CARDS["p300"], (1, 2), 2, P300_FABRIC),
-    System(CARDS["quietbox2"], (2, 2), 2, P300_FABRIC),
+    System(CARDS["quietbox2"], (2, 2), 2, P300_FABRIC, is_measured=False),
     System(CARDS["quietbox"], (2, 2), 4, BLACKHOLE_FABRIC),
 )
 

@@ -64,7 +64,8 @@ def cost(launcher: Launcher | MeshLauncher) -> Cost:
         assert beside is None or isinstance(beside, Launch)
         report = launcher.exchange_alone(step, beside)
         report = report if traced else report.untraced()
-        return Cost(report.device_ns, report.dram_bytes // launcher.model.chips, 1)
+        estimated_ns = report.estimated_share * report.device_ns
+        return Cost(report.device_ns, report.dram_bytes // launcher.model.chips, 1, estimated_ns)
 
     def of_block(block: Block) -> Cost:
         total, steps = Cost(), iter(block.steps)

@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ttc.hardware.cards import Card, Node
+from ttc.hardware.systems import SYSTEMS
 from ttc.runtime import _engine
 from ttc.runtime.locks import cached_property
 from ttc.runtime.program import Program
@@ -207,6 +208,14 @@ class MeshReport:
     @property
     def dram_bytes(self) -> int:
         return sum(each.dram_bytes for each in self.chips.values())
+
+    @property
+    def estimated_share(self) -> float:
+        """Of its first chip. Where the links were never measured, all the time spent on them."""
+        chip, own = next(iter(self.chips.items()))
+        on_links = own.device_ns - self.hidden_ns.get(chip, own.dispatch_ns)
+        unmeasured = 0 if SYSTEMS[own.card.name].is_measured else on_links / own.device_ns
+        return max(own.estimated_share, unmeasured)
 
     def untraced(self) -> "MeshReport":
         return replace(self, chips={chip: each.untraced() for chip, each in self.chips.items()})

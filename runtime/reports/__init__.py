@@ -17,7 +17,7 @@ from ttc.runtime.program import MeshProgram, Program
 from ttc.runtime.reports import analysis, page, text, trace
 from ttc.runtime.reports.analysis import Advice, Group
 from ttc.runtime.reports.chips import Chips
-from ttc.runtime.reports.origins import by_line, by_module
+from ttc.runtime.reports.origins import Spent, by_line, by_module
 
 _NOT_TTNN = (
     "The time of each ttnn op is that of ttc's kernel for it, not of TT-NN's own. "
@@ -45,7 +45,7 @@ class Report:
         """What `ttc.advise` has found."""
         self._dynamic: Any = None
         """With which it can try another batch, if the report is of one model that has any."""
-        self._spent = defaultdict[Origin, float](float)
+        self._spent = defaultdict[Origin, Spent](Spent)
         self._runs: list[tuple[Model | None, float]] = []
         """Each model that has followed another, and when."""
 
@@ -152,7 +152,8 @@ class Report:
             every = launcher.origins.get() or ((fallback, 1),)
             total = max(sum(weight for _, weight in every), 1)
             for origin, weight in every:
-                self._spent[origin] += launch.device_ns * weight / total
+                own_ns = launch.device_ns * weight / total
+                self._spent[origin].add(own_ns, own_ns * group.estimated_share)
         self.programs.append(launch)
         self._order.append(group)
         self._starts.append(self._chips.add(launch))

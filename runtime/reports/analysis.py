@@ -7,6 +7,7 @@ from typing import Any
 from ttc.hardware.cards import Card
 from ttc.hardware.costs import PEAK_PHASE_CYCLES
 from ttc.hardware.formats import FIDELITIES, TILE
+from ttc.runtime.locks import cached_property
 from ttc.runtime.measurements import CAUSES, PROCESSORS, MeshReport, ProgramReport
 from ttc.runtime.program import Program, Stage
 from ttc.runtime.reports.python import Figures, lines_and_signposts
@@ -32,6 +33,10 @@ class Group:
     launches: int = 0
     device_ns: float = 0
     dram_bytes: int = 0
+
+    @cached_property
+    def estimated_share(self) -> float:
+        return (self.collective or self.first).estimated_share
 
 
 @dataclass(frozen=True)
@@ -149,7 +154,7 @@ def analyse(group: Group) -> Row:
         link_use=link_use,
         l1_bytes=buffers + launch.l1_tensor_bytes,
         roofline_share=floor_ns / launch.device_ns,
-        estimated_share=launch.estimated_share,
+        estimated_share=group.estimated_share,
         limit=limit,
         lines=lines,
         signposts=signposts,

@@ -13,14 +13,27 @@ _ELSEWHERE = "(in no module)"
 
 
 @dataclass
-class _Module:
+class Spent:
     device_ns: float = 0
+    estimated_ns: float = 0
+
+    def add(self, device_ns: float, estimated_ns: float) -> None:
+        self.device_ns += device_ns
+        self.estimated_ns += estimated_ns
+
+    def figures(self) -> dict[str, float]:
+        share = self.estimated_ns / self.device_ns if self.device_ns else 0.0
+        return {"device_ns": self.device_ns, "estimated_share": share}
+
+
+@dataclass
+class _Module(Spent):
     sources: set[str] = field(default_factory=set)
     children: dict[str, "_Module"] = field(default_factory=lambda: defaultdict(_Module))
     count: int = 1
 
     def absorb(self, other: "_Module") -> None:
-        self.device_ns += other.device_ns
+        self.add(other.device_ns, other.estimated_ns)
         self.sources |= other.sources
         for name, child in other.children.items():
             self.children[name].absorb(child)
@@ -58,26 +71,26 @@ def _rows(module: _Module, path: tuple[str, ...]) -> Iterator[dict[str, Any]]:
             "own_name": name,
             "depth": len(path),
             "count": child.count,
-            "device_ns": child.device_ns,
+            **child.figures(),
         }
         yield from _rows(child, (*path, name))
 
 
-def by_module(spent: Mapping[Origin, float]) -> list[dict[str, Any]]:
+def by_module(spent: Mapping[Origin, Spent]) -> list[dict[str, Any]]:
     """Each module before those inside it, whose time its own includes."""
     root = _Module()
     for origin, own in spent.items() if any(origin.scope for origin in spent) else ():
         module = root
         for name in (origin.scope or _ELSEWHERE).split("/"):
             module = module.children[name]
-            module.absorb(_Module(own, {origin.source}))
+            module.absorb(_Module(own.device_ns, own.estimated_ns, {origin.source}))
     return list(_rows(root, ()))
 
 
-def by_line(spent: Mapping[Origin, float]) -> list[dict[str, Any]]:
+def by_line(spent: Mapping[Origin, Spent]) -> list[dict[str, Any]]:
     """The longest first."""
-    times = defaultdict[str, float](float)
+    lines = defaultdict[str, Spent](Spent)
     for origin, own in spent.items():
-        times[origin.source] += own
-    longest = sorted(times, key=lambda source: -times[source])
-    return [{"name": source, "device_ns": times[source]} for source in longest]
+        lines[origin.source].add(own.device_ns, own.estimated_ns)
+    longest = sorted(lines, key=lambda source: -lines[source].device_ns)
+    return [{"name": source, **lines[source].figures()} for source in longest]

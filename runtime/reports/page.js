@@ -83,7 +83,8 @@ function drawChips() {
 }
 
 function drawOrigins() {
-  const figures = { time: (r) => time(r.device_ns), share: (r) => percent(r.device_ns / data.device_ns) };
+  const figures = { time: (r) => time(r.device_ns), share: (r) => percent(r.device_ns / data.device_ns),
+    estimated: (r) => percent(r.estimated_share) };
   const tables = {
     changes: [data.advice, {
       change: (a) => a.flags, price: (a) => a.price, predicted: (a) => time(a.device_ns), saves: (a) => percent(a.gain),

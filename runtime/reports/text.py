@@ -48,7 +48,7 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
     if rest:
         left = time_text(sum(row["device_ns"] for row in rest))
         yield f"and {len(rest)} shorter programs, {left} in all"
-    if any(row["estimated_share"] > _WEAK for row in rows):
+    if any(row["estimated_share"] > _WEAK for row in longest):
         yield f"~ Over {_WEAK:.0%} of it rests on costs for which no measurement is published."
     if "chips" in summary:
         yield from _chips(summary)
@@ -81,7 +81,7 @@ def _origins(summary: Mapping[str, Any]) -> Iterator[str]:
 
     def cells(name: str, row: Mapping[str, Any]) -> list[str]:
         share = row["device_ns"] / summary["device_ns"]
-        return [name, time_text(row["device_ns"]), f"{share:.0%}"]
+        return [name, _marked_time(row), f"{share:.0%}"]
 
     headings = "time", "share"
     shown = [row for row in summary["modules"] if row["device_ns"] >= summary["device_ns"] / 100]
@@ -158,12 +158,16 @@ def _chips(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"and {len(links) - _MAX_LINKS} more, none busier"
 
 
+def _marked_time(row: Mapping[str, Any]) -> str:
+    return "~" * bool(row["estimated_share"] > _WEAK) + time_text(row["device_ns"])
+
+
 def _cells(row: Mapping[str, Any], total_ns: float) -> list[str]:
     return [
         row["name"],
         row["limit"],
         str(row["launches"]),
-        "~" * (row["estimated_share"] > _WEAK) + time_text(row["device_ns"]),
+        _marked_time(row),
         f"{row['device_ns'] / total_ns:.0%}",
         str(row["cores"]),
         *(f"{row[name]:.0%}" for name in ("matrix_use", "vector_use")),

@@ -55,10 +55,13 @@ def test_collectives_count_for_their_modules_and_layers_share_a_program():
         return x
 
     x = np.ones((64, 32), np.float32)
-    executable = ttc.compile(jax.jit(layers).lower(x), "p300", 1, data_parallel=True)
+    executable = ttc.compile(jax.jit(layers).lower(x), "n300", 1, data_parallel=True)
     summary = executable.profile(x).summary()
     assert all(row["name"].startswith("layer_") for row in summary["modules"])
-    assert [row["launches"] for row in summary["programs"] if "gather" in row["name"]] == [2]
+    [gather] = (row for row in summary["programs"] if "gather" in row["name"])
+    assert gather["launches"] == 2 and gather["estimated_share"] > 0.5
+    weak = sum(row["estimated_share"] * row["device_ns"] for row in summary["modules"])
+    assert weak == pytest.approx(summary["estimated_share"] * summary["device_ns"])
 
 
 def test_a_lost_nan_is_followed_to_other_chips():
