@@ -44,13 +44,11 @@ def _listed(extra: str | None) -> str:
 
 def _cache() -> str:
     folder = cache.directory()
-    paths = [os.path.join(root, name) for root, _, names in os.walk(folder) for name in names]
-    size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
     nearest = next(
         each for each in (folder.absolute(), *folder.absolute().parents) if each.exists()
     )
     is_usable = nearest.is_dir() and os.access(nearest, os.W_OK)
-    return f"{folder}, {size_text(size)}" + (
+    return f"{folder}, {size_text(cache.size_of(folder))}" + (
         "" if is_usable else "; cannot be written: set TTC_CACHE_DIR"
     )
 

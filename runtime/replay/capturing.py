@@ -42,8 +42,8 @@ def record(
     partial, old = (folder.with_name(files.partial_name()) for _ in range(2))
     try:
         (partial / "data").mkdir(parents=True)
-        with tempfile.TemporaryDirectory(prefix="ttc-") as scratch:
-            found = _run(interpreter, command, partial, Path(scratch), with_data, target)
+        with tempfile.TemporaryDirectory(prefix="ttc-") as scratch, cache.metalium() as builds:
+            found = _run(interpreter, command, partial, Path(scratch), builds, with_data, target)
         if not found["launches"]:
             raise InvalidInputError(f"{command[0]} launched no program")
         found |= {"target": _target(found.pop("chip")), "with_data": with_data}
@@ -100,6 +100,7 @@ def _run(
     command: Sequence[str],
     folder: Path,
     scratch: Path,
+    builds: Path,
     with_data: bool,
     target: str,
 ) -> dict[str, Any]:
@@ -108,7 +109,7 @@ def _run(
         "folder": str(folder),
         "scratch": str(scratch),
         "hooks": str(scratch / "hooks.so"),
-        "cache": str(cache.directory().absolute() / "metalium"),
+        "cache": str(builds),
         "with_data": with_data,
         "arch": CARDS[target].arch,
         "grids": {card.arch: card.grid for card in SINGLE_CHIPS},

@@ -33,6 +33,30 @@ def test_the_oldest_entries_go_and_other_files_stay(folder, monkeypatch, name, s
     assert (folder / name / "notes.txt").exists()
 
 
+def test_small_entries_count_as_the_blocks_that_they_take(folder, monkeypatch):
+    monkeypatch.setattr(cache, "_SHARD_BYTES", 64 << 10)
+    for number in range(100):
+        cache.put(f"{number:064x}", bytes(1000))
+    taken = sum(path.stat().st_blocks * 512 for path in folder.rglob("*"))
+    assert taken <= 64 << 10 and cache.get(f"{99:064x}")
+
+
+def test_the_last_capture_cuts_back_what_metalium_built(folder, monkeypatch):
+    monkeypatch.setattr(cache, "_METALIUM_BYTES", 700_000)
+    monkeypatch.setattr(cache, "_LARGE_FOLDER_BYTES", 1_000_000)
+    for name in "abc":
+        cache.put(cache.key_of(name), bytes(200_000))
+    with cache.metalium() as builds:
+        with cache.metalium():
+            for number in range(5):
+                (kernel := builds / f"key/kernels/add/{number}").mkdir(parents=True)
+                (kernel / "elf").write_bytes(bytes(200_000))
+                os.utime(kernel / "elf", (number, number))
+        assert len(list(builds.rglob("elf"))) == 5
+    assert sorted(path.parent.name for path in builds.rglob("elf")) == ["2", "3", "4"]
+    assert len(list(folder.glob("large/*"))) == 1 and cache.size_of(folder) <= 1_000_000
+
+
 def test_a_vast_entry_is_not_kept(folder):
     cache.put(KEY, bytes(33 << 20))
     assert not list(folder.iterdir())
