@@ -38,6 +38,9 @@ class _Group(click.Group):
                 raise
             say(f"error: {error}", err=True)
             ctx.exit(next((c for kind, c in _EXIT_CODES.items() if isinstance(error, kind)), _BUG))
+        except KeyboardInterrupt:  # click would give the code of a failed check.
+            say("\nstopped", err=True)
+            ctx.exit(128 + signal.SIGINT)
         if stop is not None:
             raise stop
 

@@ -167,6 +167,22 @@ def in_process(prelude, *args, **options):
     return subprocess.run(command, stderr=subprocess.PIPE, text=True, **options)
 
 
+@pytest.mark.parametrize("where", ["stop()", "Lost()"])
+def test_ctrl_c_stops_a_command_even_inside_a_finalizer(where):
+    code = f"""if True:
+        import signal, time, ttc.__main__, ttc.cli
+        stop = lambda *_: signal.raise_signal(signal.SIGINT)
+        Lost = type("Lost", (), {{"__del__": stop}})
+        @ttc.cli.main.command()
+        def wait():
+            {where}
+            while True: time.sleep(0.01)
+        ttc.__main__.run()
+    """
+    done = subprocess.run([sys.executable, "-c", code, "wait"], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (130, b"\nstopped\n")
+
+
 def test_a_full_standard_output_is_no_bug():
     with open("/dev/full", "w") as full:
         done = in_process("pass", "inspect", "m.ttc", stdout=full)
