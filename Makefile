@@ -3,7 +3,7 @@ PYTHONS ?= python3.11 python3.12 python3.13
 BIN := .venv/bin
 ENGINE := $(wildcard runtime/engine/*) api/plugin/trampoline.cpp hardware/kernel_api.py
 
-.PHONY: install demo test test-extras test-vendor test-install fuzz fuzz-engine lint
+.PHONY: install demo wheel test test-extras test-vendor test-install fuzz fuzz-engine lint
 
 # Editors, mypy and import-linter follow imports through these links, which pyproject.toml names.
 LAYOUT := build/layout
@@ -21,6 +21,10 @@ demo: install
 	$(BIN)/python examples/mlp.py build/mlp.mlir
 	$(BIN)/ttc compile build/mlp.mlir -o build/mlp.ttc
 	$(BIN)/ttc run build/mlp.ttc --check
+
+# For any Linux of this CPU with glibc 2.28 or later, and this version of Python.
+wheel:
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir build/dist .
 
 test: install
 	$(BIN)/pytest -q -n 2 -m 'not extras and not slow'
@@ -48,6 +52,7 @@ $(SANITIZED)/_engine.so: $(ENGINE) | install
 	$(BIN)/pip install --quiet --upgrade --target $(SANITIZED) pybind11
 	g++ -std=c++17 -O1 -g1 -shared -fPIC -fvisibility=hidden -fwrapv -ffp-contract=off -Wno-psabi \
 	    -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
+	    -Wl,--wrap=__gxx_personality_v0 \
 	    $$(PYTHONPATH=$(SANITIZED) $(BIN)/python -m pybind11 --includes) runtime/engine/*.cpp -o $@
 
 fuzz-engine: $(SANITIZED)/_engine.so

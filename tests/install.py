@@ -1,10 +1,13 @@
 """Install HEAD as a wheel, an sdist and a git URL outside the checkout, and use each install.
 
+The PATH holds only git, so no C or C++ compiler can be found.
+
 python tests/install.py python3.11 python3.12 python3.13
 """
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -60,6 +63,7 @@ def try_out(python, checkout, folder):
         with tempfile.TemporaryDirectory(prefix="ttc é ") as home:
             where = {"cwd": home, "TTC_CACHE_DIR": f"{home}/cache"}
             run(python, checkout / "examples" / "mlp.py", "mlp.mlir", **where)
+            run(ttc, "doctor", **where)
             run(ttc, "compile", "mlp.mlir", "-o", "mlp.ttc", **where)
             run(ttc, "run", "mlp.ttc", "--check", **where)
             run(ttc, "profile", "mlp.ttc", "--html", "mlp.html", **where)
@@ -76,8 +80,13 @@ def main():
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         top = (arguments.keep or Path(temporary)).resolve()
+        (top / "bin").mkdir(parents=True)
+        (top / "bin" / "git").symlink_to(shutil.which("git"))
+        code = "import sys; print(sys.executable)"
+        pythons = [run(python, "-c", code, cwd=ROOT) for python in arguments.pythons]
+        os.environ["PATH"] = str(top / "bin")
         run("git", "clone", "--quiet", ROOT, top / "checkout", cwd=ROOT)
-        for number, python in enumerate(arguments.pythons):
+        for number, python in enumerate(pythons):
             try_out(python, top / "checkout", top / str(number))
 
 

@@ -3,6 +3,7 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <array>
@@ -30,15 +31,11 @@ int raise_postponed(void*) {
 }
 
 // Python ends a daemon thread at exit by unwinding its stack, which jaxlib's frames do not survive.
-struct ParkIfUnwound {
-  bool returned = false;
-  ~ParkIfUnwound() {
-    while (!returned) pause();
-  }
-};
+void park(void*) {
+  for (;;) pause();
+}
 
-void* call(int slot, void* args) {
-  ParkIfUnwound guard;
+void* call_python(int slot, void* args) {
   const bool on_main = PyThread_get_thread_ident() == main_thread;
   PyGILState_STATE gil = PyGILState_Ensure();
   PyObject *type, *value, *traceback, *result = nullptr;
@@ -62,7 +59,15 @@ void* call(int slot, void* args) {
   if (--depth == 0 && on_main && postponed.type) Py_AddPendingCall(raise_postponed, nullptr);
   PyErr_Restore(type, value, traceback);
   PyGILState_Release(gil);
-  guard.returned = true;
+  return error;
+}
+
+// Built without exceptions, this needs no C++ runtime, whose unwinder may not be glibc's.
+void* call(int slot, void* args) {
+  void* error;
+  pthread_cleanup_push(park, nullptr);
+  error = call_python(slot, args);
+  pthread_cleanup_pop(0);
   return error;
 }
 
@@ -128,7 +133,8 @@ PyObject* capsule(PyObject*, PyObject* args) {
   const char* data;
   Py_ssize_t size;
   if (!PyArg_ParseTuple(args, "y#", &data, &size)) return nullptr;
-  return PyCapsule_New(memcpy(new char[size], data, size), "pjrt_c_api", nullptr);
+  void* table = PyMem_RawMalloc(size);
+  return table ? PyCapsule_New(memcpy(table, data, size), "pjrt_c_api", nullptr) : PyErr_NoMemory();
 }
 
 PyMethodDef methods[] = {

@@ -1,13 +1,22 @@
 // Tile routines are built twice on x86-64, with AVX2 and without, and chosen at run time.
 #pragma once
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "base.h"
 
 namespace ttc {
 
 #ifdef __x86_64__
 #define AVX2 __attribute__((target("avx2,fma")))
-inline bool has_avx2() { return __builtin_cpu_init(), __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+// Zig's runtime answers no to __builtin_cpu_supports. The system must also save the wide registers.
+__attribute__((target("xsave"))) inline bool has_avx2() {
+    unsigned a, b, c, d, wanted = bit_OSXSAVE | bit_AVX | bit_FMA;
+    if (!__get_cpuid(1, &a, &b, &c, &d) || (c & wanted) != wanted || (__builtin_ia32_xgetbv(0) & 6) != 6) return false;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && b & bit_AVX2;
+}
 #else
 #define AVX2
 inline bool has_avx2() { return false; }

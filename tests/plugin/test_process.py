@@ -35,7 +35,7 @@ def test_a_wrong_variable_is_named(script):
 
 def test_interrupts_exceptions_and_exit_do_not_end_the_process_early(script):
     text = """
-        import signal, threading, time
+        import signal, sys, threading, time
         x = jax.device_put(np.ones(3, np.float32))
         add = jax.jit(lambda x: x + 1)
         try:
@@ -60,6 +60,8 @@ def test_interrupts_exceptions_and_exit_do_not_end_the_process_early(script):
         time.sleep(0.05)
         cycle = [x, add(x)]
         cycle.append(cycle)
+        # The exit lasts until that thread has asked for the GIL.
+        sys.modules["slow"] = type("Slow", (), {"__del__": lambda _, s=time.sleep: s(0.3)})()
         raise SystemExit(7)
     """
     assert script(text, code=7).stdout == "unwound\ninterrupted [2. 2. 2.]\n"

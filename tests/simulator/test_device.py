@@ -1,5 +1,8 @@
 import gc
+import pickle
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -220,6 +223,27 @@ def test_ctrl_c_returns():
         timer.start()
         launch(endless)
     assert run("*word(l1) = 3;" + SAVE)[0] == 3
+
+
+@pytest.mark.parametrize("progress", ["None", "lambda *_: time.sleep(0.2)"])
+def test_python_may_exit_while_a_daemon_thread_is_in_a_launch(progress, tmp_path):
+    """The exit lasts until the thread has asked for the GIL, in the engine or in its callback."""
+    endless = program(reader="for (;;) noc_async_read_barrier();")
+    (tmp_path / "program").write_bytes(pickle.dumps(endless))
+    code = f"""if True:
+        import pickle, sys, threading, time
+        from ttc.hardware.cards import CARDS
+        from ttc.runtime.simulator import Simulator
+        device, endless = Simulator(CARDS["p150"]), pickle.load(open("program", "rb"))
+        device._prepare(endless)
+        run = lambda: device.launch(endless, [], progress={progress})
+        threading.Thread(target=run, daemon=True).start()
+        time.sleep(0.2)
+        sys.modules["slow"] = type("Slow", (), {{"__del__": lambda _, s=time.sleep: s(0.5)}})()
+        sys.exit(7)
+    """
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stderr) == (7, b"")
 
 
 @pytest.mark.parametrize("name", ["TTC_NUMERICS", "TTC_SHUFFLE", "TTC_CYCLE_LIMIT"])
