@@ -92,6 +92,9 @@ def _implied_device() -> Iterator[None]:
     def complete(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         if name in _CREATING:
             kwargs.setdefault("device", device)
+            # That simulator's types are torch's own.
+            if (dtype := str(kwargs.get("dtype"))).startswith("torch."):
+                kwargs["dtype"] = getattr(nn, dtype.removeprefix("torch."))
             if not any(isinstance(each, nn.Layout) for each in args):
                 kwargs.setdefault("layout", nn.TILE_LAYOUT)
 

@@ -27,25 +27,39 @@ def assert_allclose(
     np.testing.assert_allclose(*_pair(actual, expected), rtol, atol, equal_nan=False)
 
 
+def ulp(x: Any) -> Any:
+    """The unit in the last place of each element, in the same kind of array."""
+    values = as_array(x)
+    limits, sizes = ml_dtypes.finfo(values.dtype), abs(values.astype(np.float64))
+    exponents = np.frexp(np.maximum(sizes, float(limits.smallest_normal)))[1]
+    units = np.ldexp(float(limits.eps), exponents - 1)
+    return x.new_tensor(units) if hasattr(x, "new_tensor") else units.astype(values.dtype)
+
+
+def comp_ulp(
+    golden: Any, calculated: Any, ulp_threshold: float, allow_nonfinite: bool = True
+) -> tuple[bool, str]:
+    """In units of the last place of the calculated result's type."""
+    expected, actual = _pair(golden, calculated)
+    finite = np.isfinite(expected) & np.isfinite(actual)
+    if not (allow_nonfinite or finite.all()):
+        return False, "some values are not finite"
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+        return False, "the values that are not finite differ"
+    units = ulp(expected[finite].astype(as_array(calculated).dtype)).astype(np.float64)
+    worst = (abs(actual[finite] - expected[finite]) / units).max(initial=0)
+    return bool(
+        worst <= ulp_threshold
+    ), f"the largest difference is {worst:g} units in the last place"
+
+
 def assert_with_ulp(
     expected_result: Any,
     actual_result: Any,
     ulp_threshold: float = 10,
     allow_nonfinite: bool = False,
 ) -> tuple[bool, str]:
-    """In units of the last place of the actual result's type."""
-    expected, actual = _pair(expected_result, actual_result)
-    finite = np.isfinite(expected) & np.isfinite(actual)
-    if not (allow_nonfinite or finite.all()):
-        raise AssertionError("some values are not finite")
-    np.testing.assert_array_equal(actual[~finite], expected[~finite])
-    dtype = as_array(actual_result).dtype
-    limits, sizes = ml_dtypes.finfo(dtype), abs(expected[finite].astype(dtype).astype(np.float64))
-    exponents = np.frexp(np.maximum(sizes, float(limits.smallest_normal)))[1]
-    worst = (abs(actual - expected)[finite] / np.ldexp(float(limits.eps), exponents - 1)).max(
-        initial=0
-    )
-    message = f"the largest difference is {worst:g} units in the last place"
-    if worst > ulp_threshold:
+    holds, message = comp_ulp(expected_result, actual_result, ulp_threshold, allow_nonfinite)
+    if not holds:
         raise AssertionError(message)
     return True, message
