@@ -318,6 +318,8 @@ class PrintOp(ExprOp):
     """`program.print<"i is {}">(i)` prints a line on the host."""
 
     name = "program.print"
+    continues = opt_prop_def(UnitAttr)
+    """The next one goes on in the same line."""
 
 
 @irdl_op_definition

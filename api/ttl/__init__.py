@@ -5,6 +5,7 @@ from typing import Any as _Any
 from ttc.compiler.lang.ttl.buffers import DataflowBuffer
 from ttc.compiler.lang.ttl.buffers import Held as Block
 from ttc.compiler.lang.ttl.copies import GroupTransfer, Transfer, copy
+from ttc.compiler.lang.ttl.elements import raw_element_read, raw_element_write
 from ttc.compiler.lang.ttl.lower import compute, datamovement, signpost
 from ttc.compiler.lang.ttl.nodes import grid_size, node
 from ttc.compiler.lang.ttl.pipes import End as _End
@@ -12,12 +13,12 @@ from ttc.compiler.lang.ttl.pipes import Pipe, PipeNet
 from ttc.hardware.formats import TILE as _TILE
 from ttc.nn import ROW_MAJOR_LAYOUT, TILE_LAYOUT
 from ttc.nn._calls import refusing as _refusing
-from ttc.ttl import block, math
+from ttc.ttl import block, math, utils
 from ttc.ttl._operation import Operation, operation
 
 __version__ = "1.1.6"
 TILE_SHAPE = (_TILE, _TILE)
-make_dataflow_buffer_like = DataflowBuffer
+make_dataflow_buffer_like = CircularBuffer = DataflowBuffer
 
 # These serve only in annotations.
 SrcPipeIdentity = DstPipeIdentity = _End
@@ -45,7 +46,10 @@ __all__ = [
     "math",
     "node",
     "operation",
+    "raw_element_read",
+    "raw_element_write",
     "signpost",
+    "utils",
 ]
 
 

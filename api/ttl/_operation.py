@@ -21,7 +21,7 @@ from ttc.nn._device import system_of
 from ttc.nn._tracing import Spec
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 
-_HINTS = {"options", "num_outs", "memory_space", "tiled"}
+_HINTS = {"options", "num_outs", "memory_space", "tiled", "indexing_maps", "iterator_types"}
 """These steer TT-Lang's own compiler, or repeat what the tensors say."""
 
 

@@ -267,8 +267,12 @@ class Printer:
                 self._line(f"// {template}")
             case program.PrintOp():
                 text = re.sub(r'["?\\]|[^ -~]', lambda c: f"\\{ord(c[0]) % 128:03o}", template)
-                values = "".join(f", int32_t({arg})" for arg in args)
-                self._line(f'DPRINT("{text}\\n"{values});')
+                text += "" if op.continues else "\\n"
+                values = ""
+                for value, arg in zip(map(as_value, op.args), args, strict=True):
+                    is_index = value is None or _dtype(value) == "i32"
+                    values += f", int32_t({arg})" if is_index else f", {arg}"
+                self._line(f'DPRINT("{text}"{values});')
             case program.LeaveOp():
                 self._line(f"if ({args[0]} >= {args[1]}) return;")
             case program.LetOp():

@@ -176,7 +176,7 @@ class Tensor:
         if not fits or block.tiles != tiles_of(region.shape):
             rows, columns = region.shape
             raise InvalidInputError(f"cannot write {block} to {rows} x {columns} of {self.name}")
-        Write(region, _in_l1(block))
+        Write(region, in_l1(block))
 
     def __iter__(self) -> None:
         raise UnsupportedError(f"loop over range({self.name}.n_tiles) instead")
@@ -192,7 +192,7 @@ def Buffer(src: Any = None, dst: Any = None, n_tiles: int | None = None) -> Tens
     return Tensor(tensor.name, tensor.shape, tensor.storage, n_tiles, tensor.whole)
 
 
-def _moved(block: Any, target: "Tensor | CircularBuffer") -> None:
+def check_movable(block: Any) -> None:
     if not isinstance(block, Block) or block.op not in ("tiles", "pop", "variable"):
         raise InvalidInputError(
             "a reader or a writer moves what it takes from a tensor or pops: "
@@ -202,11 +202,15 @@ def _moved(block: Any, target: "Tensor | CircularBuffer") -> None:
         raise UnsupportedError(
             "a reader or a writer must pass a block on inside the loop or branch that chose it"
         )
+
+
+def _moved(block: Any, target: "Tensor | CircularBuffer") -> None:
+    check_movable(block)
     source = block.data.tensor if block.op == "tiles" else block.data
     DECLARED.get().copies.append((source, target, current().place))
 
 
-def _in_l1(block: Block) -> Block:
+def in_l1(block: Block) -> Block:
     return block if block.op == "pop" else Block("copy", (block,), block.shape, block.kind)
 
 

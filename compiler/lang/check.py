@@ -1,16 +1,16 @@
 """Plays a kernel's pushes, pops and sends on every core, to find what would hang or stray.
 
-No control flow depends on data, so one run in any order decides.
+No wait depends on data, so one run in any order decides.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 from ttc.compiler.lang.blocks import Block
 from ttc.compiler.lang.buffers import CircularBuffer, Push, Receive, Send, Tensor, Write
-from ttc.compiler.lang.indices import evaluate
+from ttc.compiler.lang.indices import DependsOnData, evaluate
 from ttc.compiler.lang.plan import HELD, Plan
 from ttc.compiler.lang.statements import Branch, Loop, Require, Statement, walk
 from ttc.runtime.errors import Error, UnsupportedError
@@ -26,6 +26,12 @@ class Wait:
     wants: str
     """"block", "room", "sender" or "receivers"."""
     is_over: Callable[[], bool]
+
+
+def _require(statement: Require, core: Core, values: dict[Hashable, int]) -> None:
+    if any(evaluate(test, values) < 0 for test in statement.tests):
+        message = statement.message.format(*(evaluate(e, values) for e in statement.shown))
+        raise statement.place.error(f"{message} (on core {core})")
 
 
 class Check:
@@ -110,24 +116,27 @@ class Check:
         for statement in body:
             if statement not in self._acting:
                 continue
-            if isinstance(statement, Loop):
-                for trip in range(evaluate(statement.trips, values)):
-                    values[statement.counter] = trip
-                    yield from self._play(statement.inner, plan, role, core, values)
-            elif isinstance(statement, Branch):
-                holds = all(evaluate(test, values) >= 0 for test in statement.tests)
-                yield from self._play(statement.bodies[not holds], plan, role, core, values)
-            elif isinstance(statement, Require):
-                if any(evaluate(test, values) < 0 for test in statement.tests):
-                    message = statement.message.format(
-                        *(evaluate(e, values) for e in statement.shown)
-                    )
-                    raise statement.place.error(f"{message} (on core {core})")
-            else:
-                yield from self._act(statement, role, core, values)
+            try:
+                if isinstance(statement, Loop):
+                    for trip in range(evaluate(statement.trips, values)):
+                        values[statement.counter] = trip
+                        yield from self._play(statement.inner, plan, role, core, values)
+                elif isinstance(statement, Branch):
+                    for way in self._ways(statement, values):
+                        yield from self._play(way, plan, role, core, values)
+                elif isinstance(statement, Require):
+                    _require(statement, core, values)
+                else:
+                    yield from self._act(statement, role, core, values)
+            except DependsOnData:
+                reason = "only an `if` may depend on the elements of a block"
+                raise statement.place.error(reason, UnsupportedError) from None
             for block in plan.released.get(statement, ()):
                 if block.op in HELD:
                     self._release(statement, block, role, core)
+
+    def _ways(self, branch: Branch, values: dict[Hashable, int]) -> Iterable[list[Statement]]:
+        return [branch.bodies[any(evaluate(test, values) < 0 for test in branch.tests)]]
 
     def _act(
         self, statement: Statement, role: str, core: Core, values: dict[Hashable, int]
@@ -156,9 +165,9 @@ class Check:
         if self.pushed[queue] == self.popped[queue]:
             yield Wait(statement, queue, "block", lambda: self.pushed[queue] > self.popped[queue])
 
-    def _room(self, statement: Statement, queue: Queue) -> Iterator[Wait]:
+    def _room(self, statement: Statement, queue: Queue, held: int = 0) -> Iterator[Wait]:
         def has_room() -> bool:
-            return self.pushed[queue] - self.popped[queue] < queue[1].depth
+            return self.pushed[queue] - self.popped[queue] + held < queue[1].depth
 
         if not has_room():
             yield Wait(statement, queue, "room", has_room)

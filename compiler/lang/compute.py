@@ -1,5 +1,6 @@
 """Writes the compute function of a Python kernel as `block.stage` ops."""
 
+from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
 from ttc.compiler.dispatch.builder import number_of
@@ -8,14 +9,13 @@ from ttc.compiler.lang.buffers import Push
 from ttc.compiler.lang.held import Store
 from ttc.compiler.lang.kernels import Buffer, Buffers, KernelWriter
 from ttc.compiler.lang.plan import Plan
+from ttc.compiler.lang.scalars import Point
 from ttc.compiler.lang.statements import Loop, Shape, Statement
 from ttc.compiler.lang.tile_math import DIMS, TileMath, cut, tiles
-from ttc.dialects import cb
+from ttc.dialects import calls, cb
 from ttc.dialects.block import ContractOp, EltwiseOp, FillOp, StageOp
 from ttc.dialects.index import Expr
 from ttc.hardware.formats import TILE
-
-Point = tuple[Expr, Expr]
 
 
 def _position(block: Block, point: Point) -> Expr:
@@ -73,6 +73,15 @@ class Compute(KernelWriter):
 
     def copy(self, block: Block, buffer: Buffer) -> None:
         self._map(block, block.tiles, buffer)
+
+    def element(self, block: Block, number: Expr) -> Expr:
+        buffer = self.buffered[block]
+        is_short = buffer.storage == "bf16"
+        self.code.add(op := cb.ValueOp.make([buffer.buffer, number // (1 + is_short)], [i32]))
+        word: SSAValue = op.results[0]
+        if is_short:
+            word = self.scalar("shl", i32, self.scalar("shr", i32, word, number % 2 * 16), Expr(16))
+        return calls.signed(word)
 
     def _map(self, block: Block, shape: Shape, buffer: Buffer, in_bf16: bool = False) -> None:
         with self.code.loop(shape[0], "row") as row, self.code.loop(shape[1], "column") as column:

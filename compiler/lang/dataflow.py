@@ -3,18 +3,22 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from xdsl.dialects.builtin import i1, i32
 from xdsl.ir import SSAValue
 
 from ttc.compiler.lang.blocks import Block
 from ttc.compiler.lang.buffers import CircularBuffer, Push, Receive, Region, Send, Tensor, Write
-from ttc.compiler.lang.kernels import Buffer, Buffers, KernelWriter
+from ttc.compiler.lang.kernels import Buffer, Buffers, KernelWriter, element_number
 from ttc.compiler.lang.plan import Plan
+from ttc.compiler.lang.scalars import Compare, Keep, Load, Put, Recall, Scalar
 from ttc.compiler.lang.statements import Statement, tiles_of, walk
 from ttc.compiler.lang.tile_math import DIMS, tiles
-from ttc.dialects import cb, noc
+from ttc.dialects import calls, cb, noc
 from ttc.dialects.calls import Arg
-from ttc.dialects.index import Access, Expr, delinearize, var
+from ttc.dialects.index import INT_MAX, Access, Expr, delinearize, var
 from ttc.hardware.formats import TILE
+
+_INFINITY = 0x7F800000
 
 
 def _shape(**sizes: int) -> cb.ShapeAttr:
@@ -37,6 +41,7 @@ class Dataflow(KernelWriter):
         self.addressed = {send.buffer for send in sends if not send.includes_sender}
         blocks = (s for s in walk(plan.body) if isinstance(s, Block))
         self._read = {block.data.tensor for block in blocks if block.op == "tiles"}
+        self._kept: dict[Scalar, tuple[Buffer, int]] = {}
 
     def statement(self, statement: Statement) -> None:
         match statement:
@@ -56,6 +61,61 @@ class Dataflow(KernelWriter):
                     channel = self._channel(statement.buffer, statement.source, (1, 1))
                     self.code.add(noc.ReceiveOp.make([channel, self._pointer(buffer, "write")]))
                     self.code.add(noc.WaitOp.make([channel]))
+            case Load(value=block):
+                number = self.index(element_number(block, statement.point))
+                self._values[statement] = self.element(block, number)
+            case Put(value=block):
+                number = self.index(element_number(block, statement.point))
+                self._store(*self._element_at(block, number), statement.bits)
+            case Recall():
+                self._values[statement] = self._load(self._word_of(statement.scalar), 4)
+            case Keep():
+                self._store(self._word_of(statement.scalar), 4, statement.bits)
+            case Compare():
+                self._values[statement] = var(self._compare(statement), 2)
+
+    def _compare(self, compare: Compare) -> SSAValue:
+        """As integers, since these cores' float routines take 90 cycles."""
+        keys, sizes = [], []
+        for bits in map(self.index, compare.sides):
+            sizes.append(size := self.scalar("and", i32, bits, Expr(INT_MAX)))
+            is_negative = self.scalar("lt", i1, bits, Expr())
+            keys.append(self.scalar("select", i32, is_negative, -calls.signed(size), size))
+        holds = self.scalar("convert", i32, self.scalar(compare.fn, i1, *keys))
+        has_nan = self.scalar("gt", i1, self.scalar("max", i32, *sizes), Expr(_INFINITY))
+        return self.scalar("select", i32, has_nan, Expr(int(compare.fn == "ne")), holds)
+
+    def _address(self, block: Block) -> Expr:
+        return self._pointer(self.buffered[block], "write" if block.op == "reserve" else "read")
+
+    def _element_at(self, block: Block, number: Expr) -> tuple[Expr, int]:
+        """Its address and its size."""
+        size = 2 if self.buffered[block].storage == "bf16" else 4
+        return self._address(block) + number * size, size
+
+    def element(self, block: Block, number: Expr) -> Expr:
+        return self._load(*self._element_at(block, number))
+
+    def _load(self, address: Expr, size: int) -> Expr:
+        self.code.add(op := cb.LoadOp.make([address], [i32], f"uint{8 * size}_t"))
+        word = op.results[0]
+        return calls.signed(self.scalar("shl", i32, word, Expr(16)) if size == 2 else word)
+
+    def _store(self, address: Expr, size: int, bits: Expr) -> None:
+        word = (
+            self.scalar("shr", i32, self.index(bits), Expr(16)) if size == 2 else self.index(bits)
+        )
+        self.code.add(cb.StoreOp.make([address, word], template=f"uint{8 * size}_t"))
+
+    def _word_of(self, variable: Scalar) -> Expr:
+        if variable not in self._kept:
+            if number := len(self._kept) % TILE**2:
+                page, _ = next(reversed(self._kept.values()))
+            else:
+                page = self.buffers.new("scalars", 1, "i32", False, 1)
+            self._kept[variable] = page, number
+        page, number = self._kept[variable]
+        return self._pointer(page, "write") + number * 4
 
     def _pointer(self, buffer: Buffer, end: str) -> Expr:
         return self.code.ask(f"get_{end}_ptr", buffer.buffer, hint="l1")

@@ -15,8 +15,9 @@ import numpy as np
 from ttc.compiler.lang import blocks, buffers, indices
 from ttc.compiler.lang.blocks import Block
 from ttc.compiler.lang.indices import Index, expr_of, is_integer, number
-from ttc.compiler.lang.merging import Cell, Unknown, Wrapped, branch
-from ttc.compiler.lang.statements import Print, Require, current
+from ttc.compiler.lang.merging import Unknown, branch
+from ttc.compiler.lang.printing import CHANGING, Text, kernel_print
+from ttc.compiler.lang.statements import Require, current
 from ttc.dialects.index import Expr, unproven
 from ttc.runtime.errors import UnsupportedError
 
@@ -29,28 +30,6 @@ class Range:
 
     def __iter__(self) -> NoReturn:
         raise UnsupportedError("only a for statement can loop over a range that depends on a core")
-
-
-@dataclass(frozen=True)
-class Text:
-    """An f-string with numbers that change as the kernel runs."""
-
-    parts: tuple[Any, ...]
-
-    @property
-    def pattern(self) -> str:
-        def text(part: Any) -> str:
-            return str(part).replace("{", "{{").replace("}", "}}")
-
-        return "".join("{}" if isinstance(part, Index) else text(part) for part in self.parts)
-
-    @property
-    def shown(self) -> tuple[Expr, ...]:
-        return tuple(part.expr for part in self.parts if isinstance(part, Index))
-
-    @staticmethod
-    def of(*values: Any) -> "Text":
-        return Text(tuple(p for v in values for p in (v.parts if isinstance(v, Text) else [v])))
 
 
 def _range(*args: Any) -> range | Range:
@@ -78,22 +57,12 @@ def _extreme(plain: Callable[..., Any], sign: int) -> Callable[..., Any]:
     return extreme
 
 
-def _print(*values: Any, sep: str = " ", **options: Any) -> None:
-    if current().role is None:
-        print(*values, sep=sep, **options)
-        return
-    if any(isinstance(value, Block | Wrapped | Cell | buffers.Tensor) for value in values):
-        raise UnsupportedError("a kernel cannot print tiles, only text and integers")
-    text = Text.of(*[part for value in values for part in (sep, value)][1:])
-    Print(text.pattern.encode("ascii", "backslashreplace").decode(), text.shown)
-
-
 def _joined(*parts: Any) -> str | Text:
     return "".join(parts) if all(isinstance(part, str) for part in parts) else Text.of(*parts)
 
 
 def _field(value: Any, format: Callable[[Any], str]) -> Any:
-    return value if isinstance(value, Index | Text) else format(value)
+    return value if isinstance(value, CHANGING | Text) else format(value)
 
 
 def _both(first: Any, *rest: Callable[[], Any]) -> Any:
@@ -173,7 +142,7 @@ def _item(container: Any, key: Any) -> Any:
 _HELPERS = (_both, _either, _choose, _equal, _unequal, _among, _item, _joined, _field)
 BUILTINS: dict[str, Any] = {
     **vars(builtins),
-    **{"range": _range, "max": _extreme(max, 1), "min": _extreme(min, -1), "print": _print},  # noqa: PIE800
+    **{"range": _range, "max": _extreme(max, 1), "min": _extreme(min, -1), "print": kernel_print},  # noqa: PIE800
     **{"push": buffers.push, "pop": buffers.pop},  # noqa: PIE800
     **{helper.__name__: helper for helper in _HELPERS},
     "_not": indices.negation,

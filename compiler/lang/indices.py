@@ -28,6 +28,14 @@ class Lookup:
     position: Expr
 
 
+class Datum:
+    """The key of a variable that a tensor's data decides."""
+
+
+class DependsOnData(Exception):
+    pass
+
+
 def evaluate(expr: Expr, values: Mapping[Hashable, int]) -> int:
     total = expr.constant
     for atom, factor in expr.terms.items():
@@ -37,6 +45,8 @@ def evaluate(expr: Expr, values: Mapping[Hashable, int]) -> int:
                 value = evaluate(key.factors[0], values) * evaluate(key.factors[1], values)
             elif isinstance(key, Lookup):
                 value = key.table[evaluate(key.position, values)]
+            elif isinstance(key, Datum):
+                raise DependsOnData
             else:
                 value = values[key]
         else:

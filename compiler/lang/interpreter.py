@@ -13,9 +13,10 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from ttc.compiler.lang import buffers, indices, merging
-from ttc.compiler.lang.expressions import BUILTINS, Range, Text, compiled, key_of
+from ttc.compiler.lang.expressions import BUILTINS, Range, compiled, key_of
 from ttc.compiler.lang.indices import Index, number
 from ttc.compiler.lang.merging import Cell, Names, Unknown
+from ttc.compiler.lang.printing import Text
 from ttc.compiler.lang.statements import ROLES, Counter, Named, Place, Require, current
 from ttc.dialects.index import Expr
 from ttc.runtime.errors import Error, InvalidInputError, UnsupportedError

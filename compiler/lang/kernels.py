@@ -6,9 +6,9 @@ from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import i32
+from xdsl.dialects.builtin import f32, i32
+from xdsl.ir import Attribute, SSAValue
 from xdsl.ir import Block as Body
-from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ttc.compiler.codegen.code import Code
@@ -16,17 +16,27 @@ from ttc.compiler.dispatch import sfpu
 from ttc.compiler.lang.blocks import Block
 from ttc.compiler.lang.buffers import CircularBuffer
 from ttc.compiler.lang.held import Release
-from ttc.compiler.lang.indices import Index, Lookup, Product, is_among
+from ttc.compiler.lang.indices import Datum, Index, Lookup, Product, is_among
 from ttc.compiler.lang.plan import HELD, Plan
+from ttc.compiler.lang.printing import Show
 from ttc.compiler.lang.statements import Branch, Loop, Print, Statement, tiles_of
-from ttc.dialects import calls, cb, program
+from ttc.dialects import calls, cb, elements, program
 from ttc.dialects.index import Expr, Read, Var, var
+from ttc.hardware.formats import FACE, TILE
 from ttc.runtime import lines
 
 
 def identifier(name: str) -> str:
     """Without what C++ or the IR would refuse, or take for a number of their own."""
     return re.sub(r"[^A-Za-z0-9_]|_(?=\d+$)", "", name).strip("_")
+
+
+def element_number(block: Block, point: tuple[Expr, Expr]) -> Expr:
+    """Tiles lie in reading order, and so do a tile's faces and a face's elements."""
+    (row, column), faces = point, TILE // FACE
+    tile = row // TILE * block.tiles[1] + column // TILE
+    face = row // FACE % faces * faces + column // FACE % faces
+    return tile * TILE**2 + face * FACE**2 + row % FACE * FACE + column % FACE
 
 
 @dataclass(frozen=True)
@@ -85,12 +95,9 @@ class KernelWriter:
                 values[key] = var(entry, atom.extent)
             elif isinstance(atom, Var | Read) and isinstance(atom.key, Product):
                 factors = [self.code.named(self.index(f), "factor") for f in atom.key.factors]
-                op = program.ScalarOp.make(factors, [i32], fn="mul")
-                self.code.add(op)
+                product = self.scalar("mul", i32, *factors)
                 values[atom.key] = (
-                    var(op.result, atom.extent)
-                    if isinstance(atom, Var)
-                    else calls.signed(op.result)
+                    var(product, atom.extent) if isinstance(atom, Var) else calls.signed(product)
                 )
         return expr.substitute(values, lambda key, _: values[key])
 
@@ -127,10 +134,7 @@ class KernelWriter:
             before = self.code.block.last_op
             self._write(statement)
             for block in self.plan.released.get(statement, ()):
-                if block.op in HELD and block not in self.plan.copied:
-                    self._release(block)
-                else:
-                    self.give_back(self.buffered.pop(block))
+                self._let_go(block)
             if self.code.block.last_op is before:
                 continue
             if said != (statement.place, statement.signposts):
@@ -153,15 +157,51 @@ class KernelWriter:
             case Block(op="pop"):
                 self._pop(statement)
             case Block(op="reserve"):
-                self.buffered[statement] = self.buffers.of(statement.data)
-                self.signal(self.buffered[statement], "reserve_back")
+                buffer = self.buffers.of(statement.data)
+                if statement in self.plan.copied:
+                    exact = buffer.storage != "bf16"
+                    buffer = self.take_buffer(statement.name, buffer.tiles, buffer.storage, exact)
+                self.buffered[statement] = buffer
+                self.signal(buffer, "reserve_back")
             case Release() if statement.value not in self.plan.copied:
                 self._release(statement.value)
             case Print():
-                values = list(map(self.index, statement.shown))
+                values = list(map(self._printed, statement.shown))
                 self.code.add(program.PrintOp.make(values, template=statement.pattern))
+            case Show():
+                self._show(statement)
             case _:
                 self.statement(statement)
+
+    def scalar(self, fn: str, type: Attribute, *args: Expr | SSAValue) -> SSAValue:
+        values = [self.code.named(a, "word") if isinstance(a, Expr) else a for a in args]
+        self.code.add(op := program.ScalarOp.make(values, [type], fn=fn))
+        return op.result
+
+    def _printed(self, shown: Expr) -> Expr | SSAValue:
+        is_float = isinstance(atom := shown.atom, Read) and isinstance(atom.key, Datum)
+        return self.scalar("bitcast", f32, self.index(shown)) if is_float else self.index(shown)
+
+    def _show(self, show: Show) -> None:
+        code, block = self.code, show.value
+        with code.loop(show.size[0], "row") as row:
+            with code.loop(show.size[1], "column") as column:
+                bits = self.element(block, element_number(block, (row, column)))
+                value = self.scalar("bitcast", f32, bits) if block.kind == "f32" else bits
+                if block.kind == "ui32":
+                    value = self.scalar("bitcast", elements.TYPES["ui32"], bits)
+                code.add(program.PrintOp.make([value], template="{} ", continues=True))
+            code.add(program.PrintOp.make())
+
+    def _let_go(self, block: Block) -> None:
+        if block.op in HELD and block not in self.plan.copied:
+            self._release(block)
+            return
+        if block.op == "reserve":
+            self.signal(self.buffered[block], "push_back", "wait_front")
+            with self.pushing(buffer := self.buffers.of(block.data)):
+                self.copy(block, buffer)
+        self.give_back(self.buffered.pop(block))
 
     def _release(self, block: Block) -> None:
         self.signal(self.buffered[block], "pop_front" if block.op == "pop" else "push_back")
@@ -185,6 +225,10 @@ class KernelWriter:
 
     def copy(self, block: Block, buffer: Buffer) -> None:
         """Put `block` in the place that `buffer` has reserved."""
+        raise NotImplementedError
+
+    def element(self, block: Block, number: Expr) -> Expr:
+        """The 32 bits of an element of a block in L1."""
         raise NotImplementedError
 
     def statement(self, statement: Statement) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 from ttc.compiler.lang import blocks, indices
 from ttc.compiler.lang.blocks import Advance, Assign, Block
 from ttc.compiler.lang.indices import Index, expr_of, is_integer, number
+from ttc.compiler.lang.scalars import Keep, Scalar, bits_of, is_scalar
 from ttc.compiler.lang.statements import ROLES, Branch, Counter, Loop, Statement, current
 from ttc.dialects.index import INT_MAX, Expr, var
 from ttc.runtime.errors import InvalidInputError
@@ -69,8 +70,10 @@ def _content(value: Any, names: Names) -> Any:
     return names.get(value, value) if isinstance(value, Cell) and not value.has_ended else value
 
 
-def _variable(name: Any, a: Any, b: Any) -> Block | Wrapped | None:
+def _variable(name: Any, a: Any, b: Any) -> Block | Wrapped | Scalar | None:
     """A block that can hold both values, if there is one."""
+    if current().role != "compute" and is_scalar(a) and is_scalar(b):
+        return Scalar()
     name = name if isinstance(name, str) else "stored"
     if isinstance(a, Wrapped) or isinstance(b, Wrapped):
         return a.variable(name, b) if isinstance(a, Wrapped) else b.variable(name, a)
@@ -83,14 +86,22 @@ def _variable(name: Any, a: Any, b: Any) -> Block | Wrapped | None:
     return Block("variable", (), shape, kind, name=name)
 
 
+def _form(variable: Block | Wrapped | Scalar) -> object:
+    return None if isinstance(variable, Scalar) else (variable.shape, variable.kind)
+
+
 def _block(value: Any) -> Any:
     return value.read() if isinstance(value, Wrapped) else value
 
 
-def _assign(variable: Block | Wrapped, value: Any) -> None:
+def _assign(*pairs: tuple[Block | Wrapped | Scalar, Any]) -> None:
+    """All at once, since one variable may get what another had."""
+    for scalar, bits in [(v, bits_of(value)) for v, value in pairs if isinstance(v, Scalar)]:
+        Keep(scalar, bits)
     # What cannot be converted here is in a reader or a writer, which refuses to use a variable.
-    if current().role == "compute":
-        Assign(_block(variable), blocks.converted(_block(value), variable.kind))
+    for variable, value in pairs:
+        if current().role == "compute" and not isinstance(variable, Scalar):
+            Assign(_block(variable), blocks.converted(_block(value), variable.kind))
 
 
 def _joined(test: Index, a: Any, b: Any, unknown: Unknown) -> Any:
@@ -137,7 +148,7 @@ def branch(test: Index, yes: Callable[[], Names], no: Callable[[], Names]) -> Na
             merged[name] = variable
             for body, value in zip(bodies, (a, b), strict=True):
                 with recording.inside(body):
-                    _assign(variable, value)
+                    _assign((variable, value))
     Branch(test.tests, *bodies)
     return _without_cells(merged)
 
@@ -182,20 +193,17 @@ def loop(
                 is_first = start is before[name]
                 start, end = initial[name] if is_first else start, _content(end, after)
                 wider = _variable(name, start, end) if name not in strides else None
-                held = None if is_first or name in strides else (start.shape, start.kind)
-                if wider is not None and (wider.shape, wider.kind) == held:
+                if wider is not None and not is_first and _form(wider) == _form(start):
                     continue
                 names[name] = unknown if wider is None else wider
                 strides.pop(name, None)
             settled = False
     changed = (name for name in before if names[name] is not before[name])
-    carried = [name for name in changed if isinstance(names[name], Block | Wrapped)]
-    for name in carried:
-        _assign(names[name], initial[name])
+    carried = [name for name in changed if isinstance(names[name], Block | Wrapped | Scalar)]
+    _assign(*((names[name], initial[name]) for name in carried))
     with recording.inside(body):
-        for name in carried:
-            _assign(names[name], _content(after[name], after))
-        for name in carried:
+        _assign(*((names[name], _content(after[name], after)) for name in carried))
+        for name in (name for name in carried if not isinstance(names[name], Scalar)):
             Advance(_block(names[name]))
     Loop(counter, trips, body)
     inner = Unknown(f"is set in the loop of line {place.line}, and has no value after it")

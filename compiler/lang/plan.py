@@ -11,13 +11,16 @@ from collections.abc import Iterator
 from ttc.compiler.lang.blocks import NAMES, Advance, Assign, Block, computed_as
 from ttc.compiler.lang.buffers import CircularBuffer, Declared
 from ttc.compiler.lang.held import Await, Copy, Release, Store, Use
+from ttc.compiler.lang.printing import Show
+from ttc.compiler.lang.scalars import Load, Put
 from ttc.compiler.lang.statements import Loop, Recording, Shape, Statement, walk
 
 _FREE = ("constant", "scalar", "origin", "transpose", "view", "tiles", "lanes")
 """As cheap to make again as to read."""
 HELD = ("pop", "reserve")
 _STORED = (*HELD, "variable", "matmul", "reduce", "operand")
-_READS_L1 = ("transpose", "view", "repeat", "reduce")
+_READS_L1 = ("transpose", "view", "repeat", "reduce", "show")
+_NOT_MATH = Use | Release | Copy | Await | Load | Put | Show
 
 
 def resolve_types(recording: Recording, declared: Declared) -> None:
@@ -57,7 +60,8 @@ class Plan:
         self.exact: set[CircularBuffer] = set()
         """The buffers whose tiles reach DST whole, and so cannot go to the matrix unit."""
         self.copied: set[Block] = set()
-        """The popped blocks that are still needed when their buffer is popped again."""
+        """Those in a buffer of their own: popped blocks that are still needed when their buffer is
+        popped again, and reserved blocks that must wait for an earlier one to be pushed."""
         self.sums: dict[Statement, Block] = {}
         """The variable that a matmul is added to in L1, by that matmul and by the loop."""
         self.released: dict[Statement, list[Block]] = defaultdict(list)
@@ -69,7 +73,9 @@ class Plan:
         self._prune(body)
         self._order = {statement: n for n, statement in enumerate(walk(body))}
         self._find_sums()
+        self._ends: dict[Block, int] = {}
         self._place_blocks()
+        self._order_pushes()
 
     def _choose_stores(self) -> None:
         """A block that compute reads back before it pushes it gets only its last value."""
@@ -136,9 +142,7 @@ class Plan:
     def _place_blocks(self) -> None:
         blocks = [s for s in walk(self.body) if isinstance(s, Block)]
         for block in blocks:
-            readers = (
-                u for u in self.users[block] if not isinstance(u, Use | Release | Copy | Await)
-            )
+            readers = (u for u in self.users[block] if not isinstance(u, _NOT_MATH))
             only_multiplied = all(getattr(user, "op", "") == "operand" for user in readers)
             if block.op == "pop" and block.data.storage == "f32" and not only_multiplied:
                 self.exact.add(block.data)
@@ -200,6 +204,20 @@ class Plan:
             self.copied.add(block)
         if block in self.copied or not any(isinstance(stage, Release) for stage in stages):
             self.released[block.body[last]].append(block)
+        self._ends[block] = last
+
+    def _order_pushes(self) -> None:
+        """The blocks that one body reserves of a buffer are pushed in that order."""
+        ends: dict[tuple[int, CircularBuffer], int] = {}
+        for block in reversed([block for block in self._ends if block.op == "reserve"]):
+            body, end = block.body, self._ends[block]
+            earlier = ends.get((id(body), block.data), -1)
+            if any(statement is block for statement in body[: earlier + 1]):
+                self.copied.add(block)
+                own = self.released[body[end]]
+                own[:] = [other for other in own if other is not block]
+                self.released[body[end := max(end, earlier)]].append(block)
+            ends[id(body), block.data] = end
 
 
 def _tiles(stage: Statement) -> Shape:

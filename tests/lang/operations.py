@@ -141,7 +141,113 @@ def mixed():
     return mapped, [a, b], [function], expected.astype(bfloat16), 0
 
 
+@ttl.operation(grid=(2, 1))
+def extremes(x, out):
+    """Each row starts with its two greatest elements, and what follows its diagonal is hidden."""
+    rows = ttl.make_dataflow_buffer_like(x, (1, 2))
+
+    @ttl.datamovement()
+    def read():
+        with rows.reserve() as block:
+            ttl.copy(x[ttl.node(dims=1), :], block).wait()
+            for i in range(32):
+                first, second = float("-inf"), float("-inf")
+                for j in range(64):
+                    value = ttl.raw_element_read(block, i, j)
+                    if value > first:
+                        first, second = value, first
+                    elif second < value:
+                        second = value
+                    ttl.raw_element_write(block, i, j, -9.0 if j > i + 8 else value)
+                ttl.raw_element_write(block, i, 0, first)
+                ttl.raw_element_write(block, i, 1, second)
+
+    @ttl.compute()
+    def work():
+        pass
+
+    @ttl.datamovement()
+    def write():
+        block = rows.wait()
+        if ttl.raw_element_read(block, 0, 2) > 0 and ttl.raw_element_read(block, 0, 3) > 0:
+            ttl.copy(block, out[ttl.node(dims=1), :]).wait()
+
+
+def elements(dtype):
+    x = normal(64, 64, dtype=dtype)
+    x[::32, 2:4] = [[1, 1], [1, -1]]
+    expected = np.where(np.tri(64, k=8), x, -9)
+    expected[:, :2], expected[32:] = np.sort(x.astype("f4"))[:, :-3:-1], 0
+    return extremes, [x], [], expected, 0
+
+
+@ttl.operation(grid=(1, 1))
+def several_held(x, out):
+    """Blocks keep the order in which they were reserved, whichever is written or let go first."""
+    given, made = [ttl.make_dataflow_buffer_like(x, (1, 1), 3) for _ in range(2)]
+
+    @ttl.datamovement()
+    def read():
+        for i in range(3):
+            with given.reserve() as a, given.reserve() as b:
+                ttl.copy(x[i, 1], b).wait()
+                ttl.copy(x[i, 0], a).wait()
+
+    @ttl.compute()
+    def work():
+        for _ in range(3):
+            with given.wait() as a, given.wait() as b:
+                first, second = made.reserve(), made.reserve()
+                second.store(a)
+                first.store(b * 2)
+
+    @ttl.datamovement()
+    def write():
+        for i in range(3):
+            a, b = made.wait(), made.wait()
+            ttl.copy(b, out[i, 1]).wait()
+            ttl.copy(a, out[i, 0]).wait()
+
+
+def held(dtype):
+    x = normal(96, 64, dtype=dtype)
+    return several_held, [x], [], np.hstack([x[:, 32:] * 2, x[:, :32]]), 0
+
+
+@ttl.operation(grid=(1, 1))
+def printing(x, out):
+    given, made = [ttl.make_dataflow_buffer_like(x, (1, 2)) for _ in range(2)]
+
+    @ttl.datamovement()
+    def read():
+        print("x:", x, num_pages=2)
+        ttl.copy(x[0, :], given.reserve()).wait()
+
+    @ttl.compute()
+    def work():
+        with given.wait() as block, made.reserve() as result:
+            print(block, thread="pack")
+            result.store(block + block)
+            print(result)
+
+    @ttl.datamovement()
+    def write():
+        with made.wait() as block:
+            print(f"last {ttl.raw_element_read(block, 31, 63)}", block)
+            ttl.copy(block, out[0, :]).wait()
+
+
+def printed():
+    x = (np.round(normal(32, 64) * 40) / 4).astype(bfloat16)
+    return printing, [x], [], x * 2, 0
+
+
 CASES = {
+    "elements_f32": lambda: elements(np.float32),
+    "elements_bf16": lambda: elements(bfloat16),
+    "held_f32": lambda: held(np.float32),
+    "held_bf16": lambda: held(bfloat16),
+    "printed": printed,
     "mixed": mixed,
     "matmul": matmul,
     "softmax": softmax,

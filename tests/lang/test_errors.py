@@ -54,7 +54,7 @@ def test_the_template_is_right(tmp_path):
         (UNSUPPORTED, "unrolled more than", {"compute": "while True: #;   pass"}),
         (UNSUPPORTED, "cannot use `break`", {"compute": "for i in range(2):;   break #"}),
         (UNSUPPORTED, "cannot use `try`", {"compute": "try: #;   pass; finally:;   pass"}),
-        (UNSUPPORTED, "cannot print", {"compute": "print(pop()) #"}),
+        (UNSUPPORTED, "argument color is not", {"compute": "print(pop(), color=1) #"}),
         (UNSUPPORTED, "cannot return", {"compute": "for i in range(2):;   return #"}),
         (UNSUPPORTED, "choose with where", {"compute": "if pop() > 0: #;   pass"}),
         (UNSUPPORTED, "only as the kernel runs", {"reader": "push([x[1], x[0]][column]) #"}),

@@ -113,6 +113,8 @@ RIGHT = {
 }
 RECEIVE = "net.if_dst(lambda p: ttl.copy(p, a.reserve()))"
 FILL = "k = a.reserve(); t = ttl.copy(x[0, 0], k); "
+FILL_ALL = "for each in (k, m, n):;   ttl.copy(x[0, 0], each).wait()"
+PEEK = "k = b.wait(); ttl.copy(k, out[0, node]); v = ttl.raw_element_read(k, "
 
 
 def run(tmp_path, **bodies):
@@ -128,6 +130,48 @@ def test_a_kernel_prints_text_and_numbers(tmp_path, capsys):
     work = RIGHT["work"] + """; print(f'{{"\\\\ {node - 1}', '??/ é', node) # \\"""
     assert run(tmp_path, work=work).all()
     assert '(0, 0) compute: {"\\ -1 ??/ \\xe9 0\n' in capsys.readouterr().out
+
+
+def test_a_kernel_prints_tensors_blocks_and_elements(capsys):
+    operation, [x], *_ = CASES["printed"]()
+    operation(x, 0 * x)
+    lines = capsys.readouterr().out.splitlines()
+    reader, compute, writer = (
+        [line.partition(": ")[2] for line in lines if line.startswith(f"(0, 0) {role}")]
+        for role in ("reader", "compute", "writer")
+    )
+    assert [reader.pop(n) for n in (0, 0, 32)] == ["x:", "page 0 of x", "page 1 of x"]
+    assert writer.pop(0) == f"last {2 * float(x[31, 63]):g}"
+    assert_close(np.loadtxt(reader), np.vstack(np.split(x, 2, 1)), 0)
+    assert_close(np.loadtxt(compute), np.vstack([x, 2 * x]), 0)
+    assert_close(np.loadtxt(writer), 2 * x, 0)
+
+
+def test_elements_compare_as_floats(tmp_path, capsys):
+    numbers = "(-float('inf'), -2.0, -0.0, 0.0, 1.0, float('nan'))"
+    write = f"""k = b.wait(); ttl.copy(k, out[0, node]).wait()
+for j, number in enumerate({numbers}):;   ttl.raw_element_write(k, 0, j, number)
+for i in range(36 * node):
+  v, w = ttl.raw_element_read(k, 0, i // 6), ttl.raw_element_read(k, 0, i % 6)
+  print(v < w, v >= w, v == w, v != w)"""
+    run(tmp_path, write=write)
+    found = np.loadtxt(capsys.readouterr().out.splitlines(), usecols=(3, 4, 5, 6))
+    v, w = np.reshape(np.meshgrid(*[eval(numbers)] * 2, indexing="ij"), (2, -1))
+    assert_close(found, np.transpose([v < w, v >= w, v == w, v != w]), 0)
+
+
+def test_differences_are_counted_in_units_of_the_last_place():
+    x = np.float32([1, -4, np.inf])
+    assert ttl.utils.assert_with_ulp(x, x * np.float32(1 + 2**-22), 2, allow_nonfinite=True)[0]
+    with pytest.raises(AssertionError, match="is 2 units"):
+        ttl.utils.assert_with_ulp(x[:2], x[:2] * np.float32(1 + 2**-22), 1)
+
+
+def test_work_is_shared_as_in_tt_lang():
+    more, less = [((0, 0), (0, 3)), ((1, 0), (1, 0))], [((1, 1), (1, 3)), ((2, 0), (2, 3))]
+    assert ttl.utils.split_work_to_nodes((3, 4), 29) == (12, more, less, 3, 2)
+    assert ttl.utils.get_number_of_nodes_from_ranges(less) == 7
+    assert ttl.utils.get_large_matmul_params(22, 24, 8, 8, 2) == (11, 12, 1, 6)
 
 
 # The line that must be named ends in #.
@@ -149,6 +193,17 @@ def test_a_kernel_prints_text_and_numbers(tmp_path, capsys):
         ("is for a block from reserve", {"work": "a.wait().push() #"}),
         ("written inside if_src", {"read": "net.if_dst(lambda p: ttl.copy(a.reserve(), p)) #"}),
         ("a core to send to", {"read": RECEIVE + " #; " + RIGHT["read"]}),
+        ("coordinate 1 must be from 0 to 31, not 32", {"write": PEEK + "0, 31 + node) #"}),
+        ("takes 2 coordinates", {"write": PEEK + "0) #"}),
+        ("compared, printed and written", {"write": PEEK + "0, 0) + 1 #"}),
+        ("only an `if` may depend", {"write": PEEK + "0, 0); assert v > 0 #"}),
+        ("cannot take, push", {"write": PEEK + "0, 0); if v > 0:;   b.wait() #"}),
+        ("has not been written", {"read": "ttl.raw_element_read(a.reserve(), 0, 0) #"}),
+        (r"needs a wait\(\)", {"read": FILL + "print(k) #; t.wait()"}),
+        ("waits for room in a", {"read": "k, m, n = [a.reserve() for _ in 'kmn'] #; " + FILL_ALL}),
+        ("is still held", {"read": FILL + "t.wait(); if node:;   a.reserve() #; k.push()"}),
+        (r"is reduce_sum\(expr", {"work": "k = a.wait(); ttl.math.reduce_sum(k, k, dims=[0]) #"}),
+        ("_dump_dst_registers is not", {"work": "print(_dump_dst_registers=True) #"}),
         ("ttl.Semaphore is not supported", {"read": "ttl.Semaphore() #"}),
     ],
 )  # fmt: skip

@@ -9,9 +9,16 @@ from ttc.compiler.lang.blocks import Block
 from ttc.compiler.lang.buffers import CircularBuffer
 from ttc.compiler.lang.held import Release, Store, Use
 from ttc.compiler.lang.merging import Cell, Unknown
-from ttc.compiler.lang.statements import ROLES, Named, current
+from ttc.compiler.lang.statements import ROLES, Named, Shape, current
 from ttc.compiler.lang.ttl.tensors import Argument
-from ttc.compiler.lang.ttl.values import Expression, Operand, checked_sizes, matrix_of, value_of
+from ttc.compiler.lang.ttl.values import (
+    Expression,
+    Operand,
+    checked_sizes,
+    elements_of,
+    matrix_of,
+    value_of,
+)
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 
 
@@ -27,6 +34,7 @@ class DataflowBuffer(Named):
         if not isinstance(block_count, int) or block_count < 1:
             raise InvalidInputError(f"block_count is 1 or more, not {block_count!r}")
         self.likeness_tensor, self.block_count = likeness_tensor, block_count
+        self.tensor, self.dtype = likeness_tensor, likeness_tensor.dtype
         self.shape, self.tiled = checked_sizes(shape), likeness_tensor.tiled
         dtype = blocks.NAMES[str(likeness_tensor.storage)]
         self.buffer = CircularBuffer(matrix_of(self.shape, self.tiled), dtype, block_count)
@@ -68,6 +76,11 @@ class Held(Operand, Cell):
     def value(self) -> Expression:
         Use(self.block, writes=False)
         return self._content()
+
+    def shown(self) -> tuple[Block, Shape]:
+        if current().role == "compute":
+            return self.value.shown()
+        return self.block, elements_of(self.shape, self.dfb.tiled)
 
     def _content(self) -> Expression:
         value: Expression | Unknown = current().cells[self]

@@ -1,7 +1,7 @@
 """Also follows the state of each held block, and the blocks in each pipe."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -10,9 +10,11 @@ from ttc.compiler.lang.blocks import Block
 from ttc.compiler.lang.buffers import Region
 from ttc.compiler.lang.check import Core, Queue, Wait
 from ttc.compiler.lang.held import Await, Copy, Release, Use
-from ttc.compiler.lang.indices import evaluate
-from ttc.compiler.lang.plan import Plan
-from ttc.compiler.lang.statements import Statement, walk
+from ttc.compiler.lang.indices import DependsOnData, evaluate
+from ttc.compiler.lang.plan import HELD, Plan
+from ttc.compiler.lang.printing import Show
+from ttc.compiler.lang.scalars import Load, Put
+from ttc.compiler.lang.statements import Branch, Statement, walk
 from ttc.compiler.lang.ttl.pipes import End, Leg
 from ttc.runtime.errors import UnsupportedError
 
@@ -48,24 +50,28 @@ class Check(check.Check):
         self.titles, self.buffered = titles, buffered
         self._awaited = set().union(*map(awaited, plans.values()))
         self._states: dict[tuple[Core, Block], State] = {}
-        self._holders: dict[tuple[Queue, str], Block] = {}
-        self._owners: dict[tuple[Any, str], str] = {}
+        self._holders: dict[tuple[Queue, str], list[Block]] = defaultdict(list)
+        self._uncertain: set[Statement] = set()
+        """Those that run or not as the data decides."""
+        self._owners: dict[tuple[Any, str], tuple[str, Statement]] = {}
         self._asking: dict[Leg, dict[Core, tuple[Copy, int]]] = defaultdict(dict)
         """With the receiver's copy, and where in its buffer that goes."""
         self._arrived: dict[Leg, dict[Core, Copy]] = defaultdict(dict)
 
     def _owner(self, queue: Queue, end: str) -> str | None:
         if (queue, end) in self._owners:
-            return self._owners[queue, end]
+            return self._owners[queue, end][0]
         op = "reserve" if end == "push" else "pop"
         blocks = ((role, s) for role, plan in self.plans.items() for s in walk(plan.body))
         held = ((role, s) for role, s in blocks if isinstance(s, Block) and s.op == op)
         return next((role for role, block in held if block.data is queue[1]), None)
 
     def _claim(self, statement: Statement, what: Any, end: str, role: str, name: object) -> None:
-        if (owner := self._owners.setdefault((what, end), role)) != role:
+        owner, first = self._owners.setdefault((what, end), (role, statement))
+        if owner != role:
             raise statement.place.error(
-                f"on a node, only one kernel may {end} {name}, and {self.titles[owner]} does"
+                f"on a node, only one kernel may {end} {name}, and {self.titles[owner]} does in "
+                f"line {first.place.line}"
             )
 
     def _finish(self) -> None:
@@ -76,12 +82,33 @@ class Check(check.Check):
             for core, sent in receivers.items():
                 raise sent.place.error(f"node {core} never receives this block")
 
+    def _ways(self, branch: Branch, values: Values) -> Iterable[list[Statement]]:
+        """One that the data decides must not make anything wait, and both its ways are played."""
+        try:
+            return super()._ways(branch, values)
+        except DependsOnData:
+            inside = () if branch in self._uncertain else list(walk([branch]))
+        for each in inside:
+            is_held = isinstance(each, Block) and each.op in HELD
+            if is_held or isinstance(each, Release) or isinstance(getattr(each, "other", 0), End):
+                raise each.place.error(
+                    f"the `if` of line {branch.place.line} depends on the elements of a block, so "
+                    "it cannot take, push or pop a block, nor use a pipe",
+                    UnsupportedError,
+                )
+        self._uncertain.update(inside)
+        return branch.bodies
+
     def _act(self, statement: Statement, role: str, core: Core, values: Values) -> Iterator[Wait]:
         match statement:
             case Block(op="pop" | "reserve"):
                 yield from self._acquire(statement, role, core)
             case Release():
-                self._release(statement, statement.value, role, core)
+                self._end(statement, statement.value, core)
+                if statement.value not in self.plans[role].copied:
+                    self._release(statement, statement.value, role, core)
+            case Load() | Put() | Show() if statement.value.op in HELD:
+                self._use(statement, statement.value, core, isinstance(statement, Put))
             case Use():
                 self._use(statement, statement.value, core, statement.writes)
             case Copy():
@@ -100,17 +127,18 @@ class Check(check.Check):
     def _acquire(self, block: Block, role: str, core: Core) -> Iterator[Wait]:
         queue, end = (core, block.data), "push" if block.op == "reserve" else "pop"
         self._claim(block, queue, end, role, block.data)
-        if (earlier := self._holders.get((queue, end))) is not None:
+        holders, is_copied = self._holders[queue, end], block in self.plans[role].copied
+        if holders and not (is_copied and end == "push"):
             raise block.place.error(
-                f"the block of {block.data} from line {earlier.place.line} is still held on "
-                f"node {core}: {end} it first"
+                f"the block of {block.data} from line {holders[0].place.line} is still held on "
+                f"node {core}: {end} it first, or take both in the same loop or branch"
             )
-        if block.op == "reserve":
-            yield from self._room(block, queue)
+        if end == "push":
+            yield from self._room(block, queue, len(holders))
         else:
             yield from super()._act(block, role, core, {})
-        if block not in self.plans[role].copied:
-            self._holders[queue, end] = block
+        if end == "push" or not is_copied:
+            holders.append(block)
         self._states[core, block] = State(block.op == "pop")
 
     def _use(self, statement: Statement, block: Block, core: Core, writes: bool | None) -> State:
@@ -129,19 +157,20 @@ class Check(check.Check):
         state.is_written = True
         return state
 
+    def _end(self, statement: Statement, block: Block, core: Core) -> None:
+        self._use(statement, block, core, None)
+        del self._states[core, block]
+
     def _release(self, statement: Statement, block: Block, role: str, core: Core) -> None:
-        if (core, block) in self._states or isinstance(statement, Release):
-            self._use(statement, block, core, None)
-            del self._states[core, block]
-        if block not in self.plans[role].copied:
-            self._holders.pop(
-                ((core, block.data), "push" if block.op == "reserve" else "pop"), None
-            )
+        if (core, block) in self._states:
+            self._end(statement, block, core)
+        holders = self._holders[(core, block.data), "push" if block.op == "reserve" else "pop"]
+        holders[:] = [other for other in holders if other is not block]
         super()._release(statement, block, role, core)
 
     def _copy(self, copy: Copy, role: str, core: Core, values: Values) -> Iterator[Wait]:
         state, other = self._use(copy, copy.value, core, copy.fills), copy.other
-        if isinstance(other, Region) and not copy.fills:
+        if isinstance(other, Region) and not copy.fills and copy not in self._uncertain:
             self.written[other.tensor].update(other.numbers(evaluate(other.first, values)))
         for leg in self._legs(copy, core, values):
             end = "receive from" if copy.fills else "send to"
@@ -152,8 +181,9 @@ class Check(check.Check):
                 if core in self._asking[leg] or core in self._arrived[leg]:
                     raise copy.place.error("a pipe takes one copy at a time", UnsupportedError)
                 counts = self.pushed if copy.value.op == "reserve" else self.popped
-                buffer = copy.value.data
-                self._asking[leg][core] = copy, counts[core, buffer] % buffer.depth
+                buffer, is_copied = copy.value.data, copy.value in self.plans[role].copied
+                slot = id(copy.value) if is_copied else counts[core, buffer] % buffer.depth
+                self._asking[leg][core] = copy, slot
         if copy in self._awaited:
             state.copies.append(copy)
         else:

@@ -87,21 +87,17 @@ class Dataflow(dataflow.Dataflow):
             case _:
                 super().statement(statement)
 
-    def _address(self, copy: Copy) -> Expr:
-        end = "write" if copy.value.op == "reserve" else "read"
-        return self._pointer(self.buffered[copy.value], end)
-
     def _start(self, copy: Copy) -> None:
         other, buffer = copy.other, self.buffered[copy.value]
         kind: type[cb.MoveOp] = cb.ReadOp if copy.fills else cb.WriteOp
         if isinstance(other, Region):
-            self._move(kind, other, buffer, self._address(copy))
+            self._move(kind, other, buffer, self._address(copy.value))
         elif isinstance(other, Elements):
             self._move_elements(kind, copy)
         elif not copy.fills:
             self._send_all(other, copy)
         elif not self.pipes.buffered:
-            self._ask(other, self._address(copy))
+            self._ask(other, self._address(copy.value))
 
     def _wait(self, copies: Sequence[Copy]) -> None:
         for fills in dict.fromkeys(
@@ -113,7 +109,7 @@ class Dataflow(dataflow.Dataflow):
             if self.pipes.buffered:
                 landing, size = self._landing(copy.other), self.buffered[copy.value].block_bytes
                 own = self.code.ask("get_noc_addr", landing, hint="own")
-                self.code.call("noc_async_read", own, self._address(copy), size)
+                self.code.call("noc_async_read", own, self._address(copy.value), size)
                 self.code.call("noc_async_read_barrier")
                 self._ask(copy.other, landing)
 
@@ -138,7 +134,7 @@ class Dataflow(dataflow.Dataflow):
         ones = [1] * len(names)
         shape = cb.Shape((*names, *DIMS), (*ones, *copy.value.tiles), (*ones, TILE, TILE))
         args: list[Arg] = [self.tensors[part.tensor], buffer.buffer, *firsts, 0, 0]
-        op = kind.make([*args, self._address(copy)], shape=cb.ShapeAttr(shape))
+        op = kind.make([*args, self._address(copy.value)], shape=cb.ShapeAttr(shape))
         op.set(
             access=Access.over([i.substitute(scaled) for i in index]), tiles=tiles(buffer.storage)
         )
@@ -214,5 +210,8 @@ class Dataflow(dataflow.Dataflow):
             with self.code.when([self.index(test)]):
                 args = self._ends(end, legs, lambda leg: leg.cores[0])
                 channel = self._open(args, some.size, addressed=True, loopback=loopback)
-                block: list[Arg] = [self._address(copy), self.buffered[copy.value].block_bytes]
+                block: list[Arg] = [
+                    self._address(copy.value),
+                    self.buffered[copy.value].block_bytes,
+                ]
                 self.code.add(noc.SendOp.make([channel, *block, *[0] * loopback]))

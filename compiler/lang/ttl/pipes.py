@@ -50,6 +50,8 @@ class Pipe:
         if any(isinstance(part, slice) for part in _parts(src)):
             raise InvalidInputError(f"a pipe comes from one node, not from {src}")
         self._net: PipeNet | None = None
+        self.is_collective = self.is_multicast = any(isinstance(p, slice) for p in _parts(dst))
+        self.is_point_to_point = self.is_unicast = not self.is_collective
 
     def __class_getitem__(cls, _: object) -> type["Pipe"]:
         return cls

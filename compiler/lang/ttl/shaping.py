@@ -1,8 +1,10 @@
 """The functions of `ttl.math` and `ttl.block` that change a block's shape."""
 
+import functools
+import inspect
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ttc.compiler.lang import blocks
@@ -10,7 +12,7 @@ from ttc.compiler.lang.blocks import Block, Reduction
 from ttc.compiler.lang.indices import Index
 from ttc.compiler.lang.statements import current
 from ttc.compiler.lang.tile_math import DIMS
-from ttc.compiler.lang.ttl.values import Expression, Sizes, checked_sizes, tiled_value_of
+from ttc.compiler.lang.ttl.values import Expression, Operand, Sizes, checked_sizes, tiled_value_of
 from ttc.dialects.index import Expr, delinearize
 from ttc.hardware.formats import TILE
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
@@ -34,6 +36,23 @@ def _collapsed(shape: Sizes, dims: Sequence[int]) -> Sizes:
     return tuple(1 if dim in dims else size for dim, size in enumerate(shape))
 
 
+def _refusing_older(function: Callable[..., Expression]) -> Callable[..., Expression]:
+    """Earlier releases gave it one more block: the destination, or a scaler."""
+    parameters = inspect.signature(function).parameters
+
+    @functools.wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Expression:
+        if any(isinstance(arg, Operand) for arg in args["expr" in parameters :]):
+            names = ", ".join(list(parameters)[: 2 + ("expr" in parameters)])
+            raise InvalidInputError(
+                f"this call is for an earlier TT-Lang. In 1.1.6 it is {function.__name__}({names})"
+            )
+        return function(*args, **kwargs)
+
+    return checked
+
+
+@_refusing_older
 def fill(
     value: Any, shape: Any, layout: Any = None, dtype: Any = None, tile: Any = (TILE, TILE)
 ) -> Expression:
@@ -59,6 +78,7 @@ def _first(source: Expression, axes: tuple[int, ...]) -> Block:
     return Block("repeat", (block.T if axes == (1,) else block,), (rows, columns), block.kind, dims)
 
 
+@_refusing_older
 def broadcast(expr: Any, dims: Any, shape: Any) -> Expression:
     source, shape = tiled_value_of(expr, "ttl.block.broadcast"), checked_sizes(shape)
     dims = _checked_dims(dims, len(source.shape))
@@ -94,15 +114,18 @@ def _reduce(fn: str, name: str, expr: Any, dims: Any, shape: Any) -> Expression:
             f"the shape {result.shape} reduces to {_collapsed(result.shape, dims)} along the "
             f"dimensions {dims}, not to {tuple(shape)}"
         )
-    for dim in dims:
+    # The longest first, which leaves the fewest tiles in L1.
+    for dim in sorted(dims, key=result.shape.__getitem__, reverse=True):
         result = _reduce_one(fn, result, dim)
     return Expression(result.block, result.shape, reduced=_in_tile(dims, rank))
 
 
+@_refusing_older
 def reduce_sum(expr: Any, dims: Any, shape: Any = None) -> Expression:
     return _reduce("add", "ttl.math.reduce_sum", expr, dims, shape)
 
 
+@_refusing_older
 def reduce_max(expr: Any, dims: Any, shape: Any = None) -> Expression:
     return _reduce("max", "ttl.math.reduce_max", expr, dims, shape)
 

@@ -35,6 +35,11 @@ def matrix_of(shape: Sizes, tiled: bool = True) -> Shape:
     return rows * TILE, columns * TILE
 
 
+def elements_of(shape: Sizes, tiled: bool) -> Shape:
+    """The rows and columns of that matrix which are no padding."""
+    return matrix_of(shape) if tiled else (math.prod(shape[:-1]), shape[-1])
+
+
 def _operators(function: Callable[[Any, Any], Block]) -> tuple[Any, Any]:
     return (lambda a, b: mapped(function, a, b)), (lambda a, b: mapped(function, b, a))
 
@@ -133,6 +138,9 @@ class Expression(Operand, Wrapped):
 
     def whole(self) -> Block:
         return blocks.broadcast(self.read(), self.matrix)
+
+    def shown(self) -> tuple[Block, Shape]:
+        return self.whole(), elements_of(self.shape, self.tiled)
 
     def variable(self, name: str, other: Any) -> "Expression | None":
         if not isinstance(other, Expression) or other.shape != self.shape:
