@@ -1,4 +1,4 @@
-"""A file of format version 1, which every later release must run. It is never compiled again."""
+"""Files of earlier format versions, which every release must run. None is compiled again."""
 
 import json
 import zipfile
@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from click.testing import CliRunner
 
 import ttc
@@ -52,3 +53,15 @@ def test_it_is_saved_whole_in_the_present_version(tmp_path):
         assert json.loads(now.read(archive.MANIFEST))["version"] == archive.VERSION
         assert then.namelist() == now.namelist()
         assert all(then.read(n) == now.read(n) for n in then.namelist() if n != archive.MANIFEST)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_later_versions_still_run(version):
+    """Both are deflated. 2 holds a matrix of ones, and 3 is for p300 and takes it as it loads."""
+    ones = np.ones((32, 32), "bfloat16")
+    model = ttc.load(FILE.with_stem(f"version{version}"), {1: ones} if version == 3 else None)
+    x, mask = np.round(X[:64, :32]), X[:64, 32:] > 0
+    y = np.where(mask, x.astype(np.float32) @ ones.astype(np.float32), 0)
+    centred, is_large = model.run(x, mask)
+    np.testing.assert_array_equal(centred.astype(np.float32), y - y.max(0))
+    np.testing.assert_array_equal(is_large, y > 4)
