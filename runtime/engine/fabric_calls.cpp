@@ -64,7 +64,8 @@ std::vector<std::pair<Parcel::Command, u64>> commands_of(Processor& p, const Hea
     Parcel::Command word{header.kind == Header::INLINE_WRITE ? Transfer::WRITE : Transfer::INCREMENT, size, 4, header.detail != 0};
     if (header.kind == Header::INLINE_WRITE || header.kind == Header::INCREMENT) return {{word, header.addresses[0]}};
     u32 chunks = header.kind == Header::SCATTER ? header.detail : 1;
-    if (!chunks || chunks > std::size(header.addresses)) p.fault("a scatter write has ", chunks, " chunks");
+    constexpr u32 FEWEST_CHUNKS = 2;  // NOC_SCATTER_WRITE_MIN_CHUNKS in fabric_edm_packet_header.hpp
+    if ((header.kind == Header::SCATTER && chunks < FEWEST_CHUNKS) || chunks > std::size(header.addresses)) p.fault("a scatter write has ", chunks, " chunks");
     std::vector<std::pair<Parcel::Command, u64>> commands;
     for (u32 chunk = 0, offset = 0; chunk < chunks; chunk++) {
         u32 end = chunk + 1 < chunks ? offset + header.chunk_bytes[chunk] : size;

@@ -50,6 +50,8 @@ void kernel_main() {
         if (step == 'l' || step == 'r') noc_async_read_barrier();
         if (step == 'w' || step == 'W')
             fabric_unicast_noc_unicast_write(&link, header, l1, bytes, {to}, hops);
+        if (step == 'c')
+            fabric_unicast_noc_scatter_write(&link, header, l1, bytes, {&to, nullptr, 1}, hops);
         if (step == 's')
             fabric_unicast_noc_unicast_atomic_inc(&link, header, {get_noc_addr(flag), 1}, hops);
         if (step == 'w' || step == 's') noc_async_writes_flushed();
@@ -112,6 +114,7 @@ def test_a_chip_waits_for_one_that_starts_later():
         (("((", "()"), "only one worker at a time"),
         (("(2s)", "()"), "sent 2 hops, but the line ends after 1"),
         (("(Bw)", "()"), "4368 bytes, but the most is 4352"),
+        (("(c)", "()"), "a scatter write has 1 chunks"),
         (("(Pw)", "()"), "a packet for chip 1 .* outside the DRAM buffer"),
         (("(laWs)", RECEIVER), "a packet's header while it is still being sent"),
         (("(s)",), "chip 1, which takes no part"),
