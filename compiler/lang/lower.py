@@ -25,7 +25,8 @@ from ttc.compiler.lang.held import Copy, Elements
 from ttc.compiler.lang.interpreter import Function
 from ttc.compiler.lang.kernels import Buffers, KernelWriter, identifier
 from ttc.compiler.lang.plan import Plan, resolve_types
-from ttc.compiler.lang.statements import RECORDING, ROLES, Recording, walk
+from ttc.compiler.lang.printing import Show
+from ttc.compiler.lang.statements import RECORDING, ROLES, Print, Recording, Statement, walk
 from ttc.dialects import graph, program
 from ttc.dialects.layout import TILED
 from ttc.hardware.formats import TILE
@@ -83,17 +84,21 @@ def record(function: Function, recording: Recording, arguments: Mapping[str, Any
     return {role: Plan(recording.kernels[role]) for role in ROLES if role in recording.kernels}
 
 
+def statements(plans: Plans) -> Iterator[Statement]:
+    return (statement for plan in plans.values() for statement in walk(plan.body))
+
+
 def lower(function: Function, grid: tuple[int, int], arguments: Mapping[str, Any]) -> Lowered:
     plans = record(function, Recording(grid, function.place), arguments)
     check = Check(grid, plans)
     check.run()
-    sends = [s for plan in plans.values() for s in walk(plan.body) if isinstance(s, Send)]
+    sends = [s for s in statements(plans) if isinstance(s, Send)]
     return emit(function, grid, arguments, check, partial(Dataflow, sends=sends))
 
 
 def _moves(plans: Plans) -> Iterator[tuple[Tensor, bool]]:
     """Each tensor that is moved, and whether it is written."""
-    for statement in (statement for plan in plans.values() for statement in walk(plan.body)):
+    for statement in statements(plans):
         match statement:
             case Write(region=region):
                 yield region.tensor, True
@@ -115,10 +120,12 @@ def emit(
     """`check` has run. `dataflow` writes the reader and the writer."""
     plans, moves = check.plans, set(_moves(check.plans))
     written, read = ({tensor for tensor, writes in moves if writes == w} for w in (True, False))
+    given = [value for value in arguments.values() if isinstance(value, Tensor)]
+    if not written and any(isinstance(s, Print | Show) for s in statements(plans)):
+        written = set(given[:1])  # A launch without a result would be dropped.
     if not written:
         raise function.place.error(f"{function.node.name} writes to no tensor")
     whole = {t for t in written - read if len(check.written[t]) == math.prod(t.tiles)}
-    given = [value for value in arguments.values() if isinstance(value, Tensor)]
     groups = [
         [t for t in given if t in group] for group in (written - whole, read - written, whole)
     ]

@@ -32,6 +32,10 @@ class Wrapped:
     def read(self) -> Block:
         raise NotImplementedError
 
+    def shown(self) -> tuple[Block, tuple[int, int]]:
+        """What `print` shows: a block, and how many of its rows and columns."""
+        raise NotImplementedError
+
     def variable(self, name: str, other: Any) -> Self | None:
         """One that can hold both this and `other`, if there is one."""
         raise NotImplementedError
@@ -44,6 +48,9 @@ class Cell:
 
     def add(self, other: Any) -> Any:
         """What `+=` does and gives."""
+        raise NotImplementedError
+
+    def shown(self) -> tuple[Block, tuple[int, int]]:
         raise NotImplementedError
 
 
@@ -71,7 +78,7 @@ def _content(value: Any, names: Names) -> Any:
 
 
 def _variable(name: Any, a: Any, b: Any) -> Block | Wrapped | Scalar | None:
-    """A block that can hold both values, if there is one."""
+    """A block or a scalar that can hold both values, if there is one."""
     if current().role != "compute" and is_scalar(a) and is_scalar(b):
         return Scalar()
     name = name if isinstance(name, str) else "stored"

@@ -68,7 +68,7 @@ def _show_pages(tensor: buffers.Tensor, count: Any) -> None:
     Loop(counter, Expr(count), body)
 
 
-def _show(value: Any) -> None:
+def _show(value: Block | Wrapped | Cell) -> None:
     if not isinstance(value, Block):
         Show(*value.shown())
     elif current().role == "compute":

@@ -147,9 +147,9 @@ def test_a_kernel_prints_tensors_blocks_and_elements(capsys):
     assert_close(np.loadtxt(writer), 2 * x, 0)
 
 
-def test_elements_compare_as_floats(tmp_path, capsys):
+def test_elements_compare_as_floats_in_an_operation_that_only_prints(tmp_path, capsys):
     numbers = "(-float('inf'), -2.0, -0.0, 0.0, 1.0, float('nan'))"
-    write = f"""k = b.wait(); ttl.copy(k, out[0, node]).wait()
+    write = f"""k = b.wait()
 for j, number in enumerate({numbers}):;   ttl.raw_element_write(k, 0, j, number)
 for i in range(36 * node):
   v, w = ttl.raw_element_read(k, 0, i // 6), ttl.raw_element_read(k, 0, i % 6)

@@ -10,7 +10,7 @@ from ttc.compiler.lang import buffers, lower
 from ttc.compiler.lang.held import Copy, Elements
 from ttc.compiler.lang.interpreter import Function
 from ttc.compiler.lang.lower import Lowered, Plans
-from ttc.compiler.lang.statements import ROLES, Recording, current, walk
+from ttc.compiler.lang.statements import ROLES, Recording, current
 from ttc.compiler.lang.ttl.check import Check
 from ttc.compiler.lang.ttl.dataflow import Dataflow, Pipes
 from ttc.compiler.lang.ttl.pipes import End, Grid
@@ -83,7 +83,7 @@ def lower_operation(
     plans = lower.record(function, recording, arguments)
     if len(recording.functions) < len(ROLES):
         raise function.place.error(f"{_KERNELS}, and this has {len(recording.functions)} in all")
-    copies = [s for plan in plans.values() for s in walk(plan.body) if isinstance(s, Copy)]
+    copies = [s for s in lower.statements(plans) if isinstance(s, Copy)]
     parts = [copy for copy in copies if isinstance(copy.other, Elements)]
     read = {copy.other.tensor for copy in parts if copy.fills}
     for copy in (copy for copy in parts if not copy.fills and copy.other.tensor in read):
