@@ -73,6 +73,8 @@ def _block(model: Model, block: Block, indent: str) -> Iterator[str]:
     for step in block.steps:
         if isinstance(step, Launch):
             action = model.programs[step.program].name
+            if step.mesh_program is not None and model.mesh:
+                action += f"+{model.mesh.programs[step.mesh_program].name}"
         elif isinstance(step, Collective) and model.mesh:
             groups = " ".join(f"[{_numbers(group)}]" for group in step.groups)
             action = f"{model.mesh.programs[step.program].name} {groups}"

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 from xdsl.printer import Printer
@@ -128,6 +128,8 @@ def compile_model(
     )
     imported, bound = bind(imported, weights, parameters, options)
     ports.mark(imported, stays_on_card or caller is not None)
+    if imported.mesh:
+        imported.module.attributes[placement.CHIPS] = ArrayAttr(map(IntAttr, imported.mesh.chips))
     if caller is not None:
         caller.mark(imported.module)
         pin(imported, caller.pinned)

@@ -1,7 +1,8 @@
 """The `pipeline` dialect: several programs in one launch, on ranges of cores that they share out.
 
 A stage is a range of cores with kernels of its own, and runs its steps in order. Its channel is a
-count of the steps that it has finished, which the steps of all stages may wait for.
+count of the steps that it has finished, which the steps of all stages may wait for. The
+last stage may run collectives, and so joins the pipelines of several chips.
 """
 
 from collections import Counter
@@ -20,6 +21,7 @@ from xdsl.irdl import (
 )
 
 from ttc.dialects.calls import ExprOp
+from ttc.dialects.graph import CollectiveAttr
 from ttc.dialects.program import Definition
 from ttc.dialects.syntax import Op, RecordAttr, require
 
@@ -65,13 +67,7 @@ class OperandsAttr(RecordAttr[Operands]):
     RECORD: ClassVar = Operands
 
 
-@irdl_op_definition
-class StepOp(Op):
-    """Runs the program `callee` from the first core of its stage."""
-
-    name = "pipeline.step"
-    HEAD: ClassVar = "callee"
-    callee = prop_def(StringAttr)
+class Step(Op):
     stage = prop_def(IntAttr)
     known = prop_def(OperandsAttr)
     tensors = var_operand_def(TensorType)
@@ -82,11 +78,36 @@ class StepOp(Op):
 
 
 @irdl_op_definition
+class StepOp(Step):
+    """Runs the program `callee` from the first core of its stage."""
+
+    name = "pipeline.step"
+    HEAD: ClassVar = "callee"
+    callee = prop_def(StringAttr)
+
+
+@irdl_op_definition
+class CollectiveStepOp(Step):
+    """As `graph.collective`, from its first tensor to its second.
+
+    A chip sends once its receivers have got to this step, and may write their second tensors.
+    """
+
+    name = "pipeline.collective"
+    HEAD: ClassVar = "kind"
+    kind = prop_def(CollectiveAttr)
+    groups = prop_def(ArrayAttr[ArrayAttr[IntAttr]])
+
+    def verify_(self) -> None:
+        require(len(self.tensors) == 2, "it takes a source and an output")
+
+
+@irdl_op_definition
 class PipelineOp(Definition):
     name = "pipeline.func"
     floor = prop_def(FloorAttr)
     kernels = opt_prop_def(ArrayAttr[StringAttr])
-    """The `program.kernels` of each stage, once its steps are joined."""
+    """The `program.kernels` of each stage that runs programs, once its steps are joined."""
     table = opt_prop_def(ArrayAttr[IntAttr])
     """The arguments of those, after the NoC coordinates of the card."""
     relocations = opt_prop_def(ArrayAttr[IntAttr])
@@ -97,18 +118,28 @@ class PipelineOp(Definition):
         return self.floor.data.stages
 
     @property
-    def steps(self) -> list[StepOp]:
-        return [op for op in self.body.ops if isinstance(op, StepOp)]
+    def steps(self) -> list[Step]:
+        return [op for op in self.body.ops if isinstance(op, Step)]
+
+    @property
+    def collectives(self) -> list[CollectiveStepOp]:
+        return [op for op in self.steps if isinstance(op, CollectiveStepOp)]
+
+    @property
+    def program_stages(self) -> tuple[Range, ...]:
+        return self.stages[:-1] if self.collectives else self.stages
 
     def steps_of(self, stage: int) -> list[StepOp]:
-        return [op for op in self.steps if op.stage.data == stage]
+        """Those that run programs."""
+        return [op for op in self.steps if isinstance(op, StepOp) and op.stage.data == stage]
 
     def verify_(self) -> None:
         """It cannot deadlock, if its steps could run one by one in the order that they have here.
 
         The first unfinished step then waits for nothing, neither on a channel nor for its cores.
+        That holds across chips too, since all have the same steps.
         """
-        finished = Counter[int]()
+        finished, links = Counter[int](), len(self.program_stages)
         for number, step in enumerate(self.steps):
             require(step.stage.data < len(self.stages), f"there is no stage {step.stage.data}")
             for operand, stage, count in step.waits:
@@ -118,6 +149,12 @@ class PipelineOp(Definition):
                     f"it could deadlock: step {number} waits for {count} steps of stage {stage}, "
                     f"which has {finished[stage]} before it",
                 )
+            is_collective, before = isinstance(step, CollectiveStepOp), finished[step.stage.data]
+            is_apart = is_collective == (step.stage.data == links)
+            require(is_apart, "collectives have the last stage to themselves")
+            # Its cores would else count what other chips have sent for the step before.
+            is_ordered = not (is_collective and before) or (1, links, before) in step.waits
+            require(is_ordered, f"step {number} must wait for the collective before it")
             finished[step.stage.data] += 1
         require(len(finished) == len(self.stages), "a stage needs a step")
         require(max(finished.values()) <= MOST_STEPS, f"a stage has at most {MOST_STEPS} steps")
@@ -149,5 +186,7 @@ def pipelines(module: ModuleOp) -> list[PipelineOp]:
 
 
 Pipeline = Dialect(
-    "pipeline", [PipelineOp, StepOp, RepeatedOp, TensorOp], [FloorAttr, OperandsAttr]
+    "pipeline",
+    [PipelineOp, StepOp, CollectiveStepOp, RepeatedOp, TensorOp],
+    [FloorAttr, OperandsAttr],
 )

@@ -163,6 +163,7 @@ class Fabric:
         seed: int | None,
         timing_only: bool,
         timeline: bool,
+        keep_nans: bool,
         cycle_limit: float,
         /,
     ) -> list[Result]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ttc.runtime import layout
 from ttc.runtime.launcher import Launcher, find_lifetimes
+from ttc.runtime.measurements import MeshReport
 from ttc.runtime.mesh_launcher import MeshLauncher
 from ttc.runtime.model import Block, Case, Collective, Launch, Model, Step, While, blocks_of
 from ttc.runtime.program import Program
@@ -62,10 +63,20 @@ def cost(launcher: Launcher | MeshLauncher) -> Cost:
     def of_collective(step: Collective, beside: Step | None = None) -> Cost:
         assert isinstance(launcher, MeshLauncher)
         assert beside is None or isinstance(beside, Launch)
-        report = launcher.exchange_alone(step, beside)
+        return of_mesh(launcher.exchange_alone(step, beside))
+
+    def of_mesh(report: MeshReport) -> Cost:
         report = report if traced else report.untraced()
-        estimated_ns = report.estimated_share * report.device_ns
-        return Cost(report.device_ns, report.dram_bytes // launcher.model.chips, 1, estimated_ns)
+        size = report.dram_bytes // launcher.model.chips
+        return Cost(report.device_ns, size, 1, report.estimated_share * report.device_ns)
+
+    def of_launch(step: Launch) -> Cost:
+        if step.mesh_program is None:
+            first.launch_alone(step, measure)
+            return measured.pop()
+        assert isinstance(launcher, MeshLauncher)
+        program = launcher.model.programs[step.program]
+        return of_mesh(launcher.launch_alone(step, timing_only=id(program) in without_math))
 
     def of_block(block: Block) -> Cost:
         total, steps = Cost(), iter(block.steps)
@@ -79,8 +90,7 @@ def cost(launcher: Launcher | MeshLauncher) -> Cost:
     def of_step(step: Step) -> Cost:
         if isinstance(step, Launch):
             if step.program not in by_program:
-                first.launch_alone(step, measure)
-                by_program[step.program] = measured.pop()
+                by_program[step.program] = of_launch(step)
             return by_program[step.program]
         if isinstance(step, Collective):
             return of_collective(step)

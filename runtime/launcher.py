@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -39,16 +39,6 @@ LaunchFunction = Callable[[Device, Program, Sequence[Buffer], Sequence[int]], ob
 
 origins = ContextVar[tuple[tuple[Origin, int], ...]]("origins", default=())
 """Those of the step that is being launched."""
-
-
-@contextmanager
-def put_down_to(own: tuple[tuple[Origin, int], ...]) -> Iterator[None]:
-    """A launch that runs beside a collective keeps its own."""
-    token = origins.set(origins.get() or own)
-    try:
-        yield
-    finally:
-        origins.reset(token)
 
 
 @dataclass(frozen=True)
@@ -92,6 +82,36 @@ class L1Part:
 
     def buffer_address(self) -> int:
         return self.whole.buffer_address() + self.offset
+
+
+class Call(NamedTuple):
+    """What one device is given for a launch."""
+
+    program: Program
+    operands: list[Buffer]
+    buffers: list[Buffer]
+    """The device's own, in which the operands lie."""
+    args: list[int]
+
+    def outputs(self, step: Launch) -> list[Buffer]:
+        return self.operands[: step.in_place] + self.operands[len(step.inputs) :]
+
+
+@contextmanager
+def launching(program: Program, own: tuple[tuple[Origin, int], ...] = ()) -> Iterator[None]:
+    """An error meanwhile names the program, and a report has those `origins`.
+
+    A launch that runs beside a collective keeps its own.
+    """
+    token = origins.set(origins.get() or own)
+    try:
+        yield
+    except Error as error:
+        sources = "".join(f"\n  from {source}" for source in program.sources[:8])
+        error.args = (f"{error}\n  in program {program.name}{sources}",)
+        raise
+    finally:
+        origins.reset(token)
 
 
 _held_l1: list[Buffer] = []
@@ -303,19 +323,19 @@ class Launcher(Runner[Buffer, LaunchFunction | None]):
     def _launch(
         self, step: Launch, inputs: list[Buffer], launch: LaunchFunction | None
     ) -> list[Buffer]:
-        program = self.model.programs[step.program]
-        try:
-            new = [self._allocate(name) for name in step.outputs[step.in_place :]]
-            operands = inputs + new
-            args = [word for each in program.arguments for word in self._words(each, operands)]
-            buffers = [b.whole if isinstance(b, L1Part) else b for b in operands]
-            with L1_LOCK, put_down_to(step.origins):
-                self._start(step, operands, buffers, args, launch)
-        except Error as error:
-            sources = "".join(f"\n  from {source}" for source in program.sources[:8])
-            error.args = (f"{error}\n  in program {program.name}{sources}",)
-            raise
-        return inputs[: step.in_place] + new
+        with launching(self.model.programs[step.program], step.origins):
+            call = self.call(step, inputs)
+            with L1_LOCK:
+                self._start(step, call, launch)
+        return call.outputs(step)
+
+    def call(self, step: Launch, inputs: list[Buffer], made: Mapping[int, Buffer] = {}) -> Call:
+        """With new buffers for the outputs that are not among those `made`."""
+        program, new = self.model.programs[step.program], step.outputs[step.in_place :]
+        operands = inputs + [made[name] if name in made else self._allocate(name) for name in new]
+        args = [word for each in program.arguments for word in self._words(each, operands)]
+        buffers = [b.whole if isinstance(b, L1Part) else b for b in operands]
+        return Call(program, operands, buffers, args)
 
     def _words(self, arguments: Arguments, operands: list[Buffer]) -> list[int]:
         if arguments.name in ("addresses", "table"):
@@ -324,17 +344,8 @@ class Launcher(Runner[Buffer, LaunchFunction | None]):
             self._coordinates[arguments] = arguments.of_launch((), self.device.noc_coordinates)
         return self._coordinates[arguments]
 
-    def _start(
-        self,
-        step: Launch,
-        operands: list[Buffer],
-        buffers: list[Buffer],
-        args: list[int],
-        launch: LaunchFunction | None,
-    ) -> None:
-        """`buffers` are the device's own, in which the step's `operands` lie."""
-        program = self.model.programs[step.program]
-        (launch or type(self.device).launch)(self.device, program, buffers, args)
+    def _start(self, step: Launch, call: Call, launch: LaunchFunction | None) -> None:
+        (launch or type(self.device).launch)(self.device, call.program, call.buffers, call.args)
 
     def _allocate(self, name: int) -> Buffer:
         tensor = self.model.tensors[name]

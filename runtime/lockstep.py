@@ -5,7 +5,7 @@ from typing import Protocol
 
 from ttc.runtime import layout, shards
 from ttc.runtime.errors import UnsupportedError
-from ttc.runtime.launcher import Launcher, LaunchFunction
+from ttc.runtime.launcher import Call, Launcher, LaunchFunction
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Collective, Launch
 from ttc.runtime.program import Beside, Buffer, MeshProgram, Pages
@@ -78,15 +78,15 @@ class LockstepLauncher(Launcher):
             self.device.launch_mesh(*collective)
         return output
 
-    def _launch(
-        self, step: Launch, inputs: list[Buffer], launch: LaunchFunction | None
-    ) -> list[Buffer]:
+    def _start(self, step: Launch, call: Call, launch: LaunchFunction | None) -> None:
         waiting, self._waiting = self._waiting, None
+        if step.mesh_program is not None:
+            assert self.model.mesh is not None
+            waiting = self.model.mesh.programs[step.mesh_program], call.buffers
         if waiting is None:
-            return super()._launch(step, inputs, launch)
-        return super()._launch(
-            step, inputs, lambda _, *own: self.device.launch_mesh(*waiting, Beside(*own))
-        )
+            super()._start(step, call, launch)
+        else:
+            self.device.launch_mesh(*waiting, Beside(call.program, call.buffers, call.args))
 
 
 class TracedLockstepLauncher(TracedLauncher, LockstepLauncher):

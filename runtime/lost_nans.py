@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from types import FrameType
 
 import numpy as np
 
 from ttc.runtime import _engine, blocks, layout
 from ttc.runtime.errors import DeviceFaultError
-from ttc.runtime.launcher import HostFunction, L1Part, Launcher, LaunchFunction
+from ttc.runtime.launcher import Call, HostFunction, L1Part, Launcher, LaunchFunction
 from ttc.runtime.layout import Array
 from ttc.runtime.model import Launch, Model, Tensor
 from ttc.runtime.program import Buffer, Pages, Program
@@ -130,6 +131,97 @@ def pass_on(
             run.shadows[part._key(output)] = _Shadow(pages, culprits)
 
 
+def watch(
+    step: Launch,
+    calls: Sequence[tuple["WatchfulLauncher", Call]],
+    start: Callable[[], object],
+    start_keeping_nans: Callable[[], object],
+) -> None:
+    """Make a launch, on one chip or on several together, and give its outputs their shadows."""
+    run, (first, call) = _run.get(), calls[0]
+    if run is None or not run.is_watched or any(part._has_warned for part, _ in calls):
+        start()
+        return
+    overwrites = step.in_place > 0 or len({*map(first._key, call.operands)}) < len(call.operands)
+    with ExitStack() as stack:
+        for part, _ in calls:
+            # A later step of a pipeline may reuse any part of the L1 of an operand.
+            stack.enter_context(part.device.reserved(overwrites or bool(call.program.stages)))
+        start()
+        losses = [found for part, _ in calls if (found := part.device.losses()) is not None]
+        if not losses:
+            # Without their math, tensors hold garbage from here on.
+            run.is_watched = False
+            run.shadows.clear()
+        elif run.shadows or any(map(any, losses)):
+            ended = [_Ended(run, step, *own, lost) for own, lost in zip(calls, losses, strict=True)]
+            _follow(ended, start_keeping_nans)
+
+
+class _Ended:
+    """One chip's part of the launch that has just ended."""
+
+    def __init__(
+        self, run: _Run, step: Launch, part: "WatchfulLauncher", call: Call, losses: Losses
+    ) -> None:
+        self.part, self._run, self._losses, count = part, run, losses, len(step.inputs)
+        names = (*step.inputs, *step.outputs[step.in_place :])
+        self._tensors = [part.model.tensors[name] for name in names]
+        self._stored = list(map(_storage, self._tensors, call.operands))
+        self._keys = list(map(part._key, call.operands))
+        self._shadowed = {n: s for n in range(count) if (s := run.shadows.get(self._keys[n]))}
+        self._written = [*range(step.in_place), *range(count, len(names))]
+        self._real: dict[int, Pages] = {}
+        for n in self._written:
+            run.shadows.pop(self._keys[n], None)
+        self._harmless = part._harmless.setdefault(step.program, Losses({}, {}))
+        in_products, elsewhere = map(_is_new, losses, self._harmless)
+        self.inherited = [each for s in self._shadowed.values() for each in s.culprits]
+        self.own = [_culprit(call.program, in_products)] if in_products or elsewhere else []
+
+    def rewind(self, restoring: ExitStack) -> None:
+        """To before the launch, with the shadows for its inputs."""
+        device = self.part.device
+        for n in {*self._written, *self._shadowed}:
+            self._real[n] = device.download(self._stored[n])
+            restoring.callback(device.write, self._stored[n], self._real[n])
+        device.undo()
+        for n, shadow in self._shadowed.items():
+            device.write(self._stored[n], shadow.pages)
+
+    def keep_shadows(self, culprits: tuple[_Culprit, ...]) -> bool:
+        """After the second run. Return whether an output differs."""
+        kept = {n: self.part.device.download(self._stored[n]) for n in self._written}
+        changed = [n for n in kept if _differ(self._tensors[n], self._real[n], kept[n])]
+        self._run.shadows.update((self._keys[n], _Shadow(kept[n], culprits)) for n in changed)
+        return bool(changed)
+
+    def note_harmless(self) -> None:
+        for patterns, known in zip(self._losses, self._harmless, strict=True):
+            for pattern in patterns.keys() - {_engine.IRREGULAR}:
+                known[pattern] = max(known.get(pattern, 0), patterns[pattern])
+
+
+def _follow(chips: Sequence[_Ended], start_keeping_nans: Callable[[], object]) -> None:
+    inherited = [culprit for chip in chips for culprit in chip.inherited]
+    culprits = tuple(dict.fromkeys(inherited or (each for chip in chips for each in chip.own)))
+    if not culprits:
+        return
+    with ExitStack() as restoring:
+        for chip in chips:
+            chip.rewind(restoring)
+        try:
+            start_keeping_nans()
+        except DeviceFaultError:
+            # A NaN has led a hand-written kernel astray, so it did make a difference.
+            chips[0].part._warn(culprits)
+            return
+        changed = [chip.keep_shadows(culprits) for chip in chips]
+    if not (any(changed) or inherited):
+        for chip in chips:
+            chip.note_harmless()
+
+
 class WatchfulLauncher(Launcher):
     """A model on the simulator. It warns once, and from then on costs nothing."""
 
@@ -175,74 +267,9 @@ class WatchfulLauncher(Launcher):
         self._forget(buffer)
         return buffer
 
-    def _start(
-        self,
-        step: Launch,
-        operands: list[Buffer],
-        buffers: list[Buffer],
-        args: list[int],
-        launch: LaunchFunction | None,
-    ) -> None:
-        run = _run.get()
-        if run is None or not run.is_watched or self._has_warned:
-            return super()._start(step, operands, buffers, args, launch)
-        overwrites = step.in_place > 0 or len({*map(self._key, operands)}) < len(operands)
-        # A later step of a pipeline may reuse any part of the L1 of an operand.
-        overwrites |= bool(self.model.programs[step.program].stages)
-        with self.device.reserved(undoable=overwrites):
-            super()._start(step, operands, buffers, args, launch)
-            losses = self.device.losses()
-            if losses is None:
-                # Without their math, tensors hold garbage from here on.
-                run.is_watched = False
-                run.shadows.clear()
-            elif run.shadows or any(losses):
-                self._follow(run, step, operands, buffers, args, losses)
-        return None
-
-    def _follow(
-        self,
-        run: _Run,
-        step: Launch,
-        operands: list[Buffer],
-        buffers: list[Buffer],
-        args: list[int],
-        losses: Losses,
-    ) -> None:
-        """Give the outputs of the launch that has just ended their shadows."""
-        device, program, count = self.device, self.model.programs[step.program], len(step.inputs)
-        tensors = [self.model.tensors[n] for n in (*step.inputs, *step.outputs[step.in_place :])]
-        stored = list(map(_storage, tensors, operands))
-        shadowed = {n: s for n in range(count) if (s := run.shadows.get(self._key(operands[n])))}
-        written = [*range(step.in_place), *range(count, len(operands))]
-        for n in written:
-            run.shadows.pop(self._key(operands[n]), None)
-        harmless = self._harmless.setdefault(step.program, Losses({}, {}))
-        in_products, elsewhere = map(_is_new, losses, harmless)
-        if not (shadowed or in_products or elsewhere):
-            return
-        inherited = dict.fromkeys(each for s in shadowed.values() for each in s.culprits)
-        culprits = tuple(inherited) or (_culprit(program, in_products),)
-        real = {n: device.download(stored[n]) for n in {*written, *shadowed}}
-        with ExitStack() as restoring:
-            for n, pages in real.items():
-                restoring.callback(device.write, stored[n], pages)
-            device.undo()
-            for n, shadow in shadowed.items():
-                device.write(stored[n], shadow.pages)
-            try:
-                device.launch_keeping_nans(program, buffers, args)
-            except DeviceFaultError:
-                # A NaN has led a hand-written kernel astray, so it did make a difference.
-                self._warn(culprits)
-                return
-            kept = {n: device.download(stored[n]) for n in written}
-        changed = [n for n in written if _differ(tensors[n], real[n], kept[n])]
-        run.shadows.update((self._key(operands[n]), _Shadow(kept[n], culprits)) for n in changed)
-        if not (changed or shadowed):
-            for patterns, known in zip(losses, harmless, strict=True):
-                for pattern in patterns.keys() - {_engine.IRREGULAR}:
-                    known[pattern] = max(known.get(pattern, 0), patterns[pattern])
+    def _start(self, step: Launch, call: Call, launch: LaunchFunction | None) -> None:
+        again = partial(self.device.launch_keeping_nans, call.program, call.buffers, call.args)
+        watch(step, [(self, call)], partial(super()._start, step, call, launch), again)
 
     def expose(self, buffers: Sequence[Buffer]) -> None:
         """These leave the card, or decide what it does next."""

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 from ttc.hardware.systems import SYSTEMS
 from ttc.runtime import layout, shards
 from ttc.runtime.errors import Error, InvalidInputError
-from ttc.runtime.launcher import L1_LOCK, HostFunction, LaunchFunction, Runner, put_down_to
+from ttc.runtime.launcher import L1_LOCK, HostFunction, LaunchFunction, Runner, launching
 from ttc.runtime.layout import Array
-from ttc.runtime.lost_nans import WatchfulLauncher, pass_on, watching
+from ttc.runtime.lost_nans import WatchfulLauncher, pass_on, watch, watching
 from ttc.runtime.measurements import MeshReport
 from ttc.runtime.mesh_simulator import MeshSimulator, mesh_for
 from ttc.runtime.model import Block, Case, Collective, Launch, Model, Step, While
@@ -22,6 +22,7 @@ from ttc.runtime.simulator import Simulator
 
 Shards = dict[int, Buffer]
 """A tensor's buffer on each partition that has it."""
+_Start = Callable[[MeshProgram, Mapping[int, Sequence[Buffer]], Mapping[int, Beside]], object]
 
 
 class _Recorder(Protocol):
@@ -72,9 +73,7 @@ class MeshLauncher(Runner[Shards, _Active]):
             for name in self.model.constant_names
         }
         try:
-            with watching(), ExitStack() as holding:
-                for part in self.parts:
-                    holding.enter_context(part.holding_l1())
+            with watching(), self._holding_l1():
                 results = self._run_block(
                     self.model.main, tensors, values, _Active([*parts], launch)
                 )
@@ -85,6 +84,13 @@ class MeshLauncher(Runner[Shards, _Active]):
             values.clear()
             traceback.clear_frames(error.__traceback__)
             raise
+
+    @contextmanager
+    def _holding_l1(self) -> Iterator[None]:
+        with ExitStack() as holding:
+            for part in self.parts:
+                holding.enter_context(part.holding_l1())
+            yield
 
     def _run_stored(self, parts: Iterable[Array], launch: LaunchFunction | None) -> Iterator[Array]:
         model, launchers = self.model, list(enumerate(self.parts))
@@ -108,6 +114,8 @@ class MeshLauncher(Runner[Shards, _Active]):
             return [self._exchange(step, inputs[0], active)]
         if isinstance(step, While):
             return self._loop(step, inputs, values, active)
+        if isinstance(step, Launch) and step.mesh_program is not None:
+            return self._launch_together(step, inputs, active)
         outputs: list[Shards] = [{} for _ in step.outputs]
         if isinstance(step, Case):
             takers = defaultdict[int, list[int]](list)
@@ -150,38 +158,81 @@ class MeshLauncher(Runner[Shards, _Active]):
             active = replace(active, partitions=going)
             carried = self._run_block(step.body, carried, values, active)
 
+    def _allocate(self, name: int, partitions: Sequence[int]) -> Shards:
+        """At one address on all their chips."""
+        tensor, chips = self.model.tensors[name], [self.chips[n] for n in partitions]
+        made = self.mesh.allocate(chips, layout.page_count(tensor), layout.page_bytes(tensor))
+        return {n: made[self.chips[n]] for n in partitions}
+
+    def _starter(self, launch: LaunchFunction | None) -> _Start:
+        return (
+            self.mesh.launch if launch is None else partial(cast(_Recorder, launch).mesh, self.mesh)
+        )
+
     def _exchange(self, step: Collective, source: Shards, active: _Active) -> Shards:
         program, tensor = self._programs[step.program], self.model.tensors[step.outputs[0]]
-        partitions = active.partitions
-        with _naming(program):
-            _check_groups(step, partitions)
-            chips = [self.chips[n] for n in partitions]
-            made = self.mesh.allocate(chips, layout.page_count(tensor), layout.page_bytes(tensor))
-        buffers = {self.chips[n]: (source[n], made[self.chips[n]]) for n in partitions}
-
-        ends = [(self.parts[n], *buffers[self.chips[n]]) for n in partitions]
+        named = program.chips[0].program if program.chips else Program(program.name, ())
+        with launching(named):
+            _check_groups(step.groups, active.partitions)
+            made = self._allocate(step.outputs[0], active.partitions)
+        buffers = {self.chips[n]: (source[n], made[n]) for n in made}
+        ends = [(self.parts[n], source[n], made[n]) for n in made]
         with L1_LOCK:
             pass_on(tensor, ends, partial(self.mesh.launch, program, buffers))
 
         def start(beside: Mapping[int, Beside]) -> None:
-            with _naming(program), L1_LOCK, put_down_to(step.origins):
-                if active.launch is None:
-                    self.mesh.launch(program, buffers, beside)
-                else:
-                    cast(_Recorder, active.launch).mesh(self.mesh, program, buffers, beside)
+            with launching(named, step.origins), L1_LOCK:
+                self._starter(active.launch)(program, buffers, beside)
 
         if step.overlaps:
             active.waiting.append(start)
         else:
             start({})
-        return {n: made[self.chips[n]] for n in partitions}
+        return made
+
+    def _launch_together(
+        self, step: Launch, inputs: list[Shards], active: _Active, start: _Start | None = None
+    ) -> list[Shards]:
+        """A pipeline, with the stage that joins its chips."""
+        assert step.mesh_program is not None
+        links, everyone = self._programs[step.mesh_program], range(len(self.parts))
+        with launching(self.model.programs[step.program], step.origins):
+            _check_groups([everyone], active.partitions)
+            made = {name: self._allocate(name, everyone) for name in step.received}
+            calls = [
+                part.call(step, [x[n] for x in inputs], {name: x[n] for name, x in made.items()})
+                for n, part in enumerate(self.parts)
+            ]
+            by_chip = dict(zip(self.chips, calls, strict=True))
+            beside = {chip: Beside(c.program, c.buffers, c.args) for chip, c in by_chip.items()}
+            given = links, {chip: call.buffers for chip, call in by_chip.items()}, beside
+            with L1_LOCK:
+                watch(
+                    step,
+                    list(zip(self.parts, calls, strict=True)),
+                    partial(start or self._starter(active.launch), *given),
+                    partial(self.mesh.launch, *given, keep_nans=True),
+                )
+        outputs = zip(*(call.outputs(step) for call in calls), strict=True)
+        return [dict(enumerate(buffers)) for buffers in outputs]
+
+    def launch_alone(self, step: Launch, timing_only: bool) -> MeshReport:
+        """Launch one pipeline that joins the chips, on zeros."""
+        reports: list[MeshReport] = []
+
+        def start(*given: Any) -> None:
+            reports.append(self.mesh.launch(*given, timing_only=timing_only))
+
+        with self._holding_l1():
+            parts = list(enumerate(self.parts))
+            inputs = [{n: part.zeros(name) for n, part in parts} for name in step.inputs]
+            self._launch_together(step, inputs, _Active(range(len(parts)), None), start)
+        return reports[0]
 
     def exchange_alone(self, step: Collective, launch: Launch | None = None) -> MeshReport:
         """Launch one collective on zeros, with the `launch` that it overlaps."""
-        tensor, sources = self.model.tensors[step.outputs[0]], step.inputs[0]
-        made = self.mesh.allocate(self.chips, layout.page_count(tensor), layout.page_bytes(tensor))
-        pairs = zip(self.chips, self.parts, strict=True)
-        buffers = {chip: (part.zeros(sources), made[chip]) for chip, part in pairs}
+        made = self._allocate(step.outputs[0], range(len(self.parts)))
+        buffers = {self.chips[n]: (self.parts[n].zeros(step.inputs[0]), made[n]) for n in made}
         program, reports = self._programs[step.program], []
         if launch is None:
             return self.mesh.launch(program, buffers)
@@ -229,24 +280,13 @@ class _Together:
             raise _Abandoned(error) from None
 
 
-@contextmanager
-def _naming(program: MeshProgram) -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        sources = (source for each in program.chips[:1] for source in each.program.sources)
-        places = "".join(f"\n  from {source}" for source in sources)
-        error.args = (f"{error}\n  in program {program.name}{places}",)
-        raise
-
-
 def _keep(outputs: Sequence[Shards], tensors: Sequence[Shards], partitions: Sequence[int]) -> None:
     for output, tensor in zip(outputs, tensors, strict=True):
         output.update((n, tensor[n]) for n in partitions)
 
 
-def _check_groups(step: Collective, partitions: Sequence[int]) -> None:
-    for group in step.groups:
+def _check_groups(groups: Iterable[Sequence[int]], partitions: Sequence[int]) -> None:
+    for group in groups:
         there, missing = [n for n in group if n in partitions], set(group).difference(partitions)
         if there and missing:
             raise InvalidInputError(

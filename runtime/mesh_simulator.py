@@ -74,10 +74,12 @@ class MeshSimulator:
         starts: Mapping[int, float] = {},
         timing_only: bool = False,
         timeline: bool = False,
+        keep_nans: bool = False,
     ) -> MeshReport:
         """Run it on the chips that have `buffers`, and on the relays between them.
 
         `starts` says when each chip is free to begin, in nanoseconds. Without it, all are at once.
+        With `keep_nans` no unit loses a NaN, and nothing is printed.
         """
         running = program.among(buffers, beside)
         chips = [each.chip for each in running]
@@ -105,12 +107,15 @@ class MeshSimulator:
             programs = {chip: each.program for chip, each in prepared.items()}
             try:
                 with simulator.within_host_memory():
-                    results = self._fabric.launch(parts, exact, seed, timing_only, timeline, limit)
+                    results = self._fabric.launch(
+                        parts, exact, seed, timing_only, timeline, keep_nans, limit
+                    )
             except _engine.Fault as fault:
                 raise mesh_fault_error(program.name, programs, *fault.args) from None
             finally:
                 for chip in chips:
-                    print_lines(programs[chip], self.chips[chip]._machine.take_printed())
+                    printed = self.chips[chip]._machine.take_printed()
+                    print_lines(programs[chip], [] if keep_nans else printed)
             reports = {
                 chip: self.chips[chip].report(prepared[chip], result)
                 for chip, result in zip(chips, results, strict=True)

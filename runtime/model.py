@@ -148,6 +148,11 @@ class Launch:
     in_place: int = 0
     origins: tuple[tuple[Origin, int], ...] = ()
     """Each with its share of the launch, which the compiler estimates if there are several."""
+    mesh_program: int | None = None
+    """The stage of a pipeline that joins it to other chips. It takes the same buffers, and all
+    partitions must reach it together."""
+    received: tuple[int, ...] = ()
+    """The new outputs that other chips write, and that so have one address on all."""
 
 
 @dataclass(frozen=True)

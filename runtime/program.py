@@ -249,7 +249,8 @@ class ChipProgram:
             other.semaphores + own.semaphores,
             own.arguments,
             other.scalar,
-            other.sources + own.sources,
+            tuple(dict.fromkeys(other.sources + own.sources)),
+            other.stages,
         )
         moved = tuple(replace(each, kernel=each.kernel + shift) for each in self.connections)
         return replace(self, program=joined, connections=moved)

@@ -192,7 +192,7 @@ class Compiled:
         # The mesh allocates what a collective writes, so a new tensor takes that buffer over.
         received = {
             n for s in built.main.steps if isinstance(s, model.Collective) for n in s.outputs
-        }
+        } | {n for s in built.main.steps if isinstance(s, model.Launch) for n in s.received}
         new = targets[: sum(n < len(self.new) for n in self.computed)]
         for target, spec, number, buffers in zip(targets, specs, results, outputs, strict=True):
             adopts = number in received and direct.get(number) is target

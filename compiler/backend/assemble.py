@@ -6,15 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, OpResult, SSAValue
-from xdsl.traits import SymbolTable
+from xdsl.ir import Block, OpResult, SSAValue
 
 from ttc.compiler.backend.cpp import print_kernel
 from ttc.compiler.backend.recipes import recipe_of
 from ttc.compiler.backend.weights import WeightData, filled_pages, pages_of
+from ttc.compiler.codegen.signals import Channel
 from ttc.compiler.codegen.verify import TooLargeError
-from ttc.compiler.collectives import collective_program
+from ttc.compiler.collectives import collective_program, stage
 from ttc.compiler.frontend.entry import Imported
+from ttc.compiler.graph.overlap_collectives import partner
 from ttc.compiler.planning.placement import l1_for_buffers, tensor_of
 from ttc.compiler.remarks import describe, origins_of
 from ttc.dialects import cb, elements, graph, program
@@ -23,7 +24,7 @@ from ttc.dialects.pipeline import PipelineOp, pipelines
 from ttc.dialects.syntax import require
 from ttc.hardware.cards import CARDS, Card
 from ttc.hardware.systems import SYSTEMS, System
-from ttc.runtime import layout, limits, model, shards, specs, toolchain
+from ttc.runtime import limits, model, shards, specs, toolchain
 from ttc.runtime.errors import UnsupportedError
 from ttc.runtime.program import (
     Arguments,
@@ -87,14 +88,15 @@ def build_programs(module: ModuleOp, options: model.Options) -> Iterator[Program
 def _pipeline(op: PipelineOp, programs: Sequence[Program], card: Card) -> Program:
     """From a program for each of its stages."""
     ranges = [Cores((each,)) for each in op.stages]
-    placed = list(zip(programs, ranges, strict=True))
+    placed = list(zip(programs, ranges[: len(op.program_stages)], strict=True))
     words, relocations = (tuple(n.data for n in each or ()) for each in (op.table, op.relocations))
     stages = []
     for number, cores in enumerate(ranges):
         names = Counter(step.callee.data.rpartition("_step")[0] for step in op.steps_of(number))
+        names = names or Counter(str(step.kind.data) for step in op.collectives)
         streams = tuple((a, size) for a, b, size in op.floor.data.streams if b == number)
         stages.append(Stage(cores, tuple(names.items()), streams))
-    semaphores = max(len(each.semaphores) for each in programs)
+    semaphores = max([Channel(op, 0).semaphores, *(len(each.semaphores) for each in programs)])
     return Program(
         op.sym_name.data,
         tuple(replace(kernel, cores=cores) for each, cores in placed for kernel in each.kernels),
@@ -153,7 +155,11 @@ def _circular_buffer(op: cb.BufferOp) -> CircularBuffer:
 
 
 class Steps:
-    def __init__(self, programs: Iterable[Program], rows: int = 0) -> None:
+    def __init__(
+        self, programs: Iterable[Program], rows: int = 0, joined: Sequence[PipelineOp] = ()
+    ) -> None:
+        """The first mesh programs are those of the pipelines that are `joined` across chips."""
+        self._joined = {op.sym_name.data: (n, stage.received(op)) for n, op in enumerate(joined)}
         self.programs = {entry.name: number for number, entry in enumerate(programs)}
         self._rows = rows
         self.numbers: dict[SSAValue, int] = {}
@@ -168,10 +174,10 @@ class Steps:
     def block(self, block: Block) -> model.Block:
         arguments, steps = self._numbered(block.args), list[model.Step]()
         ops = list(block.ops)
-        partners = {op: found for op in ops if (found := _partner(op, self._rows))}
-        for op, launch in partners.items():
+        partners = {op: found for op in ops if (found := partner(op, self._rows))}
+        for op, beside in partners.items():
             ops.remove(op)
-            ops.insert(ops.index(launch), op)
+            ops.insert(ops.index(beside), op)
         for op in ops:
             is_defined = all(value in self.numbers for value in op.operands)
             require(is_defined, f"{op.name} uses a value before its definition")
@@ -181,7 +187,10 @@ class Steps:
                 case program.LaunchOp():
                     number = self.programs[op.program_name]
                     origins = origins_of(op.location)
-                    steps.append(model.Launch(number, inputs, outputs, op.overwritten, origins))
+                    links, numbers = self._joined.get(op.program_name, (None, []))
+                    received = tuple((inputs + outputs[op.overwritten :])[n] for n in numbers)
+                    launch = model.Launch(number, inputs, outputs, op.overwritten, origins)
+                    steps.append(replace(launch, mesh_program=links, received=received))
                 case graph.WhileOp() if op.trips is not None:
                     steps.append(model.While(inputs, outputs, blocks[0], trips=op.trips.data))
                 case graph.WhileOp():
@@ -193,7 +202,7 @@ class Steps:
                 case graph.CollectiveOp():
                     overlaps = op in partners
                     key = op.kind, op.groups, op.source.type, describe(op), overlaps
-                    fresh = len(self.collectives), op, overlaps
+                    fresh = len(self._joined) + len(self.collectives), op, overlaps
                     number, *_ = self.collectives.setdefault(key, fresh)
                     ends = (inputs[0],), (outputs[0],)
                     origins = origins_of(op.location)
@@ -207,20 +216,6 @@ class Steps:
         return model.Block(arguments, tuple(steps), self._numbered(graph.yielded(block)))
 
 
-def _partner(op: Operation, rows: int) -> program.LaunchOp | None:
-    """The launch beside which a collective runs, if the passes since have left that possible."""
-    later = op.next_op if isinstance(op, graph.CollectiveOp) else None
-    while isinstance(later, program.LaunchOp):
-        if later.overwritten or op.results[0] in later.operands:
-            return None
-        if later.overlaps is not None:
-            callee = SymbolTable.lookup_symbol(later, later.callee)
-            is_clear = isinstance(callee, program.Definition) and callee.grid_size[1] < rows
-            return later if is_clear else None
-        later = later.next_op
-    return None
-
-
 def _tensor(value: SSAValue) -> model.Tensor:
     if isinstance(value, OpResult) and isinstance(op := value.op, program.LaunchOp) and op.offsets:
         return replace(tensor_of(value), l1_offset=op.offsets.data[value.index].data)
@@ -232,20 +227,16 @@ def _mesh_program(
     number: int,
     op: graph.CollectiveOp,
     overlaps: bool,
-    module: ModuleOp,
+    l1_bytes: int,
     system: System,
     chips: Sequence[int],
 ) -> MeshProgram:
-    kind, source = op.kind.data, tensor_of(op.source)
     return collective_program(
         system,
-        str(kind),
-        tuple(tuple(chips[n] for n in group) for group in op.members),
-        layout.page_count(source) // op.pieces,
-        layout.page_bytes(source),
-        f"{kind}_{number + 1}",
+        *stage.Transfer.of(op, chips),
+        f"{op.kind.data}_{number + 1}",
         sources=(describe(op),),
-        l1_bytes=l1_for_buffers(module, system.card),
+        l1_bytes=l1_bytes,
         overlaps=overlaps,
     )
 
@@ -276,12 +267,15 @@ def _parameters(imported: Imported) -> dict[str, model.Operation]:
 
 def assemble(module: ModuleOp, imported: Imported, options: model.Options) -> model.Model:
     programs = tuple(build_programs(module, options))
-    steps = Steps(programs, CARDS[options.target].grid[1])
+    joined = [op for op in pipelines(module) if op.collectives]
+    steps = Steps(programs, CARDS[options.target].grid[1], joined)
     main = steps.block(program.main_block(module))
     if mesh := imported.mesh:
         system, found = SYSTEMS[options.target], steps.collectives.values()
-        made = tuple(_mesh_program(*each, module, system, mesh.chips) for each in found)
-        mesh = replace(mesh, programs=made)
+        l1_bytes = l1_for_buffers(module, system.card)
+        made = [stage.stage_program(op, system, mesh.chips, l1_bytes) for op in joined]
+        made += [_mesh_program(*each, l1_bytes, system, mesh.chips) for each in found]
+        mesh = replace(mesh, programs=tuple(made))
     data, external = WeightData(module, imported.weights), _parameters(imported)
     later = dict.fromkeys(op for op in steps.weights if external and data.depends_on(op, external))
     weights = _constants(module, imported, (op for op in steps.weights if op not in later))

@@ -204,11 +204,11 @@ class JoinStepsPass(ModulePass):
         bodies = {each.sym_name.data: each for each in program.definitions(op)}
         for each in (each for each in pipelines(op) if each.kernels is None):
             table = Table(sum(card.grid))
-            names = [f"{each.sym_name.data}_stage{n}" for n in range(len(each.stages))]
+            names = [f"{each.sym_name.data}_stage{n}" for n in range(len(each.program_stages))]
             for number, name in enumerate(names):
                 kernels = Stage(each, number, bodies, table, card).kernels(name)
                 op.body.block.insert_op_before(kernels, each)
             each.set(kernels=names, table=table.words, relocations=table.relocations)
-            joined.update(step.callee.data for step in each.steps)
+            joined.update(step.callee.data for step in each.steps if isinstance(step, StepOp))
         for name in joined:
             Rewriter.erase_op(bodies[name])

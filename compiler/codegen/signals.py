@@ -15,20 +15,28 @@ from ttc.hardware.cards import Card
 _ARRIVED = 0
 
 
-class Signals:
+class Channel:
+    """What the cores of one stage need to know of the counts."""
+
+    def __init__(self, op: PipelineOp, stage: int) -> None:
+        waits = [(step.stage.data, *wait[1:]) for step in op.steps for wait in step.waits]
+        self.numbers = {s: n for n, s in enumerate(sorted({wait[1] for wait in waits}), 1)}
+        """The semaphore of each stage that has one."""
+        self.semaphores = 1 + len(self.numbers) if waits else 0
+        self.last = max((count for _, source, count in waits if source == stage), default=0)
+        """No step after so many is waited for."""
+        listeners = {own for own, source, _ in waits if source == stage}
+        listeners |= {stage} if self.last > 1 else set()
+        self.listeners = [op.stages[n] for n in sorted(listeners, key=lambda n: (n != stage, n))]
+
+
+class Signals(Channel):
     def __init__(
         self, op: PipelineOp, stage: int, card: Card, grids: Collection[tuple[int, int]]
     ) -> None:
         """`grids` are those of the stage's programs."""
-        waits = [(step.stage.data, *wait[1:]) for step in op.steps for wait in step.waits]
-        self._numbers = {s: n for n, s in enumerate(sorted({wait[1] for wait in waits}), 1)}
-        self.semaphores = 1 + len(self._numbers) if waits else 0
+        super().__init__(op, stage)
         self._stage, self._range, self._columns = stage, op.stages[stage], card.grid[0]
-        self._last = max((count for _, source, count in waits if source == stage), default=0)
-        """No step after so many is waited for."""
-        listeners = {own for own, source, _ in waits if source == stage}
-        listeners |= {stage} if self._last > 1 else set()
-        self._listeners = [op.stages[n] for n in sorted(listeners, key=lambda n: (n != stage, n))]
         # It takes part in every step. The last core also sends what the writer multicasts.
         columns, rows = next(iter(grids)) if len(grids) == 1 else (1, 1)
         self._leader = columns - 1, rows - 1
@@ -37,21 +45,21 @@ class Signals:
         code.call("noc_semaphore_wait_min", self._finished(code, stage), count)
 
     def _finished(self, code: Code, stage: int) -> Expr:
-        return code.ask("get_semaphore", self._numbers[stage], hint=f"finished{stage}")
+        return code.ask("get_semaphore", self.numbers[stage], hint=f"finished{stage}")
 
     def _node(self, code: Code, x: int, y: int) -> list[Expr]:
         return [code.ask("get_common_arg_val", at, hint="node") for at in (x, self._columns + y)]
 
     def finish(self, code: Code, step: Expr, place: Sequence[Expr], grid: tuple[int, int]) -> None:
         """In the writer, once the stores of that step have landed."""
-        if not self._last:
+        if not self.last:
             return
         apart = [at - leader for at, leader in zip(place, self._leader, strict=True)]
         is_leader, others = [*apart, *(-each for each in apart)], math.prod(grid) - 1
-        with code.when([self._last - 1 - step]):
+        with code.when([self.last - 1 - step]):
             arrived = code.ask("get_semaphore", _ARRIVED, hint="arrived")
             with code.when(is_leader, holds=False):
-                if self._last > 1:
+                if self.last > 1:
                     # Else a core that is ahead would be counted for the step before.
                     self.wait(code, self._stage, step)
                 x, y = (a + b for a, b in zip(self._range, self._leader, strict=False))
@@ -63,7 +71,7 @@ class Signals:
                     code.call("noc_semaphore_set", arrived, 0)
                 finished = self._finished(code, self._stage)
                 code.call("noc_semaphore_set", finished, step + 1)
-                for cores in self._listeners:
+                for cores in self.listeners:
                     self._send(code, finished, cores)
 
     def _send(self, code: Code, finished: Expr, cores: Range) -> None:

@@ -29,7 +29,7 @@ class ThrottleMatmulsPass(ModulePass):
         definitions = {each.sym_name: each for each in program.definitions(op)}
         cores = {name: math.prod(each.grid_size) for name, each in definitions.items()}
         for each in pipelines(op):
-            stages = dict(zip(each.kernels or (), each.stages, strict=True))
+            stages = dict(zip(each.kernels or (), each.program_stages, strict=True))
             busy = (w * h for name, (_, _, w, h) in stages.items() if definitions[name].multiplies)
             cores |= dict.fromkeys(stages, sum(busy))
         for name, definition in definitions.items():

@@ -1,6 +1,7 @@
 """From a `graph.collective` to the programs of its chips.
 
-`routes` finds the sends, `cost_model` chooses among routings, and `kernels` writes the programs.
+`routes` finds the sends, `cost_model` chooses among routings, `workers` deals them to cores, and
+`kernels` writes the programs. `stage` does so for the collectives of a pipeline.
 Groups are of chips, and pages are those of one piece. A collective that `overlaps` another program
 has only the last row of cores.
 """

@@ -24,6 +24,10 @@ class Plan(NamedTuple):
     """Whether a packet is of consecutive pages, each of which goes to another bank."""
     kernel_ns: float = 0
     """As estimated, for chips that start together."""
+    greeting_ns: float = 0
+    """The part of that in which the chips tell each other that they have started."""
+    sending_ns: float = 0
+    """And the part that follows."""
 
 
 class _Phase(NamedTuple):
@@ -48,7 +52,7 @@ def ranked(
         for packet_bytes, scatters in _packet_sizes(system, pages, page_bytes):
             for links in range(1, most + 1):
                 plan = Plan(routing, links, packet_bytes, pages, page_bytes, overlaps, scatters)
-                found.append((has_relays, plan._replace(kernel_ns=_time(system, plan, phases))))
+                found.append((has_relays, _timed(system, plan, phases)))
     return [plan for _, plan in sorted(found, key=lambda each: (each[0], each[1].kernel_ns))]
 
 
@@ -92,7 +96,7 @@ def _phases(system: System, sends: tuple[routes.Send, ...], routing: Routing) ->
         yield _Phase(max(hops[-1] for *_, hops in flows), loads)
 
 
-def _time(system: System, plan: Plan, phases: list[_Phase]) -> float:
+def _timed(system: System, plan: Plan, phases: list[_Phase]) -> Plan:
     fabric, timing, cycle = system.fabric, system.card.timing, 1 / system.card.clock_ghz
     count, parts = packets(system, plan), plan.routing.parts
     mean_bytes = plan.pages * plan.page_bytes / count + HEADER_BYTES
@@ -107,10 +111,11 @@ def _time(system: System, plan: Plan, phases: list[_Phase]) -> float:
         router = sending + taking if fabric.shares_processor else max(sending, taking)
         return max(sent * each * wire, router)
 
-    # The chips first tell each other that they have started.
-    hops = max((phase.hops for phase in phases), default=0)
-    total = timing.kernel_start * cycle + fabric.connect_ns + hops * fabric.hop_ns + round_trip
+    greeting = max((phase.hops for phase in phases), default=0) * fabric.hop_ns + round_trip
+    sending = 0.0
     for phase in phases:
-        total += max(busy(*load) for load in phase.loads) + 3 * round_trip
-        total += phase.hops * (fabric.hop_ns + wire + noc) + noc - wire
-    return total + plan.links * len(system.directions) * 2 * timing.dispatch_list_ns
+        sending += max(busy(*load) for load in phase.loads) + 3 * round_trip
+        sending += phase.hops * (fabric.hop_ns + wire + noc) + noc - wire
+    total = timing.kernel_start * cycle + fabric.connect_ns + greeting + sending
+    total += plan.links * len(system.directions) * 2 * timing.dispatch_list_ns
+    return plan._replace(kernel_ns=total, greeting_ns=greeting, sending_ns=sending)

@@ -18,6 +18,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
+from xdsl.traits import SymbolTable
 
 from ttc.compiler import collectives, remarks
 from ttc.compiler.planning.placement import in_dram
@@ -109,6 +110,20 @@ class _Scheduler:
                     remarks.add(launch.program_name, f"its last row of cores runs {op.kind.data}")
                     break
         return [op for unit in order for op in unit]
+
+
+def partner(op: Operation, rows: int) -> LaunchOp | None:
+    """The launch beside which a collective runs, if the passes since have left that possible."""
+    later = op.next_op if isinstance(op, graph.CollectiveOp) else None
+    while isinstance(later, LaunchOp):
+        if later.overwritten or op.results[0] in later.operands:
+            return None
+        if later.overlaps is not None:
+            callee = SymbolTable.lookup_symbol(later, later.callee)
+            is_clear = isinstance(callee, program.Definition) and callee.grid_size[1] < rows
+            return later if is_clear else None
+        later = later.next_op
+    return None
 
 
 def _may_move(op: Operation) -> bool:

@@ -3,20 +3,23 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from xdsl.dialects.builtin import IntAttr, ModuleOp
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from ttc.dialects import graph
 from ttc.dialects.block import PAGE
 from ttc.dialects.layout import DataFormat, Layout, Narrow, Order
 from ttc.dialects.program import Caller, KernelsOp, LaunchOp
 from ttc.hardware.cards import Card
+from ttc.hardware.systems import System
 from ttc.runtime.layout import default_layout
 from ttc.runtime.model import Tensor
 
 L1_BYTES = "ttc.l1_tensor_bytes"
 """The attribute of a module that says how much of each core's L1 its tensors take."""
+CHIPS = "ttc.chips"
+"""The attribute of a module that has the chip of each partition."""
 PREFETCH_BYTES = 1 << 14
 """The buffer through which each core passes its share of the next launch's weight."""
 
@@ -58,6 +61,11 @@ def l1_tensor_bytes(module: ModuleOp) -> int:
     return int(size.data) if isinstance(size, IntAttr) else 0
 
 
+def chips_of(module: ModuleOp, system: System) -> tuple[int, ...]:
+    chips = module.attributes.get(CHIPS)
+    return tuple(n.data for n in chips) if isinstance(chips, ArrayAttr) else (*range(system.chips),)
+
+
 def may_use_l1(module: ModuleOp) -> bool:
     """A user's kernels, and the programs that a host call may run, expect all of it."""
     return not any(isinstance(op, graph.HostOp | KernelsOp) for op in module.walk())
@@ -78,9 +86,13 @@ def cores_of(module: ModuleOp, card: Card) -> Callable[[str], Card]:
     return lambda name: smaller if name in beside else card
 
 
-def tensors_of(launch: LaunchOp) -> list[SSAValue]:
+def overwritten(op: Operation) -> int:
+    return op.overwritten if isinstance(op, LaunchOp) else 0
+
+
+def tensors_of(launch: Operation) -> list[SSAValue]:
     """In the order of its dispatch's arguments."""
-    return [*launch.inputs, *launch.outputs[launch.overwritten :]]
+    return [*launch.operands, *launch.results[overwritten(launch) :]]
 
 
 def is_short(tensor: SSAValue) -> bool:

@@ -44,9 +44,16 @@ class Channels:
             if other.start < place.end and place.start < other.end:
                 yield history
 
-    def add(self, stage: int, accesses: Sequence[Access]) -> tuple[tuple[int, int, int], ...]:
-        """The waits of the next step, as `pipeline.step` has them."""
+    def add(
+        self, stage: int, accesses: Sequence[Access], in_turn: bool = False
+    ) -> tuple[tuple[int, int, int], ...]:
+        """The waits of the next step, as `pipeline.step` has them.
+
+        If it goes `in_turn`, its last tensor also waits for the step before on its own stage.
+        """
         waits = Counter[tuple[int, int]]()
+        if in_turn and self._counts[stage]:
+            waits[len(accesses) - 1, stage] = self._counts[stage]
         for operand, (place, writes, _) in enumerate(accesses):
             own = self._histories[place.buffer].setdefault(place, _History())
             for counts in (

@@ -3,7 +3,8 @@
 Expects launches of planned dispatches, as assign-cores leaves them. Leaves one launch of a
 `pipeline.func` for each run of them that it joins, whose steps have dispatches of their own,
 planned for the cores of their stage. A chain, independent branches and an unrolled loop are all
-such runs. The tensors in L1 get new addresses, so that a step can run ahead of its consumers.
+such runs, and may have collectives among them. The tensors in L1 get new addresses, so that a step
+can run ahead of its consumers.
 
     %0 = program.launch @f(%x)         %0, %1 = program.launch @pipeline1(%x)
     %1 = program.launch @g(%0)   =>    pipeline.func @pipeline1() {floor = ...} do {
@@ -28,13 +29,23 @@ from ttc.compiler.planning import assign_cores, place_tensors, placement, prefet
 from ttc.compiler.planning.set_layouts import lay_out
 from ttc.compiler.spatial.channels import Channels
 from ttc.compiler.spatial.partition import Choice, Limits, Placed, partition
-from ttc.compiler.spatial.steps import CHANNEL_BYTES, Steps
+from ttc.compiler.spatial.steps import CHANNEL_BYTES, Body, Joinable, Steps
 from ttc.compiler.spatial.tensors import Tensors, offset_of
 from ttc.dialects import elements, graph, pipeline, program
 from ttc.dialects.dispatch import DispatchOp
-from ttc.dialects.pipeline import Floor, FloorAttr, Operands, OperandsAttr, PipelineOp, StepOp
+from ttc.dialects.pipeline import (
+    CollectiveStepOp,
+    Floor,
+    FloorAttr,
+    Operands,
+    OperandsAttr,
+    PipelineOp,
+    Step,
+    StepOp,
+)
 from ttc.dialects.program import LaunchOp, ReuseAttr
 from ttc.hardware.cards import CARDS, Card
+from ttc.hardware.systems import SYSTEMS
 from ttc.runtime import layout
 
 _SLACKS = (12, 6, 3, 1)
@@ -43,7 +54,8 @@ _SLACKS = (12, 6, 3, 1)
 
 def _make_room(module: ModuleOp, choices: Sequence[Choice], spare_bytes: int) -> None:
     main, most = program.main_block(module), placement.l1_tensor_bytes(module) + spare_bytes
-    launches = {each.step.launch for choice in choices for each in choice.placed}
+    joined = (each.step.launch for choice in choices for each in choice.placed)
+    launches = {op for op in joined if isinstance(op, LaunchOp)}
     for slack in _SLACKS:
         offsets, size = place_tensors.offsets_in(main, dict.fromkeys(launches, slack))
         if size <= most:
@@ -59,13 +71,14 @@ def _constants(tensors: Sequence[SSAValue]) -> Iterator[tuple[int, int]]:
 
 
 class Outliner:
-    def __init__(self, module: ModuleOp) -> None:
-        self.module, self.main = module, program.main_block(module)
+    def __init__(self, module: ModuleOp, columns: int) -> None:
+        self.module, self.main, self.columns = module, program.main_block(module), columns
         self._bodies: dict[Hashable, DispatchOp] = {}
         self._pipelines: dict[Hashable, PipelineOp] = {}
 
     def _body(self, placed: Placed, tensors: Sequence[SSAValue], shares: bool) -> DispatchOp:
         body, types = placed.body, [value.type for value in tensors]
+        assert isinstance(body, Body)
         if (key := (body, shares, *types)) not in self._bodies:
             copy = self._bodies[key] = body.dispatch.clone()
             for argument, type in zip(copy.body.block.args, types, strict=True):
@@ -88,13 +101,23 @@ class Outliner:
         sources: dict[StringAttr, None] = {}
         for each, launch, stage in zip(choice.placed, launches, stages, strict=True):
             values = placement.tensors_of(launch)
-            dispatch = self._body(each, values, shares=kinds[each.stage] > 1)
-            sources |= dict.fromkeys(dispatch.sources or ())
-            waits = channels.add(stage, tensors.accesses(launch))
+            waits = channels.add(
+                stage, tensors.accesses(launch), in_turn=not isinstance(launch, LaunchOp)
+            )
             known = OperandsAttr(Operands(waits, tuple(_constants(values))))
             operands = [body.args[tensors.number(value)] for value in values]
-            body.add_op(StepOp.make(operands, callee=dispatch.sym_name, stage=stage, known=known))
-        floor = Floor(_ranges(choice, used), _streams(dict(zip(launches, stages, strict=True))))
+            if isinstance(launch, graph.CollectiveOp):
+                sources[StringAttr(remarks.describe(launch))] = None
+                step: Step = CollectiveStepOp.make(operands, kind=launch.kind, groups=launch.groups)
+            else:
+                dispatch = self._body(each, values, shares=kinds[each.stage] > 1)
+                sources |= dict.fromkeys(dispatch.sources or ())
+                step = StepOp.make(operands, callee=dispatch.sym_name)
+            step.set(stage=stage, known=known)
+            body.add_op(step)
+        floor = Floor(
+            _ranges(choice, used, self.columns), _streams(dict(zip(launches, stages, strict=True)))
+        )
         made = PipelineOp.make(
             regions=[Region(body)],
             sym_name=f"pipeline{len(self._pipelines) + 1}",
@@ -112,7 +135,7 @@ class Outliner:
         launch.location = remarks.weighed([(p.step.launch, p.body.latency) for p in choice.placed])
         return found
 
-    def _replace(self, launches: list[LaunchOp], tensors: Tensors, callee: PipelineOp) -> LaunchOp:
+    def _replace(self, launches: list[Joinable], tensors: Tensors, callee: PipelineOp) -> LaunchOp:
         results = [*tensors.overwritten, *tensors.made]
         offsets = [0] * len(tensors.overwritten) + list(map(offset_of, tensors.made))
         launch = LaunchOp.make(
@@ -125,18 +148,19 @@ class Outliner:
         Rewriter.insert_op(launch, InsertPoint.after(launches[-1]))
         outputs = dict(zip(map(tensors.number, results), launch.outputs, strict=True))
         for op in reversed(launches):
-            Rewriter.replace_op(op, [], [outputs[tensors.number(value)] for value in op.outputs])
+            Rewriter.replace_op(op, [], [outputs[tensors.number(value)] for value in op.results])
         return launch
 
 
-def _ranges(choice: Choice, used: Sequence[int]) -> tuple[pipeline.Range, ...]:
+def _ranges(choice: Choice, used: Sequence[int], width: int) -> tuple[pipeline.Range, ...]:
     """Each stage has rows of its own, so that its multicasts cross no other's.
 
     Reads come down the columns, so a narrow stage takes those that the others use the least.
     """
-    ranges, loads = [], [0] * choice.placed[0].body.card.grid[0]
+    ranges, loads = [], [0] * width
     for stage in used:
-        grids = [each.body.grid for each in choice.placed if each.stage == stage]
+        own = (each.body for each in choice.placed if each.stage == stage)
+        grids = [body.grid if isinstance(body, Body) else (width, 1) for body in own]
         columns, rows = map(max, zip(*grids, strict=True))
         sums = [sum(loads[x : x + columns]) for x in range(len(loads) - columns + 1)]
         x = sums.index(min(sums))
@@ -145,11 +169,13 @@ def _ranges(choice: Choice, used: Sequence[int]) -> tuple[pipeline.Range, ...]:
     return tuple(ranges)
 
 
-def _streams(stages: Mapping[LaunchOp, int]) -> tuple[tuple[int, int, int], ...]:
+def _streams(stages: Mapping[Joinable, int]) -> tuple[tuple[int, int, int], ...]:
     sizes = Counter[tuple[int, int]]()
-    read = {(v, stage) for op, stage in stages.items() for v in op.inputs[op.overwritten :]}
+    read = {
+        (v, stage) for op, stage in stages.items() for v in op.operands[placement.overwritten(op) :]
+    }
     for value, stage in read:
-        if isinstance(value.owner, LaunchOp) and (maker := stages.get(value.owner, stage)) != stage:
+        if isinstance(value.owner, Joinable) and (maker := stages.get(value.owner, stage)) != stage:
             sizes[maker, stage] += layout.size_bytes(placement.tensor_of(value))
     return tuple((*ends, size) for ends, size in sorted(sizes.items()))
 
@@ -160,7 +186,7 @@ def _costs(choice: Choice, card: Card) -> str:
 
 
 def _span(choice: Choice) -> str:
-    first, last = (choice.placed[at].step.kind.source.sym_name.data for at in (0, -1))
+    first, last = (choice.placed[at].step.kind.name for at in (0, -1))
     return f"{len(choice.placed)} launches from {first} to {last}"
 
 
@@ -178,9 +204,12 @@ class FormPipelinesPass(ModulePass):
         main, card = program.main_block(op), CARDS[self.target]
         if not self.spatial or self.opt_level < 2:
             return
-        if sum(isinstance(each, LaunchOp) for each in main.walk()) < 2:
+        if sum(isinstance(each, Joinable) for each in main.walk()) < 2:
             return
-        steps, room = Steps(op, card, self.fidelity), placement.l1_for_buffers(op, card)
+        steps, room = (
+            Steps(op, SYSTEMS[self.target], self.fidelity),
+            placement.l1_for_buffers(op, card),
+        )
         limits = Limits(steps.card, room - CHANNEL_BYTES, self.share / 100)
         choices: list[Choice] = []
         for stretch in [each for body in blocks(main) for each in steps.stretches(body)]:
@@ -190,14 +219,14 @@ class FormPipelinesPass(ModulePass):
                 remarks.add(_span(nearest), f"not joined: {_costs(nearest, card)}")
         if not choices:
             return
-        for each in (each for choice in choices for each in choice.placed):
-            if each.step.launch.prefetches:
-                prefetch.drop(each.step.launch)
+        for launch in (each.step.launch for choice in choices for each in choice.placed):
+            if isinstance(launch, LaunchOp) and launch.prefetches:
+                prefetch.drop(launch)
         lay_out(op, {})
         if placement.may_use_l1(op):
-            spare = min(CHANNEL_BYTES, *(room - kind.l1_bytes for kind in steps.kinds))
+            spare = min([CHANNEL_BYTES, *(room - kind.l1_bytes for kind in steps.kinds)])
             _make_room(op, choices, max(0, spare))
-        outliner = Outliner(op)
+        outliner = Outliner(op, steps.card.grid[0])
         for choice in choices:
             made = outliner.outline(choice)
             sizes = ", ".join(f"{columns} x {rows}" for _, _, columns, rows in made.stages)

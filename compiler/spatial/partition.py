@@ -4,10 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ttc.compiler.planning.compute_time import KERNELS_BYTES
-from ttc.compiler.spatial.steps import Body, Kind, Step
+from ttc.compiler.planning.placement import overwritten
+from ttc.compiler.spatial.steps import Body, CollectiveKind, Cost, Kind, Step
 from ttc.dialects.pipeline import MOST_STEPS
 from ttc.hardware.cards import Card
 from ttc.hardware.costs import dispatch_ns
@@ -23,11 +24,12 @@ _SIGNAL_CYCLES = 450  # To a stage's first core, and from there by a multicast.
 _NEW_BODY_CYCLES = 1500  # What a second copy of a program must gain, for the code that it takes.
 _LEAST_GAIN = 0.04
 """Of the time alone. Both are estimates, and only those of single launches are fitted."""
+_MOST_COLLECTIVES = 6  # Different ones in a pipeline, each of which has its own code.
 _STARTS = 2
 _LONG = 12
 
 Rows = tuple[int, ...]
-"""How many rows of cores each stage may take."""
+"""How many rows of cores each stage may take. If they leave the last, that runs the collectives."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Limits:
     """Of the code and of the circular buffers that a core has room for."""
 
 
-def _code_bytes(bodies: Iterable[Body]) -> int:
+def _code_bytes(bodies: Iterable[Cost]) -> int:
     own = sum(body.code_bytes - KERNELS_BYTES + _STEP_BYTES for body in bodies)
     return KERNELS_BYTES + round(_CODE_SHARE * own)
 
@@ -46,25 +48,40 @@ def _code_bytes(bodies: Iterable[Body]) -> int:
 @dataclass
 class Stage:
     rows: int
-    bodies: dict[Kind, Body] = field(default_factory=dict)
-    refused: set[Kind] = field(default_factory=set)
+    costs: dict[Kind | CollectiveKind, Cost] = field(default_factory=dict)
     code_bytes: int = 0
     steps: int = 0
     started: float = 0
     """When its last step did. Its reader is free from then on."""
     free: float = 0
 
-    def body_for(self, kind: Kind, limits: Limits, stages: int) -> Body | None:
-        if kind in self.bodies or kind in self.refused:
-            return self.bodies.get(kind)
+    def cost_of(self, kind: Kind | CollectiveKind, limits: Limits, semaphores: int) -> Cost | None:
+        """If it can take such a step. The pipeline itself needs so many `semaphores`."""
+        raise NotImplementedError
+
+
+class LinkStage(Stage):
+    def cost_of(self, kind: Kind | CollectiveKind, limits: Limits, semaphores: int) -> Cost | None:
+        has_room = kind in self.costs or len(self.costs) < _MOST_COLLECTIVES
+        return kind.cost if isinstance(kind, CollectiveKind) and has_room else None
+
+
+@dataclass
+class ProgramStage(Stage):
+    refused: set[Kind] = field(default_factory=set)
+
+    def cost_of(self, kind: Kind | CollectiveKind, limits: Limits, semaphores: int) -> Cost | None:
+        if kind in self.costs or kind in self.refused or not isinstance(kind, Kind):
+            return self.costs.get(kind)
         body = kind.body(self.rows, limits.l1_bytes)
-        if body and self._admits(self.bodies | {kind: body}, limits, stages):
+        bodies = cast(dict[Kind, Body], self.costs)
+        if body and self._admits(bodies | {kind: body}, limits, semaphores):
             return body
         self.refused.add(kind)
         return None
 
     @staticmethod
-    def _admits(bodies: Mapping[Kind, Body], limits: Limits, stages: int) -> bool:
+    def _admits(bodies: Mapping[Kind, Body], limits: Limits, semaphores: int) -> bool:
         card = limits.card
         settings: set[Hashable] = {each.settings(own) for each, own in bodies.items()}
         phases = {each.exact_phases for each in bodies} - {None}
@@ -77,21 +94,26 @@ class Stage:
             and sum(each.buffers for each in bodies.values())
             <= limits.share * card.circular_buffers
             and sum(each.l1_bytes for each in bodies.values()) <= limits.share * limits.l1_bytes
-            and 2 + stages + 2 * len(channels) <= card.semaphores
+            and semaphores + 2 * len(channels) <= card.semaphores
         )
 
 
 class Placed(NamedTuple):
     step: Step
     stage: int
-    body: Body
+    body: Cost
 
 
 class Timetable:
     """Gives each step in turn to the stage that would finish it first."""
 
     def __init__(self, rows: Rows, limits: Limits) -> None:
-        self.rows, self.limits, self.stages = rows, limits, [Stage(count) for count in rows]
+        self.rows, self.limits = rows, limits
+        self.stages: list[Stage] = [ProgramStage(count) for count in rows]
+        has_links = sum(rows) < limits.card.grid[1]
+        self.stages += [LinkStage(1)] * has_links
+        # A connection to the fabric takes two, after the pipeline's own.
+        self._semaphores = 2 + len(self.stages) + 2 * has_links
         self.placed: list[Placed] = []
         self.cycles: list[float] = []
         """Of a launch that has only the steps up to each."""
@@ -101,13 +123,13 @@ class Timetable:
         card = limits.card
         self._dram_rate = card.dram_banks * card.timing.dram_bytes
 
-    def _offers(self, step: Step) -> Iterator[tuple[float, float, int, float, float, Body]]:
+    def _offers(self, step: Step) -> Iterator[tuple[float, float, int, float, float, Cost]]:
         kind, limits = step.kind, self.limits
         ends = (self._ends[op] for op in step.producers if op in self._ends)
         ready = max(ends, default=-_SIGNAL_CYCLES) + _SIGNAL_CYCLES
-        is_placed = any(kind in stage.bodies for stage in self.stages)
+        is_placed = any(kind in stage.costs for stage in self.stages)
         for number, stage in enumerate(self.stages):
-            body, known = stage.body_for(kind, limits, len(self.stages)), kind in stage.bodies
+            body, known = stage.cost_of(kind, limits, self._semaphores), kind in stage.costs
             if body and stage.steps < MOST_STEPS:
                 loading = body.loading if known else body.first_loading
                 loaded = max(stage.started + loading.core, self._dram_at(stage, loading.dram))
@@ -122,7 +144,7 @@ class Timetable:
     def add(self, step: Step) -> bool:
         """Whether it still fits."""
         # Its addresses, and for each result the irregular counts of those who read its place.
-        results = len(step.launch.outputs) - step.launch.overwritten
+        results = len(step.launch.results) - overwritten(step.launch)
         self._words += (
             len(step.tensors) - len(step.kind.reuse.held) + results * (1 + len(self.stages) // 2)
         )
@@ -133,10 +155,10 @@ class Timetable:
             return False
         _, _, number, start, end, body = offer
         stage = self.stages[number]
-        loading = body.loading if step.kind in stage.bodies else body.first_loading
+        loading = body.loading if step.kind in stage.costs else body.first_loading
         self._dram_free = max(self._dram_free, self._dram_at(stage, loading.dram)) + body.traffic
-        stage.bodies[step.kind], stage.started, stage.free = body, start, end
-        stage.code_bytes, card = _code_bytes(stage.bodies.values()), self.limits.card
+        stage.costs[step.kind], stage.started, stage.free = body, start, end
+        stage.code_bytes, card = _code_bytes(stage.costs.values()), self.limits.card
         if max(each.code_bytes for each in self.stages) + 8 * self._words > card.code_bytes:
             return False
         stage.steps += 1
@@ -185,7 +207,7 @@ def _shares(rows: int, most: int, stages: int) -> Iterator[Rows]:
 
 def _balanced(choice: Choice, limits: Limits) -> Choice:
     """A long pipeline is worth trying with uneven stages, which give its slow steps more cores."""
-    steps, total = [each.step for each in choice.placed], limits.card.grid[1]
+    steps, total = [each.step for each in choice.placed], sum(choice.rows)
     for rows in _shares(total, total, MOST_STAGES) if len(steps) >= _LONG else ():
         found = _timetable(steps, rows, limits)
         if len(found.placed) == len(steps) and found.cycles[-1] < choice.cycles:
@@ -201,8 +223,10 @@ def partition(steps: Sequence[Step], limits: Limits) -> tuple[list[Choice], Choi
     """
     least = [0.0] + [math.inf] * len(steps)
     last: dict[int, tuple[int, Timetable]] = {}
-    starts, ends, reach = Counter[Kind](), set[int](), 0
-    nearest, ratio = None, math.inf
+    starts, ends, reach = Counter[Kind | CollectiveKind](), set[int](), 0
+    nearest, ratio, shares = None, math.inf, _even_shares(limits.card.grid[1])
+    if any(isinstance(step.kind, CollectiveKind) for step in steps):
+        shares += _even_shares(limits.card.grid[1] - 1)
     for at, step in enumerate(steps):
         if least[at] + step.kind.alone <= least[at + 1]:
             least[at + 1] = least[at] + step.kind.alone
@@ -211,7 +235,7 @@ def partition(steps: Sequence[Step], limits: Limits) -> tuple[list[Choice], Choi
             continue
         starts[step.kind] += 1
         gains = [(0.0, at)]
-        for rows in _even_shares(limits.card.grid[1]):
+        for rows in shares:
             timetable, alone = _timetable(steps[at:], rows, limits), 0.0
             for end, cycles in enumerate(timetable.cycles, at + 1):
                 alone += steps[end - 1].kind.alone

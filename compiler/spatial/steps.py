@@ -6,9 +6,12 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
+from ttc.compiler import collectives
+from ttc.compiler.collectives import stage
 from ttc.compiler.dispatch.builder import dispatches
+from ttc.compiler.graph.overlap_collectives import partner
 from ttc.compiler.planning import placement
 from ttc.compiler.planning.cost_model import Costs, Loading
 from ttc.compiler.planning.locality import Shard
@@ -19,6 +22,7 @@ from ttc.dialects.dispatch import DispatchOp, Dst, Unit
 from ttc.dialects.program import Caller, LaunchOp, Reuse, ReuseAttr
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import FIDELITIES
+from ttc.hardware.systems import System
 from ttc.runtime import layout
 
 LONGEST_NS = 45_000
@@ -30,15 +34,16 @@ _SLOWER = 1.2  # With more compute than this many launches of its own, a step is
 _MANY_RUNS = 4
 _BRIEF_NS = 6000
 _ELEMENTWISE_PHASES = 3
+_COLLECTIVE_BYTES = 8000  # Of code, in a reader and a writer that have the vendor's fabric inlined.
+
+
+Joinable = LaunchOp | graph.CollectiveOp
 
 
 @dataclass(frozen=True, eq=False)
-class Body:
-    """A dispatch with a plan for the cores of a stage. Times are cycles."""
+class Cost:
+    """What a step takes of its stage. Times are cycles."""
 
-    dispatch: DispatchOp
-    plan: Plan
-    card: Card
     latency: float
     """From when all that it waits for is there, to its last store."""
     traffic: float
@@ -47,9 +52,18 @@ class Body:
     """Of what it reads ahead."""
     first_loading: Loading
     """The same, with what it then holds."""
+    code_bytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Body(Cost):
+    """A dispatch with a plan for the cores of a stage."""
+
+    dispatch: DispatchOp
+    plan: Plan
+    card: Card
     l1_bytes: int
     buffers: int
-    code_bytes: int
     channels: frozenset[Hashable]
     """Its multicasts, each of which takes two semaphores."""
 
@@ -65,7 +79,7 @@ class Kind:
         self, dispatch: DispatchOp, launches: Sequence[LaunchOp], card: Card, fidelity: str
     ) -> None:
         self.source, self.card, self.fidelity = dispatch, card, fidelity
-        self.runs = len(launches)
+        self.name, self.runs = dispatch.sym_name.data, len(launches)
         self.plan, self.phases = Plan.of(dispatch), FIDELITIES[dispatch.fidelity_or(fidelity)]
         space = Space(dispatch, card, self.phases)
         shards = tuple(Shard.of(placement.tensor_of(arg)) for arg in dispatch.body.block.args)
@@ -115,9 +129,9 @@ class Kind:
             return None
         plan, costs = option.plan, option.space.costs_of(option.plan, self._shards)
         return Body(
-            dispatch,
-            plan,
-            card,
+            dispatch=dispatch,
+            plan=plan,
+            card=card,
             latency=option.estimate.cycles - costs.least,
             traffic=costs.traffic(plan),
             loading=costs.loading(plan, with_held=False),
@@ -132,6 +146,22 @@ class Kind:
     def settings(self, body: Body) -> Hashable:
         """Those of DST, which all programs of a stage share."""
         return self.source.dst_in_bf16, body.plan.dst is Dst.WHOLE
+
+
+class CollectiveKind:
+    """The collectives that move the same pages between the same chips."""
+
+    reuse = Reuse()
+
+    def __init__(self, system: System, transfer: stage.Transfer) -> None:
+        self.name, ghz = str(transfer.kind), system.card.clock_ghz
+        alone_ns = collectives.estimate_ns(system, *transfer) + system.card.timing.dispatch_ns
+        self.alone, self.cost = alone_ns * ghz, None
+        if alone_ns < LONGEST_NS and (plans := stage.plans(system, transfer)):
+            sending, greeting = plans[0].sending_ns * ghz, plans[0].greeting_ns * ghz
+            # The greeting can start as soon as the step before has ended.
+            later, first = sending + greeting, system.fabric.connect_ns * ghz + greeting
+            self.cost = Cost(sending, 0, Loading(later, 0), Loading(first, 0), _COLLECTIVE_BYTES)
 
 
 def _has_phases(op: object) -> bool:
@@ -152,11 +182,15 @@ def prefetched(value: SSAValue) -> SSAValue:
     return op.operands[-1] if is_copy and isinstance(op, LaunchOp) else value
 
 
-def operands(launch: LaunchOp) -> list[SSAValue]:
+def fetches(op: Operation) -> bool:
+    return isinstance(op, LaunchOp) and op.prefetches is not None
+
+
+def operands(launch: Operation) -> list[SSAValue]:
     """As a step takes them. It reads ahead by itself, and copies nothing for the next."""
     tensors = placement.tensors_of(launch)
-    if launch.prefetches is not None:
-        del tensors[-1], tensors[len(launch.inputs) - 1]
+    if fetches(launch):
+        del tensors[-1], tensors[len(launch.operands) - 1]
     return list(map(prefetched, tensors))
 
 
@@ -169,7 +203,7 @@ def _reuse(launches: Sequence[LaunchOp]) -> Reuse:
         if len(set(values)) == 1 < len(values):
             held.append(number)
         if number in held or not any(
-            isinstance(v.owner, LaunchOp) and v.owner.parent is first.parent for v in values
+            isinstance(v.owner, Joinable) and v.owner.parent is first.parent for v in values
         ):
             early.append(number)
     return Reuse(tuple(early), tuple(held), len(launches))
@@ -192,42 +226,61 @@ def _as_step(source: DispatchOp, reuse: Reuse) -> DispatchOp:
 
 
 class Step:
-    def __init__(self, launch: LaunchOp, kind: Kind) -> None:
+    def __init__(self, launch: Joinable, kind: Kind | CollectiveKind) -> None:
         self.launch, self.kind, self.tensors = launch, kind, operands(launch)
-        self.producers = {v.owner for v in map(prefetched, launch.inputs)}
+        self.producers = {v.owner for v in map(prefetched, launch.operands)}
         sizes = [
             0 if tensor.l1_grid else layout.size_bytes(tensor)
             for tensor in map(placement.tensor_of, self.tensors)
         ]
-        made = len(launch.outputs) - launch.overwritten - (launch.prefetches is not None)
+        made = len(launch.results) - placement.overwritten(launch) - fetches(launch)
         self.new_bytes = sum(sizes[len(sizes) - made :])
         """Of DRAM, which its pipeline holds from its start."""
-        fetched = placement.tensor_of(launch.inputs[-1]) if launch.prefetches else None
+        fetched = placement.tensor_of(launch.operands[-1]) if fetches(launch) else None
         self.fetched_bytes = layout.size_bytes(fetched) if fetched else 0
         """Those that it copies for the next launch, if it runs alone."""
+
+
+def _is_reached_by_all(body: Block) -> bool:
+    """Whether no chip can branch past it."""
+    op = body.parent_op()
+    if isinstance(op, graph.WhileOp):
+        return op.trips is not None and op.parent is not None and _is_reached_by_all(op.parent)
+    return not isinstance(op, graph.CaseOp)
 
 
 class Steps:
     """Finds the stretches of launches that could be one pipeline."""
 
-    def __init__(self, module: ModuleOp, card: Card, fidelity: str) -> None:
-        self.card, self.fidelity = Caller.of(module).cores(card), fidelity
+    def __init__(self, module: ModuleOp, system: System, fidelity: str) -> None:
+        self.card, self.fidelity = Caller.of(module).cores(system.card), fidelity
+        self.system, self.chips = system, placement.chips_of(module, system)
         self.dispatches = {op.sym_name.data: op for op in dispatches(module)}
         self.kinds: list[Kind] = []
+
+    def _collectives(self, body: Block) -> dict[object, CollectiveKind]:
+        """Those that may be steps. One that has a matmul to run beside keeps that."""
+        if self.card.grid != self.system.card.grid or not _is_reached_by_all(body):
+            return {}
+        found = (op for op in body.ops if isinstance(op, graph.CollectiveOp))
+        alone = (op for op in found if not partner(op, self.card.grid[1]))
+        transfers = {op: stage.Transfer.of(op, self.chips) for op in alone}
+        kinds = {each: CollectiveKind(self.system, each) for each in set(transfers.values())}
+        return {op: kinds[each] for op, each in transfers.items() if kinds[each].cost}
 
     def stretches(self, body: Block) -> Iterator[list[Step]]:
         launches = defaultdict[Hashable, list[LaunchOp]](list)
         for op in body.ops:
             if isinstance(op, LaunchOp) and op.program_name in self.dispatches:
                 launches[op.program_name, *(value.type for value in operands(op))].append(op)
-        kinds: dict[object, Kind] = {}
+        kinds: dict[object, Kind | CollectiveKind] = {**self._collectives(body)}
         for ops in launches.values():
             kind = Kind(self.dispatches[ops[0].program_name], ops, self.card, self.fidelity)
             self.kinds.append(kind)
             kinds |= {op: kind for op in ops if kind.may_be_step and op.overlaps is None}
         found: list[Step] = []
         for op in body.ops:
-            if isinstance(op, LaunchOp) and op in kinds:
+            if isinstance(op, Joinable) and op in kinds:
                 found.append(Step(op, kinds[op]))
             elif not isinstance(op, graph.ConstantOp | graph.WeightOp):
                 if len(found) > 1:

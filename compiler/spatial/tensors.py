@@ -3,17 +3,19 @@
 from collections.abc import Collection, Hashable, Sequence
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, OpResult, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from ttc.compiler.planning import placement
+from ttc.compiler.planning.placement import overwritten
 from ttc.compiler.spatial.channels import Access, Place
 from ttc.dialects.program import LaunchOp
 from ttc.runtime import layout
 
 
 def offset_of(value: SSAValue) -> int:
-    assert isinstance(value, OpResult) and isinstance(value.op, LaunchOp)
-    return int(value.op.offsets.data[value.index].data) if value.op.offsets else 0
+    assert isinstance(value, OpResult)
+    offsets = value.op.offsets if isinstance(value.op, LaunchOp) else None
+    return int(offsets.data[value.index].data) if offsets else 0
 
 
 def _may_be_alias(value: SSAValue) -> bool:
@@ -27,7 +29,7 @@ def _may_be_alias(value: SSAValue) -> bool:
 
 
 class Tensors:
-    def __init__(self, launches: Sequence[LaunchOp], results: Collection[SSAValue]) -> None:
+    def __init__(self, launches: Sequence[Operation], results: Collection[SSAValue]) -> None:
         """`results` are those of the model."""
         self._results = results
         self._firsts: dict[SSAValue, SSAValue] = {}
@@ -35,13 +37,13 @@ class Tensors:
         made: dict[Hashable, SSAValue] = {}
         given: dict[SSAValue, bool] = {}
         for op in launches:
-            for number, value in enumerate(op.inputs):
+            for number, value in enumerate(op.operands):
                 first = self._firsts.get(value, value)
                 if first not in self._firsts:
-                    given[first] = given.get(first, False) or number < op.overwritten
-            for number, value in enumerate(op.outputs):
-                if number < op.overwritten:
-                    self._firsts[value] = self._firsts.get(op.inputs[number], op.inputs[number])
+                    given[first] = given.get(first, False) or number < overwritten(op)
+            for number, value in enumerate(op.results):
+                if number < overwritten(op):
+                    self._firsts[value] = self._firsts.get(op.operands[number], op.operands[number])
                 else:
                     self._firsts[value] = made.setdefault(
                         (self._own_place(value), value.type), value
@@ -64,10 +66,10 @@ class Tensors:
     def number(self, value: SSAValue) -> int:
         return self._numbers[self._firsts.get(value, value)]
 
-    def accesses(self, launch: LaunchOp) -> list[Access]:
-        read = range(launch.overwritten, len(launch.inputs))
+    def accesses(self, launch: Operation) -> list[Access]:
+        read = range(overwritten(launch), len(launch.operands))
         return [
-            Access(self._place(value), writes=n not in read, updates=n < launch.overwritten)
+            Access(self._place(value), writes=n not in read, updates=n < overwritten(launch))
             for n, value in enumerate(placement.tensors_of(launch))
         ]
 

@@ -210,7 +210,7 @@ std::unique_ptr<Fabric> fabric_of(std::vector<Machine*> machines, const std::vec
 }
 
 std::vector<Result> launch_mesh(Fabric& fabric, const std::vector<std::tuple<int, const Plan*, Buffers, std::array<std::vector<u32>, 2>, Time>>& given,
-                                bool exact, std::optional<u64> seed, bool timing_only, bool timeline, double cycle_limit) {
+                                bool exact, std::optional<u64> seed, bool timing_only, bool timeline, bool keep_nans, double cycle_limit) {
     std::vector<Fabric::Part> parts;
     for (auto& [chip, plan, buffers, args, start] : given) parts.push_back({chip, plan, pointers_to(buffers, *fabric.machines.at(chip)), args, start});
     std::optional<Unattended> released;
@@ -219,7 +219,7 @@ std::vector<Result> launch_mesh(Fabric& fabric, const std::vector<std::tuple<int
         if (PyErr_CheckSignals()) throw py::error_already_set();
         released.emplace();
     };
-    return fabric.launch(parts, {exact, timing_only, timeline, seed.has_value(), false, seed.value_or(0), cycle_limit}, poll);
+    return fabric.launch(parts, {exact, timing_only, timeline, seed.has_value(), keep_nans, seed.value_or(0), cycle_limit}, poll);
 }
 
 }  // namespace

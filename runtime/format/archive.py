@@ -25,7 +25,7 @@ from ttc.runtime.model import OF_MESHES, Model, Step, Weight
 from ttc.runtime.program import Kernel, Pages
 from ttc.runtime.version import __version__
 
-VERSION = 4
+VERSION = 5
 """Once it is released, any change to what a manifest may hold or mean needs a new one."""
 MANIFEST = "manifest.json"
 # ttc compresses nothing, so only a repacked file can be larger inside than out.

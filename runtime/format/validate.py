@@ -16,7 +16,7 @@ from ttc.runtime.model import (
     blocks_of,
     inputs_of,
 )
-from ttc.runtime.program import PlacedBuffer, PlacedKernel, Program, Semaphore, Stage
+from ttc.runtime.program import MeshProgram, PlacedBuffer, PlacedKernel, Program, Semaphore, Stage
 
 _MAX_RANK = 64
 _MAX_PAGES = 1 << 32
@@ -162,7 +162,9 @@ class _Scope:
         self.define(block.arguments)
         for step, after in zip(block.steps, (*block.steps[1:], None), strict=False):
             if isinstance(step, Collective) and step.overlaps:
-                is_launch = isinstance(after, Launch) and not after.in_place
+                is_launch = (
+                    isinstance(after, Launch) and not after.in_place and after.mesh_program is None
+                )
                 _require(
                     is_launch and step.outputs[0] not in inputs_of(after or step),
                     "a collective overlaps a step that cannot run beside it",
@@ -175,6 +177,11 @@ class _Scope:
         self._use(block.results)
         self._visible.difference_update(block.arguments, *(step.outputs for step in block.steps))
 
+    def _mesh_program(self, number: int) -> MeshProgram:
+        programs = self._model.mesh.programs if self._model.mesh else ()
+        _require(number < len(programs), "no such mesh program")
+        return programs[number]
+
     def _check_types(self, step: Step) -> None:
         if isinstance(step, Launch):
             count = step.in_place
@@ -182,11 +189,16 @@ class _Scope:
             _require(count <= len(step.inputs), "a launch overwrites more than it has")
             self._alike(step.inputs[:count], step.outputs[:count])
             tables = self._model.programs[step.program].arguments
+            if step.mesh_program is not None:
+                chips = self._mesh_program(step.mesh_program).chips
+                tables += tuple(table for each in chips for table in each.program.arguments)
+            new = {n for n in step.outputs[count:] if not self._model.tensors[n].l1_grid}
+            _require(new.issuperset(step.received), "a launch receives what it does not make")
             last = max((each.words[n] for each in tables for n in each.relocations), default=-1)
             _require(last < len(step.inputs + step.outputs[count:]), "a launch lacks a buffer")
         elif isinstance(step, Collective):
-            mesh, members = self._model.mesh, [n for group in step.groups for n in group]
-            _require(step.program < len(mesh.programs if mesh else ()), "no such mesh program")
+            self._mesh_program(step.program)
+            members = [n for group in step.groups for n in group]
             _require(max(members, default=0) < self._model.chips, "a group has no such partition")
         elif isinstance(step, While):
             for names in (step.initial, step.body.arguments, step.body.results):
