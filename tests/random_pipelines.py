@@ -68,17 +68,28 @@ class PipelineGenerator(Generator):
         return lax.fori_loop(0, self.choose(2, 7), lambda _, y: self.layer(y, weight=weight), x)
 
     def batches(self, x):
+        """Without a carry, the trips are computed as one."""
         first, second = (self.whole(x.shape[-1], x.shape[-1]) for _ in range(2))
+        count, carries = self.choose(3, 8), self.choose(True, True, False)
+        extra = self.choose(
+            lambda y, n: y,
+            lambda y, n: y - y.max(1, keepdims=True),
+            lambda y, n: y + n,
+            lambda y, n: y + first[n],
+            lambda y, n: y[:, (jnp.arange(y.shape[1]) * n) % y.shape[1]],
+        )
 
-        def part(each):
+        def part(total, given):
+            each, number = given
             for weight in (first, second):
                 y = jnp.dot(each, weight, preferred_element_type=jnp.float32)
-                each = wrapped(y, self.dtype)
-            return each
+                each = wrapped(extra(y, number), self.dtype)
+            return jnp.maximum(total, each) if carries else None, each
 
-        xs = self.whole(self.choose(3, 8), *x.shape) + x
-        self.pool.append(Item(ys := lax.map(part, xs)))
-        return ys[-1]
+        given, start = (self.whole(count, *x.shape) + x, jnp.arange(count)), x if carries else None
+        total, ys = lax.scan(part, start, given, reverse=self.choose(False, False, True))
+        self.pool.append(Item(ys))
+        return total if carries else ys[-1]
 
     def results(self):
         self.dtype = self.choose("bfloat16", "bfloat16", "float32")

@@ -54,6 +54,14 @@ def _transfer_around(op: Operation, top: Block) -> Operation:
     return op
 
 
+def _before_wait(op: Operation) -> Operation:
+    """A writer is idle until compute is done, so it had better wait for its channels first."""
+    before = op.prev_op
+    while before and not isinstance(before, CallOp) and not before.regions:
+        before = before.prev_op
+    return before if isinstance(before, CallOp) and before.CALL.name == "cb_wait_front" else op
+
+
 def _first_transfers(tensor: SSAValue, top: Block) -> list[Operation]:
     """Every path to a use of `tensor` passes one of these first."""
     ops, found = {_transfer_around(op, top) for op in _users(tensor)}, list[Operation]()
@@ -162,7 +170,7 @@ class Stage:
             for op in _first_transfers(values[arg], code.block) if waits[number] else ():
                 assert op.parent is not None
                 inner = Code(op.parent)
-                inner.before = op
+                inner.before = _before_wait(op)
                 for stage, count in waits[number]:
                     self.signals.wait(inner, stage, count)
 

@@ -47,6 +47,8 @@ class Node:
     halo: transfers.Halo | None = None
     band: Band | None = None
     """Its users take no tile outside this."""
+    blocks_weights: bool = False
+    """Whether it waits for another step, ahead of a loop whose loads need not."""
     is_early: bool = False
     """Whether it is a load that a step of a pipeline makes while the steps before it run."""
     is_held: bool = False
@@ -188,13 +190,14 @@ class Node:
     def is_held_last(self, plan: Plan) -> bool:
         """Whether it is the last of several large blocks that a core reads for itself, only once.
 
-        The writer is idle until they have all come, and has a NoC of its own.
+        The writer is idle until they have all come, and has a NoC of its own. In a step, it also
+        takes the one such block, if the reader can then go on to the weights of a loop.
         """
         if self.scope.parent or not any(isinstance(item, Scope) for item in self.scope.items):
             return False
         loads = (node for node in self.scope.loads if not node.prefetched_in)
         large = [node for node in loads if node.tiles(plan) >= _LARGE_HELD]
-        return len(large) > 1 and self is large[-1]
+        return len(large) > 1 - self.blocks_weights and self is large[-1]
 
     def chunk(self, plan: Plan) -> int:
         """The tiles that leave a store's circular buffer together.

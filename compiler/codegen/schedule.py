@@ -43,6 +43,11 @@ def _running_axes(dispatch: DispatchOp) -> dict[Operation, frozenset[str]]:
     return running
 
 
+def _numbers(load: Node) -> set[int]:
+    """Of the tensors that it reads."""
+    return {value.index for value in load.op.operands if isinstance(value, BlockArgument)}
+
+
 class Schedule:
     def __init__(self, dispatch: DispatchOp, plan: Plan, dst_tiles: int) -> None:
         self.tiling, self.dst_tiles = dispatch.tiling, dst_tiles
@@ -102,10 +107,14 @@ class Schedule:
         loops = (item for item in self.root.items if isinstance(item, Scope))
         sums = (loop for loop in loops if loop.role == "reduced" and not loop.band)
         for node in (node for scope in (self.root, *sums) for node in scope.loads):
-            numbers = {v.index for v in node.op.operands if isinstance(v, BlockArgument)}
+            numbers = _numbers(node)
             node.is_early = numbers.issubset(reuse.early)
             node.is_held = node.is_early and reuse.runs > 1 and numbers.issubset(reuse.held)
             node.is_repeated = node.is_early and reuse.runs > 1 and not node.is_held
+        inner = (node for scope in self.root.walk() if scope.parent for node in scope.loads)
+        streams_weights = any(_numbers(n).issubset(reuse.early) and not n.is_early for n in inner)
+        for node in self.root.loads:
+            node.blocks_weights = streams_weights and not node.is_early
 
     def shares(self, band: Band, plan: Plan) -> Shares:
         if (key := (band, plan.key)) not in self._shares:

@@ -5,6 +5,7 @@ waited for has one more on all cores, which holds the number of steps that it ha
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from ttc.compiler.codegen.code import Code
@@ -25,9 +26,13 @@ class Channel:
         self.semaphores = 1 + len(self.numbers) if waits else 0
         self.last = max((count for _, source, count in waits if source == stage), default=0)
         """No step after so many is waited for."""
-        listeners = {own for own, source, _ in waits if source == stage}
-        listeners |= {stage} if self.last > 1 else set()
-        self.listeners = [op.stages[n] for n in sorted(listeners, key=lambda n: (n != stage, n))]
+        counts = defaultdict[int, set[int]](set)
+        counts[stage] = {1, self.last - 1} if self.last > 1 else set()
+        for own, source, count in waits:
+            if source == stage:
+                counts[own].add(count)
+        self.listeners = {op.stages[n]: (min(c), max(c)) for n, c in counts.items() if c}
+        """The first and the last count that each needs, the stage itself first."""
 
 
 class Signals(Channel):
@@ -71,8 +76,9 @@ class Signals(Channel):
                     code.call("noc_semaphore_set", arrived, 0)
                 finished = self._finished(code, self._stage)
                 code.call("noc_semaphore_set", finished, step + 1)
-                for cores in self.listeners:
-                    self._send(code, finished, cores)
+                for cores, (first, last) in self.listeners.items():
+                    with code.when([step + 1 - first, *[last - 1 - step] * (last < self.last)]):
+                        self._send(code, finished, cores)
 
     def _send(self, code: Code, finished: Expr, cores: Range) -> None:
         """A count that rises while it is being sent is still true."""

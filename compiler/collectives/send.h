@@ -42,7 +42,7 @@ struct Sender {
 
     template <class P> FORCE_INLINE void send(P, Table& table, uint32_t ends) {
         uint32_t batch = 0;
-        auto write = [&](uint32_t slot, const InterleavedAddrGen<true>& pages, Packet packet, uint32_t route) {
+        auto write = [&](uint32_t slot, const InterleavedAddrGen<true>& pages, Packet packet, uint32_t route) __attribute__((always_inline)) {
             if (slot == 0) {
                 cb_wait_front(cb_packets, 1);
                 batch = get_read_ptr(cb_packets);

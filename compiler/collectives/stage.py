@@ -117,9 +117,9 @@ def stage_program(
     for word in _records(op, channel, list(map(transfers.index, steps))):
         table.add(word)
     constants = {"STEPS": len(steps), "AWAITED_STEPS": channel.last, "LISTENERS": len(table.words)}
-    for x, y, columns, rows in channel.listeners:
+    for (x, y, columns, rows), needed in channel.listeners.items():
         count = columns * rows - ((x, y, columns, rows) == op.stages[stage])
-        table.words += [x, y, x + columns - 1, y + rows - 1, count]
+        table.words += [x, y, x + columns - 1, y + rows - 1, count, *needed]
     constants |= {"FINISHED": channel.numbers.get(stage, 0), "ARGS": len(table.words)}
     every, name = _workers(system, transfers), "links"
     chosen, cores = [each.plan for each in every], Cores((op.stages[stage],))

@@ -11,42 +11,26 @@ to the result of a layer below, the product of that is stored, to be a stage of 
 """
 
 import math
-import string
-from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cache, partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler import remarks
 from ttc.compiler.graph import accuracy
 from ttc.compiler.graph.algebra import guard_of
 from ttc.compiler.graph.builder import Builder, access_of, blocks, identity, number_of, operands_of
-from ttc.compiler.graph.indexing import ONE_BLOCK, Index
+from ttc.compiler.graph.indexing import ONE_BLOCK
+from ttc.compiler.graph.trips import DEPTH, MOST_ELEMENTS, Trips
 from ttc.dialects import graph, program
 from ttc.dialects.graph import dtype_of, shape_of
-from ttc.dialects.index import Access, Expr, Read, of, unproven
+from ttc.dialects.index import Read, of
 from ttc.hardware.formats import EXACT_PHASES, FIDELITIES, TILE
 
-_MOST_ELEMENTS = 1 << 26  # Of a product for all trips, which stays in memory throughout the loop.
 _LEAST_TRIPS = 4
-_DEPTH = 8
-
-
-def _counters(loop: graph.WhileOp) -> dict[SSAValue, int]:
-    """The values that go up by one in each trip, and where they start."""
-    found: dict[SSAValue, int] = {}
-    for arg, first, last in zip(
-        loop.body.args, loop.initial, graph.yielded(loop.body), strict=True
-    ):
-        steps = [number_of(each) for each in operands_of(last, "add") if each is not arg]
-        start = number_of(first) if (shape_of(arg), dtype_of(arg)) == ((), "i32") else None
-        if steps == [1] and start is not None and abs(start) < _MOST_ELEMENTS:
-            found[arg] = int(start)
-    return found
 
 
 def _part(build: Builder, value: SSAValue, dim: int, span: range) -> SSAValue:
@@ -71,44 +55,15 @@ def _cut(value: SSAValue, dim: int) -> int | None:
     return None
 
 
-class Loop:
+class Loop(Trips):
     def __init__(
         self, outer: Builder, loop: graph.WhileOp, trips: int, lossy: bool, spatial: bool
     ) -> None:
-        self.outer, self.inner, self.body = outer, Builder(loop.body), loop.body
-        self.trips, self.lossy, self.counters = trips, lossy, _counters(loop)
-        self.spatial = spatial
-        self.precise = accuracy.precise(loop.body)
-        self.is_fixed, self.is_scanned = cache(self._is_fixed), cache(self._is_scanned)
+        super().__init__(outer, loop, trips)
+        self.inner, self.lossy, self.spatial = Builder(loop.body), lossy, spatial
+        self.precise, self.is_scanned = accuracy.precise(loop.body), cache(self._is_scanned)
 
-    def _is_inside(self, value: SSAValue) -> bool:
-        owner = value.owner
-        return owner is self.body or (isinstance(owner, Operation) and owner.parent is self.body)
-
-    def _is_fixed(self, value: SSAValue, depth: int = _DEPTH) -> bool:
-        op = value.owner
-        if not self._is_inside(value):
-            return True
-        is_plain = isinstance(op, graph.ConstantOp | graph.IotaOp | graph.ViewOp | graph.MapOp)
-        assert isinstance(op, Operation) or not is_plain
-        operands = op.operands if isinstance(op, Operation) else ()
-        return is_plain and depth > 0 and all(self.is_fixed(x, depth - 1) for x in operands)
-
-    def _number(self, value: SSAValue, trip: Expr, depth: int = _DEPTH) -> Expr | None:
-        if isinstance(value, BlockArgument):
-            return trip + self.counters[value] if value in self.counters else None
-        if (number := number_of(value)) is not None:
-            return Expr(int(number))
-        op = value.owner
-        if shape_of(value) or dtype_of(value) != "i32" or not isinstance(op, graph.MapOp):
-            return None
-        if op.fn.data not in ("add", "sub") or not depth:
-            return None
-        a, b = (self._number(arg, trip, depth - 1) for arg in op.args)
-        found = None if a is None or b is None else a + b if op.fn.data == "add" else a - b
-        return found if found is not None and found.is_i32 else None
-
-    def _is_scanned(self, value: SSAValue, depth: int = _DEPTH) -> bool:
+    def _is_scanned(self, value: SSAValue, depth: int = DEPTH) -> bool:
         """Whether it changes from trip to trip, but only with a counter."""
         op = value.owner
         if not (isinstance(op, graph.ViewOp | graph.MapOp) and depth) or self.is_fixed(value):
@@ -116,38 +71,8 @@ class Loop:
         if isinstance(op, graph.MapOp):
             return all(self.is_fixed(x) or self.is_scanned(x, depth - 1) for x in op.args)
         trip = identity((self.trips,)).index[0]
-        counted = all(self._number(each, trip) is not None for each in op.indices)
+        counted = all(self.number(each, trip) is not None for each in op.indices)
         return counted and self.is_fixed(op.source)
-
-    def _outside(self, value: SSAValue) -> SSAValue:
-        if not self._is_inside(value):
-            return value
-        op = value.owner
-        assert isinstance(op, graph.ConstantOp | graph.IotaOp | graph.ViewOp | graph.MapOp)
-        operands = [self._outside(each) for each in op.operands]
-        if isinstance(op, graph.ViewOp):
-            fill = op.fill.data if op.fill else None
-            return self.outer.view(operands[0], op.access.data, fill, operands[1:])
-        return self.outer.add(type(op), operands, shape_of(value), dtype_of(value), **op.properties)
-
-    def _stacked(self, value: SSAValue) -> SSAValue:
-        """Its values in all trips."""
-        op, whole = value.owner, identity((self.trips, *shape_of(value)))
-        if self.is_fixed(value):
-            return self.outer.view(self._outside(value), Access(whole.domain, whole.index[1:]))
-        if isinstance(op, graph.MapOp):
-            return self.outer.map(op.fn.data, *map(self._stacked, op.args), dtype=dtype_of(value))
-        assert isinstance(op, graph.ViewOp)
-
-        def read(key: Hashable, _: Index) -> Expr:
-            assert isinstance(key, int)
-            found = self._number(op.operands[key], whole.index[0])
-            assert found is not None
-            return found
-
-        index, guard = op.access.data.at(whole.index[1:], read)
-        access, fill = Access(whole.domain, index, unproven(guard)), op.fill and op.fill.data
-        return self.outer.view(self._outside(op.source), access, fill or None)
 
     def _parts(self, value: SSAValue, dim: int, first: int = 0) -> list[tuple[SSAValue, range]]:
         length, cut = shape_of(value)[dim], _cut(value, dim)
@@ -164,7 +89,7 @@ class Loop:
         varying, matrix = op.operands[side], op.operands[1 - side]
         own, other = op.letters[side], op.letters[1 - side]
         rows = math.prod(n for c, n in zip(op.letters[2], shape, strict=True) if c not in other)
-        if rows > ONE_BLOCK or self.trips * math.prod(shape) > _MOST_ELEMENTS:
+        if rows > ONE_BLOCK or self.trips * math.prod(shape) > MOST_ELEMENTS:
             return None
         if not (self.counters and op.summed and self.is_fixed(matrix)):
             return None
@@ -186,7 +111,7 @@ class Loop:
                 term = build.convert(self._hoisted(op, side, part, factor, dtype), "f32")
             else:
                 # Else each trip would move its rows.
-                factor = self.outer.copy(self._outside(factor)) if span.start % TILE else factor
+                factor = self.outer.copy(self.outside(factor)) if span.start % TILE else factor
                 operands = [factor, part] if side else [part, factor]
                 term = build.add(graph.ContractOp, operands, shape, "f32", spec=op.spec)
                 if not is_hoisted and part not in self.body.args:
@@ -200,13 +125,8 @@ class Loop:
     def _hoisted(
         self, op: graph.ContractOp, side: int, part: SSAValue, factor: SSAValue, dtype: str
     ) -> SSAValue:
-        shape, trip = (
-            shape_of(op.result),
-            next(c for c in string.ascii_letters if c not in op.spec.data),
-        )
-        spec = f"{trip}{op.letters[side]},{op.letters[1 - side]}->{trip}{op.letters[2]}"
-        operands = [self._stacked(part), self._outside(factor)]
-        every = self.outer.add(graph.ContractOp, operands, (self.trips, *shape), dtype, spec=spec)
+        operands = (factor, part) if side else (part, factor)
+        shape, every = shape_of(op.result), self.product(op, *operands, dtype)
         counter, start = next(iter(self.counters.items()))
         step = (of(Read(1, ())) - start).clamp(0, self.trips - 1)
         return self.inner.view(every, access_of(shape, lambda at: [step, *at]), None, [counter])

@@ -20,11 +20,13 @@ from ttc.compiler.graph.split_attention import SplitAttentionPass
 from ttc.compiler.graph.split_batch import SplitBatchPass
 from ttc.compiler.graph.split_reductions import SplitReductionsPass
 from ttc.compiler.graph.unroll_loops import UnrollLoopsPass
+from ttc.compiler.graph.vectorize_loops import VectorizeLoopsPass
 
 PASSES: tuple[type[ModulePass], ...] = (
     ReadKernelsPass,
     PruneLoopsPass,
     NarrowIntegersPass,
+    VectorizeLoopsPass,
     RoundF16Pass,
     GroupRowsPass,
     JoinProjectionsPass,

@@ -70,7 +70,7 @@ def _fold(op: LaunchOp, function: func.FuncOp) -> None:
 
 
 def _is_small(op: LaunchOp, functions: Functions) -> bool:
-    sizes = (math.prod(graph.shape_of(value)) for value in op.results)
+    sizes = (math.prod(graph.shape_of(value)) for value in op.results[op.overwritten :])
     return op.program_name in functions and max(sizes, default=0) <= _SMALL_RESULT
 
 

@@ -96,9 +96,14 @@ def addresses(
 
 
 def offsets_in(
-    main: Block, slacks: Mapping[program.LaunchOp, int] = {}
+    main: Block,
+    slacks: Mapping[program.LaunchOp, int] = {},
+    successors: Iterable[tuple[SSAValue, SSAValue]] = (),
 ) -> tuple[dict[SSAValue, int], int]:
-    """What a launch of `slacks` reads keeps its place for so many more ops."""
+    """What a launch of `slacks` reads keeps its place for so many more ops.
+
+    The second of each of the `successors` takes the place of the first, if that is free by then.
+    """
     # A result of the model outlives the run, so it has a buffer of its own.
     lifetimes, results = Lifetimes(main), set(graph.yielded(main))
     values = [v for launch in lifetimes.launches for v in launch.outputs if v not in results]
@@ -113,6 +118,11 @@ def offsets_in(
         if operand in numbers and operand.type == result.type
     }
     lives: dict[SSAValue, range] = {value: lifetimes.of(value) for value in values}
+    in_place = {*replaced, *replaced.values()}
+    for first, second in successors:
+        is_free = {first, second} <= lives.keys() and lives[first].stop <= lives[second].start
+        if is_free and in_place.isdisjoint((numbers[first], numbers[second])):
+            replaced[numbers[second]] = numbers[first]
     for launch, slack in slacks.items():
         for value in filter(lives.__contains__, launch.inputs):
             end = max(lives[value].stop, lifetimes.positions[launch] + 1 + slack)

@@ -12,7 +12,7 @@ can run ahead of its consumers.
                                          pipeline.step "g_step2"(%0, %1) {stage = 1, waits ...}
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -48,16 +48,30 @@ from ttc.hardware.cards import CARDS, Card
 from ttc.hardware.systems import SYSTEMS
 from ttc.runtime import layout
 
-_SLACKS = (12, 6, 3, 1)
-"""By how many ops a tensor outlives its last use, if L1 has room. So far a stage may run ahead."""
+_SLACKS = ((12, 4), (6, 2), (6, 0), (3, 0), (1, 0))
+"""By how many ops a tensor outlives its last use, and the slots that each result of a loop's
+program takes in turn, if L1 has room. So far a stage may run ahead."""
+
+
+def _rings(choices: Sequence[Choice], slots: int) -> Iterator[tuple[SSAValue, SSAValue]]:
+    """A program that writes only over its own results waits for no stage but their readers."""
+    results = defaultdict[Hashable, list[SSAValue]](list)
+    for number, choice in enumerate(choices):
+        for step, *_ in choice.placed:
+            for value in step.launch.results[placement.overwritten(step.launch) :]:
+                results[number, step.kind, value.index].append(value)
+    for values in results.values():
+        if slots and len(values) > 2 * slots:
+            yield from zip(values, values[slots:], strict=False)
 
 
 def _make_room(module: ModuleOp, choices: Sequence[Choice], spare_bytes: int) -> None:
     main, most = program.main_block(module), placement.l1_tensor_bytes(module) + spare_bytes
     joined = (each.step.launch for choice in choices for each in choice.placed)
     launches = {op for op in joined if isinstance(op, LaunchOp)}
-    for slack in _SLACKS:
-        offsets, size = place_tensors.offsets_in(main, dict.fromkeys(launches, slack))
+    for slack, slots in _SLACKS:
+        slacks = dict.fromkeys(launches, slack)
+        offsets, size = place_tensors.offsets_in(main, slacks, _rings(choices, slots))
         if size <= most:
             place_tensors.write(module, offsets, size)
             return
@@ -79,7 +93,7 @@ class Outliner:
     def _body(self, placed: Placed, tensors: Sequence[SSAValue], shares: bool) -> DispatchOp:
         body, types = placed.body, [value.type for value in tensors]
         assert isinstance(body, Body)
-        if (key := (body, shares, *types)) not in self._bodies:
+        if (key := (body, placed.step.kind, shares, *types)) not in self._bodies:
             copy = self._bodies[key] = body.dispatch.clone()
             for argument, type in zip(copy.body.block.args, types, strict=True):
                 if argument.type != type:
@@ -165,7 +179,7 @@ def _ranges(choice: Choice, used: Sequence[int], width: int) -> tuple[pipeline.R
         sums = [sum(loads[x : x + columns]) for x in range(len(loads) - columns + 1)]
         x = sums.index(min(sums))
         loads[x : x + columns] = [load + rows for load in loads[x : x + columns]]
-        ranges.append((x, sum(choice.rows[:stage]), columns, rows))
+        ranges.append((x, sum(choice.share.rows[:stage]), columns, rows))
     return tuple(ranges)
 
 

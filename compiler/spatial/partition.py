@@ -8,13 +8,13 @@ from typing import NamedTuple, cast
 
 from ttc.compiler.planning.compute_time import KERNELS_BYTES
 from ttc.compiler.planning.placement import overwritten
-from ttc.compiler.spatial.steps import Body, CollectiveKind, Cost, Kind, Step
+from ttc.compiler.spatial.steps import MANY_RUNS, Body, CollectiveKind, Cost, Kind, Step
 from ttc.dialects.pipeline import MOST_STEPS
 from ttc.hardware.cards import Card
 from ttc.hardware.costs import dispatch_ns
 
 MOST_STAGES = 5
-"""Each takes a semaphore on all cores, and over a microsecond to dispatch."""
+"""But for those of a loop. Each takes a semaphore on all cores, and a microsecond to dispatch."""
 _MOST_WORDS = 3000
 _MOST_DRAM_BYTES = 1 << 27
 _STEP_BYTES = 1200  # Of code, as the verifier counts it: a step's arguments, waits and signal.
@@ -22,14 +22,21 @@ _CODE_SHARE = 0.87  # The estimate of each program counts functions that they ha
 _STEP_CYCLES = 150
 _SIGNAL_CYCLES = 450  # To a stage's first core, and from there by a multicast.
 _NEW_BODY_CYCLES = 1500  # What a second copy of a program must gain, for the code that it takes.
+_GUEST = 10  # So many times that, for what takes code and cores from a stage's own program.
 _LEAST_GAIN = 0.04
 """Of the time alone. Both are estimates, and only those of single launches are fitted."""
 _MOST_COLLECTIVES = 6  # Different ones in a pipeline, each of which has its own code.
 _STARTS = 2
 _LONG = 12
 
-Rows = tuple[int, ...]
-"""How many rows of cores each stage may take. If they leave the last, that runs the collectives."""
+
+class Share(NamedTuple):
+    """A way to share out the cores. If it leaves the last row, that runs the collectives."""
+
+    rows: tuple[int, ...]
+    """How many each stage may take."""
+    homes: tuple[Kind, ...] = ()
+    """The first stages may each be for one program that runs often, and runs nowhere else."""
 
 
 @dataclass(frozen=True)
@@ -107,8 +114,9 @@ class Placed(NamedTuple):
 class Timetable:
     """Gives each step in turn to the stage that would finish it first."""
 
-    def __init__(self, rows: Rows, limits: Limits) -> None:
-        self.rows, self.limits = rows, limits
+    def __init__(self, share: Share, limits: Limits) -> None:
+        self.share, self.limits, rows = share, limits, share.rows
+        self._homes: dict[object, int] = {kind: n for n, kind in enumerate(share.homes)}
         self.stages: list[Stage] = [ProgramStage(count) for count in rows]
         has_links = sum(rows) < limits.card.grid[1]
         self.stages += [LinkStage(1)] * has_links
@@ -129,13 +137,16 @@ class Timetable:
         ready = max(ends, default=-_SIGNAL_CYCLES) + _SIGNAL_CYCLES
         is_placed = any(kind in stage.costs for stage in self.stages)
         for number, stage in enumerate(self.stages):
+            if self._homes.get(kind, number) != number:
+                continue
             body, known = stage.cost_of(kind, limits, self._semaphores), kind in stage.costs
             if body and stage.steps < MOST_STEPS:
                 loading = body.loading if known else body.first_loading
                 loaded = max(stage.started + loading.core, self._dram_at(stage, loading.dram))
                 start = max(ready, stage.free, loaded)
                 end = start + body.latency + _STEP_CYCLES
-                cost = end + _NEW_BODY_CYCLES * (is_placed and not known)
+                is_guest = number < len(self._homes) and kind not in self._homes
+                cost = end + _NEW_BODY_CYCLES * ((is_placed and not known) + _GUEST * is_guest)
                 yield cost, stage.free, number, start, end, body
 
     def _dram_at(self, stage: Stage, cycles: float) -> float:
@@ -176,7 +187,7 @@ class Timetable:
 
 class Choice(NamedTuple):
     placed: list[Placed]
-    rows: Rows
+    share: Share
     cycles: float
 
     @property
@@ -184,20 +195,37 @@ class Choice(NamedTuple):
         return sum(each.step.kind.alone for each in self.placed)
 
 
-def _timetable(steps: Sequence[Step], rows: Rows, limits: Limits) -> Timetable:
-    timetable = Timetable(rows, limits)
+def _timetable(steps: Sequence[Step], share: Share, limits: Limits) -> Timetable:
+    timetable = Timetable(share, limits)
     for step in steps:
         if not timetable.add(step):
             break
     return timetable
 
 
-def _even_shares(rows: int) -> list[Rows]:
+def _even_shares(rows: int) -> list[Share]:
     counts = range(1, max(1, min(MOST_STAGES, rows // 2)) + 1)
-    return [tuple((rows + n) // count for n in reversed(range(count))) for count in counts]
+    return [Share(tuple((rows + n) // count for n in reversed(range(count)))) for count in counts]
 
 
-def _shares(rows: int, most: int, stages: int) -> Iterator[Rows]:
+def _by_programs(steps: Sequence[Step], rows: int, limits: Limits) -> Iterator[Share]:
+    """A stage for each program of a loop, if there are rows enough. The most work gets the most."""
+    runs = Counter(step.kind for step in steps)
+    homes = tuple(kind for kind, n in runs.items() if isinstance(kind, Kind) and n >= MANY_RUNS)
+    if not 1 < len(homes) <= rows:
+        return
+    bodies = {kind: kind.body(rows - len(homes) + 1, limits.l1_bytes) for kind in homes}
+    wanted = {kind: body.grid[1] for kind, body in bodies.items() if body}
+    if len(wanted) < len(homes):
+        return
+    given, left = dict.fromkeys(homes, 1), rows - len(homes)
+    while left and (short := [kind for kind in homes if given[kind] < wanted[kind]]):
+        given[max(short, key=lambda kind: runs[kind] * kind.work / given[kind])] += 1
+        left -= 1
+    yield Share((*given.values(), *[left] * bool(left)), homes)
+
+
+def _shares(rows: int, most: int, stages: int) -> Iterator[tuple[int, ...]]:
     """Each way to share out all `rows` among at most so many stages, from the largest down."""
     if not rows:
         yield ()
@@ -207,9 +235,9 @@ def _shares(rows: int, most: int, stages: int) -> Iterator[Rows]:
 
 def _balanced(choice: Choice, limits: Limits) -> Choice:
     """A long pipeline is worth trying with uneven stages, which give its slow steps more cores."""
-    steps, total = [each.step for each in choice.placed], sum(choice.rows)
+    steps, total = [each.step for each in choice.placed], sum(choice.share.rows)
     for rows in _shares(total, total, MOST_STAGES) if len(steps) >= _LONG else ():
-        found = _timetable(steps, rows, limits)
+        found = _timetable(steps, Share(rows), limits)
         if len(found.placed) == len(steps) and found.cycles[-1] < choice.cycles:
             choice = _first(found, len(steps))
     return choice
@@ -224,9 +252,10 @@ def partition(steps: Sequence[Step], limits: Limits) -> tuple[list[Choice], Choi
     least = [0.0] + [math.inf] * len(steps)
     last: dict[int, tuple[int, Timetable]] = {}
     starts, ends, reach = Counter[Kind | CollectiveKind](), set[int](), 0
-    nearest, ratio, shares = None, math.inf, _even_shares(limits.card.grid[1])
-    if any(isinstance(step.kind, CollectiveKind) for step in steps):
-        shares += _even_shares(limits.card.grid[1] - 1)
+    nearest, ratio, shares = None, math.inf, list[Share]()
+    has_links = any(isinstance(step.kind, CollectiveKind) for step in steps)
+    for rows in range(limits.card.grid[1] - has_links, limits.card.grid[1] + 1):
+        shares += [*_even_shares(rows), *_by_programs(steps, rows, limits)]
     for at, step in enumerate(steps):
         if least[at] + step.kind.alone <= least[at + 1]:
             least[at + 1] = least[at] + step.kind.alone
@@ -235,8 +264,8 @@ def partition(steps: Sequence[Step], limits: Limits) -> tuple[list[Choice], Choi
             continue
         starts[step.kind] += 1
         gains = [(0.0, at)]
-        for rows in shares:
-            timetable, alone = _timetable(steps[at:], rows, limits), 0.0
+        for share in shares:
+            timetable, alone = _timetable(steps[at:], share, limits), 0.0
             for end, cycles in enumerate(timetable.cycles, at + 1):
                 alone += steps[end - 1].kind.alone
                 if end > at + 1 and cycles / alone < ratio:
@@ -257,4 +286,4 @@ def partition(steps: Sequence[Step], limits: Limits) -> tuple[list[Choice], Choi
 
 
 def _first(timetable: Timetable, count: int) -> Choice:
-    return Choice(timetable.placed[:count], timetable.rows, timetable.cycles[count - 1])
+    return Choice(timetable.placed[:count], timetable.share, timetable.cycles[count - 1])

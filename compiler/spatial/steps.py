@@ -1,7 +1,7 @@
 """The launches that may be steps of a pipeline, and what each costs there and alone."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -29,9 +29,11 @@ LONGEST_NS = 45_000
 """Of a longer launch, a pipeline could spare only a few percent."""
 CHANNEL_BYTES = 1 << 16
 """Of each core's L1, for the further slots of the tensors that pass between steps."""
+MANY_RUNS = 4
+"""With so many, a program is worth a stage of its own."""
 _SLOWER = 1.2  # With more compute than this many launches of its own, a step is not planned.
 # A search takes a tenth of a second. It pays for a program that runs often, or that mostly waits.
-_MANY_RUNS = 4
+_SEARCHED_RUNS = 4
 _BRIEF_NS = 6000
 _ELEMENTWISE_PHASES = 3
 _COLLECTIVE_BYTES = 8000  # Of code, in a reader and a writer that have the vendor's fabric inlined.
@@ -73,11 +75,17 @@ class Body(Cost):
 
 
 class Kind:
-    """The launches of one dispatch in one block."""
+    """The launches of one dispatch in one block, or those of them that share their weights."""
 
     def __init__(
-        self, dispatch: DispatchOp, launches: Sequence[LaunchOp], card: Card, fidelity: str
+        self,
+        dispatch: DispatchOp,
+        launches: Sequence[LaunchOp],
+        card: Card,
+        fidelity: str,
+        twins: Sequence["Kind"] = (),
     ) -> None:
+        """`twins` differ from it in their weights, and may have done its searches."""
         self.source, self.card, self.fidelity = dispatch, card, fidelity
         self.name, self.runs = dispatch.sym_name.data, len(launches)
         self.plan, self.phases = Plan.of(dispatch), FIDELITIES[dispatch.fidelity_or(fidelity)]
@@ -87,7 +95,7 @@ class Kind:
             costs = space.costs_of(self.plan, shards)
             self.alone, self.l1_bytes = costs.estimate(self.plan).cycles, costs.l1_bytes(self.plan)
             self.l1_bytes += placement.PREFETCH_BYTES * (dispatch.prefetch is not None)
-            self._work = costs.compute.total(self.plan) * math.prod(self.plan.work_grid)
+            self.work = costs.compute.total(self.plan) * math.prod(self.plan.work_grid)
         else:
             self.alone, self.l1_bytes = math.inf, placement.PREFETCH_BYTES * 16
         ops = list(dispatch.body.ops)
@@ -99,8 +107,11 @@ class Kind:
         self._shards: Shards = tuple(
             Shard.of(placement.tensor_of(v)) for v in operands(launches[0])
         )
-        self._is_worth_a_search = self.runs >= _MANY_RUNS or self.alone < _BRIEF_NS * card.clock_ghz
-        self._bodies: dict[tuple[int, int], Body | None] = {}
+        self._is_worth_a_search = (
+            self.runs >= _SEARCHED_RUNS or self.alone < _BRIEF_NS * card.clock_ghz
+        )
+        alike = (twin._bodies for twin in twins if twin.reuse == self.reuse)
+        self._bodies: dict[tuple[int, int], Body | None] = next(alike, {})
 
     @property
     def may_be_step(self) -> bool:
@@ -116,7 +127,7 @@ class Kind:
             card = replace(self.card, grid=(self.card.grid[0], rows))
             wider = (b for (r, _), b in self._bodies.items() if b and r > rows)
             found = next((b for b in wider if b.grid[1] <= rows and b.l1_bytes <= l1_bytes), None)
-            if found is None and self._work / math.prod(card.grid) < _SLOWER * self.alone:
+            if found is None and self.work / math.prod(card.grid) < _SLOWER * self.alone:
                 found = self._search(card, l1_bytes)
             self._bodies[key] = found
         return self._bodies[key]
@@ -209,6 +220,16 @@ def _reuse(launches: Sequence[LaunchOp]) -> Reuse:
     return Reuse(tuple(early), tuple(held), len(launches))
 
 
+def _by_weights(launches: Sequence[LaunchOp]) -> list[list[LaunchOp]]:
+    """Equal layers have one program, but its buffers can hold the weights of only one."""
+    read = {op: [v for v in operands(op) if not placement.is_short(v)] for op in launches}
+    counts, groups = Counter(v for own in read.values() for v in own), defaultdict(list)
+    for op, own in read.items():
+        groups[tuple(value for value in own if counts[value] >= MANY_RUNS)].append(op)
+    is_regular = all(len(group) >= MANY_RUNS for group in groups.values())
+    return list(groups.values()) if is_regular else [list(launches)]
+
+
 def _as_step(source: DispatchOp, reuse: Reuse) -> DispatchOp:
     """A copy without what planning has added."""
     copy = source.clone()
@@ -275,9 +296,11 @@ class Steps:
                 launches[op.program_name, *(value.type for value in operands(op))].append(op)
         kinds: dict[object, Kind | CollectiveKind] = {**self._collectives(body)}
         for ops in launches.values():
-            kind = Kind(self.dispatches[ops[0].program_name], ops, self.card, self.fidelity)
-            self.kinds.append(kind)
-            kinds |= {op: kind for op in ops if kind.may_be_step and op.overlaps is None}
+            dispatch, twins = self.dispatches[ops[0].program_name], list[Kind]()
+            for own in _by_weights(ops):
+                twins.append(kind := Kind(dispatch, own, self.card, self.fidelity, twins))
+                kinds |= {op: kind for op in own if kind.may_be_step and op.overlaps is None}
+            self.kinds += twins
         found: list[Step] = []
         for op in body.ops:
             if isinstance(op, Joinable) and op in kinds:

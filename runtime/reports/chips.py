@@ -17,6 +17,8 @@ class Chip:
     """In which it does nothing else."""
     waiting_ns: float = 0
     """The part of that before the last of the launch's chips has started."""
+    joined_launches: int = 0
+    """Pipelines that have collectives among their steps, whose time is not told apart."""
 
 
 class Chips:
@@ -43,6 +45,7 @@ class Chips:
         for number, own in launch.chips.items():
             chip = self.by_number[number]
             exposed = max(0, own.device_ns - launch.hidden_ns.get(number, 0))
+            chip.joined_launches += bool(launch.programs[number].stages)
             chip.collective_ns += exposed
             chip.waiting_ns += min(last - launch.starts[number], exposed)
         for link in launch.links:

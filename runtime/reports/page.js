@@ -300,7 +300,8 @@ if (data.comparison) {
   show("totals", `Simulated ${data.target}. Launches: ${data.launches}` +
     (data.untraced_launches ? ` (${data.untraced_launches} without a trace)` : "") + `. DRAM traffic: ${size(data.dram_bytes)}. ` +
     `${percent(data.estimated_share)} of the time rests on estimated costs.` +
-    (data.chips ? ` Collectives take ${time(data.collective_ns)} that nothing hides.` : ""));
+    (data.chips ? ` Collectives take ${time(data.collective_ns)} that nothing hides.` : "") +
+    (data.chips?.some(chip => chip.joined_launches) ? " That leaves out those that are steps of a pipeline." : ""));
   drawLaunches();
   drawTable();
   drawOrigins();

@@ -135,8 +135,10 @@ def _chips(summary: Mapping[str, Any]) -> Iterator[str]:
     exposed, times = summary["collective_ns"], ("device_ns", "collective_ns", "waiting_ns")
     yield (
         f"\nEach row above is of one chip. Collectives take {time_text(exposed)} that nothing "
-        f"hides, {exposed / summary['device_ns']:.0%} of the time.\n"
+        f"hides, {exposed / summary['device_ns']:.0%} of the time."
     )
+    is_joined = any(chip["joined_launches"] for chip in summary["chips"])
+    yield "That leaves out those that are steps of a pipeline.\n" * is_joined
     rows = [["chip", "launches", "time", "in collectives", "waiting for others", "DRAM"]]
     chips = {str(chip["chip"]): chip for chip in summary["chips"]}
     if len(chips) > _MAX_CHIPS:

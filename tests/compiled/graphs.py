@@ -44,3 +44,29 @@ def two_cells(xs, lower, upper):
 
 def cell_inputs(trips, width=64):
     return whole(trips, 32, width), whole(width, width, seed=1), whole(width, width, seed=2)
+
+
+def stacked_cells(xs, *weights):
+    """Equal layers, which share one program."""
+
+    def step(states, x):
+        states = [x := layer(state, w, x) for state, w in zip(states, weights, strict=True)]
+        return states, None
+
+    return sum(lax.scan(step, [xs[0]] * len(weights), xs)[0])
+
+
+def around_the_chips(xs, w):
+    """For `shard_map`: each chip is a layer, and the parts of a batch pass from one to the next."""
+    chips = lax.axis_size("x")
+
+    def tick(received, x):
+        y = layer(jnp.where(lax.axis_index("x") == 0, x, received), w[0])
+        return lax.ppermute(y, "x", [(n, n + 1) for n in range(chips - 1)]), y
+
+    return lax.scan(tick, jnp.zeros_like(xs[0]), xs)[1][None]
+
+
+def on_the_last_chip(xs, weights):
+    """What `around_the_chips` gives there, once the first part has arrived."""
+    return np.stack([chain(x, *weights) for x in xs[: len(xs) + 1 - len(weights)]])

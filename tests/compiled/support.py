@@ -107,8 +107,10 @@ def any_pipeline(seed):
 
     with (
         mock.patch.multiple(partition.Timetable, _offers=in_any_order, add=at_any_cost),
-        mock.patch.object(form_pipelines, "_SLACKS", chooser.choice([(), (1,), (12, 3)])),
-        mock.patch.multiple(steps, LONGEST_NS=1e9, _BRIEF_NS=0, _MANY_RUNS=math.inf),
+        mock.patch.object(
+            form_pipelines, "_SLACKS", chooser.choice([(), ((1, 1),), ((12, 2), (3, 0))])
+        ),
+        mock.patch.multiple(steps, LONGEST_NS=1e9, _BRIEF_NS=0, _SEARCHED_RUNS=math.inf),
     ):
         yield
 

@@ -49,6 +49,29 @@ def test_a_loop_runs_in_one_launch_and_reads_its_weights_once(tmp_path):
     assert f"Its slowest stage is {slowest}, which runs" in str(report)
 
 
+def test_equal_layers_of_a_loop_each_hold_their_own_weights():
+    xs, *weights = arrays = graphs.whole(8, 32, 256), *graphs.chain_inputs(3, width=256)[1:]
+    report = exact(compiled(graphs.stacked_cells, *arrays), graphs.stacked_cells, arrays)
+    moved = sum(row["noc_bytes"] for row in report.summary()["programs"])
+    assert moved < len(xs) * sum(w.nbytes for w in weights)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_independent_trips_are_computed_as_one(reverse):
+    def function(xs, w):
+        def part(_, given):
+            x, n = given
+            return None, graphs.layer(x - x.max(1, keepdims=True), w, w[n] + n)
+
+        return jax.lax.scan(part, None, (xs, np.arange(5, dtype=np.int32)), reverse=reverse)[1]
+
+    arrays = graphs.cell_inputs(5)[:2]
+    model, reasons = explained(function, *arrays, spatial=False)
+    assert "its trips do not depend on each other" in reasons
+    assert len(model.main.steps) < 5
+    exact(compiled(function, *arrays, spatial=False), function, arrays)
+
+
 def test_spatial_false_gives_each_program_a_launch_and_explain_gives_both_costs():
     arrays = graphs.chain_inputs(3)
     model, reasons = explained(graphs.chain, *arrays)

@@ -88,3 +88,19 @@ pipeline.func @p() {floor = #pipeline.floor<stages = [[0, 0, 1, 1], [0, 1, 1, 1]
   pipeline.step "h"(%t) {stage = 0, known = #pipeline.operands<waits = [[0, 1, 1]]>}
 }
 // CHECK: it could deadlock: step 1 waits for 2 steps of stage 0, which has 1 before it
+
+// -----
+pipeline.func @p() {floor = #pipeline.floor<stages = [[0, 9, 11, 1]]>} do {
+^bb0(%a: tensor<4xf32>, %b: tensor<4xf32>):
+  pipeline.collective permute(%a, %b) {groups = [[0, 1]], stage = 0, known = #pipeline.operands<>}
+  pipeline.collective permute(%b, %a) {groups = [[0, 1]], stage = 0, known = #pipeline.operands<>}
+}
+// CHECK: step 1 must wait for the collective before it
+
+// -----
+pipeline.func @p() {floor = #pipeline.floor<stages = [[0, 9, 11, 1]]>} do {
+^bb0(%a: tensor<4xf32>, %b: tensor<4xf32>):
+  pipeline.collective permute(%a, %b) {groups = [[0, 1]], stage = 0, known = #pipeline.operands<>}
+  pipeline.step "f"(%b) {stage = 0, known = #pipeline.operands<>}
+}
+// CHECK: collectives have the last stage to themselves
