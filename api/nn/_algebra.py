@@ -1,4 +1,4 @@
-"""Matrix products, reductions, softmax and the norms."""
+"""Matrix products, reductions and softmax."""
 
 import math
 from collections.abc import Sequence
@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from ttc.hardware.formats import TILE
-from ttc.nn._calls import require
+from ttc.nn._calls import checked, require
 from ttc.nn._defining import Array, Function, activated, define, is_float
-from ttc.nn._formats import DataType, Layout
-from ttc.nn._jit import eager
+from ttc.nn._formats import Layout
+from ttc.nn._tensor import Tensor
 
 
 def product(subscripts: str, a: Array, b: Array) -> Array:
@@ -77,13 +77,34 @@ def matmul_batched_weights(
     ]
 
 
+def sparse_matmul(
+    input_tensor_a: Array,
+    input_tensor_b: Array,
+    sparsity: Array,
+    nnz: int | None = None,
+    is_input_a_sparse: bool = False,
+    is_input_b_sparse: bool = True,
+    indices: Array | None = None,
+) -> Array:
+    """`b` has a matrix for each expert. Every product is computed, and then masked or chosen."""
+    a, b = input_tensor_a, input_tensor_b
+    require(is_input_a_sparse or is_input_b_sparse, "one of the inputs must be sparse")
+    require(a.ndim == b.ndim == 4 and len(b) == 1, "expected [A, B, M, K] and [1, E, K, N]")
+    a = a if is_input_a_sparse else a[:, :, None, None]
+    if indices is not None:
+        require(not is_input_a_sparse, "indices choose only among the matrices of input_tensor_b")
+        return linear(a, b[0].at[indices.ravel().astype(jnp.int32)].get(mode="clip"))
+    result = linear(a, b[0])
+    return jnp.where(sparsity.reshape(*result.shape[:-2], 1, 1) != 0, result, 0)
+
+
 def _reduction(reduce: Function, spreads: bool = False) -> Function:
     def reduction(
         x: Array,
         dim: int | Sequence[int] | None = None,
         keepdim: bool = False,
         scalar: float = 1.0,
-        correction: bool | None = None,
+        correction: bool | None = spreads or None,
     ) -> Array:
         axes = dim if dim is None or isinstance(dim, int) else tuple(dim) or None
         options = {"ddof": int(correction in (None, True))} if spreads else {}
@@ -92,9 +113,17 @@ def _reduction(reduce: Function, spreads: bool = False) -> Function:
     return reduction
 
 
-def prod(x: Array, dim: Any = None, keepdim: bool = False, dims: Any = None) -> Array:
-    """The form with `dims` keeps them."""
-    return _reduction(jnp.prod)(x, dim if dims is None else dims, keepdim or dims is not None)
+_prod = define("prod", _reduction(jnp.prod))
+
+
+@checked()
+def prod(
+    input_tensor: Tensor, dim: Any = None, keepdim: bool = False, dims: Any = None, **options: Any
+) -> Any:
+    """The form `(input_tensor, output_tensor, dims=...)` keeps its `dims`."""
+    if isinstance(dim, Tensor):
+        options["output_tensor"], dim = dim, None
+    return _prod(input_tensor, dim if dims is None else dims, keepdim or bool(dims), **options)
 
 
 def argmax(x: Array, dim: int | None = None, keepdim: bool = False) -> Array:
@@ -108,12 +137,18 @@ def topk(
     largest: bool = True,
     sorted: bool = True,
     stable: bool = False,
+    indices_tensor: Array | None = None,
 ) -> list[Array]:
     def ordered(values: Array) -> Array:
         return values if largest else -values if is_float(values) else ~values
 
     values, indices = jax.lax.top_k(ordered(jnp.moveaxis(x, dim, -1)), k)
-    indices = indices.astype(jnp.uint16 if x.shape[dim] < 2**16 else jnp.uint32)
+    if indices_tensor is None:
+        indices = indices.astype(jnp.uint16 if x.shape[dim] < 2**16 else jnp.uint32)
+    else:
+        indices = jnp.take_along_axis(
+            jnp.moveaxis(indices_tensor, dim, -1), indices, -1, mode="clip"
+        )
     return [jnp.moveaxis(result, -1, dim) for result in (ordered(values), indices)]
 
 
@@ -127,8 +162,10 @@ def _cumulative(scan: Function) -> Function:
 
 def ema(x: Array, alpha: float) -> Array:
     """A moving average along the last axis. As TT-NN's kernel does, it starts from zero."""
-    steps = jnp.full_like(x, alpha), (1 - alpha) * x
-    return lax.associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), steps, axis=-1)[1]
+    y = jnp.moveaxis((1 - alpha) * x, -1, 0)
+    for shift in (1 << n for n in range((len(y) - 1).bit_length())):
+        y += alpha**shift * jnp.pad(y[:-shift], [(shift, 0)] + [(0, 0)] * (y.ndim - 1))
+    return jnp.moveaxis(y, 0, -1)
 
 
 def moe(x: Array, expert_mask_tensor: Array, topk_mask_tensor: Array, k: int = 32) -> Array:
@@ -157,153 +194,25 @@ def softmax(x: Array, dim: int = -1) -> Array:
     return jax.nn.softmax(x, dim)
 
 
-def _channels(vector: Array, size: int, name: str) -> Array:
-    """A weight or a bias in any of the shapes that TT-NN keeps them in."""
-    if vector.size != size and vector.shape[-2:] == (32, size) and vector.size == 32 * size:
-        return vector.reshape(32, size)[0]
-    require(vector.size == size, f"{name} must have {size} values, and is {list(vector.shape)}")
-    return vector.reshape(size)
-
-
-def _scaled(x: Array, weight: Array | None, bias: Array | None) -> Array:
-    x = x if weight is None else x * _channels(weight, x.shape[-1], "weight")
-    return x if bias is None else x + _channels(bias, x.shape[-1], "bias")
-
-
-def normalised(x: Array, axes: tuple[int, ...], epsilon: float, centres: bool = True) -> Array:
-    x = x - x.mean(axes, keepdims=True) if centres else x
-    return x * jax.lax.rsqrt(jnp.square(x).mean(axes, keepdims=True) + epsilon)
-
-
-def _norm(centres: bool) -> Function:
-    def norm(
-        x: Array,
-        epsilon: float = 1e-12,
-        weight: Array | None = None,
-        bias: Array | None = None,
-        residual_input_tensor: Array | None = None,
-    ) -> Array:
-        x = x if residual_input_tensor is None else x + residual_input_tensor
-        return _scaled(normalised(x, (-1,), epsilon, centres), weight, bias)
-
-    return norm
-
-
-def _statistics(centres: bool) -> Function:
-    def before_gather(x: Array, residual_input_tensor: Array | None = None) -> Array:
-        """The sum of squares, then perhaps the sum, each in the first column of a tile."""
-        x = x if residual_input_tensor is None else x + residual_input_tensor
-        sums = (each.sum(-1, keepdims=True) for each in [jnp.square(x), x][: 1 + centres])
-        return jnp.concatenate([jnp.where(jnp.arange(TILE) == 0, each, 0) for each in sums], -1)
-
-    return before_gather
-
-
-def _gathered_norm(centres: bool) -> Function:
-    def after_gather(
-        x: Array,
-        stats: Array,
-        epsilon: float = 1e-12,
-        weight: Array | None = None,
-        bias: Array | None = None,
-    ) -> Array:
-        """`stats` has those of every chip, side by side."""
-        means = stats[..., ::TILE].reshape(*x.shape[:-1], -1, 1 + centres).mean(-2) / x.shape[-1]
-        mean = means[..., 1:] if centres else 0
-        return _scaled((x - mean) * lax.rsqrt(means[..., :1] - mean**2 + epsilon), weight, bias)
-
-    return after_gather
-
-
-def _batch_norm(
-    input: Array,
-    running_mean: Array | None = None,
-    running_var: Array | None = None,
-    training: bool = False,
-    eps: float = 1e-5,
-    momentum: float = 0.1,
-    weight: Array | None = None,
-    bias: Array | None = None,
-) -> list[Array]:
-    """The result, then the running statistics as training leaves them."""
-    x, others = input, (0, *range(2, input.ndim))
-    shape = (1, -1, *[1] * (x.ndim - 2))
-    if training:
-        mean, variance = x.mean(others, keepdims=True), x.var(others, keepdims=True)
-    else:
-        require(running_mean is not None and running_var is not None, "give the running statistics")
-        mean, variance = (jnp.reshape(each, shape) for each in (running_mean, running_var))
-    y = (x - mean) * lax.rsqrt(variance + eps)
-    y = y if weight is None else y * weight.reshape(shape)
-    moved = (
-        old + momentum * (new.reshape(old.shape) - old) if training and old is not None else None
-        for old, new in ((running_mean, mean), (running_var, variance))
-    )
-    return [y if bias is None else y + bias.reshape(shape), *moved]
-
-
-_batch_norm_op = define(
-    "batch_norm", _batch_norm, outputs=("output_tensor", "running_mean", "running_var")
-)
-
-
-def batch_norm(input: Any, **options: Any) -> Any:
-    return _batch_norm_op(input, **options)[0]
-
-
-def group_norm(
-    x: Array,
-    num_groups: int,
-    epsilon: float = 1e-12,
-    weight: Array | None = None,
-    bias: Array | None = None,
-) -> Array:
-    """`x` is [batch, 1, height * width, channels]."""
-    channels = x.shape[-1]
-    require(channels % num_groups == 0, f"{channels} channels do not make {num_groups} groups")
-    groups = x.reshape(x.shape[0], -1, num_groups, channels // num_groups)
-    return _scaled(normalised(groups, (1, 3), epsilon).reshape(x.shape), weight, bias)
-
-
 _MASKED = (
     "scale_mask_softmax scale_mask_softmax_in_place scale_causal_mask_hw_dims_softmax_in_place"
 )
 OPS: dict[str, Function] = {
     **{
-        f.__name__: define(f.__name__, f, widens=False, multiplies=True)
-        for f in (matmul, linear, addmm, matmul_batched_weights)
+        f.__name__: define(f.__name__, f, widens=False, multiplies=True, hints=("output_tile",))
+        for f in (matmul, linear, addmm, matmul_batched_weights, sparse_matmul)
     },
     **{f.__name__: define(f.__name__, f) for f in (ema, moe, sort, var_hw)},
-    **{
-        f"{name}_norm_{when}_all_gather": define(
-            f"{name}_norm_{when}_all_gather",
-            function(centres=name == "layer"),
-            hints=("recip_tensor", "use_2d_core_grid"),
-            dtype=DataType.BFLOAT16 if when == "pre" else None,
-        )
-        for name in ("layer", "rms")
-        for when, function in (("pre", _statistics), ("post", _gathered_norm))
-    },
     **{name: define(name, _masked_softmax, in_place="place" in name) for name in _MASKED.split()},
-    "batch_norm": eager(batch_norm),
     "outer": define("outer", lambda a, b: a[..., None] * b[..., None, :]),
     "std_hw": define("std_hw", lambda x: jnp.sqrt(var_hw(x))),
-    "normalize_hw": define("normalize_hw", lambda x: normalised(x, (-2, -1), 0)),
-    "normalize_global": define("normalize_global", lambda x: normalised(x, (*range(x.ndim),), 0)),
     "cumprod": define("cumprod", _cumulative(lax.cumprod)),
     **{n: define(n, _reduction(getattr(jnp, n))) for n in ("sum", "mean", "max", "min")},
-    "prod": define("prod", prod),
+    "prod": prod,
     **{name: define(name, _reduction(getattr(jnp, name), True)) for name in ("std", "var")},
     "argmax": define("argmax", argmax, layout=Layout.ROW_MAJOR, hints=("enable_secondary_dm",)),
     "topk": define("topk", topk),
     "cumsum": define("cumsum", _cumulative(lax.cumsum), hints=("disable_compensated_sum",)),
     "softmax": define("softmax", softmax),
     "softmax_in_place": define("softmax_in_place", softmax, in_place=True),
-    "layer_norm": define("layer_norm", _norm(centres=True), hints=("recip_tensor",)),
-    "rms_norm": define("rms_norm", _norm(centres=False)),
-    "group_norm": define(
-        "group_norm",
-        group_norm,
-        hints=("input_mask", "negative_mask", "inplace", "num_out_blocks", "use_welford"),
-    ),
 }

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import jax
@@ -21,10 +22,7 @@ _UNARY = (
     "ceil deg2rad digamma erfinv floor frac hardshrink i0 lgamma multigammaln rad2deg selu sign "
     "trunc"
 )
-_BINARY = (
-    "add addalpha atan2 div hypot ldexp logaddexp logaddexp2 mul rsub squared_difference sub "
-    "subalpha xlogy fmod remainder"
-)
+_BINARY = "atan2 hypot ldexp logaddexp logaddexp2 rsub squared_difference xlogy fmod remainder"
 
 
 def _like(gradient: Array, result: Array) -> Array:
@@ -40,7 +38,7 @@ def _backward(forward: Function, count: int, first: int = 0) -> Function:
     signature = inspect.signature(forward)
 
     def backward(
-        grad_tensor: Array, are_required_outputs: Sequence[bool] = (), **arguments: Any
+        grad_tensor: Array, are_required_outputs: Sequence[bool] = (True, True), **arguments: Any
     ) -> Any:
         names = list(signature.parameters)[first : first + count]
         names = [name for name in names if isinstance(arguments[name], jax.Array | ComplexTensor)]
@@ -48,9 +46,9 @@ def _backward(forward: Function, count: int, first: int = 0) -> Function:
             lambda *values: forward(**arguments | dict(zip(names, values, strict=True))),
             *(arguments[name] for name in names),
         )
-        wanted = are_required_outputs or [True] * len(names)
+        wanted = chain(are_required_outputs, repeat(True))
         gradients = pull(jax.tree.map(_like, grad_tensor, result))
-        return [g if wants else None for g, wants in zip(gradients, wanted, strict=True)]
+        return [g if wants else None for g, wants in zip(gradients, wanted, strict=False)]
 
     gradient, required, _ = inspect.signature(backward).parameters.values()
     parameters = [
@@ -103,6 +101,28 @@ def _power_bw(for_negatives: float) -> Function:
     return backward
 
 
+def _or_complex(name: str, of_complex: Function) -> Function:
+    def forward(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
+        if isinstance(a, ComplexTensor):
+            return of_complex(a, b)
+        return FUNCTIONS[name](a, b, *[rounding_mode] * (name == "div"))
+
+    return _backward(forward, 2)
+
+
+def _sum(sign: int) -> Function:
+    """Of real or complex tensors."""
+
+    def forward(a: Any, b: Any, alpha: float = 1.0) -> Any:
+        return jax.tree.map(lambda x, y: x + sign * alpha * y, a, b)
+
+    return _backward(forward, 2)
+
+
+def _times(a: ComplexTensor, b: ComplexTensor) -> ComplexTensor:
+    return ComplexTensor(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
+
+
 def _prod_bw(grad_tensor: Array, x: Array, dim: int | None = None) -> list[Array]:
     result, pull = jax.vjp(lambda x: x.prod(dim, keepdims=True), x)
     return list(pull(grad_tensor.reshape(result.shape)))
@@ -121,6 +141,10 @@ _FUNCTIONS: dict[str, Function] = {
     **{name: _backward(function, 1) for name, function in OF_COMPLEX.items() if name[:3] != "is_"},
     **dict.fromkeys(("clamp", "clip"), _backward(_within, 1)),
     **dict.fromkeys(("fill", "fill_zero", "round"), _backward(lambda x: jnp.zeros_like(x), 1)),
+    **dict.fromkeys(("add", "addalpha"), _sum(1)),
+    **dict.fromkeys(("sub", "subalpha"), _sum(-1)),
+    "mul": _or_complex("mul", _times),
+    "div": _or_complex("div", lambda a, b: _times(a, FUNCTIONS["reciprocal"](b))),
     "assign": _assign_bw,
     "bias_gelu": _backward(_bias_gelu, 2),
     "gelu": _backward(

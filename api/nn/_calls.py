@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NoReturn, TypeVar, cast
 
+from ttc.nn import _signatures as signatures
 from ttc.runtime.errors import Error, InvalidInputError, UnsupportedError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -86,12 +87,14 @@ def invoked(
     name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """The calls that a public function or an observer makes in turn are not observed."""
+    name = signatures.qualified(name)
     is_users, token = not _is_inside.get(), _is_inside.set(True)
     try:
         with placed(name):
             for before in BEFORE * is_users:
                 before(name, args, kwargs)
-            result = function(*args, **kwargs)
+            given, named = signatures.conformed(name, args, kwargs) if is_users else (args, kwargs)
+            result = function(*given, **named)
             for after in AFTER * is_users:
                 after(name, args, kwargs, result)
             return result

@@ -1,11 +1,9 @@
-"""Converting tensors, and keeping them in files."""
+"""Converting tensors: to and from the host, and between types, layouts and memories."""
 
-import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import cycle
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,18 +11,15 @@ import numpy.typing as npt
 
 from ttc.nn import _formats as formats
 from ttc.nn._calls import checked, require, type_name
-from ttc.nn._cores import whole_grid
 from ttc.nn._device import Device
-from ttc.nn._distributing import MeshToTensor, TensorToMesh, distribute_tensor
+from ttc.nn._distributing import MeshToTensor, TensorToMesh
 from ttc.nn._formats import BLOCK_FLOATS, Array, DataType, Layout
 from ttc.nn._jit import eager
-from ttc.nn._memory import L1_MEMORY_CONFIG, BufferType, MemoryConfig, ShardSpec
-from ttc.nn._tensor import TRACING, Tensor, TensorSpec, Tile
+from ttc.nn._memory import MemoryConfig
+from ttc.nn._tensor import TRACING, StorageType, Tensor, TensorSpec, Tile
 from ttc.nn._tracing import Spec, current
-from ttc.runtime import array_files, files
-from ttc.runtime.errors import InvalidInputError, UnsupportedError
+from ttc.runtime.errors import UnsupportedError
 
-PathLike = str | os.PathLike[str]
 _TORCH_TYPES = {"float64": "float32", "float16": "bfloat16", "int64": "uint32", "int16": "uint16"}
 
 
@@ -46,7 +41,7 @@ def _named(name: str) -> Callable[..., Tensor]:
     return eager(lambda tensor, **changes: current().restored(tensor, **changes), name)
 
 
-@checked("preserve_nan_values")
+@checked("preserve_nan_values", "enable_bfloat_opt")
 def from_numpy(
     array: npt.ArrayLike,
     dtype: DataType | None = None,
@@ -80,13 +75,15 @@ def from_numpy(
 def from_torch(
     tensor: Any, dtype: DataType | None = None, *, spec: TensorSpec | None = None, **options: Any
 ) -> Tensor:
-    """Takes the options of `from_numpy`, or a `spec` for them."""
+    """Takes the options of `from_numpy`, or a `spec` for them. None stays None."""
+    if tensor is None:
+        return None  # type: ignore[return-value]
     if spec is not None:
         require(spec.shape == tuple(tensor.shape), f"the spec is for {list(spec.shape)}")
         dtype = spec.dtype
         options |= {"layout": spec.layout, "memory_config": spec.memory_config}
-    is_torch = isinstance(tensor, getattr(sys.modules.get("torch"), "Tensor", ()))
-    require(is_torch, f"expected a torch tensor, not {type_name(tensor)}: see from_numpy")
+    kinds = getattr(sys.modules.get("torch"), "Tensor", np.ndarray), np.ndarray
+    require(isinstance(tensor, kinds), f"expected a torch tensor, not {type_name(tensor)}")
     name = str(tensor.dtype).removeprefix("torch.")
     name = _TORCH_TYPES.get(name, name)
     require(dtype or name.upper() in DataType.__members__, f"a {tensor.dtype} needs a dtype")
@@ -123,62 +120,6 @@ def to_torch(
 
 
 @checked()
-def as_tensor(
-    tensor: Any,
-    dtype: DataType | None = None,
-    *,
-    layout: Layout | None = Layout.ROW_MAJOR,
-    device: Device | None = None,
-    memory_config: MemoryConfig | None = None,
-    cache_file_name: PathLike | None = None,
-    preprocess: Callable[[Any], Any] | None = None,
-    mesh_mapper: TensorToMesh | None = None,
-) -> Tensor:
-    """From torch or NumPy. With `cache_file_name`, the converted tensor is kept for next time."""
-    kind = f"dtype_{getattr(dtype, 'name', None)}_layout_{getattr(layout, 'name', None)}"
-    path = None if cache_file_name is None else Path(f"{cache_file_name}_{kind}.npz")
-    if path and path.exists():
-        result = load_tensor(path)
-    else:
-        tensor = preprocess(tensor) if preprocess else tensor
-        convert = from_torch if hasattr(tensor, "detach") else from_numpy
-        result = convert(tensor, dtype, layout=layout)
-        if path:
-            dump_tensor(path, result)
-    result = result if mesh_mapper is None else distribute_tensor(result, mesh_mapper)
-    return result if device is None else to_device(result, device, memory_config)
-
-
-@checked()
-def dump_tensor(file_name: PathLike, tensor: Tensor) -> None:
-    """Write the tensor's own bytes, in an `.npz` whatever the file is called."""
-    units, shape = tensor._contents(), np.array(tensor.shape, np.int64)
-    try:
-        Path(file_name).parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InvalidInputError(f"{file_name}: cannot write: {error.strerror}") from None
-    with files.replacing(Path(file_name)) as file:
-        np.savez(
-            file, units=units, shape=shape, dtype=tensor.dtype.value, layout=tensor.layout.value
-        )
-
-
-@checked()
-def load_tensor(file_name: PathLike, *, device: Device | None = None) -> Tensor:
-    fields = array_files.read_named(Path(file_name))
-    try:
-        dtype, layout = DataType(str(fields["dtype"])), Layout(str(fields["layout"]))
-        tensor = Tensor._blank(tuple(map(int, fields["shape"])), dtype, layout)
-        tensor._units = units = fields["units"]
-        expected = formats.units_shape(tensor.shape, dtype, layout)
-        if units.shape != expected or units.dtype != np.uint8:
-            raise ValueError
-    except (KeyError, ValueError, TypeError):
-        raise InvalidInputError(f"{file_name} was not written by ttc.nn.dump_tensor") from None
-    return tensor if device is None else to_device(tensor, device)
-
-
-@checked()
 def to_device(tensor: Tensor, device: Device, memory_config: MemoryConfig | None = None) -> Tensor:
     if tensor._device is device:
         return _restored("to_device", tensor, config=memory_config)
@@ -197,7 +138,10 @@ def to_layout(
     layout: Layout,
     dtype: DataType | None = None,
     memory_config: MemoryConfig | None = None,
+    sub_core_grids: Any = None,
+    pad_value: float = 0.0,
 ) -> Tensor:
+    """No result depends on what a tile's padding holds, so `pad_value` changes nothing."""
     if layout is Layout.ROW_MAJOR and dtype is None and tensor.dtype in BLOCK_FLOATS:
         dtype = DataType.BFLOAT16
     return _restored("to_layout", tensor, layout=layout, dtype=dtype, config=memory_config)
@@ -208,7 +152,6 @@ def to_memory_config(
     tensor: Tensor,
     memory_config: MemoryConfig,
     dtype: DataType | None = None,
-    *,
     output_tensor: Tensor | None = None,
 ) -> Tensor:
     require(tensor._device, "the tensor is on the host")
@@ -218,19 +161,20 @@ def to_memory_config(
 
 
 @checked()
-def sharded_to_interleaved(
-    input_tensor: Tensor,
-    memory_config: MemoryConfig = L1_MEMORY_CONFIG,
-    output_dtype: DataType | None = None,
-) -> Tensor:
-    return to_memory_config(input_tensor, memory_config, output_dtype)
-
-
-@checked()
 def typecast(
-    input_tensor: Tensor, dtype: DataType, *, memory_config: MemoryConfig | None = None
+    input_tensor: Tensor,
+    dtype: DataType,
+    output_dtype: DataType | None = None,
+    *,
+    memory_config: MemoryConfig | None = None,
+    output_tensor: Tensor | None = None,
 ) -> Tensor:
-    return _restored("typecast", input_tensor, True, dtype=dtype, config=memory_config)
+    """With an `output_dtype`, `dtype` is the input's."""
+    if output_tensor is not None:
+        require(output_tensor.dtype is (output_dtype or dtype), "dtype is not the output's")
+        return copy(input_tensor, output_tensor)
+    changes = {"dtype": output_dtype or dtype, "config": memory_config}
+    return _restored("typecast", input_tensor, True, **changes)
 
 
 @checked("compute_kernel_config")
@@ -257,11 +201,16 @@ def deallocate(tensor: Tensor, force: bool = True) -> None:
 def to_dtype(tensor: Tensor, dtype: DataType) -> Tensor:
     require(tensor._device is None, "the tensor is on the device: see typecast")
     layout = Layout.TILE if dtype in BLOCK_FLOATS else None
+    if not dtype.is_float and not tensor._shards:
+        # As in TT-NN a cast saturates, but to 8 bits. Making a tensor refuses what does not fit.
+        values, limits = tensor.to_numpy().astype(np.int64), np.iinfo(dtype.value)
+        values = values if limits.bits == 8 else values.clip(limits.min, limits.max)
+        return Tensor(values.astype(dtype.value), dtype, layout=tensor.layout)
     return _restored("to_dtype", tensor, dtype=dtype, layout=layout)
 
 
 def _relayout(name: str, layout: Layout) -> Callable[..., Tensor]:
-    @checked("use_multicore", "use_low_perf", "use_pack_untilize", name=name)
+    @checked("use_multicore", "use_low_perf", "use_pack_untilize", "tile", name=name)
     def relayout(
         input_tensor: Tensor,
         *,
@@ -299,29 +248,6 @@ def untilize_with_unpadding(
     """`output_tensor_end` is the index of the last element that is kept."""
     kept = tuple(slice(end + 1) for end in output_tensor_end)
     return untilize(input_tensor[kept[-len(input_tensor.shape) :]], **options)
-
-
-@checked("keep_l1_aligned")
-def interleaved_to_sharded(
-    input_tensor: Tensor, *sharding: Any, output_dtype: DataType | None = None, **named: Any
-) -> Tensor:
-    """To a `sharded_memory_config`, or to `grid, shard_shape, shard_scheme, shard_orientation`."""
-    given = [*sharding, *named.values()]
-    if isinstance(given[0], MemoryConfig):
-        return to_memory_config(input_tensor, given[0], *given[1:] or [output_dtype])
-    names = ("grid", "shard_shape", "shard_scheme", "shard_orientation")
-    named |= zip(names, sharding, strict=False)
-    require(named.keys() == set(names), f"give a sharded_memory_config, or {', '.join(names)}")
-    grid, shape, scheme, orientation = (named[name] for name in names)
-    spec = ShardSpec(whole_grid(grid), shape, orientation)
-    return to_memory_config(input_tensor, MemoryConfig(scheme, BufferType.L1, spec), output_dtype)
-
-
-@checked()
-def reshard(
-    input_tensor: Tensor, output_memory_config: MemoryConfig, output_tensor: Tensor | None = None
-) -> Tensor:
-    return to_memory_config(input_tensor, output_memory_config, output_tensor=output_tensor)
 
 
 def _copy(source: Tensor, target: Tensor) -> Tensor:
@@ -374,7 +300,7 @@ def copy_host_to_device_tensor(host_tensor: Tensor, device_tensor: Tensor, cq_id
 
 @checked()
 def copy_device_to_host_tensor(
-    device_tensor: Tensor, host_tensor: Tensor, blocking: bool = True
+    device_tensor: Tensor, host_tensor: Tensor, blocking: bool = True, cq_id: Any = 0
 ) -> None:
     _require_alike(host_tensor, device_tensor)
     fetched = device_tensor.cpu()
@@ -394,3 +320,8 @@ def is_sharded(tensor: Tensor) -> bool:
 @checked()
 def is_tensor_storage_on_device(tensor: Tensor) -> bool:
     return tensor._device is not None
+
+
+@checked()
+def has_storage_type_of(tensor: Tensor, storage_type: StorageType) -> bool:
+    return tensor.storage_type() is storage_type

@@ -54,6 +54,15 @@ class CoreRangeSet:
     def num_cores(self) -> int:
         return len(corerange_to_cores(self))
 
+    def size(self) -> int:
+        return len(self._ranges)
+
+    def merge(self, other: "CoreRangeSet") -> "CoreRangeSet":
+        return _of_cores({*corerange_to_cores(self), *corerange_to_cores(other)})
+
+    def subtract(self, other: "CoreRangeSet") -> "CoreRangeSet":
+        return _of_cores({*corerange_to_cores(self)} - {*corerange_to_cores(other)})
+
     def empty(self) -> bool:
         return not self._ranges
 
@@ -107,6 +116,10 @@ def _ranges_of(cores: list[CoreCoord], row_wise: bool) -> CoreRangeSet:
             joined.append(each)
         ranges = joined
     return CoreRangeSet(ranges)
+
+
+def _of_cores(cores: set[CoreCoord]) -> CoreRangeSet:
+    return _ranges_of(sorted(cores, key=lambda core: (core.y, core.x)), row_wise=True)
 
 
 def num_cores_to_corerangeset(

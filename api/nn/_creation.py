@@ -1,22 +1,19 @@
 """The ops that make new tensors."""
 
 import functools
-import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ttc.nn._calls import checked, require
-from ttc.nn._defining import define
+from ttc.nn._conversion import copy
 from ttc.nn._device import Device
 from ttc.nn._formats import DataType, Layout, default_layout
 from ttc.nn._memory import DRAM_MEMORY_CONFIG, MemoryConfig
 from ttc.nn._tensor import TRACING, Tensor, TensorSpec
 from ttc.nn._tracing import Spec, current
-from ttc.runtime.errors import UnsupportedError
 
 
 def _created(
@@ -44,7 +41,11 @@ def full(
     layout: Layout | None = None,
     device: Device | None = None,
     memory_config: MemoryConfig | None = None,
+    optional_tensor: Tensor | None = None,
 ) -> Tensor:
+    if optional_tensor is not None:
+        require(optional_tensor.shape == shape, f"optional_tensor is not {list(shape)}")
+        return copy(full_like(optional_tensor, fill_value), optional_tensor)
     exact = dtype.value if dtype and not dtype.is_float else "float32"
     values = lambda xp: xp.full(shape, fill_value, exact)  # noqa: E731
     return _created(values, dtype, layout, device, memory_config)
@@ -58,10 +59,12 @@ def full_like(
     layout: Layout | None = None,
     device: Device | None = None,
     memory_config: MemoryConfig | None = None,
+    optional_tensor: Tensor | None = None,
 ) -> Tensor:
     require(tensor.is_allocated(), "the tensor is deallocated, or its device is closed")
     settings = (dtype or tensor.dtype, layout or tensor.layout, device or tensor.device())
-    return full(tensor.shape, fill_value, *settings, memory_config or tensor.memory_config())
+    config = memory_config or tensor.memory_config()
+    return full(tensor.shape, fill_value, *settings, config, optional_tensor)
 
 
 @checked()
@@ -166,34 +169,3 @@ def arange(
     layout: Layout = Layout.ROW_MAJOR,
 ) -> Tensor:
     return _created(lambda xp: xp.arange(start, end, step), dtype, layout, device, memory_config)
-
-
-def _uniform(seed: jax.Array, shape: Sequence[int], low: float, high: float, narrow: bool) -> Any:
-    key = jax.random.wrap_key_data(jnp.stack([seed, seed]), impl="threefry2x32")
-    values = jax.random.uniform(key, tuple(shape), jnp.float32)
-    # Rounding to nearest could give `high` itself.
-    return (jnp.floor(values * 256) / 256 if narrow else values) * float(high - low) + float(low)
-
-
-_rand = define("rand", _uniform)
-
-
-@checked()
-def rand(
-    shape: Sequence[int],
-    device: Device,
-    *,
-    dtype: DataType = DataType.BFLOAT16,
-    layout: Layout = Layout.TILE,
-    memory_config: MemoryConfig = DRAM_MEMORY_CONFIG,
-    low: float = 0.0,
-    high: float = 1.0,
-    seed: int = 0,
-) -> Tensor:
-    """Uniform from `low` up to `high`. Seed 0 gives other numbers each time."""
-    if not seed and TRACING.get():
-        raise UnsupportedError("under jit every call would give the same numbers: give a seed")
-    key = Tensor(seed % 2**32 or secrets.randbits(32), DataType.UINT32, device, Layout.TILE)
-    settings = {"dtype": dtype, "output_layout": layout, "memory_config": memory_config}
-    result: Tensor = _rand(key, tuple(shape), low, high, "bfloat" in dtype.value, **settings)
-    return result

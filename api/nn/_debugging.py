@@ -125,6 +125,22 @@ def get_fallback_function(operation: Callable[..., Any]) -> Callable[..., Any]:
     return fallback
 
 
+@checked()
+def pearson_correlation_coefficient(expected: Any, actual: Any) -> float:
+    """On the host, of tensors of either kind. For constants, it says whether they are close."""
+    theirs, ours = (
+        (x.to_numpy() if isinstance(x, Tensor) else as_array(x)).astype(np.float64).ravel()
+        for x in (expected, actual)
+    )
+    require(theirs.size == ours.size, f"{theirs.size} values are expected, not {ours.size}")
+    if np.array_equal(theirs, ours, equal_nan=True):
+        return 1.0
+    theirs, ours = (np.nan_to_num(x, posinf=0, neginf=0) for x in (theirs, ours))
+    if not np.ptp(theirs) or not np.ptp(ours):
+        return float(np.allclose(theirs, ours, atol=1e-4))
+    return float(np.corrcoef(theirs, ours)[0, 1])
+
+
 class Watcher:
     """Does what `CONFIG` asks for."""
 
@@ -135,6 +151,7 @@ class Watcher:
         self._expected = None
         if CONFIG.enable_logging:
             _log.warning("ttnn.%s", name)
+        name = name.rpartition(".")[2]
         is_plain = not any("activations" in key or key == "program_config" for key in kwargs)
         if CONFIG.enable_comparison_mode and name in FUNCTIONS and is_plain and not TRACING.get():
             try:
@@ -146,12 +163,10 @@ class Watcher:
     def after(self, name: str, args: Any, kwargs: Any, result: Any) -> None:
         expected, least = jax.tree.leaves(self._expected), CONFIG.comparison_mode_pcc
         for golden, tensor in zip(expected, jax.tree.leaves(result), strict=False):
-            theirs, ours = (x.astype(np.float64).ravel() for x in (golden, tensor.to_numpy()))
-            if np.allclose(ours, theirs, rtol=2**-8, atol=0, equal_nan=True):
+            ours = tensor.to_numpy()
+            if np.allclose(ours.ravel(), golden.ravel(), rtol=2**-8, atol=0, equal_nan=True):
                 continue
-            with np.errstate(all="ignore"):
-                pcc = np.corrcoef(ours, theirs)[0, 1]
-            if not pcc >= least:
+            if (pcc := pearson_correlation_coefficient(golden, ours)) < least:
                 message = f"its correlation with the host's result is {pcc:.6f}, below {least}"
                 if CONFIG.comparison_mode_should_raise_exception:
                     raise _strict.RefusedError(message)

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from ttc.nn._calls import HINTS, require
-from ttc.nn._configs import Config, UnaryOpType, UnaryWithParam
+from ttc.nn._configs import OPS_OF_ACTIVATIONS, Config, GeluVariant, UnaryOpType, UnaryWithParam
 from ttc.nn._descriptors import MathFidelity
 from ttc.nn._formats import BLOCK_FLOATS, DataType, Layout
 from ttc.nn._jit import eager
-from ttc.nn._memory import DRAM_MEMORY_CONFIG
+from ttc.nn._memory import DRAM_MEMORY_CONFIG, MemoryConfig
 from ttc.nn._tensor import Tensor
 from ttc.nn._tracing import Graph, Spec, current
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
@@ -71,12 +71,14 @@ def activated(x: Array, activations: Any) -> Array:
         kind, params = (
             (each.op_type, each.params) if isinstance(each, UnaryWithParam) else (each, ())
         )
-        name = str(getattr(kind, "name", kind)).lower().removesuffix("_approx")
-        if name.upper() not in UnaryOpType.__members__:
+        name = str(getattr(kind, "name", kind)).upper().removesuffix("_APPROX")
+        if name not in UnaryOpType.__members__:
             raise UnsupportedError(f"there is no activation {each!r}")
-        function = FUNCTIONS["reciprocal" if name == "recip" else name]
+        function = FUNCTIONS[OPS_OF_ACTIVATIONS.get(name, name.lower())]
+        if name == "GELU_TANH":
+            function = functools.partial(function, variant=GeluVariant.Tanh)
         # The parameter of these only asks for an approximation.
-        takes = name != "gelu" and len(inspect.signature(function).parameters) > 1
+        takes = "GELU" not in name and len(inspect.signature(function).parameters) > 1
         x = function(x, *params * takes)
     return x
 
@@ -99,6 +101,7 @@ class Definition:
     hints: Sequence[str] = ()
     layout: Layout | None = None
     dtype: DataType | None = None
+    config: MemoryConfig | None = None
     multiplies: bool = False
     in_place: bool = False
     outputs: Sequence[str] = ()
@@ -114,7 +117,8 @@ class Definition:
         if not model.dtype.is_float:
             leaves = [_whole(leaf, model.dtype) for leaf in leaves]
         together = None if "output_tensor" in self.outputs else shared.get("output_tensor")
-        whole = jax.tree.leaves(tensors[0] if self.in_place else together)
+        in_place = self.in_place or getattr(shared.get("program_config"), "inplace", False)
+        whole = jax.tree.leaves(tensors[0] if in_place else together)
         targets = whole or [(arguments | shared).get(name) for name in self.outputs]
         require(all(isinstance(t, Tensor | None) for t in targets), "an output must be a tensor")
         graph, trees, places = current(), [], list[int]()
@@ -202,12 +206,16 @@ class Definition:
             dtype = DataType(name)
         dtype = shared.get("dtype") or self.dtype or dtype
         layout = shared.get("output_layout") or self.layout or model.layout
+        if getattr(shared.get("program_config"), "untilize_out", False):
+            layout = Layout.ROW_MAJOR
         if dtype in BLOCK_FLOATS and layout is not Layout.TILE and not shared.get("dtype"):
             dtype = DataType.BFLOAT16
         config = model.memory_config()
         if config.is_sharded() and (result.shape, layout) != (model.shape, model.layout):
             config = DRAM_MEMORY_CONFIG
-        return Spec(result.shape, dtype, layout, shared.get("memory_config") or config)
+        return Spec(
+            result.shape, dtype, layout, shared.get("memory_config") or self.config or config
+        )
 
 
 def define(name: str, function: Function, **options: Any) -> Function:

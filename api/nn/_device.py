@@ -1,16 +1,18 @@
 """Opening and closing the simulated card."""
 
+import math
+import operator
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any
+from typing import Any, Self
 
 from ttc.hardware.cards import CARDS
 from ttc.hardware.systems import SYSTEMS, System
-from ttc.nn._calls import checked
+from ttc.nn._calls import checked, require
 from ttc.nn._cores import CoreCoord, CoreGrid
 from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.reports import Report
@@ -31,8 +33,31 @@ class DispatchCoreConfig:
     axis: DispatchCoreAxis | None = None
 
 
+class _Numbers(tuple[int, ...]):
+    def __new__(cls, *given: Any) -> Self:
+        numbers = given[0] if len(given) == 1 and isinstance(given[0], Sequence) else given
+        require(all(hasattr(n, "__index__") for n in numbers), f"{cls.__name__} takes integers")
+        return super().__new__(cls, map(operator.index, numbers))
+
+    def dims(self) -> int:
+        return len(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({list(self)})"
+
+
+class MeshShape(_Numbers):
+    def mesh_size(self) -> int:
+        return math.prod(self)
+
+
+class MeshCoordinate(_Numbers):
+    pass
+
+
 class Device:
     def __init__(self, simulator: Simulator) -> None:
+        self.shape = MeshShape(1, 1)
         self._chip = simulator.chip
         self._members: list[Device] = []
         """The chips of a mesh, row by row."""
@@ -47,6 +72,7 @@ class Device:
         """The trace that launches go to instead of running."""
         self._traces: dict[int, Any] = {}
         _devices.add(self)
+        self._generators: Any = None
         self._casts_have_lost_nan = False
         self._profiling = False
         self._profile = Report()
@@ -173,13 +199,36 @@ def open_device(
     return Device(Simulator(card, chip=device_id))
 
 
+@checked(name="CreateDevice")
+def create_device(
+    device_id: int = 0,
+    num_command_queues: int = 1,
+    l1_small_size: int = 0,
+    trace_region_size: int = 0,
+    dispatch_core_config: DispatchCoreConfig | None = None,
+    **options: Any,
+) -> Device:
+    return open_device(device_id, **options)
+
+
+@checked(name="CreateDevices")
+def create_devices(device_ids: Sequence[int], *args: Any, **kwargs: Any) -> dict[int, Device]:
+    return {number: create_device(number, *args, **kwargs) for number in device_ids}
+
+
+@checked(name="CloseDevices")
+def close_devices(devices: dict[int, Device]) -> None:
+    for device in devices.values():
+        device._close()
+
+
 @checked()
 def close_device(device: Device) -> None:
     device._close()
 
 
 @checked()
-def synchronize_device(device: Device) -> None:
+def synchronize_device(device: Device, cq_id: int | None = None) -> None:
     """A launch returns when it has ended, so this only checks that the device is open."""
     device._open  # noqa: B018
 
@@ -216,9 +265,9 @@ class Event:
 
 
 @checked()
-def record_event(device: Device, cq_id: int = 0) -> Event:
-    synchronize_device(device)
-    return Event(device)
+def record_event(mesh_device: Device, cq_id: int = 0) -> Event:
+    synchronize_device(mesh_device)
+    return Event(mesh_device)
 
 
 @checked()

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ttc.nn._calls import checked, require
+from ttc.nn._device import Device, MeshShape
 from ttc.nn._formats import Array
-from ttc.nn._mesh import MeshDevice, MeshShape
 from ttc.nn._tensor import Tensor
 
 
@@ -66,7 +66,7 @@ class MeshToTensor:
         return parts[0]
 
 
-def _shape(device: MeshDevice, axes: int, given: Sequence[int] | None) -> MeshShape:
+def _shape(device: Device, axes: int, given: Sequence[int] | None) -> MeshShape:
     count = device.get_num_devices()
     shape = MeshShape(given or (device.shape if axes > 1 else [count]))
     require(len(shape) == axes, f"a mesh of {list(shape)} does not have {axes} axes")
@@ -75,7 +75,7 @@ def _shape(device: MeshDevice, axes: int, given: Sequence[int] | None) -> MeshSh
 
 
 @checked()
-def create_mesh_mapper(mesh_device: MeshDevice, config: MeshMapperConfig) -> TensorToMesh:
+def create_mesh_mapper(mesh_device: Device, config: MeshMapperConfig) -> TensorToMesh:
     kinds = PlacementReplicate | PlacementShard
     require(all(isinstance(each, kinds) for each in config.placements), "expected placements")
     dims = tuple(getattr(each, "dim", None) for each in config.placements)
@@ -83,36 +83,36 @@ def create_mesh_mapper(mesh_device: MeshDevice, config: MeshMapperConfig) -> Ten
 
 
 @checked()
-def create_mesh_composer(mesh_device: MeshDevice, config: MeshComposerConfig) -> MeshToTensor:
+def create_mesh_composer(mesh_device: Device, config: MeshComposerConfig) -> MeshToTensor:
     dims = tuple(config.dims)
     return MeshToTensor(_shape(mesh_device, len(dims), config.mesh_shape_override), dims)
 
 
 @checked()
-def replicate_tensor_to_mesh_mapper(mesh_device: MeshDevice) -> TensorToMesh:
+def replicate_tensor_to_mesh_mapper(mesh_device: Device) -> TensorToMesh:
     return TensorToMesh(_shape(mesh_device, 1, None), (None,))
 
 
 @checked()
-def shard_tensor_to_mesh_mapper(mesh_device: MeshDevice, dim: int) -> TensorToMesh:
+def shard_tensor_to_mesh_mapper(mesh_device: Device, dim: int) -> TensorToMesh:
     return TensorToMesh(_shape(mesh_device, 1, None), (dim,))
 
 
 @checked()
-def concat_mesh_to_tensor_composer(mesh_device: MeshDevice, dim: int) -> MeshToTensor:
+def concat_mesh_to_tensor_composer(mesh_device: Device, dim: int) -> MeshToTensor:
     return MeshToTensor(_shape(mesh_device, 1, None), (dim,))
 
 
 @checked()
 def ShardTensor2dMesh(
-    mesh_device: MeshDevice, mesh_shape: Sequence[int], dims: Sequence[int | None]
+    mesh_device: Device, mesh_shape: Sequence[int], dims: Sequence[int | None]
 ) -> TensorToMesh:
     return TensorToMesh(_shape(mesh_device, len(dims), mesh_shape), tuple(dims))
 
 
 @checked()
 def ConcatMesh2dToTensor(
-    mesh_device: MeshDevice, mesh_shape: Sequence[int], dims: Sequence[int]
+    mesh_device: Device, mesh_shape: Sequence[int], dims: Sequence[int]
 ) -> MeshToTensor:
     return MeshToTensor(_shape(mesh_device, len(dims), mesh_shape), tuple(dims))
 
@@ -141,7 +141,7 @@ def from_host_shards(tensors: Sequence[Tensor], mesh_shape: Sequence[int]) -> Te
 
 @checked()
 def distribute_tensor(
-    tensor: Tensor, mapper: TensorToMesh, mesh_device: MeshDevice | None = None
+    tensor: Tensor, mapper: TensorToMesh, mesh_device: Device | None = None
 ) -> Tensor:
     parts = mapper.shards(tensor.to_numpy())
     spread = Tensor._of_shards([Tensor(x, tensor.dtype, layout=tensor.layout) for x in parts])

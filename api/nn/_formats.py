@@ -24,6 +24,7 @@ class DataType(Enum):
     INT32 = "int32"
     UINT32 = "uint32"
     UINT16 = "uint16"
+    UINT8 = "uint8"
 
     @property
     def is_float(self) -> bool:
@@ -36,6 +37,14 @@ class Layout(Enum):
 
 
 BLOCK_FLOATS = (DataType.BFLOAT8_B, DataType.BFLOAT4_B)
+
+
+def tile_size(dtype: DataType) -> int:
+    return FORMATS[dtype.value].tile_bytes
+
+
+def element_size(dtype: DataType) -> int:
+    return max(tile_size(dtype) // TILE**2, 1)
 
 
 def default_layout(dtype: DataType | None) -> Layout:

@@ -9,6 +9,7 @@ from jax import lax
 from ttc.nn._calls import require
 from ttc.nn._defining import Array, Function, define, is_float
 from ttc.nn._formats import Layout
+from ttc.runtime.errors import UnsupportedError
 
 
 def _positions(index: Array) -> Array:
@@ -71,6 +72,21 @@ def nonzero(x: Array) -> list[Array]:
     return [each.reshape(1, 1, 1, -1).astype(jnp.uint32) for each in (count, places)]
 
 
+def _remapped(
+    topk_tensor: Array,
+    expert_mapping_tensor: Array,
+    expert_metadata_tensor: Array,
+    reduction_size: int = 16,
+) -> list[Array]:
+    """The weights of the experts that each token chose, and which each run of tokens chose."""
+    if expert_mapping_tensor.shape[-1] > 1:
+        raise UnsupportedError("experts on several devices are not supported")
+    experts = topk_tensor.shape[-1]
+    is_chosen = (_positions(expert_metadata_tensor)[..., None] == jnp.arange(experts)).any(-2)
+    flags = is_chosen.reshape(1, 1, -1, reduction_size, experts).any(3)
+    return [jnp.where(is_chosen, topk_tensor, 0), flags.astype(jnp.uint16)]
+
+
 _FUNCTIONS: dict[str, Function] = {
     "index_fill": index_fill,
     "index_fill_new": index_fill,
@@ -84,5 +100,11 @@ OPS = {
     **{name: define(name, function, widens=False) for name, function in _FUNCTIONS.items()},
     "gather": define("gather", gather, widens=False, hints=("sparse_grad",)),
     "indexed_fill": define("indexed_fill", indexed_fill, widens=False, like=("input_tensor_a",)),
+    "moe_expert_token_remap": define(
+        "moe_expert_token_remap",
+        _remapped,
+        widens=False,
+        outputs=("optional_output_mapping_tensor", "optional_output_reduced_tensor"),
+    ),
     "nonzero": define("nonzero", nonzero, widens=False, layout=Layout.ROW_MAJOR),
 }

@@ -23,7 +23,7 @@ def _key(leaf: Any, numbers: dict[int, int]) -> Hashable:
         leaf._stored  # noqa: B018
         return (
             Spec.of(leaf),
-            getattr(leaf._device, "shape", None),
+            leaf._on_device.shape,
             numbers.setdefault(id(leaf), len(numbers)),
         )
     if isinstance(leaf, float | slice | Config):

@@ -46,8 +46,8 @@ def generic_op(io_tensors: Sequence[Tensor], program_descriptor: ProgramDescript
     devices = {tensor._stored.device for tensor in io_tensors}
     if len(devices) != 1:
         raise InvalidInputError("generic_op needs tensors, all of them on one device")
-    if any(tensor.is_sharded() and tensor._stored.in_dram for tensor in io_tensors):
-        raise UnsupportedError("generic_op takes tensors that are sharded only in L1")
+    if any(tensor.is_sharded() and tensor._stored.shard is None for tensor in io_tensors):
+        raise UnsupportedError("generic_op takes tensors that are sharded only in L1, by ShardSpec")
     (simulator,), device = devices, io_tensors[0]._parts[0]._device
     assert device is not None
     buffers = tuple(map(_buffer, program_descriptor.cbs))

@@ -21,10 +21,11 @@ from ttc.runtime.simulator import Simulator
 
 BufferType = Enum("BufferType", "DRAM L1")
 TensorMemoryLayout = Enum(
-    "TensorMemoryLayout", "INTERLEAVED HEIGHT_SHARDED WIDTH_SHARDED BLOCK_SHARDED"
+    "TensorMemoryLayout", "INTERLEAVED HEIGHT_SHARDED WIDTH_SHARDED BLOCK_SHARDED ND_SHARDED"
 )
 ShardOrientation = Enum("ShardOrientation", "ROW_MAJOR COL_MAJOR")
 ShardStrategy = Enum("ShardStrategy", "HEIGHT WIDTH BLOCK")
+ShardDistributionStrategy = Enum("ShardDistributionStrategy", "ROUND_ROBIN_1D GRID_2D")
 
 _L1_ALIGNMENT = 16
 
@@ -51,10 +52,39 @@ class ShardSpec:
 
 
 @dataclass(frozen=True)
+class NdShardSpec:
+    """Its tensor is stored interleaved."""
+
+    shard_shape: Sequence[int]
+    grid: CoreRangeSet
+    orientation: ShardOrientation = ShardOrientation.ROW_MAJOR
+    shard_distribution_strategy: ShardDistributionStrategy = (
+        ShardDistributionStrategy.ROUND_ROBIN_1D
+    )
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shard_shape", tuple(self.shard_shape))
+
+    def num_cores(self) -> int:
+        return self.grid.num_cores()
+
+
+@dataclass(frozen=True)
 class MemoryConfig:
+    """Or `MemoryConfig(buffer_type, nd_shard_spec)`."""
+
     memory_layout: TensorMemoryLayout = TensorMemoryLayout.INTERLEAVED
     buffer_type: BufferType = BufferType.DRAM
     shard_spec: ShardSpec | None = None
+    nd_shard_spec: NdShardSpec | None = None
+
+    def __post_init__(self) -> None:
+        fields = vars(self)
+        if isinstance(fields["memory_layout"], BufferType):
+            fields["nd_shard_spec"] = self.nd_shard_spec or self.buffer_type
+            fields["buffer_type"] = self.memory_layout
+        if self.nd_shard_spec is not None:
+            fields["memory_layout"] = TensorMemoryLayout.ND_SHARDED
 
     def is_sharded(self) -> bool:
         return self.memory_layout is not TensorMemoryLayout.INTERLEAVED
@@ -75,7 +105,7 @@ def completed(
     config: MemoryConfig, shape: Sequence[int], layout: Layout, grid: tuple[int, int]
 ) -> MemoryConfig:
     """An op's result may be sharded without a `ShardSpec`: it then spreads over all cores."""
-    if not config.is_sharded() or config.shard_spec is not None:
+    if not config.is_sharded() or config.shard_spec or config.nd_shard_spec:
         return config
     (columns, rows), (*batch, height, width) = grid, (1, 1, *shape)
     unit = TILE if layout is Layout.TILE else 1
@@ -123,7 +153,8 @@ class Storage:
         self.device, self.shape = device, shape
         height, width, unit_bytes = shape
         self.in_dram = config.buffer_type is BufferType.DRAM
-        shard = self._shard_shape(config, layout) if config.is_sharded() else (height, width)
+        has_shards = config.is_sharded() and config.nd_shard_spec is None
+        shard = self._shard_shape(config, layout) if has_shards else (height, width)
         if self.in_dram:
             # Which bank has which page matters only to hand-written kernels, which refuse it.
             shard = height, width

@@ -1,15 +1,14 @@
 """Opening several chips as a mesh."""
 
 import itertools
-import math
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
-from typing import Any, Self
+from typing import Any
 
 from ttc.nn._calls import checked, require
-from ttc.nn._device import Device, close_device, system_of
+from ttc.nn._device import Device, MeshCoordinate, MeshShape, close_device, system_of
 from ttc.runtime.mesh_simulator import MeshSimulator
 
 FabricConfig = Enum(
@@ -18,28 +17,6 @@ FabricConfig = Enum(
     "FABRIC_2D_TORUS_X FABRIC_2D_TORUS_Y",
 )
 Topology = Enum("Topology", "Ring Linear Mesh Torus")
-
-
-class _Numbers(tuple[int, ...]):
-    def __new__(cls, *given: Any) -> Self:
-        numbers = given[0] if len(given) == 1 and isinstance(given[0], Sequence) else given
-        require(all(hasattr(n, "__index__") for n in numbers), f"{cls.__name__} takes integers")
-        return super().__new__(cls, map(operator.index, numbers))
-
-    def dims(self) -> int:
-        return len(self)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({list(self)})"
-
-
-class MeshShape(_Numbers):
-    def mesh_size(self) -> int:
-        return math.prod(self)
-
-
-class MeshCoordinate(_Numbers):
-    pass
 
 
 def _rows_and_columns(given: Sequence[int]) -> MeshShape:
@@ -137,7 +114,7 @@ def open_mesh_device(
 
 
 @checked()
-def close_mesh_device(mesh_device: MeshDevice) -> None:
+def close_mesh_device(mesh_device: Device) -> None:
     close_device(mesh_device)
 
 
@@ -156,9 +133,14 @@ def get_num_devices() -> int:
     return system_of(None).chips
 
 
+@checked()
+def get_device_ids() -> list[int]:
+    return list(range(get_num_devices()))
+
+
 GetNumAvailableDevices = GetNumPCIeDevices = get_num_devices
 
 
-@checked("reliability_mode", "num_planes")
-def set_fabric_config(config: FabricConfig) -> None:
+@checked()
+def set_fabric_config(config: FabricConfig, *settings: Any, **named: Any) -> None:
     """The simulated fabric is always up, and each collective chooses its own routes."""

@@ -9,12 +9,14 @@ import jax.numpy as jnp
 from jax import lax
 
 from ttc.nn import _creation as creation
-from ttc.nn._algebra import linear, normalised
+from ttc.nn._algebra import linear
 from ttc.nn._calls import checked, require
+from ttc.nn._conversion import copy
 from ttc.nn._defining import FUNCTIONS, Array, Function, define
 from ttc.nn._device import Device
 from ttc.nn._formats import DataType, Layout
 from ttc.nn._jit import eager
+from ttc.nn._norms import normalised
 from ttc.nn._tensor import Tensor
 
 Dims = int | Sequence[int] | None
@@ -440,11 +442,13 @@ def moreh_arange(
     device: Device | None = None,
     *,
     untilize_out: bool = False,
+    output: Tensor | None = None,
     **options: Any,
 ) -> Any:
     layout = Layout.ROW_MAJOR if untilize_out else Layout.TILE
     values = creation.arange(start, end, step, device=device, layout=layout, **options)
-    return values if untilize_out else values.reshape(1, -1)
+    values = values if untilize_out else values.reshape(1, -1)
+    return values if output is None else copy(values.reshape(output.shape), output)
 
 
 OPS |= {f.__name__: f for f in (moreh_full, moreh_full_like, moreh_arange)}

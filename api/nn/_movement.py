@@ -1,6 +1,8 @@
 """The ops that move values and compute none."""
 
 import builtins
+import inspect
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +14,7 @@ from ttc.nn._calls import checked, require
 from ttc.nn._defining import Array, Function, define, is_float
 from ttc.nn._formats import BLOCK_FLOATS, DataType, Layout
 from ttc.nn._tensor import Tensor
+from ttc.runtime.errors import UnsupportedError
 
 
 def concat(tensors: Sequence[Array], dim: int = 0, groups: int = 1) -> Array:
@@ -37,6 +40,8 @@ def _slice(
     slice_end: Sequence[int],
     slice_step: Sequence[int] | None = None,
 ) -> Array:
+    if any(hasattr(each, "dtype") for each in (slice_start, slice_end)):
+        raise UnsupportedError("starts and ends in tensors are not supported")
     require(len(slice_start) == len(slice_end) == x.ndim, f"give {x.ndim} starts and ends")
     return x[tuple(map(builtins.slice, slice_start, slice_end, slice_step or [1] * x.ndim))]
 
@@ -52,6 +57,13 @@ def split(x: Array, split_size: int | Sequence[int], dim: int = 0) -> list[Array
         return jnp.split(x, list(range(split_size, x.shape[dim], split_size)), dim)
     require(sum(split_size) == x.shape[dim], f"the sizes must add up to {x.shape[dim]}")
     return jnp.split(x, np.cumsum(split_size)[:-1].tolist(), dim)
+
+
+def _reshape(x: Any, shape: Sequence[int], padded_shape: Sequence[int] | None = None) -> Any:
+    """With `padded_shape`, the values are laid out in that, and `shape` is the part that counts."""
+    if padded_shape is None or math.prod(shape) == x.size:
+        return x.reshape(shape)
+    return x.reshape(padded_shape)[tuple(map(builtins.slice, shape))]
 
 
 def squeeze(x: Any, dim: int | Sequence[int] | None = None) -> Any:
@@ -122,18 +134,18 @@ _FUNCTIONS: dict[str, Function] = {
     "roll": lambda x, shifts, dim=None: jnp.roll(x, shifts, dim),
     "getitem": getitem,
     "pad": pad,
-    "permute": lambda x, dims: jnp.transpose(x, tuple(dims)),
+    "permute": lambda x, dims, pad_value=0.0: jnp.transpose(x, tuple(dims)),
     "repeat": lambda x, repeat_dims: jnp.tile(x, tuple(repeat_dims)),
     "repeat_interleave": lambda x, repeats, dim: jnp.repeat(x, repeats, dim),
     "slice": _slice,
     "split": split,
     "stack": lambda tensors, dim=0: jnp.stack(tensors, dim),
-    "transpose": lambda x, dim1, dim2: jnp.swapaxes(x, dim1, dim2),
+    "transpose": lambda x, dim1, dim2, pad_value=0.0: jnp.swapaxes(x, dim1, dim2),
 }
 _PADDING = "pad_value", "skip_padding_fill"
 # A tensor on the host can be given another shape too.
 _RESHAPES: dict[str, Function] = {
-    "reshape": lambda x, shape: x.reshape(shape),
+    "reshape": _reshape,
     "squeeze": squeeze,
     "view": lambda x, shape: x.reshape(shape),
     "unsqueeze": lambda x, dim: x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), dim).shape),
@@ -148,7 +160,8 @@ def _anywhere(name: str, function: Function) -> Function:
     def reshape(input_tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
         if input_tensor._device is not None:
             return on_device(input_tensor, *args, **kwargs)
-        array = function(input_tensor.to_numpy(), *args, **kwargs)
+        own = {key: kwargs[key] for key in kwargs.keys() & inspect.signature(function).parameters}
+        array = function(input_tensor.to_numpy(), *args, **own)
         return Tensor(array, input_tensor.dtype, layout=input_tensor.layout)
 
     reshape.__name__ = name
@@ -164,6 +177,8 @@ _embedding = define(
 def _embed(
     input_tensor: Tensor, weight: Tensor, *, layout: Layout | None = None, **options: Any
 ) -> Any:
+    if weight.dtype in BLOCK_FLOATS:
+        options["dtype"] = options.get("dtype") or DataType.BFLOAT16
     return _embedding(input_tensor, weight, output_layout=layout or weight.layout, **options)
 
 

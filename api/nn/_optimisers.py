@@ -9,7 +9,6 @@ from ttc.nn._defining import Array, Function, define
 from ttc.nn._jit import eager
 from ttc.nn._tensor import Tensor
 from ttc.nn._tracing import current
-from ttc.runtime.errors import UnsupportedError
 
 
 def _adam(name: str, default_decay: float) -> Function:
@@ -75,11 +74,8 @@ def moreh_clip_grad_norm(
     inputs: Sequence[Tensor],
     max_norm: float,
     norm_type: float = 2.0,
-    error_if_nonfinite: bool = False,
     **options: Any,
 ) -> Any:
-    if error_if_nonfinite:
-        raise UnsupportedError("error_if_nonfinite is not supported: test the norm that it gives")
     total, *clipped = _clip(inputs, max_norm, norm_type, **options)
     for tensor, result in zip(inputs, clipped, strict=True):
         current().overwrite(tensor, result)

@@ -89,7 +89,9 @@ def _gated(activation: Function) -> Function:
 
 
 def _loss(error: Function) -> Function:
-    def loss(input_reference: Array, input_prediction: Array, reduction: Any = None) -> Array:
+    def loss(
+        input_reference: Array, input_prediction: Array, reduction: Any = LossReductionMode.NONE
+    ) -> Array:
         errors: Array = error(input_reference - input_prediction)
         mode = str(getattr(reduction, "name", reduction)).upper()
         require(mode in LossReductionMode.__members__, f"there is no reduction {reduction!r}")

@@ -4,18 +4,21 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+
+import jax
 
 from ttc.hardware.formats import FORMATS, TILE
 from ttc.nn import _configs as configs
 from ttc.nn import _strict
 from ttc.nn._formats import BLOCK_FLOATS, DataType, Layout
 from ttc.nn._memory import TensorMemoryLayout
+from ttc.nn._operands import PLACES, REFUSED
+from ttc.nn._signatures import canonical
 from ttc.nn._strict import demand
 from ttc.nn._tensor import Tensor
 
-_FIRST = "input_tensor input_tensor_a input_tensor_q input tensor input_a cache cache_tensor"
-_SECOND = "input_tensor_b input_b other_tensor scalar value"
 _BROADCAST_RANK = 6
 _DST_TILES = 8
 
@@ -25,19 +28,19 @@ class Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
-    def get(self, names: str, position: int | None = None) -> Any:
+    def get(self, name: str, position: int | None = None) -> Any:
         if position is not None and position < len(self.args):
             return self.args[position]
-        return next((self.kwargs[name] for name in names.split() if name in self.kwargs), None)
+        return self.kwargs.get(name)
 
     @property
     def first(self) -> Any:
-        return self.get(_FIRST, 0)
+        return self.args[0]
 
     @property
     def tensors(self) -> list[Tensor]:
         given = (*self.args, *(v for name, v in self.kwargs.items() if "output" not in name))
-        return [value for value in given if isinstance(value, Tensor)]
+        return [value for value in jax.tree.leaves(given) if isinstance(value, Tensor)]
 
 
 Rule = Callable[[Call], None]
@@ -45,10 +48,10 @@ _RULES: dict[str, list[Rule]] = {}
 
 
 def check(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    for each in _RULES.get(name, ()) if _strict.is_on() else ():
+    for each in _RULES.get(name.rpartition(".")[2], ()) if _strict.is_on() else ():
         # The op itself has the better words for an argument of the wrong kind.
         with suppress(TypeError, AttributeError, IndexError):
-            each(Call(args, kwargs))
+            each(Call(*canonical(name, args, kwargs)))
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -66,70 +69,106 @@ def _is_tiled(tensor: Tensor) -> bool:
 
 _PRODUCTS = "matmul linear"
 _NORMS = "layer_norm rms_norm"
-_HEADS = "split_query_key_value_and_split_heads concatenate_heads"
 _ATTENTION = (
     "scaled_dot_product_attention chunked_scaled_dot_product_attention "
     "scaled_dot_product_attention_decode paged_scaled_dot_product_attention_decode"
 )
-_CACHES = "fill_cache update_cache fill_cache_for_user_ update_cache_for_token_"
 _IN_PLACE = "add_ sub_ subtract_ mul_ multiply_ div_ divide_"
 _SAME_KINDS = "add sub subtract eq ne gt ge lt le maximum minimum"
 
 
-@rule(
-    "acos acosh asin asinh atan atan2 atanh cbrt ceil celu cos cosh digamma elu erf erfc erfinv",
-    "exp exp2 expm1 floor frac gelu hardshrink hardsigmoid hardswish hardtanh heaviside hypot i0",
-    "isfinite isinf isnan isneginf isposinf ldexp lgamma log log10 log1p log2 log_sigmoid",
-    "logaddexp logaddexp2 logit mish multigammaln nextafter polygamma rad2deg rdiv reciprocal",
-    "round rsqrt selu sigmoid sigmoid_accurate sign silu sin sinh softplus softshrink softsign",
-    "sqrt swish tan tanh tanhshrink threshold trunc xlogy std var topk softmax softmax_in_place",
-    *(_NORMS, _HEADS, _CACHES),
-)
-def _floats(call: Call) -> None:
-    demand(call.first.dtype.is_float, f"floats, not {call.first.dtype.value}")
+def _operand(place: int, refused: tuple[DataType | Layout, ...], needed: str, call: Call) -> None:
+    x = call.tensors[place]
+    for own in (x.layout, x.dtype):
+        demand(own not in refused, f"{needed}, not {own.value}")
 
 
-@rule("neg signbit clip clamp gtz ltz gez lez div divide fmod isclose")
-def _signed(call: Call) -> None:
-    demand("uint" not in call.first.dtype.value, f"a signed type, not {call.first.dtype.value}")
+for _names, _refused, _needed in REFUSED:
+    for _name in _names.split():
+        rule(_name)(partial(_operand, PLACES.get(_name, 0), _refused, _needed))
 
 
-@rule("mean")
-def _mean(call: Call) -> None:
-    demand("int32" not in call.first.dtype.value, f"floats, not {call.first.dtype.value}")
+@rule("add sub subtract mul multiply div divide")
+def _output(call: Call) -> None:
+    demand(call.get("output_tensor") is None or _is_tiled(call.first), "tiles for an output_tensor")
 
 
-@rule("lgamma multigammaln nextafter")
-def _no_block_floats(call: Call) -> None:
-    demand(call.first.dtype not in BLOCK_FLOATS, "bfloat16 or float32")
+@rule("pow")
+def _power(call: Call) -> None:
+    is_tensor = isinstance(call.args[1], Tensor)
+    demand(call.first.dtype.is_float or not is_tensor, "floats for a tensor of exponents")
 
 
-@rule("topk softmax_in_place attention_softmax_ rms_norm untilize", _HEADS, _CACHES, _IN_PLACE)
-def _tiles(call: Call) -> None:
-    demand(_is_tiled(call.first), "its input in TILE_LAYOUT")
+@rule("gather")
+def _gather(call: Call) -> None:
+    demand(call.first.layout is call.args[2].layout, "the index in the input's layout")
 
 
-@rule("where mac lerp addcmul addcdiv")
+@rule("scatter scatter_add")
+def _scatter(call: Call) -> None:
+    demand(call.first.dtype is not DataType.FLOAT32 or not _is_tiled(call.first), "float32 in rows")
+
+
+@rule("index_fill index_fill_new")
+def _index_fill(call: Call) -> None:
+    is_float = isinstance(call.args[3], float)
+    demand(call.first.dtype.is_float or not is_float, "an integer value for integers")
+
+
+@rule("tril triu")
+def _triangle(call: Call) -> None:
+    x = call.first
+    demand(_is_tiled(x) or not any(n % TILE for n in x.shape[-2:]), "rows that make whole tiles")
+
+
+@rule("upsample")
+def _upsample(call: Call) -> None:
+    demand(call.first.shape == call.first.padded_shape, "rows, or whole tiles")
+
+
+@rule("layer_norm_pre_all_gather rms_norm_pre_all_gather")
+def _statistics(call: Call) -> None:
+    is_wide = getattr(call.get("compute_kernel_config"), "fp32_dest_acc_en", False)
+    demand(call.first.dtype is not DataType.FLOAT32 or is_wide, "fp32_dest_acc_en for float32")
+
+
+@rule("batch_norm")
+def _batch_norm(call: Call) -> None:
+    demand(call.get("training") or _is_tiled(call.first), "its input in TILE_LAYOUT")
+
+
+@rule("group_norm")
+def _group_norm(call: Call) -> None:
+    demand(not _is_tiled(call.first) or call.get("inplace") is False, "inplace=False for tiles")
+
+
+@rule("mac lerp addcmul addcdiv")
 def _ternary(call: Call) -> None:
     demand(call.first.is_sharded() or _is_tiled(call.first), "its input in TILE_LAYOUT")
 
 
+@rule("where")
+def _where(call: Call) -> None:
+    if all(isinstance(each, Tensor) for each in call.args):
+        _ternary(call)
+
+
 @rule(_SAME_KINDS)
 def _kinds(call: Call) -> None:
-    a, b = call.first.dtype, call.get(_SECOND, 1).dtype
+    a, b = call.first.dtype, call.args[1].dtype
     demand(a is b or (a.is_float and b.is_float), f"one kind of type, not {a.value} and {b.value}")
 
 
 @rule("add sub subtract")
 def _fraction(call: Call) -> None:
-    number = call.get(_SECOND, 1)
+    number = call.args[1]
     is_fraction = isinstance(number, float) and not number.is_integer()
     demand(call.first.dtype.is_float or not is_fraction, f"an integer here, not {number}")
 
 
 @rule(_SAME_KINDS, _IN_PLACE, "mul multiply div divide")
 def _broadcast(call: Call) -> None:
-    shapes = call.first.shape, call.get(_SECOND, 1).shape
+    shapes = call.first.shape, call.args[1].shape
     rank = max(map(len, shapes))
     a, b = (((1,) * rank + shape)[-rank:-_BROADCAST_RANK] for shape in shapes)
     demand(a == b, f"a broadcast to stay within the last {_BROADCAST_RANK} dimensions")
@@ -137,7 +176,7 @@ def _broadcast(call: Call) -> None:
 
 @rule(_PRODUCTS)
 def _operands(call: Call) -> None:
-    a, b = call.first, call.get(_SECOND, 1)
+    a, b = call.first, call.args[1]
     demand(_is_tiled(a) and _is_tiled(b), "both operands in TILE_LAYOUT")
     if math.prod(b.shape[:-2]) > 1:
         fits = a.shape[:-2] == b.shape[:-2] or math.prod(a.shape[:-2]) == 1
@@ -154,7 +193,7 @@ def _operands(call: Call) -> None:
 
 @rule(_PRODUCTS)
 def _blocks(call: Call) -> None:
-    config, a, b = call.get("program_config"), call.first, call.get(_SECOND, 1)
+    config, a, b = call.get("program_config"), call.first, call.args[1]
     m, k = (n // TILE for n in a.padded_shape[-2:][:: -1 if call.get("transpose_a") else 1])
     n = b.padded_shape[-2 if call.get("transpose_b") else -1] // TILE
     (columns, rows), card = config.compute_with_storage_grid_size, a._on_device._card
@@ -175,7 +214,9 @@ def _blocks(call: Call) -> None:
     is_whole = getattr(call.get("compute_kernel_config"), "dst_full_sync_en", False)
     most = _DST_TILES * (2 if is_whole else 1) // (2 if is_wide else 1)
     demand(sub_high * sub_wide <= most, f"a subblock of at most {most} tiles")
-    m *= math.prod(a.shape[:-2]) if config.fuse_batch else 1
+    is_2d = type(config) is configs.MatmulMultiCoreReuseMultiCastProgramConfig
+    fuses = is_2d if config.fuse_batch is None else config.fuse_batch
+    m *= math.prod(a.shape[:-2]) if fuses else 1
     down, across = -(-m // config.per_core_M), -(-n // config.per_core_N)
     blocks = f"a core for each of the {down} x {across} blocks"
     if isinstance(config, configs.MatmulMultiCoreReuseMultiCast1DProgramConfig):
@@ -231,7 +272,7 @@ def _norm(call: Call) -> None:
 
 @rule("concat")
 def _concat(call: Call) -> None:
-    tensors = call.get("tensors input_tensors", 0)
+    tensors = call.first
     demand(len({tensor.dtype for tensor in tensors}) == 1, "tensors of one type")
     demand(len({tensor.is_sharded() for tensor in tensors}) == 1, "all tensors sharded, or none")
 
@@ -257,7 +298,7 @@ def _pad(call: Call) -> None:
 
 @rule("slice")
 def _slice(call: Call) -> None:
-    ends, shape = call.get("slice_end ends", 2), call.first.shape
+    ends, shape = call.args[2], call.first.shape
     fits = all(end <= size for end, size in zip(ends, call.first.padded_shape, strict=False))
     demand(fits, f"ends within {list(shape)}")
 
@@ -287,10 +328,18 @@ def _clone(call: Call) -> None:
 def _attention_operands(call: Call) -> None:
     for tensor in call.tensors[:3]:
         demand(_is_tiled(tensor) or len(tensor.shape) < 4, "its operands in TILE_LAYOUT")
-        demand(tensor.dtype is not DataType.FLOAT32, "bfloat16 or a block format")
+        demand(tensor.dtype is not DataType.FLOAT32, "a narrower type, not float32")
     for name in ("q_chunk_size", "k_chunk_size"):
         size = getattr(call.get("program_config"), name, None) or 0
         demand(size % TILE == 0, f"a {name} of whole tiles, not {size}")
+
+
+@rule("scaled_dot_product_attention_decode paged_scaled_dot_product_attention_decode")
+def _decode(call: Call) -> None:
+    q, k = call.args[:2]
+    demand(
+        k.shape[1] == 1 or q.dtype is DataType.BFLOAT16, "bfloat16 queries for several key heads"
+    )
 
 
 @rule("scaled_dot_product_attention")
@@ -321,9 +370,3 @@ def _split_heads(call: Call) -> None:
 def _rotary(call: Call) -> None:
     size = call.first.shape[-1]
     demand(size == TILE or size % (2 * TILE) == 0, f"a head size of 32 or 64 * n, not {size}")
-
-
-@rule("conv2d")
-def _conv2d(call: Call) -> None:
-    for name in ("batch_size", "input_height", "input_width"):
-        demand(call.get(name) is not None, f"the argument {name}")

@@ -15,7 +15,7 @@ from ttc.hardware.paging import Paging
 from ttc.nn._device import Device
 from ttc.nn._formats import BLOCK_FLOATS
 from ttc.nn._mesh import MeshDevice
-from ttc.nn._moving import move, recorder
+from ttc.nn._moves import move, recorder
 from ttc.nn._ports import Port
 from ttc.nn._strict import RefusedError
 from ttc.nn._tensor import TRACING, Tensor

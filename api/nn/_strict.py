@@ -25,6 +25,11 @@ def is_on() -> bool:
     return _modes[-1]
 
 
+def is_script() -> bool:
+    """Whether `import ttnn` is resolved to ttc.nn, in either mode."""
+    return len(_modes) > 1
+
+
 def demand(condition: object, what: str) -> None:
     if is_on() and not condition:
         raise RefusedError(f"TT-NN needs {what} (--no-strict lifts this)")

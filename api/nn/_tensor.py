@@ -1,6 +1,7 @@
 """Tensors on the host and on the device."""
 
 import math
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -10,15 +11,17 @@ from importlib import import_module
 from itertools import cycle, zip_longest
 from typing import Any, cast
 
+import numpy as np
 import numpy.typing as npt
 
-from ttc.hardware.formats import FACE, FORMATS, TILE
+from ttc.hardware.formats import FACE, TILE
 from ttc.nn import _formats as formats
 from ttc.nn import _printing as printing
+from ttc.nn import _strict
 from ttc.nn._calls import checked, placed, require
 from ttc.nn._device import Device
 from ttc.nn._formats import Array, DataType, Layout, Units
-from ttc.nn._memory import DRAM_MEMORY_CONFIG, BufferType, MemoryConfig, Storage
+from ttc.nn._memory import DRAM_MEMORY_CONFIG, BufferType, MemoryConfig, NdShardSpec, Storage
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.program import Buffer
 
@@ -30,6 +33,10 @@ class Shape(tuple[int, ...]):
     @property
     def rank(self) -> int:
         return len(self)
+
+    def to_rank(self, rank: int) -> "Shape":
+        require(set(self[: max(len(self) - rank, 0)]) <= {1}, f"{list(self)} has no rank {rank}")
+        return Shape(((1,) * rank + self)[len(self) :])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, tuple | list) and tuple(self) == tuple(other)
@@ -54,7 +61,7 @@ class Tile:
         self.tile_shape, self.face_shape, self.num_faces = [TILE, TILE], [FACE, FACE], 4
 
     def get_tile_size(self, dtype: DataType) -> int:
-        return FORMATS[dtype.value].tile_bytes
+        return formats.tile_size(dtype)
 
 
 @dataclass(init=False)
@@ -67,11 +74,14 @@ class TensorSpec:
     def __init__(
         self, shape: Sequence[int], dtype: DataType, layout: Layout, *memory: Any, **named: Any
     ) -> None:
-        """Then a `buffer_type`, or a `memory_layout`, a `shard_spec` and a `buffer_type`."""
+        """Then a `memory_layout` and a `shard_spec`, or an `nd_shard_spec`, and a `buffer_type`."""
         self.shape, self.dtype, self.layout = Shape(shape), dtype, layout
-        names = ("memory_layout", "shard_spec", "buffer_type")
+        names: tuple[str, ...] = ("memory_layout", "shard_spec", "buffer_type")
         if memory and isinstance(memory[0], BufferType):
-            names = names[::-1]
+            names = ("buffer_type",)
+        elif memory and isinstance(memory[0], NdShardSpec):
+            names = ("nd_shard_spec", "buffer_type")
+        named.pop("tile", None)
         self.memory_config = MemoryConfig(**dict(zip(names, memory, strict=False)), **named)
 
 
@@ -83,7 +93,7 @@ class Address(int):
 
 def _operator(name: str) -> Any:
     """The ops are built on tensors, so they are looked up at the call."""
-    return lambda *operands: getattr(import_module("ttc.nn"), name)(*operands)
+    return lambda *args, **kwargs: getattr(import_module("ttc.nn"), name)(*args, **kwargs)
 
 
 def _data_type_of(array: Array) -> DataType:
@@ -229,7 +239,7 @@ class Tensor:
         return StorageType.HOST if self._device is None else StorageType.DEVICE
 
     def element_size(self) -> int:
-        return max(FORMATS[self.dtype.value].tile_bytes // TILE**2, 1)
+        return formats.element_size(self.dtype)
 
     def volume(self) -> int:
         return math.prod(self.padded_shape)
@@ -277,6 +287,36 @@ class Tensor:
         whole = Tensor._blank(self.padded_shape, self.dtype, self.layout)
         whole._units = self._contents()
         return whole.to_torch()
+
+    def _on_host(self, change: Callable[[Array], Array]) -> "Tensor":
+        require(self._device is None, "the tensor must be on the host")
+        return Tensor(change(self.to_numpy()), self.dtype, layout=self.layout)
+
+    @checked(name="Tensor.pad")
+    def pad(
+        self,
+        output_tensor_shape: Sequence[int],
+        input_tensor_start: Sequence[int],
+        pad_value: float,
+    ) -> "Tensor":
+        sizes = zip(output_tensor_shape, input_tensor_start, self.shape, strict=True)
+        widths = [(start, size - start - own) for size, start, own in sizes]
+        return self._on_host(lambda x: np.pad(x, widths, constant_values=pad_value))
+
+    @checked(name="Tensor.pad_to_tile")
+    def pad_to_tile(self, pad_value: float) -> "Tensor":
+        tiled = Tensor._blank(self.shape, self.dtype, Layout.TILE)
+        return self.pad(tiled.padded_shape, [0] * len(self.shape), pad_value)
+
+    @checked(name="Tensor.unpad")
+    def unpad(
+        self, output_tensor_start: Sequence[int], output_tensor_end: Sequence[int]
+    ) -> "Tensor":
+        return self._on_host(lambda x: x[tuple(map(slice, output_tensor_start, output_tensor_end))])
+
+    @checked(name="Tensor.unpad_from_tile")
+    def unpad_from_tile(self, output_tensor_shape: Sequence[int]) -> "Tensor":
+        return self.unpad([0] * len(self.shape), output_tensor_shape)
 
     def to_list(self) -> Any:
         return self.to_numpy().tolist()
@@ -344,8 +384,12 @@ class Tensor:
 
     def __bool__(self) -> bool:
         """As in TT-NN, `if bias:` asks whether there is one. A condition would always hold."""
+        is_condition, advice = self.logical_volume() == 1, "is no condition: use item()"
+        if is_condition and _strict.is_script():
+            warnings.warn(f"a ttnn tensor is always true, and {advice}", RuntimeWarning, 2)
+            return True
         with placed("Tensor"):
-            require(self.logical_volume() > 1, "a tensor of one value is no condition: use item()")
+            require(not is_condition, f"a tensor of one value {advice}")
         return True
 
     def __repr__(self) -> str:

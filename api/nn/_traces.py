@@ -4,6 +4,7 @@ import copy
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from ttc.nn._calls import checked, require
@@ -12,6 +13,8 @@ from ttc.nn._tensor import Tensor
 from ttc.nn._tracing import Spec
 
 Work = Callable[[list[Tensor]], object]
+DISPATCHES = ContextVar("dispatches", default=True)
+"""Without it, ops check their arguments and give tensors, but launch nothing."""
 _numbers = itertools.count()
 
 
@@ -74,6 +77,8 @@ class Trace:
 
 def enqueue(device: Device, work: Work, given: Sequence[Tensor], made: Sequence[Tensor]) -> None:
     """Do `work` on the tensors `given` and the new ones `made`, now or whenever a trace runs."""
+    if not DISPATCHES.get():
+        return
     if device._capture is None:
         device._require_no_capture("launch on a part of the mesh")
         work([*given, *made])

@@ -13,12 +13,14 @@ from ttc.nn._device import Device
 from ttc.nn._formats import BLOCK_FLOATS, DataType, Layout
 from ttc.nn._memory import MemoryConfig, completed
 from ttc.nn._tensor import TRACING, Tensor
-from ttc.runtime.errors import InvalidInputError
+from ttc.runtime.errors import InvalidInputError, UnsupportedError
 
 MESH_AXES = ("rows", "columns")
 
 
 def computed_as(dtype: DataType) -> DataType:
+    if dtype is DataType.UINT8:
+        raise UnsupportedError("uint8 tensors can be stored, but no op takes or gives them")
     return DataType.BFLOAT16 if dtype in BLOCK_FLOATS else dtype
 
 

@@ -124,7 +124,7 @@ PAIRS = {
     "xlogy": (lambda a, b: a * np.log(b), X, POSITIVE),
 }
 for name, pair in PAIRS.items():
-    add(name, *pair)
+    add(name, *pair, *[1.0] * ("alpha" in name))
 for name, other in {"subtract": "sub", "multiply": "mul", "divide": "div"}.items():
     add(name, *PAIRS[other])
     add(f"{name}_", *PAIRS[other])

@@ -2,6 +2,7 @@
 
 import math
 from collections import namedtuple
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -69,6 +70,15 @@ def softmax(x, axis=-1):
     return shares / shares.sum(axis, keepdims=True)
 
 
+@contextmanager
+def without_dispatch(ttnn):
+    ttnn.graph.begin_graph_capture(ttnn.graph.RunMode.NO_DISPATCH)
+    try:
+        yield
+    finally:
+        ttnn.graph.end_graph_capture()
+
+
 def _tensors(result):
     if type(result).__name__ == "ComplexTensor":
         return [result.real, result.imag]
@@ -77,19 +87,24 @@ def _tensors(result):
     return [] if result is None else [result]
 
 
+def upload(ttnn, device, given, float_type):
+    array = getattr(given, "array", given)
+    dtype = float_type if array.dtype.kind == "f" else getattr(ttnn, array.dtype.name)
+    array = array.astype(np.float32) if array.dtype.kind == "f" else array
+    layout = ttnn.ROW_MAJOR_LAYOUT if isinstance(given, Rows) else ttnn.TILE_LAYOUT
+    tensor = ttnn.to_layout(ttnn.Tensor(tensor=array, data_type=dtype), layout)
+    return tensor if getattr(given, "on_host", False) else ttnn.to_device(tensor, device)
+
+
+def call(ttnn, device, name, float_type, table=CASES):
+    """The tensors that a case gives."""
+    inputs = [upload(ttnn, device, given, float_type) for given in table[name].inputs]
+    return _tensors(table[name].call(ttnn, *inputs))
+
+
 def run(ttnn, device, name, float_type, table=CASES):
     """The results of a case, each as its values, its dtype's name and its layout's."""
-    tensors = []
-    for given in table[name].inputs:
-        array = getattr(given, "array", given)
-        dtype = float_type if array.dtype.kind == "f" else getattr(ttnn, array.dtype.name)
-        array = array.astype(np.float32) if array.dtype.kind == "f" else array
-        layout = ttnn.ROW_MAJOR_LAYOUT if isinstance(given, Rows) else ttnn.TILE_LAYOUT
-        tensor = ttnn.to_layout(ttnn.Tensor(tensor=array, data_type=dtype), layout)
-        tensors.append(
-            tensor if getattr(given, "on_host", False) else ttnn.to_device(tensor, device)
-        )
-    results = _tensors(table[name].call(ttnn, *tensors))
+    results = call(ttnn, device, name, float_type, table)
     return [
         (
             np.array(result.cpu().to_list(), np.float64).reshape(tuple(result.shape)),

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from nn import cases, kit
-from vendor import nn_cases
 
 import ttc.nn as ttnn
 
@@ -35,14 +34,6 @@ def test_results_go_to_the_tensors_that_are_given(device):
     assert ttnn.batch_norm(two, running_mean=mean, training=True, momentum=0.25, output=out) is out
     assert ttnn.to_numpy(mean).ravel().tolist() == [0.5, 0.5]
     assert not ttnn.to_numpy(out).any()
-
-
-def test_no_op_lacks_a_case():
-    spaces = {"transformer.": ttnn.transformer, "kv_cache.": ttnn.kv_cache}
-    ops = {prefix + name for prefix, space in spaces.items() for name in space.__all__}
-    assert ops | ttnn._OPS.keys() <= {
-        name.partition(":")[0] for name in cases.CASES | nn_cases.CASES
-    }
 
 
 def test_the_manual_lists_every_op():

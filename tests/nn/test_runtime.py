@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from nn import kit
 
 import ttc
 import ttc.nn as ttnn
+from ttc.script import resolved
 
 ONES = np.ones((32, 32), np.float32)
 
@@ -97,3 +99,34 @@ def test_work_is_split_as_in_ttnn():
     some = ttnn.num_cores_to_corerangeset(5, ttnn.CoreCoord(3, 2))
     assert corners(some) == [(0, 0, 1, 1), (2, 0, 2, 0)]
     assert ttnn.grid_to_cores(3, 3, 2) == [(0, 0), (0, 1), (1, 0)]
+
+
+def test_a_graph_names_the_calls_and_need_not_run_them(device):
+    x = tiles(ONES, device)
+    with ttc.profile() as report:
+        ttnn.graph.begin_graph_capture(ttnn.graph.RunMode.NO_DISPATCH)
+        y = ttnn.transformer.attention_softmax(x + 1)
+        nodes = ttnn.graph.end_graph_capture()
+    assert y.shape == x.shape
+    assert not report.summary()["programs"]
+    assert ttnn.graph.extract_calltrace(nodes) == ["ttnn.add", "ttnn.transformer.attention_softmax"]
+    tensors = [node for node in nodes if node["node_type"] == "tensor"]
+    assert [[nodes[n]["params"]["name"] for n in t["connections"]] for t in tensors] == [
+        ["ttnn.add"],
+        ["ttnn.transformer.attention_softmax"],
+        [],
+    ]
+
+
+def test_calls_are_bound_as_ttnn_binds_them(device):
+    x = tiles(ONES, device)
+    with kit.without_dispatch(ttnn):
+        assert ttnn.mac(input_tensor_c=x, value=2.0, input_tensor_a=x).shape == x.shape
+        assert ttnn.linear(x, x, prefetcher_pipes=[], global_cb=None).shape == x.shape
+        with pytest.raises(ttc.UnsupportedError, match="in0_column_offset is not supported"):
+            ttnn.linear(x, x, in0_column_offset=32)
+
+
+def test_in_a_script_a_condition_holds_as_in_ttnn():
+    with resolved(), pytest.warns(RuntimeWarning, match="always true"):
+        assert tiles(np.zeros(1))

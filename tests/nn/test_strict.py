@@ -24,7 +24,7 @@ def reaches_the_op(call, device):
 def test_only_the_strict_mode_refuses(device):
     for call, words in (REFUSED | TOO_LARGE).items():
         assert reaches_the_op(call, device), call
-        with resolved(), pytest.raises(RuntimeError, match=rf":\d+: ttnn\.\w+: TT-NN .*{words}"):
+        with resolved(), pytest.raises(RuntimeError, match=rf":\d+: ttnn\.[\w.]+: TT-NN .*{words}"):
             evaluate(call, ttnn, device)
 
 

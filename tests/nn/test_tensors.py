@@ -249,7 +249,7 @@ INVALID, UNSUPPORTED = ttc.InvalidInputError, ttc.UnsupportedError
         (INVALID, "on the host", lambda x: ttnn.exp(x.cpu())),
         (INVALID, "expected a ttnn tensor, not numpy.ndarray", lambda x: ttnn.add(x, np.ones(3))),
         (INVALID, "expected a tensor", lambda x: ttnn.exp(1.0)),
-        (INVALID, "expected a torch tensor", lambda x: ttnn.from_torch(np.ones(3))),
+        (INVALID, "expected a torch tensor", lambda x: ttnn.from_torch([1, 2])),
         (INVALID, "needs TILE_LAYOUT", lambda x: ttnn.to_layout(x, ROWS, ttnn.bfloat8_b)),
         (INVALID, "expected a MemoryConfig", lambda x: ttnn.exp(x, memory_config="L1")),
         (INVALID, "must be a config", lambda x: ttnn.exp(x, compute_kernel_config="LoFi")),
@@ -286,8 +286,8 @@ def test_what_is_missing_says_so():
     assert {name for name in vars(ttnn) if name[0] != "_"} == set(ttnn.__all__)
     with pytest.raises(UNSUPPORTED, match=r"ttnn\.experimental\.deepseek_router is not supported"):
         ttnn.experimental.deepseek_router  # noqa: B018
-    with pytest.raises(UNSUPPORTED, match="padding_mode"):
-        ttnn.Conv2dConfig(padding_mode="replicate")
+    with pytest.raises(UNSUPPORTED, match="input_channels_alignment"):
+        ttnn.Conv2dConfig(input_channels_alignment=16)
 
 
 @pytest.mark.parametrize(
