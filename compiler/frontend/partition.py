@@ -89,6 +89,9 @@ def partition(module: Any, propagation: Propagation, origin: str) -> Partitioned
     propagation = Propagation(propagation.arguments or arguments, propagation.results or results)
     settings = replicas, partitions, propagation, uses_shardy
     annotated, proto = partitioner.run(Request(mlir.bytecode(module), *settings), origin)
+    if partitioner_faults.splits_interior_padding(annotated):
+        partitioner_faults.pad_only_edges(module)
+        annotated, proto = partitioner.run(Request(mlir.bytecode(module), *settings), origin)
     if "convolution" in text and partitioner_faults.sums_replicas(annotated):
         mesh = next((n for n, size in _mesh_sizes(module).items() if size > 1), None)
         partitioner_faults.replicate_kernels(module, mesh)

@@ -1,5 +1,6 @@
 """Respells the ops that XLA's partitioner gets wrong, in ways that it gets right."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
@@ -14,6 +15,7 @@ from ttc.compiler.frontend.rules import read_types
 _COMPUTATIONS, _INSTRUCTIONS = 3, 2
 _CONVOLUTION_DIMS, _ID, _OPERANDS, _SHARDING = 16, 35, 36, 40
 _SPATIAL_DIMS = 11, 6
+_PADDING, _INTERIOR = 21, 3
 _HOST, _CALLBACK = "ttc.host", "xla_ffi_python_cpu_callback"
 
 
@@ -23,6 +25,7 @@ def avoid(module: Any) -> None:
         {
             "stablehlo.dynamic_update_slice": _clamp_starts,
             "stablehlo.pad": _pad_then_slice,
+            "stablehlo.reduce_window": _dilate_inputs,
             "stablehlo.custom_call": _as_callback,
         },
     )
@@ -33,37 +36,91 @@ def restore(module: Any) -> None:
     mlir.rewrite(module, {"stablehlo.custom_call": _as_host_call})
 
 
+def _sharding_of(instruction: bytes) -> Any:
+    from jaxlib import xla_client
+
+    given = xla_client.OpSharding()
+    given.ParseFromString(b"".join(protobuf.fields(instruction, _SHARDING)))
+    return xla_client.HloSharding.from_proto(given)
+
+
+def _numbers(message: bytes, field: int) -> list[int]:
+    return list(protobuf.numbers(b"".join(protobuf.fields(message, field))))
+
+
 def sums_replicas(annotated: bytes) -> bool:
     """Whether an HloModuleProto has a convolution that it would sum over too many devices.
 
     Where an image is split and its kernel too, it forgets that some devices hold the same parts.
     """
-    from jaxlib import xla_client
-
-    def sharding_of(instruction: bytes) -> Any:
-        given = xla_client.OpSharding()
-        given.ParseFromString(b"".join(protobuf.fields(instruction, _SHARDING)))
-        return xla_client.HloSharding.from_proto(given)
-
-    def numbers(message: bytes, field: int) -> list[int]:
-        return list(protobuf.numbers(b"".join(protobuf.fields(message, field))))
-
     for computation in protobuf.fields(annotated, _COMPUTATIONS):
         # An operand's number may lack that of its computation, in the upper half.
         instructions = protobuf.fields(computation, _INSTRUCTIONS)
-        by_id = {sum(numbers(each, _ID)) % 2**32: each for each in instructions}
+        by_id = {sum(_numbers(each, _ID)) % 2**32: each for each in instructions}
         for each in instructions:
             for dims in protobuf.fields(each, _CONVOLUTION_DIMS):
-                sides = [sharding_of(by_id[n % 2**32]) for n in numbers(each, _OPERANDS)]
+                sides = [_sharding_of(by_id[n % 2**32]) for n in _numbers(each, _OPERANDS)]
                 if all(side.is_tiled() for side in sides) and any(
                     side.replicate_on_last_tile_dim() for side in sides
                 ):
                     for side, field in zip(sides, _SPATIAL_DIMS, strict=False):
                         if any(
-                            side.tile_assignment_dimensions()[d] > 1 for d in numbers(dims, field)
+                            side.tile_assignment_dimensions()[d] > 1 for d in _numbers(dims, field)
                         ):
                             return True
     return False
+
+
+def splits_interior_padding(annotated: bytes) -> bool:
+    """Whether an HloModuleProto has a pad that is split along a dimension with interior padding.
+
+    It starts such a part at the wrong element, if each device has all of the operand.
+    """
+    for computation in protobuf.fields(annotated, _COMPUTATIONS):
+        for each in protobuf.fields(computation, _INSTRUCTIONS):
+            for padding in protobuf.fields(each, _PADDING):
+                dims, result = protobuf.fields(padding, 1), _sharding_of(each)
+                parts = result.tile_assignment_dimensions() if result.is_tiled() else ()
+                pairs = zip(dims, parts, strict=False)
+                if any(count > 1 and any(_numbers(dim, _INTERIOR)) for dim, count in pairs):
+                    return True
+    return False
+
+
+def pad_only_edges(module: Any) -> None:
+    mlir.rewrite(module, {"stablehlo.pad": _dilate_then_pad})
+
+
+def _dilated(x: Any, fill: Any, gaps: Sequence[int]) -> Any:
+    """With so many of `fill` between the elements of each dimension, by padding only at an edge."""
+    for dim, gap in enumerate(gaps):
+        before, (size, *after) = x.type.shape[:dim], x.type.shape[dim:]
+        if gap and size > 1:
+            rank, element = x.type.rank, x.type.element_type
+            x = stablehlo.reshape(ir.RankedTensorType.get([*before, size, 1, *after], element), x)
+            none, high = [0] * (rank + 1), [gap * (d == dim + 1) for d in range(rank + 1)]
+            joined = ir.RankedTensorType.get([*before, size * (gap + 1), *after], element)
+            x = stablehlo.reshape(joined, stablehlo.pad(x, fill, none, high, none))
+            x = stablehlo.slice(
+                x, [0] * rank, [*before, size * (gap + 1) - gap, *after], [1] * rank
+            )
+    return x
+
+
+def _dilate_then_pad(op: Any) -> None:
+    gaps = list(op.attributes["interior_padding"])
+    op.operands[0] = _dilated(op.operands[0], op.operands[1], gaps)
+    op.attributes["interior_padding"] = ir.DenseI64ArrayAttr.get([0] * len(gaps))
+
+
+def _dilate_inputs(op: Any) -> None:
+    """It aborts on some windows whose base is dilated, and misplaces others."""
+    if "base_dilations" not in op.attributes:
+        return
+    gaps, count = [factor - 1 for factor in op.attributes["base_dilations"]], len(op.results)
+    del op.attributes["base_dilations"]
+    for number in range(count):
+        op.operands[number] = _dilated(op.operands[number], op.operands[count + number], gaps)
 
 
 def replicate_kernels(module: Any, mesh: str | None) -> None:

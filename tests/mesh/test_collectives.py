@@ -145,6 +145,23 @@ def test_a_convolution_is_not_summed_over_replicas():
     np.testing.assert_array_equal(oracle.run(lowered, x, w, **ON_FOUR)[0], convolve(x, w))
 
 
+DILATIONS = {
+    "pad": lambda x: lax.pad(x, 7, [(0, 0, 0), (0, 0, 0), (1, 0, 1)]),
+    "window": lambda x: lax.reduce_window(x, 0, lax.add, (1, 1, 3), (1,) * 3, "VALID", (1, 1, 2)),
+    "convolution": lambda x: lax.conv_general_dilated(x, X[:2, :, :3], [1], [(1, 2)], [2]),
+}
+
+
+@pytest.mark.parametrize("name", DILATIONS)
+def test_a_result_that_is_split_along_a_dilated_dimension(name):
+    def function(x):
+        return lax.with_sharding_constraint(DILATIONS[name](x), split(None, None, "x"))
+
+    lowered = sharded(function, (X[..., :5], []), out_shardings=split())
+    got = oracle.run(lowered, X[..., :5], **ON_FOUR)[0]
+    np.testing.assert_array_equal(got, DILATIONS[name](X[..., :5]))
+
+
 def test_negative_padding():
     def pad(x):
         return lax.pad(x, 7, [(-1, 2, 1), (0, 0, 0), (1, -2, 0)])
