@@ -87,8 +87,6 @@ def _each_cause_once(lines: list[str]) -> list[str]:
 def _checked(port: onnx.ValueInfoProto, value: Any) -> Any:
     if value is None or isinstance(value, list):
         raise UnsupportedError(f"the output {port.name} is not a tensor")
-    if value.dtype.name.startswith("float8"):
-        raise UnsupportedError(f"the output {port.name} is {value.dtype}: cast it to a wider float")
     if (code := port.type.tensor_type.elem_type) and rules.dtype_of(code) != value.dtype:
         raise ValueError(f"the output {port.name} is {value.dtype}, not {rules.dtype_of(code)}")
     return value

@@ -13,6 +13,13 @@ from ttc.runtime.layout import Array
 _IR_VERSION = 10
 
 
+def _typed(array: Array, port: onnx.ValueInfoProto) -> Array:
+    """It gives 8-bit floats as bare bytes."""
+    code = port.type.tensor_type.elem_type
+    is_float8 = onnx.TensorProto.DataType.Name(code).startswith("FLOAT8")
+    return array.view(onnx.helper.tensor_dtype_to_np_dtype(code)) if is_float8 else array
+
+
 def run(data: bytes, arrays: Sequence[Array]) -> list[Array]:
     """`arrays` include the weights."""
     options = onnxruntime.SessionOptions()
@@ -33,7 +40,7 @@ def run(data: bytes, arrays: Sequence[Array]) -> list[Array]:
                 model.graph.initializer.append(onnx.numpy_helper.from_array(array, port.name))
         providers = ["CPUExecutionProvider"]
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
-        return list(session.run(None, fed))
+        return list(map(_typed, session.run(None, fed), model.graph.output))
     except Exception as error:  # Its errors share no base.
         why = str(error).strip().partition("\n")[0]
         if session and isinstance(error, InvalidArgument):

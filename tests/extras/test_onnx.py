@@ -96,6 +96,15 @@ def test_check_says_so_if_onnxruntime_lacks_a_kernel(tmp_path):
     assert "match XLA" in said
 
 
+def test_an_output_may_have_8_bit_floats(tmp_path):
+    model = parsed("g (float[4] x) => (float8e4m3fn[4] y) { y = Cast<to = 17>(x) }")
+    [got] = ttc.compile(model).run(np.array([0.47, 1000, np.nan, -2], np.float32))
+    assert got.dtype.name == "float8_e4m3fn"
+    np.testing.assert_array_equal(got.astype(np.float32), [0.46875, 448, np.nan, -2])
+    onnx.save(model, tmp_path / "m.onnx")
+    assert "match onnxruntime" in command("run", tmp_path / "m.onnx", "--check")
+
+
 def test_initializers_are_named_weights(path, tmp_path):
     settings = {"input_shapes": [(3, 64), (3,)], "weight_dtype": {"dense.*": "bfp8_b"}}
     exe = ttc.compile(path, parameters="dense.weight", weights={"b": np.zeros(64)}, **settings)
