@@ -19,8 +19,6 @@ MESH_AXES = ("rows", "columns")
 
 
 def computed_as(dtype: DataType) -> DataType:
-    if dtype is DataType.UINT8:
-        raise UnsupportedError("uint8 tensors can be stored, but no op takes or gives them")
     return DataType.BFLOAT16 if dtype in BLOCK_FLOATS else dtype
 
 
@@ -46,6 +44,8 @@ class Spec:
             raise InvalidInputError(f"expected a MemoryConfig, not {self.config!r}")
         if self.dtype in BLOCK_FLOATS and self.layout is not Layout.TILE:
             raise InvalidInputError(f"{self.dtype.value} needs TILE_LAYOUT")
+        if self.dtype is DataType.UINT8:
+            raise UnsupportedError("uint8 tensors can be stored, but no op takes or gives them")
         return self
 
     def allocate(self, device: Device) -> Tensor:

@@ -130,3 +130,11 @@ def test_calls_are_bound_as_ttnn_binds_them(device):
 def test_in_a_script_a_condition_holds_as_in_ttnn():
     with resolved(), pytest.warns(RuntimeWarning, match="always true"):
         assert tiles(np.zeros(1))
+
+
+def test_uint8_is_only_stored(device):
+    x = ttnn.from_numpy(np.arange(200, 240), ttnn.uint8, device=device)
+    assert x.to_list() == list(range(200, 240))
+    for use in (ttnn.neg, ttnn.tilize_with_zero_padding):
+        with pytest.raises(ttc.UnsupportedError, match="uint8 tensors can be stored"):
+            use(x)
