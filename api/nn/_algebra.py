@@ -183,10 +183,11 @@ def var_hw(x: Array) -> Array:
 def _masked_softmax(
     x: Array, scale: float | None = None, mask: Array | None = None, is_causal_mask: bool = False
 ) -> Array:
-    """`is_causal_mask` only says that the mask has a row for each query."""
+    """`is_causal_mask` only says that the mask has a row for each query, of each fused head."""
     scores = x if scale is None else x * scale
-    if mask is not None and not is_causal_mask and mask.shape[-2] == TILE != x.shape[-2]:
-        mask = mask[..., :1, :]
+    if mask is not None and mask.shape[-2] not in (1, x.shape[-2]):
+        heads = x.shape[-2] // mask.shape[-2]
+        mask = jnp.tile(mask, (heads, 1)) if is_causal_mask else mask[..., :1, :]
     return softmax(scores if mask is None else scores + mask)
 
 
@@ -194,16 +195,23 @@ def softmax(x: Array, dim: int = -1) -> Array:
     return jax.nn.softmax(x, dim)
 
 
-_MASKED = (
-    "scale_mask_softmax scale_mask_softmax_in_place scale_causal_mask_hw_dims_softmax_in_place"
-)
 OPS: dict[str, Function] = {
     **{
         f.__name__: define(f.__name__, f, widens=False, multiplies=True, hints=("output_tile",))
         for f in (matmul, linear, addmm, matmul_batched_weights, sparse_matmul)
     },
     **{f.__name__: define(f.__name__, f) for f in (ema, moe, sort, var_hw)},
-    **{name: define(name, _masked_softmax, in_place="place" in name) for name in _MASKED.split()},
+    **{
+        name: define(name, function, in_place="place" in name)
+        for name, function in (
+            ("scale_mask_softmax", _masked_softmax),
+            ("scale_mask_softmax_in_place", _masked_softmax),
+            (
+                "scale_causal_mask_hw_dims_softmax_in_place",
+                lambda x, scale=None, mask=None: _masked_softmax(x, scale, mask, True),
+            ),
+        )
+    },
     "outer": define("outer", lambda a, b: a[..., None] * b[..., None, :]),
     "std_hw": define("std_hw", lambda x: jnp.sqrt(var_hw(x))),
     "cumprod": define("cumprod", _cumulative(lax.cumprod)),

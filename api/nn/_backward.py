@@ -125,7 +125,9 @@ def _times(a: ComplexTensor, b: ComplexTensor) -> ComplexTensor:
 
 def _prod_bw(grad_tensor: Array, x: Array, dim: int | None = None) -> list[Array]:
     result, pull = jax.vjp(lambda x: x.prod(dim, keepdims=True), x)
-    return list(pull(grad_tensor.reshape(result.shape)))
+    # For a product of all values, TT-NN reads the first of any gradient.
+    gradient = grad_tensor.ravel()[:1] if dim is None else grad_tensor
+    return list(pull(gradient.reshape(result.shape)))
 
 
 def _assign_bw(

@@ -202,9 +202,9 @@ def to_dtype(tensor: Tensor, dtype: DataType) -> Tensor:
     require(tensor._device is None, "the tensor is on the device: see typecast")
     layout = Layout.TILE if dtype in BLOCK_FLOATS else None
     if not dtype.is_float and not tensor._shards:
-        # As in TT-NN a cast saturates, but to 8 bits. Making a tensor refuses what does not fit.
-        values, limits = tensor.to_numpy().astype(np.int64), np.iinfo(dtype.value)
-        values = values if limits.bits == 8 else values.clip(limits.min, limits.max)
+        # As in TT-NN a cast saturates. Making a tensor refuses what does not fit.
+        limits = np.iinfo(dtype.value)
+        values = tensor.to_numpy().astype(np.float64).clip(limits.min, limits.max)
         return Tensor(values.astype(dtype.value), dtype, layout=tensor.layout)
     return _restored("to_dtype", tensor, dtype=dtype, layout=layout)
 

@@ -134,7 +134,9 @@ def create_sharded_memory_config(
     height, width = math.prod(shape[:-1]), shape[-1]
     if height % down or width % across:
         raise InvalidInputError(f"{height} x {width} does not split into {down} x {across} shards")
-    spec = ShardSpec(core_grid, (height // down, width // across), orientation)
+    is_swapped = use_height_and_width_as_shard_shape and not by_rows
+    shard = (height // down, width // across)[:: -1 if is_swapped else 1]
+    spec = ShardSpec(core_grid, shard, orientation)
     return MemoryConfig(TensorMemoryLayout[f"{strategy.name}_SHARDED"], BufferType.L1, spec)
 
 

@@ -211,7 +211,9 @@ def determine_expected_group_norm_sharded_config_and_grid_size(
     order = "ROW_MAJOR" if is_height_sharded or is_row_major else "COL_MAJOR"
     grid, shape = CoreGrid(x=x, y=y), (tiles // down * TILE, num_channels // across)
     layout = TensorMemoryLayout["HEIGHT_SHARDED" if is_height_sharded else "BLOCK_SHARDED"]
-    spec = ShardSpec(whole_grid(grid), shape, ShardOrientation[order])
+    spec = ShardSpec(
+        whole_grid(grid), shape[:: 1 if order == "ROW_MAJOR" else -1], ShardOrientation[order]
+    )
     return MemoryConfig(layout, BufferType.L1, spec), grid
 
 

@@ -11,7 +11,7 @@ from ttc.nn._cores import CoreCoord, whole_grid
 from ttc.nn._defining import Array, Function, define
 from ttc.nn._formats import DataType
 from ttc.nn._memory import (
-    L1_MEMORY_CONFIG,
+    DRAM_MEMORY_CONFIG,
     BufferType,
     MemoryConfig,
     ShardOrientation,
@@ -24,7 +24,7 @@ from ttc.nn._tensor import Tensor
 @checked()
 def sharded_to_interleaved(
     input_tensor: Tensor,
-    memory_config: MemoryConfig = L1_MEMORY_CONFIG,
+    memory_config: MemoryConfig = DRAM_MEMORY_CONFIG,
     output_dtype: DataType | None = None,
 ) -> Tensor:
     return to_memory_config(input_tensor, memory_config, output_dtype)

@@ -11,7 +11,6 @@ from importlib import import_module
 from itertools import cycle, zip_longest
 from typing import Any, cast
 
-import numpy as np
 import numpy.typing as npt
 
 from ttc.hardware.formats import FACE, TILE
@@ -288,31 +287,19 @@ class Tensor:
         whole._units = self._contents()
         return whole.to_torch()
 
-    def _on_host(self, change: Callable[[Array], Array]) -> "Tensor":
-        require(self._device is None, "the tensor must be on the host")
-        return Tensor(change(self.to_numpy()), self.dtype, layout=self.layout)
-
-    @checked(name="Tensor.pad")
-    def pad(
-        self,
-        output_tensor_shape: Sequence[int],
-        input_tensor_start: Sequence[int],
-        pad_value: float,
-    ) -> "Tensor":
-        sizes = zip(output_tensor_shape, input_tensor_start, self.shape, strict=True)
-        widths = [(start, size - start - own) for size, start, own in sizes]
-        return self._on_host(lambda x: np.pad(x, widths, constant_values=pad_value))
-
     @checked(name="Tensor.pad_to_tile")
     def pad_to_tile(self, pad_value: float) -> "Tensor":
-        tiled = Tensor._blank(self.shape, self.dtype, Layout.TILE)
-        return self.pad(tiled.padded_shape, [0] * len(self.shape), pad_value)
+        """Padding is no part of a tensor's shape, and tiles get theirs when they are made."""
+        require(self._device is None, "the tensor must be on the host")
+        return self
 
     @checked(name="Tensor.unpad")
     def unpad(
         self, output_tensor_start: Sequence[int], output_tensor_end: Sequence[int]
     ) -> "Tensor":
-        return self._on_host(lambda x: x[tuple(map(slice, output_tensor_start, output_tensor_end))])
+        require(self._device is None, "the tensor must be on the host")
+        kept = self.to_numpy()[tuple(map(slice, output_tensor_start, output_tensor_end))]
+        return Tensor(kept, self.dtype, layout=self.layout)
 
     @checked(name="Tensor.unpad_from_tile")
     def unpad_from_tile(self, output_tensor_shape: Sequence[int]) -> "Tensor":

@@ -557,6 +557,24 @@ add(
     [1, 1],
     True,
 )
+
+
+def with_indices(x):
+    pixels = np.broadcast_to(np.arange(80).reshape(8, 10, 1), IMAGE.shape)
+    values, places = (
+        windows(each, 3, 2, (1, 1), -1).reshape(1, 1, 40, 32, 9)
+        for each in (x.reshape(IMAGE.shape), pixels)
+    )
+    return [values.max(-1), np.take_along_axis(places, values.argmax(-1)[..., None], -1)[..., 0]]
+
+
+add(
+    "max_pool2d:indices",
+    with_indices,
+    Rows(flat(np.argsort(IMAGE.reshape(2, 80, 32), 1).astype(np.float32))),
+    *(*POOLED, [3, 3], [2, 2], [1, 1], [1, 1]),
+    return_indices=True,
+)
 add(
     "MaxPool2d",
     lambda x: flat(windows(x, 2, 2, (0, 0)).max((4, 5))),
