@@ -211,9 +211,13 @@ class MeshReport:
 
     @property
     def estimated_share(self) -> float:
-        """Of its first chip. Where the links were never measured, all the time spent on them."""
+        """Of its first chip. Where the links were never measured, all the time spent on them.
+
+        Any step of a pipeline may have waited for them.
+        """
         chip, own = next(iter(self.chips.items()))
-        on_links = own.device_ns - self.hidden_ns.get(chip, own.dispatch_ns)
+        hidden = {} if self.programs[chip].stages else self.hidden_ns
+        on_links = own.device_ns - hidden.get(chip, own.dispatch_ns)
         unmeasured = 0 if SYSTEMS[own.card.name].is_measured else on_links / own.device_ns
         return max(own.estimated_share, unmeasured)
 
