@@ -25,6 +25,7 @@ __all__ = ["resolved"]
 _PACKAGES = {"ttnn": "ttc.nn", "ttl": "ttc.ttl"}
 _MACHINERY = ("ttc", "runpy", "importlib", "contextlib", "jax", "ast")
 _CREATING = ("from_torch", "from_numpy", "rand", "empty", "zeros", "ones", "full")
+_FABRIC_PARAMS = ("fabric_", "reliability_mode")
 
 
 class _MissingModuleError(UnsupportedError, ModuleNotFoundError):
@@ -159,24 +160,27 @@ def pytest_load_initial_conftests(early_config: Any) -> None:
 
     class Fixtures:
         @pytest.fixture
-        def device(self) -> Iterator[Any]:
+        def device(self, device_params: dict[str, Any]) -> Iterator[Any]:
             from ttc import nn
 
-            opened = nn.open_device()
+            opened = nn.open_device(**device_params)
             yield opened
             nn.close_device(opened)
 
         @pytest.fixture
-        def mesh_device(self, request: Any) -> Iterator[Any]:
+        def mesh_device(self, request: Any, device_params: dict[str, Any]) -> Iterator[Any]:
             from ttc import nn
 
             shape = getattr(request, "param", None)
-            with nn.create_mesh_device((1, shape) if isinstance(shape, int) else shape) as opened:
+            shape = (1, shape) if isinstance(shape, int) else shape
+            with nn.create_mesh_device(shape, **device_params) as opened:
                 yield opened
 
         @pytest.fixture
-        def device_params(self, request: Any) -> Any:
-            return getattr(request, "param", {})
+        def device_params(self, request: Any) -> dict[str, Any]:
+            """The arguments that open a device. The simulated fabric needs no setting up."""
+            given = getattr(request, "param", {})
+            return {key: x for key, x in given.items() if not key.startswith(_FABRIC_PARAMS)}
 
     stack = ExitStack()
     stack.enter_context(resolved())

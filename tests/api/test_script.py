@@ -63,8 +63,27 @@ def test_the_real_packages_are_not_shadowed(monkeypatch):
 
 def test_pytest_takes_it_as_a_plugin(pytester):
     pytester.makeconftest("import ttnn")
-    pytester.makepyfile("import ttl\ndef test_it(device): assert device.core_grid.x > 1")
-    pytester.runpytest_inprocess("-p", "ttc.script").assert_outcomes(passed=1)
+    pytester.makepyfile(
+        """
+        import pytest, ttl, ttnn
+
+        def given(**params):
+            return pytest.mark.parametrize("device_params", [params], indirect=True)
+
+        def test_plain(device):
+            assert device.core_grid.x > 1
+
+        @given(l1_small_size=16384, worker_l1_size=2**16)
+        def test_params(device):
+            with pytest.raises(Exception, match="L1"):
+                ttnn.empty((4096, 2048), device=device, memory_config=ttnn.L1_MEMORY_CONFIG)
+
+        @given(fabric_config=ttnn.FabricConfig.FABRIC_1D, trace_region_size=2**20)
+        def test_mesh(mesh_device):
+            assert mesh_device.get_num_devices() == 1
+        """
+    )
+    pytester.runpytest_inprocess("-p", "ttc.script").assert_outcomes(passed=3)
 
 
 @pytest.mark.parametrize(
