@@ -59,8 +59,13 @@ def _inside(at: Any, size: int, padding: str, aligned: bool) -> Any:
     return jnp.where(at <= 0, 0, jnp.where(at >= size - 1, size - 1, at))
 
 
+def in_pixels(at: Any, size: Any, aligned: bool) -> Any:
+    """A grid's place, which runs from -1 to 1."""
+    return (at + 1) / 2 * (size - 1) if aligned else ((at + 1) * size - 1) / 2
+
+
 def _taps(at: Any, size: int, mode: str, padding: str, aligned: bool) -> Taps:
-    at = (at + 1) / 2 * (size - 1) if aligned else ((at + 1) * size - 1) / 2
+    at = in_pixels(at, size, aligned)
     if mode == "cubic":
         first = jnp.floor(at)
         distances = (at - first - n if n < 1 else n - (at - first) for n in range(-1, 3))

@@ -106,6 +106,7 @@ from ttc.nn._norms import (
     determine_expected_group_norm_sharded_config_and_grid_size,
 )
 from ttc.nn._pooling import MaxPool2d
+from ttc.nn._resampling import prepare_grid_sample_grid
 from ttc.nn._traces import begin_trace_capture, end_trace_capture, execute_trace, release_trace
 from ttc.nn.core import *  # noqa: F403
 from ttc.nn.device import *  # noqa: F403
@@ -173,6 +174,7 @@ __all__ = [
     "prepare_conv_transpose2d_bias",
     "prepare_conv_transpose2d_weights",
     "prepare_conv_weights",
+    "prepare_grid_sample_grid",
     "reallocate",
     "record_event",
     "reduce_scatter",

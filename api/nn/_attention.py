@@ -4,6 +4,7 @@ In latent attention the values are the first `head_dim_v` columns of the keys.
 """
 
 from collections.abc import Sequence
+from enum import Enum
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ from ttc.nn._calls import checked, require
 from ttc.nn._defining import Array, define
 from ttc.nn._tensor import Tensor
 
+SparseKVFormat = Enum("SparseKVFormat", "BF16")
 _PRODUCTS: dict[str, Any] = {"widens": False, "multiplies": True}
 
 
@@ -156,6 +158,33 @@ def _decode(
     return result.reshape(1, users, heads, -1)
 
 
+def _sparse(
+    q: Array,
+    kv: Array,
+    indices: Array,
+    v_dim: int,
+    kv_format: SparseKVFormat,
+    scale: float | None = None,
+    cache_batch_idx: int | None = None,
+    attention_sink: Array | None = None,
+) -> Array:
+    """Latent attention of each token to the rows that it lists. All bits set is no row."""
+    require(isinstance(kv_format, SparseKVFormat), f"{kv_format!r} is no SparseKVFormat")
+    require(q.ndim == 4 and len(q) == 1, "the queries must be [1, heads, length, head size]")
+    require(indices.shape[:-1] == (1, 1, q.shape[2]), "the indices must be [1, 1, length, k]")
+    require(kv.ndim == 4 and kv.shape[1] == 1, "the cache must be [users, 1, length, head size]")
+    require(cache_batch_idx is not None or len(kv) == 1, "several users need cache_batch_idx")
+    require(0 <= (user := cache_batch_idx or 0) < len(kv), f"the cache has no user {user}")
+    require(0 < v_dim <= kv.shape[3], f"v_dim must be from 1 to {kv.shape[3]}")
+    rows = indices[0, 0, :, None].astype(jnp.int32)
+    k = kv[user, 0].at[rows].get(mode="clip")
+    sink = None if attention_sink is None else attention_sink.reshape(-1, 1)
+    seen = rows[:, None] != -1
+    result = _attend(q.transpose(2, 0, 1, 3), k, k[..., :v_dim], scale, None, seen, sink)
+    return result.transpose(1, 2, 0, 3)
+
+
+sparse_sdpa = define("sparse_sdpa", _sparse, hints=("k_chunk_size",), **_PRODUCTS)
 scaled_dot_product_attention = define("scaled_dot_product_attention", _prefill, **_PRODUCTS)
 flash_mla_prefill = define("flash_mla_prefill", _prefill, **_PRODUCTS)
 joint_scaled_dot_product_attention = define(

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from ttc.hardware.formats import FORMATS
-from ttc.nn._cores import CoreCoord, CoreRangeSet
+from ttc.nn._calls import checked, require
+from ttc.nn._cores import CoreCoord, CoreRangeSet, corerange_to_cores
 from ttc.nn._formats import DataType, Layout
 from ttc.nn._tensor import Tensor
 from ttc.runtime.errors import InvalidInputError
@@ -139,3 +140,20 @@ class ProgramDescriptor:
     kernels: Sequence[KernelDescriptor] = field(default_factory=list)
     semaphores: Sequence[SemaphoreDescriptor] = field(default_factory=list)
     cbs: Sequence[CBDescriptor] = field(default_factory=list)
+
+
+@checked()
+def merge_program_descriptors(descriptors: Sequence[ProgramDescriptor]) -> ProgramDescriptor:
+    """One program that runs them side by side."""
+    taken = set[CoreCoord]()
+    for each in descriptors:
+        require(isinstance(each, ProgramDescriptor), f"{each!r} is no ProgramDescriptor")
+        cores = {core for kernel in each.kernels for core in corerange_to_cores(kernel.core_ranges)}
+        if shared := cores & taken:
+            raise InvalidInputError(f"two of the programs have kernels on {min(shared)}")
+        taken |= cores
+    return ProgramDescriptor(
+        [kernel for each in descriptors for kernel in each.kernels],
+        [semaphore for each in descriptors for semaphore in each.semaphores],
+        [cb for each in descriptors for cb in each.cbs],
+    )

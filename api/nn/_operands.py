@@ -26,7 +26,7 @@ _NEED_TILES = """
     untilize_with_unpadding update_cache update_cache_for_token_
 """
 _NEED_ROWS = """
-    grid_sample index_fill index_fill_new moe_expert_token_remap moreh_fold rotate
+    grid_sample index_fill index_fill_new moe_expert_token_remap moreh_fold rotate sparse_sdpa
 """
 _NO_INTEGERS = """
     abs_bw acos acosh addcdiv_bw addmm alt_complex_rotate90 angle asin asin_bw asinh asinh_bw atan

@@ -1,6 +1,7 @@
 """TT-NN's `transformer` namespace."""
 
 from ttc.nn._attention import (
+    SparseKVFormat,
     attention_softmax,
     attention_softmax_,
     chunked_flash_mla_prefill,
@@ -12,12 +13,14 @@ from ttc.nn._attention import (
     paged_scaled_dot_product_attention_decode,
     scaled_dot_product_attention,
     scaled_dot_product_attention_decode,
+    sparse_sdpa,
 )
 from ttc.nn._calls import refusing
 from ttc.nn._heads import concatenate_heads, split_query_key_value_and_split_heads
 from ttc.nn._rotary import rotary_embedding
 
 __all__ = [
+    "SparseKVFormat",
     "attention_softmax",
     "attention_softmax_",
     "chunked_flash_mla_prefill",
@@ -31,6 +34,7 @@ __all__ = [
     "rotary_embedding",
     "scaled_dot_product_attention",
     "scaled_dot_product_attention_decode",
+    "sparse_sdpa",
     "split_query_key_value_and_split_heads",
 ]
 __getattr__ = refusing("ttnn.transformer")

@@ -48,6 +48,7 @@ from ttc.nn._descriptors import (
     UnpackToDestMode,
     WriterConfigDescriptor,
     cb_descriptor_from_sharded_tensor,
+    merge_program_descriptors,
 )
 from ttc.nn._device import MeshCoordinate, MeshShape
 from ttc.nn._files import DumpTensorMode
@@ -163,6 +164,7 @@ __all__ = [
     "corerange_to_cores",
     "float32",
     "int32",
+    "merge_program_descriptors",
     "uint8",
     "uint16",
     "uint32",

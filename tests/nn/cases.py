@@ -671,3 +671,29 @@ add(
     call=lambda t, x, mean, rstd: t.moreh_layer_norm(x, 1, mean=mean, rstd=rstd)[1:],
     tolerance=2 * BF16,
 )
+
+
+def sparse_reference(q, kv, indices, sink):
+    rows = indices[0, 0].astype(np.int32)
+    keys = kv[1, 0][rows]
+    scores = np.where(rows >= 0, np.einsum("hsd,skd->hsk", q[0], keys), -np.inf)
+    sinks = np.broadcast_to(sink.reshape(-1, 1, 1), (*scores.shape[:2], 1))
+    weights = softmax(np.concatenate([scores, sinks], -1) / 8)[..., :-1]
+    return np.einsum("hsk,skd->hsd", weights, keys[..., :32])[None]
+
+
+def sparse(ttnn, q, kv, indices, sink):
+    options = {"k_chunk_size": 32, "cache_batch_idx": 1, "attention_sink": sink}
+    space = ttnn.transformer
+    return space.sparse_sdpa(q, kv, indices, 32, kv_format=space.SparseKVFormat.BF16, **options)
+
+
+CHOSEN = np.where(np.arange(32) < [[1], [5], [20], [32]], SHIFTS[:4, :32] * 2, -1).astype(np.uint32)
+add(
+    "transformer.sparse_sdpa",
+    sparse_reference,
+    *map(Rows, (normal(1, 32, 4, 64), normal(2, 1, 64, 64), CHOSEN[None, None])),
+    Rows(8 * normal(1, 1, 1, 32)),
+    call=sparse,
+    tolerance=0.02,
+)

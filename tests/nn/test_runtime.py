@@ -138,3 +138,39 @@ def test_uint8_is_only_stored(device):
     for use in (ttnn.neg, ttnn.tilize_with_zero_padding):
         with pytest.raises(ttc.UnsupportedError, match="uint8 tensors can be stored"):
             use(x)
+
+
+def test_a_precomputed_grid_samples_as_its_points_do(device):
+    """bfloat16 cannot count to this width, and some points are outside."""
+    image, points = kit.normal(1, 2, 260, 32), kit.uniform(-1.2, 1.2, 1, 1, 8, 2)
+    points[0, 0, 0, 0] = 253 / 256
+    x, grid = ttnn.from_numpy(image, ttnn.bfloat16, device=device), ttnn.from_numpy(points)
+    prepared = ttnn.prepare_grid_sample_grid(grid, image.shape).to(device)
+    actual = ttnn.grid_sample(x, prepared, use_precomputed_grid=True).to_numpy()
+    down, right = (
+        np.maximum(1 - abs(((at[..., None] + 1) * size - 1) / 2 - np.arange(size)), 0)
+        for at, size in ((points[..., 1], 2), (points[..., 0], 260))
+    )
+    expected = np.einsum("bijh,bijw,bhwc->bijc", down, right, image)
+    assert expected.any()
+    np.testing.assert_allclose(actual, expected, atol=0.03)
+
+
+def test_programs_merge_unless_they_share_a_core():
+    def on(x):
+        cores = ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(x, 0), ttnn.CoreCoord(x, 1))])
+        kernels = [ttnn.KernelDescriptor(name, core_ranges=cores) for name in "ab"]
+        return ttnn.ProgramDescriptor(kernels, [ttnn.SemaphoreDescriptor(x, core_ranges=cores)])
+
+    merged = ttnn.merge_program_descriptors([on(0), on(1)])
+    assert merged.kernels == on(0).kernels + on(1).kernels
+    assert [semaphore.id for semaphore in merged.semaphores] == [0, 1]
+    with pytest.raises(ttc.InvalidInputError, match="two of the programs have kernels on"):
+        ttnn.merge_program_descriptors([on(0), on(1), on(0)])
+
+
+def test_the_distributed_context_has_one_process():
+    ttnn.init_distributed_context()
+    ttnn.distributed_context_barrier()
+    assert ttnn.distributed_context_is_initialized()
+    assert (ttnn.distributed_context_get_rank(), ttnn.distributed_context_get_size()) == (0, 1)
