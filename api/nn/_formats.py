@@ -1,5 +1,6 @@
 """Data types and layouts, and the host's conversion between arrays and their bytes."""
 
+import warnings
 from enum import Enum
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ttc.hardware.formats import FACE, FORMATS, TILE
+from ttc.nn import _strict
 from ttc.runtime import blocks
 from ttc.runtime.errors import InvalidInputError
 
@@ -83,23 +85,29 @@ def units_shape(shape: tuple[int, ...], dtype: DataType, layout: Layout) -> tupl
     return int(np.prod(batch)) * rows, columns, _element(dtype).itemsize
 
 
-def _check_range(array: Array, element: np.dtype[Any]) -> None:
-    """Integers of the same width keep their bits, since torch scripts hold uint32 as int32."""
+def _in_range(array: Array, element: np.dtype[Any]) -> Array:
+    """Integers of the same width keep their bits, since torch scripts hold uint32 as int32.
+
+    TT-NN refuses no value, so a script's may wrap round.
+    """
     if array.dtype.kind in "iu" and array.itemsize == element.itemsize:
-        return
-    limits = np.iinfo(element)
-    for extreme in (float(array.min()), float(array.max())):
+        return array
+    limits, extremes = np.iinfo(element), (float(array.min()), float(array.max()))
+    for extreme in extremes:
         if not limits.min - 1 < extreme < limits.max + 1:
-            raise InvalidInputError(
-                f"{extreme:.17g} does not fit {element.name}: give another dtype"
-            )
+            problem = f"{extreme:.17g} does not fit {element.name}"
+            if not (_strict.is_script() and all(abs(each) < 2**63 for each in extremes)):
+                raise InvalidInputError(f"{problem}: give another dtype")
+            warnings.warn(f"{problem}, and wraps round", RuntimeWarning, 2)
+            return array.astype(np.int64).astype(element)
+    return array
 
 
 def encode(array: Array, dtype: DataType, layout: Layout, pad_value: float = 0) -> Units:
     """Rounds once, ties to even."""
     shape = units_shape(array.shape, dtype, layout)
     if not dtype.is_float:
-        _check_range(array, _element(dtype))
+        array = _in_range(array, _element(dtype))
     values = np.array(array, _element(dtype), order="C", ndmin=2)
     if layout is Layout.TILE:
         values = values.reshape(-1, *values.shape[-2:])

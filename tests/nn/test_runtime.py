@@ -132,6 +132,15 @@ def test_in_a_script_a_condition_holds_as_in_ttnn():
         assert tiles(np.zeros(1))
 
 
+def test_in_a_script_integers_wrap_round():
+    with resolved():
+        with pytest.warns(RuntimeWarning, match="-2.5 does not fit uint16, and wraps"):
+            x = ttnn.from_numpy([-2.5, 3.5, 65537], ttnn.uint16)
+        assert x.to_numpy().tolist() == [65534, 3, 1]
+        with pytest.raises(ttc.InvalidInputError, match="does not fit uint16"):
+            ttnn.from_numpy([-1, np.inf], ttnn.uint16)
+
+
 def test_uint8_is_only_stored(device):
     x = ttnn.from_numpy(np.arange(200, 240), ttnn.uint8, device=device)
     assert x.to_list() == list(range(200, 240))
