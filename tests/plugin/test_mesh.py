@@ -16,7 +16,7 @@ def test_sharded_programs(script):
         compiled = jax.jit(lambda x: x + 1, out_shardings=columns).lower(given).compile()
         y = deserialize_and_load(*serialize(compiled), execution_devices=list(mesh.devices))(given)
         assert y.addressable_shards[0].device == devices[3] and (np.asarray(y) == x + 1).all()
-        assert compiled.cost_analysis()["launches"] > 1
+        assert compiled.cost_analysis()["launches"] == 1  # The collective is a step of it.
 
         sums = jax.pmap(lambda x: jax.lax.psum(x, "i"), "i", devices=devices[2:])(x[:2])
         assert (np.asarray(sums) == x[:2].sum(0)).all()

@@ -56,8 +56,8 @@ def test_a_model_with_a_host_step_is_not_saved(tmp_path):
 
 
 def test_a_file_from_a_later_ttc_is_refused():
-    with pytest.raises(ttc.UnsupportedError, match="version 5 is newer"):
-        with_manifest(MANIFEST | {"version": 5, "model": "unknown"})
+    with pytest.raises(ttc.UnsupportedError, match=f"version {archive.VERSION + 1} is newer"):
+        with_manifest(MANIFEST | {"version": archive.VERSION + 1, "model": "unknown"})
 
 
 @pytest.mark.parametrize(
