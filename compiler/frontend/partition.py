@@ -89,7 +89,7 @@ def partition(module: Any, propagation: Propagation, origin: str) -> Partitioned
     propagation = Propagation(propagation.arguments or arguments, propagation.results or results)
     settings = replicas, partitions, propagation, uses_shardy
     annotated, proto = partitioner.run(Request(mlir.bytecode(module), *settings), origin)
-    if partitioner_faults.splits_interior_padding(annotated):
+    if "stablehlo.pad" in text and partitioner_faults.splits_interior_padding(annotated):
         partitioner_faults.pad_only_edges(module)
         annotated, proto = partitioner.run(Request(mlir.bytecode(module), *settings), origin)
     if "convolution" in text and partitioner_faults.sums_replicas(annotated):
