@@ -460,8 +460,25 @@ class CollectiveAttr(EnumAttr[Collective]):
     ENUM: ClassVar = Collective
 
 
+class AnyCollective(Op):
+    """Its first operand is its source."""
+
+    HEAD: ClassVar = "kind"
+    kind = prop_def(CollectiveAttr)
+    groups = prop_def(ArrayAttr[ArrayAttr[IntAttr]])
+
+    @property
+    def members(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(tuple(member.data for member in group) for group in self.groups)
+
+    @property
+    def pieces(self) -> int:
+        """Of its source."""
+        return len(self.members[0]) if self.kind.data is Collective.ALL_TO_ALL else 1
+
+
 @irdl_op_definition
-class CollectiveOp(PureOp):
+class CollectiveOp(AnyCollective, PureOp):
     """Moves the pages of tensors between the partitions of each group, bit for bit.
 
     Its source and its result have the default layouts of their shapes. `all_gather` gives the pages
@@ -472,20 +489,8 @@ class CollectiveOp(PureOp):
     """
 
     name = "graph.collective"
-    HEAD: ClassVar = "kind"
-    kind = prop_def(CollectiveAttr)
-    groups = prop_def(ArrayAttr[ArrayAttr[IntAttr]])
     source = operand_def(TensorType)
     result = result_def(TensorType)
-
-    @property
-    def members(self) -> tuple[tuple[int, ...], ...]:
-        return tuple(tuple(member.data for member in group) for group in self.groups)
-
-    @property
-    def pieces(self) -> int:
-        """Of its source."""
-        return len(self.members[0]) if self.kind.data is Collective.ALL_TO_ALL else 1
 
     def verify_(self) -> None:
         kind, groups = self.kind.data, self.members

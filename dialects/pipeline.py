@@ -21,7 +21,7 @@ from xdsl.irdl import (
 )
 
 from ttc.dialects.calls import ExprOp
-from ttc.dialects.graph import CollectiveAttr
+from ttc.dialects.graph import AnyCollective
 from ttc.dialects.program import Definition
 from ttc.dialects.syntax import Op, RecordAttr, require
 
@@ -87,16 +87,13 @@ class StepOp(Step):
 
 
 @irdl_op_definition
-class CollectiveStepOp(Step):
+class CollectiveStepOp(AnyCollective, Step):
     """As `graph.collective`, from its first tensor to its second.
 
     A chip sends once its receivers have got to this step, and may write their second tensors.
     """
 
     name = "pipeline.collective"
-    HEAD: ClassVar = "kind"
-    kind = prop_def(CollectiveAttr)
-    groups = prop_def(ArrayAttr[ArrayAttr[IntAttr]])
 
     def verify_(self) -> None:
         require(len(self.tensors) == 2, "it takes a source and an output")

@@ -197,7 +197,7 @@ class Node:
             return False
         loads = (node for node in self.scope.loads if not node.prefetched_in)
         large = [node for node in loads if node.tiles(plan) >= _LARGE_HELD]
-        return len(large) > 1 - self.blocks_weights and self is large[-1]
+        return large[-1:] == [self] and (len(large) > 1 or self.blocks_weights)
 
     def chunk(self, plan: Plan) -> int:
         """The tiles that leave a store's circular buffer together.

@@ -77,7 +77,8 @@ class Signals(Channel):
                 finished = self._finished(code, self._stage)
                 code.call("noc_semaphore_set", finished, step + 1)
                 for cores, (first, last) in self.listeners.items():
-                    with code.when([step + 1 - first, *[last - 1 - step] * (last < self.last)]):
+                    until = [last - 1 - step] if last < self.last else []
+                    with code.when([step + 1 - first, *until]):
                         self._send(code, finished, cores)
 
     def _send(self, code: Code, finished: Expr, cores: Range) -> None:

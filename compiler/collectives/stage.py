@@ -17,8 +17,8 @@ from ttc.compiler.collectives import cost_model, kernels, routes
 from ttc.compiler.collectives.cost_model import Plan
 from ttc.compiler.collectives.workers import Workers, router_cores
 from ttc.compiler.planning.placement import tensor_of
-from ttc.dialects.graph import Collective, CollectiveOp
-from ttc.dialects.pipeline import CollectiveStepOp, PipelineOp
+from ttc.dialects.graph import AnyCollective, Collective
+from ttc.dialects.pipeline import PipelineOp
 from ttc.hardware.systems import System
 from ttc.runtime import layout
 from ttc.runtime.program import (
@@ -48,11 +48,10 @@ class Transfer(NamedTuple):
     page_bytes: int
 
     @staticmethod
-    def of(op: CollectiveOp | CollectiveStepOp, chips: Sequence[int]) -> "Transfer":
-        groups = tuple(tuple(chips[n.data] for n in group) for group in op.groups)
-        pieces = len(groups[0]) if op.kind.data is Collective.ALL_TO_ALL else 1
+    def of(op: AnyCollective, chips: Sequence[int]) -> "Transfer":
+        groups = tuple(tuple(chips[n] for n in group) for group in op.members)
         source = tensor_of(op.operands[0])
-        pages = layout.page_count(source) // pieces
+        pages = layout.page_count(source) // op.pieces
         return Transfer(op.kind.data, groups, pages, layout.page_bytes(source))
 
     @property

@@ -207,7 +207,7 @@ def operands(launch: Operation) -> list[SSAValue]:
 
 def _reuse(launches: Sequence[LaunchOp]) -> Reuse:
     first, early, held = launches[0], list[int](), list[int]()
-    count = len(first.inputs) - (first.prefetches is not None)
+    count = len(first.inputs) - fetches(first)
     for number, values in enumerate(zip(*map(operands, launches), strict=True)):
         if not first.overwritten <= number < count:
             continue
