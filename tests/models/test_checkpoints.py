@@ -267,11 +267,9 @@ def test_the_architecture_is_that_of_transformers(tmp_path, name, kind, change):
 
 
 def test_a_chat_has_the_special_tokens_of_its_template_and_no_others(folder):
-    first, rest = (
-        {"SpecialToken": {"id": "a", "type_id": 0}},
-        {"Sequence": {"id": "A", "type_id": 0}},
-    )
-    adds = {"type": "TemplateProcessing", "single": [first, rest], "pair": [first, rest]}
+    single = [{"SpecialToken": {"id": "a", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
+    pair = [*single, {"Sequence": {"id": "B", "type_id": 1}}]
+    adds = {"type": "TemplateProcessing", "single": single, "pair": pair}
     adds["special_tokens"] = {"a": {"id": "a", "ids": [2], "tokens": ["a"]}}
     write_json(folder / "tokenizer.json", _TOKENIZER | {"post_processor": adds})
     write_json(folder / "tokenizer_config.json", {"bos_token": {"content": "a", "lstrip": False}})
