@@ -43,10 +43,11 @@ _compiling = AwaitedLock()
 class Executable:
     """A compiled model. `ttc.compile` and `ttc.load` make one."""
 
-    def __init__(
-        self, model: Model, weights: Weights | None = None, dynamic: Dynamic | None = None
-    ) -> None:
-        self._model, self._dynamic = model, dynamic
+    _dynamic: Dynamic | None = None
+    """With it, advice can try another batch."""
+
+    def __init__(self, model: Model, weights: Weights | None = None) -> None:
+        self._model = model
         with as_errors():
             is_given = model.parameters and weights is not None
             self._sources = matched(model, by_name(weights or {})) if is_given else None
@@ -161,8 +162,9 @@ def compile(
     given = found.input_shapes, entry, dump_ir, found.weights, autotune
     model = compile_model(found.module, options, *given, parameters=parameters)
     effects.warn(model)
-    dynamic = Dynamic(source, input_shapes, entry) if input_shapes else None
-    return Executable(model, found.weights, dynamic)
+    executable = Executable(model, found.weights)
+    executable._dynamic = Dynamic(source, input_shapes, entry) if input_shapes else None
+    return executable
 
 
 def _time_alone(model: Model) -> float:

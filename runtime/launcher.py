@@ -99,11 +99,8 @@ class Call(NamedTuple):
 
 @contextmanager
 def launching(program: Program, own: tuple[tuple[Origin, int], ...] = ()) -> Iterator[None]:
-    """An error meanwhile names the program, and a report has those `origins`.
-
-    A launch that runs beside a collective keeps its own.
-    """
-    token = origins.set(origins.get() or own)
+    """An error within it names the program, and a report has those `origins`."""
+    token = origins.set(own)
     try:
         yield
     except Error as error:

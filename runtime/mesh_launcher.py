@@ -6,19 +6,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 from ttc.hardware.systems import SYSTEMS
 from ttc.runtime import layout, shards
-from ttc.runtime.errors import Error, InvalidInputError
+from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.launcher import L1_LOCK, HostFunction, LaunchFunction, Runner, launching
 from ttc.runtime.layout import Array
 from ttc.runtime.lost_nans import WatchfulLauncher, pass_on, watch, watching
 from ttc.runtime.measurements import MeshReport
 from ttc.runtime.mesh_simulator import MeshSimulator, mesh_for
 from ttc.runtime.model import Block, Case, Collective, Launch, Model, Step, While
-from ttc.runtime.program import Beside, Buffer, Device, MeshProgram, Program
-from ttc.runtime.simulator import Simulator
+from ttc.runtime.program import Beside, Buffer, MeshProgram, Program
 
 Shards = dict[int, Buffer]
 """A tensor's buffer on each partition that has it."""
@@ -37,13 +36,20 @@ class _Recorder(Protocol):
     ) -> None: ...
 
 
+class _Transfer(NamedTuple):
+    """A program of the mesh, and its buffers on each chip."""
+
+    program: MeshProgram
+    buffers: Mapping[int, Sequence[Buffer]]
+
+
 @dataclass(frozen=True)
 class _Active:
     partitions: Sequence[int]
     """Those that have come this way."""
     launch: LaunchFunction | None
-    waiting: list[Callable[[Mapping[int, Beside]], None]] = field(default_factory=list)
-    """What starts the collective that overlaps the next launch."""
+    waiting: list[_Transfer] = field(default_factory=list)
+    """The collective that overlaps the next launch."""
 
 
 class MeshLauncher(Runner[Shards, _Active]):
@@ -114,8 +120,8 @@ class MeshLauncher(Runner[Shards, _Active]):
             return [self._exchange(step, inputs[0], active)]
         if isinstance(step, While):
             return self._loop(step, inputs, values, active)
-        if isinstance(step, Launch) and step.mesh_program is not None:
-            return self._launch_together(step, inputs, active)
+        if isinstance(step, Launch) and (active.waiting or step.mesh_program is not None):
+            return self._launch_together(step, inputs, active, self._starter(active.launch))
         outputs: list[Shards] = [{} for _ in step.outputs]
         if isinstance(step, Case):
             takers = defaultdict[int, list[int]](list)
@@ -128,17 +134,10 @@ class MeshLauncher(Runner[Shards, _Active]):
                 )
                 _keep(outputs, results, own)
             return outputs
-
-        def run(n: int, launch: LaunchFunction | None) -> None:
-            made = self.parts[n].run_alone(step, [tensor[n] for tensor in inputs], launch)
+        for n in active.partitions:
+            made = self.parts[n].run_alone(step, [tensor[n] for tensor in inputs], active.launch)
             for output, buffer in zip(outputs, made, strict=True):
                 output[n] = buffer
-
-        if active.waiting:
-            _Together(active.partitions, run, active.waiting.pop()).launch()
-            return outputs
-        for n in active.partitions:
-            run(n, active.launch)
         return outputs
 
     def _loop(
@@ -179,45 +178,45 @@ class MeshLauncher(Runner[Shards, _Active]):
         ends = [(self.parts[n], source[n], made[n]) for n in made]
         with L1_LOCK:
             pass_on(tensor, ends, partial(self.mesh.launch, program, buffers))
-
-        def start(beside: Mapping[int, Beside]) -> None:
-            with launching(named, step.origins), L1_LOCK:
-                self._starter(active.launch)(program, buffers, beside)
-
         if step.overlaps:
-            active.waiting.append(start)
+            active.waiting.append(_Transfer(program, buffers))
         else:
-            start({})
+            with launching(named, step.origins), L1_LOCK:
+                self._starter(active.launch)(program, buffers, {})
         return made
 
     def _launch_together(
-        self, step: Launch, inputs: list[Shards], active: _Active, start: _Start | None = None
+        self, step: Launch, inputs: list[Shards], active: _Active, start: _Start
     ) -> list[Shards]:
-        """A pipeline, with the stage that joins its chips."""
-        assert step.mesh_program is not None
-        links, everyone = self._programs[step.mesh_program], range(len(self.parts))
+        """On all chips at once: beside a collective, or with the stage that joins a pipeline's."""
         with launching(self.model.programs[step.program], step.origins):
-            _check_groups([everyone], active.partitions)
-            made = {name: self._allocate(name, everyone) for name in step.received}
-            calls = [
-                part.call(step, [x[n] for x in inputs], {name: x[n] for name, x in made.items()})
-                for n, part in enumerate(self.parts)
-            ]
-            by_chip = dict(zip(self.chips, calls, strict=True))
-            beside = {chip: Beside(c.program, c.buffers, c.args) for chip, c in by_chip.items()}
-            given = links, {chip: call.buffers for chip, call in by_chip.items()}, beside
+            if step.mesh_program is not None:
+                _check_groups([range(len(self.parts))], active.partitions)
+            made = {name: self._allocate(name, active.partitions) for name in step.received}
+            calls = {
+                n: self.parts[n].call(step, [x[n] for x in inputs], {k: made[k][n] for k in made})
+                for n in active.partitions
+            }
+            beside = {self.chips[n]: Beside(c.program, c.buffers, c.args) for n, c in calls.items()}
+            if step.mesh_program is None:
+                transfer = active.waiting.pop()
+            else:
+                buffers = {chip: each.buffers for chip, each in beside.items()}
+                transfer = _Transfer(self._programs[step.mesh_program], buffers)
             with L1_LOCK:
                 watch(
                     step,
-                    list(zip(self.parts, calls, strict=True)),
-                    partial(start or self._starter(active.launch), *given),
-                    partial(self.mesh.launch, *given, keep_nans=True),
+                    [(self.parts[n], call) for n, call in calls.items()],
+                    partial(start, *transfer, beside),
+                    partial(self.mesh.launch, *transfer, beside, keep_nans=True),
                 )
-        outputs = zip(*(call.outputs(step) for call in calls), strict=True)
-        return [dict(enumerate(buffers)) for buffers in outputs]
+        outputs = zip(*(call.outputs(step) for call in calls.values()), strict=True)
+        return [dict(zip(calls, each, strict=True)) for each in outputs]
 
-    def launch_alone(self, step: Launch, timing_only: bool) -> MeshReport:
-        """Launch one pipeline that joins the chips, on zeros."""
+    def launch_alone(
+        self, step: Launch, timing_only: bool, beside: Sequence[_Transfer] = ()
+    ) -> MeshReport:
+        """Launch on zeros one step that joins the chips."""
         reports: list[MeshReport] = []
 
         def start(*given: Any) -> None:
@@ -226,58 +225,18 @@ class MeshLauncher(Runner[Shards, _Active]):
         with self._holding_l1():
             parts = list(enumerate(self.parts))
             inputs = [{n: part.zeros(name) for n, part in parts} for name in step.inputs]
-            self._launch_together(step, inputs, _Active(range(len(parts)), None), start)
+            self._launch_together(step, inputs, _Active(range(len(parts)), None, [*beside]), start)
         return reports[0]
 
     def exchange_alone(self, step: Collective, launch: Launch | None = None) -> MeshReport:
         """Launch one collective on zeros, with the `launch` that it overlaps."""
         made = self._allocate(step.outputs[0], range(len(self.parts)))
         buffers = {self.chips[n]: (self.parts[n].zeros(step.inputs[0]), made[n]) for n in made}
-        program, reports = self._programs[step.program], []
+        transfer = _Transfer(self._programs[step.program], buffers)
         if launch is None:
-            return self.mesh.launch(program, buffers)
+            return self.mesh.launch(*transfer)
         timing_only = not any("i" in self.model.tensors[n].dtype for n in launch.outputs)
-        _Together(
-            range(len(self.parts)),
-            lambda n, join: self.parts[n].launch_alone(launch, join),
-            lambda beside: reports.append(
-                self.mesh.launch(program, buffers, beside, timing_only=timing_only)
-            ),
-        ).launch()
-        return reports[0]
-
-
-class _Abandoned(Exception):
-    """Carries an error past the launchers that would each add the program's name to it."""
-
-
-@dataclass
-class _Together:
-    """Gathers a launch from each partition, and starts them all at once.
-
-    A partition's launcher looks at its chip after a launch, so each waits within its own.
-    """
-
-    partitions: Sequence[int]
-    run: Callable[[int, LaunchFunction], object]
-    start: Callable[[Mapping[int, Beside]], object]
-    beside: dict[int, Beside] = field(default_factory=dict)
-
-    def launch(self) -> None:
-        try:
-            self.run(self.partitions[0], self)
-        except _Abandoned as carrier:
-            raise carrier.args[0] from None
-
-    def __call__(
-        self, device: Device, program: Program, buffers: Sequence[Buffer], args: Sequence[int]
-    ) -> None:
-        self.beside[cast(Simulator, device).chip] = Beside(program, buffers, args)
-        rest = self.partitions[len(self.beside) :]
-        try:
-            self.run(rest[0], self) if rest else self.start(self.beside)
-        except Error as error:
-            raise _Abandoned(error) from None
+        return self.launch_alone(launch, timing_only, [transfer])
 
 
 def _keep(outputs: Sequence[Shards], tensors: Sequence[Shards], partitions: Sequence[int]) -> None:

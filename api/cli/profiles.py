@@ -48,9 +48,9 @@ def profile(
     arrays = arrays_for(model, inputs, seed)
     # A pipe gives its bytes once.
     shapes = settings["input_shapes"] if source.is_file() else None
-    dynamic = Dynamic(source, shapes, settings["entry"]) if shapes else None
     with showing_progress():
-        executable = ttc.Executable(model, weights, dynamic)
+        executable = ttc.Executable(model, weights)
+        executable._dynamic = Dynamic(source, shapes, settings["entry"]) if shapes else None
         report = executable.profile(*arrays, timing_only=timing_only)
         is_small = len(model.tensors) <= _MOST_TENSORS_ADVISED and not as_json
         if is_advised := is_small if advise is None else advise:
