@@ -65,3 +65,22 @@ def test_later_versions_still_run(version):
     centred, is_large = model.run(x, mask)
     np.testing.assert_array_equal(centred.astype(np.float32), y - y.max(0))
     np.testing.assert_array_equal(is_large, y > 4)
+
+
+def version5(xs, w):
+    """Compiled for p300, under a `shard_map` that splits the rows of both."""
+
+    def trip(state, x):
+        state = jnp.clip((state + x) @ w, -2, 2)
+        return jax.lax.ppermute(state, "x", [(0, 1), (1, 0)]), state
+
+    return jax.lax.scan(trip, jnp.zeros_like(xs[0]), xs)[1]
+
+
+def test_a_pipeline_across_chips_still_runs():
+    random = np.random.default_rng(0)
+    xs, w = (random.integers(-1, 2, shape).astype("bfloat16") for shape in [(8, 32, 64), (128, 64)])
+    model = ttc.load(FILE.with_stem("version5"))
+    assert any(getattr(step, "received", ()) for step in model._model.main.steps)
+    expected = jax.vmap(version5, axis_name="x")(xs.reshape(2, 4, 32, 64), w.reshape(2, 64, 64))
+    np.testing.assert_array_equal(model.run(xs, w)[0], expected.reshape(xs.shape))
