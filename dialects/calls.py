@@ -156,6 +156,8 @@ class CallOp(ExprOp):
     CALL: ClassVar[Call]
     from_pack = opt_prop_def(UnitAttr)
     """The pack thread issues this SFPU call. On `tile_regs_wait`, such calls follow."""
+    accumulates = opt_prop_def(UnitAttr)
+    """The matrix unit adds this elementwise result to its slot, which its init must ask for."""
 
     def verify_(self) -> None:
         call, args = self.CALL, self.args

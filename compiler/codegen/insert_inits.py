@@ -90,9 +90,7 @@ def _needs(op: Operation) -> Iterator[Need]:
     elif re.match("(add|sub|mul)_tiles", name):
         yield (left := _format("srca", args[0]))
         yield (right := _format("srcb", args[1]))
-        # Two in a row for one slot add up.
-        twins = (o for o in (op.prev_op, op.next_op) if isinstance(o, type(op)))
-        adds = (1,) * any(twin.args[4] == args[4] for twin in twins)
+        adds = (1,) if op.accumulates else ()
         setting = (name, left.setting, right.setting, adds)
         yield Need("math", setting, f"{name.replace('_tiles', '')}_init", (*args[:2], *adds))
     elif name == "reduce_tile":

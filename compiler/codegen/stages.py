@@ -13,7 +13,7 @@ from ttc.compiler.codegen.skipping import or_first
 from ttc.compiler.codegen.transfers import somewhere
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.dispatch.builder import is_renaming, number_of
-from ttc.dialects import block, cb, elements, tile
+from ttc.dialects import block, calls, cb, elements, tile
 from ttc.dialects.block import tiles_of
 from ttc.dialects.calls import Arg, as_expr
 from ttc.dialects.index import Expr, var
@@ -122,7 +122,8 @@ class Stage:
         call, unpacks = f"{op.fn.data}_tiles{op.suffix}", sources(op)
         pairs = [self.tiles_of(unpacks[n : n + 2], point) for n in range(0, len(unpacks), 2)]
         for operands in pairs:
-            self.code.call(call, *operands, slot)
+            self.code.add(made := calls.call(call, *operands, slot))
+            made.set(accumulates=len(pairs) > 1)
 
     @contextmanager
     def clamped(self, op: cb.PackOp) -> Iterator[None]:

@@ -159,6 +159,12 @@ def test_a_softmax_in_parts_keeps_infinity_and_nan_to_their_rows():
     assert len(report.programs) == 2
 
 
+def test_a_softmax_of_stored_scores_weighs_its_values():
+    """The scores and the logarithm of their scale reach the matrix unit in different formats."""
+    scores, values = normal(64, 64, dtype=bf16), normal(64, 40, dtype=bf16)
+    check(lambda s, v: jax.nn.softmax(s) @ v, scores, values, tolerance=2e-2)
+
+
 def test_a_loss_gathers_its_labels_before_it_subtracts():
     def losses(x, labels):
         return jnp.take_along_axis(jax.nn.log_softmax(x), labels[:, None], 1)

@@ -29,3 +29,19 @@ program.kernels @f() {semaphores = 0} do {
 // CHECK-NEXT: tile.copy_init(%word)
 // CHECK-NEXT: tile.copy_tile
 // CHECK-NEXT: tile.pack_reconfig_data_format(%word)
+
+// Each call that adds to its slot says so, whatever comes between them.
+program.kernels @g() {semaphores = 0} do {
+  %half = cb.buffer "half"() {format = bfloat16, pages = 1} : !cb.buffer
+  %whole = cb.buffer "whole"() {format = float32, pages = 1} : !cb.buffer
+  program.kernel compute() do {
+    tile.sub_tiles(%half, %half, 0, 0, 0) {accumulates}
+    tile.sub_tiles(%whole, %whole, 0, 0, 0) {accumulates}
+    tile.pack_tile(0, %whole)
+  }
+}
+
+// CHECK-LABEL: @g
+// CHECK:       tile.sub_init(%half, %half, 1)
+// CHECK:       tile.reconfig_data_format_srcb(%whole)
+// CHECK-NEXT:  tile.sub_init(%whole, %whole, 1)
