@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 
-from xdsl.dialects.builtin import LocationAttr
+from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 from xdsl.ir import Block, Operation, SSAValue
 
 from ttc.compiler.graph import indexing
@@ -136,6 +136,10 @@ class Builder:
         value = self._made.setdefault(_key(op), op.results[0])
         if value.owner is op:
             op.location = self._location
+            # The return has no source line, so a change of its layout counts for the producer's.
+            if isinstance(op.location, UnknownLoc) and operands:
+                producer = operands[0].owner
+                op.location = producer.location if isinstance(producer, Operation) else op.location
             self.block.insert_op_before(op, self._old)
         else:
             op.drop_all_references()

@@ -186,6 +186,13 @@ def test_time_is_grouped_by_module_and_line_also_inside_a_pipeline(layered):
         assert "block_* (x3)" in str(report)
 
 
+def test_a_results_change_of_layout_counts_for_the_line_that_made_it():
+    arrays = ones((2, 32, 8, 8), (32, 32, 3, 3))
+    lowered = jax.jit(lambda x, w: jax.lax.conv(x, w, (1, 1), "SAME")).lower(*arrays)
+    sources = [each.sources for each in ttc.compile(lowered, spatial=False)._model.programs]
+    assert all(__file__ in source for own in sources for source in own), sources
+
+
 def test_two_profiles_are_compared_in_the_terminal_and_on_a_page(layered, tmp_path):
     paths = tmp_path / "old.json", tmp_path / "new.json"
     for path, report, encoding in zip(paths, layered, ("utf-8-sig", "utf-16"), strict=True):
