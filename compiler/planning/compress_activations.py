@@ -2,7 +2,8 @@
 
 Expects launches of dispatches whose values are final. Leaves a `block_format` in the layout of each
 such tensor that only moves in whole tiles, and only for arithmetic. Its rows must end where a block
-does, since padding would share an exponent with real elements. Vectors and f32 keep their width.
+does, since padding would share an exponent with real elements. Vectors and f32 keep their width,
+and so do scores on their way to an `exp`: a masked one would leave no bits to its neighbours.
 A collective passes the blocks on, so its links carry about half as much.
 
     tensor<64x64xbf16, #layout.tensor<order = tiled>>
@@ -19,6 +20,7 @@ from xdsl.passes import ModulePass
 
 from ttc.compiler import remarks
 from ttc.compiler.codegen import transfers
+from ttc.compiler.dispatch.builder import function_of, upstream
 from ttc.compiler.planning import placement
 from ttc.compiler.planning.set_layouts import lay_out
 from ttc.dialects import block, program
@@ -68,6 +70,27 @@ def _may_be_read_compressed(value: SSAValue, dispatches: Variants) -> bool:
     return all(_suits(use.operation, use.index, dispatches) for use in uses)
 
 
+def _scores(launches: Sequence[LaunchOp], dispatches: Variants) -> set[SSAValue]:
+    """The tensors that reach an `exp` with no product of matrices on the way."""
+
+    def operands(op: Operation) -> Sequence[SSAValue]:
+        return () if isinstance(op, block.ContractOp) else op.operands
+
+    found: set[SSAValue] = set()
+    for launch in (op for op in reversed(launches) if op.program_name in dispatches):
+        body = dispatches[launch.program_name][0].body.block
+        tensors = dict[SSAValue, SSAValue](
+            zip(body.args, placement.tensors_of(launch), strict=True)
+        )
+        ends = [value for op in body.ops for value in op.results if function_of(value) == "exp"]
+        for store in (op for op in body.ops if isinstance(op, block.StoreOp)):
+            if found.intersection(_with_moved(tensors[store.tensor])):
+                ends.append(store.value)
+        sources = (value.owner for value in upstream(ends, operands))
+        found.update(tensors[op.tensor] for op in sources if isinstance(op, block.LoadOp))
+    return found
+
+
 def _may_be_compressed(value: SSAValue, launch: LaunchOp, dispatches: Variants) -> bool:
     is_read_so = all(_may_be_read_compressed(each, dispatches) for each in _with_moved(value))
     return is_read_so and _suits(launch, placement.tensors_of(launch).index(value), dispatches)
@@ -84,10 +107,12 @@ class CompressActivationsPass(ModulePass):
         format, dispatches = str(DataFormat.of_option(self.activation_dtype)), variants(op)
         tensors: dict[SSAValue, Tensor] = {}
         launches = [each for each in program.main_block(op).walk() if isinstance(each, LaunchOp)]
+        scores = _scores(launches, dispatches)
         for launch in launches:
             for value in launch.outputs[launch.overwritten :]:
-                if _may_be_compressed(value, launch, dispatches):
-                    for each in _with_moved(value):
+                values = _with_moved(value)
+                if scores.isdisjoint(values) and _may_be_compressed(value, launch, dispatches):
+                    for each in values:
                         tensors[each] = replace(placement.tensor_of(each), block_format=format)
                     remarks.add(
                         launch.program_name, f"a result is stored as {self.activation_dtype}"

@@ -2,13 +2,16 @@
 
 !whole = tensor<40x64xbf16>
 !ragged = tensor<64x40xbf16>
-func.func @main(%x: !whole, %y: !ragged) -> (!whole, !ragged) {
+func.func @main(%x: !whole, %y: !ragged) -> (!whole, !ragged, !whole) {
   %a = program.launch @f(%x) : !whole
   %moved = graph.collective permute(%a) {groups = [[0, 1], [1, 0]]} : !whole
   %b = program.launch @f(%moved) : !whole
   %c = program.launch @g(%y) : !ragged
   %d = program.launch @g(%c) : !ragged
-  func.return %b, %d : !whole, !ragged
+  %bias = program.launch @f(%x) : !whole
+  %scores = program.launch @f(%bias) : !whole
+  %terms = program.launch @h(%scores) : !whole
+  func.return %b, %d, %terms : !whole, !ragged, !whole
 }
 func.func private @f(%x: !whole) -> !whole {
   %y = graph.map "tanh"(%x) : !whole
@@ -18,8 +21,12 @@ func.func private @g(%x: !ragged) -> !ragged {
   %y = graph.map "tanh"(%x) : !ragged
   func.return %y : !ragged
 }
+func.func private @h(%x: !whole) -> !whole {
+  %y = graph.map "exp"(%x) : !whole
+  func.return %y : !whole
+}
 
-// Results keep their type, and so do rows that end inside a block.
+// Results keep their type, and so do rows that end inside a block, and what goes into an exp.
 // CHECK:     program.launch @f(%x) {{.*}} block_format = bfloat8_b
 // CHECK-NEXT: graph.collective {{.*}} block_format = bfloat8_b
 // CHECK-NOT: block_format
