@@ -130,10 +130,11 @@ class GuardMath:
         """A product is several times cheaper, where it is exact or its last bit cannot show."""
         (a, b), times = op.args, partial(self.map, "mul", accuracy=op.accuracy)
         number, dims = number_of(b), tiles_of(b).dims
+        shows = shows or op.result in self.stepped
         if number is not None and 1 / _LARGE < abs(number) < _LARGE:
             exact = abs(math.frexp(number)[0]) == 0.5
             return times(a, 1 / number) if exact or not shows else None
-        if shows or op.result in self.stepped:
+        if shows:
             return None
         if not isinstance(b.owner, block.BroadcastOp):
             return self.map("recip", b) if number_of(a) == 1 else None

@@ -3,7 +3,7 @@
 Expects dispatches as narrow-buffers leaves them. A vector lies in a tile's first row, so a row's
 maximum or sum takes a transpose to get there, and the SFPU and another transpose to get back. Where
 nothing needs the vector itself, this leaves whole tiles whose columns are alike. A sum that scales
-a product of the same terms is their product with ones, which sees the same bits of them.
+a product of the same terms is their product with ones, unless terms that cancel would lose bits.
 
     %2 = block.pool "max"(%s, %ones) (i)           %2 = block.pool "max"(%s, %ones) (i, k)
     %3 = block.broadcast(%2) (i, k)           =>   %3 = block.eltwise "add"(%zeros, %2) {column}
@@ -18,6 +18,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from ttc.compiler.dispatch.accuracy import AccuracyAnalysis, is_declared_bf16
 from ttc.compiler.dispatch.builder import (
     Builder,
     TileDims,
@@ -81,8 +82,9 @@ def _products(total: block.Reduction) -> Iterator[tuple[block.ContractOp, SSAVal
 
 
 class RepeatVectors:
-    def __init__(self, dispatch: DispatchOp) -> None:
+    def __init__(self, dispatch: DispatchOp, fast: bool) -> None:
         self.build, self.precise = Builder(dispatch), precise(dispatch)
+        self.accuracy, self.fast = AccuracyAnalysis(dispatch), fast
         self.whole: dict[SSAValue, SSAValue] = {}
         """For a vector, the tiles that repeat it."""
 
@@ -130,6 +132,10 @@ class RepeatVectors:
                 block.EltwiseOp, operands, "f32", tiles.axes, dims, fn="add", column=True
             )
 
+    def _may_lose_bits(self, terms: SSAValue) -> bool:
+        is_harmless = terms in self.accuracy.never_negative or terms in self.accuracy.short
+        return self.fast or is_harmless or is_declared_bf16(terms)
+
     def _sum(self, op: block.ReduceWithinOp) -> None:
         turned = isinstance(op.source.owner, block.TransposeOp)
         last = (source_of(op.source) if turned else op.source).owner
@@ -138,6 +144,8 @@ class RepeatVectors:
         if not (isinstance(total, block.Reduction) and _is_vector(op.result)):
             return
         if op.result in self.precise or not (ends := _broadcasts(op.result)):
+            return
+        if isinstance(total, block.ReduceAcrossOp) and not self._may_lose_bits(total.source):
             return
         for product, terms in _products(total):
             scaled, dims = _merged(product.result), tiles_of(product.result).dims
@@ -170,5 +178,5 @@ class RepeatVectorsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for dispatch in dispatches(op, Unit.TILE) if self.precision != "highest" else ():
-            rewrite = RepeatVectors(dispatch)
+            rewrite = RepeatVectors(dispatch, self.precision == "fast")
             rewrite.build.rewrite(rewrite.visit)

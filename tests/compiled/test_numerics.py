@@ -165,6 +165,21 @@ def test_a_softmax_of_stored_scores_weighs_its_values():
     check(lambda s, v: jax.nn.softmax(s) @ v, scores, values, tolerance=2e-2)
 
 
+def test_a_sum_that_cancels_keeps_its_bits_beside_a_product_of_its_terms():
+    def scaled(w, v):
+        return (w @ v * w.sum(-1, keepdims=True)).astype(bf16)
+
+    w, v = normal(32, 64), np.eye(64, dtype=np.float32)
+    w[:, 0] += 1e-3 - w.sum(-1)
+    check(scaled, w, v, tolerance=1e-2)
+
+
+def test_a_whole_quotient_is_its_own_floor_on_the_way_to_bf16():
+    x = np.arange(200, dtype=np.float32) * 41
+    [got] = compiled(lambda x: jnp.floor(x / 41).astype(bf16), x).run(x)
+    assert got.tolist() == list(range(200))
+
+
 def test_a_loss_gathers_its_labels_before_it_subtracts():
     def losses(x, labels):
         return jnp.take_along_axis(jax.nn.log_softmax(x), labels[:, None], 1)
