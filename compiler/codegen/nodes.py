@@ -8,7 +8,7 @@ from typing import Literal
 
 from xdsl.ir import Operation, SSAValue
 
-from ttc.compiler.codegen import transfers
+from ttc.compiler.codegen.halos import Halo
 from ttc.compiler.codegen.skipping import Band
 from ttc.compiler.codegen.transfers import Transfer
 from ttc.compiler.dispatch import sfpu
@@ -44,7 +44,7 @@ class Node:
     free: bool = False
     """One number all over a tile, which is filled in wherever it is needed."""
 
-    halo: transfers.Halo | None = None
+    halo: Halo | None = None
     band: Band | None = None
     """Its users take no tile outside this."""
     blocks_weights: bool = False

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from xdsl.ir import BlockArgument
 
+from ttc.compiler.codegen.bounds import everywhere, somewhere
 from ttc.compiler.codegen.dataflow import Move
 from ttc.compiler.codegen.memory import FILL_BYTES, Memory
 from ttc.compiler.codegen.skipping import or_first
@@ -18,10 +19,8 @@ from ttc.compiler.codegen.transfers import (
     STAGING_SLOT,
     Transfer,
     cuts_rows,
-    everywhere,
     in_page_order,
     joined_gap,
-    somewhere,
     staging_bytes,
     tile_position,
 )

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
+from ttc.compiler.codegen.bounds import extreme, somewhere
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.codegen.dataflow import Move
 from ttc.compiler.codegen.memory import FILL_BYTES, Memory
@@ -13,8 +14,6 @@ from ttc.compiler.codegen.transfers import (
     ROW,
     STAGING_SLOT,
     Transfer,
-    extreme,
-    somewhere,
     staging_bytes,
 )
 from ttc.compiler.dispatch import sfpu

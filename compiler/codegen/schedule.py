@@ -11,6 +11,7 @@ from collections.abc import Collection, Hashable
 from xdsl.ir import BlockArgument, Operation
 
 from ttc.compiler.codegen import epilogues, transfers
+from ttc.compiler.codegen.halos import halo_of
 from ttc.compiler.codegen.nodes import Node, Scope, Stage, underlying
 from ttc.compiler.codegen.skipping import Band, Shares
 from ttc.compiler.codegen.slots import fitted, fitting
@@ -184,7 +185,7 @@ class Schedule:
             if isinstance(op, block.LoadOp) and not (
                 op.rows or any(u.is_streamed for u in node.users)
             ):
-                node.halo = transfers.halo_of(op.access.data, self.tiling, self._several)
+                node.halo = halo_of(op.access.data, self.tiling, self._several)
             if _can_pass_on(node):
                 [store] = node.users
                 assert store.stage is not None

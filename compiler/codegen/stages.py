@@ -8,9 +8,9 @@ from xdsl.dialects.builtin import i32
 from xdsl.ir import Operation, SSAValue
 
 from ttc.compiler.codegen import exchanges
+from ttc.compiler.codegen.bounds import somewhere
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.codegen.skipping import or_first
-from ttc.compiler.codegen.transfers import somewhere
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.dispatch.builder import is_renaming, number_of
 from ttc.dialects import block, calls, cb, elements, tile

@@ -20,13 +20,13 @@ from xdsl.dialects.builtin import ModuleOp, i32
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
+from ttc.compiler.codegen.bounds import somewhere
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.codegen.loops import Loops, name_tensors, replace_dispatch
 from ttc.compiler.codegen.memory import FILL_BYTES
 from ttc.compiler.codegen.nodes import Node, Scope, Stage
 from ttc.compiler.codegen.schedule import Schedule
 from ttc.compiler.codegen.skipping import Band
-from ttc.compiler.codegen.transfers import somewhere
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.dispatch.builder import dispatches, is_renaming
 from ttc.compiler.planning import cost_model

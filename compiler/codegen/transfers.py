@@ -8,11 +8,12 @@ import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import permutations, product
+from itertools import product
 from typing import Literal
 
 from xdsl.ir import Operation
 
+from ttc.compiler.codegen.bounds import extreme
 from ttc.compiler.planning.placement import is_short, tensor_of
 from ttc.dialects import block, noc
 from ttc.dialects.index import (
@@ -460,73 +461,9 @@ def is_uniform(op: Operation, tiling: Tiling) -> bool:
     return not variables([of_op(op, tiling).offset]).keys() & IN_TILE
 
 
-@dataclass(frozen=True)
-class Halo:
-    """Two axes that a load meets only as `position * stride + tap`."""
-
-    position: str
-    tap: str
-    stride: int
-
-
-def halo_of(access: Access, tiling: Tiling, several: Collection[str]) -> Halo | None:
-    """A window whose taps all lie in one block, so that the block is some rows and their halo."""
-    for part in access.index:
-        terms = list(part.terms.items())
-        axes = [str(atom.key) for atom, _ in terms if isinstance(atom, Var)]
-        if len(terms) != 2 or len(axes) != 2 or any(tiling[axis][1] > 1 for axis in axes):
-            continue
-        for (tap, position), (one, stride) in zip(
-            permutations(axes), permutations(f for _, f in terms), strict=True
-        ):
-            if one != 1 or tap in several or not 0 < stride < tiling[tap][0] <= tiling[position][0]:
-                continue
-            linear = (e for e in access.exprs if variables([e]).keys() & {position, tap})
-            factors = [
-                {str(a.key): f for a, f in e.terms.items() if isinstance(a, Var)} for e in linear
-            ]
-            nested = {
-                key
-                for e in access.exprs
-                for a in e.terms
-                if not isinstance(a, Var)
-                for key in variables([of(a)])
-            }
-            if not nested & {position, tap} and all(
-                f.get(position) == f.get(tap, 0) * stride for f in factors
-            ):
-                return Halo(position, tap, stride)
-    return None
-
-
 def cuts_rows(transfer: Transfer) -> bool:
     """Whether each bound of its guard fails only for some first or last rows of a tile."""
     row = Var(ROW, transfer.counts[0])
     slopes = [bound.terms.get(row, 0) for bound in transfer.guard]
     rests = [bound - of(row) * n for bound, n in zip(transfer.guard, slopes, strict=True)]
     return {1} == {*map(abs, slopes)} - {0} and variables(rests).keys().isdisjoint(IN_TILE)
-
-
-def extreme(condition: Expr, keys: Collection[str], *, greatest: bool) -> Expr | None:
-    """The least or greatest that `condition` gets over `keys`, if it is linear in them."""
-    result = Expr(condition.constant)
-    for atom, factor in condition.terms.items():
-        if isinstance(atom, Var) and atom.key in keys:
-            result += factor * (atom.extent - 1) if (factor > 0) == greatest else 0
-        elif variables([of(atom)]).keys() & keys:
-            return None
-        else:
-            result += of(atom) * factor
-    return result
-
-
-def somewhere(conditions: Sequence[Expr], keys: Collection[str]) -> list[Expr]:
-    """Conditions without `keys`, which hold if `conditions` do for any value of them."""
-    bounds = (extreme(condition, keys, greatest=True) for condition in conditions)
-    return [bound for bound in bounds if bound is not None]
-
-
-def everywhere(conditions: Sequence[Expr], keys: Collection[str]) -> list[Expr]:
-    """Conditions without `keys`, which hold only if `conditions` do for every value of them."""
-    bounds = (extreme(condition, keys, greatest=False) for condition in conditions)
-    return [Expr(-1) if bound is None else bound for bound in bounds]

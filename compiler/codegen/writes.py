@@ -1,8 +1,9 @@
 """Lowers `cb.write`."""
 
+from ttc.compiler.codegen.bounds import somewhere
 from ttc.compiler.codegen.dataflow import Move
 from ttc.compiler.codegen.memory import Memory
-from ttc.compiler.codegen.transfers import AT, IN_TILE, L1_ALIGNMENT, ROW, RUN, Transfer, somewhere
+from ttc.compiler.codegen.transfers import AT, IN_TILE, L1_ALIGNMENT, ROW, RUN, Transfer
 from ttc.compiler.planning.placement import tensor_of
 from ttc.dialects import block, cb
 from ttc.dialects.index import Expr, linearize, var

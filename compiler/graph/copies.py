@@ -9,6 +9,7 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ttc.compiler.codegen import transfers
+from ttc.compiler.codegen.halos import halo_of
 from ttc.compiler.graph import layouts, regroup
 from ttc.compiler.graph.builder import identity
 from ttc.compiler.graph.indexing import is_plain
@@ -106,7 +107,7 @@ def _load(access: Access, shape: Shape, dtype: str, stored: Copy, wanted: Groups
         linear = all(isinstance(atom, Var) for bound in transfer.guard for atom in bound.terms)
         is_cut = transfer.is_cut and variables(transfer.guard).keys() & transfers.IN_TILE
         cycles += (1.5 if linear else 3) * cost_model.VECTOR_CYCLES if is_cut else 0
-        if transfer.mode != "rows" and (halo := transfers.halo_of(access, tiling, ())):
+        if transfer.mode != "rows" and (halo := halo_of(access, tiling, ())):
             cycles *= (1 + halo.stride / tiling[halo.tap][0]) / 2
         is_whole, transposes = transfer.mode == "tile", order != dims
         options.append(_Load(tiles * cycles, tiles, is_whole, transposes, is_plain(access.index)))

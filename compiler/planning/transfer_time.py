@@ -3,6 +3,7 @@
 import math
 from functools import lru_cache
 
+from ttc.compiler.codegen.bounds import everywhere
 from ttc.compiler.codegen.nodes import Node
 from ttc.compiler.codegen.transfers import (
     AT,
@@ -11,7 +12,6 @@ from ttc.compiler.codegen.transfers import (
     ROW,
     RUN,
     Transfer,
-    everywhere,
     in_page_order,
     joined_gap,
     staging_bytes,
