@@ -11,7 +11,7 @@ from xdsl.ir import Block, OpResult, SSAValue
 from ttc.compiler.backend.cpp import print_kernel
 from ttc.compiler.backend.recipes import recipe_of
 from ttc.compiler.backend.weights import WeightData, filled_pages, pages_of
-from ttc.compiler.codegen.signals import Channel
+from ttc.compiler.codegen.signals import Counts
 from ttc.compiler.codegen.verify import TooLargeError
 from ttc.compiler.collectives import collective_program, stage
 from ttc.compiler.frontend.entry import Imported
@@ -96,7 +96,7 @@ def _pipeline(op: PipelineOp, programs: Sequence[Program], card: Card) -> Progra
         names = names or Counter(str(step.kind.data) for step in op.collectives)
         streams = tuple((a, size) for a, b, size in op.floor.data.streams if b == number)
         stages.append(Stage(cores, tuple(names.items()), streams))
-    semaphores = max([Channel(op, 0).semaphores, *(len(each.semaphores) for each in programs)])
+    semaphores = max([Counts(op, 0).semaphores, *(len(each.semaphores) for each in programs)])
     return Program(
         op.sym_name.data,
         tuple(replace(kernel, cores=cores) for each, cores in placed for kernel in each.kernels),
@@ -154,7 +154,7 @@ def _circular_buffer(op: cb.BufferOp) -> CircularBuffer:
     return CircularBuffer(op.index.data, label, str(op.format.data), op.page_bytes, pages)
 
 
-class Steps:
+class BlockBuilder:
     def __init__(
         self, programs: Iterable[Program], rows: int = 0, joined: Sequence[PipelineOp] = ()
     ) -> None:
@@ -233,7 +233,7 @@ def _mesh_program(
 ) -> MeshProgram:
     return collective_program(
         system,
-        *stage.Transfer.of(op, chips),
+        *stage.Traffic.of(op, chips),
         f"{op.kind.data}_{number + 1}",
         sources=(describe(op),),
         l1_bytes=l1_bytes,
@@ -268,7 +268,7 @@ def _parameters(imported: Imported) -> dict[str, model.Operation]:
 def assemble(module: ModuleOp, imported: Imported, options: model.Options) -> model.Model:
     programs = tuple(build_programs(module, options))
     joined = [op for op in pipelines(module) if op.collectives]
-    steps = Steps(programs, CARDS[options.target].grid[1], joined)
+    steps = BlockBuilder(programs, CARDS[options.target].grid[1], joined)
     main = steps.block(program.main_block(module))
     if mesh := imported.mesh:
         system, found = SYSTEMS[options.target], steps.collectives.values()

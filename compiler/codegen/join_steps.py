@@ -71,7 +71,7 @@ def _first_transfers(tensor: SSAValue, top: Block) -> list[Operation]:
     return found
 
 
-class Stage:
+class JoinSteps:
     def __init__(
         self, op: PipelineOp, number: int, bodies: Mapping[str, KernelsOp], table: Table, card: Card
     ) -> None:
@@ -214,7 +214,7 @@ class JoinStepsPass(ModulePass):
             table = Table(sum(card.grid))
             names = [f"{each.sym_name.data}_stage{n}" for n in range(len(each.program_stages))]
             for number, name in enumerate(names):
-                kernels = Stage(each, number, bodies, table, card).kernels(name)
+                kernels = JoinSteps(each, number, bodies, table, card).kernels(name)
                 op.body.block.insert_op_before(kernels, each)
             each.set(kernels=names, table=table.words, relocations=table.relocations)
             joined.update(step.callee.data for step in each.steps if isinstance(step, StepOp))

@@ -19,10 +19,10 @@ from ttc.compiler.codegen import lengths
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.codegen.memory import Memory
 from ttc.compiler.codegen.products import Product
-from ttc.compiler.codegen.reads import Read
+from ttc.compiler.codegen.reads import ReadTiles
 from ttc.compiler.codegen.rows import ReadRows, Reorder, WriteRows
-from ttc.compiler.codegen.stages import Stage
-from ttc.compiler.codegen.writes import Write
+from ttc.compiler.codegen.stages import LowerStage
+from ttc.compiler.codegen.writes import WriteTiles
 from ttc.dialects import block, calls, cb, program
 from ttc.dialects.syntax import erase_unused
 from ttc.hardware.cards import CARDS, Card
@@ -33,7 +33,7 @@ def _lower_compute(kernel: program.KernelOp, dst_tiles: int) -> None:
     for op in code.visit(code.top):
         if isinstance(op, block.StageOp):
             reorders = any(isinstance(inner, block.ReorderOp) for inner in op.body.ops)
-            kind = Product if isinstance(op.reduction, block.PRODUCTS) else Stage
+            kind = Product if isinstance(op.reduction, block.PRODUCTS) else LowerStage
             (Reorder if reorders else kind)(code, op).write(dst_tiles)
             Rewriter.erase_op(op)
     erase_unused(code.top)
@@ -47,14 +47,14 @@ def _lower_dataflow(kernel: program.KernelOp, card: Card) -> None:
     # The scratch space is set up once the core knows that it has work.
     code.before = next(o for o in code.top.ops if not (o.results or isinstance(o, program.LeaveOp)))
     memory = Memory(code, kernel.role.data)
-    reads: dict[cb.MoveOp, Read | ReadRows] = {}
-    writes: dict[cb.MoveOp, Write | WriteRows] = {}
+    reads: dict[cb.MoveOp, ReadTiles | ReadRows] = {}
+    writes: dict[cb.MoveOp, WriteTiles | WriteRows] = {}
     for move in ops:
         if isinstance(move, cb.ReadOp):
-            reads[move] = (ReadRows if move.rows else Read)(move, memory, card)
+            reads[move] = (ReadRows if move.rows else ReadTiles)(move, memory, card)
         elif isinstance(move, cb.WriteOp):
-            writes[move] = (WriteRows if move.rows else Write)(move, memory)
-    barrier, started = calls.op_class("noc_async_read_barrier"), list[Read | ReadRows]()
+            writes[move] = (WriteRows if move.rows else WriteTiles)(move, memory)
+    barrier, started = calls.op_class("noc_async_read_barrier"), list[ReadTiles | ReadRows]()
     for op in code.visit(code.top):
         if isinstance(op, cb.ReadOp):
             reads[op].start()

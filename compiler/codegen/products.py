@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from xdsl.ir import Operation
 
 from ttc.compiler.codegen.code import Code
-from ttc.compiler.codegen.stages import Point, Registers, Stage, sources
+from ttc.compiler.codegen.stages import LowerStage, Point, Registers, sources
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.planning.compute_time import MASK_SLOTS, subblock
 from ttc.dialects import block, cb
@@ -16,7 +16,7 @@ from ttc.dialects.index import Expr, linearize
 from ttc.dialects.syntax import require
 
 
-class Product(Stage):
+class Product(LowerStage):
     """Partial sums add up in L1 when the summed axes take more than one block."""
 
     def __init__(self, code: Code, op: block.StageOp) -> None:

@@ -33,7 +33,7 @@ from ttc.hardware.formats import FACE, TILE
 from ttc.runtime import layout
 
 
-class Read(Move):
+class ReadTiles(Move):
     def __init__(self, op: cb.ReadOp, memory: Memory, card: Card) -> None:
         super().__init__(op, memory, "index" if op.index else "load")
         self.op, self.place = op, op.numbers[len(self.sizes) :]

@@ -9,7 +9,7 @@ from ttc.compiler.codegen.bounds import extreme, somewhere
 from ttc.compiler.codegen.code import Code
 from ttc.compiler.codegen.dataflow import Move
 from ttc.compiler.codegen.memory import FILL_BYTES, Memory
-from ttc.compiler.codegen.stages import Stage, sources
+from ttc.compiler.codegen.stages import LowerStage, sources
 from ttc.compiler.codegen.transfers import (
     ROW,
     STAGING_SLOT,
@@ -215,7 +215,7 @@ class WriteRows(Rows):
         code.call("noc_async_writes_flushed")
 
 
-class Reorder(Stage):
+class Reorder(LowerStage):
     """A stage of one `block.tilize` or `block.untilize`."""
 
     def __init__(self, code: Code, op: block.StageOp) -> None:

@@ -16,7 +16,7 @@ from ttc.hardware.cards import Card
 _ARRIVED = 0
 
 
-class Channel:
+class Counts:
     """What the cores of one stage need to know of the counts."""
 
     def __init__(self, op: PipelineOp, stage: int) -> None:
@@ -35,7 +35,7 @@ class Channel:
         """The first and the last count that each needs, the stage itself first."""
 
 
-class Signals(Channel):
+class Signals(Counts):
     def __init__(
         self, op: PipelineOp, stage: int, card: Card, grids: Collection[tuple[int, int]]
     ) -> None:

@@ -51,7 +51,7 @@ def computes(op: Operation) -> bool:
     return not (isinstance(op, (*_LEAVES, block.NeededOp)) or _is_alias(op))
 
 
-class Stage:
+class LowerStage:
     def __init__(self, code: Code, op: block.StageOp) -> None:
         self.code, self.op, self.reduction = code, op, op.reduction
         self.steps = dict(zip(op.sizes, op.body.block.args, strict=True))
@@ -219,7 +219,7 @@ class Stage:
 class Registers:
     """What DST holds for one tile of a stage."""
 
-    def __init__(self, stage: Stage, point: Point, is_clean: bool = False) -> None:
+    def __init__(self, stage: LowerStage, point: Point, is_clean: bool = False) -> None:
         self.is_clean = is_clean
         """Whether DST is as it was acquired: all zeros."""
         self.stage, self.code, self.point = stage, stage.code, point

@@ -72,7 +72,7 @@ class TileLoops:
 
     def write(self, l1_bytes: int) -> list[Operation]:
         for buffer in self.zeros:
-            body, type = Body(self, ()), block.TilesType(block.Tiles("f32", (), ()))
+            body, type = StageBuilder(self, ()), block.TilesType(block.Tiles("f32", (), ()))
             body.block.add_op(zero := block.FillOp.make([0], [type]))
             body.block.add_op(cb.PackOp.make([buffer.result, 0, *zero.results]))
         self._scope(self.schedule.root)
@@ -111,7 +111,7 @@ class TileLoops:
             for stage in item.items:
                 total = stage.reduction if isinstance(stage, Stage) else None
                 if total and total.is_carried and isinstance(total.op, block.DstReduction):
-                    start = Body(self, total.axes)
+                    start = StageBuilder(self, total.axes)
                     start.pack(total, start.add(block.FillOp, [_identity(total.op)], total))
             with self.loops.blocks(item):
                 self._scope(item)
@@ -230,7 +230,7 @@ class TileLoops:
             is_started = isinstance(last.op, block.DstReduction)
             resumes = [Expr(1) if is_started else self.loops.trip.clamp(0, 1)]
         packed = stage.epilogue[-1] if stage.epilogue else last
-        body = Body(self, packed.axes + stage.over if packed else stage.axes, *resumes)
+        body = StageBuilder(self, packed.axes + stage.over if packed else stage.axes, *resumes)
         for band in stage.bands:
             conditions = self.needed(band, body.point[band.axis])
             body.block.add_op(block.NeededOp.make(conditions, axis=band.axis))
@@ -241,8 +241,8 @@ class TileLoops:
             body.compute(node)
 
 
-class Body:
-    """That of a new `block.stage`."""
+class StageBuilder:
+    """Fills a new `block.stage`."""
 
     def __init__(self, outer: TileLoops, axes: Sequence[str], *resumes: Expr) -> None:
         pages = [axis for axis, (_, size) in outer.tiling.items() if size == block.PAGE]

@@ -14,7 +14,7 @@ _BLOCKS = block.PAGE // FACE
 """A tile in block float starts with a byte of exponent for each."""
 
 
-class Write(Move):
+class WriteTiles(Move):
     def __init__(self, op: cb.WriteOp, memory: Memory) -> None:
         super().__init__(op, memory, "store" if op.in_place is None else "update")
         self.waits, self.exponents = op.waits is not None, None

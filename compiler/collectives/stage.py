@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from xdsl.ir import BlockArgument, SSAValue
 
-from ttc.compiler.codegen.signals import Channel
+from ttc.compiler.codegen.signals import Counts
 from ttc.compiler.codegen.tables import Table
 from ttc.compiler.collectives import cost_model, kernels, routes
 from ttc.compiler.collectives.cost_model import Plan
@@ -38,7 +38,7 @@ _MAINS: dict[Role, list[str]] = {
 }
 
 
-class Transfer(NamedTuple):
+class Traffic(NamedTuple):
     """What sets a collective's kernels and tables apart. Groups are of chips."""
 
     kind: Collective
@@ -48,11 +48,11 @@ class Transfer(NamedTuple):
     page_bytes: int
 
     @staticmethod
-    def of(op: AnyCollective, chips: Sequence[int]) -> "Transfer":
+    def of(op: AnyCollective, chips: Sequence[int]) -> "Traffic":
         groups = tuple(tuple(chips[n] for n in group) for group in op.members)
         source = tensor_of(op.operands[0])
         pages = layout.page_count(source) // op.pieces
-        return Transfer(op.kind.data, groups, pages, layout.page_bytes(source))
+        return Traffic(op.kind.data, groups, pages, layout.page_bytes(source))
 
     @property
     def moves(self) -> tuple[routes.Move, ...]:
@@ -60,22 +60,22 @@ class Transfer(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def plans(system: System, transfer: Transfer) -> list[Plan]:
+def plans(system: System, traffic: Traffic) -> list[Plan]:
     """Those that a step may have, the fastest first. They send nothing on in a second phase."""
-    moves = transfer.moves
-    ranked = cost_model.ranked(system, moves, transfer.pages, transfer.page_bytes, True)
+    moves = traffic.moves
+    ranked = cost_model.ranked(system, moves, traffic.pages, traffic.page_bytes, True)
     routings = {plan.routing for plan in ranked}
     direct = {r for r in routings if not any(s.phase for s in routes.sends(system, moves, r))}
     return [plan for plan in ranked if plan.routing in direct]
 
 
-def _workers(system: System, transfers: Sequence[Transfer]) -> list[Workers]:
+def _workers(system: System, distinct: Sequence[Traffic]) -> list[Workers]:
     """A link has the same core in all of them."""
     columns, rows = system.card.grid
     links = max(1, min(system.links, columns // 2))
     while True:
-        chosen = [next(p for p in plans(system, each) if p.links <= links) for each in transfers]
-        pairs = [(each.moves, plan) for each, plan in zip(transfers, chosen, strict=True)]
+        chosen = [next(p for p in plans(system, each) if p.links <= links) for each in distinct]
+        pairs = [(each.moves, plan) for each, plan in zip(distinct, chosen, strict=True)]
         sends = [s for moves, plan in pairs for s in routes.sends(system, moves, plan.routing)]
         links = max(plan.links for plan in chosen)
         if 2 * len({send.direction // 2 for send in sends}) * links <= columns:
@@ -84,13 +84,13 @@ def _workers(system: System, transfers: Sequence[Transfer]) -> list[Workers]:
         links -= 1
 
 
-def _records(op: PipelineOp, channel: Channel, numbers: Sequence[int]) -> Iterator[int | SSAValue]:
+def _records(op: PipelineOp, counts: Counts, numbers: Sequence[int]) -> Iterator[int | SSAValue]:
     """As `steps.h` reads them."""
     for step, number in zip(op.collectives, numbers, strict=True):
         yield number
         yield from step.tensors
         for operand in range(2):
-            waits = [channel.numbers[s] << 16 | count for n, s, count in step.waits if n == operand]
+            waits = [counts.numbers[s] << 16 | count for n, s, count in step.waits if n == operand]
             yield from (len(waits), *waits)
 
 
@@ -111,16 +111,16 @@ def stage_program(
     op: PipelineOp, system: System, chips: Sequence[int], l1_bytes: int
 ) -> MeshProgram:
     """It runs beside the program of the pipeline's other stages, which has the semaphores."""
-    steps, stage = [Transfer.of(each, chips) for each in op.collectives], len(op.stages) - 1
-    transfers, channel, table = list(dict.fromkeys(steps)), Channel(op, stage), Table(0)
-    for word in _records(op, channel, list(map(transfers.index, steps))):
+    steps, stage = [Traffic.of(each, chips) for each in op.collectives], len(op.stages) - 1
+    distinct, counts, table = list(dict.fromkeys(steps)), Counts(op, stage), Table(0)
+    for word in _records(op, counts, list(map(distinct.index, steps))):
         table.add(word)
-    constants = {"STEPS": len(steps), "AWAITED_STEPS": channel.last, "LISTENERS": len(table.words)}
-    for (x, y, columns, rows), needed in channel.listeners.items():
+    constants = {"STEPS": len(steps), "AWAITED_STEPS": counts.last, "LISTENERS": len(table.words)}
+    for (x, y, columns, rows), needed in counts.listeners.items():
         count = columns * rows - ((x, y, columns, rows) == op.stages[stage])
         table.words += [x, y, x + columns - 1, y + rows - 1, count, *needed]
-    constants |= {"FINISHED": channel.numbers.get(stage, 0), "ARGS": len(table.words)}
-    every, name = _workers(system, transfers), "links"
+    constants |= {"FINISHED": counts.numbers.get(stage, 0), "ARGS": len(table.words)}
+    every, name = _workers(system, distinct), "links"
     chosen, cores = [each.plan for each in every], Cores((op.stages[stage],))
     buffer = kernels.buffer_for(chosen, name, l1_bytes)
     reader, writer = kernels.build(system.card, chosen, buffer, constants, _MAINS)

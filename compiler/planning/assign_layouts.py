@@ -93,7 +93,7 @@ def _beside(op: Operation, value: SSAValue) -> Operation:
     return op
 
 
-class Assignment:
+class AssignLayouts:
     def __init__(self, module: ModuleOp, card: Card, fidelity: str) -> None:
         self.main, caller = program.main_block(module), Caller.of(module)
         self.card, self.l1_bytes = card, placement.l1_for_buffers(module, card)
@@ -343,7 +343,7 @@ class AssignLayoutsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         card = CARDS[self.target]
-        assignment = Assignment(op, card, self.fidelity)
+        assignment = AssignLayouts(op, card, self.fidelity)
         tensors = {value: placement.in_l1(value, card) for value in assignment.given}
         chooses = self.opt_level >= 2 and placement.may_use_l1(op)
         chosen = assignment.choose(prefetches=not self.autotune) if chooses else []

@@ -17,7 +17,7 @@ from ttc.compiler.planning.compute_time import ComputeTime
 from ttc.compiler.planning.placement import tensor_of
 from ttc.compiler.planning.plan import Plan
 from ttc.compiler.planning.timeline import Timeline, Work
-from ttc.compiler.planning.transfer_time import Move, round_trip
+from ttc.compiler.planning.transfer_time import MoveTime, round_trip
 from ttc.dialects import block, elements, noc
 from ttc.dialects.block import Side, tiles_of
 from ttc.dialects.dispatch import DispatchOp, IteratorType
@@ -124,9 +124,9 @@ class Costs:
             for n in moved
             if not isinstance(n.op, block.IndexOp)
         }
-        moves = {node: Move(node, own.get(node), card, widths.get(node, 1)) for node in moved}
-        loads: dict[Scope, list[Move]] = defaultdict(list)
-        needs: dict[Stage | Scope, list[Move]] = defaultdict(list)
+        moves = {node: MoveTime(node, own.get(node), card, widths.get(node, 1)) for node in moved}
+        loads: dict[Scope, list[MoveTime]] = defaultdict(list)
+        needs: dict[Stage | Scope, list[MoveTime]] = defaultdict(list)
         for node in (node for scope in schedule.root.walk() for node in scope.loads):
             if node.is_early:
                 continue
@@ -183,7 +183,7 @@ class Costs:
             if plan.senders(plan.shared_over(n.axes, grid), n.scope.trips(plan)) > 1
         ]
 
-    def _dram_cycles(self, move: Move, plan: Plan) -> float:
+    def _dram_cycles(self, move: MoveTime, plan: Plan) -> float:
         if move.tensor is None or move.shard:
             return 0
         node, grid, scope = move.node, plan.grid(self.card.grid), move.node.scope

@@ -7,7 +7,7 @@ import numpy.typing as npt
 
 from ttc.hardware.cards import CARDS
 
-Cores = tuple[int, int, int, int]
+Rectangle = tuple[int, int, int, int]
 """The start and the end of a rectangle's columns, then of its rows."""
 Shares = npt.NDArray[np.float64]
 
@@ -19,7 +19,7 @@ def _passes(size: int) -> Shares:
     return np.asarray((node - start) % size < (end - start) % size, float)
 
 
-def _workers(target: str, cores: Cores) -> Shares:
+def _workers(target: str, cores: Rectangle) -> Shares:
     floor_plan = CARDS[target].floor_plan
     found = np.zeros(floor_plan.size[::-1])
     found[
@@ -28,7 +28,7 @@ def _workers(target: str, cores: Cores) -> Shares:
     return np.asarray(found / found.sum())
 
 
-def _loads(target: str, noc: int, reads: bool, cores: Cores, in_l1: bool) -> Shares:
+def _loads(target: str, noc: int, reads: bool, cores: Rectangle, in_l1: bool) -> Shares:
     """For each memory, the share of its bytes on each link."""
     card = CARDS[target]
     floor_plan, workers = card.floor_plan, _workers(target, cores)
@@ -63,5 +63,5 @@ class Busiest(dict[int, float]):
 
 
 @lru_cache(maxsize=512)
-def between(target: str, noc: int, reads: bool, cores: Cores, in_l1: bool) -> Busiest:
+def between(target: str, noc: int, reads: bool, cores: Rectangle, in_l1: bool) -> Busiest:
     return Busiest(_loads(target, noc, reads, cores, in_l1))

@@ -10,7 +10,7 @@ from ttc.compiler.codegen.nodes import Node, Scope, Stage
 from ttc.compiler.planning import banks, links, locality
 from ttc.compiler.planning.compute_time import ComputeTime
 from ttc.compiler.planning.plan import Plan
-from ttc.compiler.planning.transfer_time import Move
+from ttc.compiler.planning.transfer_time import MoveTime
 from ttc.dialects.block import PAGE, Side
 from ttc.dialects.noc import SHORT_LINE
 from ttc.hardware.cards import Card
@@ -65,7 +65,7 @@ def _norm(power: float, a: float, b: float, c: float = 0) -> float:
 
 
 @dataclass(slots=True)
-class Use:
+class Usage:
     """Cycles of each thing that can hold a program up."""
 
     reader: float = 0
@@ -77,7 +77,7 @@ class Use:
     """Those of the links that go to loads that are not multicast."""
     dram_tiles: float = 0
 
-    def add(self, other: "Use", times: float = 1) -> None:
+    def add(self, other: "Usage", times: float = 1) -> None:
         self.reader += times * other.reader
         self.writer += times * other.writer
         self.noc0 += times * other.noc0
@@ -98,7 +98,7 @@ class Times(NamedTuple):
     span: float
     tail: float
     """The wait for the last stores."""
-    use: Use
+    use: Usage
 
 
 @dataclass
@@ -106,12 +106,12 @@ class Work:
     """A schedule's stages and moves."""
 
     compute: ComputeTime
-    moves: Mapping[Node, Move]
-    loads: Mapping[Scope, list[Move]]
+    moves: Mapping[Node, MoveTime]
+    loads: Mapping[Scope, list[MoveTime]]
     """By the loop in which they are read."""
-    needs: Mapping[Stage | Scope, list[Move]]
+    needs: Mapping[Stage | Scope, list[MoveTime]]
     """By what first waits for them."""
-    halved: set[Move]
+    halved: set[MoveTime]
     """The slow loads, of which a writer that does not multicast reads half."""
 
 
@@ -123,7 +123,7 @@ class Timeline:
         self.one_trip, self._sends = 0.0, False
         self._rounds: dict[Scope, tuple[int, float]] = {}
         """How many senders take turns in a loop, and how much longer a round's first trip is."""
-        self._homes: dict[Move, float] = {}
+        self._homes: dict[MoveTime, float] = {}
         self._sending: dict[Scope, dict[Side, float]] = defaultdict(dict)
         self.slow_senders: set[Side] = set()
         """The sides whose multicasts hold a loop up."""
@@ -133,7 +133,7 @@ class Timeline:
             for node in sharable
         )
 
-    def total(self, compute: float) -> tuple[float, Use]:
+    def total(self, compute: float) -> tuple[float, Usage]:
         first, span, tail, use = self._scope(self.work.compute.schedule.root)
         shared = use.shared
         # A full link serves the nearest cores first, so the farthest have work left at the end.
@@ -142,7 +142,7 @@ class Timeline:
         crowded = shared + _LAST_TRIP * min(self.one_trip, shared) + starved
         return _norm(_BUFFERED, first + span + tail, crowded, max(use.reader, use.writer)), use
 
-    def _movers(self, noc: int, side: Side | None, rotates: bool) -> tuple[int, links.Cores]:
+    def _movers(self, noc: int, side: Side | None, rotates: bool) -> tuple[int, links.Rectangle]:
         """A multicast's sender is at the corner where its NoC enters the rectangle."""
         (columns, rows), parts = self.grid, self.plan.work_grid
         if side is None or rotates:
@@ -150,7 +150,7 @@ class Timeline:
         last = columns - 1, columns, (rows - 1) * (1 in parts), rows
         return parts[side is Side.OUTER], last if noc else (0, 1 if 1 in parts else columns, 0, 1)
 
-    def _at_home(self, move: Move) -> float:
+    def _at_home(self, move: MoveTime) -> float:
         """The share of its tiles that are in the L1 of the core that moves them."""
         if not (move.shard and move.tensor):
             return 0
@@ -161,7 +161,7 @@ class Timeline:
             self._homes[move] = share
         return self._homes[move]
 
-    def _latency(self, move: Move) -> float:
+    def _latency(self, move: MoveTime) -> float:
         """A round trip goes once round each ring of the torus on which its two ends differ."""
         (width, height), timing = self.card.floor_plan.size, self.timing
         if not move.shard:
@@ -173,7 +173,9 @@ class Timeline:
             + (width * (reach > 1) + height * (reach > self.card.grid[0])) * timing.hop
         )
 
-    def _traffic(self, move: Move, tiles: float, noc: int, side: Side | None, use: Use) -> None:
+    def _traffic(
+        self, move: MoveTime, tiles: float, noc: int, side: Side | None, use: Usage
+    ) -> None:
         plan, card, reads, number = self.plan, self.card, move.is_load, move.holders
         if not (away := 1 - self._at_home(move)):
             return
@@ -211,10 +213,12 @@ class Timeline:
         use.noc0, use.noc1 = use.noc0 + link * (1 - noc), use.noc1 + link * noc
         use.unshared += link * (reads and not side) * (1 if move.shard else _DRAM_STARVES)
 
-    def _batches(self, scope: Scope) -> list[tuple[int, Side | None, list[tuple[Move, float]]]]:
+    def _batches(self, scope: Scope) -> list[tuple[int, Side | None, list[tuple[MoveTime, float]]]]:
         """The loads that a kernel asks for together, with their tiles. Multicasts come first."""
         plan, grid = self.plan, self.grid
-        found: dict[tuple[int, Side | None, object], list[tuple[Move, float]]] = defaultdict(list)
+        found: dict[tuple[int, Side | None, object], list[tuple[MoveTime, float]]] = defaultdict(
+            list
+        )
         for move in self.work.loads[scope]:
             node = move.node
             side = plan.shared_over(node.axes, grid) if move.is_sharable else None
@@ -231,7 +235,9 @@ class Timeline:
             [(noc, side, moves) for (noc, side, _), moves in found.items()], key=lambda b: not b[1]
         )
 
-    def _request(self, move: Move, tiles: float, noc: int, side: Side | None, use: Use) -> float:
+    def _request(
+        self, move: MoveTime, tiles: float, noc: int, side: Side | None, use: Usage
+    ) -> float:
         """What those tiles of a load take of their RISC-V core, which waits for each miss."""
         moved = move.fetches(tiles) if move.misses else tiles
         lines = move.node.short_lines(self.plan) if move.misses else 0
@@ -241,7 +247,7 @@ class Timeline:
         misses = moved * (self._latency(move) + move.link * share) * _MISS if move.misses else 0
         return tiles * move.issue + misses
 
-    def _loads(self, scope: Scope, use: Use) -> dict[Move, tuple[float, float]]:
+    def _loads(self, scope: Scope, use: Usage) -> dict[MoveTime, tuple[float, float]]:
         """When each load of a trip lands, and for how long before that a stage can work on it."""
         plan, timing = self.plan, self.timing
         clocks, waits, ends, arrivals = [0.0, 0.0], [0.0, 0.0], [0.0, 0.0], {}
@@ -294,9 +300,9 @@ class Timeline:
         use.reader, use.writer = clocks[0] + waits[0], clocks[1] + waits[1]
         return arrivals
 
-    def _stores(self, scope: Scope, last: float, use: Use) -> float:
+    def _stores(self, scope: Scope, last: float, use: Usage) -> float:
         """How long they go on after the last stage, which makes their tiles one by one."""
-        stores, one, reading = Use(), 0.0, use.shared
+        stores, one, reading = Usage(), 0.0, use.shared
         for node in scope.stores:
             move, tiles = self.work.moves[node], node.tiles(self.plan)
             self._traffic(move, tiles, 1, None, stores)
@@ -311,7 +317,7 @@ class Timeline:
         return _TAIL * max(_norm(_APART, writing, last) - last - _AHEAD * min(reading, shared), one)
 
     def _scope(self, scope: Scope) -> Times:
-        plan, work, use = self.plan, self.work, Use()
+        plan, work, use = self.plan, self.work, Usage()
         arrivals = self._loads(scope, use)
         loading = max(arrivals.values(), default=(0.0,))[0]
         writer_loads, body, now, last, tail = use.writer, 0.0, 0.0, 0.0, 0.0

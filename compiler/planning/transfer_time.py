@@ -65,7 +65,7 @@ def _indexing(transfer: Transfer, key: str) -> tuple[int, int]:
     return count, sum(c.low < 0 and key in variables([c]) for c in conditions)
 
 
-class Move:
+class MoveTime:
     """A load or a store. An index has no `tensor`. The figures are cycles for an average tile."""
 
     def __init__(self, node: Node, tensor: Tensor | None, card: Card, width: int = 1) -> None:

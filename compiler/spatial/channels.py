@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
-class Place(NamedTuple):
-    """Bytes of a buffer. The tensors in L1 share one."""
+class ByteRange(NamedTuple):
+    """Of a buffer. The tensors in L1 share one."""
 
     buffer: Hashable
     start: int = 0
     end: int = 1
 
 
-class Access(NamedTuple):
-    place: Place
+class Effect(NamedTuple):
+    place: ByteRange
     writes: bool
     updates: bool = False
     """Whether a write leaves some of what was there."""
@@ -37,15 +37,15 @@ class Channels:
 
     def __init__(self) -> None:
         self._counts = Counter[int]()
-        self._histories = defaultdict[Hashable, dict[Place, _History]](dict)
+        self._histories = defaultdict[Hashable, dict[ByteRange, _History]](dict)
 
-    def _overlapping(self, place: Place) -> Iterator[_History]:
+    def _overlapping(self, place: ByteRange) -> Iterator[_History]:
         for other, history in self._histories[place.buffer].items():
             if other.start < place.end and place.start < other.end:
                 yield history
 
     def add(
-        self, stage: int, accesses: Sequence[Access], in_turn: bool = False
+        self, stage: int, effects: Sequence[Effect], in_turn: bool = False
     ) -> tuple[tuple[int, int, int], ...]:
         """The waits of the next step, as `pipeline.step` has them.
 
@@ -53,8 +53,8 @@ class Channels:
         """
         waits = Counter[tuple[int, int]]()
         if in_turn and self._counts[stage]:
-            waits[len(accesses) - 1, stage] = self._counts[stage]
-        for operand, (place, writes, _) in enumerate(accesses):
+            waits[len(effects) - 1, stage] = self._counts[stage]
+        for operand, (place, writes, _) in enumerate(effects):
             own = self._histories[place.buffer].setdefault(place, _History())
             for counts in (
                 [h.touched for h in self._overlapping(place)] if writes else [own.written]
@@ -62,7 +62,7 @@ class Channels:
                 for other, count in counts.items():
                     waits[operand, other] = max(waits[operand, other], count)
         self._counts[stage] += 1
-        for place, writes, updates in accesses:
+        for place, writes, updates in effects:
             history = self._histories[place.buffer][place]
             history.touched[stage] = self._counts[stage]
             if writes:

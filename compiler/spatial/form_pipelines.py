@@ -116,7 +116,7 @@ class Outliner:
         for each, launch, stage in zip(choice.placed, launches, stages, strict=True):
             values = placement.tensors_of(launch)
             waits = channels.add(
-                stage, tensors.accesses(launch), in_turn=not isinstance(launch, LaunchOp)
+                stage, tensors.effects(launch), in_turn=not isinstance(launch, LaunchOp)
             )
             known = OperandsAttr(Operands(waits, tuple(_constants(values))))
             operands = [body.args[tensors.number(value)] for value in values]

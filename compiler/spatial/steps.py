@@ -164,11 +164,11 @@ class CollectiveKind:
 
     reuse = Reuse()
 
-    def __init__(self, system: System, transfer: stage.Transfer) -> None:
-        self.name, ghz = str(transfer.kind), system.card.clock_ghz
-        alone_ns = collectives.estimate_ns(system, *transfer) + system.card.timing.dispatch_ns
+    def __init__(self, system: System, traffic: stage.Traffic) -> None:
+        self.name, ghz = str(traffic.kind), system.card.clock_ghz
+        alone_ns = collectives.estimate_ns(system, *traffic) + system.card.timing.dispatch_ns
         self.alone, self.cost = alone_ns * ghz, None
-        if alone_ns < LONGEST_NS and (plans := stage.plans(system, transfer)):
+        if alone_ns < LONGEST_NS and (plans := stage.plans(system, traffic)):
             sending, greeting = plans[0].sending_ns * ghz, plans[0].greeting_ns * ghz
             # The greeting can start as soon as the step before has ended.
             later, first = sending + greeting, system.fabric.connect_ns * ghz + greeting
@@ -285,9 +285,9 @@ class Steps:
             return {}
         found = (op for op in body.ops if isinstance(op, graph.CollectiveOp))
         alone = (op for op in found if not partner(op, self.card.grid[1]))
-        transfers = {op: stage.Transfer.of(op, self.chips) for op in alone}
-        kinds = {each: CollectiveKind(self.system, each) for each in set(transfers.values())}
-        return {op: kinds[each] for op, each in transfers.items() if kinds[each].cost}
+        moved = {op: stage.Traffic.of(op, self.chips) for op in alone}
+        kinds = {each: CollectiveKind(self.system, each) for each in set(moved.values())}
+        return {op: kinds[each] for op, each in moved.items() if kinds[each].cost}
 
     def stretches(self, body: Block) -> Iterator[list[Step]]:
         launches = defaultdict[Hashable, list[LaunchOp]](list)

@@ -7,7 +7,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from ttc.compiler.planning import placement
 from ttc.compiler.planning.placement import overwritten
-from ttc.compiler.spatial.channels import Access, Place
+from ttc.compiler.spatial.channels import ByteRange, Effect
 from ttc.dialects.program import LaunchOp
 from ttc.runtime import layout
 
@@ -54,25 +54,25 @@ class Tensors:
         self.buffers = [*self.overwritten, *self.read, *self.made]
         self._numbers = {value: number for number, value in enumerate(self.buffers)}
         shared = {v.type for v in self.overwritten} & {v.type for v in given if _may_be_alias(v)}
-        self._aliases = {value: Place(value.type) for value in given if value.type in shared}
+        self._aliases = {value: ByteRange(value.type) for value in given if value.type in shared}
 
-    def _own_place(self, value: SSAValue) -> Place:
+    def _own_place(self, value: SSAValue) -> ByteRange:
         tensor = placement.tensor_of(value)
         # An argument or a result has a buffer of its own, even in L1.
         if not (tensor.l1_grid and isinstance(value, OpResult)) or value in self._results:
-            return Place(value)
-        return Place(None, offset_of(value), offset_of(value) + layout.l1_bytes(tensor))
+            return ByteRange(value)
+        return ByteRange(None, offset_of(value), offset_of(value) + layout.l1_bytes(tensor))
 
     def number(self, value: SSAValue) -> int:
         return self._numbers[self._firsts.get(value, value)]
 
-    def accesses(self, launch: Operation) -> list[Access]:
+    def effects(self, launch: Operation) -> list[Effect]:
         read = range(overwritten(launch), len(launch.operands))
         return [
-            Access(self._place(value), writes=n not in read, updates=n < overwritten(launch))
+            Effect(self._place(value), writes=n not in read, updates=n < overwritten(launch))
             for n, value in enumerate(placement.tensors_of(launch))
         ]
 
-    def _place(self, value: SSAValue) -> Place:
+    def _place(self, value: SSAValue) -> ByteRange:
         first = self._firsts.get(value, value)
         return self._aliases.get(first) or self._own_place(first)

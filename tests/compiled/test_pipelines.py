@@ -11,7 +11,7 @@ from compiled.support import on_separate_stages
 
 import ttc
 from ttc.compiler.codegen import verify
-from ttc.compiler.spatial.channels import Access, Channels, Place
+from ttc.compiler.spatial.channels import ByteRange, Channels, Effect
 
 compiled, explained = (
     partial(each, spatial=True) for each in (support.compiled, support.explained)
@@ -112,11 +112,11 @@ def test_an_update_in_place_waits_for_a_reader_of_its_alias():
 
 
 def test_a_write_waits_for_the_readers_of_the_bytes_that_it_replaces():
-    channels, first, second = Channels(), Place(None, 0, 4096), Place(None, 2048, 6144)
-    assert channels.add(0, [Access(first, writes=True)]) == ()
-    assert channels.add(1, [Access(first, writes=False)]) == ((0, 0, 1),)
-    assert channels.add(0, [Access(Place(None, 4096, 6144), writes=True)]) == ()
-    assert channels.add(2, [Access(second, writes=True)]) == ((0, 0, 2), (0, 1, 1))
+    channels, first, second = Channels(), ByteRange(None, 0, 4096), ByteRange(None, 2048, 6144)
+    assert channels.add(0, [Effect(first, writes=True)]) == ()
+    assert channels.add(1, [Effect(first, writes=False)]) == ((0, 0, 1),)
+    assert channels.add(0, [Effect(ByteRange(None, 4096, 6144), writes=True)]) == ()
+    assert channels.add(2, [Effect(second, writes=True)]) == ((0, 0, 2), (0, 1, 1))
 
 
 def test_a_wrong_value_of_spatial_is_refused():
