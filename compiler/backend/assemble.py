@@ -16,6 +16,7 @@ from ttc.compiler.codegen.verify import TooLargeError
 from ttc.compiler.collectives import collective_program, stage
 from ttc.compiler.frontend.entry import Imported
 from ttc.compiler.graph.overlap_collectives import partner
+from ttc.compiler.planning.compute_time import ELEMENTWISE_FIDELITY
 from ttc.compiler.planning.placement import l1_for_buffers, tensor_of
 from ttc.compiler.remarks import describe, origins_of
 from ttc.dialects import cb, elements, graph, program
@@ -45,8 +46,9 @@ _HELPERS_CONSTANT_BYTES = 64
 
 
 def _fidelity(definition: program.KernelsOp, options: model.Options) -> str:
-    """The option is for matrix products. Others end in bf16, where a fourth phase cannot show."""
-    return definition.fidelity_or(options.fidelity or "hifi4") if definition.multiplies else "hifi3"
+    """The option is for matrix products."""
+    asked = definition.fidelity_or(options.fidelity or "hifi4")
+    return asked if definition.multiplies else ELEMENTWISE_FIDELITY
 
 
 def _packs_blocks(definition: program.KernelsOp) -> bool:

@@ -44,9 +44,8 @@ def _assign(kernel: program.KernelOp) -> int:
 
 def _last_op(user: Operation, definition: Operation) -> Operation:
     """A slot that a loop uses is needed until the loop's end."""
-    while user.parent is not definition.parent and (parent := user.parent_op()) is not None:
-        user = parent
-    return list(user.walk())[-1]
+    assert definition.parent is not None
+    return list((definition.parent.find_ancestor_op_in_block(user) or user).walk())[-1]
 
 
 @dataclass(frozen=True)

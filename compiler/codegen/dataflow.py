@@ -10,7 +10,7 @@ from ttc.compiler.codegen import transfers
 from ttc.compiler.codegen.memory import Memory
 from ttc.compiler.codegen.transfers import IN_TILE, RUN, Transfer
 from ttc.compiler.planning.placement import tensor_of
-from ttc.dialects import block, cb, noc
+from ttc.dialects import block, cb, elements, noc
 from ttc.dialects.index import Expr, var
 from ttc.dialects.syntax import require
 
@@ -38,6 +38,13 @@ class Move:
     def tile_at(self, point: Mapping[str, Expr]) -> Transfer:
         steps = self.origins.items()
         return self.transfer.at({axis: first + point[axis] for axis, first in steps}, self.read)
+
+    def fill_word(self, op: cb.ReadOp) -> int | None:
+        """The fill of a guarded load, repeated to make 32 bits."""
+        if not (op.fill and op.access.data.guard):
+            return None
+        bits = elements.to_bits(op.fill.data, op.tiles.data.dtype)
+        return int(bits * (0xFFFFFFFF // (256**self.element_bytes - 1)))
 
     def pointer(self, call: str) -> Expr:
         return self.code.ask(call, self.buffer, hint=f"{self.buffer.name_hint}_l1")

@@ -28,7 +28,8 @@ from ttc.dialects.cb import BufferOp, buffer_of
 from ttc.hardware.formats import FORMATS
 
 _UNITS = ("srca", "srcb", "pack", "math", "sfpu")
-_REPLAYS = ("matmul", "transpose", "reduce")
+REPLAYS = ("matmul", "transpose", "reduce")
+"""The inits that start with these keep instructions in the replay buffer, as the SFPU's do."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,12 @@ class Need:
     from_pack: bool = False
 
     def undoes(self, other: "Need") -> bool:
-        """Some settings keep instructions in their thread's replay buffer, as the SFPU's do."""
+        """Whether the two need one thread's replay buffer."""
         pair = {need.unit: need for need in (self, other) if not need.from_pack}
-        return pair.keys() == {"math", "sfpu"} and pair["math"].init.startswith(_REPLAYS)
+        return pair.keys() == {"math", "sfpu"} and pair["math"].init.startswith(REPLAYS)
+
+    def clashes(self, other: "Need") -> bool:
+        return self != other and (self.unit == other.unit or self.undoes(other))
 
 
 def _format(unit: str, buffer: Arg) -> Need:
@@ -163,7 +167,7 @@ def _visit_exception(block: Block, state: State) -> None:
 
 
 def _lasts(need: Need, others: list[Need]) -> bool:
-    return not any(o != need and (o.unit == need.unit or o.undoes(need)) for o in others)
+    return not any(map(need.clashes, others))
 
 
 def _start(kernel: program.KernelOp) -> None:

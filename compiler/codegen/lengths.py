@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import TensorType, i32, i64
 from xdsl.ir import Block, Operation, SSAValue
 
 from ttc.compiler.codegen.code import Code
+from ttc.compiler.codegen.memory import add_buffer
 from ttc.compiler.codegen.transfers import STAGING_SLOT
 from ttc.compiler.planning.placement import is_short, tensor_of
 from ttc.dialects import cb, noc, program
@@ -51,9 +52,7 @@ def _fetch(kernel: program.KernelOp, tensor: SSAValue, pushes: bool) -> tuple[SS
     """Its buffer and its address."""
     require(is_short(tensor) and tensor_of(tensor).layout == "row_major", "a length is in a vector")
     buffer = cb.BufferOp.named(f"{kernel.role.data}_{tensor.name_hint}", "int32", 1)
-    assert kernel.parent is not None
-    first = next(op for op in kernel.parent.ops if isinstance(op, program.KernelOp))
-    kernel.parent.insert_op_before(buffer, first)
+    add_buffer(buffer, kernel)
     code, size = _start(kernel, tensor), 4 * math.prod(shape_of(tensor))
     if pushes:
         code.call("cb_reserve_back", buffer.result, 1)

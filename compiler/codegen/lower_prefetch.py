@@ -14,6 +14,7 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler.codegen.code import Code
+from ttc.compiler.codegen.memory import add_buffer
 from ttc.compiler.planning.placement import PREFETCH_BYTES, tensor_of
 from ttc.dialects import cb, noc, program
 from ttc.dialects.syntax import require
@@ -46,7 +47,7 @@ def _lower(definition: program.KernelsOp, number: int) -> None:
     require("reader" in definition.kernels, "only a reader can prefetch")
     body, pages = definition.body.block, PREFETCH_BYTES // FORMATS["uint32"].tile_bytes
     buffer = cb.BufferOp.named("cb_prefetch", "uint32", pages)
-    body.insert_op_before(buffer, next(iter(definition.kernels.values())))
+    add_buffer(buffer, definition.kernels["reader"])
     code = Code(definition.kernels["reader"].body.block)
     for leave in (*(op for op in code.top.ops if isinstance(op, program.LeaveOp)), None):
         code.before = leave

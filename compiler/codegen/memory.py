@@ -16,6 +16,13 @@ from ttc.hardware.formats import FORMATS
 FILL_BYTES = 512
 
 
+def add_buffer(buffer: cb.BufferOp, kernel: program.KernelOp) -> None:
+    """After the others of the program that has `kernel`."""
+    assert kernel.parent is not None
+    first = next(op for op in kernel.parent.ops if isinstance(op, program.KernelOp))
+    kernel.parent.insert_op_before(buffer, first)
+
+
 class Memory:
     def __init__(self, code: Code, role: str) -> None:
         self.code = code
@@ -52,9 +59,7 @@ class Memory:
     def declare(self, kernel: program.KernelOp) -> None:
         """Put the scratch buffer in the program of `kernel`, if that has used it."""
         if self.buffer.result.uses:
-            assert kernel.parent is not None
-            first = next(op for op in kernel.parent.ops if isinstance(op, program.KernelOp))
-            kernel.parent.insert_op_before(self.buffer, first)
+            add_buffer(self.buffer, kernel)
 
     def open(self, tensors: Iterable[SSAValue], short_lines: bool = False) -> None:
         """A cache has short lines if all who open it ask for them."""

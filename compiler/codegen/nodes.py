@@ -115,6 +115,13 @@ class Node:
         return len(tiles_of(self.op.results[0]).dims) == 1
 
     @property
+    def is_cached_vector(self) -> bool:
+        """Whether it is read once, in many small copies, which a writer has time for at first."""
+        if self.scope.parent or not (self.transfer and self.transfer.is_cached):
+            return False
+        return isinstance(self.op, block.IndexOp) or self.is_row
+
+    @property
     def feeds_matrix_unit(self) -> bool:
         return any(isinstance(user.op, block.MATRIX_OPS) for user in self.users)
 
@@ -180,8 +187,6 @@ class Node:
         if any(user.stage is None or isinstance(user.op, jumps) for user in self.users):
             return 1
         if any(user.stage and user.stage.multiplies for user in self.users):
-            return 1
-        if any(isinstance(user.op, block.MaskOp) and self in user.args[1:] for user in self.users):
             return 1
         if not all(isinstance(self.scope.item_of(user), Stage) for user in self.users):
             return 1

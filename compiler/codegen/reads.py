@@ -25,7 +25,7 @@ from ttc.compiler.codegen.transfers import (
     tile_position,
 )
 from ttc.compiler.planning.placement import tensor_of
-from ttc.dialects import cb, elements
+from ttc.dialects import cb
 from ttc.dialects.calls import Arg
 from ttc.dialects.index import Expr, Var, delinearize, linearize, unproven, var, variables
 from ttc.hardware.cards import Card
@@ -48,10 +48,9 @@ class ReadTiles(Move):
         if size := staging_bytes(self.transfer, tensor_of(self.tensor), self.tile_bytes, card):
             self.staging = memory.reserve(size * op.tile_count)
             self.gap = joined_gap(self.transfer, self.element_bytes, card)
-        if op.fill and op.access.data.guard:
-            bits = elements.to_bits(op.fill.data, op.tiles.data.dtype)
-            self.word = bits * (0xFFFFFFFF // (256**self.element_bytes - 1))
-            self.fill = memory.filled(self.word) if self._lacks_tiles() else None
+        self.word = self.fill_word(op)
+        if self.word is not None and self._lacks_tiles():
+            self.fill = memory.filled(self.word)
 
     def _lacks_tiles(self) -> bool:
         """Whether the guard may fail all over a tile or a stack of runs."""

@@ -19,7 +19,7 @@ from ttc.compiler.codegen.transfers import (
 from ttc.compiler.dispatch import sfpu
 from ttc.compiler.planning.compute_time import section_tiles
 from ttc.compiler.planning.placement import tensor_of
-from ttc.dialects import block, cb, elements
+from ttc.dialects import block, cb
 from ttc.dialects.block import PAGE
 from ttc.dialects.index import Expr, Var, delinearize, linearize, var, variables, within
 from ttc.hardware.cards import Card
@@ -38,8 +38,8 @@ def _is_linear(condition: Expr, rows: int, count: int) -> bool:
 class Rows(Move):
     """A block is groups of 32 rows, each `width` tiles long."""
 
-    def __init__(self, op: cb.MoveOp, memory: Memory, kind: str) -> None:
-        super().__init__(op, memory, "load" if kind == "load" else "store")
+    def __init__(self, op: cb.MoveOp, memory: Memory) -> None:
+        super().__init__(op, memory, "load" if isinstance(op, cb.ReadOp) else "store")
         transfer = self.transfer
         self.along = transfer.along(self.sizes)
         self.width = math.prod(self.sizes[axis] for axis in self.along)
@@ -114,15 +114,14 @@ class Rows(Move):
 
 class ReadRows(Rows):
     def __init__(self, op: cb.ReadOp, memory: Memory, card: Card) -> None:
-        super().__init__(op, memory, "load")
+        super().__init__(op, memory)
         self.place, self.staging, self.fill = op.numbers[len(self.sizes) :], None, None
         if op.count:
             self.part = self.place[1], op.count.data
         if size := staging_bytes(self.transfer, tensor_of(self.tensor), self.tile_bytes, card):
             self.staging = memory.reserve(size * op.tile_count)
-        if op.fill and op.access.data.guard:
-            bits = elements.to_bits(op.fill.data, op.tiles.data.dtype)
-            self.fill = memory.filled(bits * 0x10001 if self.element_bytes == 2 else bits)
+        if (word := self.fill_word(op)) is not None:
+            self.fill = memory.filled(word)
 
     def start(self) -> None:
         self.place = self.place or (self.pointer("get_write_ptr"),)
@@ -201,9 +200,6 @@ class ReadRows(Rows):
 
 
 class WriteRows(Rows):
-    def __init__(self, op: cb.WriteOp, memory: Memory) -> None:
-        super().__init__(op, memory, "store")
-
     def write(self) -> None:
         code, base = self.code, self.pointer("get_read_ptr")
         with self.group() as (point, number):

@@ -34,7 +34,8 @@ from ttc.dialects.program import Role
 from ttc.dialects.syntax import require
 
 T = TypeVar("T")
-_LARGE_BLOCK = 16
+LARGE_BLOCK = 16
+"""The tiles from which a block is pushed by itself, and not with those that are read after it."""
 
 
 def _among(ops: Iterable[Operation], kind: type[T]) -> list[T]:
@@ -256,7 +257,7 @@ class Dataflow(Kernel):
         own = (read for read in addresses if not read.multicast)
         ends = {key: self._send(sent, trip) for key, sent in groups.items()}
         # Compute can start on a large block while the next is on its way.
-        for _, reads in groupby(own, lambda r: (r.count or r.tile_count >= _LARGE_BLOCK) and r):
+        for _, reads in groupby(own, lambda r: (r.count or r.tile_count >= LARGE_BLOCK) and r):
             first, *_ = batch = list(reads)
             if first.count is None:
                 self._fetch(batch, addresses)

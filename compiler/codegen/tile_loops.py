@@ -154,10 +154,8 @@ class TileLoops:
             steps = {axis: var(axis, 2 * plan.counts[axis] * n) for axis, n in plan.blocks.items()}
             read.set(needed=Access.over([steps[band.axis]], band.at(steps, Expr(), plan)))
         side = op.multicast.data if isinstance(op, block.LoadOp) and op.multicast else None
-        # A vector takes many small copies, which the writer has time for before its first store.
-        is_vector = node.is_row or isinstance(op, block.IndexOp)
-        early = is_vector and not node.scope.parent and node.transfer and node.transfer.is_cached
-        by_writer = (early and 1 in plan.work_grid) or plan.writer_sends(side, self.grid, node.axes)
+        by_writer = node.is_cached_vector and 1 in plan.work_grid
+        by_writer |= plan.writer_sends(side, self.grid, node.axes)
         by_writer |= not side and self._is_in_l1(node) and node.is_held_last(plan)
         read.set(kernel=Role.WRITER if by_writer else Role.READER)
         read.set(early=node.is_early, held=node.is_held)

@@ -61,10 +61,6 @@ def _runs(op: Operation) -> int:
     return _runs(parent) * (trip_count(parent) if isinstance(parent, scf.ForOp) else 1)
 
 
-def _clash(a: Need, b: Need) -> bool:
-    return a != b and (a.unit == b.unit or a.undoes(b))
-
-
 class TileLoop:
     """An innermost loop that is a section of DST, or that adds to a total within one."""
 
@@ -88,7 +84,7 @@ class TileLoop:
         for lap, need in ((lap, need) for lap in (0, 1) for each in needs for need in each):
             if need not in state and need.init and need.unit != "pack":
                 self.init_cycles += lap * init_cycles(card, need.init)
-            state = {other for other in state if not _clash(other, need)} | {need}
+            state = {other for other in state if not other.clashes(need)} | {need}
 
     def _grouped(self) -> list[list[Operation]]:
         """The packs stay together, so that each tile's leave in the order that they had."""
@@ -96,7 +92,7 @@ class TileLoop:
         for step in self.steps:
             needs, last = list(usual_needs(step)), groups[-1][-1] if groups else None
             packs = any(_name(group[0]) == _SECTION[2] for group in groups)
-            clashes = not packs and any(_clash(a, b) for a in needs for b in held)
+            clashes = not packs and any(a.clashes(b) for a in needs for b in held)
             if last is None or clashes or {_name(step), _name(last)}.intersection(_SECTION):
                 groups.append([])
                 held = []

@@ -20,11 +20,10 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ttc.compiler.dispatch import softmax
 from ttc.compiler.dispatch.builder import Builder, number_of, source_of
-from ttc.dialects import block, elements
+from ttc.compiler.graph.softmax import LEAST_FINITE
+from ttc.dialects import block
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit, variants
-
-_LEAST_FINITE = float(elements.from_bits(0xFF7FFFFF, "f32"))
 
 
 def _users(value: SSAValue, fn: str) -> Iterator[block.MapOp]:
@@ -76,7 +75,7 @@ class StreamSoftmax:
         build, tiles = self.build, tiles_of(maximum)
         # The maximum so far starts from the least finite number, so it has that floor anyway.
         floored = (
-            op.result for op in _users(maximum, "max") if number_of(op.args[1]) == _LEAST_FINITE
+            op.result for op in _users(maximum, "max") if number_of(op.args[1]) == LEAST_FINITE
         )
         bounds = [maximum, *floored]
         repeats = [

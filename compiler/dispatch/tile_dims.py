@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 
 from ttc.compiler.codegen import transfers
 from ttc.compiler.codegen.transfers import Tiling, Transfer
+from ttc.compiler.dispatch.builder import TileDims
 from ttc.compiler.dispatch.formula import Formula, Term
 from ttc.compiler.graph.indexing import BRIEF_ELEMENTS, names, points
 from ttc.compiler.planning import cost_model
@@ -18,7 +19,6 @@ from ttc.dialects.index import Access, Var, linearize
 from ttc.hardware.cards import Card
 from ttc.hardware.formats import FACE, TILE
 
-TileDims = tuple[str, ...]
 _MOST_CANDIDATES = 7
 _TILED = ("scan", "exchange")
 _MOST_VARIANTS = 3

@@ -13,7 +13,6 @@ The tensors share one part of L1 for the whole run, and circular buffers get the
 of that part is filled with the tensors that save the most, and costed with the plans that then fit.
 """
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -88,9 +87,8 @@ def _runs(op: Operation) -> int:
 def _beside(op: Operation, value: SSAValue) -> Operation:
     """`op`, or the op around it, in the block that defines `value`."""
     block = value.owner if isinstance(value.owner, Block) else value.owner.parent
-    while op.parent is not block and (parent := op.parent_op()):
-        op = parent
-    return op
+    assert block is not None
+    return block.find_ancestor_op_in_block(op) or op
 
 
 class AssignLayouts:
@@ -107,15 +105,13 @@ class AssignLayouts:
         self.runs = {
             op: 0 if op.program_name in unlikely else _runs(op)
             for op in self.lifetimes.launches
-            if self._is_ours(op)
+            if op.program_name in self.searches
         }
         self.given = set(self._given(self.main, caller))
         self.candidates: dict[tuple[LaunchOp, SSAValue], Candidate] = {}
 
-    def _is_ours(self, op: object, position: float = math.inf) -> bool:
-        """Whether `op` launches a dispatch, and does not overwrite that operand or result."""
-        ours = isinstance(op, LaunchOp) and op.program_name in self.searches
-        return ours and isinstance(op, LaunchOp) and position >= op.overwritten
+    def _is_ours(self, op: object, position: int) -> bool:
+        return placement.is_out_of_place(op, position, self.searches)
 
     def _given(self, main: Block, caller: Caller) -> Iterator[SSAValue]:
         """The arguments and results that the caller has in L1, and that only dispatches touch."""

@@ -45,9 +45,7 @@ def _moves_whole_tiles(op: Operation, dispatch: DispatchOp) -> bool:
 
 def _suits(op: object, position: int, dispatches: Variants) -> bool:
     """Whether the tensor at that position among those of the launch `op` may be in blocks."""
-    if not isinstance(op, LaunchOp) or op.program_name not in dispatches:
-        return False
-    return position >= op.overwritten and all(
+    return placement.is_out_of_place(op, position, dispatches) and all(
         _moves_whole_tiles(use.operation, dispatch)
         for dispatch in dispatches[op.program_name]
         for use in dispatch.body.block.args[position].uses

@@ -6,6 +6,7 @@ from functools import cache
 from math import prod
 
 from ttc.compiler.codegen import exchanges
+from ttc.compiler.codegen.insert_inits import REPLAYS
 from ttc.compiler.codegen.nodes import Node, Scope, Stage
 from ttc.compiler.codegen.schedule import Schedule
 from ttc.compiler.codegen.slots import slots_for_a_tile
@@ -15,15 +16,15 @@ from ttc.dialects import block
 from ttc.dialects.block import tiles_of
 from ttc.hardware.cards import Card
 from ttc.hardware.costs import init_cycles, matmul_phase, throttle_level, unit_cost
-from ttc.hardware.formats import FORMATS, TILE
+from ttc.hardware.formats import FIDELITIES, FORMATS, TILE
 from ttc.hardware.kernel_api import CALLS
 
 # Of code, fitted to the verifier's count.
 KERNELS_BYTES = 7850
 _STAGE_BYTES = 1750
 _CALL_SHARE = 0.42
-_REPLAYS = ("matmul", "transpose", "reduce")
-_ELEMENTWISE_PHASES = 3
+ELEMENTWISE_FIDELITY = "hifi3"
+"""That of a program with no matrix product. It ends in bf16, where a fourth phase cannot show."""
 _PAIRED = ("add_init", "sub_init", "mul_init")
 _REORDER_CYCLES = 200  # The init and the uninit of a tilize or an untilize.
 
@@ -97,9 +98,9 @@ class Threads:
             inits.code_bytes += CALLS[init].code_bytes
             settings[unit] = init, what
             # These share the replay buffer.
-            if unit == "sfpu" and settings.get("math", ("",))[0].startswith(_REPLAYS):
+            if unit == "sfpu" and settings.get("math", ("",))[0].startswith(REPLAYS):
                 del settings["math"]
-            elif unit == "math" and init.startswith(_REPLAYS):
+            elif unit == "math" and init.startswith(REPLAYS):
                 settings.pop("sfpu", None)
         return inits
 
@@ -107,7 +108,7 @@ class Threads:
         """The settings that hold from tile to tile, and so are made before the loop."""
         found = {unit: (init, what) for unit, init, what in self.needs}
         changed = {unit for unit, *setting in self.needs if found[unit] != tuple(setting)}
-        if "sfpu" in found and any(init.startswith(_REPLAYS) for _, init, _ in self.needs):
+        if "sfpu" in found and any(init.startswith(REPLAYS) for _, init, _ in self.needs):
             changed |= {"sfpu", "math"}
         return {unit: setting for unit, setting in found.items() if unit not in changed}
 
@@ -406,7 +407,7 @@ class StageTime:
 class ComputeTime:
     def __init__(self, schedule: Schedule, card: Card, phases: int) -> None:
         if not any(isinstance(node.op, block.ContractOp) for node in schedule.nodes):
-            phases = _ELEMENTWISE_PHASES
+            phases = FIDELITIES[ELEMENTWISE_FIDELITY]
         self.schedule, self.card = schedule, card
         stages = {node.stage for node in schedule.nodes if node.stage}
         self.stages = {stage: StageTime(stage, schedule, card, phases) for stage in stages}

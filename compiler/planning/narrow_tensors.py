@@ -35,10 +35,9 @@ def _is_index(value: SSAValue) -> bool:
 
 def _suits(op: Operation, position: int, functions: Mapping[str, func.FuncOp]) -> bool:
     """Whether the tile units make or read that result or operand of `op`, as a new tensor."""
-    if not isinstance(op, LaunchOp) or op.program_name not in functions:
+    if not placement.is_out_of_place(op, position, functions):
         return False
-    is_scalar = any(map(units.is_scalar, functions[op.program_name].body.ops))
-    return position >= op.overwritten and not is_scalar
+    return not any(map(units.is_scalar, functions[op.program_name].body.ops))
 
 
 def _may_be_narrow(value: SSAValue, functions: Mapping[str, func.FuncOp]) -> bool:

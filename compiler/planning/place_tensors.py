@@ -54,11 +54,10 @@ class Lifetimes:
 
     def of(self, value: SSAValue) -> range:
         """When a launch's result is needed. One that a loop reads must last to the loop's end."""
-        assert isinstance(value.owner, Operation)
+        assert isinstance(value.owner, Operation) and value.owner.parent is not None
         start = end = self.positions[value.owner]
-        for user in (use.operation for use in value.uses):
-            while user.parent is not value.owner.parent and (parent := user.parent_op()):
-                user = parent
+        for use in value.uses:
+            user = value.owner.parent.find_ancestor_op_in_block(use.operation) or use.operation
             end = max(end, self._last.get(user, self.positions[user]))
         return range(start, end + 1)
 

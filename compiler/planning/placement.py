@@ -1,7 +1,8 @@
 """Where a tensor is kept: from the layout in its type to the runtime's record of it, and back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
+from typing import TypeGuard
 
 from xdsl.dialects.builtin import ArrayAttr, IntAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
@@ -88,6 +89,11 @@ def cores_of(module: ModuleOp, card: Card) -> Callable[[str], Card]:
 
 def overwritten(op: Operation) -> int:
     return op.overwritten if isinstance(op, LaunchOp) else 0
+
+
+def is_out_of_place(op: object, position: int, programs: Container[str]) -> TypeGuard[LaunchOp]:
+    """Whether `op` launches one of `programs`, and does not overwrite that operand or result."""
+    return isinstance(op, LaunchOp) and op.program_name in programs and position >= op.overwritten
 
 
 def tensors_of(launch: Operation) -> list[SSAValue]:

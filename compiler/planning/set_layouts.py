@@ -41,16 +41,23 @@ def _retype(op: Operation, values: Sequence[SSAValue], types: Sequence[Attribute
         op.function_type = FunctionType.from_lists(op.body.block.arg_types, results)
 
 
+def drop_prefetch(dispatch: DispatchOp) -> None:
+    """Erase its arguments for the next launch's weight and for the copy, if it has them."""
+    if dispatch.prefetch is not None:
+        body = dispatch.body.block
+        body.erase_arg(body.args[-1])
+        body.erase_arg(body.args[dispatch.prefetch.data])
+        dispatch.prefetch = None
+
+
 def _match_prefetch(dispatch: DispatchOp, launch: program.LaunchOp) -> None:
     body, number = dispatch.body.block, len(launch.inputs) - 1
     if launch.prefetches and dispatch.prefetch is None:
         body.insert_arg(launch.inputs[-1].type, number)
         body.insert_arg(launch.outputs[-1].type, len(body.args))
         dispatch.prefetch = IntAttr(number)
-    elif dispatch.prefetch is not None and not launch.prefetches:
-        body.erase_arg(body.args[-1])
-        body.erase_arg(body.args[dispatch.prefetch.data])
-        dispatch.prefetch = None
+    elif not launch.prefetches:
+        drop_prefetch(dispatch)
 
 
 def _specialised(
@@ -106,16 +113,15 @@ def lay_out(module: ModuleOp, tensors: Mapping[SSAValue, Tensor], kernels: bool 
 
 
 def _is_asked_in_rows(value: SSAValue, functions: Mapping[str, func.FuncOp]) -> bool:
-    def is_ours(op: object, position: int) -> bool:
-        is_launch = isinstance(op, program.LaunchOp) and op.program_name in functions
-        return is_launch and isinstance(op, program.LaunchOp) and position >= op.overwritten
-
-    if not (isinstance(value, OpResult) and is_ours(launch := value.op, value.index)):
+    if not isinstance(value, OpResult):
         return False
-    assert isinstance(launch, program.LaunchOp)
+    if not placement.is_out_of_place(launch := value.op, value.index, functions):
+        return False
     made = graph.yielded(functions[launch.program_name].body)[value.index].owner
     asked = isinstance(made, graph.CopyOp) and made.row_major is not None
-    return asked and all(is_ours(use.operation, use.index) for use in value.uses)
+    return asked and all(
+        placement.is_out_of_place(use.operation, use.index, functions) for use in value.uses
+    )
 
 
 def _is_table(value: SSAValue, functions: Mapping[str, func.FuncOp]) -> bool:

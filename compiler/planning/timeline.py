@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ttc.compiler.codegen.nodes import Node, Scope, Stage
+from ttc.compiler.codegen.split_kernels import LARGE_BLOCK
 from ttc.compiler.planning import banks, links, locality
 from ttc.compiler.planning.compute_time import ComputeTime
 from ttc.compiler.planning.plan import Plan
@@ -15,7 +16,6 @@ from ttc.dialects.block import PAGE, Side
 from ttc.dialects.noc import SHORT_LINE
 from ttc.hardware.cards import Card
 
-_LARGE_BLOCK = 16
 _WRITES_IN_FLIGHT = 4
 
 # The simulator queues each packet. These stand for that queueing, and are fitted to its times.
@@ -227,10 +227,10 @@ class Timeline:
                 tiles *= self.work.compute.schedule.shares(node.scope.band, plan).blocks
             elif band := node.band_read(side is not None):
                 tiles *= self.work.compute.schedule.shares(band, plan).read
-            noc = move.is_early and 1 in plan.work_grid
+            noc = node.is_cached_vector and 1 in plan.work_grid
             noc |= bool(move.shard) and node.is_held_last(plan)
             noc = plan.writer_sends(side, grid, node.axes) if side else noc
-            found[noc, side, not side and tiles >= _LARGE_BLOCK and move].append((move, tiles))
+            found[noc, side, not side and tiles >= LARGE_BLOCK and move].append((move, tiles))
         return sorted(
             [(noc, side, moves) for (noc, side, _), moves in found.items()], key=lambda b: not b[1]
         )

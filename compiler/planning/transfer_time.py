@@ -76,9 +76,6 @@ class MoveTime:
         self.is_load = not isinstance(node.op, block.StoreOp)
         dims = len(block.tiles_of(node.op.results[0]).dims) if self.is_load else 0
         self.is_sharable = dims == 2 and tensor is not None
-        is_small = dims == 1 or tensor is None
-        self.is_early = is_small and transfer.is_cached and node.scope.parent is None
-        """Whether the writer loads it, if it does not multicast."""
         self.code_bytes = _MOVE_BYTES + _GUARD_BYTES * bool(transfer.guard)
         self.staging = self.shard = 0
         self.link = self.own_link = self.misses = 0.0

@@ -13,10 +13,12 @@ from ttc.compiler.collectives import stage
 from ttc.compiler.dispatch.builder import dispatches
 from ttc.compiler.graph.overlap_collectives import partner
 from ttc.compiler.planning import placement
+from ttc.compiler.planning.compute_time import ELEMENTWISE_FIDELITY
 from ttc.compiler.planning.cost_model import Costs, Loading
 from ttc.compiler.planning.locality import Shard
 from ttc.compiler.planning.plan import Plan
 from ttc.compiler.planning.search import Search, Shards, Space
+from ttc.compiler.planning.set_layouts import drop_prefetch
 from ttc.dialects import block, graph
 from ttc.dialects.dispatch import DispatchOp, Dst, Unit
 from ttc.dialects.program import Caller, LaunchOp, Reuse, ReuseAttr
@@ -35,7 +37,6 @@ _SLOWER = 1.2  # With more compute than this many launches of its own, a step is
 # A search takes a tenth of a second. It pays for a program that runs often, or that mostly waits.
 _SEARCHED_RUNS = 4
 _BRIEF_NS = 6000
-_ELEMENTWISE_PHASES = 3
 _COLLECTIVE_BYTES = 8000  # Of code, in a reader and a writer that have the vendor's fabric inlined.
 
 
@@ -102,7 +103,8 @@ class Kind:
         multiplies = any(isinstance(op, block.ContractOp) for op in ops)
         self.exact_phases = self.phases if multiplies else None
         """The fidelity that its stage must have."""
-        self.least_phases = _ELEMENTWISE_PHASES * (not multiplies and any(map(_has_phases, ops)))
+        is_elementwise = not multiplies and any(map(_has_phases, ops))
+        self.least_phases = FIDELITIES[ELEMENTWISE_FIDELITY] if is_elementwise else 0
         self.reuse = _reuse(launches)
         self._shards: Shards = tuple(
             Shard.of(placement.tensor_of(v)) for v in operands(launches[0])
@@ -235,11 +237,7 @@ def _as_step(source: DispatchOp, reuse: Reuse) -> DispatchOp:
     copy = source.clone()
     copy.plan = copy.grid = copy.cores = None
     copy.reuse = ReuseAttr(replace(reuse, neighbours=1))
-    if copy.prefetch is not None:
-        body = copy.body.block
-        body.erase_arg(body.args[-1])
-        body.erase_arg(body.args[copy.prefetch.data])
-        copy.prefetch = None
+    drop_prefetch(copy)
     for op in copy.body.ops:
         if isinstance(op, block.LoadOp):
             op.multicast = None
