@@ -88,8 +88,9 @@ class Printer:
         if grid := next(filter(None, (tensor_of(each).cores for each in (*tensors, *own))), None):
             self.taken.append(_GRID)
             # A stage of a pipeline takes the coordinates of the card, and no others.
-            first = len(self.definition.body.block.args) + sum(self.definition.grid_size)
-            first *= self.definition.cores is None
+            first = 0
+            if self.definition.cores is None:
+                first = len(self.definition.body.block.args) + sum(self.definition.grid_size)
             self._line(f"const Grid<{grid[0]}, {grid[1]}> {_GRID}({first});")
         for tensor in tensors:
             self._line(self._pages(tensor, f"get_common_arg_val<uint32_t>({tensor.index})"))
@@ -137,7 +138,8 @@ class Printer:
             headers.add("api/debug/dprint.h")
         if any(call.name == "erf_tile" for call in calls):
             lines.append("#define INP_FLOAT32  // Selects the accurate erf.")
-        lines += ["#include <cmath>"] * bool(self.definition.scalar) + ["#include <cstdint>"]
+        lines += ["#include <cmath>"] if self.definition.scalar else []
+        lines.append("#include <cstdint>")
         return "\n".join(lines + [f'#include "{header}"' for header in sorted(headers)])
 
     def _line(self, text: str) -> None:

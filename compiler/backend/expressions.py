@@ -99,7 +99,7 @@ def literal(text: str, dtype: str) -> str:
     if dtype == "i1":
         return "true" if bits else "false"
     if dtype not in elements.FLOATS:
-        return f"{TYPES[dtype]}({bits}u{'ll' * (bits >> 32 > 0)})"
+        return f"{TYPES[dtype]}({bits}{'ull' if bits >> 32 else 'u'})"
     if text.startswith("0x") or "inf" in text:
         return f"as<{TYPES[dtype]}>({bits:#x}{'ull' if dtype == 'f64' else 'u'})"
     return f"{TYPES[dtype]}({float(text)!r})"

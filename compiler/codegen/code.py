@@ -163,7 +163,8 @@ class Code:
         branch = scf.IfOp(self.holds(tests), [], regions[0], regions[1])
         self.add(branch)
         known = self._facts, self._failed
-        self._facts = self._facts.union(tests if holds else [-1 - tests[0]] * (len(tests) == 1))
+        if holds or len(tests) == 1:
+            self._facts = self._facts.union(tests if holds else [-1 - tests[0]])
         self._failed = self._failed if holds else (*self._failed, frozenset(tests))
         with self.inside(body):
             yield

@@ -78,7 +78,8 @@ def _chain(product: Node) -> Iterator[Node]:
 
 
 def _other(addition: Node, total: Node) -> Node:
-    return addition.args[addition.args[0] is total]
+    first, second, *_ = addition.args
+    return second if first is total else first
 
 
 def issued_from_pack(stages: Iterable[Stage]) -> Node | None:

@@ -37,7 +37,7 @@ class End:
         assert isinstance(definition, program.KernelsOp)
         (x, y, *own), (columns, rows) = op.args, (side.data for side in op.size)
         self.code, self.addressed = code, op.addressed is not None
-        self.suffix = "_loopback_src" * (op.loopback is not None)
+        self.suffix = "_loopback_src" if op.loopback else ""
         self.cores, self.others = columns * rows, columns * rows - (op.includes_self is not None)
         # After the tensors' addresses, the arguments are each column's NoC x, then each row's y.
         x += len(definition.body.block.args)

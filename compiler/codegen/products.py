@@ -114,7 +114,11 @@ class Product(LowerStage):
             shape = int(op.transposed), self.columns, self.rows, stride
             code.call("matmul_block", *self.tiles_of(operands, point), 0, *shape)
             return
-        call = "mul_tiles" + "_bcast_rows" * (tiles_of(op.rhs).dims != tiles_of(op.lhs).dims)
+        call = (
+            "mul_tiles"
+            if tiles_of(op.rhs).dims == tiles_of(op.lhs).dims
+            else "mul_tiles_bcast_rows"
+        )
         with self._slots(point) as (slot, place):
             code.call(call, *self.tiles_of(operands, place), slot)
 

@@ -109,7 +109,7 @@ class Rows(Move):
                 yield page + piece + 1, Expr(), ((piece + 1) * PAGE - offset) * size, left * size
 
     def _bounds(self, page: Expr) -> list[Expr]:
-        return [page, self.pages - 1 - page] * self.may_leave
+        return [page, self.pages - 1 - page] if self.may_leave else []
 
 
 class ReadRows(Rows):
@@ -171,7 +171,7 @@ class ReadRows(Rows):
     def patch(self) -> None:
         """Fill what was read only because it lies between other elements."""
         code, taps = self.code, {axis: self.sizes[axis] for axis in reversed(self.along[1:])}
-        within = {*taps, *[ROW] * self.is_dense}
+        within = {*taps, ROW} if self.is_dense else {*taps}
         cutting = [c for c in self.transfer.guard if within & variables([c]).keys()]
         if not cutting:
             return
@@ -256,7 +256,7 @@ class Reorder(LowerStage):
         code, call, wide = self.code, self.code.call, self.wide
         source, target = self.unpack.buffer.result, self.pack.buffer.result
         shape, narrows = f"{tiles}, {self.width}", self.pack.buffer.format.data == "uint16"
-        options = ", false, 32, false, true, false" * self.is_narrow
+        options = ", false, 32, false, true, false" if self.is_narrow else ""
         call("pack_untilize_dest_init", target, template=shape + options)
         with self.clamped(self.pack), self._groups() as first:
             with code.loop(self.width // tiles, "section") as section:

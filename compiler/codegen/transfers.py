@@ -254,7 +254,8 @@ def _plan(
         page, offset = flat // block.PAGE, flat % block.PAGE
     if kind == "load":
         for whole, part, size in zip(access.index, index, tensor.shape, strict=True):
-            inside += [part] * (whole.low < 0) + [size - 1 - part] * (whole.high >= size)
+            inside += [part] if whole.low < 0 else []
+            inside += [size - 1 - part] if whole.high >= size else []
     transfer = Transfer("elements", counts, position, page, offset, guard, tuple(inside))
 
     size = layout.element_bytes(tensor)
@@ -265,7 +266,7 @@ def _plan(
         if kind != "update" or all(_ends_in_padding(dim, access, tensor) for dim in ragged):
             # A short tile ends in padding.
             is_short = len(dims) == 2 and rows <= FACE and not tensor.block_format
-            used = is_short * ((counts[1] - 1) * FACE + rows) * FACE * size
+            used = ((counts[1] - 1) * FACE + rows) * FACE * size if is_short else 0
             return replace(transfer, mode="tile", is_cached=False, run_bytes=used)
     if may_tilize and tensor.layout == "row_major" and len(dims) == 2 and rows > _FEW_ROWS:
         is_plain = kind == "load" or (kind == "store" and not guard)
@@ -333,7 +334,7 @@ def _in_rows(
     below = [part for part in access.index if part.low < 0 and part not in access.guard]
     barred = variables([*uneven, *below]).keys() | {dims[0]}
     barred |= {dims[1]} & variables(access.guard).keys()
-    pitch = strides.get(dims[0], 0) * (dims[0] not in variables(uneven))
+    pitch = 0 if dims[0] in variables(uneven) else strides.get(dims[0], 0)
     chain: list[tuple[str, int]] = []
     lengths, axis, stride = [], dims[1], 1
     while (
@@ -396,7 +397,7 @@ def _stacked(
     def over(span: tuple[int, int]) -> Transfer | None:
         if rows % span[0] or runs % span[1]:
             return None
-        rest, length = {AT, ROW, *[RUN] * (span[1] > 1)}, math.prod(span) * FACE
+        rest, length = IN_TILE if span[1] > 1 else (ROW, AT), math.prod(span) * FACE
         row: dict[Hashable, Expr] = {
             ROW: var("first", rows // span[0]) * span[0] + var(ROW, span[0])
         }

@@ -93,7 +93,7 @@ def _reader_args(workers: Workers, chip: int, core: Core) -> tuple[int, ...]:
 
 def writer_args(words: Sequence[int], is_connected: bool) -> tuple[int, ...]:
     """They start with the place of the connection's own, which follow them."""
-    return is_connected * (1 + len(words)), *words
+    return 1 + len(words) if is_connected else 0, *words
 
 
 def mesh_program(
@@ -118,7 +118,7 @@ def mesh_program(
             name,
             (PlacedKernel(reader, cores, reading), PlacedKernel(writer, cores, writing)),
             (PlacedBuffer((buffer,), cores),),
-            (Semaphore(0, cores),) * (workers.phases > 1),
+            (Semaphore(0, cores),) if workers.phases > 1 else (),
             (Arguments("noc_x", columns), Arguments("noc_y", rows), Arguments("addresses")),
             sources=sources,
         )

@@ -75,7 +75,7 @@ def moves(kind: Collective, groups: Sequence[Sequence[int]]) -> tuple[Move, ...]
             for (i, chip), (j, target) in itertools.product(enumerate(group), repeat=2):
                 yield move(chip, j, [target], i)
         else:
-            yield move(group[0], 0, group[kind is Collective.PERMUTE :], 0)
+            yield move(group[0], 0, group[1:] if kind is Collective.PERMUTE else group, 0)
 
     return tuple(each for group in groups for each in of_group(group))
 

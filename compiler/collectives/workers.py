@@ -86,7 +86,7 @@ class Workers:
         held = (send.target.number + 1 for send in sends if send.target.tensor is Tensor.SCRATCH)
         self.scratch_pages = max(held, default=0) * plan.pages
         self.workers: dict[int, dict[Core, _Worker]] = defaultdict(dict)
-        own_rows = range((rows - 1) * plan.overlaps, rows)
+        own_rows = [rows - 1] if plan.overlaps else range(rows)
         self._cores, free = cores or router_cores(system, sends, plan.links, own_rows)
         # With too few cores left, those of the links copy too, when they have sent all.
         copiers = free[::-1] if len(free) >= plan.links else [*free, *self._cores.values()]
@@ -145,7 +145,7 @@ class Workers:
         first, second = worker.phases
         awaited = sum(bool(other.phases[0].senders) for other in beside.values())
         told = [at for at, other in beside.items() if other.phases[1].reads and first.senders]
-        return [*_table(told), awaited * bool(second.reads)]
+        return [*_table(told), awaited if second.reads else 0]
 
     def writes(self, chip: int, core: Core) -> list[int]:
         """The greeting, and then each phase."""

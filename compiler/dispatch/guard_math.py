@@ -61,8 +61,8 @@ def _is_moderate(value: SSAValue) -> bool:
     if function_of(value) in ("sqrt", "cbrt") or softmax.is_term(value):
         return True
     if function_of(value) in ("add", "mul", "max") and isinstance(op := value.owner, block.MapOp):
-        small = [arg for arg in op.args if abs(number_of(arg) or math.inf) <= 1]
-        return len(small) == 1 and _is_moderate(op.args[op.args[0] in small])
+        others = [arg for arg in op.args if not abs(number_of(arg) or math.inf) <= 1]
+        return len(others) == 1 and _is_moderate(others[0])
     sums = isinstance(value.owner, block.DstReduction | block.ReduceWithinOp | block.TransposeOp)
     return (sums or function_of(value) == "convert") and _is_moderate(source_of(value))
 

@@ -46,12 +46,12 @@ def _narrow(dispatch: DispatchOp) -> None:
             continue
         users = [use.operation for use in value.uses]
         is_vector = len(tiles_of(value).dims) < 2
+        passes_on = isinstance(op, block.BroadcastOp | block.TransposeOp)
         if isinstance(op, block.DstReduction) and op.fn.data == "max" and op.operands:
-            is_exact = isinstance(op, block.PoolOp) and _is_narrow(op.source)
-            maxima.update([value] * (not is_exact))
-        elif maxima.intersection(op.operands):
-            passes_on = isinstance(op, block.BroadcastOp | block.TransposeOp)
-            maxima.update([value] * (is_vector or passes_on))
+            if not (isinstance(op, block.PoolOp) and _is_narrow(op.source)):
+                maxima.add(value)
+        elif (is_vector or passes_on) and maxima.intersection(op.operands):
+            maxima.add(value)
         if is_vector or value in wide or value in maxima:
             continue
         # The matrix unit cuts a maximum to the format of its ones.

@@ -75,7 +75,8 @@ def _maxima(value: SSAValue, scores: SSAValue) -> Iterator[block.Reduction]:
             if isinstance(op, block.PoolOp | block.ReduceAcrossOp):
                 source = operand.owner
                 is_padded = isinstance(source, block.MaskOp) and source.value is scores
-                yield from [op] * (operand is scores or is_padded)
+                if operand is scores or is_padded:
+                    yield op
             else:
                 yield from _maxima(operand, scores)
 
@@ -187,7 +188,8 @@ class SkipMasked:
             scores, shift = shifted.operands[:2]
             axes = (axis for each in _maxima(shift, scores) for axis in each.reduced)
             self.zero[result] = self._shown(scores, axes, _has_floor(shift))
-            self.sums.update([result] * (bool(self.zero[result]) and _is_product(scores)))
+            if self.zero[result] and _is_product(scores):
+                self.sums.add(result)
         varying = [each for each in op.operands if number_of(_unconverted(each)) is None]
         keeps = _passes_on(op) or _function(op) in ("mul", "recip")
         # A constant factor could be zero.

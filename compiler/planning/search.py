@@ -171,7 +171,7 @@ class Space:
             return math.prod(found.trips), found.work_grid != plan.work_grid
 
         division = min(divisions, key=fit)
-        for each in (blocks, whole)[: 1 + (blocks != whole)]:
+        for each in [blocks] if blocks == whole else [blocks, whole]:
             yield self.option(self._plan(each, division), division, shards, l1_bytes)
 
     def _starts(self) -> Iterator[dict[str, int]]:

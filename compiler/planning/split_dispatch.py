@@ -96,8 +96,8 @@ def split(
             end = (start := first_gap(taken, size)) + size
             fits = value not in graph.yielded(main) and end <= room
             tensors[value] = tensor if fits else placement.in_dram(value)
-            offsets.append(start * fits)
-            taken += [(start, end)] * fits
+            offsets.append(start if fits else 0)
+            taken += [(start, end)] if fits else []
         op.set(offsets=offsets)
     outer = map(placement.tensor_of, (*launches[0].inputs, *launches[0].outputs))
     lay_out(pieces, tensors | dict(zip((*main.args, *graph.yielded(main)), outer, strict=True)))

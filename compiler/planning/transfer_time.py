@@ -165,11 +165,10 @@ class MoveTime:
         each = call + tests + self._step(RUN) * (runs > 1) + self._step(ROW) / runs
         if not transfer.is_cached:
             each += address / (1 if RUN in variables([transfer.page]) else runs)
+        if transfer.span == (1, 1):
+            return requests, requests * (each + _RUN)
         # A stack that fails its guard is filled by a request of its own.
-        return requests, requests * (each + _RUN) if transfer.span == (
-            1,
-            1,
-        ) else transfer.requests * (each + _STACK)
+        return requests, transfer.requests * (each + _STACK)
 
     def _patch(self) -> float:
         """Writing the fill wherever the guard fails in only a part of a tile."""

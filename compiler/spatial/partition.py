@@ -119,7 +119,7 @@ class Timetable:
         self._homes: dict[object, int] = {kind: n for n, kind in enumerate(share.homes)}
         self.stages: list[Stage] = [ProgramStage(count) for count in rows]
         has_links = sum(rows) < limits.card.grid[1]
-        self.stages += [LinkStage(1)] * has_links
+        self.stages += [LinkStage(1)] if has_links else []
         # A connection to the fabric takes two, after the pipeline's own.
         self._semaphores = 2 + len(self.stages) + 2 * has_links
         self.placed: list[Placed] = []
@@ -222,7 +222,7 @@ def _by_programs(steps: Sequence[Step], rows: int, limits: Limits) -> Iterator[S
     while left and (short := [kind for kind in homes if given[kind] < wanted[kind]]):
         given[max(short, key=lambda kind: runs[kind] * kind.work / given[kind])] += 1
         left -= 1
-    yield Share((*given.values(), *[left] * bool(left)), homes)
+    yield Share((*given.values(), left) if left else (*given.values(),), homes)
 
 
 def _shares(rows: int, most: int, stages: int) -> Iterator[tuple[int, ...]]:
