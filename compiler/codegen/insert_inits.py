@@ -21,6 +21,7 @@ from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ttc.compiler.codegen.code import trip_count
 from ttc.compiler.dispatch import sfpu
 from ttc.dialects import program
 from ttc.dialects.calls import Arg, CallOp, as_expr, as_value, call
@@ -139,10 +140,15 @@ def _visit(block: Block, state: State) -> None:
         for kept in list(state.values()):
             if not _lasts(kept, needs):
                 del state[kept.unit]
-        # A loop with a constant end runs at least once, so what holds at its end holds after it.
-        is_certain = isinstance(op, scf.ForOp) and isinstance(op.ub.owner, arith.ConstantOp)
+        # What holds at the end of a loop holds after it, if it is sure to run.
         for inner in (inner for region in op.regions for inner in region.blocks):
-            _visit(inner, state if is_certain else dict(state))
+            _visit(inner, state if _runs_at_least_once(op) else dict(state))
+
+
+def _runs_at_least_once(op: Operation) -> bool:
+    if not (isinstance(op, scf.ForOp) and isinstance(op.ub.owner, arith.ConstantOp)):
+        return False
+    return trip_count(op) > 0
 
 
 def _is_exception(op: scf.IfOp) -> bool:

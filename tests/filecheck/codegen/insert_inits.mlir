@@ -45,3 +45,23 @@ program.kernels @g() {semaphores = 0} do {
 // CHECK:       tile.sub_init(%half, %half, 1)
 // CHECK:       tile.reconfig_data_format_srcb(%whole)
 // CHECK-NEXT:  tile.sub_init(%whole, %whole, 1)
+
+// A loop of no trips leaves no setting behind.
+program.kernels @h() {semaphores = 0} do {
+  %half = cb.buffer "half"() {format = bfloat16, pages = 1} : !cb.buffer
+  program.kernel compute() do {
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    scf.for %i = %c0 to %c0 step %c1 : i32 {
+      tile.exp_tile(0)
+      tile.tanh_tile(0)
+    }
+    tile.tanh_tile(0)
+    tile.pack_tile(0, %half)
+  }
+}
+
+// CHECK-LABEL: @h
+// CHECK:       tile.tanh_tile(0)
+// CHECK:       tile.tanh_tile_init()
+// CHECK-NEXT:  tile.tanh_tile(0)
