@@ -16,7 +16,7 @@ from ttc.nn._distributing import MeshToTensor, TensorToMesh
 from ttc.nn._formats import BLOCK_FLOATS, Array, DataType, Layout
 from ttc.nn._jit import eager
 from ttc.nn._memory import MemoryConfig
-from ttc.nn._tensor import TRACING, StorageType, Tensor, TensorSpec, Tile
+from ttc.nn._tensor import StorageType, Tensor, TensorSpec, Tile, require_no_jit
 from ttc.nn._tracing import Spec, current
 from ttc.runtime.errors import UnsupportedError
 
@@ -66,9 +66,7 @@ def from_numpy(
     else:
         parts = mesh_mapper.shards(formats.as_array(array))
         tensor = Tensor._of_shards(list(map(converted, parts)))
-    tensor = tensor if device is None else tensor.to(device, memory_config)
-    # A traced function keeps this tensor for all its calls, so it gets a copy to change or free.
-    return clone(tensor) if device is not None and TRACING.get() else tensor
+    return tensor if device is None else tensor.to(device, memory_config)
 
 
 @checked()
@@ -123,8 +121,7 @@ def to_torch(
 def to_device(tensor: Tensor, device: Device, memory_config: MemoryConfig | None = None) -> Tensor:
     if tensor._device is device:
         return _restored("to_device", tensor, config=memory_config)
-    moved = tensor.to(device, memory_config)
-    return clone(moved) if TRACING.get() else moved
+    return tensor.to(device, memory_config)
 
 
 @checked()
@@ -290,6 +287,7 @@ def _require_alike(host: Tensor, other: Tensor) -> None:
 
 @checked()
 def copy_host_to_device_tensor(host_tensor: Tensor, device_tensor: Tensor, cq_id: Any = 0) -> None:
+    require_no_jit()
     _require_alike(host_tensor, device_tensor)
     device_tensor._on_device._require_no_capture("write to a tensor")
     sources, targets = host_tensor._parts, device_tensor._parts
@@ -302,6 +300,7 @@ def copy_host_to_device_tensor(host_tensor: Tensor, device_tensor: Tensor, cq_id
 def copy_device_to_host_tensor(
     device_tensor: Tensor, host_tensor: Tensor, blocking: bool = True, cq_id: Any = 0
 ) -> None:
+    require_no_jit()
     _require_alike(host_tensor, device_tensor)
     fetched = device_tensor.cpu()
     host_tensor._units, host_tensor._shards = fetched._units, fetched._shards

@@ -108,9 +108,10 @@ def allocate_tensor_on_device(
     mesh_device: Device,
     memory_config: MemoryConfig | None = None,
 ) -> Tensor:
-    return Spec(tuple(shape), dtype, layout, memory_config or DRAM_MEMORY_CONFIG).allocate(
-        mesh_device
-    )
+    if TRACING.get():
+        return full(shape, 0, dtype, layout, mesh_device, memory_config)
+    spec = Spec(tuple(shape), dtype, layout, memory_config or DRAM_MEMORY_CONFIG)
+    return spec.allocate(mesh_device)
 
 
 @_or_spec
@@ -152,8 +153,8 @@ def empty(
     device: Device | None = None,
     memory_config: MemoryConfig | None = None,
 ) -> Tensor:
-    if device is None or TRACING.get():
-        return full(shape, 0, dtype, layout, device, memory_config)
+    if device is None:
+        return full(shape, 0, dtype, layout)
     return allocate_tensor_on_device(shape, dtype, layout, device, memory_config)
 
 

@@ -21,14 +21,11 @@ Cache = OrderedDict[Hashable, Compiled]
 def _key(leaf: Any, numbers: dict[int, int]) -> Hashable:
     if isinstance(leaf, Tensor):
         leaf._stored  # noqa: B018
-        return (
-            Spec.of(leaf),
-            leaf._on_device.shape,
-            numbers.setdefault(id(leaf), len(numbers)),
-        )
+        device, number = leaf._on_device, numbers.setdefault(id(leaf), len(numbers))
+        return Spec.of(leaf), device.shape, device._card.grid, number
     if isinstance(leaf, float | slice | Config):
         return repr(leaf)
-    if hasattr(leaf, "shape") and not isinstance(leaf, np.generic):
+    if hasattr(leaf, "dtype") and not isinstance(leaf, np.generic):
         raise InvalidInputError(f"expected a ttnn tensor, not {type_name(leaf)}")
     if not isinstance(leaf, Hashable):
         raise InvalidInputError(

@@ -112,7 +112,12 @@ def dropout(
 def _generators(device: Device) -> Tensor:
     """The state of each user's. It is on the device, so that a trace draws new numbers."""
     if device._generators is None:
-        device._generators = Tensor(np.arange(_USERS), DataType.UINT32, device, Layout.TILE)
+        # It outlasts a function that is being traced.
+        token = TRACING.set(None)
+        try:
+            device._generators = Tensor(np.arange(_USERS), DataType.UINT32, device, Layout.TILE)
+        finally:
+            TRACING.reset(token)
     generators: Tensor = device._generators
     return generators
 

@@ -92,6 +92,12 @@ def _on_each_chip(
     return jax.shard_map(function, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False), whole
 
 
+def _saved(tensor: Tensor) -> Tensor:
+    copy = Spec.of(tensor).allocate(tensor._on_device)
+    move(tensor, copy)
+    return copy
+
+
 def _is_python(program: Program) -> bool:
     return any(lines.origins(placed.kernel.source) for placed in program.kernels)
 
@@ -155,11 +161,20 @@ class Compiled:
         """`tensors` are the inputs, and then the new results."""
         inputs = dict(zip(self.graph.inputs, tensors, strict=False))
         targets = tensors[len(inputs) :] + [inputs[value] for value in self.changed]
+        sources = [value for value, _ in self.outputs if value in inputs]
+        needed = {id(inputs[value]) for value in (*self.read, *sources)}
+        # Each result is made of what the inputs held at the call, so a copy over one comes last.
+        late = []
         for (value, _), target in zip(self.outputs, targets, strict=True):
-            if value in inputs:
+            if value in inputs and id(target) not in needed:
                 move(inputs[value], target)
+            elif value in inputs:
+                source = _saved(inputs[value]) if value in self.changed else inputs[value]
+                late.append((source, target))
         if self.computed:
             self._run(device, [inputs[v] for v in self.read], [targets[n] for n in self.computed])
+        for source, target in late:
+            move(source, target)
 
     def _run(self, device: Device, inputs: list[Tensor], targets: list[Tensor]) -> None:
         chips = tuple(chip.id() for chip in device._members if self.graph.mesh_shape)
@@ -229,9 +244,9 @@ class Compiled:
 
         That cannot wait for its result: it is updated, or copied to.
         """
-        written = [None] * len(self.new) + self.changed
-        values = (*self.read, *(written[number] for number in self.computed))
-        return [value in self.read and value in self.changed for value in values]
+        targets = [None] * len(self.new) + self.changed
+        written = [targets[number] for number in self.computed]
+        return [value in self.read and value in written for value in (*self.read, *written)]
 
     def _compile(
         self, target: str, l1_bytes: int, chips: tuple[int, ...], ports: list[Port]

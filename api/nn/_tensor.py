@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import Enum
 from importlib import import_module
 from itertools import cycle, zip_longest
+from numbers import Real
 from typing import Any, cast
 
 import numpy.typing as npt
@@ -26,6 +27,11 @@ from ttc.runtime.program import Buffer
 
 TRACING: ContextVar[Any] = ContextVar("tracing", default=None)
 """The graph that ops add themselves to, while a function is traced."""
+
+
+def require_no_jit() -> None:
+    if TRACING.get():
+        raise UnsupportedError("under jit this would run only once, as the function is traced")
 
 
 class Shape(tuple[int, ...]):
@@ -139,10 +145,7 @@ class Tensor:
         self._describe(array.shape, data_type or _data_type_of(array), layout or Layout.ROW_MAJOR)
         self._units: Units | None = formats.encode(array, self.dtype, self.layout)
         if device is not None:
-            self._allocate(device, mem_config)
-            for part in self._parts:
-                part._stored.write(self._units)
-            self._units = None
+            self._upload(device, mem_config, [self._units])
 
     def _describe(self, shape: Sequence[int], dtype: DataType, layout: Layout) -> None:
         if not isinstance(dtype, DataType) or not isinstance(layout, Layout):
@@ -182,6 +185,16 @@ class Tensor:
             shape = formats.units_shape(self.shape, self.dtype, self.layout)
             self._storage = Storage(simulator, shape, self.layout, self._config, buffer)
         device._tensors.add(self)
+
+    def _upload(self, device: Device, config: MemoryConfig | None, shards: list[Units]) -> None:
+        # A traced function keeps one tensor for all its calls, and each gets a copy to change.
+        graph, self._units = TRACING.get(), None
+        kept = Tensor._blank(self.shape, self.dtype, self.layout) if graph else self
+        kept._allocate(device, config)
+        for part, units in zip(kept._parts, cycle(shards)):
+            part._stored.write(units)
+        if graph:
+            graph.start_as(self, kept)
 
     @property
     def _parts(self) -> list["Tensor"]:
@@ -257,6 +270,8 @@ class Tensor:
         if self._units is not None:
             return self._units
         self._on_device._require_no_capture("read a tensor")
+        if (graph := TRACING.get()) and graph.has_written(self):
+            raise InvalidInputError("the tensor has no data: ttc.nn.jit has traced a write to it")
         return self._stored.read()
 
     @checked(name="Tensor.to")
@@ -266,9 +281,7 @@ class Tensor:
         moved = Tensor._blank(self.shape, self.dtype, self.layout)
         contents, chips = [part._contents() for part in self._parts], len(device._members) or 1
         require(len(contents) in (1, chips), f"{len(contents)} shards do not go on {chips} chips")
-        moved._allocate(device, mem_config)
-        for part, units in zip(moved._parts, cycle(contents)):
-            part._stored.write(units)
+        moved._upload(device, mem_config, contents)
         return moved
 
     def cpu(self, blocking: bool = True, cq_id: int | None = None) -> "Tensor":
@@ -364,10 +377,10 @@ class Tensor:
     __array_ufunc__ = __iter__ = None
 
     def __eq__(self, other: object) -> Any:
-        return _operator("eq")(self, other) if isinstance(other, Tensor | int | float) else False
+        return _operator("eq")(self, other) if isinstance(other, Tensor | Real) else False
 
     def __ne__(self, other: object) -> Any:
-        return _operator("ne")(self, other) if isinstance(other, Tensor | int | float) else True
+        return _operator("ne")(self, other) if isinstance(other, Tensor | Real) else True
 
     def __bool__(self) -> bool:
         """As in TT-NN, `if bias:` asks whether there is one. A condition would always hold."""

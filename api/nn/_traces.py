@@ -9,7 +9,7 @@ from typing import Any
 
 from ttc.nn._calls import checked, require
 from ttc.nn._device import Device
-from ttc.nn._tensor import Tensor
+from ttc.nn._tensor import Tensor, require_no_jit
 from ttc.nn._tracing import Spec
 
 Work = Callable[[list[Tensor]], object]
@@ -77,6 +77,7 @@ class Trace:
 
 def enqueue(device: Device, work: Work, given: Sequence[Tensor], made: Sequence[Tensor]) -> None:
     """Do `work` on the tensors `given` and the new ones `made`, now or whenever a trace runs."""
+    require_no_jit()
     if not DISPATCHES.get():
         return
     if device._capture is None:
@@ -109,6 +110,7 @@ def _captured(device: Device, trace_id: int) -> Any:
 
 @checked("blocking")
 def execute_trace(mesh_device: Device, trace_id: int) -> None:
+    require_no_jit()
     mesh_device._require_no_capture("execute another")
     _captured(mesh_device, trace_id).run(mesh_device)
 

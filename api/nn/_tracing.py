@@ -91,11 +91,17 @@ class Graph:
 
     def stand_in(self, spec: Spec, value: int) -> Tensor:
         assert self.device is not None
-        tensor = Tensor._blank(spec.shape, spec.dtype, spec.layout)
         config = completed(spec.checked().config, spec.shape, spec.layout, self.device._card.grid)
+        return self._traced(Tensor._blank(spec.shape, spec.dtype, spec.layout), config, value)
+
+    def _traced(self, tensor: Tensor, config: MemoryConfig, value: int) -> Tensor:
         tensor._device, tensor._config, tensor._is_traced = self.device, config, True
         self._values[id(tensor)] = tensor, value
         return tensor
+
+    def start_as(self, tensor: Tensor, original: Tensor) -> None:
+        """Make `tensor` a copy of `original`, anew at each call."""
+        self._traced(tensor, Spec.of(original).checked().config, self.value_of(original))
 
     def argument(self, tensor: Tensor) -> Tensor:
         self.use(tensor._on_device)
@@ -115,6 +121,13 @@ class Graph:
 
     def latest(self, tensor: Tensor) -> int:
         return self._values[id(tensor)][1]
+
+    def has_written(self, tensor: Tensor) -> bool:
+        """Whether an op has written to a real tensor, whose memory does not show that yet."""
+        return any(
+            self.latest(whole) != value and any(part is tensor for part in whole._shards or [whole])
+            for value, whole in self.inputs.items()
+        )
 
     def overwrite(self, tensor: Tensor, source: Tensor) -> Tensor:
         if tensor.shape != source.shape:

@@ -153,3 +153,39 @@ def test_a_python_kernel_on_other_layouts_and_under_jit(device):
 
     for function in (f, ttnn.jit(f)):
         equal(function(x, y).to_numpy(), -(2 * a + b))
+
+
+@pytest.mark.parametrize("through", [ttnn.clone, ttnn.identity, ttnn.abs])
+def test_a_copy_does_not_reach_what_was_read_before_it(device, through):
+    a, b, c = (put(np.full((32, 32), value), device) for value in (1, 2, 3))
+
+    @ttnn.jit
+    def rotate(a, b, c):
+        total, first, third = a + b + c, through(a), through(c)
+        ttnn.copy(b, a)
+        ttnn.copy(third, b)
+        ttnn.copy(first, c)
+        return total
+
+    equal([each.to_numpy()[5, 5] for each in (rotate(a, b, c), a, b, c)], [6, 2, 3, 1])
+
+
+def test_each_call_makes_its_tensors_anew(device):
+    ones = np.ones((32, 32), np.float32)
+
+    @ttnn.jit
+    def f(x, device):
+        made = ttnn.Tensor(ones, layout=TILE).to(device), ttnn.Tensor(ones, None, device, TILE)
+        out = ttnn.allocate_tensor_on_device(x.spec, device)
+        return ttnn.add(*(ttnn.add_(each, x) for each in made), output_tensor=out)
+
+    results = [f(put(ones * value, device), device) for value in (1, 2)]
+    equal([result.to_numpy()[5, 5] for result in results], [4, 6])
+
+
+def test_what_only_the_first_call_would_do_is_refused(device):
+    x = put(normal(32, 32), device)
+    with pytest.raises(ttc.UnsupportedError, match="only once"):
+        ttnn.jit(lambda: ttnn.copy_host_to_device_tensor(x.cpu(), x))()
+    with pytest.raises(ttc.InvalidInputError, match="traced a write"):
+        ttnn.jit(lambda: ttnn.add_(x, 1).to_numpy())()
