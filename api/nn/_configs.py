@@ -142,9 +142,9 @@ Conv1dConfig = Conv2dConfig
 
 
 class Conv3dConfig(Config):
-    USED: ClassVar = {"C_in_block": 0}
+    USED: ClassVar = {"C_in_block": 0, "dilation": (1, 1, 1)}
     HINTS = (
-        "weights_dtype output_layout T_out_block W_out_block H_out_block C_out_block dilation "
+        "weights_dtype output_layout T_out_block W_out_block H_out_block C_out_block "
         "alignment compute_with_storage_grid_size enable_fp32_operand_split"
     )
 

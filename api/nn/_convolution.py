@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import jax.numpy as jnp
@@ -129,7 +130,7 @@ def conv2d(
     result = _conv2d(x, weight, bias, *settings, output_layout=config["output_layout"], **options)
     if config["deallocate_activation"]:
         x.deallocate()
-    extras = [size] * return_output_dim + [(weight, bias)] * return_weights_and_bias
+    extras = list(compress((size, (weight, bias)), (return_output_dim, return_weights_and_bias)))
     return (result, *extras) if extras else result
 
 
@@ -310,14 +311,16 @@ def conv3d(
     **options: Any,
 ) -> Any:
     """The weight has five dimensions, or is from `prepare_conv3d_weights`."""
-    weight, block = weight_tensor, vars(config or Conv3dConfig())["C_in_block"]
+    weight, settings = weight_tensor, vars(config or Conv3dConfig())
+    block, dilations = settings["C_in_block"], {tuple(dilation), tuple(settings["dilation"])}
+    require(len(dilations - {(1, 1, 1)}) < 2, "the config has another dilation")
     if weight.shape.rank == 5:
         weight = prepare_conv3d_weights(
             weight_tensor=weight, groups=groups, C_in_block=block, device=input_tensor._on_device
         )
     require(weight.shape[-1] == output_channels, f"the weight has {weight.shape[-1]} outputs")
     block = block or weight.shape[-2] // math.prod(kernel_size)
-    window = kernel_size, block, stride, padding, dilation, padding_mode
+    window = kernel_size, block, stride, padding, max(dilations), padding_mode
     return _conv3d(input_tensor, weight, bias_tensor, *window, **options)
 
 

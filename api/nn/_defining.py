@@ -64,23 +64,31 @@ def is_float(array: Any) -> bool:
 
 
 def activated(x: Array, activations: Any) -> Array:
-    """One activation or a list of them, each a name, a `UnaryOpType` or a `UnaryWithParam`."""
-    for each in activations if isinstance(activations, list | tuple) else [activations]:
-        if each is None or each == "":
-            continue
-        kind, params = (
-            (each.op_type, each.params) if isinstance(each, UnaryWithParam) else (each, ())
-        )
-        name = str(getattr(kind, "name", kind)).upper().removesuffix("_APPROX")
-        if name not in UnaryOpType.__members__:
-            raise UnsupportedError(f"there is no activation {each!r}")
-        function = FUNCTIONS[OPS_OF_ACTIVATIONS.get(name, name.lower())]
-        if name == "GELU_TANH":
-            function = functools.partial(function, variant=GeluVariant.Tanh)
-        # The parameter of these only asks for an approximation.
-        takes = "GELU" not in name and len(inspect.signature(function).parameters) > 1
-        x = function(x, *params * takes)
-    return x
+    """One activation or a list of them.
+
+    Each is a name, a `UnaryOpType`, a `UnaryWithParam`, or the arguments of that as a tuple.
+    """
+    match activations:
+        case [UnaryOpType() as kind, int() | float(), *_]:
+            return activated(x, UnaryWithParam(kind, *activations[1:]))
+        case [*several]:
+            return functools.reduce(activated, several, x)
+        case None | "":
+            return x
+        case UnaryWithParam(op_type=kind, params=params):
+            pass
+        case _:
+            kind, params = activations, ()
+    name = str(getattr(kind, "name", kind)).upper().removesuffix("_APPROX")
+    if name not in UnaryOpType.__members__:
+        raise UnsupportedError(f"there is no activation {activations!r}")
+    function = FUNCTIONS[OPS_OF_ACTIVATIONS.get(name, name.lower())]
+    if name == "GELU_TANH":
+        return function(x, GeluVariant.Tanh)
+    # The parameters of these only ask for an approximation.
+    if name == "GELU" or len(inspect.signature(function).parameters) == 1:
+        return function(x)
+    return function(x, *params)
 
 
 def _whole(value: Any, dtype: DataType) -> Any:

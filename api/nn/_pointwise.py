@@ -332,7 +332,8 @@ OPS = {
 }
 OPS |= {name: define(name, FUNCTIONS[other]) for name, other in _SYNONYMS.items()}
 OPS |= {
-    f"{name}_": define(f"{name}_", FUNCTIONS[name], in_place=True) for name in _IN_PLACE.split()
+    f"{name}_": define(f"{name}_", FUNCTIONS[name], in_place=True, widens=name not in EXACT)
+    for name in _IN_PLACE.split()
 }
 OPS["plus_one"] = define("plus_one", _plus_one, in_place=True)
 OPS["dequantize"] = define("dequantize", _dequantized, dtype=DataType.BFLOAT16)

@@ -9,7 +9,7 @@ from ttc.nn import _algebra, _movement, _pointwise
 from ttc.nn import _profiler as profiler
 from ttc.nn._caches import paged_fill_cache, paged_update_cache
 from ttc.nn._calls import checked, refusing, require
-from ttc.nn._configs import Config, UnaryWithParam
+from ttc.nn._configs import Config
 from ttc.nn._convolution import conv3d, prepare_conv3d_weights
 from ttc.nn._defining import Array, define, op
 from ttc.nn._formats import DataType
@@ -64,8 +64,6 @@ def minimal_matmul(
     config: Config | None = None,
     **options: Any,
 ) -> Any:
-    if isinstance(fused_activation, tuple):
-        fused_activation = UnaryWithParam(*fused_activation)
     options |= {"bias": bias_tensor, "activation": fused_activation, "program_config": config}
     return _algebra.OPS["linear"](input_tensor, weight_tensor, **options)
 

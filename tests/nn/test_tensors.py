@@ -304,3 +304,26 @@ def test_a_freed_tensor_and_a_closed_device(device, use):
         use(y)
     with pytest.raises(INVALID, match="closed"):
         put(normal(32, 32), device)
+
+
+def test_a_comparison_is_the_same_in_every_spelling(device):
+    x = put([0.1, 1], device)
+    equal((x == np.float32(1)).to_numpy(), [0, 1])
+    equal([ttnn.eq(x, 0.1).to_numpy(), ttnn.eq_(x, 0.1).to_numpy()], [[1, 0]] * 2)
+
+
+def test_an_activation_and_its_parameter_may_be_a_pair(device):
+    result = ttnn.add(put([-5, 1], device), 1, activations=[(ttnn.UnaryOpType.LEAKY_RELU, 0.5)])
+    equal(result.to_numpy(), [-2, 2])
+
+
+def test_conv3d_follows_the_dilation_of_its_config(device):
+    x = put(np.arange(3).reshape(1, 3, 1, 1, 1), device, layout=ROWS)
+    result = ttnn.experimental.conv3d(
+        input_tensor=x,
+        weight_tensor=ttnn.ones((1, 1, 2, 1, 1)),
+        config=ttnn.Conv3dConfig(dilation=[2, 1, 1]),
+        output_channels=1,
+        kernel_size=[2, 1, 1],
+    )
+    equal(result.to_numpy().ravel(), [2])
