@@ -186,6 +186,10 @@ class Kernel:
 
 
 def _run(call: Call, arrays: list[Any]) -> list[Any]:
+    given = dict(zip(call.tensors, arrays, strict=True))
+    for a, b in itertools.combinations(call.written, 2):
+        if given[a] is given[b] and not isinstance(given[a], jax.Array | jax.ShapeDtypeStruct):
+            raise InvalidInputError(f"{call.__name__} writes {a} and {b}, which are one tensor")
     if any(type(array).__module__.startswith("ttc.nn") for array in arrays):
         from ttc.nn._jit import call_kernel
 
@@ -227,10 +231,8 @@ def from_numpy(call: Call, arrays: list[Any]) -> list[Any]:
     arrays = [
         np.zeros(a.shape, a.dtype) if isinstance(a, jax.ShapeDtypeStruct) else a for a in arrays
     ]
-    results, given = (
-        call.executables[target].run(*arrays),
-        dict(zip(call.tensors, arrays, strict=True)),
-    )
+    results = call.executables[target].run(*arrays)
+    given = dict(zip(call.tensors, arrays, strict=True))
     for position, name in enumerate(call.written):
         if isinstance(given[name], np.ndarray) and given[name].flags.writeable:
             given[name][...] = results[position]

@@ -242,7 +242,54 @@ def printed():
     return printing, [x], [], x * 2, 0
 
 
+@ttl.operation(grid=(2, 1))
+def normalised(x, out, centres):
+    """The sums of a row add up in a buffer that compute both fills and drains."""
+    width = tiles(x)[1]
+    given, sums, squares, made = [ttl.make_dataflow_buffer_like(x, (1, 1)) for _ in range(4)]
+
+    def mean(total):
+        return ttl.block.broadcast(total * (1 / x.shape[1]), dims=[1], shape=(1, 1))
+
+    @ttl.datamovement()
+    def read():
+        for column in range(2 * width):
+            with given.reserve() as block:
+                ttl.copy(x[ttl.node(dims=1), column % width], block).wait()
+
+    @ttl.compute()
+    def work():
+        with sums.reserve() as first, squares.reserve() as second:
+            first.store(ttl.block.fill(0, shape=(1, 1)))
+            second.store(ttl.block.fill(0, shape=(1, 1)))
+            for _ in range(width):
+                with given.wait() as block:
+                    first += ttl.math.reduce_sum(block, dims=[1], shape=(1, 1))
+                    second += ttl.math.reduce_sum(block * block, dims=[1], shape=(1, 1))
+        with sums.wait() as first, squares.wait() as second:
+            centre = mean(first) if centres else ttl.block.fill(0, shape=(1, 1))
+            scale = ttl.math.rsqrt(mean(second) - centre * centre)
+            for _ in range(width):
+                with given.wait() as block, made.reserve() as result:
+                    result.store((block - centre) * scale)
+
+    @ttl.datamovement()
+    def write():
+        for column in range(width):
+            with made.wait() as block:
+                ttl.copy(block, out[ttl.node(dims=1), column]).wait()
+
+
+def norm(dtype, centres, tolerance):
+    x = (normal(64, 160) + 1).astype(dtype)
+    y = x.astype(np.float64)
+    y = y - y.mean(1, keepdims=True) if centres else y
+    return normalised, [x], [centres], y / np.sqrt((y * y).mean(1, keepdims=True)), tolerance
+
+
 CASES = {
+    "layer_norm": lambda: norm(np.float32, True, 1e-5),
+    "rms_norm": lambda: norm(bfloat16, False, 0.03),
     "elements_f32": lambda: elements(np.float32),
     "elements_bf16": lambda: elements(bfloat16),
     "held_f32": lambda: held(np.float32),

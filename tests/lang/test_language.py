@@ -8,6 +8,7 @@ import pytest
 from lang.cases import assert_close, normal
 from ml_dtypes import bfloat16
 
+import ttc
 from ttc import lang
 from ttc.lang import CircularBuffer, compute, core, grid_size, kernel, pop, push, reader, writer
 
@@ -271,3 +272,26 @@ def test_a_kernel_follows_the_values_that_it_reaches():
 
     for settings.scale, table[0] in [(2.0, 1), (3.0, 1), (3.0, 5)]:
         check(scaled, scaled, A, B)
+
+
+def test_a_kernel_follows_classes_methods_slots_and_large_arrays():
+    class Settings:
+        __slots__ = ("table",)
+        scale = 2.0
+
+        def offset(self):
+            return self.table[0]
+
+    def scaled(a, _):
+        return a * settings.scale + settings.offset()
+
+    settings = Settings()
+    settings.table = np.zeros(5000, np.float32)
+    for Settings.scale, settings.table[0] in [(2.0, 1), (3.0, 1), (3.0, 5)]:
+        check(scaled, scaled, A[:32, :32], B[:32, :32])
+
+
+def test_one_tensor_cannot_take_two_results():
+    x = np.zeros((64, 128), np.float32)
+    with pytest.raises(ttc.InvalidInputError, match="shifted and gathered, which are one tensor"):
+        exchange(x, *[np.zeros((128, 128), np.float32)] * 2)

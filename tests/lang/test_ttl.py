@@ -190,6 +190,7 @@ def test_work_is_shared_as_in_tt_lang():
         ("from 0 to 1, not 2", {"read": "ttl.copy(x[0, node + 1], a.reserve()) #"}),
         ("use ttl.block.broadcast", {"work": "a.wait() + ttl.block.fill(1, (2, 1)) #"}),
         (r"belongs in a @ttl.compute\(\)", {"write": "b.wait() * 2 #"}),
+        ("compared by ttl.math.eq", {"work": "k = a.wait(); b.reserve().store(k * (k != 0)) #"}),
         ("is for a block from reserve", {"work": "a.wait().push() #"}),
         ("written inside if_src", {"read": "net.if_dst(lambda p: ttl.copy(a.reserve(), p)) #"}),
         ("a core to send to", {"read": RECEIVE + " #; " + RIGHT["read"]}),

@@ -96,6 +96,14 @@ class Operand:
     def __len__(self) -> int:
         return math.prod(self.shape)
 
+    def __eq__(self, other: object) -> bool:
+        # Python would compare identities, and a kernel would compute with False.
+        if isinstance(other, Operand | Index | numbers.Real):
+            raise UnsupportedError("blocks are compared by ttl.math.eq, ne, lt and gt")
+        return NotImplemented
+
+    __hash__ = object.__hash__
+
     def __bool__(self) -> NoReturn:
         raise UnsupportedError("a block has no single truth value: choose with ttl.block.where")
 
