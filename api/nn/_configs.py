@@ -166,3 +166,11 @@ class NormProgramConfig(Config):
 
     USED: ClassVar = {"compute_with_storage_grid_size": None, "inplace": False}
     HINTS = "subblock_w block_h block_w legacy_reduction legacy_rsqrt use_welford"
+
+
+SoftmaxDefaultProgramConfig = SoftmaxShardedMultiCoreProgramConfig = NormProgramConfig
+LayerNormDefaultProgramConfig = LayerNormShardedMultiCoreProgramConfig = NormProgramConfig
+Conv2dSliceConfig = Op2DSliceConfig
+Conv2dL1Full, Conv2dDRAMSliceHeight, Conv2dDRAMSliceWidth = Op2DSliceConfig.SliceTypeEnum
+Op2DL1Full, Op2DDRAMSliceHeight, Op2DDRAMSliceWidth = Op2DSliceConfig.SliceTypeEnum
+Conv2dL1FullSliceConfig = Op2DL1FullSliceConfig = Op2DSliceConfig(slice_type=Op2DL1Full)

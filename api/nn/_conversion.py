@@ -64,7 +64,7 @@ def from_numpy(
     if mesh_mapper is None:
         tensor = converted(array)
     else:
-        parts = mesh_mapper.shards(formats.as_array(array))
+        parts = mesh_mapper._shards(formats.as_array(array))
         tensor = Tensor._of_shards(list(map(converted, parts)))
     return tensor if device is None else tensor.to(device, memory_config)
 
@@ -93,7 +93,7 @@ def to_numpy(tensor: Tensor, mesh_composer: MeshToTensor | None = None) -> Array
     """bfloat16 and the block formats come back as float32."""
     if mesh_composer is None:
         return tensor.to_numpy()
-    return mesh_composer.joined([part.to_numpy() for part in tensor._parts])
+    return mesh_composer._joined([part.to_numpy() for part in tensor._parts])
 
 
 @checked("device")

@@ -39,7 +39,7 @@ class TensorToMesh:
     dims: tuple[int | None, ...]
     """That which each axis of the mesh splits, if any."""
 
-    def shards(self, array: Array) -> list[Array]:
+    def _shards(self, array: Array) -> list[Array]:
         parts = [array]
         for count, dim in zip(self.shape, self.dims, strict=True):
             if dim is None:
@@ -58,7 +58,7 @@ class MeshToTensor:
     shape: MeshShape
     dims: tuple[int, ...]
 
-    def joined(self, parts: list[Array]) -> Array:
+    def _joined(self, parts: list[Array]) -> Array:
         count = self.shape.mesh_size()
         require(len(parts) == count, f"the composer joins {count} shards, not {len(parts)}")
         for count, dim in zip(self.shape[::-1], self.dims[::-1], strict=True):
@@ -143,12 +143,12 @@ def from_host_shards(tensors: Sequence[Tensor], mesh_shape: Sequence[int]) -> Te
 def distribute_tensor(
     tensor: Tensor, mapper: TensorToMesh, mesh_device: Device | None = None
 ) -> Tensor:
-    parts = mapper.shards(tensor.to_numpy())
+    parts = mapper._shards(tensor.to_numpy())
     spread = Tensor._of_shards([Tensor(x, tensor.dtype, layout=tensor.layout) for x in parts])
     return spread if mesh_device is None else spread.to(mesh_device)
 
 
 @checked()
 def aggregate_tensor(tensor: Tensor, composer: MeshToTensor) -> Tensor:
-    whole = composer.joined([part.to_numpy() for part in tensor._parts])
+    whole = composer._joined([part.to_numpy() for part in tensor._parts])
     return Tensor(whole, tensor.dtype, layout=tensor.layout)

@@ -144,3 +144,23 @@ GetNumAvailableDevices = GetNumPCIeDevices = get_num_devices
 @checked()
 def set_fabric_config(config: FabricConfig, *settings: Any, **named: Any) -> None:
     """The simulated fabric is always up, and each collective chooses its own routes."""
+
+
+def init_distributed_context() -> None:
+    """One process drives all the simulated chips, so there is no other to find."""
+
+
+def distributed_context_is_initialized() -> bool:
+    return True
+
+
+def distributed_context_get_rank() -> int:
+    return 0
+
+
+def distributed_context_get_size() -> int:
+    return 1
+
+
+def distributed_context_barrier() -> None:
+    """The one process has arrived."""

@@ -1,5 +1,6 @@
 """TT-NN's `device` namespace."""
 
+from ttc.nn import _device
 from ttc.nn._calls import refusing
 from ttc.nn._configs import init_device_compute_kernel_config
 from ttc.nn._device import (
@@ -9,7 +10,6 @@ from ttc.nn._device import (
     DispatchCoreConfig,
     DispatchCoreType,
     close_device,
-    get_arch_name,
     manage_device,
     open_device,
     synchronize_device,
@@ -36,7 +36,6 @@ __all__ = [
     "SetDefaultDevice",
     "close_device",
     "dump_device_memory_state",
-    "get_arch_name",
     "get_memory_view",
     "init_device_compute_kernel_config",
     "is_blackhole",
@@ -49,7 +48,7 @@ __getattr__ = refusing("ttnn.device")
 
 
 def is_blackhole(device: Device | None = None) -> bool:
-    return device.arch() is Arch.BLACKHOLE if device else get_arch_name() == "blackhole"
+    return device.arch() is Arch.BLACKHOLE if device else _device.get_arch_name() == "blackhole"
 
 
 def is_wormhole_b0(device: Device | None = None) -> bool:

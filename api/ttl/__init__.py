@@ -14,7 +14,7 @@ from ttc.hardware.formats import TILE as _TILE
 from ttc.nn import ROW_MAJOR_LAYOUT, TILE_LAYOUT
 from ttc.nn._calls import refusing as _refusing
 from ttc.ttl import block, math, utils
-from ttc.ttl._operation import Operation, operation
+from ttc.ttl._operation import operation
 
 __version__ = "1.1.6"
 TILE_SHAPE = (_TILE, _TILE)
@@ -33,7 +33,6 @@ __all__ = [
     "Block",
     "DataflowBuffer",
     "GroupTransfer",
-    "Operation",
     "Pipe",
     "PipeNet",
     "Transfer",
