@@ -105,7 +105,7 @@ def _or_complex(name: str, of_complex: Function) -> Function:
     def forward(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
         if isinstance(a, ComplexTensor):
             return of_complex(a, b)
-        return FUNCTIONS[name](a, b, *[rounding_mode] * (name == "div"))
+        return FUNCTIONS[name](a, b, rounding_mode) if rounding_mode else FUNCTIONS[name](a, b)
 
     return _backward(forward, 2)
 
@@ -136,7 +136,8 @@ def _assign_bw(
     b: Array = None,
     are_required_outputs: Sequence[bool] = (True,) * 2,
 ) -> list[Array]:
-    return [grad_tensor if wants else None for wants in are_required_outputs][: 1 + (b is not None)]
+    gradients = [grad_tensor if wants else None for wants in are_required_outputs]
+    return gradients[:1] if b is None else gradients
 
 
 _FUNCTIONS: dict[str, Function] = {
@@ -155,7 +156,7 @@ _FUNCTIONS: dict[str, Function] = {
         ),
         1,
     ),
-    "div_no_nan": _backward(lambda x, scalar: x * (scalar and 1 / scalar), 1),
+    "div_no_nan": _backward(lambda x, scalar: x * (1 / scalar if scalar else scalar), 1),
     "hardtanh": _backward(lambda x, min=-1.0, max=1.0: x * ((x > min) & (x < max)), 1),
     "logit": _backward(lambda x: FUNCTIONS["logit"](x), 1),
     "logiteps": _backward(_logit_within, 1),

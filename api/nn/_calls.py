@@ -91,11 +91,13 @@ def invoked(
     is_users, token = not _is_inside.get(), _is_inside.set(True)
     try:
         with placed(name):
-            for before in BEFORE * is_users:
+            if not is_users:
+                return function(*args, **kwargs)
+            for before in list(BEFORE):
                 before(name, args, kwargs)
-            given, named = signatures.conformed(name, args, kwargs) if is_users else (args, kwargs)
+            given, named = signatures.conformed(name, args, kwargs)
             result = function(*given, **named)
-            for after in AFTER * is_users:
+            for after in list(AFTER):
                 after(name, args, kwargs, result)
             return result
     finally:

@@ -13,7 +13,7 @@ from ttc.nn import _formats as formats
 from ttc.nn._calls import checked, require, type_name
 from ttc.nn._device import Device
 from ttc.nn._distributing import MeshToTensor, TensorToMesh
-from ttc.nn._formats import BLOCK_FLOATS, Array, DataType, Layout
+from ttc.nn._formats import BLOCK_FLOATS, DataType, HostArray, Layout
 from ttc.nn._jit import eager
 from ttc.nn._memory import MemoryConfig
 from ttc.nn._tensor import StorageType, Tensor, TensorSpec, Tile, require_no_jit
@@ -23,10 +23,10 @@ from ttc.runtime.errors import UnsupportedError
 _TORCH_TYPES = {"float64": "float32", "float16": "bfloat16", "int64": "uint32", "int16": "uint16"}
 
 
-def _restored(name: str, tensor: Tensor, always: bool = False, **changes: Any) -> Tensor:
+def _converted(name: str, tensor: Tensor, always: bool = False, **changes: Any) -> Tensor:
     """`tensor` with another `dtype`, `layout` or `config`. Without a change, it is itself."""
     if tensor._device is None and tensor._shards:
-        return Tensor._of_shards([_restored(name, shard, **changes) for shard in tensor._shards])
+        return Tensor._of_shards([_converted(name, shard, **changes) for shard in tensor._shards])
     if tensor._device is None:
         dtype, layout = (changes.get(key) or getattr(tensor, key) for key in ("dtype", "layout"))
         return Tensor(tensor.to_numpy(), dtype, layout=layout)
@@ -38,7 +38,7 @@ def _restored(name: str, tensor: Tensor, always: bool = False, **changes: Any) -
 
 @cache
 def _named(name: str) -> Callable[..., Tensor]:
-    return eager(lambda tensor, **changes: current().restored(tensor, **changes), name)
+    return eager(lambda tensor, **changes: current().converted(tensor, **changes), name)
 
 
 @checked("preserve_nan_values", "enable_bfloat_opt")
@@ -89,7 +89,7 @@ def from_torch(
 
 
 @checked()
-def to_numpy(tensor: Tensor, mesh_composer: MeshToTensor | None = None) -> Array:
+def to_numpy(tensor: Tensor, mesh_composer: MeshToTensor | None = None) -> HostArray:
     """bfloat16 and the block formats come back as float32."""
     if mesh_composer is None:
         return tensor.to_numpy()
@@ -120,7 +120,7 @@ def to_torch(
 @checked()
 def to_device(tensor: Tensor, device: Device, memory_config: MemoryConfig | None = None) -> Tensor:
     if tensor._device is device:
-        return _restored("to_device", tensor, config=memory_config)
+        return _converted("to_device", tensor, config=memory_config)
     return tensor.to(device, memory_config)
 
 
@@ -141,7 +141,7 @@ def to_layout(
     """No result depends on what a tile's padding holds, so `pad_value` changes nothing."""
     if layout is Layout.ROW_MAJOR and dtype is None and tensor.dtype in BLOCK_FLOATS:
         dtype = DataType.BFLOAT16
-    return _restored("to_layout", tensor, layout=layout, dtype=dtype, config=memory_config)
+    return _converted("to_layout", tensor, layout=layout, dtype=dtype, config=memory_config)
 
 
 @checked()
@@ -154,7 +154,7 @@ def to_memory_config(
     require(tensor._device, "the tensor is on the host")
     if output_tensor is not None:
         return copy(tensor, output_tensor)
-    return _restored("to_memory_config", tensor, config=memory_config, dtype=dtype)
+    return _converted("to_memory_config", tensor, config=memory_config, dtype=dtype)
 
 
 @checked()
@@ -171,20 +171,20 @@ def typecast(
         require(output_tensor.dtype is (output_dtype or dtype), "dtype is not the output's")
         return copy(input_tensor, output_tensor)
     changes = {"dtype": output_dtype or dtype, "config": memory_config}
-    return _restored("typecast", input_tensor, True, **changes)
+    return _converted("typecast", input_tensor, True, **changes)
 
 
 @checked("compute_kernel_config")
 def clone(
     input: Tensor, *, dtype: DataType | None = None, memory_config: MemoryConfig | None = None
 ) -> Tensor:
-    return _restored("clone", input, True, dtype=dtype, config=memory_config)
+    return _converted("clone", input, True, dtype=dtype, config=memory_config)
 
 
 @checked()
 def reallocate(tensor: Tensor, memory_config: MemoryConfig | None = None) -> Tensor:
     """A copy in a new place. The tensor itself is freed."""
-    moved = _restored("reallocate", tensor, True, config=memory_config)
+    moved = _converted("reallocate", tensor, True, config=memory_config)
     tensor.deallocate()
     return moved
 
@@ -203,7 +203,7 @@ def to_dtype(tensor: Tensor, dtype: DataType) -> Tensor:
         limits = np.iinfo(dtype.value)
         values = tensor.to_numpy().astype(np.float64).clip(limits.min, limits.max)
         return Tensor(values.astype(dtype.value), dtype, layout=tensor.layout)
-    return _restored("to_dtype", tensor, dtype=dtype, layout=layout)
+    return _converted("to_dtype", tensor, dtype=dtype, layout=layout)
 
 
 def _relayout(name: str, layout: Layout) -> Callable[..., Tensor]:
@@ -249,7 +249,7 @@ def untilize_with_unpadding(
 
 def _copy(source: Tensor, target: Tensor) -> Tensor:
     graph = current()
-    return graph.overwrite(target, graph.restored(source, dtype=target.dtype))
+    return graph.overwrite(target, graph.converted(source, dtype=target.dtype))
 
 
 _copy_op = eager(_copy, "copy")

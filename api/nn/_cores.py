@@ -102,7 +102,7 @@ def whole_grid(grid: CoreCoord | CoreGrid | CoreRangeSet) -> CoreRangeSet:
     return CoreRangeSet([CoreRange(CoreCoord(0, 0), CoreCoord(grid.x - 1, grid.y - 1))])
 
 
-def _ranges_of(cores: list[CoreCoord], row_wise: bool) -> CoreRangeSet:
+def ranges_of(cores: list[CoreCoord], row_wise: bool) -> CoreRangeSet:
     """Runs along a row or a column, of which equal ones side by side are joined."""
     ranges = [CoreRange(core, core) for core in cores]
     for dx, dy in ((1, 0), (0, 1))[:: 1 if row_wise else -1]:
@@ -119,7 +119,7 @@ def _ranges_of(cores: list[CoreCoord], row_wise: bool) -> CoreRangeSet:
 
 
 def _of_cores(cores: set[CoreCoord]) -> CoreRangeSet:
-    return _ranges_of(sorted(cores, key=lambda core: (core.y, core.x)), row_wise=True)
+    return ranges_of(sorted(cores, key=lambda core: (core.y, core.x)), row_wise=True)
 
 
 def num_cores_to_corerangeset(
@@ -128,7 +128,7 @@ def num_cores_to_corerangeset(
     cores = corerange_to_cores(whole_grid(grid_size), target_num_cores, row_wise)
     if len(cores) != target_num_cores:
         raise InvalidInputError(f"a grid of {tuple(grid_size)} has no {target_num_cores} cores")
-    return _ranges_of(cores, row_wise)
+    return ranges_of(cores, row_wise)
 
 
 def grid_to_cores(*args: Any, row_wise: bool = False) -> list[CoreCoord]:
@@ -149,5 +149,5 @@ def split_work_to_cores(
         raise InvalidInputError(f"cannot split {units_to_divide} units over {core_grid}")
     each, more = divmod(units_to_divide, len(cores))
     groups = (cores, cores[:more], cores[more:]) if more else (cores, cores, [])
-    every, first, second = (_ranges_of(group, row_wise) for group in groups)
+    every, first, second = (ranges_of(group, row_wise) for group in groups)
     return len(cores), every, first, second, each + bool(more), each if more else 0

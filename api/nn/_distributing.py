@@ -7,7 +7,7 @@ import numpy as np
 
 from ttc.nn._calls import checked, require
 from ttc.nn._device import Device, MeshShape
-from ttc.nn._formats import Array
+from ttc.nn._formats import HostArray
 from ttc.nn._tensor import Tensor
 
 
@@ -39,7 +39,7 @@ class TensorToMesh:
     dims: tuple[int | None, ...]
     """That which each axis of the mesh splits, if any."""
 
-    def _shards(self, array: Array) -> list[Array]:
+    def _shards(self, array: HostArray) -> list[HostArray]:
         parts = [array]
         for count, dim in zip(self.shape, self.dims, strict=True):
             if dim is None:
@@ -58,7 +58,7 @@ class MeshToTensor:
     shape: MeshShape
     dims: tuple[int, ...]
 
-    def _joined(self, parts: list[Array]) -> Array:
+    def _joined(self, parts: list[HostArray]) -> HostArray:
         count = self.shape.mesh_size()
         require(len(parts) == count, f"the composer joins {count} shards, not {len(parts)}")
         for count, dim in zip(self.shape[::-1], self.dims[::-1], strict=True):

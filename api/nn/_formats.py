@@ -13,7 +13,7 @@ from ttc.nn import _strict
 from ttc.runtime import blocks
 from ttc.runtime.errors import InvalidInputError
 
-Array = npt.NDArray[Any]
+HostArray = npt.NDArray[Any]
 Units = npt.NDArray[np.uint8]
 """A matrix of elements or of tiles, with the bytes of each along the last axis."""
 
@@ -53,7 +53,7 @@ def default_layout(dtype: DataType | None) -> Layout:
     return Layout.TILE if dtype in BLOCK_FLOATS else Layout.ROW_MAJOR
 
 
-def as_array(values: Any) -> Array:
+def as_array(values: Any) -> HostArray:
     """From a torch tensor, or whatever NumPy takes."""
     if hasattr(values, "detach"):
         values = values.detach().cpu()
@@ -85,7 +85,7 @@ def units_shape(shape: tuple[int, ...], dtype: DataType, layout: Layout) -> tupl
     return int(np.prod(batch)) * rows, columns, _element(dtype).itemsize
 
 
-def _in_range(array: Array, element: np.dtype[Any]) -> Array:
+def _in_range(array: HostArray, element: np.dtype[Any]) -> HostArray:
     """Integers of the same width keep their bits, since torch scripts hold uint32 as int32.
 
     TT-NN refuses no value, so a script's may wrap round.
@@ -103,7 +103,7 @@ def _in_range(array: Array, element: np.dtype[Any]) -> Array:
     return array
 
 
-def encode(array: Array, dtype: DataType, layout: Layout, pad_value: float = 0) -> Units:
+def encode(array: HostArray, dtype: DataType, layout: Layout, pad_value: float = 0) -> Units:
     """Rounds once, ties to even."""
     shape = units_shape(array.shape, dtype, layout)
     if not dtype.is_float:
@@ -120,10 +120,10 @@ def encode(array: Array, dtype: DataType, layout: Layout, pad_value: float = 0) 
     return values.view(np.uint8).reshape(shape)
 
 
-def decode(units: Units, shape: tuple[int, ...], dtype: DataType, layout: Layout) -> Array:
+def decode(units: Units, shape: tuple[int, ...], dtype: DataType, layout: Layout) -> HostArray:
     """The narrow float types come back as f32."""
     height, width, size = units.shape
-    values: Array = np.array(units, order="C")
+    values: HostArray = np.array(units, order="C")
     if dtype in BLOCK_FLOATS:
         values = blocks.decode(values.reshape(-1, size), dtype.value)
     values = values.view(_element(dtype))

@@ -85,7 +85,8 @@ class MeshDevice(Device):
         return list(self._submeshes)
 
     def _close(self) -> None:
-        for device in (*self._submeshes, *self._members * self._owns_members):
+        owned = self._members if self._owns_members else []
+        for device in (*self._submeshes, *owned):
             device._close()
         super()._close()
 

@@ -86,7 +86,7 @@ def chunk(x: Array, chunks: int, dim: int) -> list[Array]:
 
 
 def narrow(x: Array, dim: int, start: int, length: int) -> Array:
-    start += x.shape[dim] * (start < 0)
+    start = start + x.shape[dim] if start < 0 else start
     return lax.slice_in_dim(x, start, start + length, axis=dim)
 
 

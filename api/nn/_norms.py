@@ -61,7 +61,8 @@ def _statistics(centres: bool) -> Function:
     def before_gather(x: Array, residual_input_tensor: Array | None = None) -> Array:
         """The sum of squares, then perhaps the sum, each in the first column of a tile."""
         x = x if residual_input_tensor is None else x + residual_input_tensor
-        sums = (each.sum(-1, keepdims=True) for each in [jnp.square(x), x][: 1 + centres])
+        terms = [jnp.square(x), x] if centres else [jnp.square(x)]
+        sums = (each.sum(-1, keepdims=True) for each in terms)
         return jnp.concatenate([jnp.where(jnp.arange(TILE) == 0, each, 0) for each in sums], -1)
 
     return before_gather
@@ -76,7 +77,8 @@ def _gathered_norm(centres: bool) -> Function:
         bias: Array | None = None,
     ) -> Array:
         """`stats` has those of every chip, side by side."""
-        means = stats[..., ::TILE].reshape(*x.shape[:-1], -1, 1 + centres).mean(-2) / x.shape[-1]
+        sums = stats[..., ::TILE].reshape(*x.shape[:-1], -1, 2 if centres else 1)
+        means = sums.mean(-2) / x.shape[-1]
         mean = means[..., 1:] if centres else 0
         return _scaled((x - mean) * lax.rsqrt(means[..., :1] - mean**2 + epsilon), weight, bias)
 

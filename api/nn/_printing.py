@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ttc.nn._formats import Array
+from ttc.nn._formats import HostArray
 from ttc.runtime.errors import InvalidInputError
 
 _PROFILES = ("empty", "short", "full")
@@ -23,7 +23,7 @@ def set_printoptions(
     _options.update({name: value for name, value in given.items() if value is not None})
 
 
-def text_of(values: Callable[[], Array]) -> str:
+def text_of(values: Callable[[], HostArray]) -> str:
     if _options["profile"] == "empty":
         return "..."
     digits, notation = _options["precision"], "e" if _options["sci_mode"] else "f"

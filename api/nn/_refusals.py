@@ -208,7 +208,7 @@ def _blocks(call: Call) -> None:
     ):
         demand(
             core and core % block == block % sub == 0,
-            f"a subblock ({sub}) that divides the block ({block}), and that a core's part ({core})",
+            f"a block ({block}) of whole subblocks ({sub}) that divides a core's part ({core})",
         )
     is_wide = getattr(call.get("compute_kernel_config"), "fp32_dest_acc_en", False)
     is_whole = getattr(call.get("compute_kernel_config"), "dst_full_sync_en", False)
@@ -229,9 +229,9 @@ def _blocks(call: Call) -> None:
     size = sum(
         tiles * FORMATS[dtype.value].tile_bytes
         for tiles, dtype in (
-            (high * depth * (not a.is_sharded()), a.dtype),
-            (wide * depth * (not b.is_sharded()), b.dtype),
-            (high * wide * (not is_kept), call.get("dtype") or a.dtype),
+            (0 if a.is_sharded() else high * depth, a.dtype),
+            (0 if b.is_sharded() else wide * depth, b.dtype),
+            (0 if is_kept else high * wide, call.get("dtype") or a.dtype),
         )
     )
     free = card.l1_bytes - card.l1_base - a._on_device._l1_taken

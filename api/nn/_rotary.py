@@ -19,7 +19,8 @@ def _halves_swapped(x: Array) -> Array:
 
 
 def _turned(x: Array, cos_cache: Array, sin_cache: Array, is_decode_mode: bool = False) -> Array:
-    rows = x.shape[-2]
+    """To decode, the caches have one row for each user, which serves all heads."""
+    rows = 1 if is_decode_mode else x.shape[-2]
     return x * cos_cache[..., :rows, :] + _halves_swapped(x) * sin_cache[..., :rows, :]
 
 

@@ -16,7 +16,7 @@ from typing import Any
 from ttc.nn import _strict
 from ttc.runtime.errors import UnsupportedError
 
-Call = tuple[tuple[Any, ...], dict[str, Any]]
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _QUEUES = {"queue_id", "cq_id"}
 """Every op takes these."""
 
@@ -49,7 +49,7 @@ class Signature:
         rest = {name: default for name, default in self.defaults.items() if name not in given}
         required = (name for name, default in rest.items() if default is None)
         return [
-            *[f"all but the first {most} of its arguments by name"] * (len(args) > most),
+            *([f"all but the first {most} of its arguments by name"] if len(args) > most else []),
             *(f"no argument {name}" for name in sorted(kwargs.keys() - rest.keys() - _QUEUES)),
             *(f"the argument {name}" for name in required if name not in kwargs),
         ]
@@ -84,7 +84,7 @@ def _nearest(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Signat
     return min(table().get(name, ()), key=lambda each: len(each.needs(args, kwargs)), default=None)
 
 
-def canonical(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+def canonical(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
     """The leading required arguments by position, and the others by name unless they are None."""
     signature = _nearest(name, args, kwargs)
     if signature is None or signature.needs(args, kwargs):
@@ -97,7 +97,7 @@ def canonical(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     return args, {key: x for key, x in named.items() if x is not None or not defaults.get(key)}
 
 
-def conformed(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+def conformed(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
     """The arguments for ttc's function."""
     if (signature := _nearest(name, args, kwargs)) is None:
         return args, kwargs

@@ -20,7 +20,7 @@ from ttc.nn import _printing as printing
 from ttc.nn import _strict
 from ttc.nn._calls import checked, placed, require
 from ttc.nn._device import Device
-from ttc.nn._formats import Array, DataType, Layout, Units
+from ttc.nn._formats import DataType, HostArray, Layout, Units
 from ttc.nn._memory import DRAM_MEMORY_CONFIG, BufferType, MemoryConfig, NdShardSpec, Storage
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
 from ttc.runtime.program import Buffer
@@ -101,7 +101,7 @@ def _operator(name: str) -> Any:
     return lambda *args, **kwargs: getattr(import_module("ttc.nn"), name)(*args, **kwargs)
 
 
-def _data_type_of(array: Array) -> DataType:
+def _data_type_of(array: HostArray) -> DataType:
     name = {"float64": "float32", "int64": "int32"}.get(array.dtype.name, array.dtype.name)
     try:
         return DataType(name)
@@ -291,7 +291,7 @@ class Tensor:
         moved._units = self._contents()
         return moved
 
-    def to_numpy(self) -> Array:
+    def to_numpy(self) -> HostArray:
         return formats.decode(self._contents(), self.shape, self.dtype, self.layout)
 
     def to_torch_with_padded_shape(self) -> Any:

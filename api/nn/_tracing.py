@@ -171,7 +171,7 @@ class Graph:
         )
         return list(map(self.stand_in, chosen, outputs))
 
-    def restored(self, tensor: Tensor, **changes: Any) -> Tensor:
+    def converted(self, tensor: Tensor, **changes: Any) -> Tensor:
         """The same values, stored in another way. `None` keeps what the tensor has."""
         spec = replace(Spec.of(tensor), **{k: v for k, v in changes.items() if v is not None})
         if spec.dtype is tensor.dtype:

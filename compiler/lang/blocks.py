@@ -187,7 +187,7 @@ class Advance(Statement):
     variable: Block
 
 
-class Product(NamedTuple):
+class Contraction(NamedTuple):
     """Of a matmul. A third operand is what its sums start from."""
 
     transposed: bool
@@ -207,7 +207,7 @@ def matmul(a: Block, b: Block, batch: int = 1) -> Block:
         raise UnsupportedError("the matrix unit multiplies floats: convert integers first")
     transposed = b.op == "transpose" and batch == 1
     args = (a._operand(), (b.T if transposed else b)._operand())
-    return _math("matmul", args, (a.shape[0], b.shape[1]), "f32", Product(transposed, batch))
+    return _math("matmul", args, (a.shape[0], b.shape[1]), "f32", Contraction(transposed, batch))
 
 
 def _math(op: str, args: tuple[Block, ...], shape: Shape, kind: str, data: Any = None) -> Block:

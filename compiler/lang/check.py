@@ -6,6 +6,7 @@ No wait depends on data, so one run in any order decides.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from enum import Enum
 from typing import ClassVar
 
 from ttc.compiler.lang.blocks import Block
@@ -19,12 +20,20 @@ Core = tuple[int, int]
 Queue = tuple[Core, CircularBuffer]
 
 
+class Need(Enum):
+    """What a kernel waits for, in the words of an error."""
+
+    BLOCK = "a block of"
+    ROOM = "room in"
+    SENDER = "a core to send to"
+    RECEIVERS = "cores to receive from"
+
+
 @dataclass
 class Wait:
     statement: Statement
     queue: Queue
-    wants: str
-    """"block", "room", "sender" or "receivers"."""
+    need: Need
     is_over: Callable[[], bool]
 
 
@@ -35,7 +44,7 @@ def _require(statement: Require, core: Core, values: dict[Hashable, int]) -> Non
 
 
 class Check:
-    NEVER: ClassVar = {"block": "pop never gets a block", "room": "push never has room"}
+    NEVER: ClassVar = {Need.BLOCK: "pop never gets a block", Need.ROOM: "push never has room"}
 
     def __init__(self, grid: tuple[int, int], plans: Mapping[str, Plan]) -> None:
         self.plans = plans
@@ -92,21 +101,14 @@ class Check:
 
     def _stuck(self, waits: Mapping[tuple[Core, str], Wait]) -> Error:
         for (core, _), wait in waits.items():
-            other = self._owner(wait.queue, "push" if wait.wants == "block" else "pop")
-            if wait.wants in self.NEVER and (core, other) not in waits:
-                what = self.NEVER[wait.wants]
+            other = self._owner(wait.queue, "push" if wait.need is Need.BLOCK else "pop")
+            if wait.need in self.NEVER and (core, other) not in waits:
+                what = self.NEVER[wait.need]
                 return wait.statement.place.error(f"this {what}: {self._counts(wait.queue)}")
-        reasons = {
-            "block": "a block of",
-            "room": "room in",
-            "sender": "a core to send to",
-            "receivers": "cores to receive from",
-        }
         firsts: dict[Statement, str] = {}
         # A send or a receive is likelier to be at fault than what waits behind it.
-        for (core, role), wait in sorted(waits.items(), key=lambda w: w[1].wants[:2] in "blro"):
-            what = f"{self.titles[role]} of core {core} waits for {reasons[wait.wants]}"
-            what += f" {wait.queue[1]}"
+        for (core, role), wait in sorted(waits.items(), key=lambda w: w[1].need in self.NEVER):
+            what = f"{self.titles[role]} of core {core} waits for {wait.need.value} {wait.queue[1]}"
             firsts.setdefault(wait.statement, f"\n  line {wait.statement.place.line}: {what}")
         return next(iter(firsts)).place.error(f"the kernel would hang:{''.join(firsts.values())}")
 
@@ -136,7 +138,8 @@ class Check:
                     self._release(statement, block, role, core)
 
     def _ways(self, branch: Branch, values: dict[Hashable, int]) -> Iterable[list[Statement]]:
-        return [branch.bodies[any(evaluate(test, values) < 0 for test in branch.tests)]]
+        holds = all(evaluate(test, values) >= 0 for test in branch.tests)
+        return [branch.yes if holds else branch.no]
 
     def _act(
         self, statement: Statement, role: str, core: Core, values: dict[Hashable, int]
@@ -144,7 +147,8 @@ class Check:
         match statement:
             case Block(op="pop"):
                 yield from self._pop(statement, (core, statement.data))
-                self.popped[core, statement.data] += statement in self.plans[role].copied
+                if statement in self.plans[role].copied:
+                    self.popped[core, statement.data] += 1
             case Push():
                 yield from self._room(statement, (core, statement.buffer))
                 self._push(statement, (core, statement.buffer))
@@ -163,14 +167,16 @@ class Check:
 
     def _pop(self, statement: Statement, queue: Queue) -> Iterator[Wait]:
         if self.pushed[queue] == self.popped[queue]:
-            yield Wait(statement, queue, "block", lambda: self.pushed[queue] > self.popped[queue])
+            yield Wait(
+                statement, queue, Need.BLOCK, lambda: self.pushed[queue] > self.popped[queue]
+            )
 
     def _room(self, statement: Statement, queue: Queue, held: int = 0) -> Iterator[Wait]:
         def has_room() -> bool:
             return self.pushed[queue] - self.popped[queue] + held < queue[1].depth
 
         if not has_room():
-            yield Wait(statement, queue, "room", has_room)
+            yield Wait(statement, queue, Need.ROOM, has_room)
 
     def _push(self, statement: Statement, queue: Queue) -> None:
         self.pushed[queue] += 1
@@ -183,7 +189,7 @@ class Check:
         yield from self._room(step, (core, step.buffer))
         waiting = self.ready[(x, y), step.buffer]
         waiting.add(core)
-        yield Wait(step, (core, step.buffer), "sender", lambda: core not in waiting)
+        yield Wait(step, (core, step.buffer), Need.SENDER, lambda: core not in waiting)
         self._push(step, (core, step.buffer))
 
     def _send(
@@ -211,7 +217,7 @@ class Check:
             yield from self._room(step, queue)
         waiting, others = self.ready[queue], targets - {core}
         if not others <= waiting:
-            yield Wait(step, queue, "receivers", lambda: others <= waiting)
+            yield Wait(step, queue, Need.RECEIVERS, lambda: others <= waiting)
         if len({self.pushed[target, buffer] % buffer.depth for target in targets}) > 1:
             raise step.place.error(
                 f"the cores of a multicast must have got equally many blocks of {buffer} before"

@@ -7,7 +7,7 @@ from ttc.compiler.dispatch.builder import number_of
 from ttc.compiler.lang.blocks import Advance, Assign, Block
 from ttc.compiler.lang.buffers import Push
 from ttc.compiler.lang.held import Store
-from ttc.compiler.lang.kernels import Buffer, Buffers, KernelWriter
+from ttc.compiler.lang.kernels import BlockBuffer, Buffers, KernelWriter
 from ttc.compiler.lang.plan import Plan
 from ttc.compiler.lang.scalars import Point
 from ttc.compiler.lang.statements import Loop, Shape, Statement
@@ -21,7 +21,7 @@ from ttc.hardware.formats import TILE
 def _position(block: Block, point: Point) -> Expr:
     """A block that is one tile high or wide serves every row or column."""
     rows, columns = block.tiles
-    return point[0] * (columns if rows > 1 else 0) + point[1] * (columns > 1)
+    return point[0] * (columns if rows > 1 else 0) + (point[1] if columns > 1 else 0)
 
 
 class Compute(KernelWriter):
@@ -71,19 +71,21 @@ class Compute(KernelWriter):
             self.signal(buffer, "wait_front")
         self.buffered[block] = buffer
 
-    def copy(self, block: Block, buffer: Buffer) -> None:
+    def copy(self, block: Block, buffer: BlockBuffer) -> None:
         self._map(block, block.tiles, buffer)
 
     def element(self, block: Block, number: Expr) -> Expr:
         buffer = self.buffered[block]
         is_short = buffer.storage == "bf16"
-        self.code.add(op := cb.ValueOp.make([buffer.buffer, number // (1 + is_short)], [i32]))
+        self.code.add(
+            op := cb.ValueOp.make([buffer.buffer, number // 2 if is_short else number], [i32])
+        )
         word: SSAValue = op.results[0]
         if is_short:
             word = self.scalar("shl", i32, self.scalar("shr", i32, word, number % 2 * 16), Expr(16))
         return calls.signed(word)
 
-    def _map(self, block: Block, shape: Shape, buffer: Buffer, in_bf16: bool = False) -> None:
+    def _map(self, block: Block, shape: Shape, buffer: BlockBuffer, in_bf16: bool = False) -> None:
         with self.code.loop(shape[0], "row") as row, self.code.loop(shape[1], "column") as column:
             math = TileMath(in_bf16)
             value = self._value(block, (row, column), math, {})
@@ -97,9 +99,9 @@ class Compute(KernelWriter):
             value = math.guarded(value, self.shows_nan and buffer.storage != "bf16")
             self._pack(value, buffer, row * shape[1] + column, StageOp.over({}))
 
-    def _pack(self, value: SSAValue, buffer: Buffer, position: Expr, last: StageOp) -> None:
+    def _pack(self, value: SSAValue, buffer: BlockBuffer, position: Expr, last: StageOp) -> None:
         """Whenever DST is full, what it holds goes to L1 as integers, which keeps every bit."""
-        spills: list[Buffer] = []
+        spills: list[BlockBuffer] = []
         places: dict[SSAValue, SSAValue] = {}
         for stage, results in cut(value, last, places):
             if stage is last:
@@ -171,7 +173,7 @@ class Compute(KernelWriter):
             each in self.buffered and self.buffered[each].storage == "bf16" for each in blocks
         )
 
-    def _matmul(self, block: Block, buffer: Buffer, *resumes: Expr) -> None:
+    def _matmul(self, block: Block, buffer: BlockBuffer, *resumes: Expr) -> None:
         (lhs, rhs, *initial), (transposed, batch) = block.args, block.data
         rows, columns, inner = block.tiles[0] // batch, block.tiles[1], lhs.tiles[1]
         sizes = {"b": batch} if batch > 1 else {}
@@ -186,7 +188,7 @@ class Compute(KernelWriter):
         stage.body.block.add_ops([*operands, product, pack])
         self.code.add(stage)
 
-    def _reduce(self, block: Block, buffer: Buffer) -> None:
+    def _reduce(self, block: Block, buffer: BlockBuffer) -> None:
         [source], (fn, axis, within), math = block.args, block.data, TileMath()
         stage = StageOp.over({"kept": block.size_tiles, "k": source.tiles[axis]})
         kept, k = stage.point.values()

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from ttc.compiler.lang.blocks import Block
 from ttc.compiler.lang.buffers import CircularBuffer, Push, Receive, Region, Send, Tensor, Write
-from ttc.compiler.lang.kernels import Buffer, Buffers, KernelWriter, element_number
+from ttc.compiler.lang.kernels import BlockBuffer, Buffers, KernelWriter, element_number
 from ttc.compiler.lang.plan import Plan
 from ttc.compiler.lang.scalars import Compare, Keep, Load, Put, Recall, Scalar
 from ttc.compiler.lang.statements import Statement, tiles_of, walk
@@ -41,7 +41,7 @@ class Dataflow(KernelWriter):
         self.addressed = {send.buffer for send in sends if not send.includes_sender}
         blocks = (s for s in walk(plan.body) if isinstance(s, Block))
         self._read = {block.data.tensor for block in blocks if block.op == "tiles"}
-        self._kept: dict[Scalar, tuple[Buffer, int]] = {}
+        self._kept: dict[Scalar, tuple[BlockBuffer, int]] = {}
 
     def statement(self, statement: Statement) -> None:
         match statement:
@@ -117,10 +117,12 @@ class Dataflow(KernelWriter):
         page, number = self._kept[variable]
         return self._pointer(page, "write") + number * 4
 
-    def _pointer(self, buffer: Buffer, end: str) -> Expr:
+    def _pointer(self, buffer: BlockBuffer, end: str) -> Expr:
         return self.code.ask(f"get_{end}_ptr", buffer.buffer, hint="l1")
 
-    def _move(self, kind: type[cb.MoveOp], region: Region, buffer: Buffer, *address: Expr) -> None:
+    def _move(
+        self, kind: type[cb.MoveOp], region: Region, buffer: BlockBuffer, *address: Expr
+    ) -> None:
         """The axis `across` runs on through all tiles, since a region may wrap around a row."""
         tensor, (rows, columns) = region.tensor, tiles_of(region.shape)
         outer = {f"batch{n}": pair for n, pair in enumerate(region.batch)}
@@ -134,7 +136,7 @@ class Dataflow(KernelWriter):
         shape = _shape(**{axis: count for axis, (count, _) in outer.items()}, across=columns)
         self.code.add(kind.make(args, access=access, tiles=tiles(buffer.storage), shape=shape))
 
-    def copy(self, block: Block, buffer: Buffer) -> None:
+    def copy(self, block: Block, buffer: BlockBuffer) -> None:
         code = self.code
         if block.op == "lanes":
             code.add(read := cb.ReadOp.make([buffer.buffer, 0, 0], index=True, shape=_shape()))
@@ -146,7 +148,7 @@ class Dataflow(KernelWriter):
             code.call("noc_async_read", own, self._pointer(buffer, "write"), buffer.block_bytes)
         code.call("noc_async_read_barrier")
 
-    def _fetched(self, block: Block) -> Buffer:
+    def _fetched(self, block: Block) -> BlockBuffer:
         buffer = self.take_buffer(block.name, block.size_tiles, block.data.tensor.storage, False)
         with self.pushing(buffer):
             self.copy(block, buffer)
@@ -170,8 +172,8 @@ class Dataflow(KernelWriter):
     def _send(self, step: Send) -> None:
         buffer, block, own = self.buffers.of(step.buffer), step.value, bool(step.includes_sender)
 
-        def deliver(source: Buffer, end: str) -> None:
-            if math.prod(step.size) > own:
+        def deliver(source: BlockBuffer, end: str) -> None:
+            if math.prod(step.size) > 1 or not own:
                 channel = self._channel(step.buffer, step.first, step.size, own)
                 address = self._pointer(source, end)
                 self.code.add(noc.SendOp.make([channel, address, buffer.block_bytes]))

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 
-
 def _names(code: CodeType) -> Iterator[str]:
     """The globals and the attributes that it mentions."""
     yield from code.co_names
@@ -67,7 +66,9 @@ def fingerprint(value: Any, kernel: Any) -> Hashable:
             return value.__code__, *(visit(part, names.union(own)) for part in parts)
         if isinstance(value, FunctionType):
             return value
-        members = [each for name in sorted({*names, "__call__"}) for each in _attributes(value, name)]
+        members = [
+            each for name in sorted({*names, "__call__"}) for each in _attributes(value, name)
+        ]
         # A method reads attributes that its caller does not mention.
         more = names.union(*(_names(each.__code__) for each in members if is_own(each)))
         if more != names:

@@ -17,7 +17,7 @@ from ttc.compiler.lang.expressions import BUILTINS, Range, compiled, key_of
 from ttc.compiler.lang.indices import Index, number
 from ttc.compiler.lang.merging import Cell, Names, Unknown
 from ttc.compiler.lang.printing import Text
-from ttc.compiler.lang.statements import ROLES, Counter, Named, Place, Require, current
+from ttc.compiler.lang.statements import ROLES, LoopCounter, Named, Place, Require, current
 from ttc.dialects.index import Expr
 from ttc.runtime.errors import Error, InvalidInputError, UnsupportedError
 
@@ -62,13 +62,13 @@ def _definition(code: CodeType) -> ast.FunctionDef:
     try:
         lines, first = inspect.getsourcelines(code)
         # An indented definition parses as the body of a compound statement.
-        indented = lines[0][0].isspace()
-        tree = ast.parse("if 1:\n" * indented + "".join(lines))
+        header = ["if 1:\n"] if lines[0][0].isspace() else []
+        tree = ast.parse("".join(header + lines))
     except (OSError, SyntaxError):
         raise UnsupportedError(
             f"the source of {code.co_name} cannot be read: define it in a file or a notebook"
         ) from None
-    ast.increment_lineno(tree, first - 1 - indented)
+    ast.increment_lineno(tree, first - 1 - len(header))
     node = tree.body[0].body[0] if isinstance(tree.body[0], ast.If) else tree.body[0]
     if not isinstance(node, ast.FunctionDef):
         raise UnsupportedError(f"{code.co_name} must be a plain function, defined with def")
@@ -196,7 +196,8 @@ class Frame:
                 exec(compile(module, self.function.file, "exec"), dict(self.scope), self.names)
             case _:
                 word = ast.unparse(node).split()[0].rstrip(":")
-                word += " ... else" * isinstance(node, ast.For | ast.While)
+                if isinstance(node, ast.For | ast.While):
+                    word += " ... else"
                 raise UnsupportedError(f"a kernel cannot use `{word}`")
 
     def _update(self, node: ast.AugAssign) -> None:
@@ -329,7 +330,7 @@ class Frame:
         current().expect("a loop that depends on a core", *ROLES)
         if not isinstance(node.target, ast.Name):
             raise InvalidInputError("a range gives one number at a time")
-        counter = Counter(node.target.id)
+        counter = LoopCounter(node.target.id)
 
         def trip(names: Names, count: Expr) -> Names:
             names = names | {counter.name: number(steps.start + count * steps.step)}

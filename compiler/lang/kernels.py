@@ -40,7 +40,7 @@ def element_number(block: Block, point: tuple[Expr, Expr]) -> Expr:
 
 
 @dataclass(frozen=True)
-class Buffer:
+class BlockBuffer:
     """A circular buffer, and the blocks that it takes."""
 
     buffer: SSAValue
@@ -58,17 +58,17 @@ class Buffers:
     def __init__(self, body: Body, plans: Mapping[str, Plan]) -> None:
         self.body = body
         self.exact = {buffer for plan in plans.values() for buffer in plan.exact}
-        self._named: dict[CircularBuffer, Buffer] = {}
+        self._named: dict[CircularBuffer, BlockBuffer] = {}
 
-    def new(self, name: str, tiles: int, storage: str, exact: bool, depth: int) -> Buffer:
+    def new(self, name: str, tiles: int, storage: str, exact: bool, depth: int) -> BlockBuffer:
         label = identifier(name).lstrip("0123456789") or "block"
         format = "bfloat16" if storage == "bf16" else sfpu.format_of(storage)
         op = cb.BufferOp.named(label, format, tiles * depth, exact)
         op.result.name_hint = f"{label}_cb"
         self.body.add_op(op)
-        return Buffer(op.result, tiles, storage, exact, depth)
+        return BlockBuffer(op.result, tiles, storage, exact, depth)
 
-    def of(self, buffer: CircularBuffer) -> Buffer:
+    def of(self, buffer: CircularBuffer) -> BlockBuffer:
         if buffer not in self._named:
             assert buffer.shape and buffer.storage
             rows, columns = tiles_of(buffer.shape)
@@ -81,8 +81,8 @@ class KernelWriter:
     def __init__(self, plan: Plan, buffers: Buffers, grid: tuple[int, int]) -> None:
         self.plan, self.buffers, self.grid = plan, buffers, grid
         self.code = Code()
-        self.buffered: dict[Block, Buffer] = {}
-        self._spare: dict[Hashable, list[Buffer]] = defaultdict(list)
+        self.buffered: dict[Block, BlockBuffer] = {}
+        self._spare: dict[Hashable, list[BlockBuffer]] = defaultdict(list)
         self._values = dict[Hashable, Expr](zip("xy", self.code.core(grid), strict=True))
 
     def index(self, expr: Expr) -> Expr:
@@ -101,24 +101,24 @@ class KernelWriter:
                 )
         return expr.substitute(values, lambda key, _: values[key])
 
-    def signal(self, buffer: Buffer, *names: str) -> None:
+    def signal(self, buffer: BlockBuffer, *names: str) -> None:
         for name in names:
             self.code.call(f"cb_{name}", buffer.buffer, buffer.tiles)
 
     @contextmanager
-    def pushing(self, buffer: Buffer) -> Iterator[None]:
+    def pushing(self, buffer: BlockBuffer) -> Iterator[None]:
         self.signal(buffer, "reserve_back")
         yield
         self.signal(buffer, "push_back")
 
     def take_buffer(
         self, name: str, tiles: int, storage: str, exact: bool, depth: int = 1
-    ) -> Buffer:
+    ) -> BlockBuffer:
         """A buffer for this kernel alone. Values whose lives do not meet share one."""
         spare = self._spare[tiles, storage, exact, depth]
         return spare.pop() if spare else self.buffers.new(name, tiles, storage, exact, depth)
 
-    def give_back(self, buffer: Buffer) -> None:
+    def give_back(self, buffer: BlockBuffer) -> None:
         self.signal(buffer, "pop_front")
         self._spare[buffer.tiles, buffer.storage, buffer.exact, buffer.depth].append(buffer)
 
@@ -223,7 +223,7 @@ class KernelWriter:
             self.signal(kept, "wait_front")
             self.buffered[block] = kept
 
-    def copy(self, block: Block, buffer: Buffer) -> None:
+    def copy(self, block: Block, buffer: BlockBuffer) -> None:
         """Put `block` in the place that `buffer` has reserved."""
         raise NotImplementedError
 

@@ -8,7 +8,7 @@ from ttc.compiler.lang import blocks, indices
 from ttc.compiler.lang.blocks import Advance, Assign, Block
 from ttc.compiler.lang.indices import Index, expr_of, is_integer, number
 from ttc.compiler.lang.scalars import Keep, Scalar, bits_of, is_scalar
-from ttc.compiler.lang.statements import ROLES, Branch, Counter, Loop, Statement, current
+from ttc.compiler.lang.statements import ROLES, Branch, Loop, LoopCounter, Statement, current
 from ttc.dialects.index import INT_MAX, Expr, var
 from ttc.runtime.errors import InvalidInputError
 
@@ -161,7 +161,7 @@ def branch(test: Index, yes: Callable[[], Names], no: Callable[[], Names]) -> Na
 
 
 def loop(
-    counter: Counter, trips: Expr, before: Names, run: Callable[[Names, Expr], Names]
+    counter: LoopCounter, trips: Expr, before: Names, run: Callable[[Names, Expr], Names]
 ) -> Names:
     """Record a body until what it makes of each name agrees with what it got.
 

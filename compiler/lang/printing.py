@@ -8,7 +8,7 @@ from ttc.compiler.lang.blocks import Block, computed_as
 from ttc.compiler.lang.indices import Index
 from ttc.compiler.lang.merging import Cell, Wrapped
 from ttc.compiler.lang.scalars import Scalar
-from ttc.compiler.lang.statements import Counter, Loop, Print, Shape, Statement, current
+from ttc.compiler.lang.statements import Loop, LoopCounter, Print, Shape, Statement, current
 from ttc.dialects.index import Expr, var
 from ttc.hardware.formats import TILE
 from ttc.runtime.errors import InvalidInputError, UnsupportedError
@@ -55,7 +55,7 @@ def _say(*parts: Any) -> None:
 
 
 def _show_pages(tensor: buffers.Tensor, count: Any) -> None:
-    recording, counter, body = current(), Counter("page"), list[Statement]()
+    recording, counter, body = current(), LoopCounter("page"), list[Statement]()
     recording.expect("printing a tensor", *buffers.MOVERS)
     if not isinstance(count, int) or count < 1:
         raise InvalidInputError(f"num_pages is a constant of 1 or more, not {count!r}")

@@ -76,13 +76,13 @@ def walk(body: list[Statement]) -> Iterator[Statement]:
 
 
 @dataclass(eq=False)
-class Counter:
+class LoopCounter:
     name: str
 
 
 @dataclass(eq=False)
 class Loop(Statement):
-    counter: Counter
+    counter: LoopCounter
     trips: Expr
     inner: list[Statement]
 

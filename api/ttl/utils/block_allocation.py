@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ttc import nn
 from ttc.nn._calls import refusing, require
-from ttc.nn._cores import _ranges_of
+from ttc.nn._cores import ranges_of
 
 Coordinates = tuple[int, ...]
 Ranges = list[tuple[Coordinates, Coordinates]]
@@ -25,7 +25,7 @@ def _ranges(grid: Sequence[int], first: int, count: int, row_wise: bool) -> Rang
     require(min(grid) > 0 and math.prod(outer) == 1, f"{grid} is not the grid of one device")
     cores = nn.grid_to_cores(first + count, columns, rows, row_wise)[first:]
     require(len(cores) == count, f"a grid of {grid} has no {first + count} nodes")
-    ends = ((each.start, each.end) for each in _ranges_of(cores, row_wise).ranges())
+    ends = ((each.start, each.end) for each in ranges_of(cores, row_wise).ranges())
     zeros = (0,) * len(grid)
     return [((*zeros, a.y, a.x)[-len(grid) :], (*zeros, b.y, b.x)[-len(grid) :]) for a, b in ends]
 

@@ -5,10 +5,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ttc.nn._formats import Array, as_array
+from ttc.nn._formats import HostArray, as_array
 
 
-def _pair(a: Any, b: Any) -> tuple[Array, Array]:
+def _pair(a: Any, b: Any) -> tuple[HostArray, HostArray]:
     a, b = as_array(a), as_array(b)
     if a.shape != b.shape:
         raise AssertionError(f"the shapes differ: {a.shape} and {b.shape}")

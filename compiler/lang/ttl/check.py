@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from ttc.compiler.lang import check
 from ttc.compiler.lang.blocks import Block
 from ttc.compiler.lang.buffers import Region
-from ttc.compiler.lang.check import Core, Queue, Wait
+from ttc.compiler.lang.check import Core, Need, Queue, Wait
 from ttc.compiler.lang.held import Await, Copy, Release, Use
 from ttc.compiler.lang.indices import DependsOnData, evaluate
 from ttc.compiler.lang.plan import HELD, Plan
@@ -41,7 +41,10 @@ class Check(check.Check):
     If pipes are `buffered`, each has room for one block at each receiver, and asks by itself.
     """
 
-    NEVER: ClassVar = {"block": "wait() never gets a block", "room": "reserve() never has room"}
+    NEVER: ClassVar = {
+        Need.BLOCK: "wait() never gets a block",
+        Need.ROOM: "reserve() never has room",
+    }
 
     def __init__(
         self, grid: Core, plans: Mapping[str, Plan], titles: Mapping[str, str], buffered: bool
@@ -75,7 +78,7 @@ class Check(check.Check):
             )
 
     def _finish(self) -> None:
-        for (core, block), _ in self._states.items():
+        for core, block in self._states:
             verb = "pushed" if block.op == "reserve" else "popped"
             raise block.place.error(f"this block is never {verb} on node {core}")
         for receivers in self._arrived.values():
@@ -200,7 +203,7 @@ class Check(check.Check):
             return not arrived if self.buffered else len(asking) == len(cores)
 
         if not is_ready():
-            yield Wait(copy, (core, copy.value.data), "receivers", is_ready)
+            yield Wait(copy, (core, copy.value.data), Need.RECEIVERS, is_ready)
         if len({(each.value.data, slot) for each, slot in asking.values()}) > 1:
             raise copy.place.error("the receivers of a multicast differ in where they want it")
         asking.clear()
@@ -210,7 +213,7 @@ class Check(check.Check):
         for leg in self._legs(copy, core, values) if copy.fills else ():
             arrived = self._arrived[leg]
             if core not in arrived:
-                yield Wait(at, (core, copy.value.data), "sender", lambda: core in arrived)  # noqa: B023
+                yield Wait(at, (core, copy.value.data), Need.SENDER, lambda: core in arrived)  # noqa: B023
             sent = arrived.pop(core)
             if (sent.value.shape, sent.value.data.storage) != (
                 copy.value.shape,

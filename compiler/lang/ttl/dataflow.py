@@ -10,7 +10,7 @@ from ttc.compiler.lang.buffers import Region, Tensor
 from ttc.compiler.lang.check import Core
 from ttc.compiler.lang.held import Await, Copy, Elements
 from ttc.compiler.lang.indices import Index, is_among
-from ttc.compiler.lang.kernels import Buffer, Buffers
+from ttc.compiler.lang.kernels import BlockBuffer, Buffers
 from ttc.compiler.lang.plan import Plan
 from ttc.compiler.lang.statements import Statement, walk
 from ttc.compiler.lang.tile_math import DIMS, tiles
@@ -43,7 +43,7 @@ class Pipes:
             self.tiles[routes] = max(self.tiles.get(routes, 0), size)
         self.are_words = _TAKEN + self.count > Card.semaphores
         """Whether they are too many for the card's semaphores, and lie in a buffer instead."""
-        self.scratch: dict[Routes | None, Buffer] = {}
+        self.scratch: dict[Routes | None, BlockBuffer] = {}
 
     @property
     def semaphores(self) -> int:
@@ -214,4 +214,4 @@ class Dataflow(dataflow.Dataflow):
                     self._address(copy.value),
                     self.buffered[copy.value].block_bytes,
                 ]
-                self.code.add(noc.SendOp.make([channel, *block, *[0] * loopback]))
+                self.code.add(noc.SendOp.make([channel, *block, *([0] if loopback else [])]))

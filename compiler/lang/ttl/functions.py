@@ -92,13 +92,27 @@ _UNARY: dict[str, Callable[..., Block]] = {
     "typecast": lambda expr, dtype: expr.astype(dtype),
 }
 _BINARY: dict[str, Callable[..., Block]] = {
-    **{fn: functools.partial(apply, fn) for fn in "add sub mul div max min gt lt eq ne".split()},  # noqa: SIM905
+    fn: functools.partial(apply, fn)
+    for fn in ("add", "sub", "mul", "div", "max", "min", "gt", "lt", "eq", "ne")
 }
 _SELECTING: dict[str, Callable[..., Block]] = {
     "mask": lambda x, mask: where(mask == 1, 0, x),
     "mask_posinf": lambda x, mask: where(mask == 1, math.inf, x),
     "where": lambda condition, yes, no: where(condition == 1, yes, no),
 }
+
+_OPERANDS = (
+    "expr",
+    "block",
+    "a",
+    "b",
+    "mask",
+    "mask_blk",
+    "condition",
+    "true_value",
+    "false_value",
+)
+"""The names that TT-Lang gives to blocks, in the order that any one function takes them."""
 
 
 def _lifted(name: str, function: Callable[..., Block]) -> Callable[..., Expression]:
@@ -118,16 +132,5 @@ def _lifted(name: str, function: Callable[..., Block]) -> Callable[..., Expressi
     return lifted
 
 
-_OPERANDS = (
-    "expr",
-    "block",
-    "a",
-    "b",
-    "mask",
-    "mask_blk",
-    "condition",
-    "true_value",
-    "false_value",
-)
 MATH = {name: _lifted(name, function) for name, function in (_UNARY | _BINARY).items()}
 SELECTING = {name: _lifted(name, function) for name, function in _SELECTING.items()}

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from ttc.compiler.lang import buffers, lower
+from ttc.compiler.lang.check import Core
 from ttc.compiler.lang.held import Copy, Elements
 from ttc.compiler.lang.interpreter import Function
 from ttc.compiler.lang.lower import Lowered, Plans
@@ -56,24 +57,36 @@ def _checked(grid: Grid, plans: Plans, titles: Mapping[str, str], ends: list[End
     TT-Lang's simulator leaves out the nodes that no pipe touches, and some scripts rely on that.
     """
     active = sorted({core for end in ends for core in end.routes.cores(True, False)})
-    errors = []
-    for is_limited in (False, True)[: 1 + (0 < len(active) < grid[0] * grid[1])]:
-        for buffered in (False, True)[: 1 + bool(ends)]:
-            check = Check(grid, plans, titles, buffered)
-            check.cores = active if is_limited else check.cores
-            try:
-                check.run()
-            except Error as error:
-                errors.append(error)
-                continue
-            if is_limited:
-                warnings.warn(
-                    f"{errors[1]}\nSo only the nodes of its pipes run, as in TT-Lang's simulator. "
-                    "On a card all would: guard the kernels with is_active()",
-                    stacklevel=1,
-                )
-            return check
-    raise errors[bool(ends)]
+
+    def play(cores: list[Core] | None, buffered: bool) -> Check:
+        check = Check(grid, plans, titles, buffered)
+        check.cores = cores or check.cores
+        check.run()
+        return check
+
+    def play_either_way(cores: list[Core] | None) -> Check:
+        try:
+            return play(cores, buffered=False)
+        except Error:
+            if not ends:
+                raise
+        return play(cores, buffered=True)
+
+    try:
+        return play_either_way(None)
+    except Error as error:
+        if not 0 < len(active) < grid[0] * grid[1]:
+            raise
+        try:
+            check = play_either_way(active)
+        except Error:
+            raise error from None
+        warnings.warn(
+            f"{error}\nSo only the nodes of its pipes run, as in TT-Lang's simulator. "
+            "On a card all would: guard the kernels with is_active()",
+            stacklevel=1,
+        )
+        return check
 
 
 def lower_operation(

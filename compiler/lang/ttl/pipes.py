@@ -11,12 +11,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ttc.compiler.lang import statements
 from ttc.compiler.lang.buffers import MOVERS
 from ttc.compiler.lang.check import Core
 from ttc.compiler.lang.indices import Index, is_among, lookup, number
 from ttc.compiler.lang.interpreter import call
-from ttc.compiler.lang.statements import Branch, Loop, Require, Statement, current
+from ttc.compiler.lang.statements import Branch, Loop, LoopCounter, Require, Statement, current
 from ttc.dialects.index import Expr, var
 from ttc.runtime.errors import InvalidInputError
 
@@ -142,7 +141,7 @@ class End:
         self.legs = routes.outgoing if sends else routes.incoming
         if only:
             self.legs = {(*k[:2], 0): legs for k, legs in self.legs.items() if legs[0].pipe is only}
-        self.counter, self.body = statements.Counter("pipe"), list[Statement]()
+        self.counter, self.body = LoopCounter("pipe"), list[Statement]()
         counts = Counter(key[:2] for key in self.legs)
         self.point = var("x", routes.grid[0]), var("y", routes.grid[1])
         self.trip = var(self.counter, max(counts.values()))

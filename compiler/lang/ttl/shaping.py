@@ -38,12 +38,13 @@ def _collapsed(shape: Sizes, dims: Sequence[int]) -> Sizes:
 
 def _refusing_older(function: Callable[..., Expression]) -> Callable[..., Expression]:
     """Earlier releases gave it one more block: the destination, or a scaler."""
-    parameters = inspect.signature(function).parameters
+    parameters = list(inspect.signature(function).parameters)
+    operands = parameters.count("expr")
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Expression:
-        if any(isinstance(arg, Operand) for arg in args["expr" in parameters :]):
-            names = ", ".join(list(parameters)[: 2 + ("expr" in parameters)])
+        if any(isinstance(arg, Operand) for arg in args[operands:]):
+            names = ", ".join(parameters[: operands + 2])
             raise InvalidInputError(
                 f"this call is for an earlier TT-Lang. In 1.1.6 it is {function.__name__}({names})"
             )

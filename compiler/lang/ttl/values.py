@@ -175,7 +175,7 @@ class Expression(Operand, Wrapped):
         if self.shape[:-1] == shape[:-1] or math.prod(self.shape[:-1]) == 1:
             return Expression(_stretched(self.read(), self.matrix, matrix_of(shape)), shape)
         return self.viewed(
-            shape, lambda at: [i * (n > 1) for i, n in zip(at, self.shape, strict=True)]
+            shape, lambda at: [i if n > 1 else Expr() for i, n in zip(at, self.shape, strict=True)]
         )
 
 
