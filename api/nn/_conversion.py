@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -292,8 +291,7 @@ def copy_host_to_device_tensor(host_tensor: Tensor, device_tensor: Tensor, cq_id
     device_tensor._on_device._require_no_capture("write to a tensor")
     sources, targets = host_tensor._parts, device_tensor._parts
     require(len(sources) in (1, len(targets)), f"{len(sources)} shards do not fit {len(targets)}")
-    for target, source in zip(targets, cycle(sources)):
-        target._stored.write(source._contents())
+    device_tensor._write([source._contents() for source in sources])
 
 
 @checked()

@@ -17,6 +17,7 @@ from ttc.nn._device import Device
 from ttc.nn._formats import DataType, Layout
 from ttc.nn._memory import DRAM_MEMORY_CONFIG, MemoryConfig
 from ttc.nn._tensor import TRACING, Tensor
+from ttc.nn._tracing import Spec
 from ttc.runtime.errors import UnsupportedError
 
 _USERS = 32
@@ -112,12 +113,10 @@ def dropout(
 def _generators(device: Device) -> Tensor:
     """The state of each user's. It is on the device, so that a trace draws new numbers."""
     if device._generators is None:
-        # It outlasts a function that is being traced.
-        token = TRACING.set(None)
-        try:
-            device._generators = Tensor(np.arange(_USERS), DataType.UINT32, device, Layout.TILE)
-        finally:
-            TRACING.reset(token)
+        # An upload would start anew in each run of a trace, and in each call under jit.
+        states = Tensor(np.arange(_USERS), DataType.UINT32, layout=Layout.TILE)
+        device._generators = Spec.of(states).allocate(device)
+        device._generators._write([states._contents()])
     generators: Tensor = device._generators
     return generators
 

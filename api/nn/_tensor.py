@@ -186,15 +186,20 @@ class Tensor:
             self._storage = Storage(simulator, shape, self.layout, self._config, buffer)
         device._tensors.add(self)
 
+    def _write(self, shards: list[Units]) -> None:
+        for part, units in zip(self._parts, cycle(shards)):
+            part._stored.write(units)
+
     def _upload(self, device: Device, config: MemoryConfig | None, shards: list[Units]) -> None:
-        # A traced function keeps one tensor for all its calls, and each gets a copy to change.
+        """Ops may change it, so each call under `jit` and each run of a trace starts it anew."""
         graph, self._units = TRACING.get(), None
         kept = Tensor._blank(self.shape, self.dtype, self.layout) if graph else self
         kept._allocate(device, config)
-        for part, units in zip(kept._parts, cycle(shards)):
-            part._stored.write(units)
+        kept._write(shards)
         if graph:
             graph.start_as(self, kept)
+        elif device._capture:
+            device._capture.add(lambda made: made[0]._write(shards), [], [self])
 
     @property
     def _parts(self) -> list["Tensor"]:

@@ -105,6 +105,26 @@ class Function:
         return Frame(self, arguments).finish(self.node.body, ast.Return)
 
 
+def _mentioned(body: Sequence[ast.stmt], scope: Mapping[str, Any]) -> Names:
+    names = (n.id for node in body for n in ast.walk(node) if isinstance(n, ast.Name))
+    return {name: scope.get(name) for name in names}
+
+
+def _reachable(names: Names) -> list[tuple[str, Any]]:
+    """The values, what they contain and what their functions mention, each with a name."""
+    todo, found = list(names.items()), dict[int, tuple[str, Any]]()
+    while todo:
+        name, value = todo.pop()
+        if id(value) in found:
+            continue
+        found[id(value)] = name, value
+        if isinstance(value, Function):
+            todo += _mentioned(value.node.body, value.outer).items()
+        elif isinstance(value, dict | list | tuple):
+            todo += ((name, x) for x in (value.values() if isinstance(value, dict) else value))
+    return list(found.values())
+
+
 def _state(value: Any) -> object:
     """What tells that a container or an iterator has changed."""
     if isinstance(value, dict):
@@ -291,12 +311,11 @@ class Frame:
         self.names.clear()
         self.names.update(names)
         # It is recorded once, however often it runs, so what Python does in it must not last.
-        mentioned = (n.id for node in body for n in ast.walk(node) if isinstance(n, ast.Name))
-        outside = names | {name: self.scope.get(name) for name in mentioned}
-        before, place = {name: _state(value) for name, value in outside.items()}, current().place
+        outside, place = _reachable(names | _mentioned(body, self.scope)), current().place
+        before = [_state(value) for _, value in outside]
         result = self.finish(body, end)
-        for name, value in outside.items():
-            if _state(value) != before[name]:
+        for (name, value), state in zip(outside, before, strict=True):
+            if _state(value) != state:
                 reason = "loop over a list or a tuple, which is unrolled, or assign a new value"
                 raise place.error(f"{name} changes in place here: {reason}", UnsupportedError)
         return self.names | {_RESULT: result}

@@ -59,6 +59,7 @@ def test_the_template_is_right(tmp_path):
         (UNSUPPORTED, "choose with where", {"compute": "if pop() > 0: #;   pass"}),
         (UNSUPPORTED, "only as the kernel runs", {"reader": "push([x[1], x[0]][column]) #"}),
         (UNSUPPORTED, "k changes in place", {"compute": "k = [1]; if column: #;   k.append(2)"}),
+        (UNSUPPORTED, "k changes in", {"compute": "k = [[]]; if column: #;   k[0].append(2)"}),
         (
             UNSUPPORTED,
             "k changes in place",

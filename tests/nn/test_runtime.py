@@ -183,3 +183,13 @@ def test_the_distributed_context_has_one_process():
     ttnn.distributed_context_barrier()
     assert ttnn.distributed_context_is_initialized()
     assert (ttnn.distributed_context_get_rank(), ttnn.distributed_context_get_size()) == (0, 1)
+
+
+def test_each_run_of_a_trace_makes_its_tensors_anew(device):
+    x = tiles(ONES, device)
+    trace = ttnn.begin_trace_capture(device)
+    total = ttnn.add_(ttnn.ones_like(x), x)
+    ttnn.end_trace_capture(device, trace)
+    for _ in range(2):
+        ttnn.execute_trace(device, trace)
+        assert (total.to_numpy() == 2).all()
