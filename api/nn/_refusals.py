@@ -208,7 +208,8 @@ def _blocks(call: Call) -> None:
     ):
         demand(
             core and core % block == block % sub == 0,
-            f"a block ({block}) of whole subblocks ({sub}) that divides a core's part ({core})",
+            f"a subblock ({sub}) that divides the block ({block}), "
+            f"and a block that divides a core's part ({core})",
         )
     is_wide = getattr(call.get("compute_kernel_config"), "fp32_dest_acc_en", False)
     is_whole = getattr(call.get("compute_kernel_config"), "dst_full_sync_en", False)
