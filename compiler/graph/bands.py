@@ -71,14 +71,13 @@ def banded(build: Builder, op: Operation) -> SSAValue | None:
     windows = build.view(view.source, Access(rows, tuple(at), guard), "0")
 
     offset = (of(along) + first) // width - of(member) * stride - part.constant
-    values: dict[Hashable, Expr] = {tap.key: offset} | {
-        c.key: (of(along) + first) % width for c in inner
-    }
+    channel = (of(along) + first) % width
+    values: dict[Hashable, Expr] = {tap.key: offset} | {c.key: channel for c in inner}
+    # The line also holds any channels that a slice has left out.
+    inside = [offset, tap.extent - 1 - offset, *(c.extent - 1 - channel for c in inner)]
     columns = (along, member, *(dims[c] for c in right if dims[c] not in gone))
     taken = tuple(of(dims[c]).substitute(values) for c in right)
-    kernel = build.view(
-        op.rhs, Access(columns, taken, unproven([offset, tap.extent - 1 - offset])), "0"
-    )
+    kernel = build.view(op.rhs, Access(columns, taken, unproven(inside)), "0")
 
     kept = [d for c in out for d in ((group, member) if dims[c] == place else (dims[c],))]
     spec = "{},{}->{}".format(

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from compiled.support import check, convolution, normal
 from jax import lax
 
 import ttc
@@ -98,3 +99,11 @@ def test_a_transposed_convolution_skips_the_holes(taps, factors, padding, groups
     np.testing.assert_array_equal(got, want)
     lines = next(tmp_path.glob("00-frontend*")).read_text().splitlines()
     assert "floordiv" not in next(line for line in lines if "graph.view" in line)
+
+
+def test_the_channels_that_a_slice_leaves_out_count_for_nothing():
+    def function(x, w):
+        return convolution(x[..., :3], w)
+
+    x, w = np.rint(normal(2, 24, 24, 4)), np.rint(normal(3, 3, 3, 16))
+    check(function, x, w, tolerance=0)
