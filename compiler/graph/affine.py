@@ -28,12 +28,15 @@ _DEPTH = 8
 
 def _varying(value: SSAValue) -> set[int]:
     """The dimensions along which a constant may differ."""
-    if number_of(value) is not None:
-        return set()
-    if isinstance(op := value.owner, graph.MapOp):
-        return set().union(*map(_varying, op.args))
-    access = repeated(value)[1]
-    return {n for n, dim in enumerate(access.domain) if dim.key in variables(access.index)}
+    todo, seen, dims = [value], {value}, set[int]()
+    for each in todo:
+        if isinstance(op := each.owner, graph.MapOp):
+            todo += set(op.args) - seen
+            seen.update(op.args)
+        elif number_of(each) is None:
+            access = repeated(each)[1]
+            dims |= {n for n, dim in enumerate(access.domain) if dim.key in variables(access.index)}
+    return dims
 
 
 class Affine:
@@ -155,7 +158,7 @@ class Affine:
         if isinstance(op, graph.ReduceOp) and (taps := self._taps(op)):
             kept = regroup.space_of(op).result
             spread = access_of(shape_of(op.source), lambda at: [at[dim] for dim in kept])
-            kernel = build.map("mul", self._wide(taps[1]), self._viewed(factor, spread))
+            kernel = build.map("mul", self._wide(taps[1]), build.view_through_maps(factor, spread))
             kernel = build.convert(build.convert(kernel, "bf16"), dtype_of(x))
             return build.reduce("add", build.map("mul", taps[0], kernel), op.dims)
         if isinstance(op, graph.ViewOp):
@@ -176,15 +179,11 @@ class Affine:
         spread = access_of(
             shape_of(weight), lambda at: [at[own.index(d)] if d in own else Expr() for d in dims]
         )
-        scaled = self.build.map("mul", self._wide(weight), self._viewed(factor, spread))
+        # Through its maps, so that none is ever as large as the product.
+        scaled = self.build.map(
+            "mul", self._wide(weight), self.build.view_through_maps(factor, spread)
+        )
         return self.build.convert(scaled, dtype_of(weight))
-
-    def _viewed(self, constant: SSAValue, access: Access) -> SSAValue:
-        """Its maps are made again over the view, so that none is ever as large as the product."""
-        if not isinstance(op := constant.owner, graph.MapOp):
-            return self.build.view(constant, access)
-        args = [self._viewed(arg, access) for arg in op.args]
-        return self.build.map(op.fn.data, *args, dtype=dtype_of(constant))
 
     def _product(self, op: graph.ContractOp, side: int, x: SSAValue, weight: SSAValue) -> SSAValue:
         operands, result = [x, weight][:: 1 if side else -1], op.result
@@ -208,7 +207,7 @@ class Affine:
         if not found or found[0] != "mul" or not _is_normalised(found[1]):
             return None
         _, x, factor = found
-        constants = [self._viewed(self._wide(each), access) for each in (factor, shift) if each]
+        constants = [build.view_through_maps(self._wide(each), access) for each in (factor, shift) if each]
         summed = {n for n, dim in enumerate(own) if dim not in space.result}
         is_rounded = dtype == "bf16" or dtype_of(op.operands[side]) == "f32"
         if not (is_rounded and all(_varying(each) <= summed for each in constants)):

@@ -202,6 +202,23 @@ class Builder:
     def view_like(self, op: graph.ViewOp, source: SSAValue) -> SSAValue:
         return self.view(source, op.access.data, op.fill.data if op.fill else None, op.indices)
 
+    def view_through_maps(self, value: SSAValue, access: Access) -> SSAValue:
+        """A view without a guard, as this block's maps made again over views of their sources."""
+        made, todo = dict[SSAValue, SSAValue](), [value]
+        while todo:
+            top, op = todo[-1], todo[-1].owner
+            if top in made:
+                todo.pop()
+            elif not (isinstance(op, graph.MapOp) and op.parent is self.block):
+                made[top] = self.view(top, access)
+            elif waiting := [arg for arg in op.args if arg not in made]:
+                todo.append(waiting[0])
+            elif op.fn.data == "select" and (known := number_of(made[op.args[0]])) is not None:
+                made[top] = made[op.args[1 if known else 2]]
+            else:
+                made[top] = self.map(op.fn.data, *(made[x] for x in op.args), dtype=dtype_of(top))
+        return made[value]
+
     def iota(self, access: Access) -> SSAValue:
         shape, [index] = tuple(dim.extent for dim in access.domain), access.index
         if not index.terms:

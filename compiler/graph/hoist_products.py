@@ -35,13 +35,8 @@ _LEAST_TRIPS = 4
 
 def _part(build: Builder, value: SSAValue, dim: int, span: range) -> SSAValue:
     shape = tuple(len(span) if d == dim else size for d, size in enumerate(shape_of(value)))
-    access = access_of(shape, lambda at: [i + span.start * (d == dim) for d, i in enumerate(at)])
-    if isinstance(op := value.owner, graph.MapOp) and op.parent is build.block:
-        args = [_part(build, arg, dim, span) for arg in op.args]
-        if op.fn.data == "select" and (known := number_of(args[0])) is not None:
-            return args[1 if known else 2]
-        return build.map(op.fn.data, *args, dtype=dtype_of(value))
-    return build.view(value, access)
+    access = access_of(shape, lambda at: [*at[:dim], at[dim] + span.start, *at[dim + 1 :]])
+    return build.view_through_maps(value, access)
 
 
 def _cut(value: SSAValue, dim: int) -> int | None:

@@ -69,10 +69,10 @@ class Outliner:
         waiting: set[object] = set()
 
         def add_views(op: Operation) -> None:
-            for owner in (value.owner for value in op.operands if value.owner in waiting):
-                assert isinstance(owner, Operation)
-                add_views(owner)
-                add(owner, indexing.index_tensors(owner))
+            for owner in (value.owner for value in op.operands):
+                if isinstance(owner, Operation) and owner in waiting and owner not in ops:
+                    add_views(owner)
+                    add(owner, indexing.index_tensors(owner))
 
         for op in members:
             owners = [value.owner for value in op.operands]

@@ -197,3 +197,17 @@ def test_a_constant_mask_is_stored_unless_it_is_a_band(mask, is_stored):
     check(function, x, tolerance=0)
     model = compiled(function, x)._model
     assert any(model.tensors[n].shape == mask.shape for n in model.constants) == is_stored
+
+
+def test_a_long_chain_that_reuses_its_values_is_followed_once():
+    def chain(c, step):
+        for _ in range(40):
+            c = step(c)
+        return c
+
+    def function(x, n):
+        factor = chain(jnp.asarray(normal(32)), lambda c: c - c * 0.01)
+        return x @ normal(32, 32) * factor, n + chain(jnp.asarray(squares), lambda c: c * c + c)
+
+    squares = np.arange(32, dtype=np.int32) ** 2
+    check(function, normal(32), squares, tolerance=1e-2)
