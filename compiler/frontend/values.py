@@ -52,6 +52,11 @@ class Value:
         return math.prod(self.shape)
 
     @property
+    def is_zero(self) -> bool:
+        """Whether it is a constant that is zero everywhere."""
+        return all(part.splat is not None and not part.splat for part in self.parts)
+
+    @property
     def real(self) -> "Value":
         return Value(self.dtype.real, self.parts[:1])
 

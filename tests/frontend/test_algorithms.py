@@ -236,6 +236,12 @@ def test_scatters_on_the_card(run, name, method, dtype):
     assert_same_bits(run, fn, *arrays)
 
 
+def test_a_large_scatter_of_complex_numbers():
+    fn, (x, y, at) = scatter_case("rows", "add", np.float32)
+    arrays = np.complex64(x + 1j), np.complex64(y * (1 - 2j)), at
+    assert_matches(oracle.run(lower(fn, *arrays), *arrays), xla(lower(fn, *arrays), *arrays))
+
+
 def test_a_sum_by_a_one_hot_product_keeps_infinity_to_its_own_row(run):
     fn, (x, y, at) = scatter_case("rows", "add", jnp.bfloat16)
     y[at == 4], y[np.flatnonzero(at == 13)[0]], y[0] = np.inf, -np.inf, np.nan

@@ -207,12 +207,8 @@ def _tree(
     return [x.reshape(shape) for x in xs]
 
 
-def _is_zero(x: Value) -> bool:
-    return all(part.splat is not None and not part.splat for part in x.parts)
-
-
 def _with_initial(op: Source, initial: Sequence[Value], results: Sequence[Value]) -> list[Value]:
-    if known_function(op) == "add" and _is_zero(initial[0]):
+    if known_function(op) == "add" and initial[0].is_zero:
         return list(results)
     return op.elementwise()(*initial, *results)
 
@@ -362,7 +358,7 @@ def _select_and_scatter(op: Source, x: Value, source: Value, initial: Value) -> 
     offered, over = source.view(shape, places), range(x.rank)
     if known_function(op, 1) == "add":
         total = reduce("add", where(mine, offered, 0), over)
-        return total if _is_zero(initial) else total + initial
+        return total if initial.is_zero else total + initial
 
     def collect(x: Value, has_x: Value, y: Value, has_y: Value) -> list[Value]:
         return [where(has_x & has_y, op.elementwise(1)(x, y)[0], where(has_x, x, y)), has_x | has_y]

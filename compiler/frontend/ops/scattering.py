@@ -148,7 +148,7 @@ def scatter_windows(
             picked, index.delinearize(place.clamp(0, count - 1), sizes), strict=False
         ):
             inside[dim] = i
-        if fn != "second" and not (fn == "add" and _is_zero(target)):
+        if fn != "second" and not (fn == "add" and target.is_zero):
             rows = compute(fn, target.view(shape, inside).widened(), rows)
         parts = zip(target.parts, rows.to(target.dtype).parts, strict=True)
         new = (scatter([x], [y], inside, guard, unique=True)[0] for x, y in parts)
@@ -158,7 +158,7 @@ def scatter_windows(
     is_sum = (fn, update.dtype.name) == ("add", "bfloat16") and count <= _MOST_PLACES
     if covers and is_sum and builder.current().precision != "highest":
         totals = _by_product(places, rows, count).view(target.shape, source)
-        return (totals if _is_zero(target) else target.widened() + totals).to(target.dtype)
+        return (totals if target.is_zero else target.widened() + totals).to(target.dtype)
     pairs = size * math.prod(-(-n // TILE) for n in (size, width))
     is_real = fn in REDUCTIONS and update.dtype.kind in ("int", "uint", "float")
     is_real &= len(shape) == 2 and bool(index.reads([read(places.node, [row])]))
@@ -190,7 +190,3 @@ def scatter_windows(
         new = new if fn == "second" else compute(fn, target.widened(), new).to(target.dtype)
         return where((Value.of(found) >= 0).view(target.shape, source[:1]), new, target)
     return written(rows, place, [place])
-
-
-def _is_zero(x: Value) -> bool:
-    return x.node.splat is not None and not x.node.splat
