@@ -211,6 +211,33 @@ def test_a_counted_loop_leaves_no_trace_of_its_condition():
     assert not list(translate(text).module.body.block.first_op.args[0].uses)
 
 
+@pytest.mark.parametrize(
+    ("bound", "call"),
+    [
+        (2**64 - 1, ""),
+        (3, 'stablehlo.custom_call @ttc.host(%i) {backend_config = "f"} : (tensor<ui64>) -> ()'),
+    ],
+    ids=["endless", "calling the host"],
+)
+def test_a_loop_keeps_a_condition_that_a_count_cannot_stand_for(bound, call):
+    text = f"""func.func @main() -> tensor<ui64> {{
+      %zero = stablehlo.constant dense<0> : tensor<ui64>
+      %one = stablehlo.constant dense<1> : tensor<ui64>
+      %bound = stablehlo.constant dense<{bound}> : tensor<ui64>
+      %y = stablehlo.while(%i = %zero) : tensor<ui64> cond {{
+        {call}
+        %go = stablehlo.compare LT, %i, %bound : (tensor<ui64>, tensor<ui64>) -> tensor<i1>
+        stablehlo.return %go : tensor<i1>
+      }} do {{
+        %next = stablehlo.add %i, %one : tensor<ui64>
+        stablehlo.return %next : tensor<ui64>
+      }}
+      return %y : tensor<ui64>
+    }}"""
+    [loop] = (op for op in translate(text).module.walk() if isinstance(op, graph.WhileOp))
+    assert loop.trips is None and graph.calls_host(loop) == bool(call)
+
+
 def test_a_loop_carries_only_what_changes():
     x = np.ones((4, 4), np.float32)
     [loop] = ops(lambda h, w: lax.fori_loop(0, 5, lambda _, h: h @ w, h), x, x, kind=graph.WhileOp)

@@ -10,6 +10,7 @@ from ttc.compiler.frontend.regions import Traced, emit_with_regions, scatter, tr
 from ttc.compiler.frontend.rules import RULES, Function, Source, rule
 from ttc.compiler.frontend.values import Value, nodes_of, regrouped
 from ttc.dialects import elements, graph
+from ttc.dialects.index import INT_MAX
 
 _MOST_UNROLLED_TRIPS = 8
 _MOST_UNROLLED_OPS = 1024
@@ -76,7 +77,7 @@ def _occupied(xs: Sequence[Value]) -> list[Node]:
 def _trips(initial: Sequence[Node], condition: Traced, body: Traced) -> int | None:
     """How often a loop runs, if it steps a counter from one constant to another."""
     [test] = condition.results
-    if test.fn not in ("lt", "le", "gt", "ge"):
+    if test.fn not in ("lt", "le", "gt", "ge") or any(map(graph.calls_host, condition.region.ops)):
         return None
     rising, (counter, bound) = test.fn[0] == "l", test.args
     if counter.splat is not None:
@@ -95,9 +96,10 @@ def _trips(initial: Sequence[Node], condition: Traced, body: Traced) -> int | No
     step = int(by.splat) * (1 if stepped.fn == "add" else -1)
     if not step or (step > 0) != rising:
         return None
-    trips = len(range(int(start), int(bound.splat) + (test.fn[1] == "e") * (2 * rising - 1), step))
+    distance = int(bound.splat) - int(start)
+    trips = max(0, distance // step + 1 if test.fn in ("le", "ge") else -(-distance // step))
     least, greatest = elements.limits(counter.dtype)
-    return trips if least <= int(start) + trips * step <= greatest else None
+    return trips if least <= int(start) + trips * step <= greatest and trips <= INT_MAX else None
 
 
 def _is_short(body: Traced, trips: int) -> bool:
