@@ -26,10 +26,9 @@ _BYTE = 256
 
 
 def _integers(value: SSAValue) -> SSAValue | None:
-    """Those that only conversions part from `value`."""
-    for source in operands_of(value, "convert"):
-        return source if dtype_of(source) in ("i32", "ui32") else _integers(source)
-    return None
+    """Those that only conversions to floats part from `value`."""
+    source = operands_of(unconverted(value), "convert")
+    return source[0] if source and dtype_of(*source) in ("i32", "ui32") else None
 
 
 def _narrow(value: SSAValue) -> Narrow:

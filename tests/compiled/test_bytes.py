@@ -1,5 +1,6 @@
 """Products of 8-bit integers are exact, and their scales may follow the sum."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -51,3 +52,13 @@ def test_a_scale_follows_the_sum(size, scale):
     assert "applied to its results" in explained(product, x, w, s)[1]
     [got], want = compiled(product, x, w, s).run(x, w, s), np.float64(x) @ w.T * np.float64(s)
     assert np.abs(np.float64(got) - want).max() < 2**-7 * np.abs(want).max()
+
+
+def test_bytes_that_wrap_on_their_way_to_floats_keep_their_scale():
+    def product(x, w, s):
+        return x @ (w.astype(np.uint64).astype(np.float32) * s)
+
+    x, w, s = np.ones((2, 32), np.float32), np.full((32, 32), -1, np.int8), normal(32)
+    with jax.enable_x64(True):
+        [got] = compiled(product, x, w, s).run(x, w, s)
+    np.testing.assert_allclose(got[0], 32 * 2.0**64 * s, rtol=1e-2)
