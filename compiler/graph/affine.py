@@ -5,8 +5,8 @@
 
 Each holds to within the rounding of the new weights, while those are finite. So that this adds no
 more error than the source has, they must be f32, or else the source must round the product, or its
-other operand, to bf16. A shift leaves a sum only if its terms are normalised, since it may
-otherwise be what centres them.
+other operand, to bf16. A number that could take them out of range stays where it is. A shift leaves
+a sum only if its terms are normalised and centred, since it may otherwise be what centres them.
 """
 
 from xdsl.ir import Operation, SSAValue
@@ -20,10 +20,11 @@ from ttc.compiler.graph.indexing import is_plain
 from ttc.compiler.graph.softmax import unconverted
 from ttc.dialects import graph
 from ttc.dialects.graph import dtype_of, shape_of
-from ttc.dialects.index import Access, Expr, variables
+from ttc.dialects.index import Expr, variables
 
 _FLOATS = ("bf16", "f32")
 _DEPTH = 8
+_LARGEST_FACTOR = 2.0**64
 
 
 def _varying(value: SSAValue) -> set[int]:
@@ -62,6 +63,8 @@ class Affine:
         fn, x, constant = found
         if fn in ("add", "sub"):
             return self._shifted(x, self._signed(fn, constant), _DEPTH)
+        if _is_extreme(constant):
+            return None
         factor = self._wide(constant)
         factor = self.build.map("div", self._like(1, factor), factor) if fn == "div" else factor
         return self._scaled(x, factor) if self._takes(x, _varying(factor), _DEPTH) else None
@@ -207,7 +210,11 @@ class Affine:
         if not found or found[0] != "mul" or not _is_normalised(found[1]):
             return None
         _, x, factor = found
-        constants = [build.view_through_maps(self._wide(each), access) for each in (factor, shift) if each]
+        if _is_extreme(factor) or (shift and not self._is_centred(x)):
+            return None
+        constants = [
+            build.view_through_maps(self._wide(each), access) for each in (factor, shift) if each
+        ]
         summed = {n for n, dim in enumerate(own) if dim not in space.result}
         is_rounded = dtype == "bf16" or dtype_of(op.operands[side]) == "f32"
         if not (is_rounded and all(_varying(each) <= summed for each in constants)):
@@ -226,6 +233,12 @@ class Affine:
             product, build.view(build.reduce("add", self._wide(terms), over), spread)
         )
 
+    def _is_centred(self, normalised: SSAValue) -> bool:
+        """By a difference, or else by being scaled with statistics of its own."""
+        factors = _factors(normalised)
+        has_own = not any(factor in self.constants for factor in factors)
+        return has_own or any(function_of(factor) == "sub" for factor in factors)
+
     def _only_multiplied(self, value: SSAValue) -> bool:
         return all(
             self._weight(op) is not None
@@ -234,6 +247,15 @@ class Affine:
         )
 
 
+def _is_extreme(factor: SSAValue) -> bool:
+    """Whether it is a number far from 1, as zero, infinity and NaN are."""
+    number = number_of(factor)
+    return number is not None and not 1 / _LARGEST_FACTOR < abs(number) < _LARGEST_FACTOR
+
+
+def _factors(value: SSAValue) -> list[SSAValue]:
+    return [unconverted(repeated(x)[0]) for x in operands_of(unconverted(value), "mul")]
+
+
 def _is_normalised(value: SSAValue) -> bool:
-    factors = (unconverted(repeated(x)[0]) for x in operands_of(unconverted(value), "mul"))
-    return any(function_of(factor) == "rsqrt" for factor in factors)
+    return any(function_of(factor) == "rsqrt" for factor in _factors(value))

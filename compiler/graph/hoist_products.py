@@ -22,7 +22,7 @@ from xdsl.passes import ModulePass
 from ttc.compiler import remarks
 from ttc.compiler.graph import accuracy
 from ttc.compiler.graph.algebra import guard_of
-from ttc.compiler.graph.builder import Builder, access_of, blocks, identity, number_of, operands_of
+from ttc.compiler.graph.builder import Builder, access_of, blocks, identity, operands_of
 from ttc.compiler.graph.indexing import ONE_BLOCK
 from ttc.compiler.graph.trips import DEPTH, MOST_ELEMENTS, Trips
 from ttc.dialects import graph, program

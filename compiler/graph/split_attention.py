@@ -189,7 +189,11 @@ def _attention(value: SSAValue) -> Attention | None:
         return None
     is_own = unwidened(greatest.source) is unwidened(scores) and greatest.dims == [dim]
     is_summed = [*product.summed] == [product.letters[side][dim]] and product.result.has_one_use()
-    if not (is_own and is_summed and greatest.fn.data == "max"):
+    if not (is_own and is_summed and greatest.fn.data == "max" and scale > 0):
+        return None
+    # The parts have shifts of their own, which cancel only in a row's quotient by its own sum.
+    at = dict(zip(product.letters[2], identity(shape_of(value)).index, strict=True))
+    if rows.index != tuple(at[c] for c in product.letters[side] if c in at):
         return None
     return Attention(scores, dim, scale, product, side, rows, bool(floored))
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy
-from compiled.support import attention, bf16, compiled, normal
+from compiled.support import attention, bf16, check, compiled, normal
 
 ULP = 2.0**-7
 
@@ -115,3 +115,29 @@ def test_attention_at_a_low_fidelity_stays_within_its_values(keys, size):
     arrays = (q * size).astype(bf16), (k * size).astype(bf16), (v / 8 + 2).astype(bf16)
     got = run(attention, *arrays, fidelity="hifi2")
     np.testing.assert_allclose(got, 2, atol=0.03 if size == 1 and keys > 256 else 0.7)
+
+
+def test_a_factor_out_of_range_stays_out_of_the_weights():
+    x, w = np.rint(normal(32, 32)), np.rint(normal(32, 32)) + 0.5
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(run(lambda x: x @ w / 0.0, x), x @ w / 0)
+
+
+def test_a_shift_that_centres_an_operand_comes_before_its_product():
+    def function(x):
+        return (x * jax.lax.rsqrt(variance) * gain + gain * -1000) @ normal(32, 32)
+
+    variance, gain = 1 + normal(32) * 1e-4, normal(32, seed=1)
+    check(function, normal(32, 32) + 1000, tolerance=1e-2)
+
+
+@pytest.mark.parametrize(("factor", "keepdims"), [(-2, True), (1, False)])
+def test_a_quotient_that_only_resembles_attention(factor, keepdims):
+    def function(q, k, v):
+        scores = q @ k.T
+        terms = jnp.exp(scores - scores.max(-1, keepdims=True)) * factor
+        return terms @ v / terms.sum(-1, keepdims=keepdims)
+
+    check(
+        function, normal(32, 32) / 4, normal(2048, 32), normal(2048, 32, seed=1) + 1, tolerance=1e-2
+    )
