@@ -30,7 +30,10 @@ class CoreRange:
     end: CoreCoord
 
     def __post_init__(self) -> None:
-        (x0, y0), (x1, y1) = self.start, self.end
+        try:
+            (x0, y0), (x1, y1) = self.start, self.end
+        except (TypeError, ValueError):
+            raise InvalidInputError(f"a CoreRange takes two CoreCoords, not {self}") from None
         if not (0 <= x0 <= x1 < 256 and 0 <= y0 <= y1 < 256):
             raise InvalidInputError(f"there is no range of cores from ({x0}, {y0}) to ({x1}, {y1})")
 
@@ -44,6 +47,8 @@ class CoreRange:
 class CoreRangeSet:
     def __init__(self, core_ranges: Iterable[CoreRange]) -> None:
         self._ranges = sorted(core_ranges) if isinstance(core_ranges, set) else list(core_ranges)
+        if not all(isinstance(each, CoreRange) for each in self._ranges):
+            raise InvalidInputError(f"a CoreRangeSet takes CoreRanges, not {self._ranges}")
         cores = corerange_to_cores(self)
         if len(set(cores)) < len(cores):
             raise InvalidInputError("the ranges of a CoreRangeSet must not overlap")

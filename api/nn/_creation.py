@@ -91,10 +91,11 @@ def _or_spec(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """`(spec, mesh_device)` may stand for all arguments."""
 
     def call(*args: Any, **kwargs: Any) -> Tensor:
-        spec, *rest = (*args, *kwargs.values(), None)
+        given = dict(zip(("tensor_spec", "mesh_device"), args, strict=False)) | kwargs
+        spec, device = given.get("tensor_spec"), given.get("mesh_device")
         if not isinstance(spec, TensorSpec):
             return function(*args, **kwargs)
-        return function(spec.shape, spec.dtype, spec.layout, rest[0], spec.memory_config)
+        return function(spec.shape, spec.dtype, spec.layout, device, spec.memory_config)
 
     return functools.wraps(function)(call)
 

@@ -41,6 +41,8 @@ def generic_op(io_tensors: Sequence[Tensor], program_descriptor: ProgramDescript
     """Run the program to its end, and return the last tensor."""
     if not isinstance(program_descriptor, ProgramDescriptor):
         raise InvalidInputError(f"generic_op needs a ProgramDescriptor, not {program_descriptor!r}")
+    if not isinstance(io_tensors, Sequence) or not all(isinstance(t, Tensor) for t in io_tensors):
+        raise InvalidInputError("generic_op needs a list of ttnn tensors")
     if any(len(tensor._shards) > 1 for tensor in io_tensors):
         raise UnsupportedError("generic_op runs on one chip: give it those of get_device_tensors")
     devices = {tensor._stored.device for tensor in io_tensors}

@@ -35,6 +35,7 @@ def _logit(x: Array, eps: float | None = None) -> Array:
 
 def _clip(x: Array, min: Any = None, max: Any = None) -> Array:
     require(min is not None or max is not None, "give min, max or both")
+    _check_range(x, min, max)
     return jnp.clip(x, min, max)
 
 
@@ -188,6 +189,40 @@ def _binary(function: Function) -> Function:
     return lambda a, b: function(a, b)
 
 
+def _check_range(*operands: Any) -> None:
+    """A sum may wrap a number round, but an order would come out wrong."""
+    dtype = jnp.result_type(*(x for x in operands if isinstance(x, jax.Array)))
+    if jnp.issubdtype(dtype, jnp.integer):
+        limits = jnp.iinfo(dtype)
+        for number in (x for x in operands if isinstance(x, int)):
+            require(limits.min <= number <= limits.max, f"{number} does not fit {dtype.name}")
+
+
+def _extreme(function: Function) -> Function:
+    def extreme(a: Any, b: Any) -> Array:
+        _check_range(a, b)
+        return function(a, b)
+
+    return extreme
+
+
+def _comparison(test: Function) -> Function:
+    def compare(a: Any, b: Any) -> Array:
+        # JAX would narrow an integer to bfloat16, and take a uint32 for an int32.
+        tensors = [x for x in (a, b) if isinstance(x, jax.Array)]
+        if len(set(map(is_float, tensors))) > 1:
+            return test(a.astype(jnp.float32), b.astype(jnp.float32))
+        if test in (jnp.equal, jnp.not_equal):
+            return test(a, b)
+        _check_range(a, b)
+        if {x.dtype.name for x in tensors} != {"int32", "uint32"}:
+            return test(a, b)
+        signs = test(jnp.sign(a).astype(jnp.int32), jnp.sign(b).astype(jnp.int32))
+        return jnp.where((a < 0) | (b < 0), signs, test(a.astype("u4"), b.astype("u4")))
+
+    return compare
+
+
 def _against_zero(test: Function) -> Function:
     return lambda x: test(x, 0)
 
@@ -196,9 +231,7 @@ _NUMPY_UNARY = (
     "acos acosh asin asinh atan atanh cbrt cos cosh deg2rad exp exp2 expm1 i0 log "
     "log10 log1p log2 rad2deg sign sin sinh sqrt square tan tanh"
 )
-_NUMPY_BINARY = (
-    "add atan2 fmod hypot logaddexp logaddexp2 maximum minimum multiply remainder subtract"
-)
+_NUMPY_BINARY = "add atan2 fmod hypot logaddexp logaddexp2 multiply remainder subtract"
 
 UNARY: dict[str, Function] = {
     **{name: _unary(getattr(jnp, name)) for name in _NUMPY_UNARY.split()},
@@ -261,6 +294,8 @@ BINARY: dict[str, Function] = {
     "floor_div": lambda a, b: _divide(a, b, "floor"),
     "isclose": _isclose,
     "ldexp": lambda a, b: a * jnp.exp2(b),
+    "maximum": _extreme(jnp.maximum),
+    "minimum": _extreme(jnp.minimum),
     "pow": _power,
     "rsub": lambda a, b: b - a,
     "squared_difference": lambda a, b: jnp.square(a - b),
@@ -293,7 +328,7 @@ _LOGICAL = "logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xo
 EXACT: dict[str, Function] = {
     **{name: _unary(getattr(jnp, name)) for name in _STEPS.split()},
     **{name: _binary(getattr(jnp, name)) for name in _LOGICAL.split()},
-    **{name: _binary(test) for name, test in _COMPARISONS.items()},
+    **{name: _comparison(test) for name, test in _COMPARISONS.items()},
     **{f"{name}z": _against_zero(test) for name, test in _COMPARISONS.items()},
     "bitwise_left_shift": _binary(jnp.left_shift),
     "bitwise_right_shift": _binary(jnp.right_shift),

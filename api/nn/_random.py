@@ -26,8 +26,13 @@ _NO_SEED = np.uint32(2**32 - 1)
 
 
 def _between(u: Array, low: float, high: float, is_narrow: bool) -> Array:
-    # Rounding to nearest could give `high` itself.
-    return (jnp.floor(u * 256) / 256 if is_narrow else u) * float(high - low) + float(low)
+    """Below `high`, also once it is rounded to its type."""
+    numbers = (jnp.floor(u * 256) / 256 if is_narrow else u) * float(high - low) + float(low)
+    if (low, high) == (0, 1) or not low < high:
+        return numbers
+    top = np.array(high, jnp.bfloat16 if is_narrow else np.float32)
+    below = top if float(top) < high else np.nextafter(top, np.array(-np.inf, top.dtype))
+    return jnp.minimum(numbers, float(below))
 
 
 def _key(seed: Array) -> Array:

@@ -369,7 +369,8 @@ class Tensor:
                 part._storage = None
 
     def reshape(self, *shape: Any) -> Any:
-        return _operator("reshape")(self, shape[0] if hasattr(shape[0], "__len__") else shape)
+        is_whole = shape and hasattr(shape[0], "__len__")
+        return _operator("reshape")(self, shape[0] if is_whole else shape)
 
     __add__ = __radd__ = _operator("add")
     __mul__ = __rmul__ = _operator("multiply")

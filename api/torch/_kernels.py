@@ -1,6 +1,7 @@
 """Python kernels on torch tensors, as one custom op that `torch.compile` can put in its graph."""
 
 import hashlib
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from ttc.lang import _calling
+from ttc.runtime.errors import InvalidInputError
 from ttc.torch._rules import Call, rule
 from ttc.torch._rules.registry import dtype_name
 from ttc.torch._tensors import to_numpy, to_torch
@@ -70,5 +72,7 @@ def call(number: int, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[to
         is_number = isinstance(value, (int, float))
         constants.append(None if is_tensor else guard_scalar(value) if is_number else value)
     digest, positions, written = _bound(number, tuple(kwargs), tuple(types), tuple(constants))
+    if any(values[a] is values[b] for a, b in itertools.combinations(written, 2)):
+        raise InvalidInputError("two of the tensors that a kernel writes are one tensor")
     results = _kernel([values[n] for n in positions], digest)
     return [values[n].copy_(result) for n, result in zip(written, results, strict=True)]

@@ -196,6 +196,7 @@ def test_rand(device):
     a, b, c = (ttnn.rand((64, 64), device, seed=seed).to_numpy() for seed in (7, 7, 0))
     assert (a == b).all() and (a != c).any()
     assert 0 <= a.min() < 0.01 and 0.99 < a.max() < 1 and abs(a.mean() - 0.5) < 0.03
+    assert ttnn.rand((64, 64), device, low=1, high=2, seed=7).to_numpy().max() == 2 - 2**-7
 
 
 def test_files(device, tmp_path):
@@ -310,6 +311,14 @@ def test_a_comparison_is_the_same_in_every_spelling(device):
     x = put([0.1, 1], device)
     equal((x == np.float32(1)).to_numpy(), [0, 1])
     equal([ttnn.eq(x, 0.1).to_numpy(), ttnn.eq_(x, 0.1).to_numpy()], [[1, 0]] * 2)
+
+
+def test_comparisons_of_two_types_are_exact(device):
+    signed = put([257, -1, 7], device, ttnn.int32)
+    equal(ttnn.gt(signed, put([256, 0, 7], device)).to_numpy(), [1, 0, 0])
+    equal(ttnn.lt(signed, put([2**31, 0, 7], device, ttnn.uint32)).to_numpy(), [1, 1, 0])
+    with pytest.raises(INVALID, match="-1 does not fit uint32"):
+        ttnn.maximum(put([5], device, ttnn.uint32), -1)
 
 
 def test_an_activation_and_its_parameter_may_be_a_pair(device):
