@@ -143,14 +143,6 @@ def device_assignment(chips: Sequence[int], replicas: int) -> bytes:
     return serialized
 
 
-def run_module(
-    source: str | bytes, arrays: Sequence[Array], device: Any, **xla_flags: object
-) -> tuple[str, list[Array]]:
-    """The text of a module, and its results on one of JAX's devices."""
-    text, run = load_module(source, device, **xla_flags)
-    return text, run(arrays)
-
-
 def load_module(
     source: str | bytes, device: Any, **xla_flags: object
 ) -> tuple[str, Callable[[Sequence[Array]], list[Array]]]:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from enum import StrEnum, auto
 from functools import cache
+from string import ascii_letters
 from typing import ClassVar
 
 from xdsl.dialects.builtin import ArrayAttr, IntAttr, NoneAttr, StringAttr, TensorType, UnitAttr
@@ -24,7 +25,7 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure, RecursiveMemoryEf
 from xdsl.utils.exceptions import VerifyException
 
 from ttc.dialects import elements
-from ttc.dialects.index import Access, Expr, Var, of, reads, variables
+from ttc.dialects.index import Access, Expr, Var, of, reads, variables, within
 from ttc.dialects.layout import DataFormatAttr, Layout, LayoutAttr, NarrowAttr
 from ttc.dialects.syntax import AccessAttr, EnumAttr, Op, PureOp, require
 from ttc.hardware.formats import TILE
@@ -233,6 +234,19 @@ class ViewOp(PureOp):
     indices = var_operand_def(TensorType)
     result = result_def(TensorType)
 
+    @property
+    def stays_inside(self) -> bool:
+        """Whether none of its elements is unspecified."""
+        access = self.access.data
+        return set(within(access.index, shape_of(self.source))) <= set(access.guard)
+
+    @property
+    def fills_with_zeros(self) -> bool:
+        """Or has no guard."""
+        return not self.access.data.guard or (
+            self.fill is not None and self.fill.data in ("0", "0.0")
+        )
+
     def verify_(self) -> None:
         _verify_domain(self.access.data, self.result)
         verify_access(self.access.data, len(shape_of(self.source)), self.operands)
@@ -289,6 +303,17 @@ class ContractOp(PureOp):
     def letters(self) -> list[str]:
         """The letters of the left operand, the right operand and the result."""
         return self.spec.data.replace("->", ",").split(",")
+
+    @property
+    def spare_letter(self) -> str:
+        """One for a further dimension."""
+        return next(c for c in ascii_letters if c not in self.spec.data)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The extent of each letter."""
+        left, right, _ = self.letters
+        return dict(zip(left + right, shape_of(self.lhs) + shape_of(self.rhs), strict=True))
 
     @property
     def summed(self) -> dict[str, int]:

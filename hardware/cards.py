@@ -82,6 +82,10 @@ class Card:
     def __hash__(self) -> int:
         return hash(self.name)
 
+    @property
+    def dram_bytes_per_cycle(self) -> float:
+        return self.dram_banks * self.dram_bank_bytes_per_cycle
+
 
 _BLACKHOLE_X = (*range(1, 8), *range(10, 17))
 _BLACKHOLE = FloorPlan(  # SOC

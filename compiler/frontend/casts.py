@@ -13,7 +13,10 @@ import numpy as np
 from ttc.compiler.frontend.builder import Node, apply, current, select
 from ttc.compiler.frontend.dtypes import BY_STORAGE_TYPE, DType
 
-_SIGN = 1 << 31
+# The bits of an f32.
+SIGN = 1 << 31
+INFINITY = 0x7F800000
+QUIET_NAN = 0x7FC00000
 _ONLY_EXPONENT = "float8_e8m0fnu"
 
 
@@ -47,7 +50,7 @@ def _word(x: Node) -> Node:
 
 def copy_sign(magnitude: Node, sign: Node) -> Node:
     """`magnitude`, which must not be negative, with the sign of `sign`."""
-    top = 1 << 63 if sign.dtype == "f64" else _SIGN
+    top = 1 << 63 if sign.dtype == "f64" else SIGN
     return (_word(magnitude) | (_word(sign) & top)).bitcast(magnitude.dtype)
 
 
@@ -78,8 +81,8 @@ def fit(x: Node, dtype: DType) -> Node:
 def _round(x: Node, dtype: DType) -> Node:
     if dtype.name == _ONLY_EXPONENT:
         x = x.to("f32")
-        power = (_word(x) + (1 << 22)) & 0x7F800000
-        valid = (x > 0) & (x < math.inf) & (power < 0x7F800000)
+        power = (_word(x) + (1 << 22)) & INFINITY
+        valid = (x > 0) & (x < math.inf) & (power < INFINITY)
         return select(valid, power.max(1 << 22).bitcast("f32"), math.nan)
     form, wide = _format(dtype), _format(BY_STORAGE_TYPE[x.dtype])
     shift, bias = wide.mantissa_bits, 1 - wide.least_exponent
@@ -145,14 +148,14 @@ def _encode(x: Node, dtype: DType) -> Node:
     if dtype.name == _ONLY_EXPONENT:
         return (word >> 23) & 0xFF
     form = _format(dtype)
-    top, size = 1 << dtype.bits - 1, word & _SIGN - 1
+    top, size = 1 << dtype.bits - 1, word & SIGN - 1
     shifted = size >> 23 - form.mantissa_bits
     normal = shifted - (126 + form.least_exponent << form.mantissa_bits)
     tiny = (abs(x) * 2.0 ** (form.mantissa_bits - form.least_exponent)).to("i32")
     code = select(size < 127 + form.least_exponent << 23, tiny, normal)
     if form.nan is not None:
         special = shifted & top - 1 if math.isinf(form.overflow) else form.nan
-        code = select(size >= 0x7F800000, special, code)
+        code = select(size >= INFINITY, special, code)
     return code | ((word >> 31) & top)
 
 
@@ -166,10 +169,10 @@ def _decode(code: Node, dtype: DType) -> Node:
     tiny = size.to("f32") * 2.0 ** (form.least_exponent - form.mantissa_bits)
     x = select(size < 1 << form.mantissa_bits, tiny, normal)
     if form.nan is not None:
-        special = (shifted | 0x7F800000).bitcast("f32") if math.isinf(form.overflow) else math.nan
+        special = (shifted | INFINITY).bitcast("f32") if math.isinf(form.overflow) else math.nan
         is_special = x > form.largest if form.has_negative_zero else code.eq(form.nan)
         x = select(is_special, special, x)
-    return (_word(x) | ((code << 32 - dtype.bits) & _SIGN)).bitcast("f32")
+    return (_word(x) | ((code << 32 - dtype.bits) & SIGN)).bitcast("f32")
 
 
 def reduce_precision(x: Node, dtype: DType, exponent_bits: int, mantissa_bits: int) -> Node:

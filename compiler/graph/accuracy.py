@@ -1,10 +1,16 @@
-"""Which values of the graph reach a result other than through bf16."""
+"""Which values of the graph reach a result other than through bf16, and what products lose."""
 
 from xdsl.ir import Block, SSAValue
 
 from ttc.compiler.graph.regroup import Compute
 from ttc.dialects import graph
 from ttc.dialects.graph import dtype_of
+from ttc.hardware.formats import EXACT_PHASES, FIDELITIES
+
+
+def has_lossy_products(precision: str, fidelity: str) -> bool:
+    """Whether they may keep fewer bits than bf16 operands have."""
+    return precision == "fast" or FIDELITIES[fidelity] < EXACT_PHASES
 
 
 def precise(block: Block) -> set[SSAValue]:

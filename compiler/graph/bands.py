@@ -26,9 +26,7 @@ def banded(build: Builder, op: Operation) -> SSAValue | None:
     if not isinstance(op, graph.ContractOp) or not isinstance(view := op.lhs.owner, graph.ViewOp):
         return None
     (left, right, out), shape = op.letters, shape_of(view.source)
-    dims = {
-        c: Var(c, n) for c, n in zip(left + right, shape_of(op.lhs) + shape_of(op.rhs), strict=True)
-    }
+    dims = {c: Var(c, n) for c, n in op.sizes.items()}
     index, guard = view.access.data.at([of(dims[c]) for c in left])
     long = [dim for dim, size in enumerate(shape) if size > 1]
     channels = [dims[c] for c in op.summed if of(dims[c]) in index]
@@ -50,9 +48,10 @@ def banded(build: Builder, op: Operation) -> SSAValue | None:
     # A kernel's gradient has the image for its taps, and too few places to share a stretch.
     if not stride < tap.extent <= stride * place.extent:
         return None
-    if variables(others).keys() & {d.key for d in (tap, place, *inner)}:
-        return None
-    if view.fill and view.access.data.guard and view.fill.data not in ("0", "0.0"):
+    if (
+        variables(others).keys() & {d.key for d in (tap, place, *inner)}
+        or not view.fills_with_zeros
+    ):
         return None
 
     count = FACE // math.gcd(FACE, stride * width)

@@ -119,8 +119,9 @@ class Builder:
         owners = dict.fromkeys(value.owner for value in op.operands if with_operands)
         self.block.erase_op(op)
         for owner in owners:
-            is_own = isinstance(owner, _SHARED) and owner.parent is self.block
-            if is_own and isinstance(owner, _SHARED) and not owner.results[0].first_use:
+            if not isinstance(owner, _SHARED) or owner.parent is not self.block:
+                continue
+            if not owner.results[0].first_use:
                 self._made.pop(_key(owner), None)
                 self._erase(owner, True)
 
@@ -201,6 +202,17 @@ class Builder:
 
     def view_like(self, op: graph.ViewOp, source: SSAValue) -> SSAValue:
         return self.view(source, op.access.data, op.fill.data if op.fill else None, op.indices)
+
+    def gather(self, source: SSAValue, access: Access) -> SSAValue:
+        """A view whose reads are keyed by their tensors, with zeros where its guard fails."""
+        tensors = indexing.read_tensors(access.exprs)
+        numbers: dict[Hashable, Hashable] = {tensor: n for n, tensor in enumerate(tensors, 1)}
+        index, guard = (
+            tuple(expr.rekeyed(lambda key: numbers.get(key, key)) for expr in exprs)
+            for exprs in (access.index, access.guard)
+        )
+        zero = elements.literal(0, dtype_of(source))
+        return self.view(source, Access(access.domain, index, unproven(guard)), zero, tensors)
 
     def view_through_maps(self, value: SSAValue, access: Access) -> SSAValue:
         """A view without a guard, as this block's maps made again over views of their sources."""

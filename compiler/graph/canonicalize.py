@@ -23,6 +23,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler.graph import (
+    accuracy,
     algebra,
     bands,
     im2col,
@@ -41,7 +42,7 @@ from ttc.compiler.graph.split_dims import Splits
 from ttc.dialects import graph, program
 from ttc.dialects.graph import dtype_of, shape_of
 from ttc.dialects.index import Access, of, variables
-from ttc.hardware.formats import EXACT_PHASES, FIDELITIES, TILE
+from ttc.hardware.formats import TILE
 
 Box = tuple[tuple[int, int], ...]
 """The first index and the extent along each dimension."""
@@ -237,6 +238,6 @@ class CanonicalizePass(ModulePass):
     fidelity: str = "hifi4"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        lossy = self.precision == "fast" or FIDELITIES[self.fidelity] < EXACT_PHASES
+        lossy = accuracy.has_lossy_products(self.precision, self.fidelity)
         for block in blocks(program.main_block(op)) if self.opt_level else ():
             _canonicalize(block, self.precision, lossy)

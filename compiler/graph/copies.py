@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from xdsl.ir import SSAValue
-
 from ttc.compiler.codegen import transfers
 from ttc.compiler.codegen.halos import halo_of
 from ttc.compiler.graph import layouts, regroup
@@ -116,14 +114,15 @@ def _load(access: Access, shape: Shape, dtype: str, stored: Copy, wanted: Groups
     return min(options)
 
 
-def is_row_major(value: SSAValue) -> bool:
-    return isinstance(op := value.owner, graph.CopyOp) and op.row_major is not None
+def is_row_major(op: object) -> bool:
+    """Whether it is a copy that is stored in rows, whatever its shape."""
+    return isinstance(op, graph.CopyOp) and op.row_major is not None
 
 
 def issue_cycles(view: graph.ViewOp) -> float:
     """What one core would spend on the requests for all of it, once layouts are chosen."""
     shape = graph.shape_of(view.source)
-    stored = Copy(layouts.natural(shape), shape[-1] if is_row_major(view.source) else 0)
+    stored = Copy(layouts.natural(shape), shape[-1] if is_row_major(view.source.owner) else 0)
     wanted = layouts.natural(graph.shape_of(view.result))
     return _load(view.access.data, shape, graph.dtype_of(view.source), stored, wanted).cycles
 
@@ -134,8 +133,8 @@ def _turning(load: _Load) -> float:
 
 def _trip(stored: Copy, dtype: str, card: Card) -> float:
     """A launch, and the way through memory."""
-    rate = card.dram_banks * card.dram_bank_bytes_per_cycle
-    return cost_model.launch_cycles(card) + layout.size_bytes(stored.tensor(dtype)) / rate
+    size_bytes = layout.size_bytes(stored.tensor(dtype))
+    return cost_model.launch_cycles(card) + size_bytes / card.dram_bytes_per_cycle
 
 
 def _copy(read: Read, access: Access, stored: Copy, wanted: Copy, is_fused: bool = False) -> float:

@@ -172,7 +172,7 @@ def _bytes(value: SSAValue) -> int:
 
 
 def memory_cycles(value: SSAValue, card: Card) -> float:
-    return _stored_bytes(value) / (card.dram_banks * card.dram_bank_bytes_per_cycle)
+    return _stored_bytes(value) / card.dram_bytes_per_cycle
 
 
 def _streaming_cycles(value: SSAValue, card: Card) -> float:
@@ -227,7 +227,7 @@ def _readers(op: graph.ContractOp) -> list[tuple[float, int]]:
 def cuts_rows(value: SSAValue, dim: int) -> bool:
     """Whether parts along `dim` would take as many requests each, for shorter rows."""
     view, is_last = value.owner, dim == len(graph.shape_of(value)) - 1
-    return is_last and isinstance(view, graph.ViewOp) and copies.is_row_major(view.source)
+    return is_last and isinstance(view, graph.ViewOp) and copies.is_row_major(view.source.owner)
 
 
 def _is_window(value: SSAValue) -> bool:

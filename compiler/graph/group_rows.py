@@ -36,7 +36,7 @@ from ttc.compiler.graph.builder import (
 from ttc.compiler.graph.indexing import Index
 from ttc.dialects import elements, graph, program
 from ttc.dialects.graph import dtype_of, shape_of
-from ttc.dialects.index import Access, Expr, Read, Var, of, reads, unproven, var, variables
+from ttc.dialects.index import Access, Expr, Read, Var, of, reads, var, variables
 from ttc.hardware.cards import CARDS, Card
 from ttc.hardware.formats import TILE
 
@@ -133,12 +133,9 @@ def _view(
     index: Sequence[Expr],
     guard: Sequence[Expr] = (),
 ) -> SSAValue:
-    """It has a dimension for each of `sizes`. Reads are keyed by their tensors."""
-    tensors = indexing.read_tensors([*index, *guard])
-    numbers: dict[Hashable, Hashable] = {tensor: n for n, tensor in enumerate(tensors, 1)}
-    index, guard = ([e.rekeyed(lambda k: numbers.get(k, k)) for e in es] for es in (index, guard))
-    access = Access(tuple(Var(c, n) for c, n in sizes.items()), tuple(index), unproven(guard))
-    return build.view(source, access, elements.literal(0, dtype_of(source)), tensors)
+    """As `Builder.gather`, with a dimension for each of `sizes`."""
+    access = Access(tuple(Var(c, n) for c, n in sizes.items()), tuple(index), tuple(guard))
+    return build.gather(source, access)
 
 
 class Ragged:
@@ -146,7 +143,7 @@ class Ragged:
 
     def __init__(self, op: graph.ContractOp, operands: Sequence[Operand], ranges: Ranges) -> None:
         self.op, self.operands, self.ranges = op, operands, ranges
-        self.sizes = _sizes(op)
+        self.sizes = op.sizes
         self.groups, self.rows = self.sizes[ranges.group], self.sizes[ranges.row]
         self.sums_rows = ranges.row in op.summed
 
@@ -161,9 +158,9 @@ class Ragged:
         moved = sum(math.prod(sizes[c] for c in side) for side in sides)
         if self.sums_rows:
             moved += math.prod(shape_of(self.op.result)) * -(-self.rows // block) * 2
-        rate = card.dram_banks * card.dram_bank_bytes_per_cycle
+        memory = moved * elements.BYTES[dtype_of(self.op.lhs)] / card.dram_bytes_per_cycle
         products = math.prod(sizes.values()) / TILE**3 / math.prod(card.grid)
-        return moved * elements.BYTES[dtype_of(self.op.lhs)] / rate + products * _PRODUCT_CYCLES
+        return memory + products * _PRODUCT_CYCLES
 
     def _masked_cycles(self, card: Card) -> float:
         if self.sums_rows:
@@ -277,13 +274,8 @@ class Ragged:
         return _view(build, products, whole, [at[c] for c in own], [last - group])
 
 
-def _sizes(op: graph.ContractOp) -> dict[str, int]:
-    left, right, _ = op.letters
-    return dict(zip(left + right, shape_of(op.lhs) + shape_of(op.rhs), strict=True))
-
-
 def _ragged(op: graph.ContractOp) -> Ragged | None:
-    sizes, operands, found = _sizes(op), [], []
+    sizes, operands, found = op.sizes, [], []
     for value, letters in zip(op.operands, op.letters, strict=False):
         value, at = _through_views(value, tuple(var(c, sizes[c]) for c in letters))
         args, ranges = operands_of(value, "select"), None

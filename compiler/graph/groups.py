@@ -14,7 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ttc.compiler import remarks
 from ttc.compiler.graph import estimates, indexing, units
-from ttc.compiler.graph.algebra import repeated
+from ttc.compiler.graph.algebra import repeated, unwidened
 from ttc.compiler.graph.builder import number_of, operands_of
 from ttc.compiler.graph.indexing import FREE_OPS, HEAVY_OPS, TILE_OPS, Axes, Index, gathers_few
 from ttc.dialects import elements, graph
@@ -428,9 +428,7 @@ def _is_initial(op: Operation) -> bool:
 
 def _widens(op: Operation) -> bool:
     """A bf16 tensor is cheaper to read again than its f32 copy."""
-    if not isinstance(op, graph.MapOp) or op.fn.data != "convert":
-        return False
-    return (graph.dtype_of(op.args[0]), graph.dtype_of(op.result)) == ("bf16", "f32")
+    return isinstance(op, graph.MapOp) and unwidened(op.result) is not op.result
 
 
 def _scales(value: SSAValue) -> bool:

@@ -28,7 +28,7 @@ from ttc.compiler.graph.trips import DEPTH, MOST_ELEMENTS, Trips
 from ttc.dialects import graph, program
 from ttc.dialects.graph import dtype_of, shape_of
 from ttc.dialects.index import Read, of
-from ttc.hardware.formats import EXACT_PHASES, FIDELITIES, TILE
+from ttc.hardware.formats import TILE
 
 _LEAST_TRIPS = 4
 
@@ -142,7 +142,7 @@ class HoistProductsPass(ModulePass):
     spatial: bool = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        lossy = self.precision == "fast" or FIDELITIES[self.fidelity] < EXACT_PHASES
+        lossy = accuracy.has_lossy_products(self.precision, self.fidelity)
         for block in blocks(program.main_block(op)) if self.opt_level else ():
             if any(isinstance(each, graph.WhileOp) for each in block.ops):
                 build = Builder(block)

@@ -37,8 +37,7 @@ class Projection:
     def __init__(self, op: graph.ContractOp, side: int) -> None:
         self.op, self.x, self.weight = op, op.operands[1 - side], op.operands[side]
         self.given, self.own, self.out = op.letters[1 - side], op.letters[side], op.letters[2]
-        self.sizes = dict(zip(self.own, shape_of(self.weight), strict=True))
-        self.sizes.update(zip(self.given, shape_of(self.x), strict=True))
+        self.sizes = op.sizes
         self.rows = [c for c in self.given if c not in self.own]
         self.summed = [c for c in self.given if c in self.own]
         self.columns = [c for c in self.own if c not in self.given]

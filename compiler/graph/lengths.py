@@ -8,7 +8,6 @@ though a place may be added to it, as a query's is to the position of the first.
     %2 = graph.map "select"(%1, %s, %c)       %2 = graph.map "select"(%1, %s, %c)
 """
 
-from collections.abc import Hashable
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
@@ -20,7 +19,7 @@ from ttc.compiler.graph.indexing import Index
 from ttc.compiler.planning.placement import is_short
 from ttc.dialects import graph
 from ttc.dialects.graph import dtype_of, shape_of
-from ttc.dialects.index import INT_MAX, Access, Expr, Read, reads, unproven, variables
+from ttc.dialects.index import INT_MAX, Access, Expr, Read, reads, variables
 
 _DEPTH = 8
 
@@ -117,9 +116,5 @@ def masked(build: Builder, op: Operation) -> SSAValue | None:
     places = [part for read in found for part in read.index]
     if reads(places) or variables(places).keys() & variables(whole.index[-2:]).keys():
         return None
-    numbers: dict[Hashable, Hashable] = {tensor: n for n, tensor in enumerate(tensors, 1)}
-    guard = [c.rekeyed(lambda k: numbers.get(k, k)) for c in guard]
-    access = Access(whole.domain, (), unproven(guard))
-    return build.map(
-        "select", build.view(build.constant(1, (), "i1"), access, "0", tensors), kept, fill
-    )
+    mask = build.gather(build.constant(1, (), "i1"), Access(whole.domain, (), tuple(guard)))
+    return build.map("select", mask, kept, fill)

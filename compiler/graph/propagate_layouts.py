@@ -100,10 +100,6 @@ def _is_unlikely(op: Operation, position: int, unlikely: set[Operation]) -> bool
     return op in unlikely and (not isinstance(op, graph.ScatterOp) or position > 0)
 
 
-def _is_row_major(op: object) -> bool:
-    return isinstance(op, graph.CopyOp) and op.row_major is not None
-
-
 @lru_cache(maxsize=1024)
 def _offers(
     read: Read, given: tuple[Groups, ...], dims: tuple[int, ...], forward: bool
@@ -195,7 +191,7 @@ class Layouts:
         if isinstance(source.owner, graph.ConstantOp | graph.IotaOp) or self._is_free(op, value):
             return None
         producer = self.nodes.get(source.owner) or _given(source, layouts.natural)
-        fixed = layouts.of_rows if _is_row_major(op) else layouts.of_result
+        fixed = layouts.of_rows if copies.is_row_major(op) else layouts.of_result
         consumer = self.nodes.get(op) or _given(value, fixed)
         is_own = op.parent is block
         if not view and is_own and isinstance(op, graph.ViewOp):
@@ -207,7 +203,7 @@ class Layouts:
         is_computed, space = bool(producer.ops), consumer.space
         is_fusable = is_computed and isinstance(source.owner, graph.MapOp)
         read = Read(access, shape_of(source), dtype_of(source), self.card, is_computed, is_fusable)
-        read = replace(read, is_row_major=_is_row_major(source.owner))
+        read = replace(read, is_row_major=copies.is_row_major(source.owner))
         read = replace(read, is_scores=source in self.scores and not view)
         read = (
             replace(read, is_weight=not view.indices and _is_own_weight(source)) if view else read

@@ -8,7 +8,6 @@ from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 from ttc.compiler.graph.builder import number_of, operands_of
 from ttc.dialects import elements, graph
 from ttc.dialects.graph import dtype_of, shape_of
-from ttc.dialects.index import within
 
 Range = tuple[int, int]
 
@@ -99,11 +98,11 @@ class Ranges:
             case graph.CopyOp():
                 return self(op.source)
             case graph.ViewOp():
-                access = op.access.data
-                if not set(within(access.index, shape_of(op.source))) <= set(access.guard):
+                if not op.stays_inside:
                     return None
-                fills = [(int(op.fill.data),) * 2] if op.fill and access.guard else []
-                return hull(self(op.source), *((low, high) for low, high in fills))
+                if op.fill and op.access.data.guard:
+                    return hull(self(op.source), (int(op.fill.data), int(op.fill.data)))
+                return self(op.source)
             case graph.ReduceOp():
                 count = math.prod(shape_of(op.source)[dim] for dim in op.dims)
                 low, high = self(op.source)

@@ -12,7 +12,6 @@ So what is hidden becomes minus infinity and is skipped, unless the mask leaves 
 """
 
 import math
-import string
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -95,8 +94,8 @@ class Parts:
     def product(
         self, op: graph.ContractOp, operands: list[SSAValue], letter: str, shape: graph.Shape
     ) -> SSAValue:
-        part = next(c for c in string.ascii_letters if c not in op.spec.data)
-        left, right = (part * (letter in side) + side for side in op.letters[:2])
+        part = op.spare_letter
+        left, right = (part + side if letter in side else side for side in op.letters[:2])
         spec = f"{left},{right}->{part}{op.letters[2]}"
         return self.build.add(graph.ContractOp, operands, shape, dtype_of(op.result), spec=spec)
 

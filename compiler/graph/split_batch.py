@@ -158,10 +158,7 @@ class Split:
 
     def best(self) -> Stretch:
         launches, parts, card = self.launches, self.parts, self.launches.card
-        rate, launch = (
-            card.dram_banks * card.dram_bank_bytes_per_cycle,
-            estimates.launch_cycles(card),
-        )
+        rate, launch = card.dram_bytes_per_cycle, estimates.launch_cycles(card)
         saved = [
             launches.spilled(n, 1) - launches.spilled(n, parts) for n in range(len(launches.live))
         ]

@@ -14,7 +14,6 @@ import functools
 import itertools
 import math
 import operator
-import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -229,8 +228,7 @@ def _split(new: Builder, card: Card, op: Operation) -> SSAValue | None:
     if isinstance(op, graph.ReduceOp):
         partial = new.reduce(fn, new.convert(operands[0], dtype), [dim + 1 for dim in over])
     else:
-        letter = next(c for c in string.ascii_letters if c not in op.spec.data)
-        spec = "{},{}->{}".format(*(letter + side for side in op.letters))
+        spec = "{},{}->{}".format(*(op.spare_letter + side for side in op.letters))
         partial = new.add(graph.ContractOp, operands, parts, dtype, spec=spec)
     remarks.add(op, f"split into {parts[0]} parts, because it has few results for its length")
     return new.convert(new.reduce(fn, partial, [0]), graph.dtype_of(op.result))

@@ -1,6 +1,5 @@
 """Computes ahead of a loop, for all its trips at once, what depends only on its counters."""
 
-import string
 from collections.abc import Hashable
 from functools import cache
 
@@ -45,10 +44,9 @@ class Trips:
         op = value.owner
         if not self._is_inside(value):
             return True
-        is_plain = isinstance(op, PLAIN_OPS)
-        assert isinstance(op, Operation) or not is_plain
-        operands = op.operands if isinstance(op, Operation) else ()
-        return is_plain and depth > 0 and all(self.is_fixed(x, depth - 1) for x in operands)
+        if not isinstance(op, PLAIN_OPS) or not depth:
+            return False
+        return all(self.is_fixed(x, depth - 1) for x in op.operands)
 
     def number(self, value: SSAValue, trip: Expr, depth: int = DEPTH) -> Expr | None:
         if isinstance(value, BlockArgument):
@@ -96,7 +94,7 @@ class Trips:
 
     def product(self, op: graph.ContractOp, lhs: SSAValue, rhs: SSAValue, dtype: str) -> SSAValue:
         """That of `op`, of those operands, in all trips."""
-        trip = next(c for c in string.ascii_letters if c not in op.spec.data)
+        trip = op.spare_letter
         varies = not self.is_fixed(lhs) or self.is_fixed(rhs), not self.is_fixed(rhs)
         sides = [
             (trip + letters, self.stacked(x)) if own else (letters, self.outside(x))

@@ -19,7 +19,7 @@ from ttc.compiler.graph import indexing
 from ttc.compiler.graph.constants import is_ours
 from ttc.compiler.planning import placement
 from ttc.dialects import graph, program
-from ttc.dialects.index import Access, of, unproven, within
+from ttc.dialects.index import Access, of, unproven
 from ttc.dialects.layout import BLOCK_FORMATS, DataFormat
 from ttc.dialects.program import Caller
 from ttc.hardware.formats import TILE
@@ -32,12 +32,10 @@ _SMALL_KERNEL = 1 << 20
 
 def _folds(op: Operation) -> bool:
     if isinstance(op, graph.ViewOp):
-        access = op.access.data
-        inside = set(within(access.index, graph.shape_of(op.source))) <= set(access.guard)
-        zeros = not access.guard or (op.fill is not None and op.fill.data in ("0", "0.0"))
+        is_known = op.stays_inside and op.fills_with_zeros and not op.indices
         # Tiles of a vector that was split would be read a row at a time.
-        splits = len(squeezed(graph.shape_of(op.source))) == 1 < len(access.domain)
-        return inside and zeros and not op.indices and (not splits or _only_multiplied(op.result))
+        splits = len(squeezed(graph.shape_of(op.source))) == 1 < len(op.access.data.domain)
+        return is_known and (not splits or _only_multiplied(op.result))
     if isinstance(op, graph.MapOp) and op.fn.data == "convert":
         return (graph.dtype_of(op.args[0]), graph.dtype_of(op.result)) == ("f32", "bf16")
     return isinstance(op, graph.CopyOp)

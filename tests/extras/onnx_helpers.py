@@ -36,7 +36,7 @@ def converted(model, *arrays):
     found = sources.resolve(model, [x.shape for x in arrays], None)
     every = [*arrays, *(found.weights or {}).values()]
     with jax.enable_x64(True):
-        return jax_internals.run_module(found.module.data, every, jax.devices("cpu")[0])[1]
+        return jax_internals.load_module(found.module.data, jax.devices("cpu")[0])[1](every)
 
 
 def assert_same(got, want, tolerance=1e-5):

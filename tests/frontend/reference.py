@@ -11,7 +11,7 @@ TOLERANCES = {"float64": 1e-11, "complex128": 1e-11, "float32": 2e-5, "complex64
 
 def xla(text, *arrays, **flags):
     with jax.enable_x64(True):
-        return jax_internals.run_module(text, arrays, jax.devices("cpu")[0], **flags)[1]
+        return jax_internals.load_module(text, jax.devices("cpu")[0], **flags)[1](arrays)
 
 
 def lower(fn, *arrays):

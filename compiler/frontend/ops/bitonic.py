@@ -19,6 +19,7 @@ from ttc.compiler.frontend.dtypes import I32
 from ttc.compiler.frontend.values import Value
 from ttc.dialects import index
 from ttc.dialects.index import Expr
+from ttc.hardware.cards import CARDS
 from ttc.hardware.formats import TILE
 
 Bits = tuple[int, ...]
@@ -26,9 +27,10 @@ Bits = tuple[int, ...]
 _SIDE = TILE.bit_length() - 1
 _MOST_GROUP_BITS = 4
 _MOST_HELD_TILES = 200  # Each step of a launch has a circular buffer for its block.
+CORES = math.prod(CARDS["p150"].grid)
+"""The frontend chooses its algorithms for this card, whatever the target."""
 # Cycles, fitted to predicted times on p150.
 LAUNCH_CYCLES = 4500
-CORES = 110
 _PAIR_CYCLES = 650
 _WORD_CYCLES = 1000
 _TILE_CYCLES = 160

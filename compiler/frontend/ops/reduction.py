@@ -8,7 +8,9 @@ from typing import Any
 
 from ttc.compiler.frontend import attributes, builder, values
 from ttc.compiler.frontend.builder import point
+from ttc.compiler.frontend.casts import INFINITY
 from ttc.compiler.frontend.dtypes import I32
+from ttc.compiler.frontend.ops.bitonic import CORES
 from ttc.compiler.frontend.ops.elementwise import FUNCTIONS
 from ttc.compiler.frontend.ops.scanning import cumulative_sum, running_extreme, scan
 from ttc.compiler.frontend.rules import Function, Source, read_types, rule
@@ -24,8 +26,7 @@ _REAL = ("int", "uint", "float")
 _LONGEST_PATTERN = 12
 _LONG_ROW = 4096
 _MOST_KEYS = 1 << 20  # Making more takes longer than the launches of a search by runs.
-_INFINITY = 0x7F800000
-_MOST_RUNS = 110  # One for each core. One core searches their extremes.
+_MOST_RUNS = CORES  # One for each core. One core searches their extremes.
 _PLAIN_ORDERS = {"int": "SIGNED", "uint": "UNSIGNED", "bool": "UNSIGNED"}
 
 
@@ -146,8 +147,8 @@ def _keys(fn: str, x: Value, dim: int) -> Value:
     if x.dtype.kind == "float":
         # All NaNs get the least key, and both zeros the same.
         word = x.node.bitcast("i32")
-        size = (word & index.INT_MAX).min(_INFINITY + room)
-        rises = ((word if fn == "max" else ~word) & (size - (_INFINITY + 1))) >> 31
+        size = (word & index.INT_MAX).min(INFINITY + room)
+        rises = ((word if fn == "max" else ~word) & (size - (INFINITY + 1))) >> 31
         key = rises - (size ^ rises)
     else:
         word = x.node.to("i32") - (x.dtype.limits[0] + (1 << x.dtype.bits - 1))

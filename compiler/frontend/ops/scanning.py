@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 from ttc.compiler.frontend import builder, casts, values
 from ttc.compiler.frontend.builder import point
 from ttc.compiler.frontend.dtypes import F32
+from ttc.compiler.frontend.ops.bitonic import CORES
 from ttc.compiler.frontend.rules import Function
 from ttc.compiler.frontend.values import Value, compute, holds, where
 from ttc.dialects.index import Expr
 from ttc.hardware.formats import FACE, TILE
 
 Guard = Callable[[Sequence[Expr]], list[Expr]]
-_FEW_ELEMENTS = 440 * TILE * TILE
+_FEW_ELEMENTS = 4 * CORES * TILE * TILE
 """No more than a few tiles for each core, so that the number of launches counts most."""
 _FEW_TERMS = 64 * TILE * TILE
 _SHORT_VECTOR = 256
 """Shifting so many one at a time takes about as long as a launch."""
-_QUIET_NAN = 0x7FC00000
 
 
 def scan(
@@ -93,7 +93,7 @@ def running_extreme(fn: str, x: Value, dim: int, backwards: bool) -> Value:
     is_float, key = x.dtype.kind == "float", x
     if is_float:
         word = x.node.bitcast("i32")
-        nan = _QUIET_NAN if fn == "max" else ~_QUIET_NAN
+        nan = casts.QUIET_NAN if fn == "max" else ~casts.QUIET_NAN
         key = where(compute("isnan", x), nan, Value.of(casts.ordered(word)))
     neutral = key.dtype.limits[fn == "min"]
     [key] = scan(lambda a, b: [compute(fn, a, b)], [key], dim, backwards, neutral)

@@ -12,7 +12,9 @@ import numpy as np
 
 from ttc.compiler.frontend import builder, values
 from ttc.compiler.frontend.builder import Node, point, read
+from ttc.compiler.frontend.casts import INFINITY, SIGN
 from ttc.compiler.frontend.dtypes import F32, I32
+from ttc.compiler.frontend.ops.bitonic import CORES
 from ttc.compiler.frontend.ops.reduction import reduce
 from ttc.compiler.frontend.ops.scanning import scan
 from ttc.compiler.frontend.ops.sorting import sort
@@ -27,9 +29,9 @@ from ttc.hardware.formats import TILE
 _MOST_PLACES = 16_384  # With more rows in a one-hot matrix, sorting is predicted to be quicker.
 _MOST_PAIRS = 6500  # Of a row and a tile. With more, so is sorting.
 _EXACT_PLACES = 1 << 24
-_SIGN, _INFINITY, _HUGE = 0x80000000, 0x7F800000, 0x7F700000
+_HUGE = 0x7F700000  # The greatest f32 of four significant bits.
 _HALF_WORD = 0xFFFF
-_FEW_ELEMENTS = 110 * PAGE
+_FEW_ELEMENTS = CORES * PAGE
 _ROWS_FOR_A_WINDOW = 8
 """With no more, gathering every row of the result is quicker than writing some."""
 
@@ -74,13 +76,13 @@ def _by_product(places: Value, update: Value, count: int) -> Value:
     # Infinity times a zero would spoil every row. Halves leave room for a finite stand-in, which
     # overflows when its sum is doubled. NaN has one of each sign.
     word, half = rows.node.bitcast("ui32"), rows.node.to("f32") * 0.5
-    is_finite = word & index.INT_MAX < _INFINITY
+    is_finite = word & index.INT_MAX < INFINITY
     # Every fidelity keeps four bits of each operand.
     first = half.bitcast("ui32") & 0xFFF00000
     pieces = first, (half - first.bitcast("f32")).bitcast("ui32")
     stand_ins = (
-        builder.select(word.eq(_INFINITY | sign ^ _SIGN), builder.full((), 0, "ui32"), _HUGE | sign)
-        for sign in (0, _SIGN)
+        builder.select(word.eq(INFINITY | sign ^ SIGN), builder.full((), 0, "ui32"), _HUGE | sign)
+        for sign in (0, SIGN)
     )
     high, low = (
         Value.of(builder.select(is_finite, *pair).bitcast("bf16"))

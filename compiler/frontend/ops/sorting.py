@@ -8,6 +8,7 @@ import numpy as np
 
 from ttc.compiler.frontend import attributes, builder, casts, values
 from ttc.compiler.frontend.builder import Node, point, read
+from ttc.compiler.frontend.casts import INFINITY, QUIET_NAN, SIGN
 from ttc.compiler.frontend.dtypes import NUMPY
 from ttc.compiler.frontend.ops import selecting
 from ttc.compiler.frontend.ops.selecting import Before
@@ -18,10 +19,7 @@ from ttc.dialects import index
 from ttc.hardware.formats import FACE
 from ttc.runtime.errors import UnsupportedError
 
-_SIGN = 1 << 31
-_INFINITY = 0x7F800000
-_QUIET_NAN = 0x7FC00000
-_NANS = index.INT_MAX - _INFINITY
+_NANS = index.INT_MAX - INFINITY
 """How many words are NaNs, of each sign."""
 # How roughly `ApproxTopK` may answer, and with how many elements, which its type also says.
 _APPROXIMATION = (
@@ -104,7 +102,7 @@ class Order:
 
     def _flipped(self, key: Node) -> Node:
         is_unsigned = self.like.dtype.kind in ("uint", "bool") and key.dtype == "i32"
-        return key ^ (_SIGN * is_unsigned ^ -self.descending)
+        return key ^ (SIGN * is_unsigned ^ -self.descending)
 
     def key(self, x: Value) -> Value:
         if x.dtype.kind == "float":
@@ -143,12 +141,12 @@ def _sort_floats(x: Value, descending: bool) -> Value:
     code |= (word.bitcast("ui32") >> 31).bitcast("i32")
     magnitude = word & index.INT_MAX
     key = builder.select(word < 0, -_NANS - magnitude, magnitude)
-    key = builder.select(magnitude > _INFINITY, code + (_INFINITY + 1), key)
+    key = builder.select(magnitude > INFINITY, code + (INFINITY + 1), key)
     key = builder.select(magnitude.eq(0), code - _NANS, key)
     key = selecting.by_network([Value.of(key ^ -descending)], 1, size)[0].node ^ -descending
     sign = key + 1 << 31
-    word = builder.select(key > _INFINITY, sign | _QUIET_NAN, builder.select(key > 0, key, sign))
-    return _from_word(Value.of(builder.select(key < -_NANS, -_NANS - key | _SIGN, word)), x)
+    word = builder.select(key > INFINITY, sign | QUIET_NAN, builder.select(key > 0, key, sign))
+    return _from_word(Value.of(builder.select(key < -_NANS, -_NANS - key | SIGN, word)), x)
 
 
 def _in_rows(x: Value, dim: int) -> Value:
