@@ -69,8 +69,8 @@ def _allow_callbacks(platform: str, register: RegisterCallback) -> None:
         # as a result that can say where the call runs.
         is_sharded = getattr(ctx.module_context.axis_context, "num_devices", None) != 1
         call = stablehlo.CustomCallOp(
-            [stablehlo.TokenType.get()] * is_sharded + types,
-            [token] * (is_sharded and token is not None) + list(operands),
+            [stablehlo.TokenType.get(), *types] if is_sharded else types,
+            [token, *operands] if is_sharded and token is not None else list(operands),
             ir.StringAttr.get("ttc.host"),
             has_side_effect=ir.BoolAttr.get(options["has_side_effect"]),
             backend_config=ir.StringAttr.get(key),

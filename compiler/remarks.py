@@ -49,7 +49,8 @@ def _origin(location: Attribute) -> Origin:
     if isinstance(place, NameLoc):
         scope, place = place.desc.data, place.location
     if isinstance(place, FileLineColLoc):
-        name += f" at {place.filename.data}" + f":{place.line.data}" * bool(place.line.data)
+        file, line = place.filename.data, place.line.data
+        name += f" at {file}:{line}" if line else f" at {file}"
     return Origin(name, scope)
 
 

@@ -274,7 +274,7 @@ class EltwiseOp(ValueOp):
     @property
     def suffix(self) -> str:
         """Of its call and its init."""
-        return "_bcast_cols" if self.column else "_bcast_rows" * self.repeats_row
+        return "_bcast_cols" if self.column else "_bcast_rows" if self.repeats_row else ""
 
     def verify_(self) -> None:
         require(self.fn.data in ("add", "sub", "mul"), "the matrix unit has add, sub and mul")

@@ -87,7 +87,7 @@ class LineOp(ExprOp):
     name = "noc.line"
 
     def verify_(self) -> None:
-        _verify(self, CacheType, 2 + (len(self.args) > 2), 1)
+        _verify(self, CacheType, 3 if len(self.args) > 2 else 2, 1)
 
 
 @irdl_op_definition

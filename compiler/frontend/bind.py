@@ -59,7 +59,8 @@ def bind(
             if spec.sharding:
                 parts, differ = shards.split(spec.sharding, part), len({*spec.sharding.starts}) > 1
                 part = np.stack(parts) if differ else parts[0]
-                sharded.update([key] * differ)
+                if differ:
+                    sharded.add(key)
             data[key] = (
                 part.view(storage_type)
                 if spec.dtype == "bfloat16"

@@ -51,16 +51,17 @@ def _compile(request: Request, folder: Path) -> None:
     build.use_spmd_partitioning, build.use_shardy_partitioner = True, request.uses_shardy
     build.allow_spmd_sharding_propagation_to_parameters = list(request.propagation.arguments)
     build.allow_spmd_sharding_propagation_to_output = list(request.propagation.results)
-    options.env_option_overrides = [
+    flags = [
         ("xla_dump_to", str(folder)),
         ("xla_dump_hlo_pass_re", _PASS),
         ("xla_dump_hlo_as_proto", True),
         ("xla_backend_optimization_level", 0),
-        # The older code generator takes half the time.
-        *[("xla_cpu_use_fusion_emitters", False)] * (version.__version_info__ < (0, 11)),
         # Otherwise jaxlib 0.10 cannot print the groups of an all-to-all.
         ("xla_enable_rgv3_materialization", False),
     ]
+    if version.__version_info__ < (0, 11):
+        flags.append(("xla_cpu_use_fusion_emitters", False))  # The older ones take half the time.
+    options.env_option_overrides = flags
     client.compile_and_load(
         request.bytecode, xla_client.DeviceList(tuple(client.devices())), options
     )

@@ -189,7 +189,7 @@ class Affine:
         return self.build.convert(scaled, dtype_of(weight))
 
     def _product(self, op: graph.ContractOp, side: int, x: SSAValue, weight: SSAValue) -> SSAValue:
-        operands, result = [x, weight][:: 1 if side else -1], op.result
+        operands, result = [x, weight] if side else [weight, x], op.result
         new = self.build.add(type(op), operands, shape_of(result), dtype_of(result), spec=op.spec)
         assert isinstance(new.owner, Operation)
         new.owner.location = op.location

@@ -30,9 +30,10 @@ class Constants:
                 todo.pop()
             elif not isinstance(op, _EVALUATED):
                 known[top] = is_ours(op)
-                if isinstance(op, graph.WeightOp):
-                    self._external.update([top] * bool(op.external))
-                    self._per_partition.update([top] * bool(op.per_partition))
+                if isinstance(op, graph.WeightOp) and op.external:
+                    self._external.add(top)
+                if isinstance(op, graph.WeightOp) and op.per_partition:
+                    self._per_partition.add(top)
             elif any(known.get(operand) is False for operand in op.operands):
                 known[top] = False
             elif unknown := [operand for operand in op.operands if operand not in known]:
@@ -44,7 +45,8 @@ class Constants:
     def _can_be_made(self, op: Operation, value: SSAValue) -> bool:
         """What depends on an external parameter needs a recipe, which is one for all partitions."""
         for kind in (self._external, self._per_partition):
-            kind.update([value] * (not kind.isdisjoint(op.operands)))
+            if not kind.isdisjoint(op.operands):
+                kind.add(value)
         return value not in self._external or (can_follow(op) and value not in self._per_partition)
 
 

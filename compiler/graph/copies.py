@@ -128,7 +128,7 @@ def issue_cycles(view: graph.ViewOp) -> float:
 
 
 def _turning(load: _Load) -> float:
-    return load.transposes * load.tiles * cost_model.VECTOR_CYCLES
+    return load.tiles * cost_model.VECTOR_CYCLES if load.transposes else 0
 
 
 def _trip(stored: Copy, dtype: str, card: Card) -> float:
@@ -139,7 +139,7 @@ def _trip(stored: Copy, dtype: str, card: Card) -> float:
 
 def _copy(read: Read, access: Access, stored: Copy, wanted: Copy, is_fused: bool = False) -> float:
     load = _load(access, read.shape, read.dtype, stored, wanted.groups)
-    cycles = load.cycles * (not is_fused) + _turning(load)
+    cycles = _turning(load) + (0 if is_fused else load.cycles)
     if wanted.pitch:
         # Writing rows takes what reading them would.
         whole = identity(shape := Copy(wanted.groups).shape)
@@ -234,8 +234,9 @@ def cheapest(read: Read, stored: Groups, wanted: Groups) -> Path:
     stores = read.is_fusable and is_large and not (load.is_whole or _fits(read, stored, wanted))
     # A reduction or a contraction is not fused through a reshape.
     parts = read.is_computed and is_plain(read.access.index) and not load.is_plain
-    best = Path(direct(read, source, wanted) + trip * (stores or parts), stores)
-    storing, operand = trip * read.is_fusable, tuple(dim.extent for dim in read.access.domain)
+    best = Path(direct(read, source, wanted) + (trip if stores or parts else 0), stores)
+    storing = trip if read.is_fusable else 0.0
+    operand = tuple(dim.extent for dim in read.access.domain)
     if read.is_weight and (tiles := tuple(filter(None, _pulled(read, wanted)))):
         suiting = Copy(layouts.completed(read.shape, tiles))
         if layout.size_bytes(suiting.tensor(read.dtype)) <= max(
@@ -250,7 +251,7 @@ def cheapest(read: Read, stored: Groups, wanted: Groups) -> Path:
     )
     own = set(_in_rows(read, stored))
     for copies in ((), *_detours(read, stored, wanted)):
-        cycles, last = storing * bool(copies or stores), (source, *copies)[-1]
+        cycles, last = storing if copies or stores else 0.0, (source, *copies)[-1]
         ways = [(direct(read, last, wanted), False)]
         if read.summed and not is_broadcast:
             gathering = _copy(read, read.access, last, Copy(wanted))

@@ -24,7 +24,7 @@ def minimise(counts: Sequence[int], tables: Iterable[Table]) -> list[int]:
         return sorted({variable}.union(*(pending[key][0] for key in mentions[variable])))
 
     def weight(variable: int) -> int:
-        return counts[variable] > 1 and math.prod(counts[v] for v in scope(variable))
+        return math.prod(counts[v] for v in scope(variable)) if counts[variable] > 1 else 0
 
     def add(variables: Sequence[int], costs: npt.NDArray[np.float64]) -> None:
         pending[key := len(pending)] = tuple(variables), costs

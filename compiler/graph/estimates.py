@@ -145,7 +145,7 @@ def _prologue_cycles(op: graph.ReduceOp | graph.ContractOp) -> float:
         source = min(op.operands, key=_bytes)
         if not _is_batched(op) or not isinstance(source.owner, graph.MapOp):
             return 0
-    todo, cycles = [source], float(cost_model.VECTOR_CYCLES * _widens_weights(op))
+    todo, cycles = [source], cost_model.VECTOR_CYCLES if _widens_weights(op) else 0.0
     for value in todo:
         inner = value.owner
         if isinstance(inner, graph.MapOp) and len(todo) < _LONGEST_PROLOGUE:
@@ -184,7 +184,7 @@ def timer(op: graph.ReduceOp | graph.ContractOp, card: Card) -> Callable[[int], 
     """The time of `op` by the parts that it is divided into."""
     # With rows for half of the cores, it gains more from sharing a program with those maps.
     is_narrow = 2 * parallel_tiles(op) < math.prod(card.grid) or _widens_weights(op)
-    work = _work_cycles(op, card) + _prologue_cycles(op) * is_narrow
+    work = _work_cycles(op, card) + (_prologue_cycles(op) if is_narrow else 0)
     alone = max(work, sum(_streaming_cycles(v, card) for v in op.operands))
     memory = sum(memory_cycles(operand, card) for operand in op.operands)
     memory /= 2 if _widens_weights(op) else 1  # They are likely to be bytes.
@@ -202,7 +202,7 @@ def timer(op: graph.ReduceOp | graph.ContractOp, card: Card) -> Callable[[int], 
         asking = (total / min(cores, count * parts / own) for total, count in readers)
         busiest = _spread(alone, parts, card)
         # Of a reduction, the last tiles are still to be computed when all have been read.
-        tail = _TAIL_SHARE * min(busiest, memory) * isinstance(op, graph.ReduceOp)
+        tail = _TAIL_SHARE * min(busiest, memory) if isinstance(op, graph.ReduceOp) else 0
         return max(busiest, memory, windows / parts, *asking) + tail
 
     return cycles
@@ -276,7 +276,7 @@ def fusion_pays(
     if isinstance(op, graph.ReduceOp):
         # Its operand, and the work that makes it, is usually shared with the program.
         is_shared = parallel_tiles(op) <= 2 * parts and not others
-        saved += (memory_cycles(op.source, card) + alone) * is_shared
+        saved += memory_cycles(op.source, card) + alone if is_shared else 0
     elif parts < max(all_parts, parallel_tiles(op)) and not _is_batched(op):
         # A core that takes whole rows of a product must stream all of the other operand for each.
         own += parts * _streaming_cycles(op.rhs, card)

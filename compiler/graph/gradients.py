@@ -132,7 +132,8 @@ class Gradients:
             mean = build.map("mul", mean, build.map("div", one, total))
         rest = build.map("sub", given, build.view(mean, along(shape_of(old), dims)))
         new = build.convert(build.map("mul", shares, rest), dtype_of(old))
-        self.narrow.update([new] * narrows)
+        if narrows:
+            self.narrow.add(new)
         assert isinstance(old.owner, Operation)
         remarks.add(old.owner, "the gradient of a softmax reads only its result")
         return new

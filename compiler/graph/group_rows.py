@@ -171,13 +171,14 @@ class Ragged:
         own = (self.sizes[c] for c in matrices.letters if c not in rows.letters)
         # For a narrow product, each core makes the masks of a whole sum.
         is_narrow = math.prod(own) <= indexing.ONE_BLOCK
-        each = max(masks / cores, is_narrow * math.prod(tiles[c] for c in self.op.summed))
+        each = max(masks / cores, math.prod(tiles[c] for c in self.op.summed) if is_narrow else 0)
         products = math.prod(tiles.values()) * _PRODUCT_CYCLES / cores
         return each * _MASK_CYCLES + max(products, estimates.memory_cycles(matrices.source, card))
 
     def best_block(self, card: Card) -> int | None:
         """The rows of a block, if blocks are quicker than masks."""
-        choices = [1] * (not self.sums_rows) + [TILE << n for n in range(self.rows.bit_length())]
+        choices = [] if self.sums_rows else [1]
+        choices += [TILE << n for n in range(self.rows.bit_length())]
         times = {n: self.cycles(n, self._pairs(n), card) for n in choices if n < self.rows + TILE}
         best = min(times, key=times.__getitem__)
         gain = self._masked_cycles(card) - times[best]
@@ -245,7 +246,9 @@ class Ragged:
         (g, m), (left, right, out) = self._letters, self.op.letters
         pairs, last = self._pairs(block), self.groups - 1
         sizes, pair = self.sizes | {g: pairs, m: block}, var(g, pairs)
-        group = of(Read(self._count(build, pairs, block * (block > 1)), (pair,))).clamp(0, last)
+        group = of(Read(self._count(build, pairs, block if block > 1 else 0), (pair,))).clamp(
+            0, last
+        )
         number = (pair - group).clamp(0, (self.rows - 1) // block)
         row = pair if block == 1 else number * block + var(m, block)
         first, end = self._bounds(group)

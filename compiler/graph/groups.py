@@ -199,7 +199,7 @@ class Fuser:
             own, rest = rest, []
         elif not few or (own and (len(own) < len(rest) or self._objection(op, own))):
             return demands
-        copies = few + own * (not rest)
+        copies = few if rest else few + own
         if any(self._objection(op, [demand], demand in few) for demand in copies):
             return demands
         for demand in copies:
@@ -251,7 +251,8 @@ class Fuser:
             group.outputs.append(value)
             group.size += _LOAD_SIZE
         if op.location != group.root.location:
-            why = "its tiles are at hand there" + ", and it is stored for its other users" * stored
+            why = "its tiles are at hand there"
+            why += ", and it is stored for its other users" if stored else ""
             remarks.add(op, f"fused into {remarks.describe(group.root)}, because {why}")
         return None
 

@@ -156,7 +156,9 @@ def of_elements(space: Space, offers: tuple[Groups, ...]) -> tuple[Groups, ...]:
     first, digits = plain(space.shape)[-2:], sum(plain(space.shape), ())
     others: list[Groups] = [tiles for tiles in offers if len(tiles) == 2 and all(tiles)]
     is_map = len(space.result) == len(space.shape)
-    others += [first[::-1], *[(digits,)] * (is_map and default_layout(space.shape) == "row_major")]
+    others.append(first[::-1])
+    if is_map and default_layout(space.shape) == "row_major":
+        others.append((digits,))
     for count in range(1, min(3, len(digits))):
         others.append((_trimmed(digits[:-count]), _trimmed(digits[-count:])))
 

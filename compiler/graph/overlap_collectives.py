@@ -99,7 +99,7 @@ class _Scheduler:
         for op in sorted(found, key=depths.__getitem__):
             at = order.index((op,))
             near = range(max(0, at - _REACH), min(len(order), at + _REACH))
-            ranks = {n: (depths[order[n][0]] * bool(depths[op]), abs(n - at)) for n in near}
+            ranks = {n: (depths[order[n][0]] if depths[op] else 0, abs(n - at)) for n in near}
             for other in sorted(near, key=ranks.__getitem__):
                 if self._gain(op, order[other]) < _LEAST_GAIN_NS:
                     continue

@@ -258,7 +258,8 @@ class Layouts:
             node.layout = node.candidates[choice]
         for use, edge in self.edges.items():
             path = self.paths[use] = copies.cheapest(edge.read, *edge.layouts)
-            self.stored.update([edge.source.owner] * path.stores)
+            if path.stores:
+                self.stored.add(edge.source.owner)
             if path.copies or path.gathers:
                 given, wanted = edge.layouts
                 times = (path.cycles, copies.direct(edge.read, edge.read.source(given), wanted))
@@ -315,7 +316,7 @@ def _matrix(node: Node, dims: tuple[int, ...]) -> Groups:
     for group in node.layout[-3:]:
         if group and group[0].dim in dims:
             alike = [g for g in outer if kind(g[0].dim) == kind(group[0].dim)]
-            joined = alike * (size(group) % TILE == 0)
+            joined = [] if size(group) % TILE else alike
             outer = [g for g in outer if g not in joined]
             tiles.append(sum((*joined, group), ()))
     *batch, rows, columns = projected(((), *outer, *tiles), dims)

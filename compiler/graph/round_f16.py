@@ -17,13 +17,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ttc.compiler.graph.builder import Builder, function_of
+from ttc.compiler.graph.builder import Builder
 from ttc.dialects import graph
 
 _ROUNDINGS = ("round_f16", "to_f16")
 _SMOOTH = {"add", "sub", "mul", "div", "neg", "abs", "max", "min", "select"}
 _SMOOTH |= {"exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "tanh", "logistic", "erf", "erfc"}
-_LINEAR = (graph.ViewOp, graph.CopyOp, graph.ReduceOp, graph.ContractOp, graph.ScanOp)
+_SUMS = (graph.ReduceOp, graph.ContractOp, graph.ScanOp)
+_LINEAR = (graph.ViewOp, graph.CopyOp, *_SUMS)
 _DROPPED_BITS = 13
 _EXPONENT, _SIGN = 0xFF << 23, 1 << 31
 _LEAST_NORMAL, _OVERFLOW = 127 - 14 << 23, 127 + 16 << 23
@@ -55,7 +56,7 @@ def _is_operand(value: SSAValue) -> bool:
 
 def _is_sum(value: SSAValue) -> bool:
     op = value.owner
-    return _is_sum(op.source) if isinstance(op, graph.ViewOp) else isinstance(op, _LINEAR[2:])
+    return _is_sum(op.source) if isinstance(op, graph.ViewOp) else isinstance(op, _SUMS)
 
 
 class RoundF16:
@@ -68,7 +69,7 @@ class RoundF16:
             return None
         [x] = op.args
         # JAX widens what it sums, and narrows the total.
-        is_explicit = function_of(op.result) == "to_f16" and not _is_sum(x)
+        is_explicit = op.fn.data == "to_f16" and not _is_sum(x)
         if op.result in self.hidden and (not is_explicit or _is_operand(op.result)):
             return x
         if isinstance(x.owner, graph.ContractOp):

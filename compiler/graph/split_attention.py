@@ -137,11 +137,11 @@ def _size(scores: graph.ContractOp, dim: int, card: Card) -> int | None:
         parts = -(-steps // size)
         work = -(-tasks * parts // cores) * (size + (parts * size * TILE != length)) * _SCORE_CYCLES
         # A core's first keys, and any that a length leaves it alone with, hide behind nothing.
-        return max(work, memory) + work / 2 + (parts > 1) * (join + parts * _PART_CYCLES)
+        return max(work, memory) + work / 2 + (join + parts * _PART_CYCLES if parts > 1 else 0)
 
     # With so much work on so few cores, fuse-ops would send the scores through memory.
     is_due = 2 * tasks <= cores and steps * _SCORE_CYCLES > 3 * join
-    counts = range(1 + is_due, cores // tasks + 2)
+    counts = range(2 if is_due else 1, cores // tasks + 2)
     best = min(sorted({-(-steps // parts) for parts in counts}), key=cycles)
     return best * TILE if best < steps else None
 
@@ -209,7 +209,10 @@ def _in_parts(parts: Parts, found: Attention, exact: bool) -> list[SSAValue]:
     dtype, letter = "f32" if exact else dtype_of(terms), product.letters[side][dim]
     sums = build.reduce("add", build.convert(terms, dtype), [dim + 1])
     values = parts.of(product.operands[1 - side], product.letters[1 - side].index(letter))
-    operands, shape = [terms, values][:: 1 - 2 * side], (parts.count, *shape_of(product.result))
+    operands, shape = (
+        [values, terms] if side else [terms, values],
+        (parts.count, *shape_of(product.result)),
+    )
     results = parts.product(product, operands, letter, shape)
     divisor = build.view(build.convert(build.map("max", sums, scale), "f32"), found.spread(results))
     return [tops, sums, build.copy(build.convert(build.map("div", results, divisor), dtype))]

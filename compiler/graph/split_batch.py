@@ -97,7 +97,7 @@ class Launches:
         for value, end in ends.items():
             for n in range(self.makers[value], min(end + 1, len(self.groups))):
                 self.live[n] += self.bytes(value)
-                self.leaving[n] += self.bytes(value) * (n < end)
+                self.leaving[n] += self.bytes(value) if n < end else 0
 
     def bytes(self, value: SSAValue) -> float:
         dtype = dtype_of(value)
@@ -172,7 +172,7 @@ class Split:
         for n, group in enumerate(launches.groups):
             between = range(launches.groups[n - 1].position if n else 0, group.position)
             is_apart = not launches.steps.isdisjoint(between)
-            earliest = max(earliest, self._earliest(group, n), n * is_apart)
+            earliest = max(earliest, self._earliest(group, n), n if is_apart else 0)
             if earliest > n:
                 continue
             start = min(

@@ -104,6 +104,7 @@ def _chunks(op: Heavy, dims: Sequence[Dim], card: Card, is_softmax: bool = False
     sources = (repeated(value)[0].owner for value in op.operands)
     compressed = any(isinstance(source, graph.WeightOp) and source.format for source in sources)
     times, extents, cores = {}, [extent for extent, _ in dims], math.prod(card.grid)
+    cuts_both_tile_dims = [step for _, step in dims] == [TILE, TILE]
     choices = (
         sorted({min(extent, -(-extent // (n * step)) * step) for n in range(1, cores + 1)})
         for extent, step in dims
@@ -114,7 +115,7 @@ def _chunks(op: Heavy, dims: Sequence[Dim], card: Card, is_softmax: bool = False
         if 1 < parts <= cores and (waste == 1 or not compressed):
             masks = sum(extent % size > 0 for extent, size in zip(extents, sizes, strict=True))
             # Each part repeats the statistics of its rows across a tile again.
-            again = _REPEAT_COST * TILE / sizes[-1] * ([step for _, step in dims] == [TILE] * 2)
+            again = _REPEAT_COST * TILE / sizes[-1] if cuts_both_tile_dims else 0
             times[sizes] = cycles(own * parts) * waste * _MASK_COST**masks * (cost + again)
             times[sizes] += parts * partial
     best = min(times, key=times.__getitem__, default=None)
@@ -152,14 +153,13 @@ def _joined(new: Builder, op: graph.ReduceOp) -> tuple[SSAValue, list[int]]:
 
 def _sum_of_terms(top: graph.ReduceOp) -> graph.ReduceOp | None:
     """The `sum(exp(x - top))`, if `top` is `max(x)`."""
-    todo = [top.result] * (top.fn.data == "max" and len(top.dims) == 1)
+    todo = [top.result] if top.fn.data == "max" and len(top.dims) == 1 else []
     for value in todo:
         for user in (use.operation for use in value.uses if len(todo) < _LONGEST_EPILOGUE):
             if isinstance(user, graph.MapOp | graph.ViewOp):
                 todo.append(user.result)
-            elif isinstance(user, graph.ReduceOp) and (user.fn.data, user.dims) == (
-                "add",
-                top.dims,
+            elif (
+                isinstance(user, graph.ReduceOp) and user.fn.data == "add" and user.dims == top.dims
             ):
                 for power in operands_of(unwidened(user.source), "exp"):
                     match operands_of(power, "sub"):
@@ -213,7 +213,7 @@ def _split(new: Builder, card: Card, op: Operation) -> SSAValue | None:
     dims = [places for places in dims if not any(map(estimates.cuts_rows, sources, places))] or dims
     dims.sort(key=lambda places: -estimates.tile_counts(shape)[places[0]])
     is_short = estimates.tile_counts(shape)[dims[0][0]] < 2 * math.prod(card.grid)
-    chosen = sorted(dims[: 1 + (is_short and isinstance(op, graph.ReduceOp))])
+    chosen = sorted(dims[: 2 if is_short and isinstance(op, graph.ReduceOp) else 1])
     steps = [estimates.tile_sizes(graph.shape_of(value)) for value in sources]
     spans = [(shape[at[0]], max(map(operator.getitem, steps, at))) for at in chosen]
     if (sizes := _chunks(op, spans, card)) is None:

@@ -77,7 +77,7 @@ def _is_small(op: LaunchOp, functions: Functions) -> bool:
 def _unroll(loop: graph.WhileOp, functions: Functions, spatial: bool) -> None:
     *body, last = loop.body.ops
     launches = [op for op in body if isinstance(op, LaunchOp)]
-    collectives = sum(isinstance(op, graph.CollectiveOp) for op in body) * spatial
+    collectives = sum(isinstance(op, graph.CollectiveOp) for op in body) if spatial else 0
     if loop.trips is None or len(launches) + collectives < len(body):
         return
     if len(body) > _SHORT_BODY or (count := len(body) * loop.trips.data) > _MOST_LAUNCHES:

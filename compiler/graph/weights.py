@@ -119,7 +119,7 @@ def fold(main: Block, compresses: bool) -> None:
         folding = [user for user in users if _folds(user) and _composes(weight, user)]
         # A weight that has other users is stored again, which only a block format repays.
         spares = len(folding) == len(users) or compresses
-        room = max(_size(weight), _SMALL_KERNEL * all(map(_is_kernel, folding)))
+        room = max(_size(weight), _SMALL_KERNEL if all(map(_is_kernel, folding)) else 0)
         fits = spares and sum(map(_size, folding)) <= room
         for user in folding:
             is_copy = isinstance(user, graph.CopyOp)
@@ -128,7 +128,9 @@ def fold(main: Block, compresses: bool) -> None:
                 or is_copy
                 or all(isinstance(u.operation, graph.CopyOp) for u in user.results[0].uses)
             ):
-                weights += [_folded(weight, user)][is_copy:]
+                folded = _folded(weight, user)
+                if not is_copy:
+                    weights.append(folded)
         if not weight.result.uses:
             Rewriter.erase_op(weight)
 

@@ -182,7 +182,7 @@ def sort(words: Sequence[Value], keys: int) -> list[Value]:
         group, *rest = (_gathered(bits, launch.digits, at) for bits in before.digits)
         node = state.view(shape, [word, group, batch_at, *rest]).node
         for bit, direction in launch.steps:
-            descends = _gathered((direction,) * (direction in position), launch.digits, at)
+            descends = _gathered((direction,) if direction in position else (), launch.digits, at)
             node = builder.exchange(node, 2 ** launch.group.index(bit), keys, descends)
         state = Value.of(node).stored()
     at = point((batch, size))

@@ -49,7 +49,7 @@ def _convolution(op: Source, x: Value, kernel: Value, padding: Value | None = No
     lengths = [op.shape[dim] for dim in dims.output_spatial_dimensions]
     for n, count in enumerate(counts):
         sizes |= {places[n]: -(-lengths[n] // count), taps[n]: window.sizes[n], phases[n]: count}
-    group, phase = "g" * (groups > 1), "".join(c for c in phases if sizes[c] > 1)
+    group, phase = "g" if groups > 1 else "", "".join(c for c in phases if sizes[c] > 1)
     left, right = f"n{places}{taps}{group}c", f"{taps}c{group}{phase}f"
 
     def domain(letters: str) -> tuple[list[int], dict[str, Any]]:
@@ -60,8 +60,9 @@ def _convolution(op: Source, x: Value, kernel: Value, padding: Value | None = No
     extents = [x.shape[dim] for dim in dims.input_spatial_dimensions]
     spatial, guard = window.source([at[c] for c in places], [at[c] for c in taps], extents)
     source = dict(zip(dims.input_spatial_dimensions, spatial, strict=True))
-    source[dims.input_batch_dimension] = at["n"] + at["g"] * sizes["n"] * (batch_groups > 1)
-    source[dims.input_feature_dimension] = at["c"] + at["g"] * sizes["c"] * (feature_groups > 1)
+    grouped = "n" if batch_groups > 1 else "c"
+    at[grouped] += at["g"] * sizes[grouped]
+    source |= {dims.input_batch_dimension: at["n"], dims.input_feature_dimension: at["c"]}
     windows = x.view(shape, [source[dim] for dim in range(x.rank)], guard)
 
     shape, at = domain(right)

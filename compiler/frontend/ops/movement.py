@@ -155,7 +155,7 @@ def _gather(op: Source, x: Value, indices: Value, *_: Value) -> Value:
 @rule("torch_index_select")
 def _torch_index_select(op: Source, x: Value, indices: Value) -> Value:
     dim, shared = op.number("dim") % x.rank, op.number("batch_dims")
-    shared += indices.rank * (shared < 0)
+    shared += indices.rank if shared < 0 else 0
     at, end = point(op.shape), dim + indices.rank - shared
     chosen = read(indices.as_index(), at[:shared] + at[dim:end]).clamp(0, x.shape[dim] - 1)
     return x.view(op.shape, [*at[:dim], chosen, *at[end:]])

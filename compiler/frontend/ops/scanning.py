@@ -74,7 +74,7 @@ def scan(
     order = [*(d for d in outer if d != column), dim + 1, column]
 
     def exists(at: Sequence[Expr]) -> list[Expr]:
-        return [size - 1 - at[dim] * TILE - at[dim + 1]] * backwards
+        return [size - 1 - at[dim] * TILE - at[dim + 1]] if backwards else []
 
     xs = [_stored(x, order) for x in in_passes(xs, dim + 1, order, exists)]
     totals = [x.slice(dim + 1, 0 if backwards else TILE - 1, 1) for x in xs]

@@ -109,8 +109,8 @@ def _greatest(x: Value) -> int:
 def _is_before(left: Sequence[Value], right: Sequence[Value]) -> Value:
     if len(left) == 1:
         return left[0] < right[0]
-    ties = left[0].ne(right[0])
-    a, b = (where(ties, major, minor.to(major.dtype)) for major, minor in (left, right))
+    differ = left[0].ne(right[0])
+    a, b = (where(differ, major, minor.to(major.dtype)) for major, minor in (left, right))
     return a < b
 
 
@@ -202,7 +202,8 @@ def cheapest(batch: int, size: int, count: int, keys: int, words: int) -> tuple[
     if words == 1 and is_short:
         ways.append((count * (LAUNCH_CYCLES + _shared(held, _MINIMUM_CYCLES)), _by_successors))
     picking = _shared(held, 2 * words**2 * _MINIMUM_CYCLES) + (3 * words - 1) * LAUNCH_CYCLES
-    ways.append((count * (picking + 3 * LAUNCH_CYCLES * (not is_short)), _by_picking))
+    picking += 0 if is_short else 3 * LAUNCH_CYCLES
+    ways.append((count * picking, _by_picking))
     if batch * (tiles * TILE) ** 2 <= MAX_ELEMENTS:
         cycles = _shared(batch * tiles, words * _SPREAD_CYCLES) + LAUNCH_CYCLES
         cycles += _shared(batch * tiles, tiles * keys * _COMPARE_CYCLES + _SPREAD_CYCLES)

@@ -92,7 +92,9 @@ class Order:
         if self.merges:
             return values.full((), -math.inf if self.descending else math.nan, dtype)
         storage = NUMPY[dtype.storage_type]
-        bits = (1 << 8 * storage.itemsize - (not self.descending)) - 1
+        # The NaN with the greatest payload, which is negative if they descend.
+        ones = (1 << 8 * storage.itemsize) - 1
+        bits = ones if self.descending else ones >> 1
         return values.constant(np.array(bits, f"u{storage.itemsize}").view(storage), dtype)
 
     @property
@@ -102,7 +104,7 @@ class Order:
 
     def _flipped(self, key: Node) -> Node:
         is_unsigned = self.like.dtype.kind in ("uint", "bool") and key.dtype == "i32"
-        return key ^ (SIGN * is_unsigned ^ -self.descending)
+        return key ^ ((SIGN if is_unsigned else 0) ^ (-1 if self.descending else 0))
 
     def key(self, x: Value) -> Value:
         if x.dtype.kind == "float":
@@ -143,7 +145,8 @@ def _sort_floats(x: Value, descending: bool) -> Value:
     key = builder.select(word < 0, -_NANS - magnitude, magnitude)
     key = builder.select(magnitude > INFINITY, code + (INFINITY + 1), key)
     key = builder.select(magnitude.eq(0), code - _NANS, key)
-    key = selecting.by_network([Value.of(key ^ -descending)], 1, size)[0].node ^ -descending
+    flip = -1 if descending else 0
+    key = selecting.by_network([Value.of(key ^ flip)], 1, size)[0].node ^ flip
     sign = key + 1 << 31
     word = builder.select(key > INFINITY, sign | QUIET_NAN, builder.select(key > 0, key, sign))
     return _from_word(Value.of(builder.select(key < -_NANS, -_NANS - key | SIGN, word)), x)
