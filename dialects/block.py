@@ -371,7 +371,7 @@ class ReduceAcrossOp(DstReduction):
 
     def verify_(self) -> None:
         require(self.fn.data in graph.REDUCTIONS, "unknown reduction")
-        require(not set(self.reduced) & set(tiles_of(self.result).axes), "a folded axis remains")
+        require(not set(self.reduced) & set(tiles_of(self.result).axes), "a reduced axis remains")
 
 
 @irdl_op_definition
@@ -409,7 +409,7 @@ class ReduceWithinOp(ValueOp):
     def verify_(self) -> None:
         require(self.fn.data in graph.REDUCTIONS, "unknown reduction")
         drops = tiles_of(self.source).dims[1:] == tiles_of(self.result).dims
-        require(drops, "a collapse drops the first tile dim")
+        require(drops, "the first tile dim is the one to reduce")
 
 
 @irdl_op_definition

@@ -70,7 +70,7 @@ def has_layout(value: SSAValue) -> bool:
 
 def layout_of(value: SSAValue) -> Layout:
     encoding = _tensor(value).encoding
-    require(isinstance(encoding, LayoutAttr), "a tensor has no layout: run place-tensors first")
+    require(isinstance(encoding, LayoutAttr), "a tensor has no layout: run set-layouts first")
     assert isinstance(encoding, LayoutAttr)
     return encoding.data
 

@@ -31,7 +31,7 @@ class DataFormat(StrEnum):
 
     @staticmethod
     def of_option(value: str) -> "DataFormat":
-        """Of `bfp8_b` or `bfp4_b`. Any other format stands for `none`."""
+        """Of `bfp8_b` or `bfp4_b`. For `none` it is one that has no blocks."""
         return DataFormat("bfloat16" if value == "none" else value.replace("bfp", "bfloat"))
 
 

@@ -1,7 +1,7 @@
 """The `noc` dialect: Metalium's data movement calls, channels, and single elements of tensors."""
 
 from xdsl.dialects.builtin import ArrayAttr, IntAttr, TensorType, UnitAttr, i64
-from xdsl.ir import Dialect, Operation, ParametrizedAttribute, TypeAttribute
+from xdsl.ir import Attribute, Dialect, Operation, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, opt_prop_def, prop_def
 
 from ttc.dialects.calls import ExprOp, as_value, op_classes
@@ -23,11 +23,12 @@ class ChannelType(ParametrizedAttribute, TypeAttribute):
     name = "noc.channel"
 
 
-def _verify(op: ExprOp, first: type, count: int, results: int) -> None:
+def _verify(op: ExprOp, first: type[Attribute], count: int, results: int) -> None:
     require(len(op.args) == count, f"{op.name} takes {count} arguments")
     require(len(op.results) == results, f"{op.name} has {results} results")
     subject = as_value(op.args[0])
-    require(subject is not None and isinstance(subject.type, first), "the first argument is wrong")
+    is_right = subject is not None and isinstance(subject.type, first)
+    require(is_right, f"the first argument of {op.name} must be a {first.name}")
 
 
 @irdl_op_definition

@@ -178,7 +178,7 @@ class LaunchOp(Op):
 
 
 def _agree(a: Attribute, b: Attribute) -> bool:
-    """Until place-tensors has run, either may lack its layout."""
+    """Until set-layouts has run, either may lack its layout."""
     if not (isinstance(a, TensorType) and isinstance(b, TensorType)):
         return False
     layouts = {a.encoding, b.encoding} - {NoneAttr()}

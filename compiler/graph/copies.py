@@ -30,7 +30,7 @@ _ROWS = regroup.to_groups(tuple(regroup.plain((TILE,) * 3)[dim] for dim in (1, 0
 
 
 @dataclass(frozen=True)
-class Read:
+class OperandView:
     """An operand, as a view of the tensor that it comes from."""
 
     access: Access
@@ -137,7 +137,9 @@ def _trip(stored: Copy, dtype: str, card: Card) -> float:
     return cost_model.launch_cycles(card) + size_bytes / card.dram_bytes_per_cycle
 
 
-def _copy(read: Read, access: Access, stored: Copy, wanted: Copy, is_fused: bool = False) -> float:
+def _copy(
+    read: OperandView, access: Access, stored: Copy, wanted: Copy, is_fused: bool = False
+) -> float:
     load = _load(access, read.shape, read.dtype, stored, wanted.groups)
     cycles = _turning(load) + (0 if is_fused else load.cycles)
     if wanted.pitch:
@@ -149,7 +151,7 @@ def _copy(read: Read, access: Access, stored: Copy, wanted: Copy, is_fused: bool
     return cycles / min(load.tiles, math.prod(read.card.grid)) + trip
 
 
-def direct(read: Read, stored: Copy, wanted: Groups) -> float:
+def direct(read: OperandView, stored: Copy, wanted: Groups) -> float:
     """Only as many cores read an operand as it has rows of tiles, unless its sums are split."""
     load = _load(read.access, read.shape, read.dtype, stored, wanted)
     cores = math.prod(read.card.grid)
@@ -161,17 +163,17 @@ def direct(read: Read, stored: Copy, wanted: Groups) -> float:
     return cycles * max(1 / min(readers, cores), read.repeats / cores)
 
 
-def _pulled(read: Read, wanted: Groups) -> Groups:
+def _pulled(read: OperandView, wanted: Groups) -> Groups:
     return layouts.pulled(read.access, read.shape, layouts.tile_dims(wanted))
 
 
-def _fits(read: Read, stored: Groups, wanted: Groups) -> bool:
+def _fits(read: OperandView, stored: Groups, wanted: Groups) -> bool:
     """Whether the operand's tile dims are the source's."""
     tiles = tuple(filter(None, _pulled(read, wanted)))
     return set(tiles) <= set(layouts.tile_dims(stored) if len(tiles) > 1 else stored)
 
 
-def _in_rows(read: Read, stored: Groups) -> Iterator[Copy]:
+def _in_rows(read: OperandView, stored: Groups) -> Iterator[Copy]:
     """Row-major copies that take whole tiles, or long rows, as they are or transposed."""
     own = layouts.tile_dims(stored)
     pairs = [own, own[::-1]]
@@ -192,7 +194,7 @@ def _row_major(groups: Groups, dtype: str) -> Iterator[Copy]:
             yield Copy(groups, width + -width % TILE)
 
 
-def _detours(read: Read, stored: Groups, wanted: Groups) -> Iterator[tuple[Copy, ...]]:
+def _detours(read: OperandView, stored: Groups, wanted: Groups) -> Iterator[tuple[Copy, ...]]:
     """A copy can change one tile dim by runs of rows, and then transpose, or go through rows."""
     own, tiles = tuple(filter(None, stored))[-2:], layouts.tile_dims(wanted)
     if len(tiles) == 1 and len(digits := tiles[0]) > 1:
@@ -222,7 +224,7 @@ def _detours(read: Read, stored: Groups, wanted: Groups) -> Iterator[tuple[Copy,
 
 
 @lru_cache(maxsize=16384)
-def cheapest(read: Read, stored: Groups, wanted: Groups) -> Path:
+def cheapest(read: OperandView, stored: Groups, wanted: Groups) -> Path:
     whole, card, source = identity(read.shape), read.card, read.source(stored)
     load = _load(read.access, read.shape, read.dtype, source, wanted)
     if read.is_scores and not load.is_whole and _fits(read, stored, wanted):
@@ -246,7 +248,7 @@ def cheapest(read: Read, stored: Groups, wanted: Groups) -> Path:
     if load.is_whole or best.cycles < trip + storing:
         return best
     is_broadcast = len(variables(read.access.exprs)) < len(layout.squeezed(operand))
-    gathered = Read(
+    gathered = OperandView(
         identity(operand), operand, read.dtype, card, repeats=read.repeats, summed=read.summed
     )
     own = set(_in_rows(read, stored))
@@ -267,7 +269,7 @@ def cheapest(read: Read, stored: Groups, wanted: Groups) -> Path:
     return best
 
 
-def guess(read: Read, stored: Groups, wanted: Groups) -> float:
+def guess(read: OperandView, stored: Groups, wanted: Groups) -> float:
     """Most pairs of layouts do not fit. A copy for each tile dim that differs stands for those."""
     if read.is_row_major or read.is_weight or _fits(read, stored, wanted):
         return cheapest(read, stored, wanted).cycles

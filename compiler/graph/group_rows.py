@@ -94,7 +94,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Ranges:
+class GroupEnds:
     """Group `g` has the rows from the end of the one before it, or from 0, up to `end`."""
 
     group: str
@@ -102,7 +102,7 @@ class Ranges:
     end: Read
 
 
-def _ranges(test: SSAValue, at: Index, sizes: dict[str, int]) -> Ranges | None:
+def _ranges(test: SSAValue, at: Index, sizes: dict[str, int]) -> GroupEnds | None:
     def conditions(point: Point) -> set[Expr]:
         return {*(_conditions(test, tuple(i.substitute(point) for i in at), _DEPTH) or ())}
 
@@ -122,7 +122,7 @@ def _ranges(test: SSAValue, at: Index, sizes: dict[str, int]) -> Ranges | None:
             == {position - start, of(end).substitute({group: g}) - position - 1}
             for g, start in cases
         ):
-            return Ranges(group, row, end)
+            return GroupEnds(group, row, end)
     return None
 
 
@@ -141,7 +141,9 @@ def _view(
 class Ragged:
     """In the batch, a group's letter stands for the pair, and a row's for the row in its block."""
 
-    def __init__(self, op: graph.ContractOp, operands: Sequence[Operand], ranges: Ranges) -> None:
+    def __init__(
+        self, op: graph.ContractOp, operands: Sequence[Operand], ranges: GroupEnds
+    ) -> None:
         self.op, self.operands, self.ranges = op, operands, ranges
         self.sizes = op.sizes
         self.groups, self.rows = self.sizes[ranges.group], self.sizes[ranges.row]

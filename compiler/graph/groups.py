@@ -37,7 +37,7 @@ _CHEAP_DEPTH = 3
 
 
 @dataclass(eq=False)
-class Group:
+class FusionGroup:
     root: Operation
     position: int
     scalar: bool
@@ -56,7 +56,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Demand:
-    group: Group
+    group: FusionGroup
     index: Index
     repeated: bool = False
     guard_atoms: int = field(default=0, compare=False)
@@ -71,7 +71,7 @@ class Fuser:
         """Values that must be in memory, each with the position of its first such use."""
         self.pinned: set[SSAValue] = set()
         """Index tensors, which no program computes for itself."""
-        self.groups: list[Group] = []
+        self.groups: list[FusionGroup] = []
         self.position = 0
         self.positions: dict[Operation, int] = {}
         self.steps: set[int] = set()
@@ -324,7 +324,7 @@ class Fuser:
         return None if pays else "that would leave too few cores with work"
 
     def _start(self, op: Operation) -> None:
-        group = Group(op, self.position, units.is_scalar(op), outputs=list(op.results))
+        group = FusionGroup(op, self.position, units.is_scalar(op), outputs=list(op.results))
         self.groups.append(group)
         domain = op.updates[0] if isinstance(op, graph.ScatterOp) else op.results[0]
         group.index = group.axes.index(graph.shape_of(domain), op.results[0])
@@ -372,7 +372,7 @@ class Fuser:
                 self._need(target, group)
                 yield update, demand
 
-    def _pin(self, tensor: SSAValue, group: Group) -> None:
+    def _pin(self, tensor: SSAValue, group: FusionGroup) -> None:
         if isinstance(op := tensor.owner, Operation) and indexing.is_read_through(op):
             for operand in op.operands:
                 self._pin(operand, group)
@@ -380,7 +380,7 @@ class Fuser:
             self.pinned.add(tensor)
             self._need(tensor, group)
 
-    def _need(self, value: SSAValue, group: Group) -> None:
+    def _need(self, value: SSAValue, group: FusionGroup) -> None:
         self.needed[value] = min(self.needed.get(value, 0), group.position)
 
 

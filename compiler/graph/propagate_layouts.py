@@ -30,7 +30,7 @@ from ttc.compiler.graph import copies, elimination, layouts, regroup, units, wei
 from ttc.compiler.graph.algebra import repeated, unwidened
 from ttc.compiler.graph.builder import Builder, access_of, blocks, identity
 from ttc.compiler.graph.constants import Constants, is_ours
-from ttc.compiler.graph.copies import Copy, Path, Read
+from ttc.compiler.graph.copies import Copy, OperandView, Path
 from ttc.compiler.graph.indexing import ONE_BLOCK, unlikely_ops
 from ttc.compiler.graph.regroup import Compute, Group, Groups, Space, projected, size, space_of
 from ttc.compiler.planning import cost_model
@@ -73,7 +73,7 @@ class Edge:
     is_view: bool
     source: SSAValue
     producer: Node
-    read: Read
+    read: OperandView
     consumer: Node
     dims: tuple[int, ...]
 
@@ -102,7 +102,7 @@ def _is_unlikely(op: Operation, position: int, unlikely: set[Operation]) -> bool
 
 @lru_cache(maxsize=1024)
 def _offers(
-    read: Read, given: tuple[Groups, ...], dims: tuple[int, ...], forward: bool
+    read: OperandView, given: tuple[Groups, ...], dims: tuple[int, ...], forward: bool
 ) -> dict[Groups, None]:
     """The tile dims that suit those `given` at the other end of `read`, for an op with `dims`."""
     repeats = math.prod(read.shape) < math.prod(dim.extent for dim in read.access.domain)
@@ -123,7 +123,7 @@ def _offers(
 
 @lru_cache(maxsize=1024)
 def _table(
-    read: Read, stored: tuple[Groups, ...], wanted: tuple[Groups, ...]
+    read: OperandView, stored: tuple[Groups, ...], wanted: tuple[Groups, ...]
 ) -> npt.NDArray[np.float64]:
     if len(stored) == 1 == len(wanted):
         return np.zeros((1, 1))
@@ -132,7 +132,7 @@ def _table(
     return np.array([[copies.guess(read, s, w) for w in wanted] for s in stored])
 
 
-class Layouts:
+class LayoutChoice:
     def __init__(self, block: Block, card: Card, phases: int, compresses: bool) -> None:
         self.build, self.card = Builder(block), card
         self.phases, self.compresses, self.constants = phases, compresses, Constants()
@@ -202,7 +202,9 @@ class Layouts:
         access = view.access.data if view else identity(shape_of(value))
         is_computed, space = bool(producer.ops), consumer.space
         is_fusable = is_computed and isinstance(source.owner, graph.MapOp)
-        read = Read(access, shape_of(source), dtype_of(source), self.card, is_computed, is_fusable)
+        read = OperandView(
+            access, shape_of(source), dtype_of(source), self.card, is_computed, is_fusable
+        )
         read = replace(read, is_row_major=copies.is_row_major(source.owner))
         read = replace(read, is_scores=source in self.scores and not view)
         read = (
@@ -338,7 +340,9 @@ class PropagateLayoutsPass(ModulePass):
         if self.opt_level:
             weights.fold(main, compresses)
             for block in blocks(main):
-                chosen = Layouts(block, CARDS[self.target], FIDELITIES[self.fidelity], compresses)
+                chosen = LayoutChoice(
+                    block, CARDS[self.target], FIDELITIES[self.fidelity], compresses
+                )
                 chosen.choose()
                 chosen.build.rewrite(chosen.visit)
             weights.fold(main, compresses)

@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 from ttc.compiler import remarks
 from ttc.compiler.graph import estimates
 from ttc.compiler.graph.algebra import repeated
-from ttc.compiler.graph.groups import Fuser, Group
+from ttc.compiler.graph.groups import Fuser, FusionGroup
 from ttc.compiler.graph.indexing import HEAVY_OPS
 from ttc.dialects import graph
 from ttc.runtime.layout import squeezed
@@ -16,9 +16,9 @@ _FARTHEST_COPY = 2
 _SHORT_VECTOR = 4096
 
 
-def with_siblings(groups: list[Group], fuser: Fuser) -> list[Group]:
+def with_siblings(groups: list[FusionGroup], fuser: Fuser) -> list[FusionGroup]:
     """Join each group to an independent next step, if both read one operand or are small."""
-    joined: list[Group] = []
+    joined: list[FusionGroup] = []
     for group in groups:
         first = joined[-1] if joined else None
         writes = first is not None and _writes_result(first, group, fuser)
@@ -36,9 +36,9 @@ def with_siblings(groups: list[Group], fuser: Fuser) -> list[Group]:
     return joined
 
 
-def with_copies(groups: list[Group], fuser: Fuser) -> list[Group]:
+def with_copies(groups: list[FusionGroup], fuser: Fuser) -> list[FusionGroup]:
     """Join the groups that only move tensors of one shape, across a few that neither needs."""
-    joined: list[Group] = []
+    joined: list[FusionGroup] = []
     for group in groups:
         joined.append(group)
         for first in range(len(joined) - 1)[: -_FARTHEST_COPY - 1 : -1]:
@@ -60,7 +60,7 @@ def with_copies(groups: list[Group], fuser: Fuser) -> list[Group]:
     return joined
 
 
-def _inputs(group: Group) -> set[SSAValue]:
+def _inputs(group: FusionGroup) -> set[SSAValue]:
     """With what its index tensors are views of."""
     todo = [operand for op in group.members for operand in op.operands]
     for value in todo:
@@ -69,8 +69,8 @@ def _inputs(group: Group) -> set[SSAValue]:
     return {value for value in todo if value.owner not in group.members}
 
 
-def _are_alike_copies(first: Group, second: Group, fuser: Fuser) -> bool:
-    def kind(group: Group) -> list[object]:
+def _are_alike_copies(first: FusionGroup, second: FusionGroup, fuser: Fuser) -> bool:
+    def kind(group: FusionGroup) -> list[object]:
         accesses = {op.access for op in group.members if isinstance(op, graph.ViewOp)}
         return [group.root.parent, group.root.properties, group.root.result_types, accesses]
 
@@ -84,7 +84,7 @@ def _are_alike_copies(first: Group, second: Group, fuser: Fuser) -> bool:
     return is_near and fits and kind(first) == kind(second)
 
 
-def _writes_result(first: Group, second: Group, fuser: Fuser) -> bool:
+def _writes_result(first: FusionGroup, second: FusionGroup, fuser: Fuser) -> bool:
     """Whether `second` only puts a result of `first` into another tensor, as a scan's trip does."""
     op, *others = second.members
     if not isinstance(op, graph.ScatterOp) or op.combine or len(op.outputs) > 1:
@@ -110,7 +110,7 @@ def _writes_result(first: Group, second: Group, fuser: Fuser) -> bool:
     return is_near and not (needed or reads_target)
 
 
-def _are_siblings(first: Group, second: Group, fuser: Fuser) -> bool:
+def _are_siblings(first: FusionGroup, second: FusionGroup, fuser: Fuser) -> bool:
     if any(isinstance(g.root, graph.ScatterOp) or g.tile_axes for g in (first, second)):
         return False
     alike = [

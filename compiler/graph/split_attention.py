@@ -146,7 +146,7 @@ def _size(scores: graph.ContractOp, dim: int, card: Card) -> int | None:
     return best * TILE if best < steps else None
 
 
-class Attention(NamedTuple):
+class Quotient(NamedTuple):
     """`contract(c * e, v) / sum(c * e)`, as `attention.py` leaves it."""
 
     scores: SSAValue
@@ -164,7 +164,7 @@ class Attention(NamedTuple):
         return access_of(shape_of(results), lambda at: [at[0], *self.rows.at(at[1:])[0]])
 
 
-def _attention(value: SSAValue) -> Attention | None:
+def _attention(value: SSAValue) -> Quotient | None:
     if not (args := operands_of(value, "div")):
         return None
     product, (total, rows) = args[0].owner, repeated(args[1])
@@ -194,10 +194,10 @@ def _attention(value: SSAValue) -> Attention | None:
     at = dict(zip(product.letters[2], identity(shape_of(value)).index, strict=True))
     if rows.index != tuple(at[c] for c in product.letters[side] if c in at):
         return None
-    return Attention(scores, dim, scale, product, side, rows, bool(floored))
+    return Quotient(scores, dim, scale, product, side, rows, bool(floored))
 
 
-def _in_parts(parts: Parts, found: Attention, exact: bool) -> list[SSAValue]:
+def _in_parts(parts: Parts, found: Quotient, exact: bool) -> list[SSAValue]:
     """Each part's maximum, sum and result. The last two need no more bits than its terms have."""
     build, (scores, dim, scale, product, side, *_) = parts.build, found
     scores = build.convert(parts.hidden(scores, parts.of(scores, dim), dim), "f32")
@@ -218,7 +218,7 @@ def _in_parts(parts: Parts, found: Attention, exact: bool) -> list[SSAValue]:
     return [tops, sums, build.copy(build.convert(build.map("div", results, divisor), dtype))]
 
 
-def _joined(build: Builder, found: Attention, made: list[SSAValue]) -> SSAValue:
+def _joined(build: Builder, found: Quotient, made: list[SSAValue]) -> SSAValue:
     tops, sums, results = made
     every = along(shape_of(tops), [0])
     top = build.reduce("max", tops, [0])

@@ -24,7 +24,7 @@ from ttc.compiler.graph import estimates, indexing
 from ttc.compiler.graph.builder import Builder, access_of, identity
 from ttc.compiler.graph.constants import Constants
 from ttc.compiler.graph.fuse_ops import FuseOpsPass
-from ttc.compiler.graph.groups import Fuser, Group
+from ttc.compiler.graph.groups import Fuser, FusionGroup
 from ttc.compiler.graph.regroup import Compute, space_of
 from ttc.dialects import elements, graph, program
 from ttc.dialects.graph import Shape, dtype_of, shape_of
@@ -141,7 +141,7 @@ class Split:
         found = not op.indices and _through(op.access.data, shape_of(op.source), dim, self.parts)
         return [found[0] if found else None, *[None] * len(op.indices)]
 
-    def _earliest(self, group: Group, number: int) -> int:
+    def _earliest(self, group: FusionGroup, number: int) -> int:
         """The first launch with which this one can be in a stretch."""
         makers, members = self.launches.makers, set(group.members)
         if not all(value in self.dims for value in group.outputs):

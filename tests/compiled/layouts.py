@@ -8,7 +8,7 @@ from ttc.compiler.graph import copies, elimination, propagate_layouts
 @contextlib.contextmanager
 def any_layout(seed):
     """Give each op any of its layouts, and take some operands the long way round."""
-    chooser, choose = random.Random(seed), propagate_layouts.Layouts.choose
+    chooser, choose = random.Random(seed), propagate_layouts.LayoutChoice.choose
 
     def at_random(counts, _):
         return [chooser.randrange(count) for count in counts]
@@ -22,7 +22,7 @@ def any_layout(seed):
 
     with (
         mock.patch.object(elimination, "minimise", at_random),
-        mock.patch.object(propagate_layouts.Layouts, "choose", with_detours),
+        mock.patch.object(propagate_layouts.LayoutChoice, "choose", with_detours),
     ):
         yield
 
@@ -30,7 +30,7 @@ def any_layout(seed):
 @contextlib.contextmanager
 def through_rows(seed):
     """Take each operand that can be by way of a row-major copy."""
-    chooser, choose = random.Random(seed), propagate_layouts.Layouts.choose
+    chooser, choose = random.Random(seed), propagate_layouts.LayoutChoice.choose
 
     def with_rows(self):
         choose(self)
@@ -38,5 +38,5 @@ def through_rows(seed):
             if ways := list(copies._in_rows(edge.read, edge.layouts[0])):
                 self.paths[use] = copies.Path(0, copies=(chooser.choice(ways),))
 
-    with mock.patch.object(propagate_layouts.Layouts, "choose", with_rows):
+    with mock.patch.object(propagate_layouts.LayoutChoice, "choose", with_rows):
         yield
