@@ -47,16 +47,18 @@ def _rounded_later(block: Block) -> set[SSAValue]:
 
 
 def _is_operand(value: SSAValue) -> bool:
-    return all(
-        isinstance(op, graph.ContractOp)
-        or (isinstance(op, graph.ViewOp) and _is_operand(op.result))
-        for op in (use.operation for use in value.uses)
-    )
+    """Whether only products take it, at once or through views."""
+    users = [use.operation for use in value.uses]
+    for op in users:
+        if isinstance(op, graph.ViewOp):
+            users += [use.operation for use in op.result.uses]
+    return all(isinstance(op, graph.ViewOp | graph.ContractOp) for op in users)
 
 
 def _is_sum(value: SSAValue) -> bool:
-    op = value.owner
-    return _is_sum(op.source) if isinstance(op, graph.ViewOp) else isinstance(op, _SUMS)
+    while isinstance(op := value.owner, graph.ViewOp):
+        value = op.source
+    return isinstance(op, _SUMS)
 
 
 class RoundF16:
