@@ -174,12 +174,6 @@ def test_a_sum_that_cancels_keeps_its_bits_beside_a_product_of_its_terms():
     check(scaled, w, v, tolerance=1e-2)
 
 
-def test_a_whole_quotient_is_its_own_floor_on_the_way_to_bf16():
-    x = np.arange(200, dtype=np.float32) * 41
-    [got] = compiled(lambda x: jnp.floor(x / 41).astype(bf16), x).run(x)
-    assert got.tolist() == list(range(200))
-
-
 def test_a_loss_gathers_its_labels_before_it_subtracts():
     def losses(x, labels):
         return jnp.take_along_axis(jax.nn.log_softmax(x), labels[:, None], 1)

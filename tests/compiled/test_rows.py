@@ -117,3 +117,5 @@ def test_a_whole_quotient_stays_whole():
     x = divisors * np.arange(1, 65, dtype=np.float32)
     [y] = compiled(lambda x, d: jnp.floor(x / d).astype(bf16), x, divisors).run(x, divisors)
     np.testing.assert_array_equal(y, x / divisors)
+    [y] = compiled(lambda x: jnp.floor(x / 41).astype(bf16), x[40]).run(x[40])
+    np.testing.assert_array_equal(y, x[0])
