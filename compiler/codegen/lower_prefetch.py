@@ -17,7 +17,6 @@ from ttc.compiler.codegen.code import Code
 from ttc.compiler.codegen.memory import add_buffer
 from ttc.compiler.planning.placement import PREFETCH_BYTES, tensor_of
 from ttc.dialects import cb, noc, program
-from ttc.dialects.syntax import require
 from ttc.hardware.formats import FORMATS
 from ttc.runtime import layout
 
@@ -44,8 +43,9 @@ def _copy(
 
 
 def _lower(definition: program.KernelsOp, number: int) -> None:
-    require("reader" in definition.kernels, "only a reader can prefetch")
     body, pages = definition.body.block, PREFETCH_BYTES // FORMATS["uint32"].tile_bytes
+    if "reader" not in definition.kernels:  # The writer makes all of its loads.
+        body.insert_op_before(Code().finish("reader"), next(iter(definition.kernels.values())))
     buffer = cb.BufferOp.named("cb_prefetch", "uint32", pages)
     add_buffer(buffer, definition.kernels["reader"])
     code = Code(definition.kernels["reader"].body.block)

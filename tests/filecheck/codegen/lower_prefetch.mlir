@@ -20,3 +20,15 @@ program.kernels @f() {grid = [2, 1], prefetch = 0, semaphores = 0} do {
 // CHECK:      noc.address(%copy,
 // CHECK-NEXT: noc_async_write(
 // CHECK:      noc_async_write_barrier
+
+program.kernels @loads_in_the_writer() {grid = [2, 1], prefetch = 0, semaphores = 0} do {
+^bb0(%w: !dram, %copy: !l1):
+  program.kernel writer() do {
+    noc.noc_async_read_barrier()
+  }
+}
+
+// CHECK-LABEL: @loads_in_the_writer
+// CHECK:       program.kernel reader()
+// CHECK:       noc_async_write_barrier
+// CHECK:       program.kernel writer()
