@@ -4,15 +4,17 @@
 
 Graph `n` depends on `n` alone, so `--seed n --graphs 1 --show` repeats and prints a failure.
 Level 1 takes layouts and plans at random, and not by their costs. Level 2 takes every other graph
-as if it were large, and joins the launches of most into pipelines at random. A NaN may be missing
-from a result only at default precision, and only with a warning. A sharded graph is compared with
-its form for one device, so XLA's partitioner has no part in the reference.
+as if it were large, and joins the launches of most into pipelines at random. Most networks, and
+some other graphs, have inputs bound as weights. A NaN may be missing from a result only at default
+precision, and only with a warning. A sharded graph is compared with its form for one device, so
+XLA's partitioner has no part in the reference.
 """
 
 import argparse
 import functools
 import gc
 import multiprocessing
+import random
 import sys
 import warnings
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
@@ -26,6 +28,7 @@ from compiled.support import any_blocks, any_pipeline, any_plan, as_if_large
 from frontend import oracle
 from frontend.reference import is_float, xla
 from random_edges import EdgeGenerator, generate
+from random_networks import NetworkGenerator
 from random_pipelines import PipelineGenerator
 from random_shardings import on_mesh
 
@@ -71,7 +74,15 @@ def difference(got, want, error, warned):
     return f"{wrong.sum()} of {wrong.size} differ; at {list(at)} is {got[at]}, not {want[at]}"
 
 
-def run(text, arrays, seed, level, **options):
+def weights_of(seed, arrays, kind):
+    """Some of the inputs, by position."""
+    if seed % 5 not in ((0, 1, 2, 4) if kind is NetworkGenerator else (1,)):
+        return None
+    chooser = random.Random(seed)
+    return {n: x for n, x in enumerate(arrays) if n and chooser.random() < 0.85} or None
+
+
+def run(text, arrays, seed, level, weights=None, **options):
     """The results, and whether a NaN was said to be lost."""
     if level == "graph":
         placement = Placement(options["target"])
@@ -82,7 +93,8 @@ def run(text, arrays, seed, level, **options):
     if int(level) == 2 and seed % 7 < 5:
         layouts, plans = any_pipeline(seed), any_blocks(seed) if seed % 7 < 2 else plans
     with plans, layouts, warnings.catch_warnings(record=True, action="always") as caught:
-        outputs = ttc.compile(text, opt_level=int(level), **options).run(*arrays)
+        executable = ttc.compile(text, opt_level=int(level), weights=weights, **options)
+        outputs = executable.run(*(x for n, x in enumerate(arrays) if n not in (weights or {})))
     return outputs, any("a NaN was lost" in str(warning.message) for warning in caught)
 
 
@@ -104,10 +116,11 @@ def failures(seed, levels=(0, 1, 2), show=False, sharded=False, kind=EdgeGenerat
         yield f"graph {seed}: XLA cannot run it"
         return
     may_warn = precision == "default" and any((want != want).any() for want in expected[0])
+    options = {"target": target, "precision": precision, "weights": weights_of(seed, arrays, kind)}
     for level in levels:
         where = f"graph {seed} on {target}, level {level}, precision {precision}"
         try:
-            outputs, warned = run(text, arrays, seed, level, target=target, precision=precision)
+            outputs, warned = run(text, arrays, seed, level, **options)
         except ttc.Error as error:
             message = " ".join(str(error).split())
             yield f"{where}: {type(error).__name__}: {message[:300]}"
@@ -129,12 +142,16 @@ def main():
     parser.add_argument("--levels", nargs="+", choices=["graph", *"012"], default=[*"012"])
     parser.add_argument("--show", action="store_true", help="print each module")
     parser.add_argument("--sharded", action="store_true", help="draw shardings and collectives")
-    parser.add_argument(
-        "--pipelines", action="store_true", help="draw chains, forks and loops of small launches"
-    )
+    for flag, kind, what in (
+        ("--pipelines", PipelineGenerator, "chains, forks and loops of small launches"),
+        ("--networks", NetworkGenerator, "layers as models spell them"),
+    ):
+        parser.add_argument(
+            flag, dest="kind", action="store_const", const=kind, help=f"draw {what}"
+        )
     args = parser.parse_args()
     gc.set_threshold(100_000)  # Else a third of the time goes to scanning live IR.
-    matched, kind = 0, PipelineGenerator if args.pipelines else EdgeGenerator
+    matched, kind = 0, args.kind or EdgeGenerator
     for done, seed in enumerate(range(args.seed, args.seed + args.graphs), 1):
         found = list(failures(seed, args.levels, args.show, args.sharded, kind))
         matched += not found

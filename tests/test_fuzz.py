@@ -35,3 +35,7 @@ def test_a_random_pipeline_matches_xla(monkeypatch):
 @pytest.mark.parametrize("seed", [1, 2])
 def test_a_sharded_graph_matches_xla(seed):
     assert list(fuzz.failures(seed, ("graph", 2), sharded=True)) == []
+
+
+def test_a_random_network_with_bound_weights_matches_xla():
+    assert list(fuzz.failures(67, [2], kind=fuzz.NetworkGenerator)) == []

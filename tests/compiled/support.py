@@ -83,10 +83,11 @@ def any_blocks(seed):
 @contextlib.contextmanager
 def as_if_large():
     """Cut the batch and fetch weights early wherever that is right, though it pays only later."""
+    delay = prefetch.delay
     with (
         mock.patch.multiple(split_batch, TILE=1, FACE=1, _room=lambda card: 0),
         mock.patch.object(split_batch.Launches, "spilled", lambda self, n, parts: 1e12 / parts),
-        mock.patch.object(prefetch, "delay", lambda *_: -1e6),
+        mock.patch.object(prefetch, "delay", lambda *given: delay(*given) - 1e6),
     ):
         yield
 
