@@ -21,12 +21,12 @@ def _places(x: Any) -> Any:
     return torch.nonzero_static(x, size=(x != 0).sum().item())
 
 
-def _nonzero(x: Any, as_tuple: bool = False) -> Any:
-    return _places(torch.atleast_1d(x)).unbind(1) if as_tuple else _places(x)
+def _nonzero(input: Any, as_tuple: bool = False) -> Any:
+    return _places(torch.atleast_1d(input)).unbind(1) if as_tuple else _places(input)
 
 
-def _masked_select(x: Any, mask: Any) -> Any:
-    both = torch.broadcast_tensors(x, mask)
+def _masked_select(input: Any, mask: Any) -> Any:
+    both = torch.broadcast_tensors(input, mask)
     return both[0].flatten()[_places(both[1].flatten())[:, 0]]
 
 
@@ -66,7 +66,7 @@ def _runs(x: Any, order: Any, whole: Any, wanted: tuple[bool, bool]) -> Any:
 
 
 def _unique(
-    x: Any,
+    input: Any,
     sorted: bool = True,
     return_inverse: bool = False,
     return_counts: bool = False,
@@ -74,15 +74,15 @@ def _unique(
 ) -> Any:
     if dim is not None:
         return None
-    both = x.flatten().sort()
-    return _runs(both[0], both[1], x, (return_inverse, return_counts))
+    both = input.flatten().sort()
+    return _runs(both[0], both[1], input, (return_inverse, return_counts))
 
 
 def _unique_consecutive(
-    x: Any, return_inverse: bool = False, return_counts: bool = False, dim: Any = None
+    input: Any, return_inverse: bool = False, return_counts: bool = False, dim: Any = None
 ) -> Any:
     wanted = return_inverse, return_counts
-    return None if dim is not None else _runs(x.flatten(), None, x, wanted)
+    return None if dim is not None else _runs(input.flatten(), None, input, wanted)
 
 
 _COUNTED: dict[str, Callable[..., Any]] = {
@@ -95,10 +95,8 @@ _COUNTED: dict[str, Callable[..., Any]] = {
     "unique": _unique,
     "_return_output": _unique,
     "unique_consecutive": _unique_consecutive,
-    "equal": lambda x, y: _like(x).shape == _like(y).shape and (x == y).all().item(),
-    "allclose": lambda *args, **kwargs: torch.isclose(*args, **kwargs).all().item(),
 }
-"""By the name of the function or method. One that gives None leaves the op as it is."""
+"""By the name of the function or method, with its parameters' names. None leaves it as it is."""
 
 
 def _count(node: Node) -> None:
@@ -120,6 +118,7 @@ def _count(node: Node) -> None:
         same = graph.call_function(operator.getitem, (tracer.create_arg([made]), 0))
     while (before := before.next) is not node:
         before.meta["stack_trace"] = node.meta.get("stack_trace")
+    same.meta["example_value"] = node.meta.get("example_value")
     node.replace_all_uses_with(same)
     graph.erase_node(node)
 
