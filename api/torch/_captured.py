@@ -59,6 +59,14 @@ class _Static:
         )
 
 
+def _snapshot(tensor: Any) -> Any:
+    """The caller may overwrite an argument that eager's gradient would not read."""
+    if isinstance(tensor, torch.nn.Parameter):
+        return tensor
+    copy = tensor.clone()
+    return copy if copy.stride() == tensor.stride() else tensor
+
+
 class _Deferred(torch.autograd.Function):  # type: ignore[misc]
     """Runs the graph for inference. If a gradient is wanted after all, it runs it for training."""
 
@@ -66,7 +74,7 @@ class _Deferred(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, captured: "Captured", static: _Static, *tensors: Any) -> Any:
         ctx.captured, ctx.static = captured, static
         ctx.autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
-        ctx.save_for_backward(*tensors)
+        ctx.save_for_backward(*map(_snapshot, tensors))
         ctx.set_materialize_grads(False)
         detached = [tensor.detach() for tensor in tensors]
         results = static.function(detached, trains=False)(*detached)
@@ -101,8 +109,10 @@ class Captured:
         self.differentiable = [getattr(x, "requires_grad", False) for x in results]
         given = [x for x in arguments if torch.is_tensor(x)]
         storages = {_storage(x) for x in given}
+        self._reads_storage = any("as_strided" in str(node.target) for node in module.graph.nodes)
         self.trains = (
             is_piece
+            or self._reads_storage
             or any(x._version for x in given)
             or any(
                 is_so and _storage(x) in storages
@@ -110,7 +120,6 @@ class Captured:
             )
         )
         """Whether to prepare for gradients at once. Many callers merely leave them enabled."""
-        self._reads_storage = any("as_strided" in str(node.target) for node in module.graph.nodes)
 
     def __call__(self, *args: Any) -> Any:
         with as_errors():

@@ -72,6 +72,14 @@ def test_a_relu_takes_the_side_that_it_does_in_f32():
     assert x.grad.tolist() == [[64, 64], [0, 0]]
 
 
+def test_an_argument_may_be_overwritten_before_the_gradient_is_taken():
+    x = torch.tensor([-1.0, 2.0], requires_grad=True)
+    hidden = x * 1
+    hidden += torch.compile(lambda h: h.relu() * -3, backend="ttc")(hidden)
+    hidden.sum().backward()
+    assert x.grad.tolist() == [1, -2]
+
+
 def test_weights_are_constants_until_a_gradient_is_taken():
     net, x = nn.Linear(64, 64), torch.randn(8, 64)
     fast = torch.compile(net, backend="ttc", options={"weight_dtype": "bfp4_b"})
