@@ -104,8 +104,11 @@ def convert(source: Any, input_shapes: InputShapes | None) -> Converted:
             raise UnsupportedError(
                 f"the input {specs[n].arg.name} is neither a tensor nor a constant"
             )
+    # A buffer `mask` beside an input `mask` goes by the graph's name for it, `b_mask`.
+    taken = {spec.arg.name for spec in specs if spec.kind == InputKind.USER_INPUT}
+    renamed = {spec.target: spec.arg.name for spec in specs if spec.target in taken}
     ports = {
-        spec.target or spec.arg.name: (spec, likes[n])
+        renamed.get(spec.target, spec.target) or spec.arg.name: (spec, likes[n])
         for n, spec in enumerate(specs)
         if n not in numbers
     }
@@ -116,7 +119,7 @@ def convert(source: Any, input_shapes: InputShapes | None) -> Converted:
     tensors = [
         torch.empty(shapes[name], dtype=inputs[name].dtype)
         if name in inputs
-        else state[name].detach()
+        else state[ports[name][0].target].detach()
         for name in names
     ]
 
@@ -128,7 +131,11 @@ def convert(source: Any, input_shapes: InputShapes | None) -> Converted:
         traced(specialised(exported.graph_module, numbers), tensors, keep, keep, keep)
     [graph] = graphs
     outputs = exported.graph_signature.output_specs
-    written = {*graph.writes, *(names.index(s.target) for s in outputs if s.target in names)}
+    targets = [
+        s.target if s.kind == OutputKind.USER_INPUT_MUTATION else renamed.get(s.target, s.target)
+        for s in outputs
+    ]
+    written = {*graph.writes, *(names.index(target) for target in targets if target in names)}
     fixed = {n for n, name in enumerate(names) if name not in inputs and n not in written}
     # Integers stay inside, where their values show what fits 32 bits.
     inside = {n for n in fixed if tensors[n].dtype == torch.int64}
@@ -147,8 +154,8 @@ def convert(source: Any, input_shapes: InputShapes | None) -> Converted:
     types = OrderedDict((names[n], type_of(tensors[n], True)) for n in passed)
     lowered = lower(forward, types)
     results = [
-        spec.arg.name if spec.kind == OutputKind.USER_OUTPUT else spec.target
-        for spec, node in zip(outputs, graph.outputs, strict=True)
+        spec.arg.name if spec.kind == OutputKind.USER_OUTPUT else target
+        for spec, target, node in zip(outputs, targets, graph.outputs, strict=True)
         if isinstance(node, Node)
     ]
     weights = {own: to_numpy(tensors[n]) for own, n in enumerate(passed) if n in fixed}

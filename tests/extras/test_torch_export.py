@@ -77,6 +77,20 @@ def test_a_buffer_that_is_written_is_an_argument_and_a_result():
     assert np.array_equal(model.run(np.float32([1, 2]), np.float32([3, 3])), [[8, 10], [4, 5]])
 
 
+def test_a_buffer_may_have_the_name_of_an_input():
+    class Masked(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("mask", torch.tensor([1.0, 2.0]))
+
+        def forward(self, mask):
+            return self.mask - mask
+
+    model = ttc.compile(torch.export.export(Masked(), (torch.ones(2),)))
+    assert [each.name for each in model.arguments] == ["mask"]
+    assert model.run(np.float32([5, 5]))[0].tolist() == [-4, -3]
+
+
 def test_random_numbers_are_refused():
     with pytest.raises(ttc.UnsupportedError, match=r"eval\(\) mode"):
         ttc.compile(torch.export.export(nn.Dropout(), (torch.ones(2),)))
