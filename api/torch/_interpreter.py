@@ -210,12 +210,13 @@ class Interpreter:
     def _needs_64_bits(self, node: Node) -> bool:
         own = [node, *node.all_input_nodes]
         likes = tree_leaves([each.meta.get("val") for each in own])
+        bounds = node.args if name_of(node).startswith("randint") else ()
         return (
             not self.widths.wide.isdisjoint(own)
             or any(getattr(like, "dtype", None) in _WIDE for like in likes)
             or not name_of(node)
             or node.target._overloadname == "dtype"
-            or any(isinstance(x, int) and abs(x) >= 1 << 31 for x in values_of(node))
+            or any(isinstance(x, int) and abs(x) >= 1 << 31 for x in (*values_of(node), *bounds))
         )
 
     def _converted(self, node: Node, values: Mapping[Node, Any]) -> Any:

@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves
 Range = tuple[float, float]
 _ANY = -math.inf, math.inf
 
-_SELECTING = """
+_SELECTING_NAMES = """
     _efficientzerotensor _lazy_clone _reshape_alias _to_copy _unsafe_index _unsafe_view alias amax
     amin as_strided as_strided_scatter broadcast_in_dim cat clone collapse collapse_view
     constant_pad_nd convert_element_type copy copy_ copy_strided cummax cummin detach device_put
@@ -28,19 +28,19 @@ _SELECTING = """
     masked_fill masked_scatter max median min mode new_empty new_empty_strided new_zeros permute
     repeat reshape rev scalar_tensor select select_scatter slice slice_scatter sort split_dim
     split_with_sizes squeeze t take topk transpose unfold unsqueeze view view_of where zero zeros
-    zeros_like ceil floor round trunc index_put _unsafe_index_put put scatter
+    zeros_like ceil floor round trunc index_put _unsafe_index_put put scatter index_fill nanmedian
 """
 """Each element of the result is, once rounded, zero or one of the operands'."""
-_FINDING = """
+_FINDING_NAMES = """
     argmax argmin max min sort topk kthvalue median nanmedian mode cummax cummin multinomial
     max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d
     _embedding_bag _embedding_bag_forward_only
 """
 """Their results after the first, or their only one, are places in the first operand."""
-SELECTING, FINDING = set(_SELECTING.split()), set(_FINDING.split())
+_SELECTING, _FINDING = set(_SELECTING_NAMES.split()), set(_FINDING_NAMES.split())
 _REPLACING = re.compile(r"new_.*|.*_like|zero|fill|copy_?")
 _NOT_VALUES = ("index", "indices", "mask", "condition", "pred")
-_INDEXED = ("embedding", "gather", "index_select", "index_add", "index_copy", "index_reduce")
+_INDEXED = re.compile(r"embedding|gather|index_(select|add|copy|fill|reduce)")
 
 
 def name_of(node: Node) -> str:
@@ -77,10 +77,12 @@ def indices_of(node: Node) -> Iterator[tuple[Node, int, int]]:
     elif name in ("take", "put"):
         size = node.args[0].meta["val"].numel()
         yield node.args[1], -size, size - 1
-    elif name in _INDEXED or name.startswith(("scatter", "_embedding_bag")):
+    elif _INDEXED.fullmatch(name) or name.startswith(("scatter", "_embedding_bag")):
         given, shape = arguments(node), node.args[0].meta["val"].shape or (1,)
         if "backward" not in name:
-            yield given.get("index") or given["indices"], 0, shape[given.get("dim", 0)] - 1
+            size = shape[given.get("dim", 0)]
+            least = -size if name == "index_fill" else 0
+            yield given.get("index") or given["indices"], least, size - 1
 
 
 def _hull(*ranges: Range) -> Range:
@@ -108,7 +110,7 @@ def _fits(found: Range) -> bool:
 
 def _bounded(name: str, given: Mapping[str, Any], x: list[Range]) -> Range | None:
     """Holds for floats too."""
-    if name in SELECTING and not given.get("accumulate") and "reduce" not in given:
+    if name in _SELECTING and not given.get("accumulate") and "reduce" not in given:
         return _hull(*x, (0, 0))
     if name in ("maximum", "clamp_min", "minimum", "clamp_max"):
         pick = max if name in ("maximum", "clamp_min") else min
@@ -165,7 +167,10 @@ def _computed(node: Node, given: Mapping[str, Any], x: list[Range]) -> Range | N
             return _product(_product(*x), (0, shapes[0][-1]))
         case "scatter_add" | "index_add" | "index_put" | "put":
             term = _product(x[1], x[2]) if x[2:] else x[1]
-            total = _product(term, (0, math.prod(map(math.prod, shapes[1:]))))
+            # No element gets more terms than there are indices.
+            indices = tree_leaves(given.get("index") or given["indices"])
+            count = math.prod(each.meta["val"].numel() for each in indices if each is not None)
+            total = _product(term, (0, count))
             return x[0][0] + total[0], x[0][1] + total[1]
         case "iota" | "arange":
             start, step = given.get("start", 0), given.get("step", 1)
@@ -190,7 +195,7 @@ class Widths:
 
 class Ranges:
     def __init__(self, graph: Any, constants: Mapping[Node, Any]) -> None:
-        self._constants = {node: of_tensor(tensor) for node, tensor in constants.items()}
+        self._constants = {node: _of_tensor(tensor) for node, tensor in constants.items()}
         self._indices = [(node, *each) for node in graph.nodes for each in indices_of(node)]
         self._int64 = [node for node in graph.nodes if torch.int64 in _types(node)]
         needed = {*self._int64, *(index for _, index, *_ in self._indices)}
@@ -207,7 +212,7 @@ class Ranges:
         known = {node: [found] for node, found in self._constants.items()}
         for node in self._order:
             if node not in known:
-                known[node] = [of_tensor(given[node])] if node in given else _derived(node, known)
+                known[node] = [_of_tensor(given[node])] if node in given else _derived(node, known)
         wide = (
             node
             for node in self._int64
@@ -222,7 +227,7 @@ class Ranges:
         return Widths(frozenset(wide), frozenset(unproven))
 
 
-def of_tensor(tensor: Any) -> Range:
+def _of_tensor(tensor: Any) -> Range:
     if not tensor.numel():
         return 0, 0
     is_exact = tensor.dtype in (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
@@ -237,7 +242,7 @@ def _types(node: Node) -> list[Any]:
 
 
 def _bounds(node: Node) -> bool:
-    return name_of(node) in SELECTING or name_of(node).startswith(
+    return name_of(node) in _SELECTING or name_of(node).startswith(
         ("clamp", "maxi", "mini", "hardt")
     )
 
@@ -257,7 +262,7 @@ def _derived(node: Node, known: Mapping[Node, list[Range]]) -> list[Range]:
         x = [known[v][0] if isinstance(v, Node) else (v.real, v.real) for v in operands]
         first = _bounded(name, given, x) or (None if is_float else _computed(node, given, x))
     found = [first or _ANY] * len(limits)
-    if name in FINDING and (len(limits) > 1 or name not in SELECTING):
+    if name in _FINDING and (len(limits) > 1 or name not in _SELECTING):
         shape, dim = node.args[0].meta["val"].shape or (1,), given.get("dim")
         count = (
             shape[-1] if name == "multinomial" else math.prod(shape) if dim is None else shape[dim]

@@ -110,6 +110,7 @@ def test_sizes_and_floats_may_be_symbolic(compilations):
         lambda x: x.clamp(max=1 << 40) == (1 << 32) + 3,
         lambda x: x**3 % 1000,
         lambda x: x[:2].new_zeros(2).index_add(0, x % 1, x * 30000),
+        lambda x: (x << 30).nanmedian(),
     ],
 )
 def test_int64_never_wraps(function):
@@ -150,6 +151,7 @@ def test_an_index_out_of_bounds_is_an_error():
         lambda x: torch.unique(x.round(), return_inverse=True, return_counts=True),
         lambda x: x.repeat_interleave((x[0] > 0) + 1, 1),
         lambda x: x.new_ones((x > 0).sum().item()) * x[0, 0],
+        lambda x: x.ravel()[torch.masked_select(input=x < 9, mask=x < 9)],
     ],
 )
 def test_a_shape_may_depend_on_data(function):
@@ -183,10 +185,23 @@ def test_a_recurrent_layer_is_a_loop_on_the_card(net, compilations):
         (lambda x: (x + 1e-12).T, torch.ones(2, 3, dtype=torch.float64)),
         (lambda x: x * torch.tensor([1.0, 2.0]) + torch.arange(2), torch.tensor(3.0)),
         (lambda x: torch.cond(x.sum() > 0, lambda y: y + 1, lambda y: -y, (x,)), -torch.ones(3)),
+        (lambda x: x.index_fill(0, torch.tensor([-1, 0]), 7), torch.arange(4)),
+        (lambda x: (x[0].half() * x[1, 0], x[0].half() / x[1, 0]), torch.tensor([[0.5], [2**16]])),
+        (lambda x: torch.linalg.eigvalsh(x, "l"), torch.tensor([[1.0, 5], [0, 2]])),
+        (lambda x: torch.randint(2**31 - 1, 2**31, (2,)) - x, torch.tensor(1)),
     ],
 )
 def test_types_and_values_are_pytorchs(function, x):
     torch.testing.assert_close(compiled(function)(x), function(x), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_an_image_of_bytes_is_resized(mode):
+    def resized(x):
+        return F.interpolate(x, size=(5, 11), mode=mode, antialias=True).int()
+
+    x = torch.randint(256, (1, 3, 8, 8), dtype=torch.uint8)
+    torch.testing.assert_close(compiled(resized)(x), resized(x), rtol=0, atol=1)
 
 
 def test_a_loop_runs_until_its_condition_fails():

@@ -111,6 +111,12 @@ def _index_reduce(
     return _combined(x, _along(dim % x.ndim, index.ravel()), values, how, own).reshape(out.shape)
 
 
+@rule("index_fill.int_Scalar index_fill.int_Tensor")
+def _index_fill(out: Call, x: Any, dim: int, index: Any, value: Any) -> Any:
+    """PyTorch's decomposition goes by way of index_copy, which takes no negative index."""
+    return _index_reduce(out, x, dim, index, converted(value, x.dtype))
+
+
 @rule("index_add")
 def _index_add(out: Call, x: Any, dim: int, index: Any, values: Any, alpha: Any) -> Any:
     values = values if alpha == 1 else values * converted(alpha, x.dtype)
@@ -315,6 +321,5 @@ def _embedding_bag_backward(
     if mode == 2:
         return zeros.at[greatest, jnp.arange(out.shape[1])].add(gradient, mode="drop")
     bag = _bag_of(index, offsets, padding, len(gradient))
-    return gradients(lambda x: _bags(x, index, bag, len(gradient), mode, weights), gradient, zeros)[
-        0
-    ]
+    count = len(gradient)
+    return gradients(lambda x: _bags(x, index, bag, count, mode, weights), gradient, zeros)[0]

@@ -184,7 +184,7 @@ def _ormqr(out: Call, a: Any, scales: Any, other: Any, left: bool, adjoint: bool
 
 @_accurate("_linalg_eigh")
 def _eigh(out: Call, a: Any, triangle: str, _: bool) -> Any:
-    return lax.linalg.eigh(a, lower=triangle == "L", symmetrize_input=False)[::-1]
+    return lax.linalg.eigh(a, lower=triangle.upper() == "L", symmetrize_input=False)[::-1]
 
 
 @_accurate("_linalg_svd")

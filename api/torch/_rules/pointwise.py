@@ -83,7 +83,6 @@ def _zeta(x: Any, q: Any) -> Any:
 
 _EXACT: dict[str, Callable[..., Any]] = {
     "neg _neg_view": jnp.negative,
-    "mul": jnp.multiply,
     "maximum clamp_min": jnp.maximum,
     "minimum clamp_max": jnp.minimum,
     "fmax": jnp.fmax,
@@ -179,6 +178,16 @@ def _sub(out: Call, x: Any, y: Any, alpha: Any = 1) -> Any:
     return x - (y if alpha == 1 else y * scale)
 
 
+def _is_scale(out: Call, y: Any) -> bool:
+    """A factor or a divisor without dimensions keeps its value, as a Python number does."""
+    return hasattr(y, "dtype") and not y.ndim and y.dtype != out.dtype
+
+
+@rule("mul prims::mul")
+def _mul(out: Call, x: Any, y: Any) -> Any:
+    return jnp.multiply(*_promoted(out.dtype, (x, y), widen=_is_scale(out, y)))
+
+
 def _divided(out: Call, x: Any, y: Any, widen: bool = True) -> Any:
     if jnp.issubdtype(out.dtype, jnp.integer) and (hasattr(y, "dtype") or not y):
         out.require(y != 0, "an integer is divided by zero")
@@ -187,7 +196,7 @@ def _divided(out: Call, x: Any, y: Any, widen: bool = True) -> Any:
 
 @rule("div div.Tensor_mode div.Scalar_mode prims::div")
 def _div(out: Call, x: Any, y: Any, rounding: str | None = None) -> Any:
-    x, y = _divided(out, x, y, widen=rounding is not None)
+    x, y = _divided(out, x, y, widen=rounding is not None or _is_scale(out, y))
     if rounding == "floor":
         return jnp.floor_divide(x, y)
     return _rounding(jnp.trunc)(lax.div(x, y)) if rounding else lax.div(x, y)

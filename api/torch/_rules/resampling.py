@@ -68,9 +68,8 @@ def _greatest(x: Any, lines: Sequence[Any]) -> Any:
     windows, places = (a.reshape(*planes.shape[:-1], *pooled, -1) for a in (windows, places))
 
     def found() -> Any:
-        return jnp.take_along_axis(places, windows.argmax(-1, keepdims=True), -1, mode="clip")[
-            ..., 0
-        ]
+        best = windows.argmax(-1, keepdims=True)
+        return jnp.take_along_axis(places, best, -1, mode="clip")[..., 0]
 
     return windows.max(-1), found
 
@@ -102,7 +101,12 @@ def _filters(out: Call, sizes: Any, resized: Any, aligned: bool, *scales: float 
 @rule("_upsample_bilinear2d_aa _upsample_bicubic2d_aa")
 def _antialiased(out: Call, x: Any, *settings: Any) -> Any:
     rows, columns = _filters(out, x.shape, *settings)
-    return _mixed(_mixed(x, 3, columns), 2, rows)
+    if x.dtype != jnp.uint8:
+        return _mixed(_mixed(x, 3, columns), 2, rows)
+    # PyTorch makes pixels again after each dimension.
+    for dim, matrix in (3, columns), (2, rows):
+        x = jnp.floor(_mixed(x.astype(jnp.float32), dim, matrix) + 0.5).clip(0, 255)
+    return x
 
 
 @rule("_upsample_bilinear2d_aa_backward _upsample_bicubic2d_aa_backward")
