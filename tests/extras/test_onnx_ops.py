@@ -101,6 +101,8 @@ NODES = [
     ("Selu", 7, [X], {}, 1),
     ("Gather", 13, [X, ints(1, 1, 3, 3).reshape(2, 2)], {"axis": 2}, 1),
     ("Gather", 13, [X, ints(-1, 0, 0)], {"axis": 1}, 1),
+    ("ScatterND", 18, [X > 0, ints(1, 1).reshape(2, 1), X < -1], {"reduction": "add"}, 1),
+    ("ScatterElements", 18, [X > 0, np.zeros(X.shape, int), X < 1], {"reduction": "mul"}, 1),
     ("Upsample", 7, [IMAGE], {"scales": [1.0, 1.0, 2.0, 1.5], "mode": "linear"}, 1),
     ("Resize", 10, [IMAGE, SCALES], {}, 1),
     ("Resize", 13, [IMAGE, None, SCALES], {"mode": "cubic"}, 1),
@@ -146,6 +148,11 @@ def test_assignment_through_a_mask():
         y = ScatterND(x, places, updates)
     }"""
     assert_same(converted(parsed(text, half=np.float32(0.5)), X), [np.maximum(X, 0.5)])
+
+
+def test_the_mask_of_a_dropout_is_of_floats_before_opset_10():
+    text = "g (float[2, 3, 4] x) => (float[2, 3, 4] y) { a, mask = Dropout(x) y = Mul(a, mask) }"
+    assert_same(converted(parsed(text, 9), X), [X])
 
 
 def test_broadcasting_before_opset_7():

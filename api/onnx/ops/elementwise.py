@@ -169,18 +169,24 @@ def _quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
     return x * lax.logistic(alpha * x)
 
 
-@rule("Dropout")
+@rule("Dropout", since=10)
 def _dropout(
     x: Value,
     ratio: Peeked = 0.5,
     training_mode: Fixed | None = None,
     *,
     seed: int = 0,
-    is_test: Literal[1] = 1,
 ) -> tuple[Tensor, Tensor]:
     if training_mode and not (is_constant(ratio) and ratio == 0):
         raise UnsupportedError("it draws random numbers in training mode; export the model in eval")
     return x, jnp.ones(x.shape, bool)
+
+
+@rule("Dropout")
+def _dropout_with_float_mask(
+    x: Value, *, ratio: float, is_test: Literal[1] = 1
+) -> tuple[Tensor, Tensor]:
+    return x, jnp.ones(x.shape, x.dtype)
 
 
 def _power_of_two(x: Tensor, saturate: int, round_mode: Rounding) -> Tensor:

@@ -103,7 +103,7 @@ def _gather_nd(x: Tensor, indices: Peeked, *, batch_dims: int = 0) -> Tensor:
     return jnp.broadcast_to(_at(x, _tuples(x, indices, batch_dims)), shape)
 
 
-def _scatter(x: Tensor, places: list[Tensor], updates: Tensor, reduction: Reduction) -> Tensor:
+def _scatter(x: Tensor, places: list[Tensor], updates: Tensor, reduction: str) -> Tensor:
     if reduction == "mean":
         wide = (as_float(each) if is_float(x) else each.astype(np.int64) for each in (x, updates))
         total = _scatter(next(wide), places, next(wide), "add")
@@ -111,6 +111,8 @@ def _scatter(x: Tensor, places: list[Tensor], updates: Tensor, reduction: Reduct
         return (total / count if is_float(x) else total // count).astype(x.dtype)
     if updates.dtype != x.dtype:
         raise TypeError("the updates have another type than the data")
+    if x.dtype == bool:
+        reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
     method = {"none": "set", "mul": "multiply"}.get(reduction, reduction)
     return getattr(x.at[tuple(places)], method)(updates, mode="drop", wrap_negative_indices=False)
 
