@@ -1,5 +1,6 @@
 """The models of the zoo, and the one way to load them."""
 
+import math
 import os
 import re
 import warnings
@@ -62,6 +63,8 @@ class Loader:
     def _opened(self, variant: str | None, folder: PathLike | None, dtype: str, seed: int) -> Model:
         if dtype not in DTYPES:
             raise ModelError(f"dtype must be {' or '.join(DTYPES)}, not {dtype!r}")
+        if seed < 0:
+            raise ModelError(f"seed cannot be negative, as {seed} is")
         if folder is not None and variant not in (None, "pretrained"):
             raise ModelError(f"the {variant} variant reads no folder")
         variant = "pretrained" if folder is not None else variant or self.variants[0]
@@ -134,7 +137,7 @@ class Loader:
             elif key == "max_window_layers":
                 fits = type(value) is int
             elif isinstance(usual, float):
-                fits = type(value) in (int, float)
+                fits = isinstance(value, int | float) and 0 <= value < math.inf
             else:
                 fits = type(value) is type(usual) and (type(value) is not int or value > 0)
             if not fits:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
 import os
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -97,6 +99,9 @@ def _sampling(settings: dict[str, Any]) -> Sampling:
     from ttc.models.sampling import Sampling
 
     temperature, top_k, top_p = (settings.pop(x, None) for x in ("temperature", "top_k", "top_p"))
+    for flag, value in ("--temperature", temperature), ("--top-p", top_p):
+        if math.isnan(value or 0):  # It passes click's ranges.
+            raise click.UsageError(f"{flag} must be a number, not nan")
     if temperature == 0 and (top_k or top_p):
         raise click.UsageError("--temperature 0 takes the best token, so it draws among none")
     return Sampling(temperature or float(bool(top_k or top_p)), top_k, top_p or 1)
@@ -222,9 +227,11 @@ def export(output: Path | None, stage: str, **settings: Any) -> None:
     from ttc.zoo.export import write
 
     request = _request(**settings)
+    name = os.path.basename(os.path.abspath(request.loader.folder or request.name))
     with _model_errors():
-        module, weights, inputs = write(request, stage, output or Path(f"{request.name}.mlir"))
-    click.echo(f"Run it with: ttc run {module} --weights {weights} --inputs {inputs}", err=True)
+        paths = write(request, stage, output or Path(f"{name}.mlir"))
+    quoted = (shlex.quote(str(path)) for path in paths)
+    click.echo("Run it with: ttc run {} --weights {} --inputs {}".format(*quoted), err=True)
 
 
 @zoo.command()
@@ -266,7 +273,6 @@ def _append(path: Path | None, text: str) -> None:
 
 def _attempt(request: Request) -> dict[str, Any]:
     from dataclasses import replace
-    from math import isfinite
 
     from ttc.zoo import trial
 
@@ -285,7 +291,9 @@ def _attempt(request: Request) -> dict[str, Any]:
     return record | {
         "status": "ok" if matches else "mismatch",
         "compile_seconds": round(outcome.compile_seconds, 2),
-        "correlation": round(outcome.correlation, 6) if isfinite(outcome.correlation) else None,
+        "correlation": round(outcome.correlation, 6)
+        if math.isfinite(outcome.correlation)
+        else None,
         "predicted_per_second": round(outcome.per_second, 1),
         "unit": outcome.unit,
         "scalar_programs": [name for stage in outcome.loaded for name in stage.scalar_programs],

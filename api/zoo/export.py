@@ -1,5 +1,6 @@
 """Writes a stage of a model as files that `ttc run` and `ttc compile` take."""
 
+import os
 import warnings
 from pathlib import Path
 
@@ -19,6 +20,12 @@ def write(request: Request, kind: str, module: Path) -> tuple[Path, Path, Path]:
     """The module, its weights and its inputs."""
     if module.suffix != ".mlir":
         raise InvalidInputError(f"{module}: the name must end in .mlir")
+    paths = module, module.with_suffix(".safetensors"), module.with_suffix(".inputs.npz")
+    if paths[1].match("model*.safetensors") and os.path.exists(module.with_name("config.json")):
+        raise InvalidInputError(
+            f"{paths[1]} would replace or join the weights of the checkpoint in that folder; "
+            "give another name with -o"
+        )
     serialize = optional("safetensors.numpy").save
     inputs = request.inputs(model := request.open())
     if not isinstance(model, models.Decoder):
@@ -39,7 +46,6 @@ def write(request: Request, kind: str, module: Path) -> tuple[Path, Path, Path]:
         stage = (stages.prefill if kind == "prefill" else stages.decode)(model, batch, context)
         given = min(length, stage.inputs[0].shape[1])
         stage.inputs[0][:, :given] = inputs[0][:, :given]
-    paths = module, module.with_suffix(".safetensors"), module.with_suffix(".inputs.npz")
     with files.replacing(module) as file:
         file.write(stage.lower().as_text(debug_info=True).encode())
     with files.replacing(paths[1]) as file:

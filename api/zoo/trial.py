@@ -168,7 +168,8 @@ def _generate(
     if check:
         expected = _on_cpu(model, [padded([own[:-1] for own in texts], max(map(len, texts)) - 1)])
         rows = [(n, expected[n, len(given[n]) - 1 : len(own) - 1]) for n, own in enumerate(texts)]
-        correlation = min(_correlation(np.stack(logits)[: len(x), n], x) for n, x in rows)
+        each = [_correlation(np.stack(logits)[: len(x), n], x) for n, x in rows]
+        correlation = float(np.min(each))  # Python's `min` would pass over a NaN.
     first, steps_taken = generator.prefill_report, len(logits) - 1
     report, made = (generator.decode_report, steps_taken) if steps_taken else (first, 1)
     first_ns = first.device_ns / batch

@@ -69,6 +69,7 @@ def test_seeds_give_different_weights():
         ({"n_embd": 96}, r"wte.weight is \[300, 64\], but config.json implies \[300, 96\]"),
         ({"n_layer": 3}, "no tensor h.2.ln_1.weight"),
         ({"n_layer": "two"}, "n_layer in config.json cannot be 'two'"),
+        ({"layer_norm_epsilon": -1.0}, "layer_norm_epsilon in config.json cannot be -1"),
         ({"n_head": 5}, "n_embd in config.json is no multiple of n_head"),
         ({"n_inner": [1]}, "config.json"),
         ({"activation_function": "relu"}, "only 'gelu_new' is implemented"),

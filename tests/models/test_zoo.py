@@ -82,6 +82,17 @@ def test_run_prints_labels_and_the_export_gives_the_same(command):
     assert title == "in.png" and best.endswith(f"class {np.load('out.npy').argmax()}")
 
 
+def test_the_export_of_a_folder_has_its_name_and_leaves_its_weights_alone(command, tmp_path):
+    pytest.importorskip("safetensors")
+    (folder := tmp_path / "my gpt").mkdir()
+    sizes = {"n_embd": 32, "n_layer": 1, "n_head": 1, "vocab_size": 256}
+    (folder / "config.json").write_text(json.dumps({"model_type": "gpt2", **sizes}))
+    words = "zoo", "export", "my gpt/", "--variant", "random"
+    assert "ttc run 'my gpt.mlir'" in command(*words).stderr
+    done = command(*words, "-o", "my gpt/model.mlir")
+    assert done.exit_code == 2 and "weights of the checkpoint" in done.stderr
+
+
 def test_ternary_weights_lose_nothing_in_four_bits():
     model = ZOO["bitnet"].load_model("tiny")
     matrix = model.weights["layers.0.mlp.up_proj.weight"]
@@ -106,6 +117,7 @@ def test_list_names_every_model(command):
         (["gpt2", "--context", "4096"], "at most 128 tokens"),
         (["gpt2", "--prompt", ""], "empty"),
         (["gpt2", "--image", "cat.jpg"], "takes a prompt"),
+        (["gpt2", "--top-p", "nan"], "--top-p must be a number"),
         (["gpt2", "--chat"], "no chat template"),
         (["gpt2", "--folder", "."], "reads no folder"),
         (["bert", "--prompt", "no blank"], "[MASK] exactly once"),
