@@ -24,7 +24,7 @@ from ttc.runtime.model import Options
 from ttc.runtime.reports import Report
 from ttc.zoo import stages
 from ttc.zoo.generation import Generator
-from ttc.zoo.loaded import Loaded
+from ttc.zoo.loaded import LoadedStage
 
 PROMPTS = [
     "The capital of France is",
@@ -63,7 +63,7 @@ def reference(kind, repository):
 
 
 def forward(model, inputs):
-    loaded = Loaded(stages.forward(model, inputs), Options())
+    loaded = LoadedStage(stages.forward(model, inputs), Options())
     return loaded, loaded.run(inputs, Report())
 
 

@@ -19,7 +19,7 @@ from ttc.models.sampling import Sampling
 from ttc.runtime.model import Options
 from ttc.runtime.reports import Report
 from ttc.zoo import sizing, stages
-from ttc.zoo.loaded import Loaded
+from ttc.zoo.loaded import LoadedStage
 
 # Batch and tokens.
 CASES = {
@@ -73,7 +73,7 @@ def real_inputs(loader, model, images):
 
 def run(model, inputs, options):
     report = Report()
-    answer = Loaded(stages.forward(model, inputs), options).run(inputs, report)[-1]
+    answer = LoadedStage(stages.forward(model, inputs), options).run(inputs, report)[-1]
     return report.device_ns, answer
 
 

@@ -60,9 +60,9 @@ def tune(
         with as_errors():
             static, tensors = captured.static(given)
             static.function(tensors, trains=False)
-            if static.program is None or static.program.graph.random:
+            if static.runner is None or static.runner.graph.random:
                 raise InvalidInputError("the model draws random numbers; is it in eval() mode?")
-            lowered, bound = static.program.lowered(tensors)
+            lowered, bound = static.runner.lowered(tensors)
             passed = [n for n in lowered.order if n not in bound]
             inputs = [lowered.narrowed(n, to_numpy(tensors[n])) for n in passed]
             return search(

@@ -17,7 +17,7 @@ from ttc.runtime.model import Options
 from ttc.torch._dynamo import Origins
 from ttc.torch._interpreter import Graph
 from ttc.torch._pieces import cut
-from ttc.torch._running import Program, State
+from ttc.torch._running import Runner, State
 from ttc.torch._tracing import specialised, traced
 
 _MAX_KEPT = 8
@@ -31,7 +31,7 @@ class _Static:
     ) -> None:
         self._module, self._states, self._options, self._warns = module, states, options, warns
         self._functions: dict[bool, Callable[..., Any]] = {}
-        self.program: Program | None = None
+        self.runner: Runner | None = None
         """That for inference."""
 
     def function(self, tensors: Sequence[Any], trains: bool) -> Callable[..., Any]:
@@ -42,19 +42,19 @@ class _Static:
                 self._module,
                 tensors,
                 self._for_inference,
-                lambda module: self._program(Graph(module, guards_kinks=is_careful), frozen),
-                lambda module: self._program(Graph(module), frozen),
+                lambda module: self._runner(Graph(module, guards_kinks=is_careful), frozen),
+                lambda module: self._runner(Graph(module), frozen),
             )
         return self._functions[trains]
 
-    def _for_inference(self, module: Any) -> Program:
-        self.program = self._program(Graph(module), self._states, self._warns)
-        return self.program
+    def _for_inference(self, module: Any) -> Runner:
+        self.runner = self._runner(Graph(module), self._states, self._warns)
+        return self.runner
 
-    def _program(self, graph: Graph, states: Mapping[int, State], warns: bool = False) -> Program:
+    def _runner(self, graph: Graph, states: Mapping[int, State], warns: bool = False) -> Runner:
         origins = enumerate(node.meta.get("desc") for node in graph.arguments)
         given = ((n, x.idx) for n, x in origins if isinstance(x, PlainAOTInput))
-        return Program(
+        return Runner(
             graph, {n: states[at] for n, at in given if at in states}, self._options, warns
         )
 
@@ -165,8 +165,8 @@ class Captured:
             static.function([tensor.detach() for tensor in tensors], trains=False)
         except UnsupportedError:
             return False  # It may take gradients itself.
-        program = static.program
-        return program is not None and not program.graph.writes and not program.graph.random
+        runner = static.runner
+        return runner is not None and not runner.graph.writes and not runner.graph.random
 
 
 def captured(module: Any, origins: Origins, options: Mapping[str, Any]) -> Callable[..., Any]:

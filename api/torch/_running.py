@@ -116,7 +116,7 @@ class _Compiled:
         copy_of(tensor, to_numpy(tensor)).buffers[key] = held
 
 
-class Program:
+class Runner:
     """A graph as AOTAutograd calls it."""
 
     def __init__(

@@ -16,7 +16,7 @@ from ttc.runtime.model import Options
 from ttc.runtime.parameters import Constants, Store
 from ttc.runtime.reports import Report
 from ttc.zoo.loaded import Mode
-from ttc.zoo.passes import Pass, Use, warn_of_patterns
+from ttc.zoo.passes import BoundStage, Pass, warn_of_patterns
 
 LONGEST_CHUNK = 1024
 """Of a prompt. Products have reached the matrix unit's speed by then."""
@@ -101,12 +101,12 @@ class Generator:
         for use in self.decode.uses + self.prefill.uses:
             self._loaded(use)
 
-    def _loaded(self, use: Use) -> Constants:
+    def _loaded(self, use: BoundStage) -> Constants:
         if id(use) not in self._constants:
             self._constants[id(use)] = use.loaded.load(self._store, use.names, self._math)
         return self._constants[id(use)]
 
-    def _execute(self, use: Use, tensors: Sequence[OnCard], report: Report) -> list[OnCard]:
+    def _execute(self, use: BoundStage, tensors: Sequence[OnCard], report: Report) -> list[OnCard]:
         return use.loaded.execute(self._loaded(use), tensors, report, self._mode)
 
     def embed(

@@ -42,7 +42,7 @@ class _OnFirstChip(profiling.Recorder):
                 report._add(replace(report.programs[-1], chip=device.chip), program)
 
 
-class Loaded:
+class LoadedStage:
     def __init__(self, stage: Stage, options: Options) -> None:
         start = time.perf_counter()
         self.stage, self.model = stage, stage.compile(options)

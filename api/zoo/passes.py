@@ -21,16 +21,16 @@ from ttc.models.sampling import Sampling
 from ttc.runtime.model import Options, Tensor
 from ttc.runtime.naming import listed
 from ttc.runtime.parameters import identities
-from ttc.zoo.loaded import Loaded
+from ttc.zoo.loaded import LoadedStage
 from ttc.zoo.parallel import Split
 from ttc.zoo.stages import Stage
 
 
 @dataclass(frozen=True)
-class Use:
+class BoundStage:
     """A compiled stage, with the weights that it takes this time."""
 
-    loaded: Loaded
+    loaded: LoadedStage
     names: Sequence[str]
 
 
@@ -95,11 +95,11 @@ class Pass:
         self.head = self._use(self._head, outer, (self._x, last, draws), results)
 
     @property
-    def uses(self) -> list[Use]:
+    def uses(self) -> list[BoundStage]:
         return [self.embedding, *self.layers, self.head]
 
     @property
-    def compiled(self) -> list[Loaded]:
+    def compiled(self) -> list[LoadedStage]:
         return list(dict.fromkeys(use.loaded for use in self.uses))
 
     @property
@@ -126,16 +126,16 @@ class Pass:
         logits = self.model.logits(weights, hidden)
         return logits, self._sampling.pick(logits, draws)
 
-    def _layers(self) -> Iterator[Use]:
-        model, kinds = self.model, dict[str, Loaded]()
+    def _layers(self) -> Iterator[BoundStage]:
+        model, kinds = self.model, dict[str, LoadedStage]()
         for number in range(model.sizes.depth):
             names = sorted(x for x in model.parameters if x.startswith(f"{model.LAYERS}.{number}."))
             kind = repr((model.window(number), _matching(model, self._options, names)))
             if kind not in kinds:
                 kinds[kind] = self._layer(number, names)
-            yield Use(kinds[kind], names)
+            yield BoundStage(kinds[kind], names)
 
-    def _layer(self, number: int, names: Sequence[str]) -> Loaded:
+    def _layer(self, number: int, names: Sequence[str]) -> LoadedStage:
         def layer(weights: Any, x: Any, tables: Any, start: Any, row: Any, cache: Any) -> Any:
             place = Place(start, row if self._has_row else None)
             return self.model.layer(weights, number, x, tables, place, cache)
@@ -151,7 +151,7 @@ class Pass:
         inputs: tuple[Any, ...],
         results: Any,
         donated: tuple[str, ...] = (),
-    ) -> Use:
+    ) -> BoundStage:
         model, options = self.model, self._options
         given = ((name, model.parameters[name]) for name in names)
         weights = {
@@ -165,4 +165,4 @@ class Pass:
         )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*matches no weight")
-            return Use(Loaded(stage, options), names)
+            return BoundStage(LoadedStage(stage, options), names)

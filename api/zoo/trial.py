@@ -20,7 +20,7 @@ from ttc.runtime.model import Options
 from ttc.runtime.reports import Report
 from ttc.zoo import stages
 from ttc.zoo.generation import Generator, context_for
-from ttc.zoo.loaded import Loaded, Mode
+from ttc.zoo.loaded import LoadedStage, Mode
 from ttc.zoo.memory import Memory, compiled_context
 
 Say = Callable[[str], None]
@@ -81,7 +81,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Outcome:
-    loaded: Sequence[Loaded]
+    loaded: Sequence[LoadedStage]
     report: Report
     """Of the forward pass, or of every step of decoding."""
     unit: str
@@ -114,7 +114,10 @@ def run(request: Request, say: Say, *, check: bool = False, math: bool = True) -
     if isinstance(model, models.Decoder):
         say = say if math else lambda _: None
         return _generate(request, model, len(inputs[0]), say, check, math)
-    loaded, report = Loaded(stages.forward(model, inputs), request.options), Report(request.name)
+    loaded, report = (
+        LoadedStage(stages.forward(model, inputs), request.options),
+        Report(request.name),
+    )
     effects.warn(loaded.model, effects.flag)
     start = time.perf_counter()
     outputs = loaded.run(inputs, report, math)

@@ -12,7 +12,7 @@ from ttc.cli import main
 from ttc.models import ZOO
 from ttc.runtime.model import Options
 from ttc.zoo.generation import Generator
-from ttc.zoo.loaded import Loaded
+from ttc.zoo.loaded import LoadedStage
 
 
 @pytest.fixture
@@ -46,8 +46,8 @@ def test_the_survey_carries_on_past_a_failure(command):
 def test_users_have_their_own_positions_and_the_cache_stays_on_the_card(monkeypatch):
     model = ZOO["llama"].load_model("tiny", dtype="float32")
     generator, downloads = Generator(model, 2, 45, 32, Options("n150")), []
-    download = Loaded.download
-    monkeypatch.setattr(Loaded, "download", lambda *x: downloads.append(x[0]) or download(*x))
+    download = LoadedStage.download
+    monkeypatch.setattr(LoadedStage, "download", lambda *x: downloads.append(x[0]) or download(*x))
     # The longer prompt needs a second chunk, which must step back to fit the context.
     prompts = [np.random.default_rng(n).integers(0, 300, n).tolist() for n in (1, 43)]
     made = list(generator.generate(prompts, 3))
