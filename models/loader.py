@@ -131,13 +131,13 @@ class Loader:
         for key, usual in {"head_dim": None, **architecture.DEFAULTS}.items():
             if key == "eos_token_id":  # Also a list, or null.
                 continue
-            value = config.get(key)
+            value: Any = config.get(key)
             if key in ("sliding_window", "head_dim"):
                 fits = value is None or (type(value) is int and value > 0)
             elif key == "max_window_layers":
                 fits = type(value) is int
             elif isinstance(usual, float):
-                fits = isinstance(value, int | float) and 0 <= value < math.inf
+                fits = type(value) in (int, float) and 0 <= value < math.inf
             else:
                 fits = type(value) is type(usual) and (type(value) is not int or value > 0)
             if not fits:

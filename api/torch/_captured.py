@@ -74,7 +74,7 @@ class _Deferred(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, captured: "Captured", static: _Static, *tensors: Any) -> Any:
         ctx.captured, ctx.static = captured, static
         ctx.autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
-        ctx.save_for_backward(*map(_snapshot, tensors))
+        ctx.save_for_backward(*(tensors if captured.reads_storage else map(_snapshot, tensors)))
         ctx.set_materialize_grads(False)
         detached = [tensor.detach() for tensor in tensors]
         results = static.function(detached, trains=False)(*detached)
@@ -109,10 +109,9 @@ class Captured:
         self.differentiable = [getattr(x, "requires_grad", False) for x in results]
         given = [x for x in arguments if torch.is_tensor(x)]
         storages = {_storage(x) for x in given}
-        self._reads_storage = any("as_strided" in str(node.target) for node in module.graph.nodes)
+        self.reads_storage = any("as_strided" in str(node.target) for node in module.graph.nodes)
         self.trains = (
             is_piece
-            or self._reads_storage
             or any(x._version for x in given)
             or any(
                 is_so and _storage(x) in storages
@@ -144,7 +143,7 @@ class Captured:
         first = {storage: n for n, storage in reversed(list(enumerate(storages)))}
         shared = {storage for n, storage in enumerate(storages) if first[storage] != n}
         pairs = list(zip(tensors, storages, strict=True))
-        offsets = (x.storage_offset() for x, s in pairs if self._reads_storage or s in shared)
+        offsets = (x.storage_offset() for x, s in pairs if self.reads_storage or s in shared)
         key = repr(numbers), *((x.shape, x.stride(), first[s]) for x, s in pairs), *offsets
         static = self._statics.pop(key, None) or _Static(
             specialised(self._module, numbers),
