@@ -27,6 +27,14 @@ Compiler = Callable[[Any], Any]
 _KEPT_META = ("stack_trace", "nn_module_stack")
 
 
+def _partition(joint: Any, inputs: Any, **settings: Any) -> Any:
+    """The rule for attention's gradient finds the weights again, so no logsumexp is saved."""
+    gradient = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+    for node in joint.graph.find_nodes(op="call_function", target=gradient):
+        node.update_arg(5, None)
+    return min_cut_rematerialization_partition(joint, inputs, **settings)
+
+
 def specialised(module: Any, numbers: Mapping[int, Any]) -> Any:
     """As a function of its tensors alone. `numbers` replace the arguments at their positions."""
     graph = torch.fx.Graph()
@@ -77,7 +85,7 @@ def traced(
                 fw_compiler=boxed(forward),
                 bw_compiler=boxed(backward),
                 inference_compiler=boxed(inference),
-                partition_fn=min_cut_rematerialization_partition,
+                partition_fn=_partition,
                 decompositions=_rules.decompositions(),
                 keep_inference_input_mutations=True,
             )

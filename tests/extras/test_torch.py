@@ -37,6 +37,14 @@ def test_attention_on_int64_tokens_and_a_changing_length():
             torch.testing.assert_close(fast(tokens), net(tokens), rtol=0, atol=1e-2)
 
 
+def test_attention_gives_its_logsumexp():
+    def attend(x, mask):
+        return torch._scaled_dot_product_flash_attention_for_cpu(x, x, x, attn_mask=mask)
+
+    x, mask = torch.randn(1, 2, 8, 16), torch.full((8, 8), -torch.inf).triu()
+    torch.testing.assert_close(compiled(attend)(x, mask), attend(x, mask), rtol=0, atol=2e-2)
+
+
 def test_changed_parameters_are_noticed_and_compile_nothing(compilations):
     net, x = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)).eval(), torch.randn(3, 4)
     fast = compiled(net)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -119,24 +120,25 @@ def _grouped(x: Any, key: Any) -> Any:
     return x.reshape(x.shape[0], key.shape[1], -1, *x.shape[2:])
 
 
-def _weights(query: Any, key: Any, is_causal: bool, mask: Any, scale: float) -> Any:
-    """In f32 or better. PyTorch's kernels round them to the type of the values."""
+def _scores(query: Any, key: Any, is_causal: bool, mask: Any, scale: float) -> Any:
+    """In f32 or better. PyTorch's kernels round their softmax to the type of the values."""
     wide = widened(query).dtype
     scores = jnp.einsum("bhgqd,bhkd->bhgqk", _grouped(query, key), key, preferred_element_type=wide)
     scores = scores.reshape(*query.shape[:3], -1) * scale
     if is_causal:
         scores = jnp.where(jnp.tri(query.shape[2], key.shape[2], dtype=bool), scores, -jnp.inf)
-    return safe_softmax(scores if mask is None else scores + mask)
+    return scores if mask is None else scores + mask
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")
 def _attention(out: Call, query: Any, key: Any, value: Any, *settings: Any) -> Any:
     _, is_causal, mask, scale = settings
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
-    weights = _grouped(_weights(query, key, is_causal, mask, scale).astype(value.dtype), key)
+    scores = _scores(query, key, is_causal, mask, scale)
+    weights = _grouped(safe_softmax(scores).astype(value.dtype), key)
     result = jnp.einsum("bhgqk,bhkd->bhgqd", weights, value).reshape(out.shape)
-    # The second result serves only the gradient's rule, which finds the weights again.
-    return result, jnp.zeros(query.shape[:3], jnp.float32)
+    is_hidden = jnp.isneginf(scores).all(-1)
+    return result, lambda: jnp.where(is_hidden, 0, jax.nn.logsumexp(scores, -1))
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu_backward")
@@ -145,7 +147,7 @@ def _attention_backward(
 ) -> Any:
     *_, is_causal, mask, scale = settings
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
-    weights = _grouped(_weights(query, key, is_causal, mask, scale), key)
+    weights = _grouped(safe_softmax(_scores(query, key, is_causal, mask, scale)), key)
     gradient, wide = _grouped(gradient, key), weights.dtype
     of_weights = jnp.einsum("bhgqd,bhkd->bhgqk", gradient, value, preferred_element_type=wide)
     of_scores = weights * (of_weights - (weights * of_weights).sum(-1, keepdims=True))
