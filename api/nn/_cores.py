@@ -138,6 +138,8 @@ def num_cores_to_corerangeset(
 
 def grid_to_cores(*args: Any, row_wise: bool = False) -> list[CoreCoord]:
     """From `(count, columns, rows)`, or from `(first, last)`. `row_wise` may follow either."""
+    if len(args) < (2 if args and isinstance(args[0], CoreCoord) else 3):
+        raise InvalidInputError("it takes a count, columns and rows, or a first and a last core")
     if isinstance(args[0], CoreCoord):
         first, last, row_wise, *_ = (*args, row_wise)
         return corerange_to_cores(CoreRangeSet([CoreRange(first, last)]), None, row_wise)

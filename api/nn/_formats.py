@@ -42,6 +42,8 @@ BLOCK_FLOATS = (DataType.BFLOAT8_B, DataType.BFLOAT4_B)
 
 
 def tile_size(dtype: DataType) -> int:
+    if not isinstance(dtype, DataType):
+        raise InvalidInputError(f"dtype must be a DataType, such as ttnn.bfloat16, not {dtype!r}")
     return FORMATS[dtype.value].tile_bytes
 
 
