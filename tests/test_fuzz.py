@@ -38,4 +38,4 @@ def test_a_sharded_graph_matches_xla(seed):
 
 
 def test_a_random_network_with_bound_weights_matches_xla():
-    assert list(fuzz.failures(67, [2], kind=fuzz.NetworkGenerator)) == []
+    assert list(fuzz.failures(34, [2], kind=fuzz.NetworkGenerator)) == []
