@@ -22,6 +22,7 @@ _F64 = 1e-9
 _BY_FIDELITY = {"lofi": 1e-1, "hifi2": 3e-2, "hifi3": 1e-2, "hifi4": 1e-2, None: 1e-2}
 _BY_FORMAT = {"bfp8_b": 3e-2, "bfp4_b": 0.3}
 _FAST_FUNCTIONS = 5e-2
+_LEAST_MASK = 2**13  # Below the mildest in use, -10000, as bf16 rounds it.
 XLA = "XLA on the CPU"
 
 
@@ -96,6 +97,12 @@ def _default_rtol(model: Model, text: str) -> float:
     return max(allowed)
 
 
+def _without_mask(size: Array, error: Array) -> Array:
+    """A value such as -1e9 in place of masked elements would excuse any error in the others."""
+    is_mask = size == size.max(initial=_LEAST_MASK)
+    return size[~is_mask] if is_mask.sum() > 1 and not error[is_mask].any() else size
+
+
 def _compare(got: Array, want: Array, rtol: float, atol: float | None, sums: bool) -> Comparison:
     if got.shape != want.shape:
         return Comparison(1, f"its shape should be {list(want.shape)}")
@@ -105,12 +112,12 @@ def _compare(got: Array, want: Array, rtol: float, atol: float | None, sums: boo
         with np.errstate(all="ignore"):
             got, want = got.astype(wide), want.astype(wide)
             finite = np.isfinite(want)
-            size = np.abs(want[finite])
+            error = np.abs(got - want)
+            size = _without_mask(np.abs(want[finite]), error[finite])
             if atol is None:
                 # Where terms cancel, the error follows their size and not the result's.
                 typical = 0.0 if not size.size else size.max() if sums else np.median(size)
                 atol = max(rtol * float(typical), float(np.finfo(np.float32).tiny))
-            error = np.abs(got - want)
             same = (got == want) | (np.isnan(got) & np.isnan(want))
             bad = ~np.where(finite, error <= atol + rtol * np.abs(want), same)
             worst = error[finite].max(initial=0.0)
