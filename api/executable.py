@@ -21,7 +21,7 @@ from ttc.runtime.locks import AwaitedLock, cached_property
 from ttc.runtime.lost_nans import WatchfulLauncher
 from ttc.runtime.measurements import ProgramReport
 from ttc.runtime.mesh_launcher import MeshLauncher, launcher_for, parts_of
-from ttc.runtime.model import Launch, Model, Options, TensorSpec, While
+from ttc.runtime.model import Launch, Model, Options, TensorSpec
 from ttc.runtime.parameters import Store, embedded, matched, use
 from ttc.runtime.recipes import Source
 from ttc.runtime.reports import Report
@@ -74,12 +74,10 @@ class Executable:
         """
         model, without_math = self._model, set()
         if timing_only:
-            if any(isinstance(step, While) and step.condition for step in model.main.walk()):
-                warnings.warn(
-                    "a loop's length depends on data, so no math is skipped", stacklevel=2
-                )
-            else:
+            if model.is_traceable:
                 without_math = estimate.float_programs(model)
+            else:
+                warnings.warn("control flow depends on data, so no math is skipped", stacklevel=2)
         report = Report(model.name)
         report._dynamic = self._dynamic
         with as_errors():
@@ -209,7 +207,7 @@ def compile_model(
             stays_on_card=stays_on_card,
             assignment=assignment,
             caller=caller,
-            parameters=[parameters] if isinstance(parameters, str) else parameters,
+            parameters=[parameters] if isinstance(parameters, str | int) else parameters,
             timer=_time_alone if autotune else None,
             weights=None if weights is None else by_name(weights),
         )

@@ -83,6 +83,14 @@ def test_timing_only_gives_the_same_times_and_no_outputs():
     assert (len(full.outputs), quick.outputs) == (1, [])
 
 
+def test_timing_only_takes_the_branch_that_the_data_chooses():
+    [x], function = ones((4,)), lambda x: jax.lax.cond(-x[0] < 0, lambda: x * x, lambda: x)
+    executable = ttc.compile(jax.jit(function).lower(x), opt_level=0)
+    with pytest.warns(UserWarning, match="no math is skipped"):
+        quick = executable.profile(x, timing_only=True)
+    assert quick.device_ns == executable.profile(x).device_ns
+
+
 def test_timing_only_still_ends_a_loop_that_depends_on_data():
     def function(x):
         return jax.lax.while_loop(lambda x: x[0] < 9, lambda x: 2 * x, x)
