@@ -39,8 +39,10 @@ def matched(model: Model, given: Mapping[str | int, Source]) -> list[Source]:
         raise InvalidInputError(f"{model.name} has external parameters; {cause} {listed(missing)}")
     sources = [given[keys[number]] for number in range(len(names))]
     for number, source in enumerate(sources):
-        spec, dtype = model.parameters[number].spec, str(getattr(source, "dtype", "float"))
-        shape = getattr(source, "shape", None)
+        spec, shape = model.parameters[number].spec, getattr(source, "shape", None)
+        if isinstance(source, np.ndarray) and (source.dtype, spec.dtype) == ("V2", "bfloat16"):
+            sources[number] = source = source.view("bfloat16")  # An .npz has only its bytes.
+        dtype = str(getattr(source, "dtype", "float"))
         if shape is None or tuple(shape) != spec.shape or "float" not in dtype:
             found_type = type(source).__name__ if shape is None else f"{dtype}{list(shape)}"
             raise InvalidInputError(f"the weight {keys[number]} is {found_type}, not {spec.type}")
@@ -117,4 +119,5 @@ def embedded(model: Model, sources: Sequence[Source], keep_weights: bool) -> Mod
             whole = source[tuple(slice(0, size) for size in source.shape)]
             data = np.asarray(whole).astype(specs.host_type(parameter.spec.dtype)).tobytes()
             weights.append(Weight(parameter.position, parameter.spec, data))
+    weights.sort(key=lambda weight: weight.position)
     return replace(model, constants=constants, weights=tuple(weights), parameters=(), recipes=())

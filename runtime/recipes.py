@@ -148,7 +148,8 @@ def _read(source: Source, start: tuple[int, ...], at: Sequence[Array]) -> Array:
     at = [each + first for each, first in zip(at, start[len(start) - len(at) :], strict=True)]
     at = [*map(np.asarray, start[: len(start) - len(at)]), *at]
     inside = [np.minimum(each, size - 1) for each, size in zip(at, source.shape, strict=True)]
-    box = np.asarray(source[tuple(slice(int(i.min()), int(i.max()) + 1) for i in inside)])
+    window = tuple(slice(int(i.min()), int(i.max()) + 1) for i in inside)
+    box = specs.as_array("a weight", source[window])
     taken = _take(box, [each - each.min() for each in inside])
     for given, used in zip(at, inside, strict=True):
         taken = (

@@ -83,11 +83,16 @@ def accept(specs: Sequence[TensorSpec], arrays: Sequence[object]) -> list[Array]
     ]
 
 
-def _accept(place: str, spec: TensorSpec, given: object) -> Array:
+def as_array(place: str, given: object) -> Array:
+    """JAX refuses for an array that was donated, and torch for bf16 or a tensor with gradients."""
     try:
-        array = np.asarray(given)
-    except (TypeError, ValueError) as error:
-        raise InvalidInputError(f"{place} is not an array: {error}") from None
+        return np.asarray(given)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidInputError(f"{place} is not an array that NumPy can read: {error}") from None
+
+
+def _accept(place: str, spec: TensorSpec, given: object) -> Array:
+    array = as_array(place, given)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     wanted, plain = host_type(spec.dtype), plain_type(spec.dtype)

@@ -174,7 +174,7 @@ def _match(arguments: Sequence[TensorSpec], weights: Weights, later: set[int]) -
 
 def _converted(key: str | int, spec: TensorSpec, given: object) -> Array:
     """Checkpoints come in any type of float."""
-    array = np.asarray(given)
+    array = specs.as_array(f"the weight {key}", given)
     if array.shape == spec.shape and "float" in array.dtype.name and "float" in spec.dtype:
         return array.astype(specs.host_type(spec.dtype), copy=False)
     try:

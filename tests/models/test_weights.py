@@ -45,6 +45,22 @@ def test_bound_weights_leave_the_arguments_and_get_block_storage():
     assert reports[1].dram_bytes < reports[0].dram_bytes
 
 
+def test_bound_and_external_weights_mix_in_the_order_of_the_arguments(tmp_path):
+    half = KERNEL.astype("bfloat16")
+    np.savez(tmp_path / "w.npz", p=half, w=KERNEL)
+    lowered = jax.jit(lambda p, w: p + w).lower(half, KERNEL)
+    executable = ttc.compile(lowered, weights=tmp_path / "w.npz", parameters=0)
+    assert [each.position for each in executable._model.parameters] == [0]
+    np.testing.assert_allclose(executable.run()[0], half + KERNEL, rtol=1e-6)
+    assert [each.position for each in executable._embedded(keep_weights=True).weights] == [0, 1]
+
+
+def test_a_donated_array_is_refused_by_name():
+    (gone := jnp.array(KERNEL)).delete()
+    with pytest.raises(ttc.InvalidInputError, match="the weight kernel is not an array"):
+        ttc.compile(LOWERED, weights={"kernel": gone})
+
+
 def test_every_kind_of_argument_can_be_bound():
     def function(flag, z, half, table, state, unused):
         return jnp.where(flag, z, 1), half, table.at[1].set(7), state.at[0].add(table[0])
