@@ -23,11 +23,15 @@ def from_environment() -> Options:
     return options
 
 
+def _option_of(key: str) -> str:
+    return key.lower().removeprefix("ttc_")
+
+
 def override(options: Options, compiler_options: Mapping[str, Any]) -> Options:
-    """Keys that do not start with "ttc_" are XLA's."""
+    """Keys that neither start with "ttc_" nor name one of ttc's options are XLA's."""
     given = {}
     for key, value in compiler_options.items():
-        name = key.lower().removeprefix("ttc_")
+        name = _option_of(key)
         if name in NAMES:
             given[name] = (f"the compiler option {key}", value)
         elif name != key.lower():
@@ -40,7 +44,7 @@ def override(options: Options, compiler_options: Mapping[str, Any]) -> Options:
 
 def warn_of_idle(model: Model, compiler_options: Mapping[str, Any]) -> None:
     """A variable also reaches each of JAX's small helpers, so it need only matter to one model."""
-    own = {key.lower().removeprefix("ttc_") for key in compiler_options}
+    own = set(map(_option_of, compiler_options))
     for name in effects.chosen(model.options):
         if name not in own and name not in _idle:
             continue
@@ -61,7 +65,7 @@ def excuse(name: str, why: str, compiler_options: Mapping[str, Any]) -> bool:
     """Whether an option that a model cannot take may be left out, as it is only a variable's."""
     if name in _idle:
         _idle[name] = why
-    return all(key.lower() != f"ttc_{name}" for key in compiler_options)
+    return name not in map(_option_of, compiler_options)
 
 
 @atexit.register

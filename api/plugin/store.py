@@ -7,6 +7,7 @@ import os
 import re
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache as memoised
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -45,7 +46,8 @@ def compile_or_reuse(artifact: bytes, options: Options, assignment: Assignment) 
     key = cache.key_of(build_id(), repr((options, shared)), artifact)
     if (data := cache.get(key)) is not None:
         with suppress(Error):
-            return archive.read(io.BytesIO(data), key)
+            # A file for one chip leaves out data_parallel, and the warning of it needs it.
+            return replace(archive.read(io.BytesIO(data), key), options=options)
     from ttc.compiler.frontend.reader import Input
 
     # JAX has just written it, so no child process need try it first.
