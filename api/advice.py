@@ -187,7 +187,7 @@ def advise(report: Report) -> list[Advice]:
             change.options,
             (total - saved[change]) * change.runs,
             saved[change] / total,
-            max(weak + estimated[change], 0) / (total - saved[change]),
+            max(weak + estimated[change], 0) / max(total - saved[change], 1),
             change.price,
         )
         for change in sorted(saved, key=lambda each: -saved[each])

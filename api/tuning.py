@@ -79,7 +79,7 @@ class Tuning:
         rows = [("", "steps", "predicted", "speed", "correlation")]
         for trial in self.trials:
             chosen = trial[1:] == (self.device_ns, self.correlation)
-            speed = f"{self.trials[0].device_ns / trial.device_ns:.2f}x"
+            speed = f"{self.trials[0].device_ns / trial.device_ns if trial.device_ns else 1:.2f}x"
             time = time_text(trial.device_ns)
             mark = "chosen" if chosen else ""
             rows.append((mark, str(trial.steps), time, speed, f"{trial.correlation:.5f}"))

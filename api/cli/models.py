@@ -32,7 +32,7 @@ def compile_command(source: Path, output: Path | None, **settings: Any) -> None:
         raise ttc.InvalidInputError(f"{source}: already compiled; give the StableHLO module")
     if output is None and str(source) == "-":
         raise click.UsageError("standard input needs -o FILE")
-    check_outputs([output], [source, settings["weights"]])
+    check_outputs([output], [source, settings["weights"], settings["options_file"]])
     model, _ = model_of(source, **settings)
     output = output or source.with_suffix(".ttc")
     ttc.Executable(model).save(output)
@@ -68,7 +68,7 @@ def run(
         raise click.UsageError("--rtol and --atol need --check")
     if locate and not check:
         raise click.UsageError("--locate needs --check")
-    check_outputs([outputs], [source, *inputs, settings["weights"]])
+    check_outputs([outputs], [source, *inputs, settings["weights"], settings["options_file"]])
     model, weights = model_of(source, **settings)
     if locate and model.mesh:
         raise ttc.UnsupportedError(f"--locate follows one chip, and {model.name} has {model.chips}")

@@ -15,13 +15,16 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
     """Before the work, which can take minutes."""
     existing = [path for path in inputs if path and os.path.exists(path)]
     given = [path for path in outputs if path]
+    places = list(map(os.path.realpath, given))
     for output in given:
         if str(output) == "-":
             raise ttc.InvalidInputError("an output needs a path; standard output is /dev/stdout")
         if os.path.isfile(output) and any(map(output.samefile, existing)):
             raise ttc.InvalidInputError(f"{output}: the output would replace an input")
-        if given.count(output) > 1:
+        if places.count(os.path.realpath(output)) > 1:
             raise ttc.InvalidInputError(f"{output}: two outputs would go to this file")
+        if os.path.isdir(output):
+            raise ttc.InvalidInputError(f"{output}: cannot write: Is a directory")
         if not os.path.isdir(output.parent):
             raise ttc.InvalidInputError(f"{output}: cannot write: its folder does not exist")
 

@@ -43,7 +43,7 @@ def profile(
     from ttc.sources import Dynamic
     from ttc.terminal import showing_progress
 
-    check_outputs([trace, html], [source, *inputs, settings["weights"]])
+    check_outputs([trace, html], [source, *inputs, settings["weights"], settings["options_file"]])
     model, weights = model_of(source, **settings)
     arrays = arrays_for(model, inputs, seed)
     # A pipe gives its bytes once.

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from ttc import cli
+from ttc import check, cli
 from ttc.compiler import pipeline
 from ttc.runtime.format import archive
 
@@ -64,6 +65,27 @@ def test_a_mismatch_fails_the_check_unless_tolerated(tmp_path):
     archive.save(replace(archive.load(Path("m.ttc")), source=source), tmp_path / "wrong.ttc")
     assert "MISMATCH" in ttc("run", tmp_path / "wrong.ttc", "--check", code=1)
     assert "atol 0.6" in ttc("run", tmp_path / "wrong.ttc", "--check", "--atol", 0.6)
+
+
+def test_a_mask_does_not_widen_the_tolerance():
+    want = np.where(np.tri(40, 7, dtype=bool), X @ W, np.float32(-1e9))
+    assert not check._compare(want + 0.01, want, 1e-2, None, True).wrong
+    assert check._compare(want + 1, want, 1e-2, None, True).wrong
+
+
+def test_a_model_with_nothing_to_launch_is_tuned_and_advised(tmp_path):
+    (tmp_path / "t.mlir").write_text(jax.jit(lambda x: x.T.T).lower(X).as_text())
+    assert "1.00x" in ttc("tune", tmp_path / "t.mlir")
+    assert re.search("--opt-level 2 .* 100%", ttc("profile", tmp_path / "t.mlir", "-O0"))
+
+
+def test_no_output_replaces_the_options_or_another_output(tmp_path):
+    (options := tmp_path / "o.json").write_text("{}")
+    refused = ttc("compile", "m.mlir", "--options", options, "-o", options, code=2)
+    assert "would replace an input" in refused
+    assert "two outputs" in ttc(
+        "profile", "m.ttc", "--trace", "p", "--html", Path.cwd() / "p", code=2
+    )
 
 
 def test_check_starts_lapack_and_xla_quietly_in_a_new_process(tmp_path, monkeypatch):
