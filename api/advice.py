@@ -43,7 +43,7 @@ class _Change:
     @staticmethod
     def of(price: str, **options: Any) -> "_Change":
         words = (
-            effects.flag(name) + f" {shlex.quote(str(value))}" * (value is not True)
+            effects.flag(name) + ("" if value is True else f" {shlex.quote(str(value))}")
             for name, value in options.items()
         )
         return _Change(" ".join(words), price, options)

@@ -27,7 +27,7 @@ XLA = "XLA on the CPU"
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ResultCheck:
     """A float passes when |got - want| <= atol + rtol * |want|. All else must be equal."""
 
     wrong: int
@@ -41,7 +41,7 @@ def check(
     outputs: Sequence[Array],
     rtol: float | None = None,
     atol: float | None = None,
-) -> list[Comparison]:
+) -> list[ResultCheck]:
     every = with_weights(model, arrays)
     if found := _by_onnxruntime(model, every):
         name, (text, expected) = "onnxruntime", found
@@ -103,9 +103,9 @@ def _without_mask(size: Array, error: Array) -> Array:
     return size[~is_mask] if is_mask.sum() > 1 and not error[is_mask].any() else size
 
 
-def _compare(got: Array, want: Array, rtol: float, atol: float | None, sums: bool) -> Comparison:
+def _compare(got: Array, want: Array, rtol: float, atol: float | None, sums: bool) -> ResultCheck:
     if got.shape != want.shape:
-        return Comparison(1, f"its shape should be {list(want.shape)}")
+        return ResultCheck(1, f"its shape should be {list(want.shape)}")
     kind = specs.plain_type(want.dtype.name).kind
     if kind in "fc":
         wide = np.complex128 if kind == "c" else np.float64
@@ -129,7 +129,7 @@ def _compare(got: Array, want: Array, rtol: float, atol: float | None, sums: boo
     if wrong:
         at = tuple(int(i) for i in np.unravel_index(np.argmax(bad), bad.shape))
         text += f"; {wrong} of {bad.size} differ, first at {list(at)}: {got[at]}, not {want[at]}"
-    return Comparison(wrong, text)
+    return ResultCheck(wrong, text)
 
 
 def _load_partitioned(

@@ -31,7 +31,7 @@ def _overview(model: Model) -> Iterator[str]:
     options = model.options
     fidelity = f", fidelity {options.fidelity}" if options.fidelity else ""
     weights = f", weights in {options.weight_dtype}" if options.weight_dtype else ""
-    activations = f", activations in {options.activation_dtype}" * bool(options.activation_dtype)
+    activations = f", activations in {options.activation_dtype}" if options.activation_dtype else ""
     yield (
         f"{model.name}: {options.target}, -O{options.opt_level}, "
         f"precision {options.precision}{fidelity}{weights}{activations}"
@@ -52,9 +52,10 @@ def _overview(model: Model) -> Iterator[str]:
         constant = model.constants.get(name)
         size = layout.size_bytes(tensor) if constant is None else constant.nbytes
         place = "L1 of {} x {} cores".format(*tensor.l1_grid) if tensor.l1_grid else "DRAM"
+        mark = ", constant" if name in constants else ""
         yield (
             f"  %{name}: {tensor.block_format or tensor.dtype}{list(tensor.shape)}, "
-            f"{tensor.layout}, {size_text(size)} in {place}{', constant' * (name in constants)}"
+            f"{tensor.layout}, {size_text(size)} in {place}{mark}"
         )
     yield "\nsteps"
     yield from _block(model, model.main, "  ")

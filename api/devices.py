@@ -33,7 +33,7 @@ def facts(system: System) -> dict[str, Any]:
         "clock_ghz": card.clock_ghz,
         "l1_bytes": card.l1_bytes,
         "dram_banks": card.dram_banks,
-        "dram_bytes": card.dram_banks * card.dram_bank_bytes,
+        "dram_bytes": card.dram_capacity_bytes,
         "dram_gb_per_s": round(analysis.peak_dram_rate(card)),
         "tflops": {name: round(analysis.peak_flop_rate(card, name) / 1e3) for name in FIDELITIES},
         "floor_plan": floor.nodes(card),

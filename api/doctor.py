@@ -39,7 +39,7 @@ def _listed(extra: str | None) -> str:
     found = dict(_packages(extra))
     text = ", ".join(f"{name} {version or 'is missing'}" for name, version in found.items())
     install = f"; in a checkout, pip install '.{f'[{extra}]' if extra else ''}'"
-    return text + install * (None in found.values())
+    return text + install if None in found.values() else text
 
 
 def _cache() -> str:

@@ -20,7 +20,7 @@ from ttc.terminal import Activity
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TensorCheck:
     """Of one tensor after one launch."""
 
     launch: int
@@ -36,7 +36,7 @@ class Replay(Report):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.hazards: list[str] = []
-        self.comparisons: list[Comparison] = []
+        self.comparisons: list[TensorCheck] = []
 
 
 def replay(
@@ -159,7 +159,7 @@ class _Player:
 
     def compare(
         self, number: int, launch: capture.Launch, rtol: float | None, atol: float | None
-    ) -> Iterator[Comparison]:
+    ) -> Iterator[TensorCheck]:
         """A tensor that the captured launch left as it was is listed only if it now differs."""
         found = self._capture
         for use in launch.tensors:
@@ -174,4 +174,4 @@ class _Player:
             if use.after or difference.wrong:
                 name = f"{dtype}{list(want.shape)} in {tensor.memory.upper()}"
                 program = programs.name_of(found, launch)
-                yield Comparison(number, program, name, difference.wrong, difference.text)
+                yield TensorCheck(number, program, name, difference.wrong, difference.text)

@@ -66,7 +66,7 @@ class Converted:
 
 
 @dataclass(frozen=True)
-class Source:
+class Resolved:
     """What is left for the compiler."""
 
     module: object
@@ -129,12 +129,12 @@ def _naming(origin: str) -> Iterator[None]:
         raise type(error)(f"{origin}: {error}") from error.__cause__
 
 
-def resolve(source: object, input_shapes: InputShapes | None, weights: Weights | None) -> Source:
+def resolve(source: object, input_shapes: InputShapes | None, weights: Weights | None) -> Resolved:
     """The caller's `weights` take the place of the model's own. StableHLO passes unchanged."""
     if isinstance(source, str | os.PathLike):
         refuse_pointer(Path(source))
     if (format := format_of(source)) is None:
-        return Source(source, input_shapes, weights)
+        return Resolved(source, input_shapes, weights)
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     origin = f"<{format.type_name}>" if path is None else str(path)
     require(format.extra, f"{origin}: reading it")
@@ -144,7 +144,7 @@ def resolve(source: object, input_shapes: InputShapes | None, weights: Weights |
     taken = {n for key in given for n in ([key] if isinstance(key, int) else finder.positions(key))}
     every = {n: array for n, array in made.weights.items() if n not in taken} | given
     module = _named(made, origin, made.name if path is None else path.stem)
-    return Source(module, None, every if every or weights is not None else None)
+    return Resolved(module, None, every if every or weights is not None else None)
 
 
 def _named(made: Converted, origin: str, name: str) -> object:

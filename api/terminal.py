@@ -55,7 +55,8 @@ class Activity:
                 f"\n{launches} done, {time_text(self._done_ns + self._current_ns)} predicted"
             )
         for core in range(columns * rows):
-            text.append("\n" * (core % columns == 0))
+            if core % columns == 0:
+                text.append("\n")
             text.append(*(("# ", "bold green") if core in running else (". ", "dim")))
         return text
 

@@ -36,7 +36,7 @@ def limit_ns(layer: Layer, results, target):
     rate = 2 * TILE**3 / (PEAK_PHASE_CYCLES * FIDELITIES["hifi2"]) * math.prod(card.grid)
     tensors = (*layer.arrays, *results)
     moved = layer.moved or sum(math.prod(x.shape) * x.dtype.itemsize for x in tensors)
-    dram = card.dram_banks * card.dram_bank_bytes_per_cycle
+    dram = card.dram_bytes_per_cycle
     return LAUNCH_NS + max(layer.flops / rate, moved / dram) / card.clock_ghz
 
 

@@ -115,7 +115,7 @@ def predict(row, opt_level=2):
     executable = ttc.compile(lowered, row.card, opt_level, fidelity="hifi2")
     size = 2 * sum(array.size for array in (*arrays, lowered.out_info))
     compute = 2 * row.products / (np.prod(card.grid) * FLOPS_PER_CYCLE)
-    cycles = max(compute, size / (card.dram_banks * card.dram_bank_bytes_per_cycle))
+    cycles = max(compute, size / card.dram_bytes_per_cycle)
     return executable.profile(
         *arrays, timing_only=True
     ).device_ns / 1e3, cycles / card.clock_ghz / 1e3

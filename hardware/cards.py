@@ -83,6 +83,10 @@ class Card:
         return hash(self.name)
 
     @property
+    def dram_capacity_bytes(self) -> int:
+        return self.dram_banks * self.dram_bank_bytes
+
+    @property
     def dram_bytes_per_cycle(self) -> float:
         return self.dram_banks * self.dram_bank_bytes_per_cycle
 

@@ -31,7 +31,7 @@ def _place(kernel: Kernel, pc: int) -> tuple[str, str]:
 
 def _cores(cores: list[str]) -> str:
     more = f" and {len(cores) - _MOST_CORES} more" if len(cores) > _MOST_CORES else ""
-    return f"core{'s' * (len(cores) > 1)} {', '.join(cores[:_MOST_CORES])}{more}"
+    return f"core{'s' if len(cores) > 1 else ''} {', '.join(cores[:_MOST_CORES])}{more}"
 
 
 def _heading(name: str, title: str) -> str:
@@ -52,7 +52,7 @@ def mesh_fault_error(
         chips.setdefault(own, []).append(str(chip))
     lines = [_heading(name, title)]
     for own, numbers in list(chips.items())[:_MOST_PLACES]:
-        lines += [f"  chip{'s' * (len(numbers) > 1)} {', '.join(numbers)}"]
+        lines += [f"  chip{'s' if len(numbers) > 1 else ''} {', '.join(numbers)}"]
         lines += [f"  {line}" for line in own]
     if rest := [number for numbers in list(chips.values())[_MOST_PLACES:] for number in numbers]:
         lines.append(f"  and chips {', '.join(rest)}")

@@ -56,7 +56,9 @@ def _declaration(call: Call) -> str:
         options.append(f"APPROX * {_engine.APPROXIMATE}")
     options.append(f"ttc::is_wormhole * {_engine.WORMHOLE}")
     names = [f"a{position}" for position in range(len(call.params))]
-    params = [f"uint32_t {name}" for name in names] + [call.trailing] * bool(call.trailing)
+    params = [f"uint32_t {name}" for name in names]
+    if call.trailing:
+        params.append(call.trailing)
     if call.name == "fill_tile":
         params[1], names[1] = "float a1", "__builtin_bit_cast(uint32_t, a1)"
     names += [f"uint32_t({name})" for name in _names(call.trailing) if name not in _FLAGS]
@@ -65,7 +67,7 @@ def _declaration(call: Call) -> str:
         body += f" ttc::sfpu_constants({', '.join(names)});"
     elif call.name == "exp_tile_init":
         body += " if (approximate) ttc::set_exp_factor<factor>();"
-    before = "faces = ttc::faces_after<steps>(faces); " * (call.name == "exp_tile")
+    before = "faces = ttc::faces_after<steps>(faces); " if call.name == "exp_tile" else ""
     template = f"template <{call.template}> " if call.template else ""
 
     def wrapper(name: str, thread: str = "") -> str:

@@ -137,7 +137,7 @@ class Runner(ABC, Generic[V, C]):
     def run(self, arrays: Sequence[object], launch: LaunchFunction | None = None) -> list[Array]:
         """From the caller's arrays to the results. Tokens are neither passed nor returned."""
         model = self.model
-        given = [spec for spec in model.arguments if spec.dtype != "token"]
+        given = specs.passed(model.arguments)
         wide = (
             part
             for spec, array in zip(given, specs.accept(given, arrays), strict=True)
@@ -146,8 +146,7 @@ class Runner(ABC, Generic[V, C]):
         parts = self._run_stored(wide, launch)
         return [
             specs.narrow(spec.dtype, [next(parts) for _ in specs.storage_types(spec.dtype)])
-            for spec in model.results
-            if spec.dtype != "token"
+            for spec in specs.passed(model.results)
         ]
 
     @abstractmethod

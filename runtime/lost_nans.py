@@ -282,15 +282,12 @@ class WatchfulLauncher(Launcher):
         if self._has_warned:
             return
         sources = list(dict.fromkeys(source for each in culprits for source in each.sources))
-        named = ", ".join(sources[:_MOST_NAMED])
+        named = ("one of " if len(sources) > 1 else "") + ", ".join(sources[:_MOST_NAMED])
         if len(sources) > _MOST_NAMED:
             named += f" and {len(sources) - _MOST_NAMED} more"
         if all(each.is_product for each in culprits):
             why = "the matrix unit has no NaN"
         else:
             why = "the matrix unit and 16-bit arithmetic have no NaN"
-        warn(
-            f"{self.model.name}: a NaN was lost in {'one of ' * (len(sources) > 1)}{named}, "
-            f"because {why}. {self.advice()}"
-        )
+        warn(f"{self.model.name}: a NaN was lost in {named}, because {why}. {self.advice()}")
         self._has_warned = True

@@ -46,7 +46,7 @@ class MeshSimulator:
         if pages < 1 or page_bytes < 1:
             raise InvalidInputError(f"a buffer cannot have {pages} pages of {page_bytes} bytes")
         card, machines = self.system.card, [self._chip(chip)._machine for chip in chips]
-        conceivable = pages * page_bytes <= card.dram_banks * card.dram_bank_bytes
+        conceivable = pages * page_bytes <= card.dram_capacity_bytes
         buffers = _engine.allocate_together(machines, pages, page_bytes) if conceivable else []
         if not buffers:
             fullest = max(chips, key=lambda chip: self.chips[chip].memory_stats().bytes_in_use)

@@ -71,7 +71,8 @@ def arrange(files: Sequence[tuple[str, Sequence[str]]], names: Sequence[str]) ->
                     f"both name the argument {names[position]}"
                 )
         rest += [(file, key) for key in others]
-        doubtful += [file] * is_doubtful
+        if is_doubtful:
+            doubtful.append(file)
     any_claimed = bool(placed)
     placed.update(zip((n for n in itertools.count() if n not in placed), rest, strict=False))
     for file in doubtful:

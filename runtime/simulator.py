@@ -125,7 +125,7 @@ class Simulator:
     def allocate(self, pages: int, page_bytes: int) -> Buffer:
         if pages < 1 or page_bytes < 1:
             raise InvalidInputError(f"a buffer cannot have {pages} pages of {page_bytes} bytes")
-        conceivable = pages * page_bytes <= self.card.dram_banks * self.card.dram_bank_bytes
+        conceivable = pages * page_bytes <= self.card.dram_capacity_bytes
         buffer = self._machine.allocate(pages, page_bytes) if conceivable else None
         if buffer is None:
             stats = self.memory_stats()

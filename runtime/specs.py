@@ -75,7 +75,7 @@ def accept(specs: Sequence[TensorSpec], arrays: Sequence[object]) -> list[Array]
     specs = passed(specs)
     if len(arrays) != len(specs):
         types = f" ({', '.join(spec.type for spec in specs)})" if 0 < len(specs) < 9 else ""
-        count = f"{len(specs)} argument{'s' * (len(specs) != 1)}"
+        count = f"{len(specs)} argument{'' if len(specs) == 1 else 's'}"
         raise InvalidInputError(f"the model takes {count}{types}, but got {len(arrays)}")
     return [
         _accept(f"argument {position} ({spec.name})", spec, array)

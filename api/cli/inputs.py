@@ -82,7 +82,7 @@ def arrays_for(model: Model, inputs: Sequence[Path], seed: int) -> list[Array]:
     from ttc.sources import is_from_onnx
 
     card, needed = CARDS[model.options.target], estimate.footprint(model).argument_bytes
-    if needed > (room := card.dram_banks * card.dram_bank_bytes):
+    if needed > (room := card.dram_capacity_bytes):
         raise ttc.UnsupportedError(
             f"{model.name}: its arguments take {size_text(needed)}, "
             f"and a {card.name} has {size_text(room)} of DRAM"

@@ -37,7 +37,7 @@ def compile_command(source: Path, output: Path | None, **settings: Any) -> None:
     output = output or source.with_suffix(".ttc")
     ttc.Executable(model).save(output)
     programs = count_text(len(model.programs), "program")
-    chips = f"{model.chips} chips of " * (model.chips > 1)
+    chips = f"{model.chips} chips of " if model.chips > 1 else ""
     say(f"{output}: {programs} for {chips}{model.options.target}", err=True)
 
 
@@ -87,7 +87,7 @@ def run(
     if not check:
         for head, array in zip(heads, report.outputs, strict=True):
             first = " ".join(map(str, array.flat[:4]))
-            say(f"{head} {first}{' ...' * (array.size > 4)}")
+            say(f"{head} {first}{' ...' if array.size > 4 else ''}")
         return
     from ttc.check import XLA
     from ttc.check import check as compare

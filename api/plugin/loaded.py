@@ -13,7 +13,7 @@ from ttc.runtime.errors import InvalidInputError
 from ttc.runtime.launcher import Launcher
 from ttc.runtime.locks import cached_property
 from ttc.runtime.lost_nans import WatchfulLauncher
-from ttc.runtime.mesh_launcher import MeshLauncher, launcher_for
+from ttc.runtime.mesh_launcher import MeshLauncher, launcher_for, parts_of
 from ttc.runtime.model import Model, Tensor, TensorSpec
 from ttc.runtime.program import Buffer, Device
 
@@ -54,7 +54,7 @@ class Loaded:
         """Donated arguments are deleted, except those at the positions in `kept`."""
         self._check(arguments)
         launcher, recorder = self._launcher, profiling.recorder(model=self.model)
-        parts = launcher.parts if isinstance(launcher, MeshLauncher) else [launcher]
+        parts = parts_of(launcher)
         if len(parts) > len(arguments):
             given = zip(self._arguments, arguments[0], strict=True)
             whole = [array.read() for spec, array in given if spec.dtype != "token"]

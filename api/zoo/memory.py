@@ -19,7 +19,7 @@ _FORMATS = {"bfp8_b": "bfloat8_b", "bfp4_b": "bfloat4_b"}
 
 
 def capacity(target: str) -> int:
-    return CARDS[target].dram_banks * CARDS[target].dram_bank_bytes - _RESERVED
+    return CARDS[target].dram_capacity_bytes - _RESERVED
 
 
 def compiled_context(model: Decoder, batch: int, context: int, target: str) -> int:

@@ -10,7 +10,7 @@ def scatters_first(
 ) -> bool:
     """Whether each chip had better reduce a `piece` of the `pages`, than gather and reduce all."""
     card, count = system.card, len(groups[0])
-    page_ns = page_bytes / (card.dram_banks * card.dram_bank_bytes_per_cycle * card.clock_ghz)
+    page_ns = page_bytes / (card.dram_bytes_per_cycle * card.clock_ghz)
 
     def moving(kind: Collective, each: int) -> float:
         return estimate_ns(system, kind, groups, each, page_bytes) + card.timing.dispatch_ns

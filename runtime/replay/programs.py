@@ -40,9 +40,8 @@ def find_ttnn(capture: Capture, given: Path | None) -> Path:
     sources = [root / kernel.source for kernel in capture.kernels if kernel.source]
     if missing := next((source for source in sources if not source.is_file()), None):
         hint = f": give --ttnn the folder of ttnn {capture.ttnn_version}"
-        raise InvalidInputError(
-            f"the kernel {missing} does not exist" + hint * missing.is_relative_to(root)
-        )
+        message = f"the kernel {missing} does not exist"
+        raise InvalidInputError(message + hint if missing.is_relative_to(root) else message)
     for found in root.parent.glob(f"{root.name}-*.dist-info"):
         if (version := found.stem.partition("-")[2]) != capture.ttnn_version:
             raise InvalidInputError(

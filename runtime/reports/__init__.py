@@ -94,7 +94,7 @@ class Report:
             file.write(b'{"displayTimeUnit":"ns","traceEvents":[')
             events = trace.events(self.programs, self._order, self._starts)
             for number, event in enumerate(events):
-                file.write((",\n" * (number > 0) + json.dumps(event)).encode())
+                file.write(((",\n" if number else "") + json.dumps(event)).encode())
             file.write(b"]}\n")
 
     def save_html(self, path: str | os.PathLike[str]) -> None:

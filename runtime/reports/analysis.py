@@ -101,7 +101,7 @@ def core_count(card: Card) -> int:
 
 def peak_dram_rate(card: Card) -> float:
     """Bytes a nanosecond."""
-    return card.dram_banks * card.dram_bank_bytes_per_cycle * card.clock_ghz
+    return card.dram_bytes_per_cycle * card.clock_ghz
 
 
 def peak_flop_rate(card: Card, fidelity: str) -> float:

@@ -53,7 +53,7 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
     if "chips" in summary:
         yield from _chips(summary)
     for row in longest[:_MAX_EXPLAINED] if rows[_MAX_EXPLAINED:] else rows:
-        yield f"\n{row['name']}{' (scalar code)' * row['scalar']}: {row['advice']}"
+        yield f"\n{row['name']}{' (scalar code)' if row['scalar'] else ''}: {row['advice']}"
         yield from (_stage(*each) for each in enumerate(row["stages"]))
         places = by_place(row["sources"])
         yield from (f"  {place}" for place in places[:_MAX_PLACES])
@@ -69,7 +69,7 @@ def by_place(sources: Sequence[str]) -> list[str]:
     """One line for all the ops of a place."""
     ops = defaultdict[str, list[str]](list)
     for op, found, place in (source.partition(" at ") for source in sources):
-        ops[found + place if found else op].append(op * bool(found))
+        ops[found + place if found else op].append(op if found else "")
     return [
         ", ".join([first, *(op.rpartition(".")[2] for op in more if op)]) + place
         for place, (first, *more) in ops.items()
@@ -87,7 +87,7 @@ def _origins(summary: Mapping[str, Any]) -> Iterator[str]:
     shown = [row for row in summary["modules"] if row["device_ns"] >= summary["device_ns"] / 100]
     if shown[1:]:
         names = (
-            "  " * r["depth"] + r["own_name"] + f" (x{r['count']})" * (r["count"] > 1)
+            "  " * r["depth"] + r["own_name"] + (f" (x{r['count']})" if r["count"] > 1 else "")
             for r in shown
         )
         yield from (*table([("module", *headings), *map(cells, names, shown)], left=1), "")
@@ -138,7 +138,7 @@ def _chips(summary: Mapping[str, Any]) -> Iterator[str]:
         f"hides, {exposed / summary['device_ns']:.0%} of the time."
     )
     is_joined = any(chip["joined_launches"] for chip in summary["chips"])
-    yield "That leaves out those that are steps of a pipeline.\n" * is_joined
+    yield "That leaves out those that are steps of a pipeline.\n" if is_joined else ""
     rows = [["chip", "launches", "time", "in collectives", "waiting for others", "DRAM"]]
     chips = {str(chip["chip"]): chip for chip in summary["chips"]}
     if len(chips) > _MAX_CHIPS:
@@ -161,7 +161,7 @@ def _chips(summary: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _marked_time(row: Mapping[str, Any]) -> str:
-    return "~" * bool(row["estimated_share"] > _WEAK) + time_text(row["device_ns"])
+    return ("~" if row["estimated_share"] > _WEAK else "") + time_text(row["device_ns"])
 
 
 def _cells(row: Mapping[str, Any], total_ns: float) -> list[str]:

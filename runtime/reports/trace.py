@@ -52,7 +52,7 @@ def events(
         for core, name, state, begin, end in spans:
             if (process := processes.get((chip, core))) is None:
                 process = processes[chip, core] = len(processes) + 1
-                where = f"chip {chip}, " * (len(chips) > 1)
+                where = f"chip {chip}, " if len(chips) > 1 else ""
                 yield _name("process", process, 0, f"{where}core {core}")
                 yield from (_name("thread", process, _thread(process, n), n) for n in PROCESSORS)
             yield _slice(process, _thread(process, name), state, start + begin, start + end)

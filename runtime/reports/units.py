@@ -16,4 +16,4 @@ def time_text(ns: float) -> str:
 
 
 def count_text(number: int, noun: str, plural: str = "s") -> str:
-    return f"{number} {noun}{plural * (number != 1)}"
+    return f"{number} {noun}{'' if number == 1 else plural}"
