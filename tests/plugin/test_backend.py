@@ -150,3 +150,10 @@ def test_threads_compile_and_run_at_once(card):
     with ThreadPoolExecutor(6) as pool:
         for number, result in enumerate(pool.map(work, range(6))):
             np.testing.assert_array_equal(result, X * number + 50 * (number % 2))
+
+
+def test_an_idle_option_is_reported_for_a_cached_model_too(card):
+    for _ in range(2):
+        lowered = jax.jit(lambda x: x).lower(jax.device_put(np.ones(4, np.float32), card))
+        with pytest.warns(UserWarning, match="ttc_data_parallel had no effect"):
+            lowered.compile({"ttc_data_parallel": True})
