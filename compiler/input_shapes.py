@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from operator import index
 from typing import Any, cast
 
@@ -48,6 +48,8 @@ def _sorted_out(
     names: Sequence[str], declared: Sequence[Declared], given: InputShapes
 ) -> tuple[dict[int, Shape], dict[int | str, int]]:
     """The shapes by position, and the sizes by name."""
+    if not isinstance(given, Sized):
+        raise InvalidInputError(f"input_shapes must be a list or a mapping, not {given!r}")
     if not isinstance(given, Mapping):
         dynamic = [position for position, each in enumerate(declared) if is_dynamic(each)]
         if len(given) not in (len(dynamic), len(names)):

@@ -60,7 +60,7 @@ def _make_main(module: Any, entry: str | None, origin: str) -> None:
         if "main" not in functions and len(public or functions) > 1:
             raise InvalidInputError(f"{origin}: choose a function with --entry: {choices}")
         entry = "main" if "main" in functions else choices
-    entry = entry.removeprefix("@")
+    entry = str(entry).removeprefix("@")
     if entry not in functions:
         raise InvalidInputError(f"{origin}: there is no function {entry}; there are: {choices}")
     if entry == "main":

@@ -98,3 +98,9 @@ def test_the_collector_is_paused_and_left_as_it_was(enabled):
         assert (seen, gc.isenabled()) == ([False], enabled)
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("option", [{"entry": 3}, {"input_shapes": 3}])
+def test_an_argument_of_the_wrong_type_is_named(option):
+    with pytest.raises(ttc.InvalidInputError, match=r"(function|not) 3"):
+        ttc.compile("func.func @main() { return }", **option)
