@@ -44,7 +44,10 @@ IN_DRAM, INTERLEAVED = Shard(0), Shard(1)
 def home_share(
     node: Node, tensor: Tensor, plan: Plan, tiling: Tiling, grid: tuple[int, int], side: Side | None
 ) -> float:
-    """Of the elements that `node` moves. `side` is that of its multicast."""
+    """Of the elements that `node` moves, on the cores that have the least.
+
+    `side` is that of its multicast.
+    """
     assert node.transfer and tensor.l1_grid
     senders, draws = plan.senders(side, node.scope.trips(plan)), iter(_POINTS)
     is_dealt = tensor.l1_shard == 1 and layout.page_count(tensor) > math.prod(tensor.l1_grid)
@@ -55,6 +58,8 @@ def home_share(
         return np.array(next(draws) * count, np.int64)
 
     parts, trips = [below(n) for n in plan.work_grid], [below(n) for n in plan.trips]
+    # Shards that are not quite the size of the parts drift off them, so the later cores end last.
+    parts[0] = (parts[0] + plan.work_grid[0]) // 2
     blocks = {axis: below(count) for axis, count in plan.counts.items()}
     for number, axes in enumerate((plan.outer, plan.inner)):
         position = parts[number] * plan.trips[number] + trips[number]
