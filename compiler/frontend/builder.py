@@ -95,8 +95,8 @@ class Builder:
     """That of each device."""
     sharded: set[str] = field(default_factory=set)
     """The weights whose data has a first dimension of partitions."""
-    origins: dict[Node, object] = field(default_factory=dict)
-    """What a rule knows of a result, for the rules of its users."""
+    origins: dict[tuple[Node, ...], object] = field(default_factory=dict)
+    """What a rule knows of a result, by all of its parts, for the rules of its users."""
     location: LocationAttr = field(default_factory=UnknownLoc)
     weights: dict[str, Array] = field(default_factory=dict)
     emitted: dict[Hashable, Node] = field(default_factory=dict)

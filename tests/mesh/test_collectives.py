@@ -126,6 +126,24 @@ def test_a_sum_stays_outside_the_branch_that_slices_it():
     np.testing.assert_array_equal(oracle.run(lowered, X, **ON_FOUR)[0], [X[0, 0], *X.sum(0)[1:]])
 
 
+def test_slices_of_what_shares_a_tensor_with_a_sum():
+    z = (X + 1j * X[::-1]).astype(np.complex64)
+    arrays = X.astype(np.int8), X.astype(np.float16), z, z
+
+    def derived(i8, f16, z, w):
+        return i8.astype(np.int32), f16.astype(np.float32), z.conj(), w.real
+
+    def body(*xs):
+        totals = derived(*(lax.psum(x[0], ("x", "y")) for x in xs))
+        return [lax.dynamic_slice_in_dim(x, lax.axis_index(("x", "y")), 1) * 10_000 for x in totals]
+
+    specs = {"in_specs": jax.P(("x", "y")), "out_specs": jax.P(("x", "y")), "check_vma": False}
+    lowered = sharded(jax.shard_map(body, mesh=MESH, **specs), *((x, [("x", "y")]) for x in arrays))
+    wants = derived(*(x.sum(0) for x in arrays))
+    for got, want in zip(oracle.run(lowered, *arrays, **ON_FOUR), wants, strict=True):
+        np.testing.assert_array_equal(got, want * 10_000)
+
+
 def test_each_chip_holds_only_its_part_of_a_constant():
     lowered = sharded(lambda x: x * X, (X, [("x", "y")]))
     assert [w.shape for w in translate(lowered, **ON_FOUR).weights.values()] == [(4, 1, 4, 6)]

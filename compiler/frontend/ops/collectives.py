@@ -203,7 +203,7 @@ def sliced(op: Source, x: Value, starts: Sequence[Expr], shape: Shape) -> Value 
     That of a constant is a sharded weight. That of an all-reduce is a reduce-scatter, if each
     member takes a piece of its own.
     """
-    made = builder.current().origins.get(x.parts[0]) if x.size else None
+    made = builder.current().origins.get(x.parts) if x.size else None
     places = builder.on_each_partition(starts)
     cut = [dim for dim, size in enumerate(shape) if size != x.shape[dim]]
     if places is None or 0 in shape:
@@ -227,7 +227,8 @@ def sliced(op: Source, x: Value, starts: Sequence[Expr], shape: Shape) -> Value 
             source = made.source
             for other in others:
                 source = source.slice(other, starts[other], shape[other])
-            return made.reducer(_moved(source, groups, dim))
+            # Widening a narrow type keeps its tensor, so `x` may have another type than the sum.
+            return made.reducer(_moved(source, groups, dim)).to(x.dtype)
     return None
 
 
@@ -261,7 +262,7 @@ def _all_reduce(op: Source, *xs: Value) -> list[Value]:
             result = _among(np.ravel(own).tolist(), _all_reduced(x, own, reducer), result)
             if own == groups:
                 emitter = builder.current()
-                emitter.origins[result.parts[0]] = _AllReduce(x, groups, reducer, emitter.block)
+                emitter.origins[result.parts] = _AllReduce(x, groups, reducer, emitter.block)
         results.append(result)
     return results
 
