@@ -35,7 +35,7 @@ class Projection:
     """A product of `x` with a constant, with no batch dimension."""
 
     def __init__(self, op: graph.ContractOp, side: int) -> None:
-        self.op, self.x, self.weight = op, op.operands[1 - side], op.operands[side]
+        self.op, self.side = op, side
         self.given, self.own, self.out = op.letters[1 - side], op.letters[side], op.letters[2]
         self.sizes = op.sizes
         self.rows = [c for c in self.given if c not in self.own]
@@ -45,6 +45,15 @@ class Projection:
         user = op.result.get_user_of_unique_use()
         is_rounded = isinstance(user, graph.MapOp) and user.fn.data == "convert"
         self.last = user if user and is_rounded and user.parent is op.parent else op
+
+    @property
+    def x(self) -> SSAValue:
+        """As it is now: it may be a product that has been joined meanwhile."""
+        return self.op.operands[1 - self.side]
+
+    @property
+    def weight(self) -> SSAValue:
+        return self.op.operands[self.side]
 
     def shape(self, letters: list[str]) -> tuple[int, ...]:
         return tuple(self.sizes[c] for c in letters)
