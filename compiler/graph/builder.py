@@ -111,6 +111,7 @@ class Builder:
             elif (old := op.results[0]).first_use:
                 new = change(op) or self._made.setdefault(_key(op), old)
                 if new is not old:
+                    assert (shape_of(new), dtype_of(new)) == (shape_of(old), dtype_of(old))
                     old.replace_all_uses_with(new)
                     self._erase(op, erases)
         erase_unused(self.block)

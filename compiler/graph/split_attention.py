@@ -213,7 +213,7 @@ def _in_parts(parts: Parts, found: Quotient, exact: bool) -> list[SSAValue]:
         [values, terms] if side else [terms, values],
         (parts.count, *shape_of(product.result)),
     )
-    results = parts.product(product, operands, letter, shape)
+    results = build.convert(parts.product(product, operands, letter, shape), "f32")
     divisor = build.view(build.convert(build.map("max", sums, scale), "f32"), found.spread(results))
     return [tops, sums, build.copy(build.convert(build.map("div", results, divisor), dtype))]
 
@@ -242,7 +242,8 @@ def _split(build: Builder, card: Card, precise: set[SSAValue], op: Operation) ->
         return None
     parts = Parts(build, shape_of(found.scores)[found.dim], size, set(chain))
     remarks.add(found.product, f"split into {parts.count} parts, because it has few queries")
-    return _joined(build, found, _in_parts(parts, found, op.result in precise))
+    joined = _joined(build, found, _in_parts(parts, found, op.result in precise))
+    return build.convert(joined, dtype_of(op.result))
 
 
 @dataclass(frozen=True)
