@@ -84,9 +84,12 @@ class Gradients:
 
     def _is_narrow(self, value: SSAValue) -> bool:
         """Whether it is such a gradient, but for a mask or a scale."""
-        args = operands_of(value, "select")[1:] or operands_of(value, "mul")
-        varying = [arg for arg in args if number_of(arg) is None]
-        return value in self.narrow or (len(varying) == 1 and self._is_narrow(varying[0]))
+        while value not in self.narrow:
+            args = operands_of(value, "select")[1:] or operands_of(value, "mul")
+            if len(varying := [arg for arg in args if number_of(arg) is None]) != 1:
+                return False
+            [value] = varying
+        return True
 
     def _of_quotient(self, value: SSAValue) -> SSAValue | None:
         for terms, factor in _pairs(value, "mul"):
