@@ -20,7 +20,7 @@ from ttc.compiler.planning.plan import Plan
 from ttc.dialects import block
 from ttc.dialects.block import tiles_of
 from ttc.dialects.dispatch import DispatchOp, Dst
-from ttc.dialects.index import variables
+from ttc.dialects.index import reads, variables
 from ttc.dialects.program import Reuse
 
 
@@ -112,6 +112,9 @@ class Schedule:
             node.is_early = numbers.issubset(reuse.early)
             node.is_held = node.is_early and reuse.runs > 1 and numbers.issubset(reuse.held)
             node.is_repeated = node.is_early and reuse.runs > 1 and not node.is_held
+            lengths = reads(node.band.conditions) if node.is_held and node.band else ()
+            if any(length.key not in reuse.held for length in lengths):
+                node.band = None  # A later step may need other tiles than the first.
         inner = (node for scope in self.root.walk() if scope.parent for node in scope.loads)
         streams_weights = any(_numbers(n).issubset(reuse.early) and not n.is_early for n in inner)
         for node in self.root.loads:

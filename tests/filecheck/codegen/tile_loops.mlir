@@ -37,3 +37,20 @@ dispatch.func @matmul() {grid = [2, 2], plan = #dispatch.plan<blocks = [2, 2, 2]
 // KERNELS:      program.kernel writer
 // KERNELS:      noc.noc_async_write_multicast({{.*}}, 8192, 1, 1)
 // KERNELS:      noc.noc_async_write(
+
+// The first step of a pipeline reads a block for all, and the others may have longer lengths.
+!vector = tensor<i32, #layout.tensor<order = row_major>>
+dispatch.func @held() {grid = [1, 1], plan = #dispatch.plan<blocks = [1, 1, 4], work_grid = [1, 1]>, reuse = #program.reuse<early = [0], held = [0], runs = 2>, unit = tile} do {
+^bb0(%x: !t, %n: !vector, %y: tensor<32x32xbf16, #tiled>):
+  dispatch.axis "i"() {extent = 32, iterator_type = parallel, tile_size = 32}
+  dispatch.axis "j"() {extent = 32, iterator_type = parallel, tile_size = 32}
+  dispatch.axis "k"() {extent = 128, iterator_type = reduction, tile_size = 32}
+  %a = block.load(%x) {access = #graph.access<(i: 32, k: 128) -> (i, k)>} : !block.tiles<bf16 [k] (i, k)>
+  %b = block.load(%x) {access = #graph.access<(j: 32, k: 128) -> (k, j)>} : !block.tiles<bf16 [k] (k, j)>
+  %c = block.contract(%a, %b) {needed = #graph.access<(k: 4) -> () if (clamp(op1[], 0, 128) - k * 32 - 1)>, over = ["k"]} : !block.tiles<f32 [] (i, j)>
+  block.store(%y, %c) {access = #graph.access<(i: 32, j: 32) -> (i, j)>}
+}
+// CHECK:     @held
+// CHECK:     cb.read({{.*}} held,
+// CHECK-NOT: needed
+// CHECK:     block.stage
