@@ -74,7 +74,8 @@ def _products(total: block.Reduction) -> Iterator[tuple[block.ContractOp, SSAVal
     else:
         is_sum = isinstance(total, block.ReduceAcrossOp) and total.fn.data == "add"
     terms = _unpacked(total.operands[0])
-    for pack in (op for op in _users(terms) if isinstance(op, block.PackOp) and is_sum):
+    packs = (op for op in _users(terms) if isinstance(op, block.PackOp) and op.relu is None)
+    for pack in packs if is_sum else ():
         for op in _users(pack.result):
             alike = isinstance(op, block.ContractOp) and op.per_block == total.per_block
             if alike and isinstance(op, block.ContractOp) and {*op.reduced} == {*total.reduced}:

@@ -181,3 +181,11 @@ def test_a_loss_gathers_its_labels_before_it_subtracts():
     labels = np.int32([0, 999, 1000, -1, -1000, -1001, 2**31 - 1, -(2**31)] * 8)
     report = check(losses, normal(64, 1000), labels, tolerance=1e-6)
     assert report.dram_bytes < 1.5 * 64 * 1024 * 4
+
+
+def test_a_sum_does_not_take_the_relu_of_a_product_of_its_terms():
+    def scaled(s, v):
+        return jax.nn.relu(s) @ v / s.sum(-1, keepdims=True)
+
+    s, v = normal(32, 64, dtype=bf16) + bf16(1), normal(64, 32, dtype=bf16)
+    check(scaled, s, v, tolerance=2e-2, precision="fast")
