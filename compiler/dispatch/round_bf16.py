@@ -4,6 +4,7 @@ Expects dispatches with bf16 arithmetic. Leaves all arithmetic in f32, which is 
 hold, and a conversion to bf16 only where the extra bits could show: before a comparison, a change
 of type, a rounding function, and a store that may meet a tie, since the packer rounds ties away.
 At fast precision a store never rounds first, nor does a narrowing on the way to more bf16.
+A maximum or a minimum is rounded as its elements are, so that it still equals one of them.
 What was bf16 and reaches the results only as bf16 keeps that as its `accuracy`, except at highest
 precision: the shorter routines that it allows can lose a NaN.
 
@@ -28,6 +29,7 @@ from ttc.compiler.dispatch.builder import (
     source_of,
     upstream,
 )
+from ttc.compiler.dispatch.softmax import unpadded
 from ttc.dialects import block, elements, graph
 from ttc.dialects.block import TilesType, tiles_of
 from ttc.dialects.dispatch import DispatchOp, Unit
@@ -46,6 +48,20 @@ def _is_bf16(value: SSAValue) -> bool:
 
 def _is_f32_load(value: SSAValue) -> bool:
     return isinstance(value.owner, block.LoadOp) and tiles_of(value).dtype == "f32"
+
+
+def _unmoved(value: SSAValue) -> SSAValue:
+    """The same elements, before any transpose or mask of their padding."""
+    value = unpadded(value)
+    return _unmoved(source_of(value)) if isinstance(value.owner, block.TransposeOp) else value
+
+
+def _chosen_from(value: SSAValue) -> SSAValue | None:
+    """The elements of which it is the greatest or the least."""
+    op = _unmoved(value).owner
+    if not isinstance(op, block.ReduceAcrossOp | block.ReduceWithinOp) or op.fn.data == "add":
+        return None
+    return _chosen_from(op.source) or _unmoved(op.source)
 
 
 def exponent_of(value: SSAValue) -> int | None:
@@ -84,6 +100,8 @@ class RoundBf16:
         self.precise = precise(dispatch)
         self.packed: dict[SSAValue, SSAValue] = {}
         self.unrounded: set[SSAValue] = set()
+        stores = (op for op in dispatch.body.ops if isinstance(op, block.StoreOp))
+        self.stored = {_unmoved(op.value): op.value for op in stores}
 
     def visit(self, op: Operation) -> SSAValue | None:
         if isinstance(op, block.StoreOp) and _is_bf16(op.value):
@@ -166,18 +184,24 @@ class RoundBf16:
         return self.build.convert(self.build.convert(self.wide[value], "bf16"), "f32")
 
     def _stored(self, value: SSAValue) -> SSAValue:
+        return self._widened(value) if self._packer_rounds(value) else self._rounded(value)
+
+    def _packer_rounds(self, value: SSAValue) -> bool:
+        if value not in self.unrounded:
+            return False
+        if source := _chosen_from(value):
+            # A program that computes them again, to compare them, rounds their ties to even.
+            return source in self.stored and self._packer_rounds(self.stored[source])
         wide = self._widened(value)
         op, fn = wide.owner, function_of(wide)
         computed = isinstance(op, _SUMS) or fn not in (None, "select", "convert", "bitcast")
-        if self.fast and value in self.unrounded:
-            return wide
-        if value not in self.unrounded or not computed:
-            return self._rounded(value)
+        if self.fast or not computed:
+            return self.fast
         # The low bits of a long sum, an f32 tensor or a function's value are as good as random.
         sources = upstream([wide], lambda op: op.operands)
         is_long = any(isinstance(v.owner, _SUMS) or _is_f32_load(v) for v in sources)
         is_long |= fn == "mul" and any(function_of(v) in _GATES for v in sources)
-        return wide if is_long or fn not in _MEETS_TIES else self._rounded(value)
+        return is_long or fn not in _MEETS_TIES
 
 
 @dataclass(frozen=True)

@@ -189,3 +189,11 @@ def test_a_sum_does_not_take_the_relu_of_a_product_of_its_terms():
 
     s, v = normal(32, 64, dtype=bf16) + bf16(1), normal(64, 32, dtype=bf16)
     check(scaled, s, v, tolerance=2e-2, precision="fast")
+
+
+def test_a_maximum_equals_one_of_its_elements_in_another_program():
+    def count(a, b):
+        return (a + b == (a + b).max((1, 2), keepdims=True)).sum((1, 2))
+
+    a, b = (normal(8, 128, 128, dtype=bf16, seed=seed) for seed in range(2))
+    assert len(check(count, a, b, tolerance=0).programs) > 1
