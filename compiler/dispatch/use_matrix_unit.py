@@ -70,6 +70,25 @@ class UseMatrixUnit:
         accuracy = AccuracyAnalysis(dispatch, phases < EXACT_PHASES)
         self.short, self.tolerant, self.fast = accuracy.short, accuracy.tolerant, fast
         self.movable = {op for op in ops if op.results and (fast or _is_harmless(op, accuracy))}
+        exact, loose = precise(dispatch), accuracy.short | accuracy.coarse | accuracy.tolerant
+        self.magnifying = {
+            (op, position)
+            for op in ops
+            if not isinstance(op, (block.PackOp, *block.MATRIX_OPS))
+            for position, value in enumerate(op.operands)
+            if value not in loose and not accuracy.tolerates(op, position)
+            if value in exact or not fast
+        }
+        """The uses that need more bits than the unit keeps."""
+
+    def visit_operands(self, op: Operation) -> None:
+        """A buffer that feeds the unit gives every reader 11 bits, so some may not share it."""
+        operands = op.operands if isinstance(op, block.EltwiseOp | block.AccumulateOp) else ()
+        for position, value in enumerate(operands):
+            if any((use.operation, use.index) in self.magnifying for use in value.uses):
+                tiles = tiles_of(value)
+                own = self.build.add(block.PackOp, [value], tiles.dtype, tiles.axes, tiles.dims)
+                op.operands[position] = own
 
     def visit_maxima(self, op: Operation) -> SSAValue | None:
         if isinstance(op, block.BroadcastOp):
@@ -299,3 +318,4 @@ class UseMatrixUnitPass(ModulePass):
                 rewrite.build.rewrite(rewrite.visit)
                 rewrite.build.rewrite(rewrite.visit_maxima)
                 rewrite.build.rewrite(rewrite.visit_scales)
+                rewrite.build.rewrite(rewrite.visit_operands)

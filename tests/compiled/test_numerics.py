@@ -197,3 +197,12 @@ def test_a_maximum_equals_one_of_its_elements_in_another_program():
 
     a, b = (normal(8, 128, 128, dtype=bf16, seed=seed) for seed in range(2))
     assert len(check(count, a, b, tolerance=0).programs) > 1
+
+
+def test_a_difference_keeps_the_bits_of_what_the_matrix_unit_also_takes():
+    def both(a, b, c):
+        s = jnp.matmul(a, b, preferred_element_type=np.float32)
+        return (s * c).astype(bf16), (s - c).astype(bf16)
+
+    a, b = (abs(normal(32, 32, dtype=bf16, seed=seed)) for seed in range(2))
+    check(both, a, b, (a @ b).astype(bf16), tolerance=2e-2)
