@@ -3,7 +3,8 @@
 Expects launches of dispatches whose values are final. Leaves a `block_format` in the layout of each
 such tensor that only moves in whole tiles, and only for arithmetic. Its rows must end where a block
 does, since padding would share an exponent with real elements. Vectors and f32 keep their width,
-and so do scores on their way to an `exp`: a masked one would leave no bits to its neighbours.
+and so do what a mask has filled with large numbers, and scores on their way to an `exp`: a masked
+element would leave no bits to its neighbours.
 A collective passes the blocks on, so its links carry about half as much.
 
     tensor<64x64xbf16, #layout.tensor<order = tiled>>
@@ -20,10 +21,10 @@ from xdsl.passes import ModulePass
 
 from ttc.compiler import remarks
 from ttc.compiler.codegen import transfers
-from ttc.compiler.dispatch.builder import function_of, upstream
+from ttc.compiler.dispatch.builder import function_of, number_of, upstream
 from ttc.compiler.planning import placement
 from ttc.compiler.planning.set_layouts import lay_out
-from ttc.dialects import block, program
+from ttc.dialects import block, elements, program
 from ttc.dialects.dispatch import DispatchOp, Unit, variants
 from ttc.dialects.graph import CollectiveOp
 from ttc.dialects.layout import DataFormat
@@ -33,6 +34,7 @@ from ttc.runtime.layout import squeezed
 from ttc.runtime.model import Tensor
 
 Variants = Mapping[str, Sequence[DispatchOp]]
+_LEAST_FILL = 9984  # BERT's 10,000 in bf16.
 
 
 def _moves_whole_tiles(op: Operation, dispatch: DispatchOp) -> bool:
@@ -89,6 +91,31 @@ def _scores(launches: Sequence[LaunchOp], dispatches: Variants) -> set[SSAValue]
     return found
 
 
+def _fills(op: Operation) -> bool:
+    """Whether it hides elements behind a large number, as `where` or `(1 - mask) * -1e9` does."""
+    may_fill = isinstance(op, block.MaskOp) or function_of(op.results[0]) in ("select", "mul")
+    return may_fill and any(abs(number_of(each) or 0) >= _LEAST_FILL for each in op.operands)
+
+
+def _masked(launches: Sequence[LaunchOp], dispatches: Variants) -> set[SSAValue]:
+    """The tensors that follow from such a fill, with no reduction or `exp` on the way."""
+    found: set[SSAValue] = set()
+    for launch in (op for op in launches if op.program_name in dispatches):
+        body = dispatches[launch.program_name][0].body.block
+        tensors = dict[SSAValue, SSAValue](
+            zip(body.args, placement.tensors_of(launch), strict=True)
+        )
+        masked = {argument for argument, tensor in tensors.items() if tensor in found}
+        for op in body.ops:
+            if isinstance(op, block.StoreOp) and op.value in masked:
+                found.update(_with_moved(tensors[op.tensor]))
+            elif op.results and block.tiles_of(value := op.results[0]).dtype in elements.FLOATS:
+                ends = isinstance(op, block.Reduction) or function_of(value) == "exp"
+                if not ends and (_fills(op) or masked.intersection(op.operands)):
+                    masked.add(value)
+    return found
+
+
 def _may_be_compressed(value: SSAValue, launch: LaunchOp, dispatches: Variants) -> bool:
     is_read_so = all(_may_be_read_compressed(each, dispatches) for each in _with_moved(value))
     return is_read_so and _suits(launch, placement.tensors_of(launch).index(value), dispatches)
@@ -105,11 +132,11 @@ class CompressActivationsPass(ModulePass):
         format, dispatches = str(DataFormat.of_option(self.activation_dtype)), variants(op)
         tensors: dict[SSAValue, Tensor] = {}
         launches = [each for each in program.main_block(op).walk() if isinstance(each, LaunchOp)]
-        scores = _scores(launches, dispatches)
+        kept = _scores(launches, dispatches) | _masked(launches, dispatches)
         for launch in launches:
             for value in launch.outputs[launch.overwritten :]:
                 values = _with_moved(value)
-                if scores.isdisjoint(values) and _may_be_compressed(value, launch, dispatches):
+                if kept.isdisjoint(values) and _may_be_compressed(value, launch, dispatches):
                     for each in values:
                         tensors[each] = replace(placement.tensor_of(each), block_format=format)
                     remarks.add(
