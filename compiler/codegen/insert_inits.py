@@ -26,7 +26,6 @@ from ttc.compiler.dispatch import sfpu
 from ttc.dialects import program
 from ttc.dialects.calls import Arg, CallOp, as_expr, as_value, call
 from ttc.dialects.cb import BufferOp, buffer_of
-from ttc.hardware.formats import FORMATS
 
 _UNITS = ("srca", "srcb", "pack", "math", "sfpu")
 REPLAYS = ("matmul", "transpose", "reduce")
@@ -63,7 +62,8 @@ def _format(unit: str, buffer: Arg) -> Need:
 def _zeros(buffer: Arg) -> Iterator[Need]:
     """A copy adds zeros from SrcB, which must be bytes just when what it copies is."""
     op = buffer_of(as_value(as_expr(buffer)))
-    others = op.parent.ops if op.parent and op.page_bytes < FORMATS["float32"].tile_bytes else ()
+    skips_sources = op.unpack_to_dest is not None or op.format.data in ("int32", "uint32")
+    others = op.parent.ops if op.parent and not skips_sources else ()
     if any(isinstance(other, BufferOp) and other.format.data == "uint8" for other in others):
         yield _format("srcb", buffer)
 

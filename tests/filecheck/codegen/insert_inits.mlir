@@ -65,3 +65,17 @@ program.kernels @h() {semaphores = 0} do {
 // CHECK:       tile.tanh_tile(0)
 // CHECK:       tile.tanh_tile_init()
 // CHECK-NEXT:  tile.tanh_tile(0)
+
+// An f32 that also feeds the matrix unit is copied by way of SrcA, and so adds zeros from SrcB.
+program.kernels @beside_bytes() {semaphores = 0} do {
+  %bytes = cb.buffer "bytes"() {format = uint8, pages = 1} : !cb.buffer
+  %float = cb.buffer "float"() {format = float32, pages = 1} : !cb.buffer
+  program.kernel compute() do {
+    tile.copy_tile(%bytes, 0, 0)
+    tile.copy_tile(%float, 0, 1)
+    tile.pack_tile(1, %float)
+  }
+}
+// CHECK:      @beside_bytes
+// CHECK:      tile.reconfig_data_format_srcb(%float)
+// CHECK:      tile.copy_tile(%float
