@@ -57,7 +57,12 @@ def add(before: LaunchOp, launch: LaunchOp, weight: SSAValue) -> SSAValue:
     before.operands = [*before.operands, weight]
     before.results = SSAValues((*before.results, copy))
     before.set(prefetches=True)
-    launch.operands = [copy if value is weight else value for value in launch.operands]
+    # What `launch` itself fetches stays the weight: `drop` hands that on to a later launch.
+    own = len(launch.operands) - (launch.prefetches is not None)
+    launch.operands = [
+        copy if value is weight and number < own else value
+        for number, value in enumerate(launch.operands)
+    ]
     return copy
 
 

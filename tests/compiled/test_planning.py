@@ -17,9 +17,14 @@ from compiled.support import (
     normal,
     online_softmax,
 )
+from xdsl.dialects.builtin import SymbolRefAttr
+from xdsl.ir import Block
 
 from ttc import locate
 from ttc.compiler import pipeline
+from ttc.compiler.planning import prefetch
+from ttc.dialects import graph
+from ttc.dialects.program import LaunchOp
 from ttc.hardware.cards import CARDS
 
 
@@ -147,3 +152,14 @@ def test_the_scores_of_few_queries_keep_their_layout():
     shapes = [(64, 4, 64), (64, 500, 64), (64, 500, 64)]
     model, _ = explained(attention, *(jax.ShapeDtypeStruct(shape, bf16) for shape in shapes))
     assert len(model.programs) == 1
+
+
+def test_a_launch_whose_prefetch_is_dropped_reads_the_weight_and_no_earlier_copy():
+    [weight] = Block(arg_types=[graph.tensor_type((32, 32), "bf16")]).args
+    first, second, third = (
+        LaunchOp.make(operands, callee=SymbolRefAttr("f")) for operands in ([], [weight], [weight])
+    )
+    prefetch.add(second, third, weight)
+    prefetch.add(first, second, weight)
+    prefetch.drop(second)
+    assert [*second.inputs, *third.inputs] == [first.outputs[0], weight]
