@@ -79,6 +79,8 @@ def _of_precision(model: Model) -> str | None:
         relaxes = any(map(_RELAXED.fullmatch, _calls(model)))
         # The scale of a product that is then reduced may have moved to its operand.
         relaxes |= multiplies(model) and "sfpu_reduce" in _calls(model)
+        kernels = (placed for program in model.programs for placed in program.kernels)
+        relaxes |= multiplies(model) and not all(placed.config.dst32 for placed in kernels)
         return None if relaxes else "nothing in the model has a coarser form"
     if any(tensor.dtype == "bf16" for tensor in model.tensors):
         return None

@@ -17,6 +17,7 @@ MODELS = {
     "exp": jnp.exp,
     "bf16": lambda x: jnp.tanh(x.astype("bfloat16")).astype("float32") * x,
     "square": lambda x: x @ x,
+    "bf16 square": lambda x: x.astype("bfloat16") @ x.astype("bfloat16"),
     "exact": lambda x: jnp.matmul(x, x, precision="highest"),
     "norm": lambda x: (x / x.sum(1, keepdims=True)).astype(jnp.bfloat16),
     "dense": lambda x: x @ X,
