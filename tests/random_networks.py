@@ -1,7 +1,7 @@
 """Random JAX programs of a few layers, spelled as models spell them, in one type throughout.
 
 Their weights are scaled so that every activation is of the order of 1. A layer then adds an error
-that depends only on the type.
+that depends only on the type. Some of their inner values get a second user.
 """
 
 import math
@@ -16,6 +16,15 @@ from random_graphs import Generator, Item
 ROWS = [1, 3, 8, 20, 32, 49, 64, 130]
 WIDTHS = [3, 16, 24, 32, 40, 64, 96, 128, 200]
 ACTIVATIONS = [lambda x: x, jax.nn.relu, jax.nn.gelu, jax.nn.silu, jnp.tanh, jax.nn.hard_swish]
+USERS = [
+    lambda x: x,
+    lambda x: x.max(-1),
+    lambda x: x.mean(-1),
+    lambda x: x.min(0),
+    lambda x: jnp.exp(-abs(x)),
+    lambda x: jax.nn.relu(x).mean(-1, keepdims=True) - x,
+    lambda x: x.reshape(-1)[::3],
+]
 LARGEST = 4
 ROUNDINGS = 4
 """What a layer may lose, in units of the last place of 1."""
@@ -24,6 +33,10 @@ ROUNDINGS = 4
 class NetworkGenerator(Generator):
     def normal(self, *shape, scale=1.0, mean=0.0):
         return self.given(np.asarray(self.numbers.normal(mean, scale, shape), self.dtype))
+
+    def inner(self, x):
+        self.inners.append(x)
+        return x
 
     def matrix(self, rows, columns):
         """Stored either way round, or as bytes with a scale."""
@@ -48,7 +61,7 @@ class NetworkGenerator(Generator):
             lambda x: x * self.choose(0.5, -1, 0.75),
         ]
         for step in self.random.sample(steps, self.choose(0, 1, 2, 3)):
-            x = step(x)
+            x = self.inner(step(x))
         return x
 
     def activated(self, x):
@@ -60,7 +73,7 @@ class NetworkGenerator(Generator):
         return self.choose(x, x, x, x[..., :count], x[..., -count:], x[..., ::2])
 
     def dense(self, x, width):
-        return x @ self.matrix(x.shape[-1], width)
+        return self.inner(x @ self.matrix(x.shape[-1], width))
 
     def layer_dense(self, x):
         return self.activated(self.dense(self.affine(self.channels(x)), self.choose(*WIDTHS)))
@@ -77,13 +90,13 @@ class NetworkGenerator(Generator):
         dims = self.choose((-1,), (-1,), (1, 2), (0, 1))
         y = x.astype(self.choose(self.dtype, "float32"))
         if self.choose(True, False):
-            y -= y.mean(dims, keepdims=True)
+            y = self.inner(y - self.inner(y.mean(dims, keepdims=True)))
         y = self.affine((y * lax.rsqrt((y * y).mean(dims, keepdims=True) + 0.5)).astype(x.dtype))
         return self.choose(y, self.dense(y, self.choose(*WIDTHS)))
 
     def layer_mixture(self, x):
         """The scores are stored, as a router's or a pooling head's are."""
-        weights = self.choose(*SOFTMAXES)(self.choose(x, self.affine(x)))
+        weights = self.inner(self.choose(*SOFTMAXES)(self.inner(self.choose(x, self.affine(x)))))
         values = self.normal(x.shape[-1], self.choose(*WIDTHS))
         return self.choose(weights @ values, (weights[..., None] * values[:, :16]).sum(-2))
 
@@ -97,7 +110,7 @@ class NetworkGenerator(Generator):
             keys = self.choose(33, 100, 2048 if rows < 10 else 256)
             k, v = (self.normal(batch, keys, heads, width) for _ in "kv")
         k, v = (jnp.repeat(each, group, 2) for each in (k, v))
-        scores = jnp.einsum("bqhd,bkhd->bhqk", q, k) / math.sqrt(width)
+        scores = self.inner(jnp.einsum("bqhd,bkhd->bhqk", q, k) / math.sqrt(width))
         places = jnp.arange(k.shape[1])
         hidden = self.choose(-jnp.inf, -1e9, jnp.finfo(self.dtype).min)
         match self.choose("all", "causal", "length", "bias", "tensor"):
@@ -113,7 +126,7 @@ class NetworkGenerator(Generator):
                 is_kept[..., 0] = True
                 scores += jnp.where(self.given(is_kept), 0, hidden).astype(self.dtype)
         weights = self.choose(*SOFTMAXES)(scores.astype(self.choose(self.dtype, "float32")))
-        y = jnp.einsum("bhqk,bkhd->bqhd", weights.astype(self.dtype), v)
+        y = jnp.einsum("bhqk,bkhd->bqhd", self.inner(weights).astype(self.dtype), v)
         return y.reshape(batch, rows, -1)
 
     def image(self, x):
@@ -142,7 +155,7 @@ class NetworkGenerator(Generator):
             (order, "HWIO", "NHWC"),
             groups,
         )
-        return self.activated(y).reshape(len(y), -1, y.shape[-1])
+        return self.activated(self.inner(y)).reshape(len(y), -1, y.shape[-1])
 
     def layer_pool(self, x):
         x, window = self.image(x), (1, self.choose(1, 2, 3), self.choose(2, 3), 1)
@@ -184,7 +197,11 @@ class NetworkGenerator(Generator):
         x = self.normal(self.choose(1, 1, 2, 4), self.choose(*ROWS), self.choose(*WIDTHS))
         names, items = [name for name in dir(self) if name.startswith("layer_")], []
         for count in range(1, self.choose(1, 2, 2, 3) + 1):
+            self.inners = []
             x = getattr(self, self.choose(*names))(x[:4, :256])
-            items.append(Item(x, LARGEST, count * ROUNDINGS * unit))
+            if self.inners and self.choose(True, False):
+                other = self.choose(*USERS)(self.choose(*self.inners))
+                items.append(Item(other, LARGEST, count * ROUNDINGS * unit))
+            last = Item(x, LARGEST, count * ROUNDINGS * unit)
             x = self.choose(jnp.tanh(x), jnp.clip(x, -LARGEST, LARGEST))
-        return [items[-1], *self.random.sample(items[:-1], len(items) // 3)]
+        return [last, *items]
