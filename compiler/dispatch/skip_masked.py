@@ -266,10 +266,12 @@ class SkipMasked:
     def _shown(self, scores: SSAValue, axes: Iterable[str], floored: bool) -> tuple[Expr, ...]:
         """Conditions on the steps. Where one is negative, the scores are below their maximum.
 
-        Minus infinity is below one that is `floored`, even if nothing else is left.
+        Minus infinity is below one that is `floored`, even if nothing else is left, unless a
+        later mask puts a number in its place.
         """
         masks = self.hidden.get(scores, ())
-        if floored and (lowest := [mask for mask in masks if number_of(mask.fill) == -math.inf]):
+        lowest = tuple(mask for mask in masks if number_of(mask.fill) == -math.inf)
+        if floored and lowest and masks[-len(lowest) :] == lowest:
             return unproven(map(self._touches, lowest))
         for axis in axes if masks else ():
             if (empty := _leaves_nothing(masks, axis, self.tiling)).low == 0:

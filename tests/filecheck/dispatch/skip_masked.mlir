@@ -39,3 +39,23 @@ dispatch.func @length() {unit = tile} do {
   %0 = block.reduce_across "max"(%hidden) {over = ["k"]} : !sum
 }
 // CHECK: "max"(%hidden) {needed = {{.*}} if (clamp(op1[], 0, 96) - k * 32 - clamp(clamp(op1[], 0, 96) - 1, -1, 0) * 65 - 1)
+
+// Where the later mask puts a number in the place of minus infinity, that may be the maximum.
+dispatch.func @covered() {unit = tile} do {
+^bb0(%x: tensor<96x96xf32, #tiled>):
+  dispatch.axis "i"() {extent = 96, iterator_type = parallel, tile_size = 32}
+  dispatch.axis "k"() {extent = 96, iterator_type = reduction, tile_size = 32}
+  %place = block.index() {access = #graph.access<(i: 96, k: 96) -> (i mod 32 - k mod 32)>} : !block.tiles<i32 [] (i, k)>
+  %bound = block.index() {access = #graph.access<(i: 96, k: 96) -> (k floordiv 32 * 32 - i floordiv 32 * 32)>} : !block.tiles<i32 [i, k] (i, k)>
+  %key = block.index() {access = #graph.access<(k: 96) -> (k mod 32)>} : !block.tiles<i32 [] (i, k)>
+  %start = block.index() {access = #graph.access<(k: 96) -> (70 - k floordiv 32 * 32)>} : !block.tiles<i32 [k] (i, k)>
+  %one = block.splat "1"() : !block.tiles<f32 [] (i, k)>
+  %least = block.splat "-inf"() : !block.tiles<f32 [] (i, k)>
+  %low = block.splat "-2e30"() : !block.tiles<f32 [] (i, k)>
+  %causal = block.mask(%one, %place, %bound, %least) {least = -31, greatest = 31} : !f
+  %padded = block.mask(%causal, %key, %start, %low) {least = 0, greatest = 31} : !f
+  %floor = block.splat "-3e38"() : !block.tiles<f32 [] (i, k)>
+  %0 = block.reduce_across "max"(%padded) {over = ["k"]} : !sum
+  %1 = block.map "max"(%0, %floor) : !sum
+}
+// CHECK: "max"(%padded) {over
