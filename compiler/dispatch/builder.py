@@ -17,6 +17,8 @@ from ttc.hardware.formats import TILE
 
 TileDims = tuple[str, ...]
 
+_STEPS = ("floor", "ceil", "trunc", "rint")
+
 
 def dispatches(module: ModuleOp, unit: Unit | None = None) -> Iterator[DispatchOp]:
     for op in list(module.ops):
@@ -249,6 +251,12 @@ def watched(dispatch: DispatchOp) -> set[SSAValue]:
     return upstream(
         _exposed(dispatch), lambda op: () if isinstance(op, block.MATRIX_OPS) else op.operands
     )
+
+
+def stepped(dispatch: DispatchOp) -> set[SSAValue]:
+    """The values whose last bit can decide a whole number."""
+    steps = (r for op in dispatch.body.ops for r in op.results if function_of(r) in _STEPS)
+    return upstream(steps, lambda op: op.operands)
 
 
 def precise(dispatch: DispatchOp) -> set[SSAValue]:

@@ -25,7 +25,7 @@ from ttc.compiler.dispatch.builder import (
     function_of,
     number_of,
     source_of,
-    upstream,
+    stepped,
     watched,
 )
 from ttc.dialects import block, elements
@@ -35,7 +35,6 @@ from ttc.hardware.cards import CARDS, Card
 
 _NAN = {"max": "0x7fc00000", "min": "0xffc00000"}
 """The SFPU orders by sign and magnitude, so only a NaN of the right sign wins."""
-_STEPS = ("floor", "ceil", "trunc", "rint")
 _SIGN = 0x80000000
 _LEAST = -(2**31)
 _LARGE = 2.0**100
@@ -77,10 +76,7 @@ class GuardMath:
     def __init__(self, dispatch: DispatchOp, fast: bool, card: Card) -> None:
         self.build, self.fast, self.card = Builder(dispatch), fast, card
         self.map = self.build.map
-        self.watched = watched(dispatch)
-        steps = (r for op in dispatch.body.ops for r in op.results if function_of(r) in _STEPS)
-        self.stepped = upstream(steps, lambda op: op.operands)
-        """The values whose last bit can decide a whole number."""
+        self.watched, self.stepped = watched(dispatch), stepped(dispatch)
 
     def visit(self, op: Operation) -> SSAValue | None:
         if not isinstance(op, block.MapOp | block.DstReduction):

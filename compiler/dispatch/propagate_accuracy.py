@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ttc.compiler.dispatch.builder import dispatches, precise, upstream, watched
+from ttc.compiler.dispatch.builder import dispatches, precise, stepped, upstream, watched
 from ttc.dialects import block, graph
 from ttc.dialects.dispatch import DispatchOp, Unit, variants
 from ttc.dialects.program import LaunchOp
@@ -29,7 +29,7 @@ def _stores(dispatch: DispatchOp) -> list[block.StoreOp]:
 def _precise_tensors(dispatch: DispatchOp) -> set[SSAValue]:
     stores = (op for op in dispatch.body.ops if isinstance(op, block.StoreOp))
     moved = upstream((op.value for op in stores if not op.ends_in_bf16), _moved)
-    exact = {"f32": precise(dispatch), "bf16": watched(dispatch) | moved}
+    exact = {"f32": precise(dispatch) | stepped(dispatch), "bf16": watched(dispatch) | moved}
     loads = (op for op in dispatch.body.ops if isinstance(op, block.LoadOp))
     return {op.tensor for op in loads if op.result in exact.get(graph.dtype_of(op.tensor), ())}
 

@@ -206,3 +206,13 @@ def test_a_difference_keeps_the_bits_of_what_the_matrix_unit_also_takes():
 
     a, b = (abs(normal(32, 32, dtype=bf16, seed=seed)) for seed in range(2))
     check(both, a, b, (a @ b).astype(bf16), tolerance=2e-2)
+
+
+def test_a_stored_quotient_is_floored_as_a_fused_one_is():
+    def floors(x):
+        quotient = x / 41
+        return jnp.floor(quotient + quotient.T).astype(bf16), jnp.floor(quotient[::2]).astype(bf16)
+
+    x = np.full((32, 32), 41, np.float32)
+    both, one = compiled(floors, x).run(x)
+    assert (both == 2).all() and (one == 1).all()
