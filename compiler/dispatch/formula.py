@@ -57,6 +57,8 @@ class Formula:
         self.axes = Axes()
         self.serial: set[str] = set()
         self._terms: dict[tuple[SSAValue, Index], Term] = {}
+        self._loads: dict[Hashable, Term] = {}
+        """Several views can come to one load, whose users must all be known."""
         self._ops = list(function.body.ops)
         self._reductions: dict[tuple[Operation, Index], tuple[list[Index], list[str]]] = {}
         results = graph.yielded(function.body)
@@ -174,7 +176,11 @@ class Formula:
 
     def term(self, value: SSAValue, index: Index) -> Term:
         if (value, index) not in self._terms:
-            self._terms[value, index] = self._build(value, index)
+            term = self._build(value, index)
+            if term.kind == "load":
+                key = term.tensor, term.index, term.guard, term.text
+                term = self._loads.setdefault(key, term)
+            self._terms[value, index] = term
         return self._terms[value, index]
 
     def _build(self, value: SSAValue, index: Index) -> Term:

@@ -216,3 +216,11 @@ def test_a_stored_quotient_is_floored_as_a_fused_one_is():
     x = np.full((32, 32), 41, np.float32)
     both, one = compiled(floors, x).run(x)
     assert (both == 2).all() and (one == 1).all()
+
+
+def test_a_sum_keeps_the_bits_of_a_padded_operand_of_a_product():
+    def both(x, w, y):
+        padded = jnp.pad(x, ((0, 0), (32, 0)))
+        return (padded.T * y).sum(0)[:, None] + padded @ w
+
+    check(both, normal(32, 32), np.zeros((64, 32), np.float32), normal(64, 32), tolerance=1e-6)
