@@ -107,7 +107,8 @@ class UseMatrixUnit:
         shifted, is_tolerant = power.args[0].owner, self.fast or op.result in self.tolerant
         if not (isinstance(shifted, block.EltwiseOp) and is_tolerant and _LEAST_SCALE < scale < 1):
             return None
-        if shifted.fn.data != "sub" or shifted.repeats_row or not shifted.result.has_one_use():
+        is_plain = shifted.fn.data == "sub" and not (shifted.repeats_row or shifted.second)
+        if not (is_plain and shifted.result.has_one_use()):
             return None
         dims = tiles_of(op.result).dims
         numbers = (
