@@ -2,8 +2,11 @@
 
 A loss is harmless while it stays a small share of each value that follows. Products, quotients and
 sums of one sign keep it so. A difference can cancel down to it, and `exp` turns it from a share of
-its argument into a share of its result. A product at a low fidelity has no such bits to lose.
+its argument into a share of its result. A power multiplies it by the exponent. A product at a low
+fidelity has no such bits to lose.
 """
+
+from collections.abc import Mapping
 
 from xdsl.ir import Operation, SSAValue
 
@@ -27,6 +30,7 @@ _KEEPS_RELATIVE_ERROR = (
 )
 _NEVER_NEGATIVE = ("exp", "abs", "sqrt", "rsqrt", "logistic", "erfc", "relu")
 _KEEPS_SIGN = ("select", "max", "min", "convert", "add", "mul", "div", "recip", "tanh", "erf")
+_HIGHEST_POWER = 3
 
 
 def _function(op: Operation) -> str | None:
@@ -47,6 +51,18 @@ def is_declared_bf16(value: SSAValue) -> bool:
     return isinstance(op := value.owner, block.MapOp | block.Reduction) and bool(op.accuracy)
 
 
+def _power(value: SSAValue, powers: Mapping[SSAValue, float]) -> float:
+    """A bound on the power of `value` in what is stored or packed, given those of its users."""
+    as_factor, otherwise = 0.0, 0.0
+    for op in (use.operation for use in value.uses):
+        power = 1 if isinstance(op, block.StoreOp | block.PackOp) else powers[op.results[0]]
+        if _function(op) in ("mul", "div"):
+            as_factor += power
+        else:
+            otherwise = max(otherwise, power / 2 if _function(op) in ("sqrt", "rsqrt") else power)
+    return max(as_factor, otherwise)
+
+
 class AccuracyAnalysis:
     def __init__(self, dispatch: DispatchOp, lossy_products: bool = False) -> None:
         self.never_negative: set[SSAValue] = set()
@@ -62,8 +78,11 @@ class AccuracyAnalysis:
             self.short.update(op.results if self._is_short(op) else ())
             self.coarse.update(op.results if lossy_products and self._is_coarse(op) else ())
         exact = precise(dispatch)
+        powers: dict[SSAValue, float] = {}
         for value in (op.results[0] for op in reversed(ops)):
+            powers[value] = 1 if is_declared_bf16(value) else _power(value, powers)
             harmless = all(self.tolerates(use.operation, use.index) for use in value.uses)
+            harmless &= powers[value] <= _HIGHEST_POWER
             if value not in exact and (harmless or is_declared_bf16(value)):
                 self.tolerant.add(value)
 

@@ -19,3 +19,20 @@ dispatch.func @f() {unit = tile} do {
 
 // CHECK: block.map "exp"(%a) :
 // CHECK: block.map "tanh"(%a) {accuracy = bf16}
+
+// A fourth power has four times the error.
+dispatch.func @power() {unit = tile} do {
+^bb0(%x: tensor<32x32xf32, #tiled>, %y: tensor<32x32xbf16, #tiled>):
+  dispatch.axis "i"() {extent = 32, iterator_type = parallel, tile_size = 32}
+  dispatch.axis "j"() {extent = 32, iterator_type = parallel, tile_size = 32}
+  %a = block.load(%x) {access = #all} : !f
+  %e = block.map "exp"(%a) : !f
+  %t = block.map "tanh"(%a) : !f
+  %s = block.map "mul"(%e, %e) : !f
+  %p = block.map "mul"(%s, %t) : !f
+  %q = block.map "mul"(%p, %p) : !f
+  block.store(%y, %q) {access = #all}
+}
+
+// CHECK: block.map "exp"(%a) :
+// CHECK: block.map "tanh"(%a) {accuracy = bf16}
