@@ -120,10 +120,12 @@ class AccuracyAnalysis:
         if isinstance(op, block.MergeOp) and position:
             # The error of a decay compounds from block to block.
             return False
+        return self.keeps_relative_error(op) and op.results[0] in self.tolerant
+
+    def keeps_relative_error(self, op: Operation) -> bool:
         fn = _function(op)
         keeps = fn in _KEEPS_RELATIVE_ERROR or isinstance(op, _PASSES_ON)
-        keeps |= fn == "add" and self.never_negative.issuperset(op.operands)
-        return keeps and op.results[0] in self.tolerant
+        return keeps or (fn == "add" and self.never_negative.issuperset(op.operands))
 
     def may_narrow(self, op: Operation) -> bool:
         """Whether `op` may see fewer bits of its operands than they have.

@@ -3,7 +3,7 @@
 Expects dispatches as narrow-buffers leaves them. A vector lies in a tile's first row, so a row's
 maximum or sum takes a transpose to get there, and the SFPU and another transpose to get back. Where
 nothing needs the vector itself, this leaves whole tiles whose columns are alike. A sum that scales
-a product of the same terms is their product with ones, unless terms that cancel would lose bits.
+a product of the same terms is their product with ones, unless the bits that they lose would show.
 
     %2 = block.pool "max"(%s, %ones) (i)           %2 = block.pool "max"(%s, %ones) (i, k)
     %3 = block.broadcast(%2) (i, k)           =>   %3 = block.eltwise "add"(%zeros, %2) {column}
@@ -26,6 +26,7 @@ from ttc.compiler.dispatch.builder import (
     number_of,
     precise,
     source_of,
+    upstream,
 )
 from ttc.dialects import block
 from ttc.dialects.block import tiles_of
@@ -133,9 +134,14 @@ class RepeatVectors:
                 block.EltwiseOp, operands, "f32", tiles.axes, dims, fn="add", column=True
             )
 
-    def _may_lose_bits(self, terms: SSAValue) -> bool:
-        is_harmless = terms in self.accuracy.never_negative or terms in self.accuracy.short
-        return self.fast or is_harmless or is_declared_bf16(terms)
+    def _may_lose_bits(self, terms: SSAValue, ends: list[block.BroadcastOp]) -> bool:
+        if self.fast or terms in self.accuracy.short or is_declared_bf16(terms):
+            return True
+        sources = (end.source for end in ends)
+        after = upstream(sources, lambda op: op.operands if isinstance(op, block.MapOp) else ())
+        maps = (value.owner for value in after if isinstance(value.owner, block.MapOp))
+        is_kept = all(map(self.accuracy.keeps_relative_error, maps))
+        return is_kept and terms in self.accuracy.never_negative
 
     def _sum(self, op: block.ReduceWithinOp) -> None:
         turned = isinstance(op.source.owner, block.TransposeOp)
@@ -146,7 +152,7 @@ class RepeatVectors:
             return
         if op.result in self.precise or not (ends := _broadcasts(op.result)):
             return
-        if isinstance(total, block.ReduceAcrossOp) and not self._may_lose_bits(total.source):
+        if isinstance(total, block.ReduceAcrossOp) and not self._may_lose_bits(total.source, ends):
             return
         for product, terms in _products(total):
             scaled, dims = _merged(product.result), tiles_of(product.result).dims

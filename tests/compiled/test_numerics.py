@@ -224,3 +224,11 @@ def test_a_sum_keeps_the_bits_of_a_padded_operand_of_a_product():
         return (padded.T * y).sum(0)[:, None] + padded @ w
 
     check(both, normal(32, 32), np.zeros((64, 32), np.float32), normal(64, 32), tolerance=1e-6)
+
+
+def test_a_sum_of_positive_terms_keeps_its_bits_ahead_of_a_difference():
+    def scaled(w, v):
+        return (abs(w) @ v * (1 - abs(w).sum(-1, keepdims=True))).astype(bf16)
+
+    w = normal(32, 64)
+    check(scaled, 0.999 * w / abs(w).sum(-1, keepdims=True), normal(64, 32), tolerance=1e-2)
