@@ -208,6 +208,7 @@ def test_a_difference_keeps_the_bits_of_what_the_matrix_unit_also_takes():
     check(both, a, b, (a @ b).astype(bf16), tolerance=2e-2)
 
 
+@pytest.mark.slow
 def test_a_stored_quotient_is_floored_as_a_fused_one_is():
     def floors(x):
         quotient = x / 41
@@ -226,6 +227,7 @@ def test_a_sum_keeps_the_bits_of_a_padded_operand_of_a_product():
     check(both, normal(32, 32), np.zeros((64, 32), np.float32), normal(64, 32), tolerance=1e-6)
 
 
+@pytest.mark.slow
 def test_a_sum_of_positive_terms_keeps_its_bits_ahead_of_a_difference():
     def scaled(w, v):
         return (abs(w) @ v * (1 - abs(w).sum(-1, keepdims=True))).astype(bf16)
