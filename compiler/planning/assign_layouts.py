@@ -209,6 +209,8 @@ class AssignLayouts:
 
     def _find_copies(self) -> None:
         for launch, runs in self.runs.items():
+            if not runs:
+                continue  # A copy that costs nothing would be taken for the tensor itself.
             position, search = self.lifetimes.positions[launch], self.searches[launch.program_name]
             overwritten = launch.inputs[: launch.overwritten]
             for number, value in enumerate(tensors_of(launch)):

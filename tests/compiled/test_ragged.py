@@ -5,7 +5,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
-from compiled.support import bf16, compiled, normal
+from compiled.support import bf16, check, compiled, normal
 from frontend import oracle
 from jax import lax
 
@@ -53,3 +53,11 @@ def test_many_experts_read_only_their_own_rows():
     sizes = np.full(64, 32, np.int32)
     report = compiled(lax.ragged_dot, x, w, sizes).profile(x, w, sizes, timing_only=True)
     assert sum(program.dram_bytes for program in report.programs) < 3 * w.nbytes
+
+
+def test_a_skipped_launch_leaves_its_arguments_in_dram():
+    def function(x, w, sizes):
+        return lax.ragged_dot(x[16:], w, sizes)
+
+    with mock.patch.object(Ragged, "best_block", return_value=32):
+        check(function, X, W, SIZES[3], tolerance=0.01)
