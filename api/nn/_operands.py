@@ -57,9 +57,9 @@ _NO_INTEGERS = """
     scaled_dot_product_attention scaled_dot_product_attention_decode selu sigmoid sigmoid_accurate
     sigmoid_bw sign silu silu_bw sin sin_bw sinh sinh_bw situ_glu snake_beta softcap softmax
     softmax_in_place softplus softshrink softshrink_bw softsign softsign_bw sparse_matmul
-    split_query_key_value_and_split_heads sqrt sqrt_bw std std_hw swish tan tan_bw tanh tanh_bw
-    tanhshrink tanhshrink_bw threshold threshold_bw topk trunc unary_chain uniform update_cache
-    update_cache_for_token_ var var_hw xielu xlogy xlogy_bw
+    sparse_sdpa split_query_key_value_and_split_heads sqrt sqrt_bw std std_hw swish tan tan_bw tanh
+    tanh_bw tanhshrink tanhshrink_bw threshold threshold_bw topk trunc unary_chain uniform
+    update_cache update_cache_for_token_ var var_hw xielu xlogy xlogy_bw
 """
 _NO_UNSIGNED = """
     acos_bw clamp clip conj conj_bw div div_no_nan divide elu_bw fmod fmod_bw gez gtz hardsigmoid_bw
@@ -79,7 +79,7 @@ _NO_FLOAT32 = """
     moreh_softmax_backward moreh_softmin_backward moreh_sum moreh_sum_backward
     paged_flash_multi_latent_attention_decode paged_scaled_dot_product_attention_decode
     rotary_embedding_llama scaled_dot_product_attention scaled_dot_product_attention_decode situ_glu
-    softcap
+    softcap sparse_sdpa
 """
 _NO_BLOCK_FLOATS = """
     batch_norm bernoulli dropout ema lgamma logaddexp2_bw logaddexp_bw moreh_abs_pow moreh_adam
