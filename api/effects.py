@@ -77,10 +77,10 @@ def _of_fidelity(model: Model) -> str | None:
 def _of_precision(model: Model) -> str | None:
     if model.options.precision == "fast":
         relaxes = any(map(_RELAXED.fullmatch, _calls(model)))
-        # The scale of a product that is then reduced may have moved to its operand.
-        relaxes |= multiplies(model) and "sfpu_reduce" in _calls(model)
-        kernels = (placed for program in model.programs for placed in program.kernels)
-        relaxes |= multiplies(model) and not all(placed.config.dst32 for placed in kernels)
+        if not relaxes and multiplies(model):
+            kernels = (placed for program in model.programs for placed in program.kernels)
+            # The scale of a product that is then reduced may have moved to its operand.
+            relaxes = "sfpu_reduce" in _calls(model) or not all(k.config.dst32 for k in kernels)
         return None if relaxes else "nothing in the model has a coarser form"
     if any(tensor.dtype == "bf16" for tensor in model.tensors):
         return None

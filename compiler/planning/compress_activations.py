@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ttc.compiler import remarks
@@ -34,6 +34,8 @@ from ttc.runtime.layout import squeezed
 from ttc.runtime.model import Tensor
 
 Variants = Mapping[str, Sequence[DispatchOp]]
+Body = tuple[Block, Mapping[SSAValue, SSAValue]]
+"""That of a launch's dispatch, and the tensor that each of its arguments stands for."""
 _LEAST_FILL = 9984  # BERT's 10,000 in bf16.
 
 
@@ -70,18 +72,19 @@ def _may_be_read_compressed(value: SSAValue, dispatches: Variants) -> bool:
     return all(_suits(use.operation, use.index, dispatches) for use in uses)
 
 
-def _scores(launches: Sequence[LaunchOp], dispatches: Variants) -> set[SSAValue]:
+def _body(launch: LaunchOp, dispatches: Variants) -> Body:
+    body = dispatches[launch.program_name][0].body.block
+    return body, dict(zip(body.args, placement.tensors_of(launch), strict=True))
+
+
+def _scores(bodies: Sequence[Body]) -> set[SSAValue]:
     """The tensors that reach an `exp` with no product of matrices on the way."""
 
     def operands(op: Operation) -> Sequence[SSAValue]:
         return () if isinstance(op, block.ContractOp) else op.operands
 
     found: set[SSAValue] = set()
-    for launch in (op for op in reversed(launches) if op.program_name in dispatches):
-        body = dispatches[launch.program_name][0].body.block
-        tensors = dict[SSAValue, SSAValue](
-            zip(body.args, placement.tensors_of(launch), strict=True)
-        )
+    for body, tensors in reversed(bodies):
         ends = [value for op in body.ops for value in op.results if function_of(value) == "exp"]
         for store in (op for op in body.ops if isinstance(op, block.StoreOp)):
             if found.intersection(_with_moved(tensors[store.tensor])):
@@ -97,14 +100,10 @@ def _fills(op: Operation) -> bool:
     return may_fill and any(abs(number_of(each) or 0) >= _LEAST_FILL for each in op.operands)
 
 
-def _masked(launches: Sequence[LaunchOp], dispatches: Variants) -> set[SSAValue]:
+def _masked(bodies: Sequence[Body]) -> set[SSAValue]:
     """The tensors that follow from such a fill, with no reduction or `exp` on the way."""
     found: set[SSAValue] = set()
-    for launch in (op for op in launches if op.program_name in dispatches):
-        body = dispatches[launch.program_name][0].body.block
-        tensors = dict[SSAValue, SSAValue](
-            zip(body.args, placement.tensors_of(launch), strict=True)
-        )
+    for body, tensors in bodies:
         masked = {argument for argument, tensor in tensors.items() if tensor in found}
         for op in body.ops:
             if isinstance(op, block.StoreOp) and op.value in masked:
@@ -132,7 +131,8 @@ class CompressActivationsPass(ModulePass):
         format, dispatches = str(DataFormat.of_option(self.activation_dtype)), variants(op)
         tensors: dict[SSAValue, Tensor] = {}
         launches = [each for each in program.main_block(op).walk() if isinstance(each, LaunchOp)]
-        kept = _scores(launches, dispatches) | _masked(launches, dispatches)
+        bodies = [_body(each, dispatches) for each in launches if each.program_name in dispatches]
+        kept = _scores(bodies) | _masked(bodies)
         for launch in launches:
             for value in launch.outputs[launch.overwritten :]:
                 values = _with_moved(value)

@@ -44,7 +44,7 @@ IN_DRAM, INTERLEAVED = Shard(0), Shard(1)
 def home_share(
     node: Node, tensor: Tensor, plan: Plan, tiling: Tiling, grid: tuple[int, int], side: Side | None
 ) -> float:
-    """Of the elements that `node` moves, on the cores that have the least.
+    """Of the elements that `node` moves, on the later half of the cores.
 
     `side` is that of its multicast.
     """

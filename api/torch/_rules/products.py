@@ -137,8 +137,7 @@ def _attention(out: Call, query: Any, key: Any, value: Any, *settings: Any) -> A
     scores = _scores(query, key, is_causal, mask, scale)
     weights = _grouped(safe_softmax(scores).astype(value.dtype), key)
     result = jnp.einsum("bhgqk,bhkd->bhgqd", weights, value).reshape(out.shape)
-    is_hidden = jnp.isneginf(scores).all(-1)
-    return result, lambda: jnp.where(is_hidden, 0, jax.nn.logsumexp(scores, -1))
+    return result, lambda: jnp.where(jnp.isneginf(scores).all(-1), 0, jax.nn.logsumexp(scores, -1))
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu_backward")
